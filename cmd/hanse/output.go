@@ -1,0 +1,73 @@
+package main
+
+import (
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+	"unicode/utf16"
+
+	"hanse/internal/fault"
+)
+
+// print writes a result: as JSON with --json, else as text writes it. Tabs in text align columns.
+func (c *cli) print(result any, text func(w io.Writer)) error {
+	if c.json {
+		return writeJSON(c.stdout, result)
+	}
+	columns := tabwriter.NewWriter(c.stdout, 0, 0, 2, ' ', 0)
+	text(columns)
+	return columns.Flush()
+}
+
+// note writes a line of progress.
+func (c *cli) note(format string, args ...any) {
+	fmt.Fprintln(c.stderr, inertLines(fmt.Sprintf(format, args...)))
+}
+
+func (c *cli) fail(err error) {
+	if c.json {
+		_ = writeJSON(c.stdout, map[string]any{"error": fault.From(err)})
+	}
+	c.note("hanse: %v", err)
+}
+
+// unescapedControls are the characters that JSON may leave bare although a terminal acts on them.
+var unescapedControls = regexp.MustCompile(`[\x{7f}-\x{9f}\x{202a}-\x{202e}\x{2066}-\x{2069}]`)
+
+func writeJSON(w io.Writer, value any) error {
+	text, err := json.Marshal(value, jsontext.WithIndent("  "), json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(w, unescapedControls.ReplaceAllStringFunc(string(text), func(control string) string {
+		return fmt.Sprintf(`\u%04x`, utf16.Encode([]rune(control))[0])
+	}))
+	return err
+}
+
+// inert makes other people's text safe to show on one line of a terminal.
+func inert(text string) string {
+	return strings.Map(func(r rune) rune {
+		switch {
+		case unicode.IsSpace(r):
+			return ' '
+		case unicode.IsControl(r), unicode.Is(unicode.Bidi_Control, r):
+			return unicode.ReplacementChar
+		}
+		return r
+	}, text)
+}
+
+// inertLines is inert for text that keeps its line breaks.
+func inertLines(text string) string {
+	lines := strings.Split(text, "\n")
+	for i := range lines {
+		lines[i] = inert(lines[i])
+	}
+	return strings.Join(lines, "\n")
+}

@@ -1,0 +1,100 @@
+package store
+
+import (
+	"encoding/json/v2"
+	"errors"
+	"fmt"
+
+	"github.com/dgraph-io/badger/v4"
+)
+
+// Stop, returned by a visitor, ends a scan without an error.
+var Stop = errors.New("stop the scan") //nolint:staticcheck // A signal like io.EOF, not a failure.
+
+// Reader is a Store, a snapshot of one, or a Tx.
+type Reader interface {
+	// Get returns a copy of the value, or ErrNotFound.
+	Get(key string) ([]byte, error)
+	// Scan visits the keys under prefix in order, starting at from if that is not empty.
+	// A value is valid only during its visit.
+	Scan(prefix, from string, visit func(key string, value []byte) error) error
+}
+
+// View runs read on one consistent snapshot of committed data. read must not call the Store.
+func (s *Store) View(read func(Reader) error) error {
+	s.open.RLock()
+	defer s.open.RUnlock()
+	if s.closed {
+		return ErrClosed
+	}
+	return s.db.View(func(txn *badger.Txn) error { return read(snapshot{txn}) })
+}
+
+// Get reads committed data.
+func (s *Store) Get(key string) (value []byte, err error) {
+	err = s.View(func(r Reader) error {
+		value, err = r.Get(key)
+		return err
+	})
+	return value, err
+}
+
+// Scan reads committed data.
+func (s *Store) Scan(prefix, from string, visit func(key string, value []byte) error) error {
+	return s.View(func(r Reader) error { return r.Scan(prefix, from, visit) })
+}
+
+type snapshot struct{ txn *badger.Txn }
+
+func (s snapshot) Get(key string) ([]byte, error) {
+	item, err := s.txn.Get([]byte(key))
+	if errors.Is(err, badger.ErrKeyNotFound) {
+		return nil, ErrNotFound
+	}
+	if err != nil {
+		return nil, err
+	}
+	return item.ValueCopy(nil)
+}
+
+func (s snapshot) Scan(prefix, from string, visit func(key string, value []byte) error) error {
+	items := s.txn.NewIterator(badger.IteratorOptions{Prefix: []byte(prefix)})
+	defer items.Close()
+	for items.Seek([]byte(max(prefix, from))); items.Valid(); items.Next() {
+		item := items.Item()
+		err := item.Value(func(value []byte) error { return visit(string(item.Key()), value) })
+		if errors.Is(err, Stop) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Load reads a record that Tx.Save wrote.
+func Load[T any](r Reader, key string) (record T, err error) {
+	value, err := r.Get(key)
+	if err != nil {
+		return record, err
+	}
+	return decode[T](key, value)
+}
+
+// LoadAll reads every record under prefix, in key order.
+func LoadAll[T any](r Reader, prefix string) (records []T, err error) {
+	err = r.Scan(prefix, "", func(key string, value []byte) error {
+		record, err := decode[T](key, value)
+		records = append(records, record)
+		return err
+	})
+	return records, err
+}
+
+func decode[T any](key string, value []byte) (record T, err error) {
+	if err = json.Unmarshal(value, &record); err != nil {
+		err = fmt.Errorf("stored record %q: %w", key, err)
+	}
+	return record, err
+}

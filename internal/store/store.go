@@ -1,0 +1,108 @@
+// Package store keeps a node's data in Badger, behind one writer that groups synced commits.
+//
+// Each package owns the keys under its own prefix, such as "payment/".
+package store
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+
+	"github.com/dgraph-io/badger/v4"
+	"github.com/dgraph-io/badger/v4/options"
+)
+
+// Format is the version of the stored data that this build reads and writes.
+const Format = 1
+
+const formatKey = "format"
+
+var (
+	// ErrNotFound means that a key is absent or has expired.
+	ErrNotFound = errors.New("not found")
+	// ErrClosed means that the store has been closed.
+	ErrClosed = errors.New("the store is closed")
+)
+
+// Store is safe for concurrent use.
+type Store struct {
+	db      *badger.DB
+	updates chan *update
+	closing chan struct{}
+	workers sync.WaitGroup
+
+	// open is held for reading by each View, because Badger must not close under one.
+	open   sync.RWMutex
+	closed bool
+}
+
+// Open opens or makes the store in dir.
+func Open(dir string, log *slog.Logger) (*Store, error) {
+	return open(badger.DefaultOptions(dir).WithSyncWrites(true).WithValueThreshold(32<<10).WithLogger(badgerLog{log}))
+}
+
+// OpenMemory makes a store that touches no disk, for simulations.
+func OpenMemory() (*Store, error) {
+	return open(badger.DefaultOptions("").WithInMemory(true).WithLogger(nil))
+}
+
+func open(opts badger.Options) (*Store, error) {
+	// Badger's default sizes take 85 MB while empty. The one writer cannot conflict with itself.
+	db, err := badger.Open(opts.
+		WithMemTableSize(8 << 20).WithNumMemtables(3).
+		WithBlockCacheSize(8 << 20).WithIndexCacheSize(8 << 20).WithCompression(options.Snappy).
+		WithValueLogFileSize(64 << 20).WithNumCompactors(2).
+		WithDetectConflicts(false).WithMetricsEnabled(false))
+	if err != nil {
+		return nil, fmt.Errorf("open the store: %w", err)
+	}
+	s := &Store{db: db, updates: make(chan *update), closing: make(chan struct{})}
+	s.workers.Go(s.write)
+	if !opts.InMemory {
+		s.workers.Go(s.collectGarbage)
+	}
+	if err := s.Update(checkFormat); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+func checkFormat(tx *Tx) error {
+	found, err := Load[int](tx, formatKey)
+	if errors.Is(err, ErrNotFound) {
+		return tx.Save(formatKey, Format)
+	}
+	if err == nil && found != Format {
+		return fmt.Errorf("the data has format %d and this hanse reads format %d: run a newer hanse", found, Format)
+	}
+	return err
+}
+
+// Close finishes the commit under way. Later calls get ErrClosed.
+func (s *Store) Close() error {
+	s.open.Lock()
+	wasClosed := s.closed
+	s.closed = true
+	s.open.Unlock()
+	if wasClosed {
+		return nil
+	}
+	close(s.closing)
+	s.workers.Wait()
+	return s.db.Close()
+}
+
+// badgerLog passes on Badger's warnings and drops its chatter.
+type badgerLog struct{ log *slog.Logger }
+
+func (b badgerLog) Errorf(format string, args ...any) {
+	b.log.Error("store", "detail", strings.TrimSpace(fmt.Sprintf(format, args...)))
+}
+
+func (b badgerLog) Warningf(format string, args ...any) {
+	b.log.Warn("store", "detail", strings.TrimSpace(fmt.Sprintf(format, args...)))
+}
+func (badgerLog) Infof(string, ...any)  {}
+func (badgerLog) Debugf(string, ...any) {}

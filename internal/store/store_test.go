@@ -1,0 +1,98 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func openIn(t *testing.T, dir string) *Store {
+	t.Helper()
+	s, err := Open(dir, slog.New(slog.DiscardHandler))
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, s.Close()) })
+	return s
+}
+
+func TestConcurrentUpdatesAreSerialAndDurable(t *testing.T) {
+	dir := t.TempDir()
+	s := openIn(t, dir)
+	refused := errors.New("refused")
+	var writers sync.WaitGroup
+	for i := range 400 {
+		writers.Go(func() {
+			err := s.Update(func(tx *Tx) error {
+				count, _ := Load[int](tx, "count")
+				// The padding makes groups overflow one commit.
+				tx.Set(fmt.Sprintf("pad/%03d", i), make([]byte, 20<<10))
+				if err := tx.Save("count", count+1); err != nil || i%2 == 0 {
+					return err
+				}
+				return refused
+			})
+			assert.Equal(t, i%2 == 1, errors.Is(err, refused), err)
+		})
+	}
+	writers.Wait()
+	require.NoError(t, s.Close())
+	require.ErrorIs(t, s.Update(func(*Tx) error { return nil }), ErrClosed)
+
+	s = openIn(t, dir)
+	count, err := Load[int](s, "count")
+	require.NoError(t, err)
+	require.Equal(t, 200, count)
+	var keys []string
+	require.NoError(t, s.Scan("pad/", "pad/100", func(key string, _ []byte) error {
+		if keys = append(keys, key); len(keys) == 2 {
+			return Stop
+		}
+		return nil
+	}))
+	require.Equal(t, []string{"pad/100", "pad/102"}, keys)
+}
+
+func TestOversizedUpdateChangesNothing(t *testing.T) {
+	s := openIn(t, t.TempDir())
+	require.ErrorIs(t, s.Update(func(tx *Tx) error {
+		for i := range 100 {
+			tx.Set(fmt.Sprint("k", i), make([]byte, 30<<10))
+		}
+		return nil
+	}), ErrTooBig)
+	_, err := s.Get("k0")
+	require.ErrorIs(t, err, ErrNotFound)
+	require.NoError(t, s.Update(func(tx *Tx) error {
+		tx.Set("one large value", make([]byte, 8<<20))
+		return nil
+	}))
+}
+
+func TestNewerFormatIsRefused(t *testing.T) {
+	dir := t.TempDir()
+	s := openIn(t, dir)
+	require.NoError(t, s.Update(func(tx *Tx) error { return tx.Save(formatKey, Format+1) }))
+	require.NoError(t, s.Close())
+	_, err := Open(dir, slog.New(slog.DiscardHandler))
+	require.ErrorContains(t, err, "run a newer hanse")
+}
+
+func TestRecordsExpire(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, err := OpenMemory()
+		require.NoError(t, err)
+		defer s.Close()
+		require.NoError(t, s.Update(func(tx *Tx) error { return tx.SaveFor("k", 1, time.Minute) }))
+		_, err = s.Get("k")
+		require.NoError(t, err)
+		time.Sleep(time.Minute + time.Second)
+		_, err = s.Get("k")
+		require.ErrorIs(t, err, ErrNotFound)
+	})
+}

@@ -1,0 +1,54 @@
+package store
+
+import (
+	"bytes"
+	"encoding/json/v2"
+	"time"
+)
+
+// Tx is one update. Get sees its own writes and those of earlier updates; Scan sees only the latter.
+type Tx struct {
+	snapshot
+	writes map[string]write
+}
+
+type write struct {
+	value    []byte
+	lifetime time.Duration
+	deleted  bool
+}
+
+// Get returns a copy of the value, or ErrNotFound.
+func (tx *Tx) Get(key string) ([]byte, error) {
+	own, ok := tx.writes[key]
+	switch {
+	case !ok:
+		return tx.snapshot.Get(key)
+	case own.deleted:
+		return nil, ErrNotFound
+	}
+	return bytes.Clone(own.value), nil
+}
+
+// Set stores value, which the caller must not change afterwards.
+func (tx *Tx) Set(key string, value []byte) { tx.SetFor(key, value, 0) }
+
+// SetFor stores a value that vanishes after lifetime; zero means never.
+func (tx *Tx) SetFor(key string, value []byte, lifetime time.Duration) {
+	tx.writes[key] = write{value: value, lifetime: lifetime}
+}
+
+// Delete removes the key, if it is there.
+func (tx *Tx) Delete(key string) { tx.writes[key] = write{deleted: true} }
+
+// Save stores a record as JSON.
+func (tx *Tx) Save(key string, record any) error { return tx.SaveFor(key, record, 0) }
+
+// SaveFor stores a record that vanishes after lifetime; zero means never.
+func (tx *Tx) SaveFor(key string, record any, lifetime time.Duration) error {
+	value, err := json.Marshal(record)
+	if err == nil {
+		tx.SetFor(key, value, lifetime)
+	}
+	return err
+}

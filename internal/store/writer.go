@@ -1,0 +1,178 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/dgraph-io/badger/v4"
+)
+
+// ErrTooBig means that one update wrote more than a commit holds: about 1 MB, where a value over
+// 32 KB counts as a few bytes.
+var ErrTooBig = errors.New("the update is too large for one commit")
+
+const maxGroup = 1024
+
+type update struct {
+	change func(*Tx) error
+	done   chan error
+}
+
+// Update runs change once, on the writer, and returns when its writes are synced to disk.
+// If change fails, it leaves no trace. It must not block or call the Store.
+//
+// After a failed commit nobody knows what the disk holds, so every later update fails too.
+func (s *Store) Update(change func(*Tx) error) error {
+	u := &update{change: change, done: make(chan error, 1)}
+	select {
+	case s.updates <- u:
+		return <-u.done
+	case <-s.closing:
+		return ErrClosed
+	}
+}
+
+func (s *Store) write() {
+	w := writer{db: s.db}
+	for {
+		select {
+		case <-s.closing:
+			return
+		case u := <-s.updates:
+			w.add(u)
+		}
+		for waiting := true; waiting && len(w.group) < maxGroup; {
+			select {
+			case u := <-s.updates:
+				w.add(u)
+			default:
+				waiting = false
+			}
+		}
+		w.commit()
+	}
+}
+
+// writer gathers updates into one Badger transaction.
+type writer struct {
+	db     *badger.DB
+	txn    *badger.Txn
+	group  []member
+	size   int64
+	count  int64
+	broken error
+}
+
+// member is answered only after the commit, even if it failed: it may have read a groupmate's write.
+type member struct {
+	done chan error
+	err  error
+}
+
+func (w *writer) add(u *update) {
+	err := w.apply(u.change)
+	w.group = append(w.group, member{u.done, err})
+}
+
+func (w *writer) apply(change func(*Tx) error) error {
+	if w.broken != nil {
+		return w.broken
+	}
+	tx := &Tx{snapshot: snapshot{w.transaction()}, writes: map[string]write{}}
+	if err := change(tx); err != nil {
+		return err
+	}
+	size, count := w.weigh(tx)
+	if !w.fits(size, count) {
+		return ErrTooBig
+	}
+	if !w.fits(w.size+size, w.count+count) {
+		if w.commit(); w.broken != nil {
+			return w.broken
+		}
+	}
+	w.size, w.count = w.size+size, w.count+count
+	for key, write := range tx.writes {
+		if err := write.stage(w.transaction(), key); err != nil {
+			// Part of the update may be staged, so the group must not commit.
+			w.fail(err)
+			return w.broken
+		}
+	}
+	return nil
+}
+
+func (w *writer) transaction() *badger.Txn {
+	if w.txn == nil {
+		w.txn = w.db.NewTransaction(true)
+	}
+	return w.txn
+}
+
+// weigh overestimates what Badger counts against a transaction's limits.
+func (w *writer) weigh(tx *Tx) (size, count int64) {
+	const overhead = 32
+	threshold := w.db.Opts().ValueThreshold
+	for key, write := range tx.writes {
+		size += int64(len(key)) + overhead
+		if length := int64(len(write.value)); length < threshold {
+			size += length
+		}
+	}
+	return size, int64(len(tx.writes))
+}
+
+func (w *writer) fits(size, count int64) bool {
+	const margin = 64 // Badger adds an entry of its own.
+	return size+margin < w.db.MaxBatchSize() && count+margin < w.db.MaxBatchCount()
+}
+
+func (w write) stage(txn *badger.Txn, key string) error {
+	if w.deleted {
+		return txn.Delete([]byte(key))
+	}
+	entry := badger.NewEntry([]byte(key), w.value)
+	if w.lifetime > 0 {
+		entry = entry.WithTTL(w.lifetime)
+	}
+	return txn.SetEntry(entry)
+}
+
+func (w *writer) commit() {
+	if w.txn != nil {
+		if w.broken == nil {
+			if err := w.txn.Commit(); err != nil {
+				w.fail(err)
+			}
+		}
+		w.txn.Discard()
+	}
+	for _, m := range w.group {
+		if w.broken != nil {
+			m.err = w.broken
+		}
+		m.done <- m.err
+	}
+	w.txn, w.group, w.size, w.count = nil, w.group[:0], 0, 0
+}
+
+func (w *writer) fail(err error) {
+	w.broken = fmt.Errorf("the store stopped writing; check the disk and restart the node: %w", err)
+}
+
+// collectGarbage frees the value log, which Badger does only when asked.
+func (s *Store) collectGarbage() {
+	ticker := time.NewTicker(10 * time.Minute)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-s.closing:
+			return
+		case <-ticker.C:
+			for err := error(nil); err == nil; {
+				err = s.db.RunValueLogGC(0.5)
+			}
+		}
+	}
+}
