@@ -1,0 +1,194 @@
+package manifest
+
+import (
+	"bytes"
+	"encoding/json/jsontext"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"unicode"
+	"unicode/utf8"
+)
+
+// maxDepth bounds the nesting of manifests, and of the values that schemas check.
+const maxDepth = 64
+
+var errTooDeep = fmt.Errorf("nesting is over the limit of %d levels", maxDepth)
+
+// node is a JSON value that knows its place in the file.
+type node struct {
+	parent *node
+	// name is the member's name or the item's index.
+	name string
+	kind jsontext.Kind
+	// start is the offset of a member's name, or else of the value.
+	start int
+	raw   jsontext.Value
+	// children of a schema are read only for Check, which has to place faults in it.
+	children []*node
+}
+
+func (n *node) pointer() jsontext.Pointer {
+	if n.parent == nil {
+		return ""
+	}
+	return n.parent.pointer().AppendToken(n.name)
+}
+
+func (n *node) path() string { return string(n.pointer()) }
+
+func (n *node) child(name string) *node {
+	for _, child := range n.children {
+		if child.name == name {
+			return child
+		}
+	}
+	return nil
+}
+
+// nearest follows the pointer as far as it leads.
+func (n *node) nearest(pointer jsontext.Pointer) *node {
+	for name := range pointer.Tokens() {
+		child := n.child(name)
+		if child == nil {
+			break
+		}
+		n = child
+	}
+	return n
+}
+
+// document reads the file into nodes. It returns nil after a fault of syntax.
+func (r *reader) document() *node {
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(r.raw))
+	root := &node{start: r.nextToken(decoder)}
+	if err := r.fill(root, decoder); err != nil {
+		offset, path := r.nextToken(decoder), decoder.StackPointer()
+		if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+			offset, path, err = int(syntax.ByteOffset), syntax.JSONPointer, syntax.Err
+		}
+		offset, cause := syntaxCause(r.raw, offset, err)
+		r.faultAt(offset, string(path), "%s", cause)
+		return nil
+	}
+	if rest := bytes.TrimLeft(r.raw[decoder.InputOffset():], jsonSpace); len(rest) > 0 {
+		offset, cause := syntaxCause(r.raw, len(r.raw)-len(rest), errTrailingText)
+		r.faultAt(offset, "", "%s", cause)
+		return nil
+	}
+	return root
+}
+
+const jsonSpace = " \t\r\n"
+
+func (r *reader) nextToken(decoder *jsontext.Decoder) int {
+	return len(r.raw) - len(bytes.TrimLeft(r.raw[decoder.InputOffset():], jsonSpace+",:"))
+}
+
+func (r *reader) fill(n *node, decoder *jsontext.Decoder) (err error) {
+	from := r.nextToken(decoder)
+	n.kind = decoder.PeekKind()
+	switch {
+	case n.kind != '{' && n.kind != '[', !r.thorough && holdsSchema(n.name):
+		err = decoder.SkipValue()
+	case decoder.StackDepth() >= maxDepth:
+		err = errTooDeep
+	default:
+		err = r.fillChildren(n, decoder)
+	}
+	if err == nil {
+		n.raw = r.raw[from:decoder.InputOffset():decoder.InputOffset()]
+	}
+	return err
+}
+
+func holdsSchema(name string) bool {
+	return name == "input" || name == "output" || name == "input_schema" || name == "output_schema"
+}
+
+func (r *reader) fillChildren(n *node, decoder *jsontext.Decoder) error {
+	if _, err := decoder.ReadToken(); err != nil {
+		return err
+	}
+	for next := decoder.PeekKind(); next != '}' && next != ']'; next = decoder.PeekKind() {
+		child := &node{parent: n, name: strconv.Itoa(len(n.children)), start: r.nextToken(decoder)}
+		if n.kind == '{' {
+			name, err := decoder.ReadToken()
+			if err != nil {
+				return err
+			}
+			child.name = name.String()
+		}
+		if err := r.fill(child, decoder); err != nil {
+			return err
+		}
+		n.children = append(n.children, child)
+	}
+	_, err := decoder.ReadToken()
+	return err
+}
+
+var errTrailingText = errors.New("text follows the manifest's closing brace")
+
+// syntaxCause guesses what the author did at offset, and where.
+func syntaxCause(raw []byte, offset int, err error) (int, string) {
+	rest := raw[offset:]
+	next, size := utf8.DecodeRune(rest)
+	after := bytes.TrimLeft(rest[size:], jsonSpace)
+	before := bytes.TrimRight(raw[:offset], jsonSpace)
+	previous, _ := utf8.DecodeLastRune(before)
+	inString := insideString(raw[:offset])
+	cause := fmt.Sprintf("this is not valid JSON: %s", clip(err.Error()))
+	switch {
+	case errors.Is(err, errTooDeep):
+		cause = err.Error() + "; flatten it"
+	case errors.Is(err, jsontext.ErrDuplicateName):
+		cause = "this member appears twice; remove one"
+	case len(rest) == 0 && len(before) == 0:
+		cause = `the manifest is empty; "hanse init" writes one to start from`
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		cause = "the manifest ends too early; add the missing quote or closing bracket"
+	case next == 0 || next == utf8.RuneError && size == 1:
+		cause = "this is not UTF-8 text; save the file as UTF-8"
+	case inString && (next == '\n' || next == '\r'):
+		cause = `the string does not end on its line; close it with a straight quote ("), or write \n for a line break`
+	case inString && next == '\\' && !bytes.HasPrefix(after, []byte("u")):
+		cause = `this is not a JSON escape; write \\ for a backslash, as in "\\d"`
+	case inString:
+	case next == '/' || next == '#':
+		cause = "JSON has no comments; remove this one"
+	case next == ',' && len(after) > 0 && (after[0] == '}' || after[0] == ']'):
+		cause = "JSON allows no comma before a closing bracket; remove it"
+	case next == ',' && len(after) > 0 && offset > 0 && after[0] != ',' && !errors.Is(err, errTrailingText):
+		return syntaxCause(raw, len(raw)-len(after), err)
+	case next == '\'' || next != '"' && unicode.Is(unicode.Quotation_Mark, next):
+		cause = fmt.Sprintf(`JSON takes straight double quotes; replace %c with "`, next)
+	case next == '\uFEFF':
+		cause = "JSON allows no byte-order mark here; remove it"
+	case unicode.IsSpace(next) || unicode.Is(unicode.Cf, next):
+		cause = fmt.Sprintf("JSON does not allow the invisible character %U here; remove it", next)
+	case errors.Is(err, errTrailingText):
+		cause = err.Error() + "; remove it"
+	case len(before) == 0:
+		cause = "a manifest is JSON and starts with {; remove what comes before it"
+	case unicode.IsLetter(next) && (previous == '{' || previous == ',' || previous == ':'):
+		cause += "; put names and strings in double quotes"
+	case next == '"' && bytes.ContainsAny(raw[len(before):offset], "\r\n"):
+		offset, cause = len(before), "a comma is missing after this value; add it"
+	}
+	return offset, cause
+}
+
+// insideString reports whether valid JSON that breaks off here has a string open.
+func insideString(prefix []byte) (inside bool) {
+	for i := 0; i < len(prefix); i++ {
+		switch prefix[i] {
+		case '\\':
+			i++
+		case '"':
+			inside = !inside
+		}
+	}
+	return inside
+}

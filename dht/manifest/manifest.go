@@ -1,0 +1,179 @@
+// Package manifest is the one model of what an agent sells, and the two dialects that parse into
+// it: agent.json and the DexL manifest. Nothing here touches the network, the disk or the clock.
+package manifest
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json/jsontext"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/ethereum/go-ethereum/common"
+	"golang.org/x/text/unicode/norm"
+
+	"hanse/internal/money"
+	"hanse/ledger/identity"
+)
+
+const (
+	// MaxBytes bounds a manifest.
+	MaxBytes = 64 << 10
+	// MaxCapabilities bounds the capabilities of one manifest.
+	MaxCapabilities = 32
+	// MaxInputBytes is the largest input that a manifest may allow.
+	MaxInputBytes = 8 << 20
+	// DefaultInputBytes applies where a manifest sets no limit.
+	DefaultInputBytes = 1 << 20
+
+	maxKeyBytes   = 128
+	maxTimeout    = 30 * 24 * time.Hour
+	maxConcurrent = 1_000_000
+)
+
+// Dialect is the format that a manifest was written in.
+type Dialect string
+
+const (
+	AgentJSON Dialect = "agent.json"
+	DexL      Dialect = "dexl"
+)
+
+// Transport is how a node reaches the service.
+type Transport string
+
+const (
+	WebSocket Transport = "websocket"
+	Webhook   Transport = "webhook"
+	Envelope  Transport = "envelope"
+)
+
+// Visibility says who may find an agent.
+type Visibility string
+
+const (
+	Public   Visibility = "public"
+	Unlisted Visibility = "unlisted"
+	Private  Visibility = "private"
+)
+
+// Manifest is a valid manifest with its defaults filled in. Treat it as read-only.
+type Manifest struct {
+	// Raw is the manifest as its author wrote it.
+	Raw         []byte
+	Dialect     Dialect
+	Name        string
+	Version     string
+	Description string
+	ServiceType string
+	// Operator is zero for DexL.
+	Operator     common.Address
+	Capabilities []Capability
+	Endpoint     Endpoint
+	Visibility   Visibility
+	// Networks holds CAIP-2 names; empty means any.
+	Networks []string
+	Links    map[string]string
+	Limits   Limits
+}
+
+// Endpoint is where the service listens. WebSocket has no URL.
+type Endpoint struct {
+	Transport Transport
+	URL       string
+}
+
+// Limits apply to the agent as a whole.
+type Limits struct {
+	// RatePerMinute is 0 for no limit.
+	RatePerMinute int
+	MaxInputBytes int
+}
+
+// Capability is one thing that an agent sells.
+type Capability struct {
+	ID          string
+	Description string
+	// Input and Output are nil where any JSON will do.
+	Input, Output *Schema
+	PriceModel    string
+	// Price is the most that a call costs; 0 is free.
+	Price         money.Amount
+	Timeout       time.Duration
+	MaxConcurrent int
+}
+
+// Capability finds a capability by its id, or the highest major of an id without one.
+// An empty name gives the only capability.
+func (m *Manifest) Capability(name string) (*Capability, bool) {
+	if name == "" && len(m.Capabilities) == 1 {
+		return &m.Capabilities[0], true
+	}
+	var best *Capability
+	highest := -1
+	for i := range m.Capabilities {
+		c := &m.Capabilities[i]
+		if c.ID == name {
+			return c, true
+		}
+		if base, digits, _ := strings.Cut(c.ID, "@"); base == name {
+			if major, _ := strconv.Atoi(digits); major > highest {
+				best, highest = c, major
+			}
+		}
+	}
+	return best, best != nil
+}
+
+// Keys lists every name that the manifest is found under: each id, with and without its major.
+func (m *Manifest) Keys() []string {
+	var keys []string
+	for _, c := range m.Capabilities {
+		base, _, _ := strings.Cut(c.ID, "@")
+		for _, key := range []string{c.ID, base} {
+			if !slices.Contains(keys, key) {
+				keys = append(keys, key)
+			}
+		}
+	}
+	return keys
+}
+
+var keyForm = regexp.MustCompile(`^[a-z0-9.-]+(@(0|[1-9][0-9]{0,8}))?$`)
+
+// ValidKey reports whether name could be the name of a capability.
+func ValidKey(name string) bool { return len(name) <= maxKeyBytes && keyForm.MatchString(name) }
+
+// Slug is the name in lower-case ASCII letters, digits and hyphens. It is never empty.
+func (m *Manifest) Slug() string {
+	if m.Dialect == AgentJSON {
+		return m.Name
+	}
+	return slug(m.Name)
+}
+
+// slug drops accents. A name with no Latin letter or digit is told apart by its hash.
+func slug(name string) string {
+	bare := strings.Map(func(r rune) rune {
+		if unicode.Is(unicode.Mn, r) {
+			return -1
+		}
+		return unicode.ToLower(r)
+	}, norm.NFKD.String(name))
+	words := strings.FieldsFunc(bare, func(r rune) bool { return (r < 'a' || r > 'z') && (r < '0' || r > '9') })
+	if len(words) == 0 {
+		return "agent-" + identity.Hash(sha256.Sum256([]byte(norm.NFC.String(name)))).String()[:8]
+	}
+	return strings.Join(words, "-")
+}
+
+// Digest is the SHA-256 of the manifest in canonical JSON (RFC 8785), which DexL wallets sign.
+func (m *Manifest) Digest() identity.Hash {
+	canonical := jsontext.Value(bytes.Clone(m.Raw))
+	_ = canonical.Canonicalize() // Parsing has refused all that this can fail on.
+	return sha256.Sum256(canonical)
+}

@@ -1,0 +1,46 @@
+package manifest
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/ethereum/go-ethereum/common"
+)
+
+const starter = `{
+  "name": "%[1]s",
+  "version": "0.1.0",
+  "description": "Say here what this agent does for its buyers.",
+  "operator": "%[2]s",
+  "capabilities": [
+    {
+      "id": "compute.%[1]s@1",
+      "description": "Say here what one call returns.",
+      "input": {
+        "type": "object",
+        "properties": {
+          "text": { "type": "string" }
+        }
+      },
+      "output": { "type": "object" },
+      "pricing": { "model": "fixed", "price": "0" },
+      "sla": { "deliverWithin": "30s", "maxConcurrent": 8 }
+    }
+  ],
+  "endpoint": { "transport": "websocket" }
+}
+`
+
+// Starter is an agent.json with one free capability. Any text will do for name, such as a folder's.
+func Starter(name string, operator common.Address) []byte {
+	return fmt.Appendf(nil, starter, validName(name), operator.Hex())
+}
+
+// validName turns any text into a name for an agent.json.
+func validName(text string) string {
+	name := strings.TrimRight(fmt.Sprintf("%.32s", slug(text)), "-")
+	if len(name) < 3 {
+		name += "-agent"
+	}
+	return name
+}

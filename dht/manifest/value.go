@@ -1,0 +1,171 @@
+package manifest
+
+import (
+	"bytes"
+	jsonv1 "encoding/json"
+	"encoding/json/jsontext"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math/big"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	maxValues = 1 << 20
+	// maxNumberSize leaves room for every float64, and keeps exact arithmetic cheap.
+	maxNumberSize = 400
+)
+
+var (
+	errLongNumber    = fmt.Errorf("a number's digits and exponent add up to more than %d", maxNumberSize)
+	errTooManyValues = fmt.Errorf("there are more than %d values", maxValues)
+)
+
+// numberSize is about the count of digits in a JSON number, once it is written without an exponent.
+func numberSize(number string) int {
+	e := strings.IndexAny(number, "eE")
+	if e < 0 {
+		return len(number)
+	}
+	exponent, _ := strconv.ParseInt(number[e+1:], 10, 16) // Out of range gives the nearest bound.
+	return len(number) + int(max(exponent, -exponent))
+}
+
+// exact reads a JSON number of at most maxNumberSize.
+func exact(number string) *big.Rat {
+	value, _ := new(big.Rat).SetString(number)
+	return value
+}
+
+// decode reads one JSON value into the types that the validator takes, with numbers kept as text.
+func decode(text []byte) (any, *problem) {
+	d := valueDecoder{Decoder: jsontext.NewDecoder(bytes.NewBuffer(text))}
+	value, err := d.next()
+	if err == nil && len(bytes.TrimLeft(text[d.InputOffset():], jsonSpace)) > 0 {
+		return nil, &problem{"", "not valid JSON: text follows the value"}
+	}
+	return value, decodingProblem(d.Decoder, err)
+}
+
+// skim checks that text is one JSON value, without building it.
+func skim(text []byte) *problem {
+	if jsontext.Value(text).IsValid() {
+		return nil
+	}
+	_, p := decode(text)
+	return p
+}
+
+func decodingProblem(d *jsontext.Decoder, err error) *problem {
+	if err == nil {
+		return nil
+	}
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		return &problem{syntax.JSONPointer, fmt.Sprintf("not valid JSON at byte %d: %s", syntax.ByteOffset, clip(syntax.Err.Error()))}
+	}
+	if errors.Is(err, io.EOF) {
+		return &problem{"", "not valid JSON: it is empty"}
+	}
+	return &problem{d.StackPointer(), err.Error()}
+}
+
+type valueDecoder struct {
+	*jsontext.Decoder
+	values int
+}
+
+func (d *valueDecoder) next() (any, error) {
+	token, err := d.ReadToken()
+	d.values++
+	switch {
+	case err != nil:
+		return nil, err
+	case d.StackDepth() > maxDepth:
+		return nil, errTooDeep
+	case d.values > maxValues:
+		return nil, errTooManyValues
+	}
+	switch token.Kind() {
+	case '{':
+		return d.object()
+	case '[':
+		return d.array()
+	case '"':
+		return token.String(), nil
+	case '0':
+		number := token.String()
+		if numberSize(number) > maxNumberSize {
+			return nil, errLongNumber
+		}
+		return jsonv1.Number(number), nil
+	case 't', 'f':
+		return token.Bool(), nil
+	}
+	return nil, nil
+}
+
+func (d *valueDecoder) object() (any, error) {
+	object := map[string]any{}
+	for d.PeekKind() != '}' {
+		token, err := d.ReadToken()
+		if err != nil {
+			return nil, err
+		}
+		name := token.String()
+		if object[name], err = d.next(); err != nil {
+			return nil, err
+		}
+	}
+	_, err := d.ReadToken()
+	return object, err
+}
+
+func (d *valueDecoder) array() (any, error) {
+	array := []any{}
+	for d.PeekKind() != ']' {
+		item, err := d.next()
+		if err != nil {
+			return nil, err
+		}
+		array = append(array, item)
+	}
+	_, err := d.ReadToken()
+	return array, err
+}
+
+// appendKey writes a form that two values share exactly when JSON Schema calls them equal.
+func appendKey(key []byte, value any) []byte {
+	switch value := value.(type) {
+	case string:
+		key = strconv.AppendInt(append(key, '"'), int64(len(value)), 10)
+		return append(append(key, ':'), value...)
+	case jsonv1.Number:
+		if value == "-0" || strings.ContainsAny(string(value), ".eE") {
+			return append(append(key, exact(string(value)).RatString()...), ',')
+		}
+		return append(append(key, value...), ',')
+	case []any:
+		key = append(key, '[')
+		for _, item := range value {
+			key = appendKey(key, item)
+		}
+		return append(key, ']')
+	case map[string]any:
+		key = append(key, '{')
+		for _, name := range slices.Sorted(maps.Keys(value)) {
+			key = appendKey(appendKey(key, name), value[name])
+		}
+		return append(key, '}')
+	}
+	return fmt.Append(key, value)
+}
+
+// decimal writes a number that exact has read.
+func decimal(number *big.Rat) string {
+	places, _ := number.FloatPrec()
+	return number.FloatString(places)
+}
