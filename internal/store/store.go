@@ -40,7 +40,7 @@ type Store struct {
 
 // Open opens or makes the store in dir.
 func Open(dir string, log *slog.Logger) (*Store, error) {
-	return open(badger.DefaultOptions(dir).WithSyncWrites(true).WithValueThreshold(32<<10).WithLogger(badgerLog{log}))
+	return open(badger.DefaultOptions(dir).WithSyncWrites(true).WithValueThreshold(32 << 10).WithLogger(badgerLog{log}))
 }
 
 // OpenMemory makes a store that touches no disk, for simulations.

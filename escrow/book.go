@@ -1,0 +1,136 @@
+package escrow
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+
+	"hanse/internal/store"
+)
+
+// Config is what a Book works with.
+type Config struct {
+	Store *store.Store
+	// Rail moves Token on Chain. It is nil on a node that makes no payments.
+	Rail  Rail
+	Chain string
+	Token common.Address
+	// Limits is the budget from the node's settings.
+	Limits Limits
+	Log    *slog.Logger
+}
+
+// Book records payments and follows each until the chain has decided it, across restarts.
+type Book struct {
+	cfg     Config
+	ctx     context.Context
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+
+	// mu guards following, and keeps a worker from starting once Close waits.
+	mu        sync.Mutex
+	following map[Ref]chan struct{}
+}
+
+// Open takes up every payment that was left unsettled.
+func Open(cfg Config) (*Book, error) {
+	b := &Book{cfg: cfg, following: map[Ref]chan struct{}{}}
+	if err := cfg.Store.Update(b.adoptLimits); err != nil {
+		return nil, err
+	}
+	unsettled, err := b.Unsettled()
+	if err != nil {
+		return nil, err
+	}
+	b.ctx, b.stop = context.WithCancel(context.Background())
+	for _, p := range unsettled {
+		if !b.onRail(p.Transfer) {
+			cfg.Log.Warn("an unsettled payment is on another chain or token; it waits until the node is set to use them again", "payment", p.Ref())
+		}
+		b.follow(p)
+	}
+	return b, nil
+}
+
+// Close stops following. Unsettled payments stay on disk for the next Open.
+func (b *Book) Close() {
+	b.mu.Lock()
+	b.stop()
+	b.mu.Unlock()
+	b.workers.Wait()
+}
+
+func (b *Book) onRail(t Transfer) bool {
+	return b.cfg.Rail != nil && t.Chain == b.cfg.Chain && t.Token == b.cfg.Token
+}
+
+// Record claims the payment's name on disk, in one commit with whatever also writes, and only then
+// lets it move. Spending over the budget is refused. A signature must not leave before Record returns.
+func (b *Book) Record(p Payment, also func(*store.Tx) error) error {
+	if !b.onRail(p.Transfer) {
+		return errors.New("the transfer is not on this node's chain and token")
+	}
+	p.Created, p.Outcome = time.Now().UTC(), Outcome{State: Pending}
+	err := b.cfg.Store.Update(func(tx *store.Tx) error {
+		switch old, err := loadPayment(tx, p.Ref()); {
+		case errors.Is(err, store.ErrNotFound):
+		case err != nil:
+			return err
+		case !mayReplace(old, p):
+			return ErrClaimed
+		}
+		if p.Kind == Spending {
+			if err := changeBudget(tx, func(budget *Budget) error { return budget.reserve(p.Transfer.Amount) }); err != nil {
+				return err
+			}
+		}
+		if also != nil {
+			if err := also(tx); err != nil {
+				return err
+			}
+		}
+		return savePayment(tx, p)
+	})
+	if err == nil {
+		b.follow(p)
+	}
+	return err
+}
+
+// Get returns a payment, or store.ErrNotFound.
+func (b *Book) Get(ref Ref) (Payment, error) { return loadPayment(b.cfg.Store, ref) }
+
+// Wait returns the payment once it is no longer pending. If ctx ends first, it returns the pending
+// payment with ctx's error.
+func (b *Book) Wait(ctx context.Context, ref Ref) (Payment, error) {
+	for {
+		p, err := b.Get(ref)
+		if err != nil || p.Outcome.State != Pending {
+			return p, err
+		}
+		select {
+		case <-b.follow(p):
+		case <-ctx.Done():
+			return p, ctx.Err()
+		case <-b.ctx.Done():
+			return p, b.ctx.Err()
+		}
+	}
+}
+
+// Unsettled lists the payments whose outcome is unknown.
+func (b *Book) Unsettled() (payments []Payment, err error) {
+	err = b.cfg.Store.View(func(r store.Reader) error {
+		return r.Scan(unsettledPrefix, "", func(key string, _ []byte) error {
+			p, err := loadPayment(r, Ref(strings.TrimPrefix(key, unsettledPrefix)))
+			payments = append(payments, p)
+			return err
+		})
+	})
+	return payments, err
+}

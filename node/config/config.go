@@ -1,0 +1,155 @@
+// Package config holds a node's folder: its settings, keys and network file.
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+
+	"hanse/internal/money"
+	"hanse/ledger/network"
+)
+
+// Config is config.toml. Each comment below is written into a new file.
+type Config struct {
+	Roles               []string `toml:"roles" comment:"What the node does for others. \"bootstrap\" always serves the DHT; a node that the network file names as bootstrap has it anyway."`
+	AllowLocalEndpoints bool     `toml:"allow_local_endpoints" comment:"Accept manifests whose endpoint is plain HTTP or a private address. --to is never restricted."`
+
+	API      API      `toml:"api"`
+	P2P      P2P      `toml:"p2p"`
+	Listings Listings `toml:"listings"`
+	Payments Payments `toml:"payments"`
+	Budget   Budget   `toml:"budget" comment:"What this node may spend on calls, in USD. \"hanse budget set\" changes it too; the later change wins."`
+	Log      Log      `toml:"log"`
+}
+
+// API is the HTTP interface.
+type API struct {
+	Listen            string `toml:"listen" comment:"Where the HTTP API listens. Routes that spend or configure need the token in keys/api.token."`
+	RequestsPerSecond int    `toml:"requests_per_second" comment:"How many requests each client address, and each peer, may make without the token. 0 lifts the limit."`
+}
+
+// P2P is how the node meets its peers.
+type P2P struct {
+	Listen    []string `toml:"listen" comment:"Where peers reach this node, as multiaddrs. Open this port for UDP and TCP."`
+	Announce  []string `toml:"announce" comment:"The addresses to tell peers instead, such as \"/dns/node.example.org/tcp/7440\", if they differ."`
+	Bootstrap []string `toml:"bootstrap" comment:"Peers to dial besides the network file's, each ending in /p2p/ and a peer id."`
+}
+
+// Listings is how services stay listed.
+type Listings struct {
+	Lifetime       Duration `toml:"lifetime" comment:"How long a listing outlives a crash of this node: 10s to 10m."`
+	HealthInterval Duration `toml:"health_interval" comment:"How often each service is checked. Two failures in a row withdraw its listing."`
+}
+
+// Payments is the chain and the facilitator.
+type Payments struct {
+	Chain         string   `toml:"chain" comment:"\"base\", \"base-sepolia\" or \"none\". Empty follows the network file."`
+	RPC           string   `toml:"rpc" comment:"The chain's JSON-RPC URL. The node believes what it says. Empty follows the network file or the chain's public one."`
+	Facilitator   string   `toml:"facilitator" comment:"Who submits payments: \"built-in\", which pays gas with keys/gas.key, or a URL. Empty follows the network file, else is built-in."`
+	CDPKeyID      string   `toml:"cdp_key_id" comment:"Credentials for Coinbase CDP's facilitator. They are sent only to a facilitator that is set above."`
+	CDPKeySecret  string   `toml:"cdp_key_secret"`
+	Confirmations uint64   `toml:"confirmations" comment:"How deep a payment must be to count. 0 follows the network file."`
+	SignFor       Duration `toml:"sign_for" comment:"How long a seller has to collect a payment that this node signs: 15s to 10m."`
+	KeepResults   Duration `toml:"keep_results" comment:"How long the result of a paid call can be fetched again. Receipts are kept for good."`
+	EtherPrice    Dollars  `toml:"ether_price" comment:"A rough price of ether in USD, used only to say when gas would cost more than a call earns."`
+}
+
+// Budget caps spending.
+type Budget struct {
+	PerCall Dollars `toml:"per_call"`
+	PerDay  Dollars `toml:"per_day"`
+}
+
+// Log is the node's log, on standard error.
+type Log struct {
+	Level  slog.Level `toml:"level" comment:"debug, info, warn or error."`
+	Format string     `toml:"format" comment:"text or json."`
+}
+
+// Bootstrap is the role of a node that newcomers dial first.
+const Bootstrap = "bootstrap"
+
+var knownRoles = []string{Bootstrap}
+
+const builtInFacilitator = "built-in"
+
+// Default returns the settings of a new node, apart from its ports.
+func Default() Config {
+	return Config{
+		API:      API{RequestsPerSecond: 200},
+		Listings: Listings{Lifetime: Duration{2 * time.Minute}, HealthInterval: Duration{5 * time.Second}},
+		Payments: Payments{
+			SignFor: Duration{time.Minute}, KeepResults: Duration{7 * 24 * time.Hour}, EtherPrice: Dollars{4000 * money.USD},
+		},
+		Budget: Budget{PerCall: Dollars{money.USD}, PerDay: Dollars{5 * money.USD}},
+		Log:    Log{Level: slog.LevelInfo, Format: "text"},
+	}
+}
+
+// Validate reports every setting that cannot work.
+func (c Config) Validate() error {
+	var faults []error
+	check := func(setting string, err error) {
+		if err != nil {
+			faults = append(faults, fmt.Errorf("%s: %w", setting, err))
+		}
+	}
+	for _, role := range c.Roles {
+		check("roles", oneOf(role, knownRoles...))
+	}
+	check("api.listen", hostAndPort(c.API.Listen))
+	if c.API.RequestsPerSecond < 0 {
+		check("api.requests_per_second", errors.New("must not be negative"))
+	}
+	_, err := Multiaddrs(c.P2P.Listen)
+	check("p2p.listen", err)
+	_, err = Multiaddrs(c.P2P.Announce)
+	check("p2p.announce", err)
+	_, err = network.ParsePeers(c.P2P.Bootstrap)
+	check("p2p.bootstrap", err)
+	check("listings.lifetime", c.Listings.Lifetime.within(10*time.Second, 10*time.Minute))
+	check("listings.health_interval", c.Listings.HealthInterval.within(10*time.Millisecond, 10*time.Minute))
+	if c.Payments.Chain != "" {
+		check("payments.chain", oneOf(c.Payments.Chain, "base", "base-sepolia", "none"))
+	}
+	check("payments.rpc", optionalURL(c.Payments.RPC))
+	if c.Payments.Facilitator != builtInFacilitator {
+		check("payments.facilitator", optionalURL(c.Payments.Facilitator))
+	}
+	check("payments.sign_for", c.Payments.SignFor.within(15*time.Second, 10*time.Minute))
+	check("payments.keep_results", c.Payments.KeepResults.within(time.Hour, 365*24*time.Hour))
+	check("log.format", oneOf(c.Log.Format, "text", "json"))
+	return errors.Join(faults...)
+}
+
+func oneOf(value string, allowed ...string) error {
+	if slices.Contains(allowed, value) {
+		return nil
+	}
+	return fmt.Errorf("%q is not one of: %s", value, strings.Join(allowed, ", "))
+}
+
+// ChainOn lays these settings over the network's choice. It is nil where there are no payments.
+func (p Payments) ChainOn(shared *network.Chain) *network.Chain {
+	if p.Chain == "none" {
+		return nil
+	}
+	chain, err := network.Preset(p.Chain)
+	if err != nil {
+		if shared == nil {
+			return nil
+		}
+		chain = *shared
+	}
+	chain.RPC = cmp.Or(p.RPC, chain.RPC)
+	chain.Confirmations = cmp.Or(p.Confirmations, chain.Confirmations, 1)
+	if chain.Facilitator = cmp.Or(p.Facilitator, chain.Facilitator); chain.Facilitator == builtInFacilitator {
+		chain.Facilitator = ""
+	}
+	return &chain
+}

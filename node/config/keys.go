@@ -1,0 +1,131 @@
+package config
+
+import (
+	"crypto/ecdsa"
+	"crypto/ed25519"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/crypto"
+
+	"hanse/internal/textfile"
+)
+
+const (
+	secretSize = 32
+	walletFile = "wallet.key"
+)
+
+// Keys are a node's secrets. Each is a file of 64 hex digits in keys/, readable by its owner only.
+type Keys struct {
+	// Node is the libp2p identity, which signs listings and receipts.
+	Node ed25519.PrivateKey
+	// Agent is the operator's agent. The keys of published services are derived from it.
+	Agent ed25519.PrivateKey
+	// Wallet holds USDC.
+	Wallet *ecdsa.PrivateKey
+	// Gas pays the built-in facilitator's fees, and holds nothing else.
+	Gas *ecdsa.PrivateKey
+	// Token opens the routes that spend or configure.
+	Token string
+}
+
+// WalletAddress is where the node is paid.
+func (k Keys) WalletAddress() common.Address { return crypto.PubkeyToAddress(k.Wallet.PublicKey) }
+
+// GasAddress is where the built-in facilitator needs ether.
+func (k Keys) GasAddress() common.Address { return crypto.PubkeyToAddress(k.Gas.PublicKey) }
+
+// Keys reads the node's keys. A folder that has never run a node gets the ones that it lacks.
+func (f Folder) Keys() (k Keys, err error) {
+	node, nodeErr := f.secret("node.key")
+	agent, agentErr := f.secret("agent.key")
+	wallet, walletErr := f.secret(walletFile)
+	gas, gasErr := f.secret("gas.key")
+	k.Token, err = f.token()
+	if err = errors.Join(nodeErr, agentErr, walletErr, gasErr, err); err != nil {
+		return Keys{}, err
+	}
+	k.Node, k.Agent = ed25519.NewKeyFromSeed(node), ed25519.NewKeyFromSeed(agent)
+	k.Wallet, walletErr = crypto.ToECDSA(wallet)
+	k.Gas, gasErr = crypto.ToECDSA(gas)
+	return k, errors.Join(walletErr, gasErr)
+}
+
+func (f Folder) token() (string, error) {
+	secret, err := f.secret(tokenFile)
+	return hex.EncodeToString(secret), err
+}
+
+// tokenFile is the one secret that may be deleted to get a new one.
+const tokenFile = "api.token"
+
+func (f Folder) secret(name string) ([]byte, error) {
+	path := f.path("keys", name)
+	info, err := os.Stat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		if _, err := os.Stat(f.DataPath()); err == nil && name != tokenFile {
+			return nil, fmt.Errorf("%s is missing although this node has run before; restore it from a backup, or start anew in another --dir", path)
+		}
+		fresh := make([]byte, secretSize)
+		_, _ = rand.Read(fresh) // It never fails.
+		if err := textfile.Create(path, secretText(fresh)); err != nil && !errors.Is(err, fs.ErrExist) {
+			return nil, err
+		}
+	case err != nil:
+		return nil, err
+	case info.Mode().Perm()&0o077 != 0:
+		if err := os.Chmod(path, 0o600); err != nil {
+			return nil, fmt.Errorf("others can read %s, and that cannot be changed: %w", path, err)
+		}
+	}
+	text, err := textfile.Read(path, 1024)
+	if err != nil {
+		return nil, err
+	}
+	secret, err := parseSecret(string(text))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return secret, nil
+}
+
+func secretText(secret []byte) []byte { return []byte(hex.EncodeToString(secret) + "\n") }
+
+func parseSecret(text string) ([]byte, error) {
+	secret, err := hex.DecodeString(strings.TrimPrefix(strings.TrimSpace(text), "0x"))
+	if err != nil || len(secret) != secretSize {
+		return nil, errors.New("a key is 64 hex digits, with or without 0x")
+	}
+	return secret, nil
+}
+
+// ImportWallet makes the key in text the node's wallet. A wallet that it replaces may hold money, so
+// its key stays in the folder, at the returned path. The caller holds the folder's lock.
+func (f Folder) ImportWallet(text string) (keptAt string, err error) {
+	secret, err := parseSecret(text)
+	if err != nil {
+		return "", err
+	}
+	if _, err := crypto.ToECDSA(secret); err != nil {
+		return "", err
+	}
+	if _, err := os.Stat(f.path("keys", walletFile)); err == nil {
+		old, err := f.Keys()
+		if err != nil {
+			return "", err
+		}
+		keptAt = f.path("keys", "wallet-"+old.WalletAddress().Hex()+".key")
+		if err := textfile.Write(keptAt, secretText(crypto.FromECDSA(old.Wallet))); err != nil {
+			return "", err
+		}
+	}
+	return keptAt, textfile.Write(f.path("keys", walletFile), secretText(secret))
+}

@@ -1,0 +1,82 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/multiformats/go-multiaddr"
+
+	"hanse/internal/money"
+)
+
+// Duration is a setting such as "90s".
+type Duration struct{ time.Duration }
+
+func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
+
+func (d *Duration) UnmarshalText(text []byte) (err error) {
+	if d.Duration, err = time.ParseDuration(string(text)); err != nil {
+		return fmt.Errorf("%q is not a duration: give a unit, as in \"30s\", \"10m\" or \"48h\"", text)
+	}
+	return nil
+}
+
+func (d Duration) within(least, most time.Duration) error {
+	if d.Duration < least || d.Duration > most {
+		return fmt.Errorf("%s is not between %s and %s", d, least, most)
+	}
+	return nil
+}
+
+// Dollars is a setting or flag such as "0.40".
+type Dollars struct{ Amount money.Amount }
+
+func (d Dollars) MarshalText() ([]byte, error) { return []byte(d.Amount.Dollars()), nil }
+
+func (d *Dollars) UnmarshalText(text []byte) (err error) {
+	d.Amount, err = money.ParseUSD(strings.TrimPrefix(strings.TrimSpace(string(text)), "$"))
+	return err
+}
+
+// Multiaddrs parses a list of addresses.
+func Multiaddrs(texts []string) (addresses []multiaddr.Multiaddr, err error) {
+	for _, text := range texts {
+		address, err := multiaddr.NewMultiaddr(text)
+		if err != nil {
+			return nil, fmt.Errorf("%q is not a multiaddr such as /ip4/0.0.0.0/tcp/7440", text)
+		}
+		addresses = append(addresses, address)
+	}
+	return addresses, nil
+}
+
+// PeerAddresses returns the QUIC and TCP multiaddrs of a host name or IP address and a port.
+func PeerAddresses(host, port string) []string {
+	family := "dns"
+	if ip := net.ParseIP(host); ip.To4() != nil {
+		family = "ip4"
+	} else if ip != nil {
+		family = "ip6"
+	}
+	base := "/" + family + "/" + host
+	return []string{base + "/udp/" + port + "/quic-v1", base + "/tcp/" + port}
+}
+
+func hostAndPort(text string) error {
+	if _, _, err := net.SplitHostPort(text); err != nil {
+		return fmt.Errorf("%q is not a host and port such as 127.0.0.1:7441", text)
+	}
+	return nil
+}
+
+// optionalURL does not repeat the URL, which may hold a key.
+func optionalURL(text string) error {
+	if parsed, err := url.Parse(text); text != "" && (err != nil || parsed.Host == "" || (parsed.Scheme != "http" && parsed.Scheme != "https")) {
+		return errors.New("must be a URL that starts with https:// or http://")
+	}
+	return nil
+}
