@@ -18,7 +18,7 @@ import (
 	"hanse/internal/store"
 )
 
-// scriptedRail decides transfers when the test says so, which lets days pass on virtual time.
+// scriptedRail decides transfers when the test says so, which lets midnight pass on virtual time.
 // The tests of node/call run the same Book on a real EVM.
 type scriptedRail struct {
 	submits  atomic.Int32
@@ -48,6 +48,8 @@ type fixture struct {
 
 func withBook(t *testing.T, test func(*testing.T, *fixture)) {
 	synctest.Test(t, func(t *testing.T) {
+		// Virtual time starts at midnight, and is costly to pass once Badger's timers run.
+		time.Sleep(24*time.Hour - time.Minute)
 		db, err := store.OpenMemory()
 		require.NoError(t, err)
 		defer db.Close()
@@ -105,7 +107,7 @@ func TestBudgetHoldsAcrossConcurrencyRestartsAndMidnight(t *testing.T) {
 		require.Equal(t, money.USD, f.budget().Spent)
 		require.Equal(t, money.USD, f.budget().Remaining())
 
-		time.Sleep(24 * time.Hour)
+		time.Sleep(time.Minute)
 		require.Equal(t, 2*money.USD, f.budget().Remaining(), "three undecided payments stay reserved")
 		require.Zero(t, f.rail.submits.Load(), "the payee submits spending")
 	})
@@ -127,12 +129,12 @@ func TestFailedSubmissionDecidesNothing(t *testing.T) {
 		p := payment(Income, 1, 5)
 		require.NoError(t, f.Record(p, nil))
 		require.ErrorIs(t, f.Record(p, nil), ErrClaimed)
-		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 		defer cancel()
 		got, err := f.Wait(ctx, p.Ref())
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 		require.Equal(t, Pending, got.Outcome.State)
-		require.Greater(t, f.rail.submits.Load(), int32(100))
+		require.Greater(t, f.rail.submits.Load(), int32(10))
 
 		f.decide(Settled)
 		got, err = f.Wait(t.Context(), p.Ref())
