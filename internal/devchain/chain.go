@@ -1,0 +1,86 @@
+// Package devchain runs a local EVM chain with a play-money USDC, for demos and tests.
+//
+// It is geth in this process, in memory, reached over ordinary JSON-RPC on loopback.
+package devchain
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/eth"
+
+	"hanse/ledger/network"
+)
+
+// Options shape a chain. The zero value seals on demand and listens on a free port.
+type Options struct {
+	// BlockTime is the time between blocks. With zero, a transaction is sealed as it arrives.
+	BlockTime time.Duration
+	// Manual starts the chain paused, so that only Seal makes blocks.
+	Manual bool
+	Port   int
+	// Contracts is more runtime bytecode to place in the first block.
+	Contracts map[common.Address][]byte
+}
+
+// Chain is safe for concurrent use.
+type Chain struct {
+	url     string
+	eth     *eth.Ethereum
+	closing chan struct{}
+	wake    chan struct{}
+	sealer  sync.WaitGroup
+	close   func() error
+
+	// mu makes one block at a time, and guards the fields below.
+	mu         sync.Mutex
+	paused     bool
+	clockAhead time.Duration
+	minimumTip uint64
+	// failure is the error that stopped automatic sealing.
+	failure error
+}
+
+// Start makes a new chain and serves it until Close.
+func Start(options Options) (*Chain, error) {
+	listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", options.Port))
+	if err != nil {
+		return nil, fmt.Errorf("start the dev chain: %w", err)
+	}
+	stack, backend, api, err := startGeth(options)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("start the dev chain: %w", err), listener.Close())
+	}
+	// geth's own server would take five seconds to close while any client holds an unused connection.
+	server := &http.Server{Handler: api, ReadHeaderTimeout: time.Minute}
+	go server.Serve(listener) //nolint:errcheck // It ends when the server is closed.
+
+	c := &Chain{
+		url: "http://" + listener.Addr().String(), eth: backend,
+		closing: make(chan struct{}), wake: make(chan struct{}, 1), paused: options.Manual,
+	}
+	c.close = sync.OnceValue(func() error {
+		close(c.closing)
+		c.sealer.Wait()
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return errors.Join(c.failure, server.Close(), stack.Close())
+	})
+	// geth looks up no transaction until it has indexed a block after the first.
+	if err := c.Seal(); err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	c.startSealing(options.BlockTime)
+	return c, nil
+}
+
+// Terms says how to pay on this chain.
+func (c *Chain) Terms() network.Chain { return terms(c.url) }
+
+// Close stops the chain and forgets it.
+func (c *Chain) Close() error { return c.close() }
