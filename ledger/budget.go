@@ -1,0 +1,136 @@
+package ledger
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"math"
+	"slices"
+	"time"
+
+	"hanse/internal/store"
+	"hanse/ledger/identity"
+)
+
+const (
+	// epochCost is charged for each epoch besides its bytes, so that the budget also bounds memory.
+	epochCost = 16 << 10
+	// shares says that no untrusted chain grows once it has an eighth of the budget.
+	shares = 8
+	// demandLifetime is how long an untrusted chain that was asked for may push others out.
+	demandLifetime = 10 * time.Minute
+)
+
+// Usage says how full the budget for untrusted chains is, in bytes.
+func (l *Ledger) Usage() (spent, budget int64) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.trust.spent, l.budget
+}
+
+// Demand lets a chain in for a while, even if other untrusted chains must go.
+func (l *Ledger) Demand(node identity.NodeKey) { l.trust.demands.Add(node, l.now()) }
+
+func (l *Ledger) demanded(node identity.NodeKey) bool {
+	at, ok := l.trust.demands.Peek(node)
+	return ok && l.now().Sub(at) < demandLifetime
+}
+
+// Wants reports whether more of a chain is worth fetching.
+func (l *Ledger) Wants(node identity.NodeKey) bool {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.trusted(node) || l.chains[node].Bytes < l.budget/shares && (!l.trust.full || l.demanded(node))
+}
+
+// Appetite changes whenever Wants may have turned true for chains that nobody demanded.
+func (l *Ledger) Appetite() uint64 {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.trust.appetite
+}
+
+// pay finds room for a chain to grow by cost. Only a demand pushes other chains out: if any newcomer
+// could, a flood would have nodes fetch and drop the same chains for ever.
+func (t *batch) pay(chain Chain, cost int64) error {
+	if t.Trusted(chain.Node) {
+		return nil
+	}
+	if chain.Bytes >= t.budget/shares {
+		return ErrBudget
+	}
+	if spent, _ := t.Usage(); spent+t.spent+cost <= t.budget {
+		return nil
+	}
+	if !t.demanded(chain.Node) || chain.Bytes+cost > t.budget {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		// One outsized block does not close a budget that is mostly free.
+		t.trust.full = t.trust.full || t.trust.spent+t.spent > t.budget-t.budget/shares
+		return ErrBudget
+	}
+	if err := t.commit(); err != nil {
+		return err
+	}
+	return t.trim(t.budget-cost, chain.Node)
+}
+
+// trim drops untrusted chains until they take at most limit: first those that nobody asked for, and
+// the largest of those first. The caller holds writing.
+func (l *Ledger) trim(limit int64, keep identity.NodeKey) error {
+	if spent, _ := l.Usage(); spent <= limit {
+		return nil
+	}
+	asked := func(c Chain) int64 {
+		at, _ := l.trust.demands.Peek(c.Node)
+		return at.Unix()
+	}
+	victims := slices.DeleteFunc(l.Chains(), func(c Chain) bool { return c.Node == keep || l.Trusted(c.Node) })
+	slices.SortStableFunc(victims, func(a, b Chain) int { return cmp.Or(cmp.Compare(asked(a), asked(b)), cmp.Compare(b.Bytes, a.Bytes)) })
+	for _, victim := range victims {
+		if spent, _ := l.Usage(); spent <= limit {
+			break
+		}
+		if err := l.drop(victim.Node); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *Ledger) drop(node identity.NodeKey) error {
+	if err := l.write([]row{{droppingKey, bytes.Clone(node[:])}, {key: chainPrefix + string(node[:])}}); err != nil {
+		return err
+	}
+	l.publish([]Chain{{Node: node}}, []identity.NodeKey{node}, index{})
+	l.mu.Lock()
+	l.trust.reopen()
+	l.mu.Unlock()
+	return l.finishDropping()
+}
+
+// finishDropping deletes the blocks and index rows of the chain that was dropped last.
+func (l *Ledger) finishDropping() error {
+	node, err := l.store.Get(droppingKey)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	var rows []row
+	var agents []identity.AgentID
+	err = l.eachStored(Place{Node: identity.NodeKey(node)}, math.MaxUint64, func(b *Block) error {
+		x := l.rules.index(b)
+		for _, r := range x.rows {
+			rows = append(rows, row{key: r.key})
+		}
+		rows, agents = append(rows, row{key: blockPrefix + b.key()}), append(agents, x.agents...)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	l.publish(nil, nil, index{agents: agents})
+	return l.write(append(rows, row{key: droppingKey}))
+}

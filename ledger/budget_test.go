@@ -1,0 +1,94 @@
+package ledger_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"hanse/ledger"
+	"hanse/ledger/identity"
+	lt "hanse/ledger/ledgertest"
+)
+
+const smallBudget = 256 << 10
+
+func small(c *ledger.Config) { c.Budget = smallBudget }
+
+func flood(t *testing.T, n *lt.Node) {
+	for i := range 40 {
+		author := lt.NewAuthor(fmt.Sprint("sybil", i), 1)
+		accept(t, n, author.Notes(t, 2, "flood")...)
+	}
+	spent, _ := n.Usage()
+	require.LessOrEqual(t, spent, int64(smallBudget))
+	require.Less(t, len(n.Chains()), 20)
+}
+
+func TestAFloodNeverKeepsTrustedChainsOut(t *testing.T) {
+	home := lt.New(t, "home")
+	ann := home.Join("ann")
+	for range 3 {
+		home.Write(ledger.Entry{Type: lt.Note, Body: make([]byte, ledger.MaxBody)})
+	}
+	n := lt.New(t, "reader", small)
+	flood(t, n)
+	require.NoError(t, n.Trust([]identity.AgentID{ann}))
+	require.False(t, n.Wants(home.Self()))
+	require.Equal(t, []identity.AgentID{ann}, n.Sought(8))
+
+	appetite := n.Appetite()
+	require.NoError(t, n.Hint(agent(t, home, "ann").Line))
+	require.NotEqual(t, appetite, n.Appetite())
+	n.Learn(home)
+	require.Equal(t, home.Chain(home.Self()), n.Chain(home.Self()))
+
+	require.NoError(t, n.Trust([]identity.AgentID{ann}))
+	n.Restart()
+	flood(t, n)
+	require.True(t, n.Trusted(home.Self()), "trust outlasts a restart")
+	require.Equal(t, home.Chain(home.Self()), n.Chain(home.Self()))
+
+	require.NoError(t, n.Trust(nil))
+	require.Empty(t, n.Chain(home.Self()).Heads, "a chain that trust has left must fit the budget")
+	_, err := n.Agent(ann)
+	require.ErrorIs(t, err, ledger.ErrUnknownAgent)
+	self := home.Self()
+	for key := range dump(t, n.Config.Store) {
+		require.NotContains(t, key, string(self[:]))
+	}
+}
+
+func TestADemandPushesAnotherChainOut(t *testing.T) {
+	n := lt.New(t, "reader", small)
+	flood(t, n)
+	held := len(n.Chains())
+	feed := n.Follow(lt.Note)
+	author := lt.NewAuthor("wanted", 1)
+	blocks := author.Notes(t, 1, "")
+	require.Equal(t, []error{ledger.ErrBudget}, accept(t, n, blocks...))
+
+	n.Demand(author.Node())
+	require.True(t, n.Wants(author.Node()))
+	require.Equal(t, []error{nil}, accept(t, n, blocks...))
+	require.Len(t, n.Chains(), held)
+	forgotten := 0
+	require.NoError(t, feed.Read(ledger.Follower{Forget: func(identity.NodeKey) { forgotten++ }}))
+	require.Equal(t, 1, forgotten)
+
+	digest := n.Digest(nil)
+	spent, _ := n.Usage()
+	n.Restart()
+	require.Equal(t, digest, n.Digest(nil))
+	again, _ := n.Usage()
+	require.Equal(t, spent, again)
+}
+
+func TestOneChainCannotTakeTheWholeBudget(t *testing.T) {
+	n := lt.New(t, "reader", small)
+	author := lt.NewAuthor("greedy", 1)
+	require.Contains(t, accept(t, n, author.Notes(t, 100, "")...), ledger.ErrBudget)
+	require.Less(t, n.Chain(author.Node()).Bytes, int64(smallBudget/7))
+	require.False(t, n.Wants(author.Node()))
+	require.True(t, n.Wants(identity.NodeKey{1}))
+}

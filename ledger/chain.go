@@ -1,0 +1,116 @@
+package ledger
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"hanse/ledger/identity"
+)
+
+const (
+	// MaxEpochs is how many epochs of one node are kept.
+	MaxEpochs = 256
+	// MaxSkew is how far ahead of the clock a block's time may be.
+	MaxSkew = 2 * time.Minute
+	// MinInterval is the least time between two blocks of an epoch.
+	MinInterval = 20 * time.Millisecond
+	// MaxRate is how many bytes of blocks an epoch may add for each millisecond.
+	MaxRate = 2 << 10
+)
+
+// Head is the last block held of one epoch.
+type Head struct {
+	Position Position      `json:"position"`
+	Hash     identity.Hash `json:"hash"`
+	End      Tip           `json:"end"`
+	// Next is the earliest time that the next block may bear, in Unix milliseconds.
+	Next int64 `json:"next"`
+}
+
+func (b *Block) head() Head {
+	pause := max(MinInterval.Milliseconds(), int64(len(b.raw)/MaxRate))
+	return Head{b.Position, b.Hash, b.End, b.Time.UnixMilli() + pause}
+}
+
+// Chain is what this node holds of one node's blocks. It is a snapshot that nobody may change.
+type Chain struct {
+	Node identity.NodeKey `json:"node"`
+	// Heads has one head for each epoch, in order. None reaches the fork.
+	Heads []Head `json:"heads"`
+	// Fork is the lowest position at which the node is proven to have signed two blocks, or zero.
+	Fork  Position `json:"fork,omitzero"`
+	Proof []byte   `json:"proof,omitempty"`
+	// Bytes is what the chain counts against the budget.
+	Bytes int64 `json:"bytes"`
+}
+
+func (c Chain) find(epoch uint32) (int, bool) {
+	return slices.BinarySearchFunc(c.Heads, epoch, func(h Head, epoch uint32) int { return cmp.Compare(h.Position.Epoch(), epoch) })
+}
+
+// Head returns the epoch's head, which has height zero if no block of it is held.
+func (c Chain) Head(epoch uint32) Head {
+	if i, ok := c.find(epoch); ok {
+		return c.Heads[i]
+	}
+	return Head{Position: At(epoch, 0)}
+}
+
+// Last returns the head of the latest epoch, or a zero Head.
+func (c Chain) Last() Head {
+	if len(c.Heads) == 0 {
+		return Head{}
+	}
+	return c.Heads[len(c.Heads)-1]
+}
+
+// Blocks counts the blocks held, over all epochs.
+func (c Chain) Blocks() (count uint64) {
+	for _, head := range c.Heads {
+		count += uint64(head.Position.Height())
+	}
+	return count
+}
+
+// Holds reports whether a block is held at p, below any fork.
+func (c Chain) Holds(p Position) bool { return p.Height() > 0 && p <= c.Head(p.Epoch()).Position }
+
+// Voids reports whether a fork proof has voided p.
+func (c Chain) Voids(p Position) bool { return c.Fork != 0 && p >= c.Fork }
+
+// extended returns the chain with b on top of its epoch. The clock plays no part.
+func (c Chain) extended(b *Block) (Chain, error) {
+	i, started := c.find(b.Epoch())
+	head := c.Head(b.Epoch())
+	switch {
+	case c.Voids(b.Position):
+		return c, ErrForked
+	case b.Position != head.Position+1:
+		return c, ErrGap
+	case b.Previous != head.Hash:
+		return c, ErrParent
+	case started && b.Start != head.End:
+		return c, ErrSequence
+	case b.Time.UnixMilli() < head.Next:
+		return c, ErrTooFast
+	case !started && len(c.Heads) == MaxEpochs:
+		return c, ErrEpochs
+	}
+	if c.Heads = slices.Clone(c.Heads); started {
+		c.Heads[i] = b.head()
+	} else {
+		c.Heads = slices.Insert(c.Heads, i, b.head())
+	}
+	return c, nil
+}
+
+// cut returns the chain as a fork leaves it. below is the block under the fork, if that is held.
+func (c Chain) cut(f *Fork, below *Block) Chain {
+	c.Fork, c.Proof = f.Position, f.raw
+	c.Heads = slices.DeleteFunc(slices.Clone(c.Heads), func(h Head) bool { return h.Position >= f.Position || below != nil && h.Position == below.Position })
+	if below != nil {
+		c.Heads = append(c.Heads, below.head())
+	}
+	return c
+}

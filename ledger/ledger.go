@@ -1,0 +1,171 @@
+// Package ledger keeps the signed chains: this node's own, and its copies of the others.
+//
+// There is no global order. What a Ledger reports depends only on the blocks and fork proofs that it
+// holds, never on the order in which they came. docs/ledger-format.md has the bytes and the rules.
+package ledger
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/ed25519"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"hanse/internal/store"
+	"hanse/ledger/identity"
+)
+
+// DefaultBudget is the disk space that untrusted chains share, in bytes.
+const DefaultBudget = 256 << 20
+
+// Config says whose ledger this is.
+type Config struct {
+	Rules
+	Store *store.Store
+	// Key is the node's key.
+	Key ed25519.PrivateKey
+	// Anchors are agents whose homes are always trusted. See also Trust.
+	Anchors []identity.AgentID
+	// Budget, Now and Log have defaults.
+	Budget int64
+	Now    func() time.Time
+	Log    *slog.Logger
+}
+
+// Ledger is safe for concurrent use. Its reads may be made inside a store update.
+type Ledger struct {
+	rules  Rules
+	store  *store.Store
+	key    ed25519.PrivateKey
+	self   identity.NodeKey
+	budget int64
+	now    func() time.Time
+	log    *slog.Logger
+
+	// sealing is a lock, held while this node makes blocks. It guards author and comes before writing.
+	sealing chan struct{}
+	author  author
+	sealed  atomic.Uint64
+	staged  chan struct{}
+
+	// writing is held from deciding on a change of chains until that is on disk and in memory.
+	writing sync.Mutex
+
+	// mu guards the rest, and its writers never wait for the store. The caches are filled under its
+	// read lock and emptied under its write lock, so they hold nothing stale.
+	mu        sync.RWMutex
+	chains    map[identity.NodeKey]Chain
+	summary   branch
+	trust     trust
+	feeds     map[*Feed]struct{}
+	announce  func(*Block, *Fork)
+	standings *lru.Cache[identity.AgentID, Standing]
+	agents    *lru.Cache[identity.AgentID, *Agent]
+}
+
+// Open reads one record for each chain, and no block. Run must follow, on a node that writes.
+func Open(config Config) (*Ledger, error) {
+	l := &Ledger{
+		rules: config.Rules, store: config.Store, key: config.Key, self: identity.NodeOf(config.Key),
+		budget: cmp.Or(config.Budget, DefaultBudget), now: config.Now, log: cmp.Or(config.Log, slog.New(slog.DiscardHandler)),
+		sealing: make(chan struct{}, 1), staged: make(chan struct{}, 1),
+		chains: map[identity.NodeKey]Chain{}, feeds: map[*Feed]struct{}{}, announce: func(*Block, *Fork) {},
+	}
+	if l.now == nil {
+		l.now = time.Now
+	}
+	l.standings, _ = lru.New[identity.AgentID, Standing](16 << 10) // Only a size below 1 fails.
+	l.agents, _ = lru.New[identity.AgentID, *Agent](4 << 10)
+
+	chains, err := store.LoadAll[Chain](l.store, chainPrefix)
+	if err != nil {
+		return nil, err
+	}
+	for _, chain := range chains {
+		l.chains[chain.Node] = chain
+		l.summary.set(chain, 0)
+	}
+	if l.author, err = absentIsZero(store.Load[author](l.store, authorKey)); err != nil {
+		return nil, err
+	}
+	l.sealed.Store(l.author.End.Sequence)
+	if err := errors.Join(l.finishIndexing(), l.finishDropping()); err != nil {
+		return nil, err
+	}
+	return l, l.loadTrust(config.Anchors)
+}
+
+// Rules returns what blocks are checked by.
+func (l *Ledger) Rules() Rules { return l.rules }
+
+// Self returns this node's key.
+func (l *Ledger) Self() identity.NodeKey { return l.self }
+
+// Chain returns what is held of a node's chain, which may be nothing.
+func (l *Ledger) Chain(node identity.NodeKey) Chain {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	chain := l.chains[node]
+	chain.Node = node
+	return chain
+}
+
+// Chains returns every chain held, in key order.
+func (l *Ledger) Chains() []Chain {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return slices.SortedFunc(maps.Values(l.chains), func(a, b Chain) int { return bytes.Compare(a.Node[:], b.Node[:]) })
+}
+
+// Blocks returns the held blocks of one epoch, from first to last, until they fill limit bytes.
+func (l *Ledger) Blocks(first Place, last Position, limit int) ([][]byte, error) {
+	chain := l.Chain(first.Node)
+	if !chain.Holds(first.Position) {
+		return nil, nil
+	}
+	blocks, err := readStored(l.store, first, min(last, chain.Head(first.Epoch()).Position), limit)
+	for i := range blocks {
+		_, blocks[i] = splitStored(blocks[i])
+	}
+	return blocks, err
+}
+
+// Block returns the block stored at a place, or store.ErrNotFound. Blocks that a fork has voided
+// are kept as evidence, and are returned too.
+func (l *Ledger) Block(at Place) (*Block, error) {
+	value, err := l.store.Get(blockPrefix + at.key())
+	if err != nil {
+		return nil, err
+	}
+	b, err := parseStored(value)
+	if err != nil {
+		return nil, err
+	}
+	b.Hash, b.End = l.rules.Hash(b.raw), b.Start
+	for i := range b.Entries {
+		b.End = b.End.add(&b.Entries[i])
+	}
+	return b, nil
+}
+
+// Announce sets the function that is told, once it is on disk, of each block that this node makes
+// and of each fork that it learns of. One argument is nil. The function must not block.
+func (l *Ledger) Announce(announce func(*Block, *Fork)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.announce = announce
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,137 @@
+package ledger
+
+import (
+	"bytes"
+	"slices"
+	"time"
+
+	"golang.org/x/crypto/cryptobyte"
+
+	"hanse/internal/store"
+	"hanse/ledger/identity"
+)
+
+// Standing says where an agent lives and which blocks speak for it. The zero Standing is that of an
+// unknown agent, for which none do. Nobody may change one.
+type Standing struct {
+	// Line is the agent's winning line of joins.
+	Line identity.Line
+	// Stranded is true when the agent's home has forked, so that it must join another.
+	Stranded bool
+
+	// seen is when some chain says that it got the line.
+	seen time.Time
+	// ends are the last blocks that speak for the agent, one for each epoch that is closed to it.
+	ends []Place
+}
+
+// Known reports whether a held block shows the agent joining.
+func (s Standing) Known() bool { return s.Line != nil }
+
+// Home is the home of a known agent.
+func (s Standing) Home() identity.NodeKey { return s.Line.Last().Home }
+
+// Counts reports whether an entry at this place is the agent's act: the chain was its home, the block
+// is not past the height at which it moved away, and no fork proof has voided it.
+func (s Standing) Counts(at Place) bool {
+	if s.Known() && !s.Stranded && s.Home() == at.Node {
+		return true
+	}
+	return reaches(s.ends, at)
+}
+
+func reaches(ends []Place, at Place) bool {
+	return slices.ContainsFunc(ends, func(end Place) bool {
+		return end.Node == at.Node && end.Epoch() == at.Epoch() && at.Position <= end.Position
+	})
+}
+
+// Standing looks an agent up. A Feed tells when the answer may have changed.
+func (l *Ledger) Standing(agent identity.AgentID) (Standing, error) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.standing(agent)
+}
+
+func (l *Ledger) standing(agent identity.AgentID) (Standing, error) {
+	s, ok := l.standings.Get(agent)
+	if ok {
+		return s, nil
+	}
+	err := l.store.Scan(linePrefix+string(agent[:]), "", func(key string, value []byte) (err error) {
+		if at := placeAtEnd(key); !l.chains[at.Node].Holds(at.Position) {
+			return nil
+		}
+		joins := cryptobyte.String(bytes.Clone(value))
+		readTime(&joins, &s.seen)
+		if s.Line, err = identity.ParseLine(joins); err != nil {
+			return err
+		}
+		return store.Stop
+	})
+	for i := 0; err == nil && i < len(s.Line); i++ {
+		var ends []Place
+		ends, err = l.endsOfStay(s.Line, i)
+		s.ends = append(s.ends, ends...)
+	}
+	if err != nil {
+		return Standing{}, err
+	}
+	s.Stranded = s.Known() && l.chains[s.Home()].Fork != 0
+	l.standings.Add(agent, s)
+	return s, nil
+}
+
+// endsOfStay returns where the agent's i-th home stopped speaking for it, if it has.
+func (l *Ledger) endsOfStay(line identity.Line, i int) ([]Place, error) {
+	home := line[i].Home
+	var limits []Position
+	if i+1 < len(line) {
+		limits = append(limits, Position(line[i+1].OldHeight))
+	}
+	if fork := l.chains[home].Fork; fork != 0 {
+		limits = append(limits, fork-1)
+	}
+	if limits == nil {
+		return nil, nil
+	}
+	return l.history(Place{home, slices.Min(limits)})
+}
+
+// history returns end, and the heads of the earlier epochs as the chain had listed them by then.
+// Counting earlier epochs whole would let a node add to them after an agent has left.
+func (l *Ledger) history(end Place) ([]Place, error) {
+	ends := []Place{end}
+	prefix := epochsPrefix + string(end.Node[:])
+	err := l.store.Scan(prefix, prefix+falling(end.Position, MaxEntries), func(key string, value []byte) error {
+		at := fallingAtEnd(key)
+		if at.Epoch() != end.Epoch() {
+			return store.Stop
+		}
+		if !l.chains[end.Node].Holds(at) {
+			return nil
+		}
+		heads, err := parseEpochs(value)
+		if err != nil {
+			return err
+		}
+		for _, head := range heads {
+			if head.Epoch() < end.Epoch() {
+				ends = append(ends, Place{end.Node, head})
+			}
+		}
+		return store.Stop
+	})
+	return ends, err
+}
+
+// NextJoin returns the agent's line so far and the join, still to be salted and signed, that would
+// bring it to this node. It keeps all that this node holds of the old home's chain.
+func (l *Ledger) NextJoin(agent identity.AgentID) (identity.Line, identity.Join, error) {
+	join := identity.Join{Agent: agent, Home: l.self}
+	s, err := l.Standing(agent)
+	if s.Known() {
+		join.Replaces, join.OldHeight = s.Line.Last().ID(l.rules.Network), uint64(l.Chain(s.Home()).Last().Position)
+	}
+	return slices.Clone(s.Line), join, err
+}

@@ -1,0 +1,154 @@
+package ledger
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"hanse/internal/store"
+	"hanse/ledger/identity"
+)
+
+// tendInterval is the longest pause between rounds of Tend. Pauses are random, so that one node
+// usually witnesses a line before the others try.
+const tendInterval = 20 * time.Second
+
+// Run puts staged entries into blocks and tends the chain, until ctx ends.
+func (l *Ledger) Run(ctx context.Context) {
+	tend := time.NewTimer(0)
+	defer tend.Stop()
+	var lastFailure string
+	for {
+		var err error
+		select {
+		case <-ctx.Done():
+			return
+		case <-l.staged:
+			err = l.Flush(ctx)
+		case <-tend.C:
+			err = l.Tend(ctx)
+			tend.Reset(rand.N(tendInterval))
+		}
+		if err != nil && ctx.Err() == nil && err.Error() != lastFailure {
+			lastFailure = err.Error()
+			l.log.Error("the chain cannot be written", "error", err)
+		}
+	}
+}
+
+// Tend writes what a node owes the network unasked: how far its earlier epochs got, and the lines of
+// agents that left it or whose joins a fork voided.
+func (l *Ledger) Tend(ctx context.Context) error {
+	if err := errors.Join(l.Flush(ctx), l.witness(ctx)); err != nil {
+		return err
+	}
+	return l.listEpochs(ctx)
+}
+
+func (l *Ledger) listEpochs(ctx context.Context) error {
+	l.sealing <- struct{}{}
+	last := l.author.Last
+	<-l.sealing
+	l.mu.RLock()
+	chain := l.chains[l.self]
+	listed, err := l.history(Place{l.self, last})
+	l.mu.RUnlock()
+	var body []byte
+	complete := true
+	for _, head := range chain.Heads {
+		if head.Position.Epoch() != last.Epoch() {
+			body = append(body, number(uint64(head.Position))...)
+			complete = complete && reaches(listed, Place{l.self, head.Position})
+		}
+	}
+	// An epoch later than ours is another machine's. Answering it would have the two outbid each other.
+	if err != nil || complete || last != 0 && chain.Last().Position.Epoch() != last.Epoch() {
+		return err
+	}
+	_, err = l.Append(ctx, Entry{Type: TypeEpochs, Body: body})
+	return err
+}
+
+// departures picks the lines of agents that have just left this node. A peer that trusts this chain
+// and has no room for the new home's must still learn of the move.
+func (l *Ledger) departures(lines []identity.Line) []identity.Line {
+	return slices.DeleteFunc(slices.Clone(lines), func(line identity.Line) bool {
+		return len(line) < 2 || line[len(line)-2].Home != l.self || line.Last().Home == l.self
+	})
+}
+
+// witnessRows keeps lines until witness has dealt with them.
+func witnessRows(lines []identity.Line) (rows []row) {
+	for _, line := range lines {
+		last := line.Last()
+		rows = append(rows, row{witnessPrefix + string(last.Agent[:]) + string(last.Signature[:16]), line.Bytes()})
+	}
+	return rows
+}
+
+func (l *Ledger) witness(ctx context.Context) error {
+	const batch = 32
+	for {
+		var done []row
+		var lines []identity.Line
+		err := l.store.Scan(witnessPrefix, "", func(key string, value []byte) error {
+			line, err := identity.ParseLine(bytes.Clone(value))
+			if done, lines = append(done, row{key: key}), append(lines, line); err == nil && len(lines) == batch {
+				return store.Stop
+			}
+			return err
+		})
+		if err != nil || len(lines) == 0 {
+			return err
+		}
+		var entries []Entry
+		for _, line := range lines {
+			needed, err := l.needsWitness(line)
+			if err != nil {
+				return err
+			}
+			if needed {
+				entries = append(entries, Entry{Type: TypeWitness, Agent: line.Last().Agent, Body: appendLine(nil, line)})
+			}
+		}
+		if entries != nil {
+			if _, err := l.Append(ctx, entries...); err != nil {
+				return err
+			}
+		}
+		if err := l.write(done); err != nil {
+			return err
+		}
+	}
+}
+
+// needsWitness is true for a line that beats every held one, and for a winning departure that this
+// node took part in and does not carry yet.
+func (l *Ledger) needsWitness(line identity.Line) (bool, error) {
+	agent := line.Last().Agent
+	standing, err := l.Standing(agent)
+	if err != nil || !standing.Known() {
+		return true, err
+	}
+	if order := line.Compare(standing.Line, l.rules.Network); order != 0 || len(l.departures([]identity.Line{line})) == 0 {
+		return order > 0, nil
+	}
+	// Anyone can name this node as a past home, so it answers only for agents that it took in.
+	hosted, err := l.hasRows(facts(agent, TypeJoin, l.self))
+	if err != nil || !hosted {
+		return false, err
+	}
+	carried, err := l.hasRows(l.rules.lineRows(line) + string(l.self[:]))
+	return !carried, err
+}
+
+func (l *Ledger) hasRows(prefix string) (found bool, err error) {
+	err = l.store.Scan(prefix, "", func(string, []byte) error {
+		found = true
+		return store.Stop
+	})
+	return found, err
+}
