@@ -1,0 +1,112 @@
+package x402
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+)
+
+// stuckBlocks is how many blocks must pass a transaction by before its price is blamed.
+const stuckBlocks = 3
+
+// nextTending fires soon while a slot is unmined, else when one can be pruned, and never with none.
+func (s *sender) nextTending(last time.Time) <-chan time.Time {
+	if len(s.slots) == 0 {
+		return nil
+	}
+	wait := s.waits.keep
+	for _, slot := range s.slots {
+		wait = min(wait, time.Until(slot.mined.Add(s.waits.keep)))
+	}
+	return time.After(max(wait, time.Until(last.Add(s.waits.tend))))
+}
+
+// track notes which slots the chain has used, and which a reorganisation has freed.
+func (s *sender) track(view account) {
+	for nonce, slot := range s.slots {
+		switch mined := nonce < view.mined; {
+		case mined && slot.mined.IsZero():
+			slot.mined = time.Now()
+			s.adopt(slot)
+		case !mined && !slot.mined.IsZero():
+			slot.mined, slot.sent = time.Time{}, time.Time{}
+			s.adopt(slot)
+		}
+	}
+}
+
+// tend keeps the key's nonces moving: it fills gaps, sends again what is lost or stuck, and prunes.
+func (s *sender) tend(ctx context.Context, view account) error {
+	var old, overdue []*slot
+	nonces := slices.Sorted(maps.Keys(s.slots))
+	for _, nonce := range nonces {
+		slot := s.slots[nonce]
+		slot.pricedAt = cmp.Or(slot.pricedAt, view.head.height())
+		switch {
+		case slot.mined.IsZero() && time.Since(slot.sent) >= s.waits.stuck && len(overdue) < groupLimit:
+			overdue = append(overdue, slot)
+		case !slot.mined.IsZero() && time.Since(slot.mined) >= s.waits.keep && len(old) < unminedLimit:
+			old = append(old, slot)
+		}
+	}
+	if err := s.forget(old); err != nil || len(overdue) == 0 {
+		return err
+	}
+	return cmp.Or(s.fillGaps(ctx, view, overdue[len(overdue)-1].tx.Nonce()), s.revive(ctx, view, overdue))
+}
+
+// fillGaps uses up the nonces below ours that nobody holds, as when another user of the key
+// lost a transaction that ours had queued behind.
+func (s *sender) fillGaps(ctx context.Context, view account, below uint64) error {
+	var fillers []*slot
+	for nonce := view.pooled; nonce < below && len(fillers) < groupLimit; nonce++ {
+		if s.slots[nonce] != nil {
+			continue
+		}
+		bid, err := view.market.bid()
+		if err != nil {
+			return err
+		}
+		fillers = append(fillers, new(slot))
+		if err := s.sign(fillers[len(fillers)-1], nonce, nil, bid, view.head); err != nil {
+			return err
+		}
+	}
+	if err := s.save(fillers); err != nil {
+		return err
+	}
+	return s.broadcast(ctx, fillers)
+}
+
+// revive sends slots again: at a higher price if blocks have passed them by, and emptied if their
+// transfer would now revert.
+func (s *sender) revive(ctx context.Context, view account, slots []*slot) error {
+	simulations := make([]*call, len(slots))
+	for i, slot := range slots {
+		simulations[i] = s.token.simulation(latest, s.address, slot.tx.Data())
+	}
+	s.client.try(ctx, simulations...)
+
+	var replaced []*slot
+	for i, old := range slots {
+		data := old.tx.Data()
+		doomed := len(data) > 0 && reverted(simulations[i].Error)
+		if doomed {
+			data = nil
+		}
+		passedBy := !old.sent.IsZero() && view.head.height() >= old.pricedAt+stuckBlocks
+		if bid, allowed := view.market.outbid(old.fees()); allowed && (doomed || passedBy) {
+			slots[i] = &slot{Payments: old.Payments, Carriers: old.Carriers}
+			if err := s.sign(slots[i], old.tx.Nonce(), data, bid, view.head); err != nil {
+				return err
+			}
+			replaced = append(replaced, slots[i])
+		}
+	}
+	if err := s.save(replaced); err != nil {
+		return err
+	}
+	return s.broadcast(ctx, slots)
+}
