@@ -1,0 +1,77 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"hanse/escrow/toploc/hub"
+)
+
+func init() {
+	commands = append(commands, func(c *cli) *cobra.Command {
+		cmd := &cobra.Command{Use: "model", Short: "Get language models for TOPLOC jobs", Args: cobra.NoArgs, RunE: showSubcommands}
+		cmd.AddCommand(modelPullCommand(c), modelAddCommand(c))
+		return cmd
+	})
+}
+
+func modelDirFlag(cmd *cobra.Command) *string {
+	folder := cmd.Flags().String("model-dir", "", "the model's folder, in place of the Hugging Face cache")
+	settings(cmd.Flags(), "model-dir")
+	return folder
+}
+
+func modelPullCommand(c *cli) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "pull [MODEL]",
+		Short: "Download a model and check its hashes",
+		Long:  "Download a model and check its hashes. The default is " + hub.Default.Model + ".\nAn interrupted download resumes.",
+		Args:  cobra.MaximumNArgs(1),
+	}
+	folder := modelDirFlag(cmd)
+	revision := cmd.Flags().String("revision", "", "a commit, branch or tag (default: the desk's commit, or main for another model)")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		client := hub.NewClient()
+		var shown time.Time
+		client.Progress = func(file hub.File, done int64) {
+			if done == file.Size || time.Since(shown) > 2*time.Second {
+				shown = time.Now()
+				c.note("%s: %d%% of %.1f MB", file.Name, 100*done/file.Size, float64(file.Size)/1e6)
+			}
+		}
+		ref, err := client.Resolve(cmd.Context(), append(args, hub.Default.Model)[0], *revision)
+		if err != nil {
+			return err
+		}
+		snapshot, err := client.Pull(cmd.Context(), ref, *folder)
+		if err != nil {
+			return err
+		}
+		return c.printSnapshot(snapshot)
+	}
+	return cmd
+}
+
+func modelAddCommand(c *cli) *cobra.Command {
+	return &cobra.Command{
+		Use:   "add MODEL REVISION FOLDER",
+		Short: "Declare which model a folder holds, for use with --model-dir",
+		Args:  cobra.ExactArgs(3),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			snapshot, err := hub.Add(cmd.Context(), hub.Ref{Model: args[0], Revision: args[1]}, args[2])
+			if err != nil {
+				return err
+			}
+			return c.printSnapshot(snapshot)
+		},
+	}
+}
+
+func (c *cli) printSnapshot(s *hub.Snapshot) error {
+	return c.print(map[string]any{"model": s.Model, "revision": s.Revision, "folder": s.Folder, "files": s.Files}, func(w io.Writer) {
+		fmt.Fprintf(w, "model\t%s\nrevision\t%s\nfolder\t%s\n", s.Model, s.Revision, inert(s.Folder))
+	})
+}

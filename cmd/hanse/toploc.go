@@ -1,0 +1,113 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+
+	"github.com/spf13/cobra"
+
+	"hanse/escrow/toploc"
+	"hanse/internal/fault"
+	"hanse/internal/textfile"
+)
+
+const (
+	badProofsStatus = 1
+	undecidedStatus = 2
+	maxToplocFile   = 16 << 20
+)
+
+func init() {
+	commands = append(commands, func(c *cli) *cobra.Command {
+		cmd := &cobra.Command{Use: "toploc", Short: "Prove and verify that a language model ran a job", Args: cobra.NoArgs, RunE: showSubcommands}
+		cmd.AddCommand(toplocProveCommand(c), toplocVerifyCommand(c))
+		return cmd
+	})
+}
+
+// showSubcommands makes a group runnable, so that a mistyped subcommand is an error and not a help
+// page with status 0, which a script would take for a match.
+func showSubcommands(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+
+func toplocProveCommand(c *cli) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "prove JOB.json",
+		Short: "Run a job and print its output with the proofs",
+		Args:  cobra.ExactArgs(1),
+	}
+	folder := modelDirFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		job, err := readToplocFile(args[0], toploc.ParseJob)
+		if err != nil {
+			return err
+		}
+		model, err := toploc.Open(cmd.Context(), job.Ref(), *folder)
+		if err != nil {
+			return err
+		}
+		payload, err := model.Prove(cmd.Context(), job)
+		if err != nil {
+			return err
+		}
+		return writeJSON(c.stdout, payload)
+	}
+	return cmd
+}
+
+func toplocVerifyCommand(c *cli) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "verify JOB.json PAYLOAD.json",
+		Short: "Check a job's output and proofs",
+		Long:  "Check a job's output and proofs. Exits 0 for match, 1 for bad_proofs and 2 when it could not decide.",
+		Args:  cobra.ExactArgs(2),
+	}
+	folder, limit, flags := modelDirFlag(cmd), toploc.Strict, cmd.Flags()
+	flags.IntVar(&limit.Mismatches, "max-mismatches", limit.Mismatches, "the most differing exponents in a proof")
+	flags.Float64Var(&limit.Mean, "max-mean", limit.Mean, "the largest mean mantissa error in a proof")
+	flags.Float64Var(&limit.Median, "max-median", limit.Median, "the largest median mantissa error in a proof")
+	flags.Float64Var(&limit.Shortfall, "max-shortfall", limit.Shortfall, "how far a token's logit may lie below the top one")
+	settings(flags, "max-mismatches", "max-mean", "max-median", "max-shortfall")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		verdict, err := verifyToplocFiles(cmd.Context(), args[0], args[1], *folder, limit)
+		if err == nil {
+			err = c.print(verdict, func(w io.Writer) { fmt.Fprintf(w, "%s: %s\n", verdict.Decision, verdict.Why) })
+		}
+		switch {
+		case err != nil:
+			return exitError{undecidedStatus, err}
+		case verdict.Decision == toploc.BadProofs:
+			return exitError{badProofsStatus, nil}
+		}
+		return nil
+	}
+	return cmd
+}
+
+func verifyToplocFiles(ctx context.Context, jobPath, payloadPath, folder string, limit toploc.Distance) (toploc.Verdict, error) {
+	job, err := readToplocFile(jobPath, toploc.ParseJob)
+	if err != nil {
+		return toploc.Verdict{}, err
+	}
+	payload, err := readToplocFile(payloadPath, toploc.ParsePayload)
+	if err != nil {
+		return toploc.Verdict{}, err
+	}
+	model, err := toploc.Open(ctx, job.Ref(), folder)
+	if err != nil {
+		return toploc.Verdict{}, err
+	}
+	return model.Verify(ctx, job, payload, limit)
+}
+
+func readToplocFile[T any](path string, parse func([]byte) (T, error)) (value T, err error) {
+	text, err := textfile.Read(path, maxToplocFile)
+	if err != nil {
+		return value, fault.New(http.StatusBadRequest, "bad_file", "%v", err)
+	}
+	if value, err = parse(text); err != nil {
+		err = fmt.Errorf("%s: %w", path, err)
+	}
+	return value, err
+}

@@ -1,0 +1,5 @@
+//go:build !amd64 && !arm64
+
+package kernel
+
+func available() []instructionSet { return []instructionSet{portable} }
