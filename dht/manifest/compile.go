@@ -1,11 +1,13 @@
 package manifest
 
 import (
+	jsonv1 "encoding/json"
 	"encoding/json/jsontext"
 	"errors"
 	"fmt"
 	"maps"
 	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,9 +19,10 @@ const (
 	schemaURL = "hanse://manifest/schema"
 	draftURL  = "https://json-schema.org/draft/2020-12/schema"
 
-	// The library's compile time grows with the square of the first, and with the second.
+	// The library's compile time grows with the square of the first, and with each of the others.
 	maxSubschemas = 2000
 	maxPathBytes  = 1024
+	maxIDBytes    = 2048
 	// These bound the subschemas that apply to one value through $ref, allOf and the like.
 	maxExpansion = 10_000
 	maxChain     = 32
@@ -28,12 +31,15 @@ const (
 	draftAdvice   = `only JSON Schema 2020-12 is read; remove "$schema" or write "` + draftURL + `"`
 )
 
+var countKeyword = regexp.MustCompile(`^(min|max)(Length|Items|Properties|Contains)$`)
+
 // compilation turns one schema's text into a validator.
 type compilation struct {
 	problems []problem
 	// references are the places of each $ref, to put the library's errors at.
 	references []reference
 	subschemas int
+	idBytes    int
 	expansions map[*jsonschema.Schema]*expansion
 }
 
@@ -50,6 +56,9 @@ func compile(raw []byte) (*validator, []problem) {
 	c := compilation{expansions: map[*jsonschema.Schema]*expansion{}}
 	if c.survey(document, ""); c.subschemas > maxSubschemas {
 		return nil, []problem{{"", fmt.Sprintf("the schema has over %d subschemas; simplify it", maxSubschemas)}}
+	}
+	if c.idBytes > maxIDBytes {
+		c.report("", fmt.Sprintf(`the "$id" values are over %d bytes together; shorten or remove them`, maxIDBytes))
 	}
 	if object, ok := document.(map[string]any); ok {
 		if draft, ok := object["$schema"].(string); ok && strings.TrimSuffix(draft, "#") != draftURL {
@@ -99,12 +108,19 @@ func (c *compilation) survey(value any, at jsontext.Pointer) {
 	switch value := value.(type) {
 	case bool:
 		c.subschemas++
+	case jsonv1.Number:
+		// The library would let such a count wrap around.
+		if countKeyword.MatchString(at.LastToken()) && exact(string(value)).Num().BitLen() > 63 {
+			c.report(at, "this count is too large; remove it, since no value can reach it")
+		}
 	case []any:
 		for i, item := range value {
 			c.survey(item, at.AppendToken(strconv.Itoa(i)))
 		}
 	case map[string]any:
 		c.subschemas++
+		id, _ := value["$id"].(string)
+		c.idBytes += len(id)
 		if target, ok := value["$ref"].(string); ok {
 			c.references = append(c.references, reference{at + "/$ref", target})
 		}

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	escapeForm = `\\u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2}|\\u[[:xdigit:]]{4}|\\[upP]\{[^}]*\}|\\c[A-Za-z]|\\.`
+	escapeForm = `\\u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2}|\\u[[:xdigit:]]{4}|\\[upP]\{[\w=]*\}|\\c[A-Za-z]|\\.`
 
 	// ECMA-262 counts these as space, where Go counts only ASCII.
 	spaces    = `\t-\r \x{a0}\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205f}\x{3000}-\x{3000}\x{feff}-\x{feff}`
@@ -19,7 +19,7 @@ const (
 )
 
 var (
-	patternToken = regexp.MustCompile(`(?s)\[(?:\\.|[^\]\\])*\]|\(\?[=!]|` + escapeForm + `|.`)
+	patternToken = regexp.MustCompile(`(?s)\[(?:\\.|[^\]\\])*\]?|\(\?[-=!imsU]|` + escapeForm + `|.`)
 	classToken   = regexp.MustCompile(`(?s)` + escapeForm + `|\[`)
 	propertyKey  = regexp.MustCompile(`(Script|sc|General_Category|gc)=`)
 
@@ -38,8 +38,11 @@ func translate(source string) ([]string, error) {
 		switch {
 		case rewrites[token] != "":
 			tokens[i] = rewrites[token]
-		case len(token) == 2 && token[0] == '\\' && strings.Contains("123456789k", token[1:]):
+		case len(token) == 2 && token[0] == '\\' && strings.ContainsAny(token, "123456789k"):
 			return nil, errors.New("backreferences are not supported; rewrite the pattern without one")
+		case token == `\Q` || len(token) == 3 && token[:2] == "(?" && token != "(?=" && token != "(?!":
+			// Go would take these, and spends milliseconds on each wide class that ignores case.
+			return nil, errors.New(`inline flags such as (?i), and \Q, are not supported; write both cases, as in [Aa]`)
 		case token[0] == '[':
 			tokens[i] = "[" + classToken.ReplaceAllStringFunc(token[1:], func(inner string) string {
 				if rewritten, ok := classRewrites[inner]; ok {

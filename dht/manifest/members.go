@@ -26,7 +26,7 @@ func (r *reader) is(n *node, kind jsontext.Kind) bool {
 	case kind == '"' && n.kind == '0':
 		r.fault(n, "must be a string, not a number; put it in double quotes")
 	case kind == '0' && n.kind == '"':
-		r.fault(n, "must be a number, not a string; write it without quotes")
+		r.fault(n, "must be a number, not a string; write digits without quotes")
 	default:
 		r.fault(n, "must be %s, not %s", kindNames[kind], kindNames[n.kind])
 	}

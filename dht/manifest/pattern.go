@@ -114,7 +114,7 @@ func nextCondition(tokens []string) (expression string, want bool, rest []string
 		}
 	}
 	if end < 2 || tokens[0] != "^" || tokens[1] != "(?=" && tokens[1] != "(?!" ||
-		end+1 < len(tokens) && strings.Contains("*+?{", tokens[end+1]) {
+		end+1 < len(tokens) && slices.Contains([]string{"*", "+", "?", "{"}, tokens[end+1]) {
 		return strings.Join(tokens, ""), true, nil
 	}
 	return "^(?:" + strings.Join(tokens[2:end], "") + ")", tokens[1] == "(?=", append([]string{"^"}, tokens[end+1:]...)

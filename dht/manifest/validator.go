@@ -21,7 +21,7 @@ const (
 	stepsPerByte = 512
 	maxSteps     = 1 << 27
 	// Errors with their places take far more memory than a bare verdict, so they get fewer steps.
-	explainSteps = 1 << 24
+	explainSteps = 1 << 23
 )
 
 var errTooCostly = errors.New("checking this value against the schema takes more work than the limit allows")
@@ -81,12 +81,12 @@ func (v *validator) instrument(all []*jsonschema.Schema) {
 	})
 	for _, s := range all {
 		s.Format = &jsonschema.Format{Validate: newGate(&v.meter, s, tracking).pass}
-		s.Types, s.Const, s.Enum, s.UniqueItems = nil, nil, nil, false
+		s.Bool, s.Types, s.Const, s.Enum, s.UniqueItems = nil, nil, nil, nil, false
 	}
 }
 
 // gate charges for one visit to a subschema. It takes over the keywords that the library checks
-// before any hook (type, const and enum) or in quadratic time (uniqueItems).
+// before any hook (false, type, const and enum) or in quadratic time (uniqueItems).
 type gate struct {
 	meter *meter
 	// perVisit is charged always, perEntry for each member or item, and perNumber for a number.
@@ -131,6 +131,9 @@ func newGate(m *meter, s *jsonschema.Schema, tracking bool) *gate {
 	if s.Types != nil {
 		g.types = s.Types.ToStrings()
 	}
+	if s.Bool != nil && !*s.Bool {
+		g.choices = append(g.choices, choices{mismatch: errors.New("is not allowed")})
+	}
 	if s.Const != nil {
 		g.choices = append(g.choices, newChoices("must be ", *s.Const, *s.Const))
 	}
@@ -162,7 +165,7 @@ func (g *gate) pass(value any) error {
 		return typeError{got, g.types}
 	}
 	for _, allowed := range g.choices {
-		if !allowed.keys[g.key(value)] {
+		if len(allowed.keys) == 0 || !allowed.keys[g.key(value)] {
 			return allowed.mismatch
 		}
 	}

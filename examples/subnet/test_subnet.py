@@ -10,9 +10,9 @@ import unittest
 import subnet
 
 
-def addresses(networks: list[str]) -> set[ipaddress.IPv4Address]:
-    """List every address one by one."""
-    return {address for network in networks for address in ipaddress.IPv4Network(network, strict=False)}
+def addresses(networks: list[str]) -> set[ipaddress.IPv4Network]:
+    """List every address as a network of its own."""
+    return {one for network in networks for one in ipaddress.IPv4Network(network, strict=False).subnets(new_prefix=32)}
 
 
 class SubnetTest(unittest.TestCase):
