@@ -19,6 +19,9 @@ var (
 	transferTopic  = crypto.Keccak256Hash([]byte("Transfer(address,address,uint256)"))
 )
 
+// deepestState is within the 128 blocks whose state an ordinary chain node keeps.
+const deepestState = 100
+
 // event is one log entry.
 type event struct {
 	Address     common.Address `json:"address"`
@@ -38,13 +41,14 @@ func (e *event) is(token common.Address, topics ...common.Hash) bool {
 // depth is how many blocks, its own included, must stand on a payment before it counts.
 func depth(confirmations uint64, amount money.Amount) uint64 {
 	confirmations = max(confirmations, 1)
+	times := uint64(1)
 	switch {
-	case amount <= 10*money.USD:
-		return confirmations
-	case amount <= 100*money.USD:
-		return 3 * confirmations
+	case amount > 100*money.USD:
+		times = 10
+	case amount > 10*money.USD:
+		times = 3
 	}
-	return 10 * confirmations
+	return max(confirmations, min(times*confirmations, deepestState))
 }
 
 // decide finds the event that spent the transfer's nonce, among events in chain order.

@@ -86,7 +86,7 @@ type patience struct {
 }
 
 var usualPatience = patience{
-	audit: 10 * time.Second, tend: time.Second, stuck: 6 * time.Second, keep: 2 * time.Minute, remote: 30 * time.Second,
+	audit: 10 * time.Second, tend: time.Second, stuck: 6 * time.Second, keep: time.Minute, remote: 30 * time.Second,
 }
 
 // New makes a rail and resumes its stored transactions. The RPC need not be up.

@@ -10,7 +10,9 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
+	"unicode"
 
 	"github.com/ethereum/go-ethereum/common"
 	sdk "github.com/x402-foundation/x402/go/v2"
@@ -79,7 +81,15 @@ func Challenge(chain network.Chain, o Offer, resourceURL, description, reason st
 	return base64.StdEncoding.EncodeToString(body), body
 }
 
-func cut(text string) string { return text[:min(len(text), textLimit)] }
+// cut also drops control characters, which take six bytes each in JSON.
+func cut(text string) string {
+	return strings.Map(func(letter rune) rune {
+		if unicode.IsControl(letter) || letter == unicode.ReplacementChar {
+			return -1
+		}
+		return letter
+	}, text[:min(len(text), textLimit)])
+}
 
 // ReadChallenge returns the first offer that is in our own chain's token, under its EIP-712 domain.
 func ReadChallenge(header string, chain network.Chain) (Offer, error) {

@@ -100,7 +100,9 @@ func worldOn(t testing.TB, terms network.Chain) *world {
 	return w
 }
 
-func (w *world) fund(grants ...devchain.Grant) { require.NoError(w, devchain.Fund(w.ctx, w.terms, grants...)) }
+func (w *world) fund(grants ...devchain.Grant) {
+	require.NoError(w, devchain.Fund(w.ctx, w.terms, grants...))
+}
 
 func (w *world) config() Config { return Config{Chain: w.terms, GasKey: w.gas, Store: w.store} }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/ethereum/go-ethereum/core"
@@ -70,7 +71,9 @@ func (c *Chain) sealUnlessPaused() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.paused && c.failure == nil {
-		c.failure = c.seal()
+		if c.failure = c.seal(); c.failure != nil {
+			slog.Error("the dev chain has stopped", "error", c.failure)
+		}
 	}
 }
 
