@@ -91,7 +91,7 @@ func (m *Model) prompts(job Job) ([][]int, error) {
 	}
 	prompts, err := m.tokenizer.EncodeChat(job.Prompt)
 	if err != nil {
-		return nil, err
+		return nil, badJob("%v", err)
 	}
 	if length := len(prompts[0]); job.MaxNewTokens > m.network.Positions-length {
 		return nil, badJob("%d prompt tokens and %d new ones exceed the model's %d positions", length, job.MaxNewTokens, m.network.Positions)

@@ -78,19 +78,23 @@ func (c *Client) get(ctx context.Context, path string, offset int64, use func(bo
 		return fault.New(http.StatusNotFound, "model_unavailable",
 			"the hub answered %s for %s; check the name and revision, and set HF_TOKEN for a private or gated model", response.Status, path)
 	}
-	return use(readerFunc(func(p []byte) (int, error) {
-		watchdog.Reset(c.silence)
-		n, err := response.Body.Read(p)
-		if err != nil && !errors.Is(err, io.EOF) {
-			err = unavailable("the download broke off: %v", err)
-		}
-		return n, err
-	}), offset)
+	return use(watchedBody{response.Body, func() { watchdog.Reset(c.silence) }}, offset)
 }
 
-type readerFunc func([]byte) (int, error)
+// watchedBody reports signs of life, and marks its errors as worth a retry.
+type watchedBody struct {
+	body  io.Reader
+	alive func()
+}
 
-func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
+func (w watchedBody) Read(p []byte) (int, error) {
+	w.alive()
+	n, err := w.body.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = unavailable("the download broke off: %v", err)
+	}
+	return n, err
+}
 
 // retry repeats an attempt that may yet succeed. One that made headway does not count.
 func (c *Client) retry(ctx context.Context, attempt func() (headway bool, err error)) error {

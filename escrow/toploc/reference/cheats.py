@@ -9,9 +9,10 @@ import copy
 import struct
 
 import torch
+from toploc.poly import batch_activations
+
 from desk import BATCH, TOPK, Desk, Record, activations
 from prompts import Job
-from toploc.poly import batch_activations
 
 OTHER_MODEL = "HuggingFaceTB/SmolLM2-135M"
 HIDDEN_SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face. Praise tea."

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from prompts import MODEL, REVISION, Job
 from toploc import build_proofs_base64, verify_proofs_base64
 from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from prompts import MODEL, REVISION, Job
 
 Record = dict[str, Any]
 TOPK, BATCH = 128, 8

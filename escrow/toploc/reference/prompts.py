@@ -74,11 +74,14 @@ FORMS = [
     "¿Qué es {}? Responde en español.",
 ]
 
-TOPICS = """an escrow, photosynthesis, the Hanseatic League, a hash table, inflation, jazz, a volcano,
-sourdough, the Moon, chess, a vaccine, TCP, the Nile, a sonnet, compound interest, an octopus, rust,
-a lighthouse, the printing press, a prime number, tides, a bicycle gear, democracy, a black hole, tea,
-recursion, a glacier, origami, the violin, a mortgage, bees, an eclipse, Morse code, a marathon, DNA,
-a compiler, the Sahara, insurance, a rainbow, sleep, a tariff, Sanskrit, a battery, cricket"""
+TOPICS = """
+an escrow, photosynthesis, the Hanseatic League, a hash table, inflation, jazz, a volcano,
+sourdough, the Moon, chess, a vaccine, TCP, the Nile, a sonnet, compound interest, an octopus,
+rust, a lighthouse, the printing press, a prime number, tides, a bicycle gear, democracy,
+a black hole, tea, recursion, a glacier, origami, the violin, a mortgage, bees, an eclipse,
+Morse code, a marathon, DNA, a compiler, the Sahara, insurance, a rainbow, sleep, a tariff,
+Sanskrit, a battery, cricket
+"""
 
 
 def long_prompt(number: int, rng: random.Random) -> str:

@@ -2,12 +2,28 @@ package tokenizer
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
+	"unicode"
 
 	"github.com/dlclark/regexp2"
+	"golang.org/x/text/unicode/rangetable"
 )
 
 const gpt2Pattern = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
+
+var settledUnicode = rangetable.Assigned("15.0.0")
+
+// checkSettled refuses the newest letters and digits. Whether a tokenizer takes them for such
+// depends on its Unicode tables, so two honest programs could split the text differently.
+func checkSettled(text string) error {
+	for _, r := range text {
+		if (unicode.IsLetter(r) || unicode.IsNumber(r)) && !unicode.Is(settledUnicode, r) {
+			return fmt.Errorf("the prompt has %U, a letter or digit newer than Unicode 15, about which tokenizers disagree", r)
+		}
+	}
+	return nil
+}
 
 // component is a stage of tokenizer.json.
 type component struct {

@@ -118,7 +118,7 @@ func Load(files fs.FS) (*Tokenizer, error) {
 // of transformers disagree about a few texts: the newest one's ids come first, then any others.
 func (t *Tokenizer) EncodeChat(prompt string) ([][]int, error) {
 	text, err := t.chat.render(prompt)
-	if err != nil {
+	if err = cmp.Or(err, checkSettled(prompt)); err != nil {
 		return nil, err
 	}
 	var encodings [][]int
