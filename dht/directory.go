@@ -1,0 +1,256 @@
+// Package dht announces agents' listings and finds them, with no registry.
+//
+// A listing is kept by the peers nearest each of its keys, and anyone can check it with nothing
+// else. docs/listings.md has the behaviour, the wire format and the limits.
+package dht
+
+import (
+	"cmp"
+	"context"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	kad "github.com/libp2p/go-libp2p-kad-dht"
+	"github.com/libp2p/go-libp2p/core/event"
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/protocol"
+	"github.com/libp2p/go-libp2p/p2p/host/eventbus"
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+
+	"hanse/ledger/identity"
+)
+
+// A listing's lifetime is how long it outlives a crash of its home. It is renewed at a third of that.
+const (
+	DefaultLifetime = 2 * time.Minute
+	MinLifetime     = 10 * time.Second
+	MaxLifetime     = 10 * time.Minute
+	// MaxSkew is how far a home's clock may be from a holder's or a reader's.
+	MaxSkew = time.Minute
+
+	upkeepInterval = 10 * time.Second
+	closeTimeout   = 3 * time.Second
+)
+
+// The errors that callers may want to tell apart.
+var (
+	ErrNotFound    = errors.New("the agent has no live listing")
+	ErrUnreachable = errors.New("too few peers answered: check this node's connection to the network")
+	ErrBusy        = errors.New("too many searches are waiting: try again shortly")
+	ErrRefused     = errors.New("the peers refused the listing")
+	ErrMoved       = errors.New("the agent's home is another node")
+	ErrNotAnchor   = errors.New("only the network's anchors may list an audit.* capability")
+	ErrClosed      = errors.New("the directory is closed")
+)
+
+// Mode says whether a node holds listings for others.
+type Mode uint8
+
+const (
+	// Automatic serves unless the node is known to be unreachable.
+	Automatic Mode = iota
+	Server
+	Client
+)
+
+// Config sets up a Directory. Its functions are called often, from many goroutines.
+type Config struct {
+	Host host.Host
+	// Key is the host's key.
+	Key      ed25519.PrivateKey
+	Network  identity.NetworkID
+	WorkBits int
+	Mode     Mode
+	// Lifetime is DefaultLifetime if zero.
+	Lifetime time.Duration
+	// Anchor says who may be listed under audit.*. If it is nil, nobody may.
+	Anchor func(identity.AgentID) bool
+	// Trusted, if set, names the agents that a search also fetches by id, the most trusted first.
+	Trusted func(capability string) []identity.AgentID
+	// LatestLine, if set, returns the agent's best known line, or nil. Listings under a worse one are dropped.
+	LatestLine func(identity.AgentID) identity.Line
+	Log        *slog.Logger
+
+	// still turns off the upkeep of contacts, for simulations that set them up themselves.
+	still bool
+}
+
+// Directory is a node's part in the DHT. It is safe for concurrent use.
+type Directory struct {
+	rules
+	config   Config
+	host     host.Host
+	log      *slog.Logger
+	protocol protocol.ID
+	kad      *kad.IpfsDHT
+	contacts *contacts
+	shelf    *shelf
+	seen     *seen
+	limiters *lru.Cache[source, *rate.Limiter]
+	searches *semaphore.Weighted
+	serving  atomic.Bool
+	renewNow chan struct{}
+	close    func() error
+
+	ctx context.Context
+	// tasksMu keeps a task from starting once Close is waiting for them.
+	tasksMu sync.RWMutex
+	tasks   sync.WaitGroup
+
+	// mu makes signing and shelving one step, so that versions rise in the order of the calls.
+	mu        sync.Mutex
+	published map[identity.AgentID]*publication
+	// welcoming has the peers being welcomed, and whether to do it again.
+	welcoming map[peer.ID]bool
+
+	flightsMu sync.Mutex
+	// flights has the keys being searched, and the next search of each if anyone is waiting for one.
+	flights map[key]*flight
+
+	outboxMu sync.Mutex
+	outbox   map[peer.ID]*batch
+}
+
+// New starts a directory on the host. It dials nobody until it is given peers or the host connects to some.
+func New(config Config) (*Directory, error) {
+	config.Lifetime = cmp.Or(config.Lifetime, DefaultLifetime)
+	switch {
+	case config.Lifetime < MinLifetime || config.Lifetime > MaxLifetime:
+		return nil, fmt.Errorf("a listing's lifetime must be from %s to %s, not %s", MinLifetime, MaxLifetime, config.Lifetime)
+	case config.Host == nil || len(config.Key) != ed25519.PrivateKeySize || identity.NodeOf(config.Key).Peer() != config.Host.ID():
+		return nil, errors.New("the directory needs a host and that host's key")
+	case config.Mode > Client:
+		return nil, fmt.Errorf("there is no DHT mode %d", config.Mode)
+	}
+	r, prefix := rules{config.Network, config.WorkBits}, protocol.ID("/hanse/"+config.Network.String())
+	ctx, cancel := context.WithCancel(context.Background())
+	d := &Directory{
+		rules: r, config: config, host: config.Host, protocol: prefix + "/listings/1", ctx: ctx,
+		log:      cmp.Or(config.Log, slog.New(slog.DiscardHandler)),
+		contacts: newContacts(config.Host.ID()), shelf: newShelf(r, defaultLimits), seen: newSeen(r),
+		searches: semaphore.NewWeighted(maxSearches), renewNow: make(chan struct{}, 1),
+		published: map[identity.AgentID]*publication{}, welcoming: map[peer.ID]bool{},
+		flights: map[key]*flight{}, outbox: map[peer.ID]*batch{},
+	}
+	d.limiters, _ = lru.New[source, *rate.Limiter](4096) // It fails only for a size below one.
+	events, err := d.host.EventBus().Subscribe([]any{
+		new(event.EvtPeerIdentificationCompleted), new(event.EvtLocalAddressesUpdated), new(event.EvtLocalReachabilityChanged),
+	}, eventbus.BufSize(256))
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	if d.kad, err = d.newKad(prefix); err != nil {
+		cancel()
+		return nil, errors.Join(err, events.Close())
+	}
+	d.close = sync.OnceValue(func() error {
+		d.withdrawAll()
+		d.tasksMu.Lock()
+		cancel()
+		d.tasksMu.Unlock()
+		err := events.Close()
+		d.tasks.Wait()
+		d.setServing(false)
+		return errors.Join(err, d.kad.Close())
+	})
+	d.setServing(config.Mode != Client)
+	d.meetConnected()
+	d.spawn(func() { d.watch(events) })
+	d.spawn(d.keepRenewing)
+	d.spawn(d.keepUp)
+	return d, nil
+}
+
+// Close withdraws this node's listings, waiting up to three seconds for their holders, and stops.
+// Call it before closing the host.
+func (d *Directory) Close() error { return d.close() }
+
+func (d *Directory) withdrawAll() {
+	ctx, cancel := context.WithTimeout(d.ctx, closeTimeout)
+	defer cancel()
+	d.eachPublication(func(p *publication) {
+		d.mu.Lock()
+		e := p.current
+		d.mu.Unlock()
+		if e.content != nil && ctx.Err() == nil {
+			_ = d.Withdraw(ctx, e.lease.agent) // What is left runs out by itself.
+		}
+	})
+}
+
+// spawn runs a task that Close waits for. It reports false if the directory has closed.
+func (d *Directory) spawn(task func()) bool {
+	d.tasksMu.RLock()
+	defer d.tasksMu.RUnlock()
+	if d.ctx.Err() != nil {
+		return false
+	}
+	d.tasks.Go(task)
+	return true
+}
+
+func (d *Directory) setServing(serve bool) {
+	switch was := d.serving.Swap(serve); {
+	case serve && !was:
+		d.host.SetStreamHandler(d.protocol, d.serve)
+	case was && !serve:
+		d.host.RemoveStreamHandler(d.protocol)
+	}
+}
+
+func (d *Directory) renewSoon() {
+	select {
+	case d.renewNow <- struct{}{}:
+	default:
+	}
+}
+
+func (d *Directory) keepRenewing() {
+	ticker := time.NewTicker(d.config.Lifetime / 3)
+	defer ticker.Stop()
+	prompt := rate.NewLimiter(1, 3)
+	for {
+		select {
+		case <-ticker.C:
+		case <-d.renewNow:
+			if prompt.Wait(d.ctx) != nil {
+				return
+			}
+		case <-d.ctx.Done():
+			return
+		}
+		d.renew()
+	}
+}
+
+// keepUp frees expired listings, gathers contacts, and rejoins the network when cut off.
+func (d *Directory) keepUp() {
+	ticker := time.NewTicker(upkeepInterval)
+	defer ticker.Stop()
+	for tick := 0; ; tick++ {
+		select {
+		case <-ticker.C:
+		case <-d.ctx.Done():
+			return
+		}
+		d.shelf.sweep(time.Now())
+		switch {
+		case d.config.still:
+		case len(d.connectedContacts(1)) == 0:
+			if err := d.Refresh(d.ctx); err != nil {
+				d.log.Debug("could not rejoin the network", "error", err)
+			}
+		case tick%int(time.Minute/upkeepInterval) == 0:
+			d.survey(d.ctx, laterSurvey)
+		}
+	}
+}

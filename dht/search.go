@@ -1,0 +1,322 @@
+package dht
+
+import (
+	"crypto/sha256"
+	"math/bits"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"hanse/ledger/identity"
+)
+
+const (
+	// quorum is how many holders a search hears. One with nothing under the key may be new or lying,
+	// so it takes emptyQuorum to settle for fewer that have something.
+	quorum      = 3
+	emptyQuorum = 8
+	// A search asks wide peers at once, or narrow if that many holders are connected already.
+	wide        = 12
+	narrow      = 5
+	maxInFlight = 2 * wide
+
+	// firstBudget fits a new connection's congestion window. Each holder sends a different part.
+	firstBudget = 28 << 10
+	// A holder is asked up to maxRounds times for what it named and nobody has sent.
+	maxRounds   = 8
+	slowestLink = 256 << 10 // bytes a second
+	// maxInvalid is how many bad signatures of one reply are checked before the rest is ignored.
+	maxInvalid = 8
+)
+
+// testimony is what one holder says is under the key.
+type testimony struct {
+	entries []entry
+	at      time.Time
+	rounds  int
+}
+
+// search is one walk that reads a key.
+type search struct {
+	*walk
+	key key
+	// leases and contents are verified. Nil marks bytes that failed.
+	leases   map[digest]*lease
+	contents map[identity.Hash]*content
+	local    *testimony
+	heard    map[*candidate]*testimony
+	asked    uint8
+	// refetchAt leaves the other holders' parts a moment to arrive.
+	refetchAt time.Time
+}
+
+// search asks the key's holders, and returns their live listings.
+func (d *Directory) search(k key) ([]*Listing, error) {
+	s := &search{
+		walk: d.newWalk(k), key: k, heard: map[*candidate]*testimony{},
+		leases: map[digest]*lease{}, contents: map[identity.Hash]*content{},
+	}
+	for _, r := range d.seen.under(k) {
+		s.have(r)
+	}
+	s.local = &testimony{at: s.began}
+	for _, it := range d.shelf.under(k, s.began) {
+		s.have(it.record)
+		s.local.entries = append(s.local.entries, entry{digest: it.lease.digest, ttl: it.ttl, scope: it.scope})
+	}
+	if err := s.run(d.ctx, s.step); err != nil && (!s.reached || s.count(s.nearest(holders)).heard < quorum) {
+		return nil, err
+	}
+	listings := s.merge()
+	if len(listings) == 0 && !s.reached && !s.alone() {
+		return nil, ErrUnreachable
+	}
+	return listings, nil
+}
+
+func (s *search) have(r record) {
+	s.leases[r.lease.digest] = r.lease
+	if r.content != nil {
+		s.contents[r.content.hash] = r.content
+	}
+}
+
+type tally struct{ heard, useful, waiting, open, connected int }
+
+func (s *search) count(top []*candidate) (t tally) {
+	for _, c := range top {
+		said := s.heard[c]
+		if s.isSelf(c) {
+			said = s.local
+		}
+		switch {
+		case said != nil:
+			t.heard++
+			t.connected++
+			if len(said.entries) > 0 {
+				t.useful++
+			}
+		default:
+			t.open++
+			if c.progress == waiting && !c.doubted {
+				t.waiting++
+			}
+			if !c.doubted && s.connected(c.ID) {
+				t.connected++
+			}
+		}
+	}
+	return t
+}
+
+func (s *search) step() (done bool, again time.Time) {
+	for {
+		top := s.nearest(holders)
+		t := s.count(top)
+		if t.open == 0 || t.useful >= quorum || t.heard >= emptyQuorum {
+			return s.complete(t)
+		}
+		if !s.widen(top, t) {
+			return false, time.Time{}
+		}
+	}
+}
+
+// widen asks more of the nearest peers. It reports whether it passed one over, which changes who they are.
+func (s *search) widen(top []*candidate, t tally) (changed bool) {
+	wanted := wide
+	if t.connected >= narrow {
+		wanted = narrow
+	}
+	room := maxInFlight
+	for _, c := range s.candidates {
+		if c.progress == waiting {
+			room--
+		}
+	}
+	room = min(room, wanted-t.useful-t.waiting)
+	for _, mustBeConnected := range []bool{true, false} {
+		for _, c := range top {
+			if c.progress != unasked || room <= 0 || mustBeConnected && (c.doubted || !s.connected(c.ID)) {
+				continue
+			}
+			patience := s.patience(c)
+			if patience == 0 {
+				c.progress, changed = failed, true
+				continue
+			}
+			if s.query(c, patience, firstBudget); !c.doubted {
+				room--
+			}
+		}
+	}
+	return changed
+}
+
+// complete fetches what the holders have named and nobody has sent.
+func (s *search) complete(t tally) (done bool, again time.Time) {
+	var owing []*candidate
+	fetching := 0
+	for _, c := range s.nearest(replicas) {
+		if said := s.heard[c]; said != nil && slices.ContainsFunc(said.entries, s.lacks) {
+			if c.progress == waiting {
+				fetching++
+			} else if said.rounds < maxRounds {
+				owing = append(owing, c)
+			}
+		}
+	}
+	if len(owing) == 0 || fetching > 0 {
+		return fetching == 0, time.Time{}
+	}
+	if s.refetchAt.IsZero() {
+		s.refetchAt = time.Now().Add(s.contacts.usualRoundTrip() / 2)
+	}
+	if t.waiting > 0 && time.Now().Before(s.refetchAt) {
+		return false, s.refetchAt
+	}
+	for _, c := range owing[:min(len(owing), quorum)] {
+		budget := min(firstBudget<<(2*s.heard[c].rounds), maxBudget)
+		c.doubted = false
+		s.query(c, s.patience(c)+time.Duration(budget)*time.Second/slowestLink, budget)
+	}
+	return false, time.Time{}
+}
+
+func (s *search) lacks(e entry) bool {
+	l, known := s.leases[e.digest]
+	if l != nil && e.ttl > 0 && !l.withdrawn() {
+		_, known = s.contents[l.content]
+	}
+	return !known
+}
+
+func (s *search) query(c *candidate, patience time.Duration, budget int) {
+	// Reversed bits spread any number of starts evenly: 0, 1/2, 1/4, 3/4 and so on.
+	q := &query{key: s.key, start: bits.Reverse8(s.asked), budget: uint32(budget)}
+	s.asked++
+	for known := range s.leases {
+		q.leases = append(q.leases, known)
+	}
+	for known := range s.contents {
+		q.contents = append(q.contents, shorten(known))
+	}
+	q.leases, q.contents = q.leases[:min(len(q.leases), maxDigests)], q.contents[:min(len(q.contents), maxDigests)]
+	req := &request{query: q}
+	if s.heard[c] == nil {
+		req.near, req.count = []key{s.key}, replicas
+	}
+	s.start(c, patience, func() func() []peer.AddrInfo {
+		sent := time.Now()
+		r, err := s.ask(c.AddrInfo, req)
+		if err != nil {
+			return nil
+		}
+		return func() []peer.AddrInfo {
+			s.hear(c, r.entries, sent)
+			return r.peers
+		}
+	})
+}
+
+func (s *search) hear(c *candidate, entries []entry, at time.Time) {
+	said := &testimony{entries: entries, at: at, rounds: 1}
+	sent, bad := false, 0
+	for i := range entries {
+		sent = sent || len(entries[i].lease)+len(entries[i].content) > 0
+		if bad < maxInvalid && !s.verify(entries[i]) {
+			bad++
+		}
+		entries[i].lease, entries[i].content = nil, nil
+	}
+	if before := s.heard[c]; before != nil {
+		said.rounds += before.rounds
+	}
+	if bad == maxInvalid || !sent && said.rounds > 1 {
+		said.rounds = maxRounds
+	}
+	s.heard[c] = said
+}
+
+// verify checks whatever is new in an entry. Bytes count as failed only under their true digest, so
+// that one holder cannot spoil what another sends.
+func (s *search) verify(e entry) bool {
+	if _, known := s.leases[e.digest]; !known && len(e.lease) > 0 {
+		if shorten(sha256.Sum256(e.lease)) != e.digest {
+			return false
+		}
+		l, err := s.verifyLease(e.lease, s.seen.get)
+		if s.leases[e.digest] = l; err != nil {
+			return false
+		}
+		if before := s.seen.get(l.agent).content; before != nil {
+			s.contents[before.hash] = before
+		}
+	}
+	l := s.leases[e.digest]
+	if l == nil || len(e.content) == 0 {
+		return true
+	}
+	if _, known := s.contents[l.content]; known {
+		return true
+	}
+	if sha256.Sum256(e.content) != l.content {
+		return false
+	}
+	c, err := s.parseContent(e.content)
+	s.contents[l.content] = c
+	return err == nil
+}
+
+// merge takes one listing from each holder in turn, so that none fills the answer alone. For each
+// agent the best lease that anyone has shown decides.
+func (s *search) merge() []*Listing {
+	now := time.Now()
+	witnesses := []*testimony{s.local}
+	for _, c := range s.candidates {
+		if said := s.heard[c]; said != nil && len(witnesses) <= replicas {
+			witnesses = append(witnesses, said)
+		}
+	}
+	var sightings []sighting
+	places := map[identity.AgentID]int{}
+	shares := make([]int, len(witnesses))
+	for turn := range 2 * maxEntries {
+		for i, said := range witnesses {
+			if turn >= len(said.entries) {
+				continue
+			}
+			e := said.entries[turn]
+			l := s.leases[e.digest]
+			if l == nil || !l.plausible(now) {
+				continue
+			}
+			place, known := places[l.agent]
+			if !known {
+				place, places[l.agent] = len(sightings), len(sightings)
+				sightings = append(sightings, sighting{})
+			}
+			seen := &sightings[place]
+			if seen.lease != l && s.beats(l, seen.lease) {
+				if seen.lease != nil && seen.lease.line.Last().Home != l.line.Last().Home {
+					*seen = sighting{}
+				}
+				seen.record = record{l, s.contents[l.content]}
+			}
+			if e.ttl > 0 && shares[i] < maxEntries && seen.lease.line.Last().Home == l.line.Last().Home {
+				shares[i]++
+				seen.until, seen.scope = latest(seen.until, said.at.Add(e.ttl)), max(seen.scope, e.scope)
+			}
+		}
+	}
+	listings := slices.DeleteFunc(s.seen.note(s.key, sightings, s.began, now), func(l *Listing) bool {
+		return !s.shows(l, s.key)
+	})
+	return listings[:min(len(listings), MaxResults)]
+}
+
+// shows reports whether this node, as a reader, accepts the listing under k.
+func (d *Directory) shows(l *Listing, k key) bool {
+	return l.listedUnder(k) && d.mayList(l.content, k) && !d.moved(l.lease)
+}

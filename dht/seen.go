@@ -1,0 +1,158 @@
+package dht
+
+import (
+	"sync"
+	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"hanse/ledger/identity"
+)
+
+const (
+	seenAgents = 1 << 14
+	seenBytes  = 32 << 20
+	seenKeys   = 256
+	// freshFor is how long Get serves a listing without asking its holders again.
+	freshFor = 5 * time.Second
+)
+
+// sighting is the best that one search heard of an agent.
+type sighting struct {
+	record
+	// until is when holders stop serving it, by our clock. It is zero if none serves it.
+	until time.Time
+	scope scope
+}
+
+type memory struct {
+	record
+	listing    *Listing
+	freshUntil time.Time
+	// keep is when no older lease can pass for live any more.
+	keep time.Time
+}
+
+// seen is a reader's cache of verified records. It saves fetching and checking them again, and
+// keeps a stale holder from undoing what a search has already learnt.
+type seen struct {
+	rules
+
+	mu     sync.Mutex
+	agents *simplelru.LRU[identity.AgentID, memory]
+	keys   *simplelru.LRU[key, []identity.AgentID]
+	bytes  int
+	// absent says when a trusted agent was last looked for in vain.
+	absent *simplelru.LRU[identity.AgentID, time.Time]
+}
+
+func newSeen(r rules) *seen {
+	s := &seen{rules: r}
+	// NewLRU fails only for a size below one.
+	s.agents, _ = simplelru.NewLRU(seenAgents, func(_ identity.AgentID, m memory) { s.bytes -= m.size() })
+	s.keys, _ = simplelru.NewLRU[key, []identity.AgentID](seenKeys, nil)
+	s.absent, _ = simplelru.NewLRU[identity.AgentID, time.Time](seenAgents, nil)
+	return s
+}
+
+func (s *seen) get(agent identity.AgentID) record {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m, _ := s.agents.Peek(agent)
+	return m.record
+}
+
+// under returns the records that the last search of k heard of.
+func (s *seen) under(k key) (records []record) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	agents, _ := s.keys.Get(k)
+	for _, agent := range agents {
+		if m, ok := s.agents.Peek(agent); ok {
+			records = append(records, m.record)
+		}
+	}
+	return records
+}
+
+// note takes in a search that began at asked, and returns the listings that are live in the light
+// of all that has been seen.
+func (s *seen) note(k key, sightings []sighting, asked, now time.Time) (live []*Listing) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var agents []identity.AgentID
+	for _, heard := range sightings {
+		agent := heard.lease.agent
+		if heard.content != nil && heard.content.agent != agent {
+			heard.content = nil
+		}
+		m, known := s.agents.Peek(agent)
+		if known {
+			s.bytes -= m.size()
+		}
+		if !known || now.After(m.keep) || heard.lease != m.lease && s.beats(heard.lease, m.lease) {
+			if m.content != nil && m.content.hash != heard.lease.content {
+				m.content = nil
+			}
+			m.lease, m.listing = heard.lease, nil
+			m.keep = latest(m.keep, heard.lease.expires.Add(MaxSkew))
+		}
+		if m.content == nil && heard.lease.content == m.lease.content {
+			m.content = heard.content
+		}
+		sameHome := heard.lease.line.Last().Home == m.lease.line.Last().Home
+		if m.content != nil && sameHome && heard.until.After(now) && m.lease.plausible(now) {
+			if m.listing == nil || m.listing.scope != heard.scope {
+				m.listing = m.record.listing(heard.scope)
+			}
+			m.freshUntil = asked.Add(min(freshFor, heard.until.Sub(asked)))
+			live = append(live, m.listing)
+		}
+		s.bytes += m.size()
+		s.agents.Add(agent, m)
+		if len(agents) < 2*MaxResults {
+			agents = append(agents, agent)
+		}
+	}
+	if len(agents) > 0 {
+		s.keys.Add(k, agents)
+	}
+	for s.bytes > seenBytes {
+		s.agents.RemoveOldest()
+	}
+	return live
+}
+
+// fresh returns the agent's listing if a search has just confirmed it.
+func (s *seen) fresh(agent identity.AgentID, now time.Time) *Listing {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if m, _ := s.agents.Get(agent); now.Before(m.freshUntil) {
+		return m.listing
+	}
+	return nil
+}
+
+// doubt ends the listing's freshness. Its version is kept, to refuse older ones.
+func (s *seen) doubt(agent identity.AgentID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.absent.Remove(agent)
+	if m, ok := s.agents.Peek(agent); ok {
+		m.listing = nil
+		s.agents.Add(agent, m)
+	}
+}
+
+func (s *seen) noteAbsent(agent identity.AgentID, now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.absent.Add(agent, now)
+}
+
+func (s *seen) justAbsent(agent identity.AgentID, now time.Time) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	at, ok := s.absent.Peek(agent)
+	return ok && now.Sub(at) < freshFor
+}

@@ -1,0 +1,151 @@
+package dht
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/time/rate"
+)
+
+// A source spends a token on each request, offer and key, and on each bytesPerToken either way.
+const (
+	publicRate    = 1000
+	localRate     = 50_000
+	burstSeconds  = 5
+	bytesPerToken = 2048
+	maxBudget     = 1 << 20
+)
+
+func (d *Directory) limiter(from source) *rate.Limiter {
+	if known, ok := d.limiters.Get(from); ok {
+		return known
+	}
+	perSecond := localRate
+	if from.scope == public {
+		perSecond = publicRate
+	}
+	limiter := rate.NewLimiter(rate.Limit(perSecond), burstSeconds*perSecond)
+	d.limiters.Add(from, limiter)
+	return limiter
+}
+
+// serve answers the one request on a stream.
+func (d *Directory) serve(stream network.Stream) {
+	from := sourceOf(stream.Conn())
+	limiter := d.limiter(from)
+	if !limiter.Allow() {
+		_ = stream.ResetWithError(network.StreamRateLimited)
+		return
+	}
+	// Work is charged once its size is known. A source in debt waits until it has paid.
+	charge := func(tokens int) { limiter.ReserveN(time.Now(), tokens) }
+	_ = stream.SetDeadline(time.Now().Add(requestTimeout))
+	raw, err := readMessage(stream)
+	charge(len(raw) / bytesPerToken)
+	var req request
+	if err != nil || !req.decode(raw) {
+		_ = stream.ResetWithError(network.StreamProtocolViolation)
+		return
+	}
+	charge(len(req.near) + len(req.offers))
+	raw = d.answer(&req, stream.Conn().RemotePeer(), from).encode()
+	charge(len(raw) / bytesPerToken)
+	if _, err := stream.Write(raw); errors.Join(err, stream.Close()) != nil {
+		_ = stream.Reset()
+	}
+}
+
+func (d *Directory) answer(req *request, asker peer.ID, from source) *reply {
+	now := time.Now()
+	r := &reply{peers: d.contacts.recommend(req.near, int(req.count), asker, from.scope, now)}
+	if req.query != nil {
+		r.entries = req.query.answer(d.shelf.under(req.query.key, now))
+	}
+	winners := 0
+	for _, o := range req.offers {
+		receipt := d.hold(o, asker, from, now)
+		if winners += len(receipt.winner); winners > maxBudget {
+			receipt.winner = nil
+		}
+		r.receipts = append(r.receipts, receipt)
+	}
+	return r
+}
+
+func (q *query) answer(items []item) []entry {
+	slices.Sort(q.leases)
+	slices.Sort(q.contents)
+	has := func(digests []digest, d digest) bool {
+		_, found := slices.BinarySearch(digests, d)
+		return found
+	}
+	entries := make([]entry, len(items))
+	budget, first := int(min(q.budget, maxBudget)), len(items)*int(q.start)/256
+	for n := range items {
+		i := (first + n) % len(items)
+		it, e := items[i], &entries[i]
+		*e = entry{digest: it.lease.digest, ttl: it.ttl, scope: it.scope}
+		if budget <= 0 {
+			continue
+		}
+		if !has(q.leases, e.digest) {
+			e.lease = it.lease.raw
+		}
+		if it.content != nil && !has(q.contents, shorten(it.content.hash)) {
+			e.content = it.content.raw
+		}
+		budget -= len(e.lease) + len(e.content)
+	}
+	return entries
+}
+
+// hold checks an offer and shelves it. Only the home may make one, so nobody can replay a listing
+// or spend another's allowance.
+func (d *Directory) hold(o offer, sender peer.ID, from source, now time.Time) receipt {
+	l, err := d.verifyLease(o.lease, d.shelf.get)
+	if err != nil || l.line.Last().Home.Peer() != sender || o.ttl > MaxLifetime {
+		return refuse(o.keys, invalid)
+	}
+	if now.Add(o.ttl).Sub(l.expires).Abs() > MaxSkew {
+		return refuse(o.keys, skewed)
+	}
+	if d.moved(l) {
+		return refuse(o.keys, stale)
+	}
+	r := record{lease: l}
+	if !l.withdrawn() {
+		switch r.content = d.shelf.get(l.agent).content; {
+		case r.content != nil && r.content.hash == l.content:
+		case len(o.content) == 0:
+			return refuse(o.keys, needsContent)
+		default:
+			if r.content, err = d.verifyContent(o.content, l); err != nil || len(r.content.keys) == 0 {
+				return refuse(o.keys, invalid)
+			}
+		}
+	}
+	barred := func(k key) bool { return r.listedUnder(k) && !d.mayList(r.content, k) }
+	result := d.shelf.put(r, from, slices.DeleteFunc(slices.Clone(o.keys), barred), now.Add(o.ttl))
+	for i, k := range o.keys {
+		if barred(k) {
+			result.statuses = slices.Insert(result.statuses, i, invalid)
+		}
+	}
+	return result
+}
+
+// moved reports whether the ledger knows a better line of joins than the lease's.
+func (d *Directory) moved(l *lease) bool {
+	if d.config.LatestLine == nil {
+		return false
+	}
+	line := d.config.LatestLine(l.agent)
+	return len(line) > 0 && line.Last().Signature != l.line.Last().Signature && line.Compare(l.line, d.network) > 0
+}
+
+func (d *Directory) mayList(c *content, k key) bool {
+	return !c.keys[k] || d.config.Anchor != nil && d.config.Anchor(c.agent)
+}

@@ -1,0 +1,196 @@
+package dht
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/sync/errgroup"
+)
+
+// concurrentAgents is how many publications are renewed or withdrawn at once.
+const concurrentAgents = 64
+
+// spreadResult is how an edition fared at the holders of its keys.
+type spreadResult struct {
+	holders int
+	// winner is the best verified lease that beat the edition.
+	winner *lease
+	// refusal is set if peers answered and none would keep the agent under its id.
+	refusal error
+}
+
+// spread walks to each of the edition's keys, storing as it goes.
+func (d *Directory) spread(ctx context.Context, p *publication, e *edition) (spreadResult, error) {
+	result := spreadResult{holders: math.MaxInt}
+	var mu sync.Mutex
+	var group errgroup.Group
+	for _, k := range e.keys {
+		group.Go(func() error {
+			w := d.newWalk(k)
+			acknowledged, refused := 0, status(0)
+			err := w.cover(ctx, func(c contact) func() []peer.AddrInfo {
+				// Renewals ask a few holders for news of nearer peers, which is enough.
+				delivered := d.deliver(c.AddrInfo, e, k, !e.stocked.has(c.ID) || rand.N(replicas) < quorum)
+				if delivered == nil {
+					return nil
+				}
+				return func() []peer.AddrInfo {
+					if delivered.status == stored {
+						acknowledged++
+					} else {
+						refused = delivered.status
+					}
+					if winner := d.rival(e, delivered.winner); winner != nil {
+						mu.Lock()
+						defer mu.Unlock()
+						if d.beats(winner, result.winner) {
+							result.winner = winner
+						}
+					}
+					return delivered.peers
+				}
+			})
+			d.noteReach(p, k, w)
+			mu.Lock()
+			defer mu.Unlock()
+			if e.content == nil || e.listedUnder(k) {
+				result.holders = min(result.holders, acknowledged)
+			}
+			if acknowledged == 0 && refused != 0 {
+				if k == d.agentKey(e.lease.agent) {
+					result.refusal = fmt.Errorf("%w: %s", ErrRefused, refused)
+				} else {
+					d.log.Debug("holders of a key refused a listing", "agent", e.lease.agent, "why", refused.String())
+				}
+			}
+			if errors.Is(err, ErrUnreachable) {
+				return nil // It stays published, and goes out when peers answer.
+			}
+			return err
+		})
+	}
+	err := group.Wait()
+	result.holders = min(result.holders, replicas)
+	return result, err
+}
+
+// rival returns the lease that a holder showed, if it truly beats the edition.
+func (d *Directory) rival(e *edition, raw []byte) *lease {
+	if len(raw) == 0 {
+		return nil
+	}
+	l, err := d.verifyLease(raw, d.shelf.get)
+	if err != nil || l.agent != e.lease.agent || !d.beats(l, e.lease) {
+		return nil
+	}
+	return l
+}
+
+func (d *Directory) noteReach(p *publication, k key, w *walk) {
+	reach := position(math.MaxUint64)
+	if top := w.nearest(replicas); len(top) == replicas {
+		reach = top[replicas-1].position ^ w.target
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	p.reach[k] = reach
+}
+
+// renew signs each listing anew and spreads it. Tombstones are sent again until they run out.
+func (d *Directory) renew() {
+	d.eachPublication(func(p *publication) {
+		d.mu.Lock()
+		e, err := p.current, error(nil)
+		agent := e.lease.agent
+		if e.content == nil && time.Until(e.until) < time.Second && d.published[agent] == p {
+			delete(d.published, agent)
+		}
+		current := d.published[agent] == p
+		if current && e.content != nil {
+			e, err = d.sign(p, p.line, e.content, 0)
+		}
+		d.mu.Unlock()
+		if current && err == nil {
+			_, err = d.announce(d.ctx, p, e)
+		}
+		if err != nil && d.ctx.Err() == nil {
+			d.log.Warn("could not renew a listing", "agent", agent, "error", err)
+		}
+	})
+}
+
+func (d *Directory) eachPublication(do func(*publication)) {
+	var group errgroup.Group
+	group.SetLimit(concurrentAgents)
+	for _, p := range d.publications() {
+		group.Go(func() error {
+			do(p)
+			return nil
+		})
+	}
+	_ = group.Wait()
+}
+
+func (d *Directory) publications() []*publication {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	all := make([]*publication, 0, len(d.published))
+	for _, p := range d.published {
+		all = append(all, p)
+	}
+	return all
+}
+
+// welcome offers a peer that has just connected the listings that it should hold. It may be new, or
+// have restarted with an empty shelf.
+func (d *Directory) welcome(to peer.AddrInfo) {
+	at := peerKey(to.ID).position()
+	d.eachPublication(func(p *publication) {
+		var keys []key
+		d.mu.Lock()
+		e := p.current
+		for _, k := range e.keys {
+			if reach, walked := p.reach[k]; !walked || at^k.position() <= reach {
+				keys = append(keys, k)
+			}
+		}
+		d.mu.Unlock()
+		var sending sync.WaitGroup
+		for _, k := range keys {
+			sending.Go(func() {
+				if delivered := d.deliver(to, e, k, false); delivered != nil && d.rival(e, delivered.winner) != nil {
+					d.renewSoon()
+				}
+			})
+		}
+		sending.Wait()
+	})
+}
+
+// peerSet is a bounded set. Its zero value is empty.
+type peerSet struct {
+	mu    sync.Mutex
+	peers *simplelru.LRU[peer.ID, struct{}]
+}
+
+func (s *peerSet) has(id peer.ID) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.peers != nil && s.peers.Contains(id)
+}
+
+func (s *peerSet) add(id peer.ID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.peers == nil {
+		s.peers, _ = simplelru.NewLRU[peer.ID, struct{}](2048, nil) // It fails only for a size below one.
+	}
+	s.peers.Add(id, struct{}{})
+}

@@ -1,0 +1,238 @@
+package dht
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+const (
+	// replicas is how many peers are given a listing under each key.
+	replicas = 20
+	// holders is how many of those a search may count on, and so how many a publication waits for.
+	// The margin covers peers that differ on who is up.
+	holders = 16
+
+	walkTimeout = 15 * time.Second
+	// A peer is passed over once it has taken patienceFactor round trips, within these bounds.
+	patienceFactor = 5
+	minPatience    = 500 * time.Millisecond
+	maxPatience    = 3 * time.Second
+)
+
+type progress uint8
+
+const (
+	unasked progress = iota
+	waiting
+	answered
+	// overdue peers are passed over, but a late answer still counts.
+	overdue
+	failed
+)
+
+// candidate is a peer as one walk sees it.
+type candidate struct {
+	contact
+	progress progress
+	due      time.Time
+	doubted  bool
+}
+
+type outcome struct {
+	from *candidate
+	// take runs on the walk's goroutine and returns the closer peers. It is nil after a failure.
+	take func() []peer.AddrInfo
+}
+
+// walk closes in on a key. Its user decides whom to ask and when to stop, on one goroutine.
+type walk struct {
+	*Directory
+	target position
+	began  time.Time
+	// candidates is sorted by distance, and includes this node if it serves.
+	candidates []*candidate
+	known      map[peer.ID]bool
+	outcomes   chan outcome
+	ended      chan struct{}
+	// reached is whether any peer has answered.
+	reached bool
+}
+
+func (d *Directory) newWalk(k key) *walk {
+	w := &walk{
+		Directory: d, target: k.position(), began: time.Now(),
+		known: map[peer.ID]bool{d.host.ID(): true}, outcomes: make(chan outcome, replicas), ended: make(chan struct{}),
+	}
+	if d.serving.Load() {
+		w.candidates = []*candidate{{contact: contact{AddrInfo: peer.AddrInfo{ID: d.host.ID()}, position: d.contacts.self}, progress: answered}}
+	}
+	// Hearsay and suspects have their own shares, so that they cannot crowd out peers that answer.
+	good := func(c *contact) bool { return c.good(w.began) }
+	w.seed(2*replicas, good)
+	if len(w.known) == 1 {
+		d.meetConnected() // A connection made just now may not have been reported yet.
+		w.seed(2*replicas, good)
+	}
+	w.seed(replicas, func(c *contact) bool { return c.met.IsZero() && !c.suspect(w.began) })
+	w.seed(replicas, func(c *contact) bool { return c.suspect(w.began) })
+	return w
+}
+
+func (w *walk) seed(count int, match func(*contact) bool) {
+	for _, c := range w.contacts.nearest(w.target, count, match) {
+		w.add(c)
+	}
+}
+
+func (w *walk) add(c contact) {
+	if w.known[c.ID] {
+		return
+	}
+	w.known[c.ID] = true
+	at, _ := slices.BinarySearchFunc(w.candidates, c.position^w.target, func(other *candidate, distance position) int {
+		return cmp.Compare(other.position^w.target, distance)
+	})
+	w.candidates = slices.Insert(w.candidates, at, &candidate{contact: c, doubted: c.suspect(w.began)})
+}
+
+// learn takes the nearest few of the peers that one reply named.
+func (w *walk) learn(peers []peer.AddrInfo) {
+	var named []contact
+	for _, p := range peers {
+		if !w.known[p.ID] && len(p.Addrs) > 0 {
+			named = append(named, w.contacts.lookup(p, w.began))
+		}
+	}
+	slices.SortFunc(named, func(a, b contact) int { return cmp.Compare(a.position^w.target, b.position^w.target) })
+	for _, c := range named[:min(len(named), replicas)] {
+		w.add(c)
+	}
+}
+
+// nearest returns the count nearest candidates that have not been passed over.
+func (w *walk) nearest(count int) []*candidate {
+	top := make([]*candidate, 0, count)
+	for _, c := range w.candidates {
+		if c.progress < overdue && len(top) < count {
+			top = append(top, c)
+		}
+	}
+	return top
+}
+
+func (w *walk) isSelf(c *candidate) bool { return c.ID == w.host.ID() }
+
+// alone reports whether this node knows of no other, and so is the whole network.
+func (w *walk) alone() bool { return len(w.known) == 1 && len(w.candidates) == 1 }
+
+// patience is how long to wait for c. It is zero for a suspect that has just had its chance.
+func (w *walk) patience(c *candidate) time.Duration {
+	roundTrip := w.contacts.usualRoundTrip()
+	switch {
+	case c.doubted && !w.contacts.probe(c.ID, time.Now()):
+		return 0
+	case roundTrip == 0:
+		return maxPatience / 2
+	case c.doubted:
+		return min(3*roundTrip, maxPatience)
+	}
+	return min(max(patienceFactor*roundTrip, minPatience), maxPatience)
+}
+
+// start runs a request in the background. It outlives the walk, so that a late store still lands
+// and a late answer still clears the peer of suspicion.
+func (w *walk) start(c *candidate, patience time.Duration, request func() (take func() []peer.AddrInfo)) {
+	c.progress, c.due = waiting, time.Now().Add(patience)
+	if !w.spawn(func() {
+		select {
+		case w.outcomes <- outcome{c, request()}:
+		case <-w.ended:
+		}
+	}) {
+		c.progress = failed
+	}
+}
+
+// run calls step at first and after each event, until it reports that the walk is done. Step may
+// name a time at which to be called in any case.
+func (w *walk) run(ctx context.Context, step func() (done bool, again time.Time)) error {
+	defer close(w.ended)
+	timer := time.NewTimer(walkTimeout)
+	defer timer.Stop()
+	for {
+		done, again := step()
+		wake := w.began.Add(walkTimeout)
+		if done {
+			// If nobody at all has answered, it is more likely this node that is slow.
+			wake = w.began.Add(maxPatience)
+			hopeful := slices.ContainsFunc(w.candidates, func(c *candidate) bool { return c.progress == overdue && !c.doubted })
+			if w.reached || !hopeful || !time.Now().Before(wake) {
+				return nil
+			}
+		} else if !time.Now().Before(wake) {
+			return ErrUnreachable
+		}
+		if !again.IsZero() && again.Before(wake) {
+			wake = again
+		}
+		for _, c := range w.candidates {
+			if c.progress == waiting && c.due.Before(wake) {
+				wake = c.due
+			}
+		}
+		timer.Reset(time.Until(wake))
+		select {
+		case o := <-w.outcomes:
+			w.take(o)
+		case <-timer.C:
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-w.ctx.Done():
+			return ErrClosed
+		}
+		w.catchUp()
+	}
+}
+
+// catchUp takes every answer that has come before it calls anyone late.
+func (w *walk) catchUp() {
+	for len(w.outcomes) > 0 {
+		w.take(<-w.outcomes)
+	}
+	now := time.Now()
+	for _, c := range w.candidates {
+		if c.progress == waiting && !now.Before(c.due) {
+			c.progress = overdue
+			if !c.doubted {
+				w.contacts.missed(c.AddrInfo, now)
+			}
+		}
+	}
+}
+
+func (w *walk) take(o outcome) {
+	if o.take == nil {
+		o.from.progress = failed
+		return
+	}
+	o.from.progress, w.reached = answered, true
+	w.learn(o.take())
+}
+
+// cover asks each of the nearest replicas, and returns once the nearest holders have all answered.
+func (w *walk) cover(ctx context.Context, request func(contact) (take func() []peer.AddrInfo)) error {
+	return w.run(ctx, func() (done bool, _ time.Time) {
+		done = true
+		for rank, c := range w.nearest(replicas) {
+			if c.progress == unasked {
+				w.start(c, w.patience(c), func() func() []peer.AddrInfo { return request(c.contact) })
+			}
+			done = done && (rank >= holders || c.progress == answered)
+		}
+		return done, time.Time{}
+	})
+}
