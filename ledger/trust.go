@@ -183,8 +183,15 @@ func (l *Ledger) Sought(limit int) []identity.AgentID {
 	return append(homeless[:min(len(homeless), limit-len(housed))], housed...)
 }
 
-// Hint takes a line of joins from outside the chains. If its agent is trusted, so are its homes.
+// Hint takes a line of joins from outside the chains, and verifies it if it is news.
+// If its agent is trusted, so are its homes.
 func (l *Ledger) Hint(line identity.Line) error {
+	l.mu.RLock()
+	homes, trusted := l.trust.homes[line.Last().Agent]
+	l.mu.RUnlock()
+	if !trusted || slices.Contains(homes, line.Last().Home) {
+		return nil
+	}
 	if err := line.Verify(l.rules.Network, l.rules.WorkBits); err != nil {
 		return err
 	}

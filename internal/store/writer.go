@@ -22,6 +22,7 @@ type update struct {
 // Update runs change once, on the writer, and returns when its writes are synced to disk.
 // If change fails, it leaves no trace. It must not block or call the Store.
 //
+// While the disk is nearly full, updates that write get ErrDiskFull.
 // After a failed commit nobody knows what the disk holds, so every later update fails too.
 func (s *Store) Update(change func(*Tx) error) error {
 	u := &update{change: change, done: make(chan error, 1)}
@@ -34,7 +35,7 @@ func (s *Store) Update(change func(*Tx) error) error {
 }
 
 func (s *Store) write() {
-	w := writer{db: s.db}
+	w := writer{db: s.db, room: s.checkRoom}
 	for {
 		select {
 		case <-s.closing:
@@ -57,6 +58,7 @@ func (s *Store) write() {
 // writer gathers updates into one Badger transaction.
 type writer struct {
 	db     *badger.DB
+	room   func() error
 	txn    *badger.Txn
 	group  []member
 	size   int64
@@ -83,6 +85,11 @@ func (w *writer) apply(change func(*Tx) error) error {
 	if err := change(tx); err != nil {
 		return err
 	}
+	if len(tx.writes) > 0 && w.count == 0 {
+		if err := w.room(); err != nil {
+			return err
+		}
+	}
 	size, count := w.weigh(tx)
 	if !w.fits(size, count) {
 		return ErrTooBig
@@ -90,6 +97,9 @@ func (w *writer) apply(change func(*Tx) error) error {
 	if !w.fits(w.size+size, w.count+count) {
 		if w.commit(); w.broken != nil {
 			return w.broken
+		}
+		if err := w.room(); err != nil {
+			return err
 		}
 	}
 	w.size, w.count = w.size+size, w.count+count

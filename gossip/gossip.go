@@ -1,0 +1,79 @@
+// Package gossip spreads blocks and fork proofs over GossipSub, and pulls from peers whatever that drops.
+package gossip
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	pubsub "github.com/libp2p/go-libp2p-pubsub"
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/protocol"
+
+	"hanse/ledger"
+	"hanse/ledger/identity"
+)
+
+// Service keeps one ledger in step with the network.
+type Service struct {
+	host     host.Host
+	ledger   *ledger.Ledger
+	puller   *Puller
+	protocol protocol.ID
+	log      *slog.Logger
+
+	topic    *pubsub.Topic
+	outbox   chan []byte
+	inbox    chan arrival
+	relaying *limiters[identity.NodeKey]
+	serving  *server
+	peers    *schedule
+	dropped  atomic.Uint64
+
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+}
+
+// Start joins the network's topic and serves the pull protocol. It finds no peers: it uses those that
+// the host is connected to.
+func Start(h host.Host, l *ledger.Ledger, log *slog.Logger) (*Service, error) {
+	ctx, stop := context.WithCancel(context.Background())
+	s := &Service{
+		host: h, ledger: l, puller: NewPuller(l), protocol: Protocol(l.Rules().Network), log: log, stop: stop,
+		outbox: make(chan []byte, queueSize), inbox: make(chan arrival, queueSize),
+		relaying: newLimiters[identity.NodeKey](relayRate, relayBurst), serving: newServer(l), peers: newSchedule(),
+	}
+	if err := s.joinTopic(ctx); err != nil {
+		stop()
+		return nil, err
+	}
+	h.SetStreamHandler(s.protocol, func(stream network.Stream) { s.serving.handle(ctx, stream) })
+	l.Announce(s.announce)
+	s.workers.Go(func() { s.publish(ctx) })
+	s.workers.Go(func() { s.ingest(ctx) })
+	s.workers.Go(func() { s.patrol(ctx) })
+	for range concurrentRounds {
+		s.workers.Go(func() { s.runRounds(ctx) })
+	}
+	return s, nil
+}
+
+// Protocol names a network's pull protocol.
+func Protocol(id identity.NetworkID) protocol.ID {
+	return protocol.ID("/hanse/" + id.String() + "/chains/1")
+}
+
+// Topic names a network's GossipSub topic.
+func Topic(id identity.NetworkID) string { return "/hanse/" + id.String() + "/blocks/1" }
+
+// Dropped counts the messages that found one of this service's queues full. Pulling makes up for them.
+func (s *Service) Dropped() uint64 { return s.dropped.Load() }
+
+// Close stops the service. It leaves the host and the ledger open.
+func (s *Service) Close() {
+	s.host.RemoveStreamHandler(s.protocol)
+	s.stop()
+	s.workers.Wait()
+}

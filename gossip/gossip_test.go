@@ -1,0 +1,195 @@
+package gossip
+
+import (
+	"fmt"
+	"log/slog"
+	"slices"
+	"testing"
+	"time"
+
+	pubsub "github.com/libp2p/go-libp2p-pubsub"
+	pb "github.com/libp2p/go-libp2p-pubsub/pb"
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/multiformats/go-multiaddr"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"hanse/internal/p2p"
+	"hanse/ledger"
+	lt "hanse/ledger/ledgertest"
+)
+
+// live is a ledger behind a real libp2p host on loopback.
+type live struct {
+	*lt.Node
+	host    host.Host
+	service *Service
+}
+
+func serve(t testing.TB, n *lt.Node) *live {
+	h, err := p2p.NewHost(n.Config.Key, []multiaddr.Multiaddr{multiaddr.StringCast("/ip4/127.0.0.1/tcp/0")}, nil, "test")
+	require.NoError(t, err)
+	service, err := Start(h, n.Ledger, slog.New(slog.DiscardHandler))
+	require.NoError(t, err)
+	l := &live{n, h, service}
+	t.Cleanup(l.leave)
+	return l
+}
+
+func (l *live) leave() {
+	l.service.Close()
+	_ = l.host.Close()
+}
+
+func (l *live) connect(t testing.TB, other *live) {
+	require.NoError(t, l.host.Connect(t.Context(), peer.AddrInfo{ID: other.host.ID(), Addrs: other.host.Addrs()}))
+}
+
+func eventually(t testing.TB, condition func() bool) {
+	t.Helper()
+	require.Eventually(t, condition, 2*time.Minute, 5*time.Millisecond)
+}
+
+// row makes nodes that each know only the one before.
+func row(t *testing.T, name string, size int) (nodes []*live) {
+	for i := range size {
+		nodes = append(nodes, serve(t, lt.New(t, fmt.Sprint(name, i))))
+		if i > 0 {
+			nodes[i].connect(t, nodes[i-1])
+			eventually(t, func() bool { return slices.Contains(nodes[i-1].service.topic.ListPeers(), nodes[i].host.ID()) })
+		}
+	}
+	return nodes
+}
+
+func agree(t *testing.T, nodes ...*live) {
+	t.Helper()
+	eventually(t, func() bool {
+		return !slices.ContainsFunc(nodes, func(n *live) bool { return n.Digest(nil) != nodes[0].Digest(nil) })
+	})
+}
+
+func TestABurstReachesEveryNodeAndALatecomer(t *testing.T) {
+	const burst = 10_000
+	nodes := row(t, "node", 5)
+	author := nodes[0]
+	var writers errgroup.Group
+	writers.SetLimit(100)
+	for i := range burst {
+		writers.Go(func() error {
+			_, err := author.Append(t.Context(), ledger.Entry{Type: lt.Note, Body: fmt.Appendf(nil, "%0200d", i)})
+			return err
+		})
+	}
+	require.NoError(t, writers.Wait())
+	agree(t, nodes...)
+
+	author.leave()
+	late := serve(t, lt.New(t, "late"))
+	late.connect(t, nodes[4])
+	agree(t, author, late)
+	for _, n := range append(nodes, late) {
+		seen := map[string]bool{}
+		require.NoError(t, n.Follow(lt.Note).Read(ledger.Follower{Add: func(r ledger.Record) { seen[string(r.Body)] = true }}))
+		require.Len(t, seen, burst)
+	}
+}
+
+func TestGossipAloneCarriesBlocks(t *testing.T) {
+	nodes := row(t, "node", 3)
+	for _, n := range nodes {
+		n.host.RemoveStreamHandler(n.service.protocol)
+	}
+	// A relay has no mesh until its first heartbeat, so new chains are tried until one gets through.
+	attempt := 0
+	eventually(t, func() bool {
+		attempt++
+		author := lt.NewAuthor(fmt.Sprint("author", attempt), 1)
+		nodes[0].service.announce(author.Notes(t, 1, "")[0], nil)
+		return len(nodes[2].Chains()) > 0
+	})
+	for range 100 {
+		nodes[0].Write(lt.NoteBy("ann", "hello"))
+	}
+	eventually(t, func() bool { return nodes[2].Chain(nodes[0].Self()).Blocks() == 100 })
+}
+
+func TestAnAuthorWithTwoFacesIsCaught(t *testing.T) {
+	west, east := row(t, "west", 3), row(t, "east", 3)
+	liar := lt.NewAuthor("liar", 1)
+	shared := liar.Block(t, lt.New(t, "liar").JoinEntry("ann"))
+	twin := liar
+	for i, blocks := range [][]*ledger.Block{liar.Notes(t, 9, "west"), twin.Notes(t, 5, "east")} {
+		half := [][]*live{west, east}[i]
+		_, err := half[0].Accept(append([]*ledger.Block{shared}, blocks...)...)
+		require.NoError(t, err)
+		agree(t, half...)
+		require.Zero(t, half[2].Chain(liar.Node()).Fork)
+	}
+
+	west[2].connect(t, east[2])
+	all := slices.Concat(west, east)
+	agree(t, all...)
+	for _, n := range all {
+		require.Equal(t, ledger.At(1, 2), n.Chain(liar.Node()).Fork)
+		require.Equal(t, shared.Hash, n.Chain(liar.Node()).Last().Hash)
+		ann, err := n.Standing(lt.Agent("ann"))
+		require.NoError(t, err)
+		require.True(t, ann.Counts(shared.Place))
+		require.False(t, ann.Counts(ledger.Place{Node: liar.Node(), Position: ledger.At(1, 2)}))
+	}
+}
+
+func TestFetchOnDemandWithAFullBudget(t *testing.T) {
+	home := lt.New(t, "home")
+	ann := home.Join("ann")
+	reader := lt.New(t, "reader", func(c *ledger.Config) { c.Budget = 256 << 10 })
+	_, err := reader.Accept(chains(t, 30)...)
+	require.NoError(t, err)
+	history := serve(t, lt.New(t, "history"))
+	history.Learn(home)
+	n := serve(t, reader)
+	n.connect(t, history)
+	eventually(t, func() bool { return len(history.Chains()) > 1 && len(n.service.neighbours()) == 1 })
+	_, err = n.Agent(ann)
+	require.ErrorIs(t, err, ledger.ErrUnknownAgent)
+
+	eventually(t, func() bool {
+		n.service.FetchAgent(t.Context(), ann)
+		_, err = n.Agent(ann)
+		return err == nil
+	})
+}
+
+func TestOnlyProvenFaultsAreRejected(t *testing.T) {
+	n := serve(t, lt.New(t, "node"))
+	author := lt.NewAuthor("author", 1)
+	blocks := author.Notes(t, 3, "")
+	_, err := n.Accept(blocks[0])
+	require.NoError(t, err)
+	author.Next.Time = time.Now().Add(time.Hour)
+	future := author.Notes(t, 1, "")[0]
+	changed := func(at int) []byte {
+		raw := slices.Clone(blocks[1].Bytes())
+		raw[at] ^= 2
+		return raw
+	}
+	for name, c := range map[string]struct {
+		kind byte
+		raw  []byte
+		want pubsub.ValidationResult
+	}{
+		"early":         {newsBlock, blocks[2].Bytes(), pubsub.ValidationAccept},
+		"held":          {newsBlock, blocks[0].Bytes(), pubsub.ValidationIgnore},
+		"future":        {newsBlock, future.Bytes(), pubsub.ValidationIgnore},
+		"later kind":    {9, nil, pubsub.ValidationIgnore},
+		"later version": {newsBlock, changed(0), pubsub.ValidationIgnore},
+		"forged":        {newsBlock, changed(200), pubsub.ValidationReject},
+		"altered":       {newsBlock, changed(ledger.HeaderSize), pubsub.ValidationReject},
+		"no fork":       {newsFork, slices.Repeat(blocks[1].Bytes()[:ledger.HeaderSize], 2), pubsub.ValidationReject},
+	} {
+		message := &pubsub.Message{Message: &pb.Message{Data: append([]byte{c.kind}, c.raw...)}}
+		require.Equal(t, c.want, n.service.validate(t.Context(), "sender", message), name)
+	}
+}

@@ -1,0 +1,238 @@
+package gossip
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"hanse/ledger"
+	"hanse/ledger/identity"
+)
+
+const (
+	// maxWalk bounds the bytes of heads and digests that one round reads.
+	maxWalk = 32 << 20
+	// settledDepth is the longest prefix that a Source remembers.
+	settledDepth = 3
+)
+
+// Ask sends a request to one peer and returns what Answer gave there.
+type Ask func(ctx context.Context, request []byte) ([]byte, error)
+
+// Puller repairs a ledger from peers. It knows nothing of the network but Ask.
+type Puller struct {
+	ledger *ledger.Ledger
+	// verifying is held while blocks are verified and stored, so that rounds with several peers do not
+	// verify the same ones. No peer can prolong it.
+	verifying sync.Mutex
+}
+
+// NewPuller makes a Puller for l.
+func NewPuller(l *ledger.Ledger) *Puller { return &Puller{ledger: l} }
+
+// Source is one peer to pull from. One goroutine uses it at a time.
+type Source struct {
+	*Puller
+	ask Ask
+	// settled has the peer's digests under which nothing more is wanted. Without it, chains that the
+	// budget keeps out would be compared again in every round.
+	settled  map[string]ledger.Digest
+	appetite uint64
+	// unfinished says that the round under way left something for later.
+	unfinished bool
+}
+
+// From makes a Source.
+func (p *Puller) From(ask Ask) *Source {
+	return &Source{Puller: p, ask: ask, settled: map[string]ledger.Digest{}}
+}
+
+func (s *Source) request(ctx context.Context, kind byte, items ...[]byte) ([][]byte, error) {
+	request := []byte{kind}
+	for _, item := range items {
+		request = appendItem(request, item)
+	}
+	answer, err := s.ask(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	if items, ok := splitItems(answer); ok {
+		return items, nil
+	}
+	return nil, errAnswer
+}
+
+// Sync is one round: it takes every wanted block and fork proof that the peer has and this node lacks.
+func (s *Source) Sync(ctx context.Context) error {
+	const soughtPerRound = 64
+	if _, err := s.Lines(ctx, s.ledger.Sought(soughtPerRound)...); err != nil {
+		return err
+	}
+	if appetite := s.ledger.Appetite(); appetite != s.appetite {
+		s.appetite = appetite
+		clear(s.settled)
+	}
+	seen := map[string]ledger.Digest{}
+	s.unfinished = false
+	if err := s.syncUnder(ctx, nil, seen); err != nil || s.unfinished {
+		return err
+	}
+	for prefix, digest := range seen {
+		s.settled[prefix] = digest
+	}
+	return nil
+}
+
+// SyncChain is Sync for one node's chain.
+func (s *Source) SyncChain(ctx context.Context, node identity.NodeKey) error {
+	digits := make([]byte, keyDigits)
+	for depth := range digits {
+		digits[depth] = ledger.Digit(node, depth)
+	}
+	return s.syncUnder(ctx, digits, nil)
+}
+
+// Lines asks where agents live, tells the ledger, and returns the lines, which may be unverified.
+func (s *Source) Lines(ctx context.Context, agents ...identity.AgentID) (lines []identity.Line, err error) {
+	if len(agents) == 0 {
+		return nil, nil
+	}
+	var keys [][]byte
+	for _, agent := range agents {
+		keys = append(keys, agent[:])
+	}
+	items, err := s.request(ctx, askLines, keys...)
+	if err != nil {
+		return nil, err
+	}
+	for _, item := range items {
+		line, err := identity.ParseLine(item)
+		if err != nil || len(items) > len(agents) || !slices.Contains(agents, line.Last().Agent) {
+			return nil, errAnswer
+		}
+		if err := s.ledger.Hint(line); err != nil {
+			return nil, err
+		}
+		lines = append(lines, line)
+	}
+	return lines, nil
+}
+
+func (s *Source) syncUnder(ctx context.Context, prefix []byte, seen map[string]ledger.Digest) error {
+	chains, err := s.walk(ctx, prefix, seen)
+	if err != nil {
+		return err
+	}
+	var trusted, others []span
+	for _, theirs := range chains {
+		missing, err := s.compare(ctx, theirs)
+		if err != nil {
+			return err
+		}
+		if s.ledger.Trusted(theirs.Node) {
+			trusted = append(trusted, missing...)
+		} else {
+			others = append(others, missing...)
+		}
+	}
+	return s.pull(ctx, append(trusted, others...))
+}
+
+// walk descends the peer's summary where it differs from ours, and returns the chains found there.
+func (s *Source) walk(ctx context.Context, prefix []byte, seen map[string]ledger.Digest) (found []ledger.Chain, err error) {
+	for queue, read := [][]byte{prefix}, 0; len(queue) > 0; {
+		asked := queue[:min(len(queue), maxItems)]
+		parts, err := s.request(ctx, askParts, asked...)
+		if err != nil {
+			return nil, err
+		}
+		if len(parts) == 0 || len(parts) > len(asked) {
+			return nil, errAnswer
+		}
+		queue = queue[len(parts):]
+		for i, part := range parts {
+			chains, branches, err := parsePart(part)
+			if err != nil || read > maxWalk || branches != nil && len(asked[i]) == keyDigits {
+				return nil, errAnswer
+			}
+			found, read = append(found, chains...), read+len(part)
+			for digit, digest := range branches {
+				under := slices.Concat(asked[i], []byte{byte(digit)})
+				if digest == (ledger.Digest{}) || digest == s.settled[string(under)] || digest == s.ledger.Digest(under) {
+					continue
+				}
+				if queue, read = append(queue, under), read+2*keyDigits; seen != nil && len(under) <= settledDepth {
+					seen[string(under)] = digest
+				}
+			}
+		}
+	}
+	return found, nil
+}
+
+// compare takes the peer's fork proof, and returns the blocks that it has and this node lacks.
+func (s *Source) compare(ctx context.Context, theirs ledger.Chain) (missing []span, err error) {
+	if len(theirs.Proof) > 0 {
+		if err := s.takeProof(theirs.Proof); err != nil {
+			return nil, err
+		}
+	}
+	for _, head := range theirs.Heads {
+		mine := s.ledger.Chain(theirs.Node).Head(head.Position.Epoch())
+		switch {
+		case mine.Position < head.Position:
+			missing = append(missing, span{ledger.Place{Node: theirs.Node, Position: mine.Position + 1}, head.Position})
+		case mine.Position == head.Position && mine.Hash != head.Hash:
+			// A peer that is behind on another branch finds that out when it pulls from this node.
+			if err := s.findFork(ctx, ledger.Place{Node: theirs.Node, Position: mine.Position}); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return missing, nil
+}
+
+func (s *Source) takeProof(proof []byte) error {
+	header, err := ledger.ParseHeader(proof)
+	if err != nil || s.ledger.Chain(header.Node).Voids(header.Position) {
+		return err
+	}
+	fork, err := s.ledger.Rules().VerifyFork(proof)
+	if err != nil {
+		return err
+	}
+	if err = s.ledger.AcceptFork(fork); errors.As(err, new(ledger.Refusal)) {
+		return nil
+	}
+	return err
+}
+
+// findFork bisects for the lowest height, up to top, at which the peer holds another block.
+func (s *Source) findFork(ctx context.Context, top ledger.Place) error {
+	s.unfinished = true
+	for low, high := ledger.At(top.Epoch(), 1), top.Position; low <= high; {
+		middle := ledger.Place{Node: top.Node, Position: low + (high-low)/2}
+		items, err := s.request(ctx, askBlocks, span{middle, middle.Position}.bytes())
+		if err != nil || len(items) == 0 {
+			return err
+		}
+		block, err := s.ledger.Rules().Verify(items[0])
+		if err != nil {
+			return err
+		}
+		if block.Place != middle {
+			return errAnswer
+		}
+		refusals, err := s.ledger.Accept(block)
+		if err != nil {
+			return err
+		}
+		if errors.Is(refusals[0], ledger.ErrForked) {
+			high = middle.Position - 1
+		} else {
+			low = middle.Position + 1
+		}
+	}
+	return nil
+}

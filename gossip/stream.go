@@ -1,0 +1,129 @@
+package gossip
+
+import (
+	"context"
+	"io"
+	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/time/rate"
+
+	"hanse/ledger"
+)
+
+const (
+	// requestTimeout lets a full answer through at about 400 kbit/s.
+	requestTimeout = 30 * time.Second
+	// Each peer is served this many bytes a second.
+	serveRate  = 32 << 20
+	serveBurst = 2 * maxAnswer
+	// These bound the requests that are answered at once, for all peers and for each.
+	maxServing        = 64
+	maxServingPerPeer = 8
+)
+
+// limiters has a rate limiter for each of the keys used last.
+type limiters[K comparable] struct {
+	recent *lru.Cache[K, *rate.Limiter]
+	rate   rate.Limit
+	burst  int
+}
+
+func newLimiters[K comparable](perSecond rate.Limit, burst int) *limiters[K] {
+	recent, _ := lru.New[K, *rate.Limiter](1024) // Only a size below 1 fails.
+	return &limiters[K]{recent, perSecond, burst}
+}
+
+func (l *limiters[K]) of(key K) *rate.Limiter {
+	limiter, ok := l.recent.Get(key)
+	if !ok {
+		limiter = rate.NewLimiter(l.rate, l.burst)
+		l.recent.Add(key, limiter)
+	}
+	return limiter
+}
+
+// server answers one request on each stream.
+type server struct {
+	ledger *ledger.Ledger
+	rates  *limiters[peer.ID]
+
+	mu    sync.Mutex
+	open  map[peer.ID]int
+	total int
+}
+
+func newServer(l *ledger.Ledger) *server {
+	return &server{ledger: l, rates: newLimiters[peer.ID](serveRate, serveBurst), open: map[peer.ID]int{}}
+}
+
+// count notes that a peer's request began or ended, and reports whether the limits still hold.
+func (s *server) count(id peer.ID, change int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.total += change
+	if s.open[id] += change; s.open[id] == 0 {
+		delete(s.open, id)
+	}
+	return s.total <= maxServing && s.open[id] <= maxServingPerPeer
+}
+
+func (s *server) handle(ctx context.Context, stream network.Stream) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	abort := context.AfterFunc(ctx, func() { _ = stream.Reset() })
+	id := stream.Conn().RemotePeer()
+	defer s.count(id, -1)
+	if s.count(id, 1) && s.serve(ctx, id, stream) == nil && abort() {
+		_ = stream.Close()
+	}
+}
+
+func (s *server) serve(ctx context.Context, id peer.ID, stream io.ReadWriter) error {
+	request, err := io.ReadAll(io.LimitReader(stream, maxRequest+1))
+	if err != nil {
+		return err
+	}
+	answer, err := Answer(s.ledger, request)
+	if err != nil {
+		return err
+	}
+	// A request's items each cost a read, even if they find nothing.
+	if err := s.rates.of(id).WaitN(ctx, len(answer)+32*len(request)+leastCost); err != nil {
+		return err
+	}
+	_, err = stream.Write(answer)
+	return err
+}
+
+// asker reaches a peer over a connection that is already open, relayed or not.
+func (s *Service) asker(id peer.ID) Ask {
+	return func(ctx context.Context, request []byte) ([]byte, error) {
+		ctx, cancel := context.WithTimeout(network.WithAllowLimitedConn(network.WithNoDial(ctx, "chains"), "chains"), requestTimeout)
+		defer cancel()
+		stream, err := s.host.NewStream(ctx, id, s.protocol)
+		if err != nil {
+			return nil, err
+		}
+		abort := context.AfterFunc(ctx, func() { _ = stream.Reset() })
+		if _, err := stream.Write(request); err != nil {
+			return nil, err
+		}
+		if err := stream.CloseWrite(); err != nil {
+			return nil, err
+		}
+		answer, err := io.ReadAll(io.LimitReader(stream, maxAnswer+1))
+		if err != nil {
+			return nil, err
+		}
+		if len(answer) > maxAnswer {
+			return nil, errAnswer
+		}
+		abort()
+		_ = stream.Close()
+		return answer, nil
+	}
+}

@@ -1,0 +1,76 @@
+package store
+
+import (
+	"bufio"
+	"encoding/binary"
+	"errors"
+	"io"
+
+	"github.com/dgraph-io/badger/v4"
+)
+
+// dumpHeader comes before each key and value in a dump, big-endian.
+type dumpHeader struct {
+	KeySize   uint16
+	ValueSize uint32
+	// ExpiresAt is in Unix seconds; zero means never.
+	ExpiresAt uint64
+}
+
+// Dump writes one consistent snapshot while updates go on. Badger's own Backup reads each key range
+// at another instant, which could tear an update in two.
+func (s *Store) Dump(to io.Writer) error {
+	w := bufio.NewWriter(to)
+	return s.View(func(r Reader) error {
+		items := r.(snapshot).txn.NewIterator(badger.IteratorOptions{})
+		defer items.Close()
+		for items.Rewind(); items.Valid(); items.Next() {
+			item := items.Item()
+			err := item.Value(func(value []byte) error {
+				// The writer's first error comes again from each later call.
+				_ = binary.Write(w, binary.BigEndian, dumpHeader{uint16(len(item.Key())), uint32(len(value)), item.ExpiresAt()})
+				_, _ = w.Write(item.Key())
+				_, err := w.Write(value)
+				return err
+			})
+			if err != nil {
+				return err
+			}
+		}
+		return w.Flush()
+	})
+}
+
+// Fill reads a dump into a new store that nothing else uses yet.
+func (s *Store) Fill(from io.Reader) error {
+	r := bufio.NewReader(from)
+	batch := s.db.NewWriteBatch()
+	defer batch.Cancel()
+	for unchecked := int64(0); ; {
+		var header dumpHeader
+		if err := binary.Read(r, binary.BigEndian, &header); errors.Is(err, io.EOF) {
+			return errors.Join(batch.Flush(), s.Update(checkFormat))
+		} else if err != nil {
+			return err
+		}
+		size := int64(header.KeySize) + int64(header.ValueSize)
+		if size > s.db.Opts().ValueLogFileSize {
+			return errors.New("the dump is damaged")
+		}
+		record := make([]byte, size)
+		if _, err := io.ReadFull(r, record); err != nil {
+			return err
+		}
+		if unchecked += size; unchecked > 1<<20 {
+			if err := s.checkRoom(); err != nil {
+				return err
+			}
+			unchecked = 0
+		}
+		entry := badger.NewEntry(record[:header.KeySize], record[header.KeySize:])
+		entry.ExpiresAt = header.ExpiresAt
+		if err := batch.SetEntry(entry); err != nil {
+			return err
+		}
+	}
+}
