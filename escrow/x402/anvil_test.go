@@ -61,6 +61,7 @@ func TestOnAnvil(t *testing.T) {
 	require.NoError(t, group.Wait())
 	require.Equal(t, payers*price, w.balance(r, payee))
 	require.EqualValues(t, payers, w.mined(w.gas))
+	require.Equal(t, 1000*money.USD, w.balance(r, addressOf(w.payer)), "a grant counts once")
 
 	require.ErrorAs(t, r.Submit(w.ctx, w.signAs(r, w.payer, payee, 1001*money.USD, randomNonce())), new(*InvalidError))
 	diverted, since := w.offer(r, price)

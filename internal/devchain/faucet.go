@@ -62,8 +62,10 @@ func Fund(ctx context.Context, chain network.Chain, grants ...Grant) error {
 		return ErrNotDev
 	}
 	for some := range slices.Chunk(grants, grantsPerTransaction) {
+		var id common.Hash
+		rand.Read(id[:])
 		for done := false; !done; {
-			if done, err = tryGrant(ctx, client, some); err != nil {
+			if done, err = tryGrant(ctx, client, id, some); err != nil {
 				return fmt.Errorf("fund accounts on the dev chain: %w", err)
 			}
 		}
@@ -96,18 +98,19 @@ func withoutURL(err error) error {
 	return err
 }
 
-// tryGrant reports false if another caller's transaction took the faucet's nonce.
-func tryGrant(ctx context.Context, client *ethclient.Client, grants []Grant) (bool, error) {
+// tryGrant reports false if another caller's transaction seems to have taken the faucet's nonce.
+func tryGrant(ctx context.Context, client *ethclient.Client, id common.Hash, grants []Grant) (bool, error) {
 	nonce, err := client.PendingNonceAt(ctx, faucetAddress)
 	if err != nil {
 		return false, err
 	}
-	tx, err := grantTransaction(nonce, grants)
+	tx, err := grantTransaction(nonce, id, grants)
 	if err != nil {
 		return false, err
 	}
 	if err := client.SendTransaction(ctx, tx); err != nil {
 		if text := err.Error(); strings.Contains(text, "nonce too low") || strings.Contains(text, "underpriced") {
+			time.Sleep(fundingPoll)
 			return false, nil
 		}
 		return false, err
@@ -134,8 +137,8 @@ func tryGrant(ctx context.Context, client *ethclient.Client, grants []Grant) (bo
 }
 
 // grantTransaction calls the token's grant. The fee is fixed, so that no caller outbids another.
-func grantTransaction(nonce uint64, grants []Grant) (*types.Transaction, error) {
-	words, total := []*big.Int{big.NewInt(common.HashLength), big.NewInt(int64(len(grants)))}, new(big.Int)
+func grantTransaction(nonce uint64, id common.Hash, grants []Grant) (*types.Transaction, error) {
+	words, total := []*big.Int{id.Big(), big.NewInt(2 * common.HashLength), big.NewInt(int64(len(grants)))}, new(big.Int)
 	for _, grant := range grants {
 		gas := new(big.Int)
 		if grant.Gas {
@@ -144,12 +147,10 @@ func grantTransaction(nonce uint64, grants []Grant) (*types.Transaction, error) 
 		total.Add(total, gas)
 		words = append(words, grant.Address.Big(), grant.USDC.Big(), gas)
 	}
-	data := crypto.Keccak256([]byte("grant((address,uint256,uint256)[])"))[:4]
+	data := crypto.Keccak256([]byte("grant(bytes32,(address,uint256,uint256)[])"))[:4]
 	for _, word := range words {
 		data = append(data, common.BigToHash(word).Bytes()...)
 	}
-	// The token ignores this tail, which keeps two callers' equal grants from being one transaction.
-	data = append(data, rand.Text()...)
 	return types.SignNewTx(faucetKey, types.LatestSignerForChainID(big.NewInt(chainID)), &types.DynamicFeeTx{
 		Nonce: nonce, To: &tokenAddress, Value: total, Data: data, Gas: gasPerGrant * uint64(len(grants)+1),
 		GasTipCap: big.NewInt(params.GWei / 1000), GasFeeCap: big.NewInt(50 * params.GWei),

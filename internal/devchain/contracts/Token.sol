@@ -31,6 +31,7 @@ contract Token {
     uint256 public totalSupply;
     mapping(address => uint256) public balanceOf;
     mapping(address => mapping(bytes32 => bool)) public authorizationState;
+    mapping(bytes32 => bool) private granted;
 
     event Transfer(address indexed from, address indexed to, uint256 value);
     event AuthorizationUsed(address indexed authorizer, bytes32 indexed nonce);
@@ -43,7 +44,10 @@ contract Token {
     }
 
     /// Mints tokens and shares out the ether sent along, for many accounts in one transaction.
-    function grant(Grant[] calldata grants) external payable {
+    /// An id counts once, so a caller who is unsure of its transaction may send another.
+    function grant(bytes32 id, Grant[] calldata grants) external payable {
+        if (granted[id]) return;
+        granted[id] = true;
         for (uint256 i = 0; i < grants.length; i++) {
             if (grants[i].tokens > 0) mint(grants[i].to, grants[i].tokens);
             if (grants[i].gas > 0) {
