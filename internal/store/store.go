@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"strings"
 	"sync"
 
@@ -40,6 +41,12 @@ type Store struct {
 
 // Open opens or makes the store in dir.
 func Open(dir string, log *slog.Logger) (*Store, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	if err := requireFree(dir, flushRoom); err != nil {
+		return nil, err
+	}
 	return open(badger.DefaultOptions(dir).WithSyncWrites(true).WithValueThreshold(32 << 10).WithLogger(badgerLog{log}))
 }
 
@@ -91,6 +98,10 @@ func (s *Store) Close() error {
 	}
 	close(s.closing)
 	s.workers.Wait()
+	// Closing writes a table. All is synced already, and the next start reads it from the log.
+	if err := requireFree(s.db.Opts().Dir, flushRoom); errors.Is(err, ErrDiskFull) {
+		return err
+	}
 	return s.db.Close()
 }
 

@@ -180,7 +180,7 @@ func (s *Store) collectGarbage() {
 		case <-s.closing:
 			return
 		case <-ticker.C:
-			for err := error(nil); err == nil; {
+			for err := s.checkRoom(); err == nil; {
 				err = s.db.RunValueLogGC(0.5)
 			}
 		}
