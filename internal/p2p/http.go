@@ -32,8 +32,9 @@ type Web struct {
 	closeOnce sync.Once
 }
 
-// NewWeb speaks the protocol on h. locate finds a peer whose known addresses fail.
-func NewWeb(h host.Host, name protocol.ID, locate func(context.Context, peer.ID) (peer.AddrInfo, error)) *Web {
+// NewWeb speaks for one network on h. locate finds a peer whose known addresses fail.
+func NewWeb(h host.Host, networkID string, locate func(context.Context, peer.ID) (peer.AddrInfo, error)) *Web {
+	name := protocol.ID("/hanse/" + networkID + "/http/1")
 	w := &Web{host: h, protocol: name, locate: locate, arrivals: make(chan net.Conn), closed: make(chan struct{})}
 	w.transport = &http.Transport{
 		DialContext:            w.dial,

@@ -31,7 +31,7 @@ const (
 type Routing interface {
 	Peers() []peer.AddrInfo
 	Remember([]peer.AddrInfo)
-	Refresh(context.Context)
+	Refresh(context.Context) error
 }
 
 // Keeper keeps a node connected. It remembers peers on disk, so that a restart needs no bootstrap node.
@@ -53,7 +53,7 @@ func (k *Keeper) Start(ctx context.Context) (err error) {
 	if k.known, err = store.Load[[]peer.AddrInfo](k.Store, peersKey); err != nil && !errors.Is(err, store.ErrNotFound) {
 		return err
 	}
-	k.Routing.Remember(k.known)
+	k.Routing.Remember(slices.Concat(k.Bootstrap, k.known))
 	k.dial(ctx)
 	return nil
 }
@@ -68,7 +68,9 @@ func (k *Keeper) Run(ctx context.Context) {
 		count := len(k.Host.Network().Peers())
 		switch {
 		case count > 0 && !connected:
-			k.Routing.Refresh(ctx)
+			if err := k.Routing.Refresh(ctx); err != nil {
+				k.Log.Debug("cannot refresh the routing table", "error", err)
+			}
 		case count == 0 && connected:
 			k.Log.Warn("no peer is connected; redialling")
 			pause, nextDial = quickestRedial, time.Now()

@@ -19,9 +19,14 @@ func Read(path string, limit int64) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), limit+1))
+	return ReadFrom(file, path, limit)
+}
+
+// ReadFrom is Read for a stream, which errors call by name.
+func ReadFrom(r io.Reader, name string, limit int64) ([]byte, error) {
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), limit+1))
 	if err == nil && int64(len(text)) > limit {
-		return nil, fmt.Errorf("%s is over the limit of %d bytes", path, limit)
+		return nil, fmt.Errorf("%s is over the limit of %d bytes", name, limit)
 	}
 	return text, err
 }

@@ -1,0 +1,72 @@
+package link
+
+import (
+	"context"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"time"
+	"uuid"
+)
+
+// envelope speaks DexL's request and response envelopes.
+type envelope struct{ url, agent string }
+
+func (e envelope) Run(ctx context.Context, job Job) (jsontext.Value, error) {
+	body, err := e.send(ctx, "execute", job)
+	if err != nil {
+		return nil, err
+	}
+	var reply struct {
+		RequestID string         `json:"request_id"`
+		Status    string         `json:"status"`
+		Result    jsontext.Value `json:"result"`
+		Error     struct {
+			Code    string `json:"code"`
+			Message string `json:"message"`
+		} `json:"error"`
+	}
+	switch err := json.Unmarshal(body, &reply); {
+	case err == nil && reply.Status == "failed":
+		return nil, &Failure{Code: "service_failed", Message: "the service said: " + excerpt([]byte(reply.Error.Code+": "+reply.Error.Message))}
+	case err != nil || reply.Status != "completed" || reply.RequestID != job.RequestID:
+		return nil, &Failure{Code: "bad_output", Message: "the service's reply is not a response envelope for this request", Detail: excerpt(body)}
+	}
+	return reply.Result, nil
+}
+
+// Probe sends the describe action, which DexL defines as a free health check.
+func (e envelope) Probe(ctx context.Context) error {
+	id := uuid.New().String()
+	deadline, _ := ctx.Deadline()
+	_, err := e.send(ctx, "describe", Job{
+		RequestID: id, TraceID: id, Input: jsontext.Value("{}"), PriceUSD: jsontext.Value("0"), Timeout: time.Until(deadline),
+	})
+	return err
+}
+
+func (e envelope) send(ctx context.Context, action string, job Job) ([]byte, error) {
+	const layout = "2006-01-02T15:04:05.000Z"
+	now := time.Now().UTC()
+	var payer any
+	if job.Payer != "" {
+		payer = job.Payer
+	}
+	body, err := json.Marshal(map[string]any{
+		"protocol_version": "1",
+		"request_id":       job.RequestID,
+		"trace_id":         job.TraceID,
+		"timestamp":        now.Format(layout),
+		"expiration":       now.Add(job.Timeout).Format(layout),
+		"sender":           map[string]any{"identity_id": nil, "address": payer, "label": nil},
+		"recipient":        map[string]any{"agent_id": e.agent, "endpoint": e.url},
+		"capability":       job.Capability,
+		"action":           action,
+		"input":            job.Input,
+		"constraints":      map[string]any{"timeout_ms": job.Timeout.Milliseconds(), "max_output_tokens": nil},
+		"budget":           map[string]any{"max_price_usd": job.PriceUSD, "currency": "USD"},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return post(ctx, e.url, job, body)
+}

@@ -1,0 +1,158 @@
+package call
+
+import (
+	"context"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"errors"
+	"time"
+
+	"hanse/escrow"
+	"hanse/internal/store"
+	"hanse/node/call/link"
+)
+
+const (
+	// A sale is kept for good, an order until the sale ends, and an answer for KeepResults.
+	salePrefix   = "sale/"
+	orderPrefix  = "sale-order/"
+	answerPrefix = "sale-answer/"
+
+	// A payment that is this slow gives up its place, and queues for another if it lands.
+	placeHeld = 30 * time.Second
+)
+
+// sale is the seller's record of a paid call.
+type sale struct {
+	Payment     escrow.Ref `json:"payment"`
+	RequestHash string     `json:"request_hash"`
+	// Started is written before the service is touched, so that it runs at most once.
+	Started bool `json:"started"`
+	// Receipt is unsigned, and follows the call.
+	Receipt Receipt `json:"receipt"`
+}
+
+// order is what it takes to run a sale after a restart.
+type order struct {
+	RequestID string         `json:"request_id"`
+	Terms     Terms          `json:"terms"`
+	Input     jsontext.Value `json:"input"`
+	Salt      string         `json:"salt"`
+}
+
+// fulfilment is a sale in progress.
+type fulfilment struct {
+	sale
+	order
+	service *Service
+	// leave frees the call's place, and is nil while it has none. release frees the payer's balance.
+	leave, release func()
+}
+
+func (s *Seller) resume() error {
+	orders, err := store.LoadAll[order](s.cfg.Store, orderPrefix)
+	if err != nil {
+		return err
+	}
+	for _, work := range orders {
+		f := fulfilment{order: work}
+		if f.sale, err = store.Load[sale](s.cfg.Store, salePrefix+work.RequestID); err != nil {
+			return err
+		}
+		if f.service, err = NewService(work.Terms); err != nil {
+			return err
+		}
+		payment, err := s.cfg.Book.Get(f.Payment)
+		if err != nil {
+			return err
+		}
+		_, f.release = s.holds.add(payment.Transfer)
+		s.fulfil(f)
+	}
+	return s.resumeRefunds()
+}
+
+func (s *Seller) fulfil(f fulfilment) {
+	s.sales.start(f.RequestID, func(ctx context.Context) {
+		defer f.release()
+		defer f.giveUpPlace()
+		if err := s.deliver(ctx, &f); err != nil && !errors.Is(err, context.Canceled) {
+			s.cfg.Log.Error("a paid call is stuck; a restart takes it up again", "request", f.RequestID, "error", err)
+		}
+	})
+}
+
+func (f *fulfilment) giveUpPlace() {
+	if f.leave != nil {
+		f.leave()
+		f.leave = nil
+	}
+}
+
+// deliver takes a sale from wherever it stands to its recorded end.
+func (s *Seller) deliver(ctx context.Context, f *fulfilment) error {
+	holding, cancel := context.WithTimeout(s.undecided, placeHeld)
+	defer cancel()
+	payment, err := s.cfg.Book.Wait(holding, f.Payment)
+	if errors.Is(err, context.DeadlineExceeded) {
+		f.giveUpPlace()
+		payment, err = s.cfg.Book.Wait(s.undecided, f.Payment)
+	}
+	if err != nil {
+		return err
+	}
+	f.release()
+	f.Receipt.paidBy(payment)
+	switch {
+	case payment.Outcome.State != escrow.Settled:
+		return s.finish(f, payment, nil, &link.Failure{
+			Code: "payment_" + string(payment.Outcome.State), Message: "the payment did not go through: it is " + string(payment.Outcome.State),
+		})
+	case f.Started:
+		return s.finish(f, payment, nil, errInterrupted)
+	}
+
+	capability, err := Choose(f.service.Manifest, f.Receipt.Capability)
+	if err != nil {
+		return err
+	}
+	if f.leave == nil {
+		if f.leave, err = s.loadOf(f.Terms.Agent).queue(ctx, capability); err != nil {
+			return err
+		}
+	}
+	f.Started = true
+	if err := s.cfg.Store.Update(func(tx *store.Tx) error { return tx.Save(salePrefix+f.RequestID, f.sale) }); err != nil {
+		return err
+	}
+	result, failure := f.service.run(ctx, capability, f.Receipt.job(f.Input))
+	f.giveUpPlace()
+	return s.finish(f, payment, result, failure)
+}
+
+// finish stores the answer before anyone hears it.
+func (s *Seller) finish(f *fulfilment, payment escrow.Payment, result jsontext.Value, failure *link.Failure) error {
+	if failure != nil && payment.Outcome.State == escrow.Settled {
+		f.Receipt.Refund = &Refund{Status: s.refundStatus(payment)}
+	}
+	answer, err := s.conclude(&f.Receipt, f.Salt, result, failure)
+	if err != nil {
+		return err
+	}
+	body, err := json.Marshal(answer)
+	if err != nil {
+		return err
+	}
+	err = s.cfg.Store.Update(func(tx *store.Tx) error {
+		tx.Delete(orderPrefix + f.RequestID)
+		tx.SetFor(answerPrefix+f.RequestID, body, s.cfg.KeepResults)
+		if f.Receipt.Refund != nil {
+			tx.Set(unrefundedPrefix+f.RequestID, nil)
+		}
+		return tx.Save(salePrefix+f.RequestID, f.sale)
+	})
+	if err == nil && f.Receipt.Refund != nil {
+		s.refund(f.sale, payment)
+	}
+	return err
+}

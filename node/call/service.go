@@ -1,0 +1,124 @@
+package call
+
+import (
+	"context"
+	"encoding/json/jsontext"
+	"errors"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+	"golang.org/x/sync/singleflight"
+
+	"hanse/dht/manifest"
+	"hanse/internal/fault"
+	"hanse/ledger/identity"
+	"hanse/node/call/link"
+)
+
+const probeTimeout = 4 * time.Second
+
+// Terms is what an agent sells and how its service is reached. A paid call stores a copy, and keeps
+// it whatever is published later.
+type Terms struct {
+	Agent    identity.AgentID `json:"agent"`
+	Manifest []byte           `json:"manifest"`
+	Payout   common.Address   `json:"payout"`
+	Link     link.Spec        `json:"link"`
+}
+
+// Service is Terms, ready to run.
+type Service struct {
+	Terms    Terms
+	Manifest *manifest.Manifest
+
+	link    link.Link
+	probes  singleflight.Group
+	running atomic.Int64
+}
+
+// NewService parses the terms.
+func NewService(terms Terms) (*Service, error) {
+	m, err := manifest.Parse(terms.Manifest)
+	if err != nil {
+		return nil, err
+	}
+	reach, err := link.New(terms.Link, m, terms.Agent.String())
+	if err != nil {
+		return nil, fault.New(http.StatusBadRequest, "bad_link", "%v", err)
+	}
+	return &Service{Terms: terms, Manifest: m, link: reach}, nil
+}
+
+// Probe checks that the service is alive. Concurrent callers share one check.
+func (s *Service) Probe() error {
+	_, err, _ := s.probes.Do("", func() (any, error) {
+		ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
+		defer cancel()
+		err := s.link.Probe(ctx)
+		// A service that does one thing at a time cannot answer while it works.
+		if ctx.Err() != nil && s.running.Load() > 0 {
+			err = nil
+		}
+		return nil, err
+	})
+	return err
+}
+
+// run gives the service one job, and returns a result that fits the output schema.
+func (s *Service) run(ctx context.Context, capability *manifest.Capability, job link.Job) (jsontext.Value, *link.Failure) {
+	s.running.Add(1)
+	defer s.running.Add(-1)
+	ctx, cancel := context.WithTimeout(ctx, capability.Timeout)
+	defer cancel()
+	job.Timeout = capability.Timeout
+
+	result, err := s.link.Run(ctx, job)
+	failure, told := errors.AsType[*link.Failure](err)
+	switch {
+	case err == nil:
+		if err := capability.Output.Validate(result); err != nil {
+			return nil, &link.Failure{Code: "bad_output", Message: "the service's reply does not fit its output schema", Detail: err.Error()}
+		}
+		return result, nil
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return nil, &link.Failure{Code: "service_timeout", Message: "the service did not answer within its " + capability.Timeout.String()}
+	case ctx.Err() != nil:
+		return nil, errInterrupted
+	case told:
+		return nil, failure
+	}
+	return nil, &link.Failure{Code: "service_failed", Message: "the seller's node lost its service", Detail: err.Error()}
+}
+
+// errInterrupted ends a call that may have reached the service. It is not run again: work can have
+// side effects.
+var errInterrupted = &link.Failure{Code: "interrupted", Message: "the seller's node stopped while the service had the call"}
+
+// Fit finds the capability, and says why the input cannot be sent to it. Both sides check this before payment.
+func Fit(m *manifest.Manifest, name string, input jsontext.Value) (*manifest.Capability, error) {
+	capability, err := Choose(m, name)
+	if err != nil {
+		return nil, err
+	}
+	if len(input) > m.Limits.MaxInputBytes {
+		return nil, fault.New(http.StatusRequestEntityTooLarge, "input_too_large", "the input is %d bytes and %s takes at most %d", len(input), m.Name, m.Limits.MaxInputBytes)
+	}
+	if err := capability.Input.Validate(input); err != nil {
+		return nil, fault.New(http.StatusUnprocessableEntity, "invalid_input", "the input does not fit the schema of %s: %v", capability.ID, err)
+	}
+	return capability, nil
+}
+
+// Choose finds a capability by name. An agent with one capability needs no name.
+func Choose(m *manifest.Manifest, name string) (*manifest.Capability, error) {
+	if capability, ok := m.Capability(name); ok {
+		return capability, nil
+	}
+	var offered []string
+	for _, capability := range m.Capabilities {
+		offered = append(offered, capability.ID)
+	}
+	return nil, fault.New(http.StatusBadRequest, "unknown_capability", "name one of the capabilities of %s: %q", m.Name, offered)
+}
