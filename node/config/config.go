@@ -18,6 +18,7 @@ import (
 type Config struct {
 	Roles               []string `toml:"roles" comment:"What the node does for others. \"bootstrap\" always serves the DHT; a node that the network file names as bootstrap has it anyway."`
 	AllowLocalEndpoints bool     `toml:"allow_local_endpoints" comment:"Accept manifests whose endpoint is plain HTTP or a private address. --to is never restricted."`
+	ShutdownWait        Duration `toml:"shutdown_wait" comment:"How long a shutdown waits for calls to finish. A paid call that is then cut short is refunded."`
 
 	API      API      `toml:"api"`
 	P2P      P2P      `toml:"p2p"`
@@ -55,6 +56,7 @@ type Payments struct {
 	CDPKeySecret  string   `toml:"cdp_key_secret"`
 	Confirmations uint64   `toml:"confirmations" comment:"How deep a payment must be to count. 0 follows the network file."`
 	SignFor       Duration `toml:"sign_for" comment:"How long a seller has to collect a payment that this node signs: 15s to 10m."`
+	SettleWait    Duration `toml:"settle_wait" comment:"How long a caller waits for its payment to land before it is told to ask again: up to 90s."`
 	KeepResults   Duration `toml:"keep_results" comment:"How long the result of a paid call can be fetched again. Receipts are kept for good."`
 	EtherPrice    Dollars  `toml:"ether_price" comment:"A rough price of ether in USD, used only to say when gas would cost more than a call earns."`
 }
@@ -81,10 +83,12 @@ const builtInFacilitator = "built-in"
 // Default returns the settings of a new node, apart from its ports.
 func Default() Config {
 	return Config{
-		API:      API{RequestsPerSecond: 200},
-		Listings: Listings{Lifetime: Duration{2 * time.Minute}, HealthInterval: Duration{5 * time.Second}},
+		ShutdownWait: Duration{5 * time.Minute},
+		API:          API{RequestsPerSecond: 200},
+		Listings:     Listings{Lifetime: Duration{2 * time.Minute}, HealthInterval: Duration{5 * time.Second}},
 		Payments: Payments{
-			SignFor: Duration{time.Minute}, KeepResults: Duration{7 * 24 * time.Hour}, EtherPrice: Dollars{4000 * money.USD},
+			SignFor: Duration{time.Minute}, SettleWait: Duration{45 * time.Second},
+			KeepResults: Duration{7 * 24 * time.Hour}, EtherPrice: Dollars{4000 * money.USD},
 		},
 		Budget: Budget{PerCall: Dollars{money.USD}, PerDay: Dollars{5 * money.USD}},
 		Log:    Log{Level: slog.LevelInfo, Format: "text"},
@@ -102,6 +106,7 @@ func (c Config) Validate() error {
 	for _, role := range c.Roles {
 		check("roles", oneOf(role, knownRoles...))
 	}
+	check("shutdown_wait", c.ShutdownWait.within(0, 48*time.Hour))
 	check("api.listen", hostAndPort(c.API.Listen))
 	if c.API.RequestsPerSecond < 0 {
 		check("api.requests_per_second", errors.New("must not be negative"))
@@ -122,6 +127,7 @@ func (c Config) Validate() error {
 		check("payments.facilitator", optionalURL(c.Payments.Facilitator))
 	}
 	check("payments.sign_for", c.Payments.SignFor.within(15*time.Second, 10*time.Minute))
+	check("payments.settle_wait", c.Payments.SettleWait.within(0, 90*time.Second))
 	check("payments.keep_results", c.Payments.KeepResults.within(time.Hour, 365*24*time.Hour))
 	check("log.format", oneOf(c.Log.Format, "text", "json"))
 	return errors.Join(faults...)

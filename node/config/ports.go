@@ -5,7 +5,11 @@ import (
 	"math/rand/v2"
 	"net"
 	"strconv"
+	"sync"
 )
+
+// handedOut keeps two nodes that one process sets up, and has not started yet, off the same port.
+var handedOut sync.Map
 
 // OnFreePorts returns the default settings with peers on the given IP address and the API on loopback.
 func OnFreePorts(ip string) (Config, error) {
@@ -15,7 +19,7 @@ func OnFreePorts(ip string) (Config, error) {
 	for range 100 {
 		port := lowest + 2*rand.IntN(count/2)
 		peers, api := strconv.Itoa(port), net.JoinHostPort("127.0.0.1", strconv.Itoa(port+1))
-		if isFree(net.JoinHostPort(ip, peers)) && isFree(api) {
+		if _, taken := handedOut.LoadOrStore(port, true); !taken && isFree(net.JoinHostPort(ip, peers)) && isFree(api) {
 			c.P2P.Listen, c.API.Listen = PeerAddresses(ip, peers), api
 			return c, nil
 		}

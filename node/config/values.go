@@ -80,3 +80,10 @@ func optionalURL(text string) error {
 	}
 	return nil
 }
+
+// Port returns the UDP or TCP port of an address.
+func Port(address multiaddr.Multiaddr) string {
+	udp, _ := address.ValueForProtocol(multiaddr.P_UDP)
+	tcp, _ := address.ValueForProtocol(multiaddr.P_TCP)
+	return udp + tcp
+}

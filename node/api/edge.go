@@ -1,0 +1,148 @@
+// Package api holds what every HTTP edge of a node shares. Each edge is a subpackage.
+package api
+
+import (
+	"context"
+	"crypto/subtle"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"errors"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/netip"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+
+	"hanse/internal/fault"
+)
+
+const (
+	maxHeaderBytes  = 24 << 10
+	transferTimeout = time.Minute
+	// Bodies over smallBody share largeBodies bytes of memory, so that they cannot crowd out small ones.
+	smallBody   = 64 << 10
+	largeBodies = 256 << 20
+	// A client may save up this many seconds of its rate.
+	burstSeconds   = 5
+	trackedClients = 16 << 10
+)
+
+// NewServer bounds how long a client may take over a request. A handler may take as long as it needs.
+func NewServer(handler http.Handler, log *slog.Logger) *http.Server {
+	return &http.Server{
+		Handler:           handler,
+		MaxHeaderBytes:    maxHeaderBytes,
+		ReadHeaderTimeout: 15 * time.Second,
+		ReadTimeout:       transferTimeout,
+		IdleTimeout:       time.Minute,
+		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+	}
+}
+
+// Gate tells the operator from strangers, and bounds what strangers can ask of a node.
+type Gate struct {
+	token     string
+	perSecond int
+	clients   *lru.Cache[string, *rate.Limiter]
+	memory    *semaphore.Weighted
+}
+
+// NewGate allows each stranger perSecond requests; zero means any number.
+func NewGate(token string, perSecond int) *Gate {
+	clients, _ := lru.New[string, *rate.Limiter](trackedClients) // It fails only for a size below one.
+	return &Gate{token: "Bearer " + token, perSecond: perSecond, clients: clients, memory: semaphore.NewWeighted(largeBodies)}
+}
+
+// IsOperator reports whether the request carries the node's token.
+func (g *Gate) IsOperator(r *http.Request) bool {
+	return subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte(g.token)) == 1
+}
+
+// Admit counts the request against its sender's rate.
+func (g *Gate) Admit(r *http.Request) error {
+	if g.perSecond == 0 || g.IsOperator(r) {
+		return nil
+	}
+	client := Client(r)
+	limiter, known := g.clients.Get(client)
+	if !known {
+		limiter = rate.NewLimiter(rate.Limit(g.perSecond), burstSeconds*g.perSecond)
+		g.clients.Add(client, limiter)
+	}
+	if !limiter.Allow() {
+		return fault.New(http.StatusTooManyRequests, "rate_limited", "this node takes %d requests a second from each client", g.perSecond)
+	}
+	return nil
+}
+
+// Client names a request's sender: a peer id, an IPv4 address or an IPv6 network.
+func Client(r *http.Request) string {
+	address, err := netip.ParseAddrPort(r.RemoteAddr)
+	if err != nil {
+		return r.RemoteAddr
+	}
+	ip := address.Addr().Unmap()
+	return netip.PrefixFrom(ip, min(ip.BitLen(), 64)).Masked().String()
+}
+
+// ReadBody reads at most limit bytes. The memory stays counted until the request ends.
+func (g *Gate) ReadBody(r *http.Request, limit int64) ([]byte, error) {
+	tooLarge := func() error {
+		return fault.New(http.StatusRequestEntityTooLarge, "input_too_large", "the body is over the limit of %d bytes", limit)
+	}
+	if r.ContentLength > limit {
+		return nil, tooLarge()
+	}
+	body, err := io.ReadAll(&counted{ctx: r.Context(), reader: http.MaxBytesReader(nil, r.Body, limit), memory: g.memory, credit: smallBody})
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		return nil, tooLarge()
+	}
+	if _, refused := errors.AsType[*fault.Error](err); err != nil && !refused {
+		return nil, fault.New(http.StatusBadRequest, "bad_request", "the body did not arrive whole")
+	}
+	return body, err
+}
+
+// counted takes memory as bytes really arrive, so that merely promising a large body holds none.
+type counted struct {
+	ctx    context.Context
+	reader io.Reader
+	memory *semaphore.Weighted
+	credit int
+}
+
+func (c *counted) Read(p []byte) (int, error) {
+	if c.credit == 0 {
+		if !c.memory.TryAcquire(smallBody) {
+			return 0, fault.New(http.StatusServiceUnavailable, "busy", "the node is holding too many large requests")
+		}
+		context.AfterFunc(c.ctx, func() { c.memory.Release(smallBody) })
+		c.credit = smallBody
+	}
+	n, err := c.reader.Read(p[:min(len(p), c.credit)])
+	c.credit -= n
+	return n, err
+}
+
+// Write sends a JSON body that no cache may keep and no browser may take for a page.
+func Write(w http.ResponseWriter, status int, body []byte) {
+	header := w.Header()
+	header.Set("Content-Type", "application/json")
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Cache-Control", "private, no-store")
+	if status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable || status == http.StatusAccepted {
+		header.Set("Retry-After", "1")
+	}
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(transferTimeout))
+	w.WriteHeader(status)
+	_, _ = w.Write(body) // A caller that has gone cannot be told.
+}
+
+// Encode is JSON for a reply. Text that was cut in the middle of a character is mended.
+func Encode(value any) ([]byte, error) {
+	return json.Marshal(value, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
+}

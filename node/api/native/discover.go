@@ -1,0 +1,180 @@
+package native
+
+import (
+	"cmp"
+	"encoding/json/jsontext"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"hanse/dht"
+	"hanse/dht/manifest"
+	"hanse/internal/fault"
+	"hanse/internal/money"
+	"hanse/ledger/identity"
+	"hanse/node/call"
+	"hanse/node/catalog"
+)
+
+const defaultPage, largestPage = 20, 100
+
+// Seller names an agent and its home.
+type Seller struct {
+	Agent identity.AgentID `json:"agent_id"`
+	// ID repeats Agent under DexL's likely name.
+	ID    identity.AgentID `json:"id"`
+	Name  string           `json:"name"`
+	Slug  string           `json:"slug"`
+	Node  identity.NodeKey `json:"node"`
+	PayTo string           `json:"pay_to"`
+	// Score is nil for an unrated agent.
+	Score *float64 `json:"score"`
+}
+
+func sellerOf(l *dht.Listing) Seller {
+	return Seller{Agent: l.Agent, ID: l.Agent, Name: l.Manifest.Name, Slug: l.Manifest.Slug(), Node: l.Home, PayTo: l.Payout.Hex()}
+}
+
+// Priced is a capability and its price.
+type Priced struct {
+	Capability  string         `json:"capability"`
+	Description string         `json:"description"`
+	Price       money.Amount   `json:"price_atomic"`
+	PriceUSD    jsontext.Value `json:"price_usd"`
+}
+
+func pricedOf(c *manifest.Capability) Priced {
+	return Priced{Capability: c.ID, Description: c.Description, Price: c.Price, PriceUSD: call.USD(c.Price)}
+}
+
+// Hit is one result of a search.
+type Hit struct {
+	Seller
+	Priced
+}
+
+// Page is some of a search's results, best first.
+type Page struct {
+	Agents []Hit `json:"agents"`
+	Total  int   `json:"total"`
+	Limit  int   `json:"limit"`
+	Offset int   `json:"offset"`
+}
+
+func (s *Server) discover(r *http.Request) (any, error) {
+	params := r.URL.Query()
+	query := catalog.Query{Capability: params.Get("capability")}
+	if text := cmp.Or(params.Get("max_price_usd"), params.Get("max_price")); text != "" {
+		ceiling, err := money.ParseUSD(text)
+		if err != nil {
+			return nil, fault.New(http.StatusBadRequest, "bad_request", "max_price_usd: %.200s", err)
+		}
+		query.MaxPrice = &ceiling
+	}
+	limit, badLimit := count(params, "limit", defaultPage)
+	offset, badOffset := count(params, "offset", 0)
+	if err := cmp.Or(badLimit, badOffset); err != nil {
+		return nil, err
+	}
+	offers, err := s.Catalog.Search(r.Context(), query)
+	if err != nil {
+		return nil, err
+	}
+	page := Page{Total: len(offers), Limit: min(limit, largestPage), Offset: offset}
+	offers = offers[min(offset, len(offers)):]
+	for _, offer := range offers[:min(page.Limit, len(offers))] {
+		page.Agents = append(page.Agents, Hit{sellerOf(offer.Listing), pricedOf(offer.Capability)})
+	}
+	return page, nil
+}
+
+func count(params url.Values, name string, absent int) (int, error) {
+	if params.Get(name) == "" {
+		return absent, nil
+	}
+	n, err := strconv.ParseUint(params.Get(name), 10, 31)
+	if err != nil {
+		return 0, fault.New(http.StatusBadRequest, "bad_request", "%s must be a whole number", name)
+	}
+	return int(n), nil
+}
+
+// Agent is all that a listing says.
+type Agent struct {
+	Seller
+	Description  string       `json:"description"`
+	Version      string       `json:"version"`
+	Status       string       `json:"status"`
+	Expires      time.Time    `json:"listing_expires_at"`
+	Capabilities []Capability `json:"capabilities"`
+	// Manifest is as its author wrote it.
+	Manifest jsontext.Value `json:"manifest"`
+}
+
+// Capability is one thing that an agent sells, with its limits.
+type Capability struct {
+	Priced
+	Input         jsontext.Value `json:"input_schema,omitzero"`
+	Output        jsontext.Value `json:"output_schema,omitzero"`
+	TimeoutMillis int64          `json:"timeout_ms"`
+	MaxConcurrent int            `json:"max_concurrent"`
+	MaxInputBytes int            `json:"max_input_bytes"`
+}
+
+func (s *Server) show(r *http.Request) (any, error) {
+	listing, err := s.Catalog.Resolve(r.Context(), r.PathValue("agent"))
+	if err != nil {
+		return nil, err
+	}
+	m := listing.Manifest
+	agent := Agent{
+		Seller: sellerOf(listing), Description: m.Description, Version: m.Version, Status: "active",
+		Expires: listing.Expires.UTC(), Manifest: m.Raw,
+	}
+	for _, c := range m.Capabilities {
+		agent.Capabilities = append(agent.Capabilities, Capability{
+			Priced: pricedOf(&c), Input: c.Input.Raw(), Output: c.Output.Raw(),
+			TimeoutMillis: c.Timeout.Milliseconds(), MaxConcurrent: c.MaxConcurrent, MaxInputBytes: m.Limits.MaxInputBytes,
+		})
+	}
+	return agent, nil
+}
+
+func (s *Server) quote(r *http.Request) (any, error) {
+	asked, err := Read[struct {
+		Agent      string `json:"agent_id"`
+		Capability string `json:"capability"`
+	}](s, r)
+	if err != nil {
+		return nil, err
+	}
+	if asked.Agent == "" {
+		return nil, fault.New(http.StatusBadRequest, "bad_request", `the body needs an "agent_id"`)
+	}
+	listing, err := s.Catalog.Resolve(r.Context(), asked.Agent)
+	if err != nil {
+		return nil, err
+	}
+	capability, err := call.Choose(listing.Manifest, asked.Capability)
+	if err != nil {
+		return nil, err
+	}
+	price, nothing := call.USD(capability.Price), call.USD(0)
+	var payment any
+	if capability.Price > 0 {
+		terms := map[string]string{"protocol": "x402", "pay_to": listing.Payout.Hex()}
+		if chain := s.Calls.Chain; chain != nil {
+			terms["network"], terms["asset"] = chain.Network, chain.Token.Hex()
+		}
+		payment = terms
+	}
+	return map[string]any{
+		"agent_id": listing.Agent, "capability": capability.ID, "price_usd": price, "price_atomic": capability.Price,
+		"breakdown": map[string]any{
+			"agent_price_usd": price, "network_fee_usd": nothing,
+			"fee_rule": map[string]any{"scope": "none", "percent": 0, "fixed_usd": nothing},
+		},
+		"payment": payment,
+	}, nil
+}

@@ -1,0 +1,89 @@
+package native
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"hanse/escrow/x402"
+	"hanse/internal/fault"
+	"hanse/ledger/identity"
+	"hanse/node/call"
+)
+
+// forwardSlack is what a forwarded call may take beyond the service's own time limit.
+const forwardSlack = 3 * time.Minute
+
+// executeAnywhere serves a call to any agent, passing it to the agent's home if that is another node.
+func (s *Server) executeAnywhere(r *http.Request) (any, error) {
+	body, err := s.Gate.ReadBody(r, call.MaxRequestBytes)
+	if err != nil {
+		return nil, err
+	}
+	payment := r.Header.Get(x402.PaymentHeaderName)
+	resource := "http://" + r.Host + r.URL.EscapedPath()
+	if r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https" {
+		resource = "https://" + r.Host + r.URL.EscapedPath()
+	}
+
+	listing, unlisted := s.Catalog.Resolve(r.Context(), r.PathValue("agent"))
+	agent, notAnID := identity.ParseAgentID(r.PathValue("agent"))
+	paidHome, paid := call.PaidHome(payment)
+	var home call.Home
+	longest := time.Duration(0)
+	switch {
+	case unlisted == nil:
+		agent, home = listing.Agent, call.Home{Node: listing.Home, Addrs: listing.Addrs}
+		for _, capability := range listing.Manifest.Capabilities {
+			longest = max(longest, capability.Timeout)
+		}
+	case paid && notAnID == nil:
+		// A paid request gets its answer again after the listing has gone.
+		home = paidHome
+	default:
+		return nil, unlisted
+	}
+	if home.Node == s.Self {
+		return s.execute(r, agent, body, resource)
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), longest+forwardSlack)
+	defer cancel()
+	reply, err := s.Homes.Forward(ctx, home, agent, body, payment, resource)
+	if err != nil || reply.Status == http.StatusNotFound {
+		s.Catalog.Directory.Forget(agent)
+	}
+	return reply, err
+}
+
+// executeHere serves a peer, for this node's agents only.
+func (s *Server) executeHere(r *http.Request) (any, error) {
+	agent, err := identity.ParseAgentID(r.PathValue("agent"))
+	if err != nil {
+		return nil, fault.New(http.StatusNotFound, "not_found", "%v", err)
+	}
+	body, err := s.Gate.ReadBody(r, call.MaxRequestBytes)
+	if err != nil {
+		return nil, err
+	}
+	return s.execute(r, agent, body, r.Header.Get(call.ResourceHeader))
+}
+
+func (s *Server) execute(r *http.Request, agent identity.AgentID, body []byte, resource string) (any, error) {
+	request, err := decode[call.Request](body)
+	if err != nil {
+		return nil, err
+	}
+	return s.Seller.Execute(r.Context(), call.Incoming{
+		Agent: agent, Request: request, Payment: r.Header.Get(x402.PaymentHeaderName), Resource: resource,
+	})
+}
+
+func (s *Server) receiptAnywhere(r *http.Request) (any, error) {
+	ctx, cancel := context.WithTimeout(r.Context(), 20*time.Second)
+	defer cancel()
+	return s.Homes.Receipt(ctx, s.Network.ID, r.PathValue("id"))
+}
+
+func (s *Server) receiptHere(r *http.Request) (any, error) {
+	return s.Seller.Receipt(r.PathValue("id"))
+}

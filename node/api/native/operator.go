@@ -1,0 +1,142 @@
+package native
+
+import (
+	"net/http"
+	"time"
+
+	"hanse/escrow"
+	"hanse/internal/money"
+	"hanse/ledger/identity"
+	"hanse/node/call"
+	"hanse/node/publish"
+)
+
+// Status is a node's health.
+type Status struct {
+	Peer      identity.NodeKey   `json:"peer_id"`
+	Agent     identity.AgentID   `json:"agent_id"`
+	Version   string             `json:"version"`
+	Network   string             `json:"network"`
+	NetworkID identity.NetworkID `json:"network_id"`
+	Roles     []string           `json:"roles"`
+	API       string             `json:"api"`
+	Addresses []string           `json:"addresses"`
+	Peers     int                `json:"peers"`
+	Services  []publish.Service  `json:"services"`
+	Unsettled []Unsettled        `json:"unsettled"`
+	// Unrefunded holds the request ids of failed calls whose payers have not been paid back.
+	Unrefunded []string `json:"unrefunded"`
+}
+
+// Unsettled is a payment whose outcome is unknown.
+type Unsettled struct {
+	Kind    escrow.Kind  `json:"kind"`
+	Request string       `json:"request"`
+	Amount  money.Amount `json:"amount_atomic"`
+	Expires time.Time    `json:"expires_at"`
+}
+
+// Wallet is the node's money. The balances are nil where there is no chain or it cannot be read.
+type Wallet struct {
+	Address string        `json:"address"`
+	Chain   string        `json:"chain,omitempty"`
+	Token   string        `json:"token,omitempty"`
+	Balance *money.Amount `json:"balance_atomic"`
+	// GasAddress needs ether, and is empty with a remote facilitator.
+	GasAddress string  `json:"gas_address,omitempty"`
+	GasBalance *string `json:"gas_balance_atomic,omitzero"`
+	Problem    string  `json:"problem,omitempty"`
+}
+
+// Budget is the spending limits and what is left of them.
+type Budget struct {
+	escrow.Budget
+	Remaining money.Amount `json:"remaining_atomic"`
+}
+
+// NewLimits changes the limits that it holds.
+type NewLimits struct {
+	PerCall *money.Amount `json:"per_call_atomic,omitzero"`
+	PerDay  *money.Amount `json:"per_day_atomic,omitzero"`
+}
+
+// Transfer asks to send money out of the wallet. The same three members send once.
+type Transfer struct {
+	ID     string       `json:"id"`
+	To     string       `json:"to"`
+	Amount money.Amount `json:"amount_atomic"`
+}
+
+// Sent is how a Transfer stands.
+type Sent struct {
+	Transfer
+	escrow.Outcome
+}
+
+// Unpublished names the agent that was withdrawn.
+type Unpublished struct {
+	Agent identity.AgentID `json:"agent_id"`
+}
+
+// History is the latest paid calls, newest first.
+type History struct {
+	Calls []call.Summary `json:"calls"`
+}
+
+func (s *Server) publish(r *http.Request) (any, error) {
+	request, err := Read[publish.Request](s, r)
+	if err != nil {
+		return nil, err
+	}
+	return s.Publisher.Publish(r.Context(), request)
+}
+
+func (s *Server) unpublish(r *http.Request) (any, error) {
+	agent, err := s.Publisher.Unpublish(r.Context(), r.PathValue("agent"))
+	return Unpublished{agent}, err
+}
+
+func (s *Server) call(r *http.Request) (any, error) {
+	order, err := Read[call.Order](s, r)
+	if err != nil {
+		return nil, err
+	}
+	return s.Buyer.Call(r.Context(), order)
+}
+
+func (s *Server) calls(r *http.Request) (any, error) {
+	limit, err := count(r.URL.Query(), "limit", defaultPage)
+	if err != nil {
+		return nil, err
+	}
+	calls, err := s.Buyer.Recent(limit)
+	return History{calls}, err
+}
+
+func (s *Server) budget(*http.Request) (any, error) {
+	budget, err := s.Calls.Book.Budget()
+	return Budget{budget, budget.Remaining()}, err
+}
+
+func (s *Server) setBudget(r *http.Request) (any, error) {
+	limits, err := Read[NewLimits](s, r)
+	if err == nil {
+		err = s.Calls.Book.SetLimits(limits.PerCall, limits.PerDay)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s.budget(r)
+}
+
+func (s *Server) send(r *http.Request) (any, error) {
+	transfer, err := Read[Transfer](s, r)
+	if err != nil {
+		return nil, err
+	}
+	if transfer.ID == "" {
+		transfer.ID = call.NewID()
+	}
+	outcome, err := s.Calls.Send(r.Context(), transfer.ID, transfer.To, transfer.Amount)
+	return Sent{transfer, outcome}, err
+}

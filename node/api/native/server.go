@@ -1,0 +1,137 @@
+// Package native is hanse's own HTTP API: /v1/network for anyone, and /v1/node for the operator.
+package native
+
+import (
+	"context"
+	"encoding/json/v2"
+	"errors"
+	"log/slog"
+	"net/http"
+
+	"hanse/internal/fault"
+	"hanse/ledger/identity"
+	"hanse/ledger/network"
+	"hanse/node/api"
+	"hanse/node/call"
+	"hanse/node/catalog"
+	"hanse/node/publish"
+)
+
+// Server holds the parts of a node that the routes reach.
+type Server struct {
+	Self      identity.NodeKey
+	Network   *network.Network
+	Gate      *api.Gate
+	Catalog   catalog.Catalog
+	Homes     call.Homes
+	Calls     call.Config
+	Seller    *call.Seller
+	Buyer     *call.Buyer
+	Publisher *publish.Publisher
+	Status    func(context.Context) (Status, error)
+	Wallet    func(context.Context) Wallet
+	Log       *slog.Logger
+}
+
+// NetworkFilePath is where a peer with a ticket fetches the network file.
+const NetworkFilePath = "/v1/network/file"
+
+// Route adds the routes of the node's HTTP listener to local, and those that peers reach to peers.
+func (s *Server) Route(local, peers *http.ServeMux) {
+	local.Handle("GET /v1/network/discover", s.Public(s.discover))
+	local.Handle("GET /v1/network/agents/{agent}", s.Public(s.show))
+	local.Handle("POST /v1/network/quote", s.Public(s.quote))
+	local.Handle("POST /v1/network/agents/{agent}/execute", s.Public(s.executeAnywhere))
+	local.Handle("GET /v1/network/receipts/{id}", s.Public(s.receiptAnywhere))
+
+	peers.Handle("POST /v1/network/agents/{agent}/execute", s.Public(s.executeHere))
+	peers.Handle("GET /v1/network/receipts/{id}", s.Public(s.receiptHere))
+	peers.Handle("GET "+NetworkFilePath, s.Public(func(*http.Request) (any, error) {
+		return call.Reply{Status: http.StatusOK, Body: s.Network.Bytes()}, nil
+	}))
+
+	local.Handle("GET /v1/node/status", s.Operator(func(r *http.Request) (any, error) { return s.Status(r.Context()) }))
+	local.Handle("POST /v1/node/services", s.Operator(s.publish))
+	local.Handle("DELETE /v1/node/services/{agent}", s.Operator(s.unpublish))
+	local.Handle("POST /v1/node/calls", s.Operator(s.call))
+	local.Handle("GET /v1/node/calls", s.Operator(s.calls))
+	local.Handle("GET /v1/node/calls/{id...}", s.Operator(func(r *http.Request) (any, error) { return s.Buyer.Await(r.Context(), r.PathValue("id")) }))
+	local.Handle("GET /v1/node/budget", s.Operator(s.budget))
+	local.Handle("PATCH /v1/node/budget", s.Operator(s.setBudget))
+	local.Handle("GET /v1/node/wallet", s.Operator(func(r *http.Request) (any, error) { return s.Wallet(r.Context()), nil }))
+	local.Handle("POST /v1/node/wallet/transfers", s.Operator(s.send))
+}
+
+// Handler returns a value to send as JSON, or a call.Reply to pass on as it is.
+type Handler func(*http.Request) (any, error)
+
+// Public serves anyone, within the rate limit.
+func (s *Server) Public(handle Handler) http.Handler {
+	return s.serve(handle, func(r *http.Request) error {
+		if s.Homes.Web.FromSelf(r) {
+			return nil
+		}
+		return s.Gate.Admit(r)
+	})
+}
+
+// Operator serves only the holder of the node's token.
+func (s *Server) Operator(handle Handler) http.Handler {
+	return s.serve(handle, func(r *http.Request) error {
+		if !s.Gate.IsOperator(r) {
+			return fault.New(http.StatusUnauthorized, "unauthorized", `this route needs "Authorization: Bearer" and the text of the node's keys/api.token`)
+		}
+		return nil
+	})
+}
+
+func (s *Server) serve(handle Handler, allow func(*http.Request) error) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var result any
+		err := allow(r)
+		if err == nil {
+			result, err = handle(r)
+		}
+		reply, isReply := result.(call.Reply)
+		if err == nil && !isReply {
+			reply.Status = http.StatusOK
+			reply.Body, err = api.Encode(result)
+		}
+		if err != nil {
+			reply = s.refusal(r, err)
+		}
+		reply.SetHeaders(w.Header())
+		api.Write(w, reply.Status, reply.Body)
+	})
+}
+
+// refusal tells a stranger nothing of an internal error, which can name files and addresses.
+func (s *Server) refusal(r *http.Request, err error) call.Reply {
+	refusal := fault.From(err)
+	if _, known := errors.AsType[*fault.Error](err); known {
+		s.Log.Debug("refused a request", "route", r.Pattern, "error", err)
+	} else if r.Context().Err() == nil {
+		s.Log.Error("a request failed", "route", r.Pattern, "error", err)
+		if !s.Gate.IsOperator(r) {
+			refusal.Message = "the node failed; its log says why"
+		}
+	}
+	body, _ := api.Encode(map[string]any{"error": refusal}) // A fault holds only plain data.
+	return call.Reply{Status: refusal.Status, Body: body}
+}
+
+// Read decodes a request's JSON body.
+func Read[T any](s *Server, r *http.Request) (value T, err error) {
+	body, err := s.Gate.ReadBody(r, call.MaxRequestBytes)
+	if err != nil {
+		return value, err
+	}
+	return decode[T](body)
+}
+
+func decode[T any](body []byte) (value T, err error) {
+	if err := json.Unmarshal(body, &value); err != nil {
+		return value, fault.New(http.StatusBadRequest, "bad_request", "the body is not the JSON object that this route takes: %.200s", err)
+	}
+	return value, nil
+}

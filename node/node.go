@@ -1,0 +1,205 @@
+// Package node wires a node together from its folder, settings and roles.
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+
+	"github.com/libp2p/go-libp2p/core/host"
+
+	"hanse/dht"
+	"hanse/escrow/x402"
+	"hanse/internal/p2p"
+	"hanse/internal/store"
+	"hanse/ledger/identity"
+	"hanse/ledger/network"
+	"hanse/node/api"
+	"hanse/node/api/native"
+	"hanse/node/call"
+	"hanse/node/catalog"
+	"hanse/node/config"
+	"hanse/node/publish"
+)
+
+// Options is what a node starts from.
+type Options struct {
+	Folder   config.Folder
+	Settings config.Config
+	// Ticket is needed on a first run, unless the folder has founded a network.
+	Ticket string
+	Log    *slog.Logger
+}
+
+// Node is a running node. Its fields are set by Start and never change.
+type Node struct {
+	Options
+	// URL is where its HTTP API listens.
+	URL string
+
+	keys      config.Keys
+	network   *network.Network
+	store     *store.Store
+	host      host.Host
+	directory *dht.Directory
+	catalog   catalog.Catalog
+	homes     call.Homes
+	// chain and rail are nil on a node that makes no payments.
+	chain     *network.Chain
+	rail      *x402.Rail
+	calls     call.Config
+	seller    *call.Seller
+	buyer     *call.Buyer
+	publisher *publish.Publisher
+	gate      *api.Gate
+	native    *native.Server
+	// localRoutes is served on URL, and peerRoutes to other nodes.
+	localRoutes, peerRoutes *http.ServeMux
+	servers                 []*http.Server
+
+	// closers run last to first.
+	closers []func() error
+	stop    sync.Once
+}
+
+// Start runs a node until Stop. ctx bounds only the start.
+func Start(ctx context.Context, options Options) (*Node, error) {
+	n := &Node{Options: options, localRoutes: http.NewServeMux(), peerRoutes: http.NewServeMux()}
+	for _, step := range []func(context.Context) error{
+		n.openFolder, n.startHost, n.loadNetwork, n.openStore, n.startDirectory, n.startPayments, n.startCalls, n.serve,
+	} {
+		if err := step(ctx); err != nil {
+			return nil, errors.Join(err, n.close())
+		}
+	}
+	n.Log.Info("ready", "peer", n.host.ID(), "agent", identity.AgentOf(n.keys.Agent), "network", n.network.Name, "api", n.URL)
+	return n, nil
+}
+
+// Stop withdraws the listings and lets open calls finish, for at most the settings' ShutdownWait.
+func (n *Node) Stop() (err error) {
+	n.stop.Do(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), n.Settings.ShutdownWait.Duration)
+		defer cancel()
+		n.Log.Info("stopping once the open calls have finished")
+		n.buyer.Refuse()
+		var withdrawing sync.WaitGroup
+		withdrawing.Go(n.publisher.Close)
+		n.seller.Drain(ctx)
+		withdrawing.Wait()
+		for _, server := range n.servers {
+			if server.Shutdown(ctx) != nil {
+				n.Log.Warn("cutting open calls short")
+			}
+		}
+		err = n.close()
+	})
+	return err
+}
+
+func (n *Node) onClose(closer func() error) { n.closers = append(n.closers, closer) }
+
+func (n *Node) finally(closer func()) {
+	n.onClose(func() error {
+		closer()
+		return nil
+	})
+}
+
+// background runs a loop until the node closes.
+func (n *Node) background(loop func(context.Context)) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { loop(ctx) })
+	n.finally(func() {
+		cancel()
+		running.Wait()
+	})
+}
+
+func (n *Node) close() (err error) {
+	for _, closer := range slices.Backward(n.closers) {
+		err = errors.Join(err, closer())
+	}
+	return err
+}
+
+func (n *Node) openFolder(ctx context.Context) error {
+	unlock, err := n.Folder.Lock(ctx)
+	if err != nil {
+		return err
+	}
+	n.finally(unlock)
+	n.keys, err = n.Folder.Keys()
+	return err
+}
+
+func (n *Node) openStore(context.Context) (err error) {
+	if n.store, err = store.Open(n.Folder.DataPath(), n.Log); err == nil {
+		n.onClose(n.store.Close)
+	}
+	return err
+}
+
+func (n *Node) startCalls(context.Context) (err error) {
+	n.catalog = catalog.Catalog{Directory: n.directory}
+	web := p2p.NewWeb(n.host, n.network.ID.String(), n.directory.FindPeer)
+	n.onClose(web.Close)
+	n.homes = call.Homes{Web: web}
+	if n.seller, err = call.NewSeller(n.calls); err != nil {
+		return err
+	}
+	n.finally(n.seller.Close)
+	if n.buyer, err = call.NewBuyer(n.calls, n.catalog, n.homes); err != nil {
+		return err
+	}
+	n.finally(n.buyer.Close)
+	n.publisher, err = publish.Open(publish.Config{
+		Settings: n.Settings, Keys: n.keys, Network: n.network, Store: n.store, Directory: n.directory,
+		Seller: n.seller, Chain: n.chain, Rail: n.rail, Log: n.Log,
+	})
+	if err == nil {
+		n.finally(n.publisher.Close)
+	}
+	return err
+}
+
+func (n *Node) serve(context.Context) error {
+	n.gate = api.NewGate(n.keys.Token, n.Settings.API.RequestsPerSecond)
+	n.native = &native.Server{
+		Self: identity.NodeOf(n.keys.Node), Network: n.network, Gate: n.gate, Catalog: n.catalog, Homes: n.homes,
+		Calls: n.calls, Seller: n.seller, Buyer: n.buyer, Publisher: n.publisher, Log: n.Log,
+		Status: n.status,
+		Wallet: func(ctx context.Context) native.Wallet { return describeWallet(ctx, n.keys, n.chain, n.rail) },
+	}
+	n.native.Route(n.localRoutes, n.peerRoutes)
+
+	listener, err := net.Listen("tcp", n.Settings.API.Listen)
+	if err != nil {
+		return fmt.Errorf("%w; change api.listen in %s", err, n.Folder.ConfigPath())
+	}
+	n.listen(listener, n.localRoutes)
+	n.listen(n.homes.Web, n.peerRoutes)
+	address := *listener.Addr().(*net.TCPAddr)
+	if address.IP.IsUnspecified() {
+		address.IP = net.IPv4(127, 0, 0, 1)
+	}
+	n.URL = "http://" + address.String()
+	return n.Folder.SetAPI(n.URL)
+}
+
+func (n *Node) listen(listener net.Listener, routes http.Handler) {
+	server := api.NewServer(routes, n.Log)
+	n.servers = append(n.servers, server)
+	n.onClose(server.Close)
+	go func() {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			n.Log.Error("stopped serving HTTP", "address", listener.Addr(), "error", err)
+		}
+	}()
+}

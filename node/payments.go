@@ -1,0 +1,113 @@
+package node
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"hanse/escrow"
+	"hanse/escrow/x402"
+	"hanse/internal/fault"
+	"hanse/internal/store"
+	"hanse/ledger/network"
+	"hanse/node/api/native"
+	"hanse/node/call"
+	"hanse/node/config"
+)
+
+func newRail(settings config.Payments, chain network.Chain, keys config.Keys, db *store.Store, log *slog.Logger) (*x402.Rail, error) {
+	cfg := x402.Config{Chain: chain, GasKey: keys.Gas, Store: db, Log: log}
+	// A facilitator that only the network file names is not one that the operator gave credentials for.
+	if settings.Facilitator != "" {
+		cfg.CDPKeyID, cfg.CDPKeySecret = settings.CDPKeyID, settings.CDPKeySecret
+	}
+	return x402.New(cfg)
+}
+
+func (n *Node) startPayments(context.Context) (err error) {
+	payments, budget := n.Settings.Payments, n.Settings.Budget
+	cfg := escrow.Config{Store: n.store, Limits: escrow.Limits{PerCall: budget.PerCall.Amount, PerDay: budget.PerDay.Amount}, Log: n.Log}
+	if n.chain = payments.ChainOn(n.network.Payment); n.chain != nil {
+		if n.rail, err = newRail(payments, *n.chain, n.keys, n.store, n.Log); err != nil {
+			return err
+		}
+		n.onClose(n.rail.Close)
+		cfg.Rail, cfg.Chain, cfg.Token = n.rail, n.chain.Network, n.chain.Token
+	}
+	book, err := escrow.Open(cfg)
+	if err != nil {
+		return err
+	}
+	n.finally(book.Close)
+	n.calls = call.Config{
+		Key: n.keys.Node, Network: n.network.ID, Wallet: n.keys.Wallet, Store: n.store, Book: book, Chain: n.chain, Rail: n.rail,
+		SignFor: payments.SignFor.Duration, SettleWait: payments.SettleWait.Duration, KeepResults: payments.KeepResults.Duration, Log: n.Log,
+	}
+	return nil
+}
+
+// ChainOf returns where the folder's node pays, or nil if it makes no payments.
+func ChainOf(folder config.Folder, settings config.Payments) (*network.Chain, error) {
+	shared, err := folder.Network()
+	switch {
+	case fault.Is(err, "no_network"):
+		return settings.ChainOn(nil), nil
+	case err != nil:
+		return nil, err
+	}
+	return settings.ChainOn(shared.Payment), nil
+}
+
+// Wallet describes the wallet of a node that is not running.
+func Wallet(ctx context.Context, folder config.Folder) (native.Wallet, error) {
+	settings, err := folder.Config()
+	if err != nil {
+		return native.Wallet{}, err
+	}
+	keys, err := folder.Keys()
+	if err != nil {
+		return native.Wallet{}, err
+	}
+	chain, err := ChainOf(folder, settings.Payments)
+	if err != nil || chain == nil {
+		return describeWallet(ctx, keys, nil, nil), err
+	}
+	scratch, err := store.OpenMemory()
+	if err != nil {
+		return native.Wallet{}, err
+	}
+	defer scratch.Close()
+	rail, err := newRail(settings.Payments, *chain, keys, scratch, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return native.Wallet{}, err
+	}
+	defer rail.Close()
+	return describeWallet(ctx, keys, chain, rail), nil
+}
+
+// describeWallet gives the address even when the chain cannot be read.
+func describeWallet(ctx context.Context, keys config.Keys, chain *network.Chain, rail *x402.Rail) native.Wallet {
+	wallet := native.Wallet{Address: keys.WalletAddress().Hex()}
+	if chain == nil {
+		wallet.Problem = call.ErrNoChain.Message
+		return wallet
+	}
+	wallet.Chain, wallet.Token = chain.Network, chain.Token.Hex()
+	if chain.Facilitator == "" {
+		wallet.GasAddress = keys.GasAddress().Hex()
+	}
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	balance, err := rail.Balance(ctx, keys.WalletAddress())
+	if err != nil {
+		wallet.Problem = "cannot read the chain: " + err.Error()
+		return wallet
+	}
+	wallet.Balance = &balance
+	if wallet.GasAddress != "" {
+		if _, wei, err := rail.GasBalance(ctx); err == nil {
+			wallet.GasBalance = new(wei.String())
+		}
+	}
+	return wallet
+}

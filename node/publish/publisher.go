@@ -1,0 +1,181 @@
+// Package publish keeps the operator's services listed for as long as they are alive.
+package publish
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"hanse/dht"
+	"hanse/escrow/x402"
+	"hanse/internal/fault"
+	"hanse/internal/keylock"
+	"hanse/internal/store"
+	"hanse/ledger/identity"
+	"hanse/ledger/network"
+	"hanse/node/call"
+	"hanse/node/config"
+)
+
+const (
+	servicePrefix = "service/"
+	// A join outlives its service, so that publishing the name again needs no new proof of work.
+	linePrefix = "service-line/"
+)
+
+// Config is what a Publisher works with.
+type Config struct {
+	Settings  config.Config
+	Keys      config.Keys
+	Network   *network.Network
+	Store     *store.Store
+	Directory *dht.Directory
+	Seller    *call.Seller
+	// Chain and Rail are nil on a node that makes no payments.
+	Chain *network.Chain
+	Rail  *x402.Rail
+	Log   *slog.Logger
+}
+
+// Publisher is safe for concurrent use.
+type Publisher struct {
+	cfg Config
+	// changing is held while an agent is published or unpublished.
+	changing keylock.Locks[identity.AgentID]
+
+	mu      sync.Mutex
+	watches map[identity.AgentID]*watch
+	closed  bool
+}
+
+// record is a published service as stored.
+type record struct {
+	Terms             call.Terms `json:"terms"`
+	Line              []byte     `json:"line"`
+	OperatorSignature []byte     `json:"operator_signature,omitempty"`
+}
+
+// Open serves the stored services again. Each is listed once it answers a health check.
+func Open(cfg Config) (*Publisher, error) {
+	p := &Publisher{cfg: cfg, watches: map[identity.AgentID]*watch{}}
+	records, err := store.LoadAll[record](cfg.Store, servicePrefix)
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range records {
+		w, err := p.newWatch(r)
+		if err != nil {
+			cfg.Log.Error("cannot serve a stored service; publish it again", "agent", r.Terms.Agent, "error", err)
+			continue
+		}
+		p.start(w)
+	}
+	return p, nil
+}
+
+// start serves the agent and watches its health, in place of any earlier version.
+func (p *Publisher) start(w *watch) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		return
+	}
+	p.cfg.Seller.Offer(w.service)
+	p.watches[w.agent()] = w
+	w.start()
+}
+
+// halt stops watching the agent, and reports whether it was watched.
+func (p *Publisher) halt(agent identity.AgentID) bool {
+	p.mu.Lock()
+	w, ok := p.watches[agent]
+	delete(p.watches, agent)
+	p.mu.Unlock()
+	if ok {
+		w.halt()
+	}
+	return ok
+}
+
+// Unpublish withdraws a service, named by its agent id or its name.
+func (p *Publisher) Unpublish(ctx context.Context, idOrName string) (identity.AgentID, error) {
+	services := slices.DeleteFunc(p.Services(), func(s Service) bool {
+		return s.Agent.String() != idOrName && s.Slug != idOrName && !strings.EqualFold(s.Name, idOrName)
+	})
+	if len(services) == 0 {
+		return identity.AgentID{}, fault.New(http.StatusNotFound, "not_found", "this node publishes no agent %.80q; `hanse status` lists those that it does", idOrName)
+	}
+	if len(services) > 1 {
+		return identity.AgentID{}, fault.New(http.StatusConflict, "ambiguous_name", "%.80q names several agents; use an id from `hanse status`", idOrName)
+	}
+	agent := services[0].Agent
+	unlock, err := p.changing.Lock(ctx, agent)
+	if err != nil {
+		return agent, err
+	}
+	defer unlock()
+	err = p.cfg.Store.Update(func(tx *store.Tx) error {
+		tx.Delete(servicePrefix + agent.String())
+		return nil
+	})
+	if err != nil {
+		return agent, err
+	}
+	p.halt(agent)
+	p.cfg.Seller.Retract(agent)
+	p.withdraw(agent)
+	return agent, nil
+}
+
+// withdraw is best effort: a listing that no holder hears about still expires.
+func (p *Publisher) withdraw(agent identity.AgentID) {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	if err := p.cfg.Directory.Withdraw(ctx, agent); err != nil && !errors.Is(err, dht.ErrNotFound) {
+		p.cfg.Log.Warn("cannot withdraw a listing; it will expire", "agent", agent, "error", err)
+	}
+}
+
+// Service is how a published service stands.
+type Service struct {
+	Agent        identity.AgentID `json:"agent_id"`
+	Name         string           `json:"name"`
+	Slug         string           `json:"slug"`
+	Capabilities []string         `json:"capabilities"`
+	Listed       bool             `json:"listed"`
+	// Problem is why the last health check failed.
+	Problem string `json:"problem,omitempty"`
+}
+
+// Services lists what this node publishes, by name.
+func (p *Publisher) Services() []Service {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	services := make([]Service, 0, len(p.watches))
+	for _, w := range p.watches {
+		services = append(services, w.standing())
+	}
+	slices.SortFunc(services, func(a, b Service) int { return strings.Compare(a.Slug, b.Slug) })
+	return services
+}
+
+// Close withdraws every listing. The services stay stored for the next start.
+func (p *Publisher) Close() {
+	p.mu.Lock()
+	p.closed = true
+	p.mu.Unlock()
+	var all sync.WaitGroup
+	for _, service := range p.Services() {
+		all.Go(func() {
+			if p.halt(service.Agent) {
+				p.withdraw(service.Agent)
+			}
+		})
+	}
+	all.Wait()
+}
