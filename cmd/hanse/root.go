@@ -118,3 +118,13 @@ func defaultDir() string {
 	}
 	return filepath.Join(base, "hanse")
 }
+
+// group is a command that only holds others. A word that names none of them is an error.
+func group(name, short string, children ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: name, Short: short, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(children...)
+	return cmd
+}

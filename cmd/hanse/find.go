@@ -1,0 +1,105 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"hanse/internal/money"
+	"hanse/node/api/native"
+)
+
+func init() { commands = append(commands, findCommand, showCommand) }
+
+func findCommand(c *cli) *cobra.Command {
+	var maxPrice *money.Amount
+	var limit, offset int
+	cmd := &cobra.Command{
+		Use:   "find CAPABILITY",
+		Short: "Search the network, best first",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			query := url.Values{"capability": args, "limit": {strconv.Itoa(limit)}, "offset": {strconv.Itoa(offset)}}
+			if maxPrice != nil {
+				query.Set("max_price_usd", maxPrice.Dollars())
+			}
+			page, err := ask[native.Page](cmd.Context(), c, http.MethodGet, "/v1/network/discover?"+query.Encode(), nil)
+			if err != nil {
+				return err
+			}
+			if err := c.print(page, func(w io.Writer) { writeHits(w, page.Agents) }); err != nil {
+				return err
+			}
+			if next := page.Offset + len(page.Agents); page.Total == 0 {
+				c.note("No live agent matches.")
+			} else if next < page.Total {
+				c.note("%d more; add --offset %d.", page.Total-next, next)
+			}
+			return nil
+		},
+	}
+	cmd.Flags().Var(dollarsFlag{&maxPrice}, "max-price", "leave out what costs more than this")
+	cmd.Flags().IntVar(&limit, "limit", 20, "how many to show, up to 100")
+	cmd.Flags().IntVar(&offset, "offset", 0, "how many to skip")
+	return cmd
+}
+
+func writeHits(w io.Writer, hits []native.Hit) {
+	if len(hits) > 0 {
+		fmt.Fprintln(w, "NAME\tCAPABILITY\tPRICE\tSCORE\tAGENT\tDESCRIPTION")
+	}
+	for _, hit := range hits {
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%.80s\n", inert(hit.Name), hit.Capability, priceText(hit.Price), scoreText(hit.Score), hit.Agent, inert(hit.Description))
+	}
+}
+
+func priceText(price money.Amount) string {
+	if price == 0 {
+		return "free"
+	}
+	return price.String()
+}
+
+func scoreText(score *float64) string {
+	if score == nil {
+		return "unrated"
+	}
+	return fmt.Sprintf("%.3f", *score)
+}
+
+func showCommand(c *cli) *cobra.Command {
+	return &cobra.Command{
+		Use:   "show AGENT",
+		Short: "Show an agent's manifest, schemas and standing, by its id or name",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			agent, err := ask[native.Agent](cmd.Context(), c, http.MethodGet, "/v1/network/agents/"+url.PathEscape(args[0]), nil)
+			if err != nil {
+				return err
+			}
+			return c.print(agent, func(w io.Writer) { writeAgent(w, agent) })
+		},
+	}
+}
+
+func writeAgent(w io.Writer, a native.Agent) {
+	fmt.Fprintf(w, "Name\t%s %s\nAbout\t%s\n", inert(a.Name), inert(a.Version), inert(a.Description))
+	fmt.Fprintf(w, "Agent\t%s\nNode\t%s\nPay to\t%s\nScore\t%s\n", a.Agent, a.Node, a.PayTo, scoreText(a.Score))
+	for _, c := range a.Capabilities {
+		fmt.Fprintf(w, "\n%s\n  About\t%s\n  Price\t%s\n", c.Capability, inert(c.Description), priceText(c.Price))
+		fmt.Fprintf(w, "  Limits\t%s, %d at once, %d bytes of input\n", time.Duration(c.TimeoutMillis)*time.Millisecond, c.MaxConcurrent, c.MaxInputBytes)
+		fmt.Fprintf(w, "  Input\t%s\n  Output\t%s\n", schemaText(c.Input), schemaText(c.Output))
+	}
+}
+
+func schemaText(schema []byte) string {
+	if len(schema) == 0 {
+		return "any JSON"
+	}
+	return inert(string(schema))
+}

@@ -1,0 +1,56 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"log/slog"
+
+	"github.com/spf13/cobra"
+
+	"hanse/node"
+	"hanse/node/config"
+)
+
+func init() { commands = append(commands, runCommand) }
+
+func runCommand(c *cli) *cobra.Command {
+	var ticket string
+	var roles []string
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Run a node until interrupted",
+		Long: "Run a node until interrupted. A first run makes its keys and config.toml.\n" +
+			"An interrupt lets open calls finish; a second one stops the node at once.",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			settings, err := c.folder().Config()
+			if err != nil {
+				return err
+			}
+			settings.Roles = append(settings.Roles, roles...)
+			if err := settings.Validate(); err != nil {
+				return fmt.Errorf("--role: %w", err)
+			}
+			running, err := node.Start(cmd.Context(), node.Options{
+				Folder: c.folder(), Settings: settings, Ticket: ticket, Log: newLog(c.stderr, settings.Log),
+			})
+			if err != nil {
+				return err
+			}
+			<-cmd.Context().Done()
+			return running.Stop()
+		},
+	}
+	cmd.Flags().StringVar(&ticket, "join", "", "the `TICKET` of the network to join; only a first run needs it")
+	cmd.Flags().StringSliceVar(&roles, "role", nil, "`ROLES` to take besides those in config.toml")
+	settings(cmd.Flags(), "join", "role")
+	return cmd
+}
+
+func newLog(w io.Writer, settings config.Log) *slog.Logger {
+	options := &slog.HandlerOptions{Level: settings.Level}
+	if settings.Format == "json" {
+		return slog.New(slog.NewJSONHandler(w, options))
+	}
+	return slog.New(slog.NewTextHandler(w, options))
+}

@@ -1,0 +1,52 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"hanse/node/api/native"
+)
+
+func init() { commands = append(commands, statusCommand) }
+
+func statusCommand(c *cli) *cobra.Command {
+	return &cobra.Command{
+		Use:   "status",
+		Short: "Show the node's peers, services and unsettled payments",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			status, err := ask[native.Status](cmd.Context(), c, http.MethodGet, "/v1/node/status", nil)
+			if err != nil {
+				return err
+			}
+			return c.print(status, func(w io.Writer) { writeStatus(w, status) })
+		},
+	}
+}
+
+func writeStatus(w io.Writer, s native.Status) {
+	fmt.Fprintf(w, "Node\t%s\nOperator\t%s\nNetwork\t%s (%.12s)\n", s.Peer, s.Agent, inert(s.Network), s.NetworkID)
+	fmt.Fprintf(w, "Roles\t%s\nAPI\t%s\nPeers\t%d\n", cmp.Or(strings.Join(s.Roles, ", "), "none"), s.API, s.Peers)
+	for _, address := range s.Addresses {
+		fmt.Fprintf(w, "Address\t%s\n", inert(address))
+	}
+	for _, service := range s.Services {
+		standing := "listed"
+		if !service.Listed {
+			standing = "not listed: " + cmp.Or(service.Problem, "being checked")
+		}
+		fmt.Fprintf(w, "Service\t%s %s, %s\n", inert(service.Name), service.Agent, inert(standing))
+	}
+	for _, p := range s.Unsettled {
+		fmt.Fprintf(w, "Unsettled\t%s of %s for %s, until %s\n", p.Kind, p.Amount, inert(p.Request), p.Expires.Format(time.RFC3339))
+	}
+	for _, id := range s.Unrefunded {
+		fmt.Fprintf(w, "Refund due\t%s\n", id)
+	}
+}

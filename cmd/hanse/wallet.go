@@ -1,0 +1,137 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"math/big"
+	"net/http"
+	"os"
+
+	"github.com/ethereum/go-ethereum/params"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"hanse/escrow"
+	"hanse/internal/fault"
+	"hanse/internal/textfile"
+	"hanse/node"
+	"hanse/node/api/native"
+	"hanse/node/call"
+	"hanse/node/config"
+)
+
+func init() { commands = append(commands, walletCommand) }
+
+func walletCommand(c *cli) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "wallet",
+		Short: "Show the node's wallet and balance",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return c.showWallet(cmd.Context()) },
+	}
+	cmd.AddCommand(walletImportCommand(c), walletSendCommand(c))
+	return cmd
+}
+
+func (c *cli) showWallet(ctx context.Context) error {
+	wallet, err := ask[native.Wallet](ctx, c, http.MethodGet, "/v1/node/wallet", nil)
+	if fault.Is(err, "not_running") {
+		wallet, err = node.Wallet(ctx, c.folder())
+	}
+	if err != nil {
+		return err
+	}
+	return c.print(wallet, func(w io.Writer) {
+		fmt.Fprintf(w, "Address\t%s\n", wallet.Address)
+		if wallet.Balance != nil {
+			fmt.Fprintf(w, "Balance\t%s on %s\n", wallet.Balance, inert(wallet.Chain))
+		} else {
+			fmt.Fprintf(w, "Balance\tunknown: %s\n", inert(wallet.Problem))
+		}
+		if wallet.GasAddress != "" {
+			fmt.Fprintf(w, "Gas address\t%s\n", wallet.GasAddress)
+		}
+		if wallet.GasBalance != nil {
+			wei, _ := new(big.Rat).SetString(*wallet.GasBalance)
+			fmt.Fprintf(w, "Gas\t%s ETH\n", wei.Quo(wei, big.NewRat(params.Ether, 1)).FloatString(6))
+		}
+	})
+}
+
+func walletImportCommand(c *cli) *cobra.Command {
+	return &cobra.Command{
+		Use:   "import [FILE]",
+		Short: "Use a private key of your own as the wallet",
+		Long: "Read a private key, as hex, from a file or standard input. The node must be stopped.\n" +
+			"The key that it replaces is kept in the node's keys folder.",
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			unlock, err := c.folder().Lock(cmd.Context())
+			if err != nil {
+				return err
+			}
+			key, err := c.readKey(args)
+			var keptAt string
+			if err == nil {
+				keptAt, err = c.folder().ImportWallet(string(key))
+			}
+			if unlock(); err != nil {
+				return err
+			}
+			if keptAt != "" {
+				c.note("The old wallet's key is kept in %s. Its services are paid there until you publish them again.", keptAt)
+			}
+			return c.showWallet(cmd.Context())
+		},
+	}
+}
+
+// readKey takes no key as an argument, where shell history and process lists would keep it.
+func (c *cli) readKey(args []string) ([]byte, error) {
+	const limit = 1024
+	if len(args) == 1 && args[0] != "-" {
+		key, err := textfile.Read(args[0], limit)
+		if err != nil {
+			return nil, fault.New(http.StatusBadRequest, "bad_key", "cannot read that file; give the key in a file or on standard input, never as an argument")
+		}
+		return key, nil
+	}
+	if keyboard, ok := c.stdin.(*os.File); ok && term.IsTerminal(int(keyboard.Fd())) {
+		c.note("Paste the private key, which is not shown, and press Enter.")
+		return term.ReadPassword(int(keyboard.Fd()))
+	}
+	return textfile.ReadFrom(c.stdin, "the key", limit)
+}
+
+func walletSendCommand(c *cli) *cobra.Command {
+	var id string
+	cmd := &cobra.Command{
+		Use:   "send ADDRESS USD",
+		Short: "Send USDC out of the wallet",
+		Args:  cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			var dollars config.Dollars
+			if err := dollars.UnmarshalText([]byte(args[1])); err != nil {
+				return fault.New(http.StatusBadRequest, "bad_request", "%v", err)
+			}
+			transfer := native.Transfer{ID: cmp.Or(id, call.NewID()), To: args[0], Amount: dollars.Amount}
+			sent, err := ask[native.Sent](cmd.Context(), c, http.MethodPost, "/v1/node/wallet/transfers", transfer)
+			if err == nil && sent.State == escrow.Pending {
+				err = fault.New(http.StatusServiceUnavailable, native.LostNode, "the chain has not confirmed the transfer yet")
+			}
+			switch {
+			case err != nil:
+				return mayHavePaid(err, transfer.ID)
+			case sent.State != escrow.Settled:
+				return fault.New(http.StatusServiceUnavailable, "payment_"+string(sent.State), "nothing was sent: the transfer is %s; the node's log says why", sent.State)
+			}
+			return c.print(sent, func(w io.Writer) {
+				fmt.Fprintf(w, "Sent %s to %s in transaction %s.\n", sent.Amount, sent.To, sent.Transaction)
+			})
+		},
+	}
+	cmd.Flags().StringVar(&id, "id", "", "a `KEY` for this transfer: the same key, address and amount are sent once")
+	return cmd
+}
