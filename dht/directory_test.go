@@ -250,7 +250,7 @@ func TestOnlyAnchorsAudit(t *testing.T) {
 func TestGetIsCachedBriefly(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		a, _, _ := w.three()
-		client := w.join(func(c *Config) { c.Mode = Client })
+		client := w.join(asClient)
 		require.Equal(t, 2, a.publish(service{name: "alpha"}))
 		get := func() {
 			_, err := client.get("alpha")
@@ -310,7 +310,7 @@ func TestAutomaticModeStopsServingWhenUnreachable(t *testing.T) {
 func TestFindPeer(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		a, b, _ := w.three()
-		hidden := w.start(w.network.Add(), still, func(c *Config) { c.Mode = Client })
+		hidden := w.start(w.network.Add(), still, asClient)
 		hidden.sim.Dial(a.sim)
 		time.Sleep(time.Second)
 		found, err := b.FindPeer(t.Context(), hidden.host.ID())

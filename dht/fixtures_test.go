@@ -14,6 +14,7 @@ import (
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/crypto"
+	"github.com/multiformats/go-multiaddr"
 	"github.com/stretchr/testify/require"
 
 	"hanse/dht/manifest"
@@ -192,3 +193,15 @@ func timed(do func()) time.Duration {
 }
 
 func shuffled(count int, seed uint64) []int { return rand.New(rand.NewPCG(seed, 1)).Perm(count) }
+
+// signed makes a record that lasts the default lifetime, with no directory.
+func signed(t testing.TB, s service, home ed25519.PrivateKey, version uint64, addrs ...multiaddr.Multiaddr) record {
+	draft := s.draft(t, home)
+	raw, err := encodeContent(draft)
+	require.NoError(t, err)
+	c, err := testRules.parseContent(raw)
+	require.NoError(t, err)
+	l, err := parseLease(testRules.signLease(home, draft.Line, c.hash, version, time.Now().Add(DefaultLifetime), addrs))
+	require.NoError(t, err)
+	return record{l, c}
+}
