@@ -75,7 +75,8 @@ type Config struct {
 	Anchor func(identity.AgentID) bool
 	// Trusted, if set, names the agents that a search also fetches by id, the most trusted first.
 	Trusted func(capability string) []identity.AgentID
-	// LatestLine, if set, returns the agent's best known line, or nil. Listings under a worse one are dropped.
+	// LatestLine, if set, returns the agent's best known line, or nil. Listings under a worse one are
+	// dropped, and an agent that its holders do not show is asked for at the line's home.
 	LatestLine func(identity.AgentID) identity.Line
 	Log        *slog.Logger
 

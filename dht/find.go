@@ -1,6 +1,7 @@
 package dht
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -76,13 +77,15 @@ func (d *Directory) Get(ctx context.Context, agent identity.AgentID) (*Listing, 
 		}
 	}
 	listings, err := d.read(ctx, k)
-	if err != nil {
-		return nil, err
+	if len(listings) > 0 {
+		return listings[0], nil
 	}
-	if len(listings) == 0 {
-		return nil, ErrNotFound
+	if err == nil || errors.Is(err, ErrUnreachable) {
+		if l := d.askHome(ctx, agent); l != nil {
+			return l, nil
+		}
 	}
-	return listings[0], nil
+	return nil, cmp.Or(err, ctx.Err(), ErrNotFound)
 }
 
 // Forget makes the next Get of the agent ask its holders.

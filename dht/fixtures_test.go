@@ -74,16 +74,20 @@ func (s service) manifest(t testing.TB) *manifest.Manifest {
 	return m
 }
 
-func (s service) draft(t testing.TB, home ed25519.PrivateKey) Draft {
+func (s service) line(t testing.TB, home ed25519.PrivateKey) identity.Line {
 	join := identity.Join{Home: identity.NodeOf(home)}
 	if s.before != nil {
 		join.Replaces = s.before.Last().ID(testRules.network)
 	}
 	require.NoError(t, join.Complete(t.Context(), keyNamed(s.name), testRules.network, testRules.workBits))
-	m := s.manifest(t)
-	signature, err := identity.SignText(operator, identity.OperatorText(testRules.network, join.Agent, m.Digest(), payout))
+	return append(slices.Clone(s.before), join)
+}
+
+func (s service) draft(t testing.TB, home ed25519.PrivateKey) Draft {
+	m, line := s.manifest(t), s.line(t, home)
+	signature, err := identity.SignText(operator, identity.OperatorText(testRules.network, line.Last().Agent, m.Digest(), payout))
 	require.NoError(t, err)
-	return Draft{m, payout, append(slices.Clone(s.before), join), signature}
+	return Draft{m, payout, line, signature}
 }
 
 type node struct {
@@ -196,7 +200,10 @@ func shuffled(count int, seed uint64) []int { return rand.New(rand.NewPCG(seed, 
 
 // signed makes a record that lasts the default lifetime, with no directory.
 func signed(t testing.TB, s service, home ed25519.PrivateKey, version uint64, addrs ...multiaddr.Multiaddr) record {
-	draft := s.draft(t, home)
+	return signDraft(t, s.draft(t, home), home, version, addrs...)
+}
+
+func signDraft(t testing.TB, draft Draft, home ed25519.PrivateKey, version uint64, addrs ...multiaddr.Multiaddr) record {
 	raw, err := encodeContent(draft)
 	require.NoError(t, err)
 	c, err := testRules.parseContent(raw)

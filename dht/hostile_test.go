@@ -1,9 +1,11 @@
 package dht
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -11,6 +13,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/stretchr/testify/require"
 
+	"hanse/dht/manifest"
+	"hanse/internal/simnet"
 	"hanse/ledger/identity"
 )
 
@@ -96,38 +100,118 @@ func TestNoHolderFillsTheAnswer(t *testing.T) {
 			flood = append(flood, whole(signed(t, service{name: fmt.Sprint("sybil-", i)}, liar.sim.Key, 1)))
 		}
 		liar.lie(func(_ *request, r *reply) { r.entries = flood })
-		for range 2 {
-			found := reader.find(feed)
+		var found []string
+		for range 5 { // Each search fetches more of the flood.
+			found = reader.find(feed)
 			require.Contains(t, found, "alpha")
 			require.LessOrEqual(t, len(found), MaxResults/2+1)
 		}
+		require.Len(t, found, MaxResults/2+1)
 	})
 }
 
-func TestTrustedAgentsSurviveHostileHolders(t *testing.T) {
+func TestOneHolderCannotDragASearchOut(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
-		a, _, _ := w.three()
-		plain := w.join(asClient)
-		trusting := w.join(asClient, func(c *Config) {
+		a, liar, _ := w.three()
+		reader := w.join(asClient)
+		a.publish(service{name: "alpha"})
+		var asked atomic.Int32
+		liar.lie(func(_ *request, r *reply) {
+			// It always has one more to send, and takes nearly as long over it as it may.
+			round := asked.Add(1)
+			time.Sleep(min(time.Duration(round-1)*450*time.Millisecond, time.Second))
+			r.entries = []entry{whole(signed(t, service{name: fmt.Sprint("sybil-", round)}, liar.sim.Key, 1)), {digest: 1, ttl: time.Minute}}
+		})
+		require.Less(t, timed(func() { require.Contains(t, reader.find(feed), "alpha") }), time.Second)
+		require.EqualValues(t, soloRounds, asked.Load())
+	})
+}
+
+func TestReadersCheckNoMoreThanTheyAskedFor(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		_, liar, _ := w.three()
+		reader := w.join(asClient)
+		var flood []entry
+		for i := range 30 {
+			flood = append(flood, whole(signed(t, service{name: fmt.Sprint("sybil-", i), size: firstBudget / 4}, liar.sim.Key, 1)))
+		}
+		liar.lie(func(_ *request, r *reply) { r.entries = flood })
+		require.Len(t, reader.find(feed), 4+16, "the budgets of two rounds")
+	})
+}
+
+func TestTrustedAgentsSurviveASybilFlood(t *testing.T) {
+	const sybils = 10_000
+	simulate(t, func(t *testing.T, w *world) {
+		w.sparse(2*replicas, replicas, func() *simnet.Node { return w.network.Add() })
+		k := testRules.capabilityKey(feed)
+		hostile, honest := w.byDistance(k)[:replicas], w.byDistance(k)[replicas:]
+		home, plain := honest[0], w.join(still, asClient)
+		trusting := w.join(still, asClient, func(c *Config) {
 			c.Trusted = func(string) []identity.AgentID {
-				return []identity.AgentID{agentNamed("alpha"), agentNamed("gone"), agentNamed("other"), agentNamed("alpha")}
+				return []identity.AgentID{agentNamed("alpha"), agentNamed("gone"), agentNamed("other"), agentNamed("beta"), agentNamed("alpha")}
 			}
 		})
-		a.publish(service{name: "alpha"})
-		a.publish(service{name: "other", capabilities: []string{"compute.sum@1"}})
-		sybil := whole(signed(t, service{name: "sybil"}, keyNamed("home"), 1))
-		for _, n := range w.nodes[:3] {
+		home.publish(service{name: "alpha"})
+		home.publish(service{name: "other", capabilities: []string{"compute.sum@1"}})
+		honest[1].publish(service{name: "beta"})
+		for _, n := range honest { // A walk leaves copies on its way, which would make this easy.
 			n.lie(func(req *request, r *reply) {
-				if req.query != nil && req.query.key == n.capabilityKey(feed) {
-					r.entries = []entry{sybil}
+				if req.query != nil && req.query.key == k {
+					r.entries = nil
 				}
 			})
 		}
-		require.Equal(t, []string{"sybil"}, plain.find(feed))
-		require.Equal(t, []string{"alpha", "sybil"}, trusting.find(feed))
-		a.withdraw("alpha")
-		time.Sleep(freshFor) // The holders hide the tombstone, so only the fetch by id can see it.
-		require.Equal(t, []string{"sybil"}, trusting.find(feed))
+
+		// Each holder serves its own share of the sybils under the capability, and nothing under other keys.
+		m := service{name: "sybil", visibility: manifest.Public}.manifest(t)
+		for i, n := range hostile {
+			var share []item
+			for j := i; j < sybils; j += len(hostile) {
+				draft := Draft{Manifest: m, Line: service{name: fmt.Sprint("sybil-", j)}.line(t, n.sim.Key)}
+				share = append(share, item{record: signDraft(t, draft, n.sim.Key, 1), ttl: DefaultLifetime})
+			}
+			n.lie(func(req *request, r *reply) {
+				if r.entries = nil; req.query != nil && req.query.key == k {
+					r.entries = req.query.answer(share)
+				}
+			})
+		}
+		require.Equal(t, []string{"sybil"}, slices.Compact(plain.find(feed)))
+		listings, err := trusting.Find(t.Context(), feed)
+		require.NoError(t, err)
+		require.Greater(t, len(listings), maxEntries)
+		require.Equal(t, []string{"alpha", "beta"}, names(listings[:2]))
+		require.Equal(t, []string{"sybil"}, slices.Compact(names(listings[2:])))
+
+		home.withdraw("alpha")
+		time.Sleep(freshFor) // The holders hide the tombstone, so only a new fetch by id can see it.
+		require.Equal(t, []string{"beta", "sybil"}, slices.Compact(trusting.find(feed)))
+	})
+}
+
+func TestTheHomeIsAskedWhenHoldersHideAnAgent(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.sparse(replicas+4, replicas, func() *simnet.Node { return w.network.Add() })
+		nodes := w.byDistance(testRules.agentKey(agentNamed("alpha")))
+		home := nodes[len(nodes)-1]
+		line := service{name: "alpha"}.line(t, home.sim.Key)
+		plain := w.join(still, asClient)
+		informed := w.join(still, asClient, func(c *Config) { c.LatestLine = func(identity.AgentID) identity.Line { return line } })
+		for _, n := range nodes[:len(nodes)-1] {
+			n.lie(func(_ *request, r *reply) { r.entries = nil })
+		}
+		home.publish(service{name: "alpha"})
+		_, err := plain.get("alpha")
+		require.ErrorIs(t, err, ErrNotFound)
+		l, err := informed.get("alpha")
+		require.NoError(t, err)
+		require.Equal(t, agentNamed("alpha"), l.Agent)
+
+		home.sim.SetOffline(true)
+		time.Sleep(freshFor)
+		require.Less(t, timed(func() { _, err = informed.get("alpha") }), time.Second)
+		require.ErrorIs(t, err, ErrNotFound)
 	})
 }
 
@@ -182,6 +266,24 @@ func TestOversizedAndOverRateRequests(t *testing.T) {
 		require.InDelta(t, 40, answered, 10)
 		_, err := modest.ask(holder.sim.Info(), heavy)
 		require.NoError(t, err)
+	})
+}
+
+func TestUnfinishedRequestsAreCharged(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		holder, greedy, _ := w.three()
+		holder.limiter(source{"11.0.1.0/24", public}).SetLimit(0)
+		accepted := 0
+		for range 8 {
+			stream, err := greedy.host.NewStream(t.Context(), holder.host.ID(), holder.protocol)
+			require.NoError(t, err)
+			_, _ = stream.Write(make([]byte, maxMessage-1))
+			_ = stream.SetReadDeadline(time.Now().Add(time.Second))
+			if _, err := stream.Read(make([]byte, 1)); !errors.Is(err, network.ErrReset) {
+				accepted++
+			}
+		}
+		require.Equal(t, publicRate*burstSeconds*bytesPerToken/maxMessage, accepted)
 	})
 }
 

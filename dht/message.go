@@ -33,6 +33,9 @@ type query struct {
 	leases, contents []digest
 }
 
+// nth is the index of the entry that is n-th to be filled, of count.
+func (q *query) nth(n, count int) int { return (count*int(q.start)/256 + n) % count }
+
 // offer asks a holder to keep a lease under some keys. The content may be left out.
 type offer struct {
 	lease, content []byte

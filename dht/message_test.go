@@ -72,3 +72,25 @@ func FuzzKadReply(f *testing.F) {
 		}
 	})
 }
+
+// FuzzAnswer takes a request past the decoder, to the shelf and the contacts.
+func FuzzAnswer(f *testing.F) {
+	r, k := signed(f, service{name: "alpha"}, keyNamed("home"), 1), testRules.capabilityKey(feed)
+	f.Add((&request{
+		near: []key{k}, count: replicas, query: &query{key: k, start: 200, budget: firstBudget},
+		offers: []offer{{r.lease.raw, r.content.raw, DefaultLifetime, []key{k, k, {1}}}},
+	}).encode())
+	f.Fuzz(func(t *testing.T, raw []byte) {
+		d := &Directory{rules: testRules, contacts: newContacts(""), shelf: newShelf(testRules, defaultLimits)}
+		d.contacts.identified(samplePeer, source{}, time.Now())
+		var req request
+		if !req.decode(raw) {
+			return
+		}
+		for range 2 { // The second answer sees what the first shelved.
+			var answer reply
+			require.True(t, answer.decode(d.answer(&req, samplePeer.ID, source{name: "range"}).encode()))
+			require.Len(t, answer.receipts, len(req.offers))
+		}
+	})
+}

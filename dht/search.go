@@ -1,6 +1,7 @@
 package dht
 
 import (
+	"context"
 	"crypto/sha256"
 	"math/bits"
 	"slices"
@@ -24,7 +25,9 @@ const (
 	// firstBudget fits a new connection's congestion window. Each holder sends a different part.
 	firstBudget = 28 << 10
 	// A holder is asked up to maxRounds times for what it named and nobody has sent.
+	// After soloRounds another holder must have named it too, so that one cannot drag a search out.
 	maxRounds   = 8
+	soloRounds  = 2
 	slowestLink = 256 << 10 // bytes a second
 	// maxInvalid is how many bad signatures of one reply are checked before the rest is ignored.
 	maxInvalid = 8
@@ -53,18 +56,7 @@ type search struct {
 
 // search asks the key's holders, and returns their live listings.
 func (d *Directory) search(k key) ([]*Listing, error) {
-	s := &search{
-		walk: d.newWalk(k), key: k, heard: map[*candidate]*testimony{},
-		leases: map[digest]*lease{}, contents: map[identity.Hash]*content{},
-	}
-	for _, r := range d.seen.under(k) {
-		s.have(r)
-	}
-	s.local = &testimony{at: s.began}
-	for _, it := range d.shelf.under(k, s.began) {
-		s.have(it.record)
-		s.local.entries = append(s.local.entries, entry{digest: it.lease.digest, ttl: it.ttl, scope: it.scope})
-	}
+	s := newSearch(d.newWalk(k), k)
 	if err := s.run(d.ctx, s.step); err != nil && (!s.reached || s.count(s.nearest(holders)).heard < quorum) {
 		return nil, err
 	}
@@ -73,6 +65,52 @@ func (d *Directory) search(k key) ([]*Listing, error) {
 		return nil, ErrUnreachable
 	}
 	return listings, nil
+}
+
+// askHome reads an agent's key at its home alone, in case the holders are hiding it. It returns nil
+// unless the ledger names a home that is a contact and has the listing.
+func (d *Directory) askHome(ctx context.Context, agent identity.AgentID) *Listing {
+	if d.config.LatestLine == nil {
+		return nil
+	}
+	line := d.config.LatestLine(agent)
+	if len(line) == 0 {
+		return nil
+	}
+	home := d.contacts.lookup(peer.AddrInfo{ID: line.Last().Home.Peer()}, time.Now())
+	if len(home.Addrs) == 0 {
+		return nil
+	}
+	k := d.agentKey(agent)
+	s := newSearch(d.emptyWalk(k), k)
+	s.reached = true // The search before this one has waited out any slowness of our own.
+	s.add(home)
+	c := s.candidates[0]
+	patience := s.patience(c)
+	if patience == 0 {
+		return nil
+	}
+	s.query(c, patience, firstBudget)
+	_ = s.run(ctx, func() (bool, time.Time) { return c.progress != waiting, time.Time{} }) // Silence is no listing.
+	if listings := s.merge(); len(listings) > 0 {
+		return listings[0]
+	}
+	return nil
+}
+
+func newSearch(w *walk, k key) *search {
+	s := &search{
+		walk: w, key: k, local: &testimony{at: w.began}, heard: map[*candidate]*testimony{},
+		leases: map[digest]*lease{}, contents: map[identity.Hash]*content{},
+	}
+	for _, r := range s.seen.under(k) {
+		s.have(r)
+	}
+	for _, it := range s.shelf.under(k, s.began) {
+		s.have(it.record)
+		s.local.entries = append(s.local.entries, entry{digest: it.lease.digest, ttl: it.ttl, scope: it.scope})
+	}
+	return s
 }
 
 func (s *search) have(r record) {
@@ -159,7 +197,7 @@ func (s *search) complete(t tally) (done bool, again time.Time) {
 	var owing []*candidate
 	fetching := 0
 	for _, c := range s.nearest(replicas) {
-		if said := s.heard[c]; said != nil && slices.ContainsFunc(said.entries, s.lacks) {
+		if said := s.heard[c]; said != nil && s.owes(said, t) {
 			if c.progress == waiting {
 				fetching++
 			} else if said.rounds < maxRounds {
@@ -182,6 +220,22 @@ func (s *search) complete(t tally) (done bool, again time.Time) {
 		s.query(c, s.patience(c)+time.Duration(budget)*time.Second/slowestLink, budget)
 	}
 	return false, time.Time{}
+}
+
+// owes reports whether a holder has named something that is still worth asking it for.
+func (s *search) owes(said *testimony, t tally) bool {
+	if said.rounds < soloRounds || t.heard < quorum {
+		return slices.ContainsFunc(said.entries, s.lacks)
+	}
+	seconded := map[digest]bool{}
+	for _, other := range s.heard {
+		if other != said {
+			for _, e := range other.entries {
+				seconded[e.digest] = true
+			}
+		}
+	}
+	return slices.ContainsFunc(said.entries, func(e entry) bool { return seconded[e.digest] && s.lacks(e) })
 }
 
 func (s *search) lacks(e entry) bool {
@@ -214,21 +268,26 @@ func (s *search) query(c *candidate, patience time.Duration, budget int) {
 			return nil
 		}
 		return func() []peer.AddrInfo {
-			s.hear(c, r.entries, sent)
+			s.hear(c, r.entries, q, sent)
 			return r.peers
 		}
 	})
 }
 
-func (s *search) hear(c *candidate, entries []entry, at time.Time) {
+// hear checks a reply in the order that the holder filled it, and no more than the query's budget of it.
+func (s *search) hear(c *candidate, entries []entry, q *query, at time.Time) {
 	said := &testimony{entries: entries, at: at, rounds: 1}
-	sent, bad := false, 0
-	for i := range entries {
-		sent = sent || len(entries[i].lease)+len(entries[i].content) > 0
-		if bad < maxInvalid && !s.verify(entries[i]) {
-			bad++
+	sent, bad, budget := false, 0, int(q.budget)
+	for n := range entries {
+		e := &entries[q.nth(n, len(entries))]
+		size := len(e.lease) + len(e.content)
+		sent = sent || size > 0
+		if bad < maxInvalid && budget > 0 && s.lacks(*e) {
+			if budget -= size; !s.verify(*e) {
+				bad++
+			}
 		}
-		entries[i].lease, entries[i].content = nil, nil
+		e.lease, e.content = nil, nil
 	}
 	if before := s.heard[c]; before != nil {
 		said.rounds += before.rounds

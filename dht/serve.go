@@ -2,6 +2,7 @@ package dht
 
 import (
 	"errors"
+	"io"
 	"slices"
 	"time"
 
@@ -10,13 +11,15 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// A source spends a token on each request, offer and key, and on each bytesPerToken either way.
+// A source spends a token on each request, each key that it wants peers for, and each bytesPerToken
+// either way. An offer costs one more for each bytesPerSignature of its lease, which holds its joins.
 const (
-	publicRate    = 1000
-	localRate     = 50_000
-	burstSeconds  = 5
-	bytesPerToken = 2048
-	maxBudget     = 1 << 20
+	publicRate        = 1000
+	localRate         = 50_000
+	burstSeconds      = 5
+	bytesPerToken     = 2048
+	bytesPerSignature = 256
+	maxBudget         = 1 << 20
 )
 
 func (d *Directory) limiter(from source) *rate.Limiter {
@@ -32,6 +35,27 @@ func (d *Directory) limiter(from source) *rate.Limiter {
 	return limiter
 }
 
+var errOverRate = errors.New("the source is over its rate")
+
+// meteredReader charges for bytes as they arrive, so that unfinished requests cannot fill memory.
+type meteredReader struct {
+	io.Reader
+	limiter *rate.Limiter
+	unpaid  int
+}
+
+func (m *meteredReader) Read(p []byte) (int, error) {
+	n, err := m.Reader.Read(p)
+	m.unpaid += n
+	tokens := m.unpaid / bytesPerToken
+	m.unpaid %= bytesPerToken
+	// Even no tokens are refused to a source in debt, which may have finished many requests at once.
+	if !m.limiter.AllowN(time.Now(), tokens) {
+		return 0, errOverRate
+	}
+	return n, err
+}
+
 // serve answers the one request on a stream.
 func (d *Directory) serve(stream network.Stream) {
 	from := sourceOf(stream.Conn())
@@ -43,14 +67,20 @@ func (d *Directory) serve(stream network.Stream) {
 	// Work is charged once its size is known. A source in debt waits until it has paid.
 	charge := func(tokens int) { limiter.ReserveN(time.Now(), tokens) }
 	_ = stream.SetDeadline(time.Now().Add(requestTimeout))
-	raw, err := readMessage(stream)
-	charge(len(raw) / bytesPerToken)
+	raw, err := readMessage(&meteredReader{Reader: stream, limiter: limiter})
+	if errors.Is(err, errOverRate) {
+		_ = stream.ResetWithError(network.StreamRateLimited)
+		return
+	}
 	var req request
 	if err != nil || !req.decode(raw) {
 		_ = stream.ResetWithError(network.StreamProtocolViolation)
 		return
 	}
-	charge(len(req.near) + len(req.offers))
+	charge(len(req.near))
+	for _, o := range req.offers {
+		charge(max(1, len(o.lease)/bytesPerSignature))
+	}
 	raw = d.answer(&req, stream.Conn().RemotePeer(), from).encode()
 	charge(len(raw) / bytesPerToken)
 	if _, err := stream.Write(raw); errors.Join(err, stream.Close()) != nil {
@@ -83,9 +113,9 @@ func (q *query) answer(items []item) []entry {
 		return found
 	}
 	entries := make([]entry, len(items))
-	budget, first := int(min(q.budget, maxBudget)), len(items)*int(q.start)/256
+	budget := int(min(q.budget, maxBudget))
 	for n := range items {
-		i := (first + n) % len(items)
+		i := q.nth(n, len(items))
 		it, e := items[i], &entries[i]
 		*e = entry{digest: it.lease.digest, ttl: it.ttl, scope: it.scope}
 		if budget <= 0 {

@@ -62,11 +62,16 @@ type walk struct {
 	reached bool
 }
 
-func (d *Directory) newWalk(k key) *walk {
-	w := &walk{
+func (d *Directory) emptyWalk(k key) *walk {
+	return &walk{
 		Directory: d, target: k.position(), began: time.Now(),
 		known: map[peer.ID]bool{d.host.ID(): true}, outcomes: make(chan outcome, replicas), ended: make(chan struct{}),
 	}
+}
+
+// newWalk starts from the contacts nearest k.
+func (d *Directory) newWalk(k key) *walk {
+	w := d.emptyWalk(k)
 	if d.serving.Load() {
 		w.candidates = []*candidate{{contact: contact{AddrInfo: peer.AddrInfo{ID: d.host.ID()}, position: d.contacts.self}, progress: answered}}
 	}
