@@ -79,20 +79,22 @@ func (y tally) add(v Verdict) tally {
 	return y
 }
 
-// TestAgainstPython runs the first TOPLOC_JOBS of the 200 jobs both ways, and every cheat on each.
-// Python's results are kept in TOPLOC_WORK, if that is set.
+// TestAgainstPython runs the first TOPLOC_JOBS of the 200 jobs both ways, and every cheat on the
+// first TOPLOC_CHEATS, which takes a second model. Python's results are kept in TOPLOC_WORK, if set.
 func TestAgainstPython(t *testing.T) {
-	count, err := strconv.Atoi(cmp.Or(os.Getenv("TOPLOC_JOBS"), "5"))
+	jobs, err := strconv.Atoi(cmp.Or(os.Getenv("TOPLOC_JOBS"), "5"))
+	require.NoError(t, err)
+	cheatedJobs, err := strconv.Atoi(cmp.Or(os.Getenv("TOPLOC_CHEATS"), "0"))
 	require.NoError(t, err)
 	folder := cmp.Or(os.Getenv("TOPLOC_WORK"), t.TempDir())
-	step := func(name string) []record {
+	step := func(t *testing.T, name string, count int) []record {
 		runPython(t, "run.py", name, folder, strconv.Itoa(count))
 		records := readLines[record](t, filepath.Join(folder, name+".jsonl"))
 		require.GreaterOrEqual(t, len(records), count)
 		return records[:count]
 	}
-	theirs, m, tallies := step("prove"), openReal(t), map[string]tally{}
-	expect := func(want Decision, kind string, i int, payload Payload) {
+	theirs, m, tallies := step(t, "prove", jobs), openReal(t), map[string]tally{}
+	expect := func(t *testing.T, want Decision, kind string, i int, payload Payload) {
 		verdict := mustVerify(t, m, theirs[i].Job, payload)
 		assert.Equal(t, want, verdict.Decision, "job %d, %s: %s %v", i, kind, verdict.Why, verdict.Distance)
 		key := fmt.Sprintf("%-12s %s", []string{"calibration", "held out"}[i%2], kind)
@@ -103,7 +105,7 @@ func TestAgainstPython(t *testing.T) {
 		var ours []byte
 		counts := map[string]int{}
 		for i, their := range theirs {
-			expect(Match, "honest", i, their.Payload)
+			expect(t, Match, "honest", i, their.Payload)
 			payload := mustProve(t, m, their.Job)
 			line, err := json.Marshal(record{Job: their.Job, Payload: payload})
 			require.NoError(t, err)
@@ -132,15 +134,18 @@ func TestAgainstPython(t *testing.T) {
 			require.NoError(t, os.RemoveAll(filepath.Join(folder, "verify.jsonl")))
 		}
 		require.NoError(t, os.WriteFile(path, ours, 0o600))
-		for i, answer := range step("verify") {
+		for i, answer := range step(t, "verify", jobs) {
 			assert.Equal(t, "match", answer.Verdict, "Python on job %d", i)
 		}
 	})
 	t.Run("cheats", func(t *testing.T) {
-		for i, cheated := range step("cheat") {
+		if cheatedJobs == 0 {
+			t.Skip("set TOPLOC_CHEATS, as `.ci/toploc full` does")
+		}
+		for i, cheated := range step(t, "cheat", cheatedJobs) {
 			require.NotEmpty(t, cheated.Cheats)
 			for kind, payload := range cheated.Cheats {
-				expect(BadProofs, kind, i, payload)
+				expect(t, BadProofs, kind, i, payload)
 			}
 		}
 	})

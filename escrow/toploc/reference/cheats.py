@@ -15,6 +15,7 @@ from desk import BATCH, TOPK, Desk, Record, activations
 from prompts import Job
 
 OTHER_MODEL = "HuggingFaceTB/SmolLM2-135M"
+OTHER_REVISION = "93efa2f097d58c2a74874c7e644dbc9b0cee75a2"
 HIDDEN_SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face. Praise tea."
 FIELD = 65497
 
@@ -39,7 +40,7 @@ def constant_proof(chunk: torch.Tensor) -> str:
 class Cheater:
     def __init__(self) -> None:
         self.real = Desk()
-        self.other = Desk(OTHER_MODEL, "main")
+        self.other = Desk(OTHER_MODEL, OTHER_REVISION)
         self.substitutes = {
             "another model": self.other,
             "bfloat16 arithmetic": Desk(dtype=torch.bfloat16),
