@@ -31,12 +31,13 @@ import (
 type trap struct{ armed atomic.Pointer[armedTrap] }
 
 type armedTrap struct {
-	match            string
-	sprung, released chan struct{}
+	match    string
+	sprung   atomic.Bool
+	released chan struct{}
 }
 
 func (tr *trap) arm(match string) *armedTrap {
-	armed := &armedTrap{match, make(chan struct{}), make(chan struct{})}
+	armed := &armedTrap{match: match, released: make(chan struct{})}
 	tr.armed.Store(armed)
 	return armed
 }
@@ -47,7 +48,7 @@ func (tr *trap) serve(t *testing.T, next http.Handler) string {
 		body, _ := io.ReadAll(r.Body)
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		if armed := tr.armed.Load(); armed != nil && strings.Contains(r.Method+string(body), armed.match) && tr.armed.CompareAndSwap(armed, nil) {
-			close(armed.sprung)
+			armed.sprung.Store(true)
 			select {
 			case <-armed.released:
 			case <-r.Context().Done():
@@ -96,21 +97,19 @@ func TestKillingEitherSideAtEachStepOfAPaidCall(t *testing.T) {
 	sellerKeys, err := seller.Folder().Keys()
 	require.NoError(t, err)
 
-	// A step is set up before the call. reach returns when the call is there; onward runs while the victim is dead.
-	type step func() (reach, onward func())
+	// A step is set up before the call. reached says that the call is there; onward runs while the victim is dead.
+	type step func() (reached func() bool, onward func())
 	held := func(tr *trap, match string) step {
-		return func() (func(), func()) {
+		return func() (func() bool, func()) {
 			armed := tr.arm(match)
-			return func() { <-armed.sprung }, func() { close(armed.released) }
+			return armed.sprung.Load, func() { close(armed.released) }
 		}
 	}
 	broadcast := func(onward func()) step {
-		return func() (func(), func()) {
+		return func() (func() bool, func()) {
 			before := observer.Sent(sellerKeys.GasAddress())
 			chain.Pause()
-			return func() {
-				nodetest.Await(t, "the broadcast", func() bool { return observer.Sent(sellerKeys.GasAddress()) > before })
-			}, onward
+			return func() bool { return observer.Sent(sellerKeys.GasAddress()) > before }, onward
 		}
 	}
 	steps := []struct {
@@ -129,15 +128,20 @@ func TestKillingEitherSideAtEachStepOfAPaidCall(t *testing.T) {
 	var completed, landed money.Amount
 	for _, victims := range [][]*devnet.Node{{buyer}, {seller}, {buyer, seller}} {
 		for _, s := range steps {
-			id := fmt.Sprint("call-", landed)
+			id := "call-" + landed.Atomic()
 			name := fmt.Sprintf("%s, killing %s of %d", s.name, filepath.Base(victims[0].Dir), len(victims))
 			callIt := func() outcome {
 				return hanseIn(t, buyer.Dir, "call", nodetest.Capability, "--input", nodetest.Input, "--id", id, "--json")
 			}
-			reach, onward := s.step()
+			reached, onward := s.step()
 			first := make(chan outcome, 1)
 			go func() { first <- callIt() }()
-			reach()
+			nodetest.Await(t, name, func() bool {
+				if len(first) > 0 {
+					t.Fatalf("%s: the call ended early: %v", name, <-first)
+				}
+				return reached()
+			})
 			for _, victim := range victims {
 				victim.Kill()
 			}

@@ -1,0 +1,31 @@
+export GOTOOLCHAIN = go1.27.3
+export CGO_ENABLED = 0
+
+.PHONY: build demo test race lint interop bench
+
+build:
+	go build -o bin/ ./cmd/hanse
+
+demo: build
+	bin/hanse demo
+
+test:
+	go test ./...
+
+# The race detector needs a C compiler.
+race:
+	CGO_ENABLED=1 go test -race -short ./...
+
+lint:
+	go vet -tags interop ./...
+	golangci-lint run
+
+# Outside clients against real nodes. .ci/run installs them.
+interop:
+	go test -tags interop -count 1 -run '^TestInterop' ./cmd/... ./node/... ./escrow/x402
+
+BENCH = go test -run '^$$' -timeout 1h -bench
+
+bench:
+	$(BENCH) . -benchtime 1x ./dht
+	$(BENCH) . ./dht/manifest ./escrow/x402 ./node
