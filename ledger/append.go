@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/http"
 	"time"
 
 	"golang.org/x/crypto/cryptobyte"
 
+	"hanse/internal/fault"
 	"hanse/internal/store"
 	"hanse/ledger/identity"
 )
@@ -23,8 +25,8 @@ const (
 
 // The reasons why this node cannot write.
 var (
-	ErrBusy    = errors.New("this node's chain is taking entries as fast as it may; try again shortly")
-	ErrOwnFork = errors.New("this node's key has signed two blocks at one height, so its chain is closed; run `hanse ledger restart`")
+	ErrBusy    error = fault.New(http.StatusServiceUnavailable, "chain_busy", "this node's chain is taking entries as fast as it may; try again shortly")
+	ErrOwnFork error = fault.New(http.StatusConflict, "chain_forked", "this node's key has signed two blocks at one height, so its chain is closed; its operator must stop it and run `hanse ledger restart`")
 )
 
 // author is the state of this node's own writing.
@@ -33,18 +35,6 @@ type author struct {
 	Last Position `json:"last"`
 	Work [8]byte  `json:"work"`
 	End  Tip      `json:"end"`
-}
-
-// NewEpoch makes the next block start an epoch. A store that was restored from a backup needs it
-// before a Ledger opens, for its key may have signed more blocks since.
-func NewEpoch(s *store.Store) error {
-	return s.Update(func(tx *store.Tx) error {
-		own, err := absentIsZero(store.Load[author](tx, authorKey))
-		if err != nil {
-			return err
-		}
-		return tx.Save(authorKey, author{End: own.End})
-	})
 }
 
 // Stage adds entries to this node's chain as part of the caller's update, so that they are on disk
