@@ -2,6 +2,7 @@ package store
 
 import (
 	"bufio"
+	"context"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -19,8 +20,8 @@ type dumpHeader struct {
 
 // Dump writes one consistent snapshot while updates go on. Badger's own Backup reads each key range
 // at another instant, which could tear an update in two.
-func (s *Store) Dump(to io.Writer) error {
-	w := bufio.NewWriter(to)
+func (s *Store) Dump(ctx context.Context, to io.Writer) error {
+	w := bufio.NewWriterSize(to, 64<<10)
 	return s.View(func(r Reader) error {
 		items := r.(snapshot).txn.NewIterator(badger.IteratorOptions{})
 		defer items.Close()
@@ -33,7 +34,7 @@ func (s *Store) Dump(to io.Writer) error {
 				_, err := w.Write(value)
 				return err
 			})
-			if err != nil {
+			if err = errors.Join(err, ctx.Err()); err != nil {
 				return err
 			}
 		}
@@ -42,7 +43,7 @@ func (s *Store) Dump(to io.Writer) error {
 }
 
 // Fill reads a dump into a new store that nothing else uses yet.
-func (s *Store) Fill(from io.Reader) error {
+func (s *Store) Fill(ctx context.Context, from io.Reader) error {
 	r := bufio.NewReader(from)
 	batch := s.db.NewWriteBatch()
 	defer batch.Cancel()
@@ -61,8 +62,8 @@ func (s *Store) Fill(from io.Reader) error {
 		if _, err := io.ReadFull(r, record); err != nil {
 			return err
 		}
-		if unchecked += size; unchecked > 1<<20 {
-			if err := s.checkRoom(); err != nil {
+		if unchecked += size; unchecked > checkEvery {
+			if err := errors.Join(s.checkRoom(uint64(size)), ctx.Err()); err != nil {
 				return err
 			}
 			unchecked = 0

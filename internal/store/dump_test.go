@@ -40,12 +40,12 @@ func TestADumpIsOneInstant(t *testing.T) {
 		}))
 	}}
 	dump.update()
-	require.NoError(t, source.Dump(dump))
+	require.NoError(t, source.Dump(t.Context(), dump))
 	require.Greater(t, round, byte(2))
 
-	require.Error(t, open().Fill(bytes.NewReader(dump.Bytes()[:dump.Len()-1])))
+	require.Error(t, open().Fill(t.Context(), bytes.NewReader(dump.Bytes()[:dump.Len()-1])))
 	restored := open()
-	require.NoError(t, restored.Fill(dump))
+	require.NoError(t, restored.Fill(t.Context(), dump))
 	value, err := restored.Get("key3")
 	require.NoError(t, err)
 	require.Equal(t, bytes.Repeat([]byte{1}, 40<<10), value)

@@ -57,13 +57,15 @@ func (s *Store) write() {
 
 // writer gathers updates into one Badger transaction.
 type writer struct {
-	db     *badger.DB
-	room   func() error
-	txn    *badger.Txn
-	group  []member
-	size   int64
-	count  int64
-	broken error
+	db    *badger.DB
+	room  func(size uint64) error
+	txn   *badger.Txn
+	group []member
+	size  int64
+	count int64
+	// bytes is the size of the group's writes, and cleared how much of that the disk is known to hold.
+	bytes, cleared uint64
+	broken         error
 }
 
 // member is answered only after the commit, even if it failed: it may have read a groupmate's write.
@@ -85,11 +87,6 @@ func (w *writer) apply(change func(*Tx) error) error {
 	if err := change(tx); err != nil {
 		return err
 	}
-	if len(tx.writes) > 0 && w.count == 0 {
-		if err := w.room(); err != nil {
-			return err
-		}
-	}
 	size, count := w.weigh(tx)
 	if !w.fits(size, count) {
 		return ErrTooBig
@@ -98,9 +95,9 @@ func (w *writer) apply(change func(*Tx) error) error {
 		if w.commit(); w.broken != nil {
 			return w.broken
 		}
-		if err := w.room(); err != nil {
-			return err
-		}
+	}
+	if err := w.reserve(tx); err != nil {
+		return err
 	}
 	w.size, w.count = w.size+size, w.count+count
 	for key, write := range tx.writes {
@@ -110,6 +107,22 @@ func (w *writer) apply(change func(*Tx) error) error {
 			return w.broken
 		}
 	}
+	return nil
+}
+
+// reserve looks at the disk for a group's first write, and again as the group grows.
+func (w *writer) reserve(tx *Tx) error {
+	bytes := w.bytes
+	for key, write := range tx.writes {
+		bytes += uint64(len(key) + len(write.value))
+	}
+	if bytes > w.cleared {
+		if err := w.room(bytes); err != nil {
+			return err
+		}
+		w.cleared = bytes + checkEvery
+	}
+	w.bytes = bytes
 	return nil
 }
 
@@ -164,7 +177,7 @@ func (w *writer) commit() {
 		}
 		m.done <- m.err
 	}
-	w.txn, w.group, w.size, w.count = nil, w.group[:0], 0, 0
+	w.txn, w.group, w.size, w.count, w.bytes, w.cleared = nil, w.group[:0], 0, 0, 0, 0
 }
 
 func (w *writer) fail(err error) {
@@ -180,7 +193,7 @@ func (s *Store) collectGarbage() {
 		case <-s.closing:
 			return
 		case <-ticker.C:
-			for err := s.checkRoom(); err == nil; {
+			for err := s.checkRoom(0); err == nil; {
 				err = s.db.RunValueLogGC(0.5)
 			}
 		}
