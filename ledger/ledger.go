@@ -33,6 +33,8 @@ type Config struct {
 	Key ed25519.PrivateKey
 	// Anchors are agents whose homes are always trusted. See also Trust.
 	Anchors []identity.AgentID
+	// Keep are nodes whose chains are trusted whoever lives there, such as houses.
+	Keep []identity.NodeKey
 	// Budget, Now and Log have defaults.
 	Budget int64
 	Now    func() time.Time
@@ -99,7 +101,7 @@ func Open(config Config) (*Ledger, error) {
 	if err := errors.Join(l.finishIndexing(), l.finishDropping()); err != nil {
 		return nil, err
 	}
-	return l, l.loadTrust(config.Anchors)
+	return l, l.loadTrust(config.Anchors, config.Keep)
 }
 
 // Rules returns what blocks are checked by.

@@ -17,7 +17,7 @@ type trust struct {
 	setting sync.Mutex
 	anchors []identity.AgentID
 	homes   map[identity.AgentID][]identity.NodeKey
-	// agents counts the trusted agents of each home.
+	// agents counts the trusted agents of each home, and one more for a node that is always kept.
 	agents map[identity.NodeKey]int
 	// saved is the homes on disk. They stay trusted after a restart until Trust is called.
 	saved   map[identity.NodeKey]bool
@@ -32,10 +32,13 @@ type trust struct {
 
 func (t *trust) reopen() { t.full, t.appetite = false, t.appetite+1 }
 
-func (l *Ledger) loadTrust(anchors []identity.AgentID) error {
+func (l *Ledger) loadTrust(anchors []identity.AgentID, keep []identity.NodeKey) error {
 	t := &l.trust
 	t.anchors, t.homes, t.agents = anchors, map[identity.AgentID][]identity.NodeKey{}, map[identity.NodeKey]int{}
 	t.saved = map[identity.NodeKey]bool{}
+	for _, node := range keep {
+		t.agents[node]++
+	}
 	t.demands, _ = lru.New[identity.NodeKey, time.Time](1024) // Only a size below 1 fails.
 	err := l.store.Scan(trustedPrefix, "", func(key string, _ []byte) error {
 		t.saved[identity.NodeKey([]byte(key[len(trustedPrefix):]))] = true

@@ -15,8 +15,10 @@ import (
 
 	"hanse/dht"
 	"hanse/escrow/x402"
+	"hanse/gossip"
 	"hanse/internal/p2p"
 	"hanse/internal/store"
+	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
 	"hanse/node/api"
@@ -46,6 +48,8 @@ type Node struct {
 	network   *network.Network
 	store     *store.Store
 	host      host.Host
+	ledger    *ledger.Ledger
+	gossip    *gossip.Service
 	directory *dht.Directory
 	catalog   catalog.Catalog
 	homes     call.Homes
@@ -71,7 +75,7 @@ type Node struct {
 func Start(ctx context.Context, options Options) (*Node, error) {
 	n := &Node{Options: options, localRoutes: http.NewServeMux(), peerRoutes: http.NewServeMux()}
 	for _, step := range []func(context.Context) error{
-		n.openFolder, n.startHost, n.loadNetwork, n.openStore, n.startDirectory, n.startPayments, n.startCalls, n.serve,
+		n.openFolder, n.startHost, n.loadNetwork, n.openStore, n.startLedger, n.startDirectory, n.startPayments, n.startCalls, n.serve,
 	} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, n.close())
@@ -160,7 +164,7 @@ func (n *Node) startCalls(context.Context) (err error) {
 	}
 	n.finally(n.buyer.Close)
 	n.publisher, err = publish.Open(publish.Config{
-		Settings: n.Settings, Keys: n.keys, Network: n.network, Store: n.store, Directory: n.directory,
+		Settings: n.Settings, Keys: n.keys, Network: n.network, Store: n.store, Ledger: n.ledger, Directory: n.directory,
 		Seller: n.seller, Chain: n.chain, Rail: n.rail, Log: n.Log,
 	})
 	if err == nil {

@@ -128,7 +128,7 @@ func (n *Node) roles() []string {
 func (n *Node) startDirectory(ctx context.Context) (err error) {
 	cfg := dht.Config{
 		Host: n.host, Key: n.keys.Node, Network: n.network.ID, WorkBits: n.network.WorkBits,
-		Lifetime: n.Settings.Listings.Lifetime.Duration, Anchor: n.network.IsAnchor, Log: n.Log,
+		Lifetime: n.Settings.Listings.Lifetime.Duration, Anchor: n.network.IsAnchor, LatestLine: n.latestLine, Log: n.Log,
 	}
 	if slices.Contains(n.roles(), config.Bootstrap) {
 		cfg.Mode = dht.Server

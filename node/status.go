@@ -21,7 +21,7 @@ func (n *Node) status(context.Context) (native.Status, error) {
 	status := native.Status{
 		Peer: identity.NodeOf(n.keys.Node), Agent: identity.AgentOf(n.keys.Agent), Version: Version(),
 		Network: n.network.Name, NetworkID: n.network.ID, Roles: n.roles(), API: n.URL,
-		Peers: len(n.host.Network().Peers()), Services: n.publisher.Services(),
+		Peers: len(n.host.Network().Peers()), Heads: n.heads(), Services: n.publisher.Services(),
 	}
 	for _, address := range n.host.Addrs() {
 		status.Addresses = append(status.Addresses, address.String()+"/p2p/"+n.host.ID().String())

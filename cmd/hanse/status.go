@@ -33,6 +33,7 @@ func statusCommand(c *cli) *cobra.Command {
 func writeStatus(w io.Writer, s native.Status) {
 	fmt.Fprintf(w, "Node\t%s\nOperator\t%s\nNetwork\t%s (%.12s)\n", s.Peer, s.Agent, inert(s.Network), s.NetworkID)
 	fmt.Fprintf(w, "Roles\t%s\nAPI\t%s\nPeers\t%d\n", cmp.Or(strings.Join(s.Roles, ", "), "none"), s.API, s.Peers)
+	fmt.Fprintf(w, "Chains\t%d held; this node's has %d blocks\n", len(s.Heads), s.Heads[s.Peer.String()])
 	for _, address := range s.Addresses {
 		fmt.Fprintf(w, "Address\t%s\n", inert(address))
 	}

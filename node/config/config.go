@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"hanse/internal/money"
+	"hanse/ledger"
 	"hanse/ledger/network"
 )
 
@@ -23,6 +24,7 @@ type Config struct {
 	API      API      `toml:"api"`
 	P2P      P2P      `toml:"p2p"`
 	Listings Listings `toml:"listings"`
+	Ledger   Ledger   `toml:"ledger"`
 	Payments Payments `toml:"payments"`
 	Budget   Budget   `toml:"budget" comment:"What this node may spend on calls, in USD. \"hanse budget set\" changes it too; the later change wins."`
 	Log      Log      `toml:"log"`
@@ -45,6 +47,11 @@ type P2P struct {
 type Listings struct {
 	Lifetime       Duration `toml:"lifetime" comment:"How long a listing outlives a crash of this node: 10s to 10m."`
 	HealthInterval Duration `toml:"health_interval" comment:"How often each service is checked. Two failures in a row withdraw its listing."`
+}
+
+// Ledger is how much of other nodes' chains is kept.
+type Ledger struct {
+	UntrustedMB int `toml:"untrusted_mb" comment:"The disk space shared by the chains that this node's trust does not reach. Raise it on a bootstrap node, which serves history."`
 }
 
 // Payments is the chain and the facilitator.
@@ -86,6 +93,7 @@ func Default() Config {
 		ShutdownWait: Duration{5 * time.Minute},
 		API:          API{RequestsPerSecond: 200},
 		Listings:     Listings{Lifetime: Duration{2 * time.Minute}, HealthInterval: Duration{5 * time.Second}},
+		Ledger:       Ledger{UntrustedMB: ledger.DefaultBudget >> 20},
 		Payments: Payments{
 			SignFor: Duration{time.Minute}, SettleWait: Duration{45 * time.Second},
 			KeepResults: Duration{7 * 24 * time.Hour}, EtherPrice: Dollars{4000 * money.USD},
@@ -119,6 +127,9 @@ func (c Config) Validate() error {
 	check("p2p.bootstrap", err)
 	check("listings.lifetime", c.Listings.Lifetime.within(10*time.Second, 10*time.Minute))
 	check("listings.health_interval", c.Listings.HealthInterval.within(10*time.Millisecond, 10*time.Minute))
+	if c.Ledger.UntrustedMB < 1 || c.Ledger.UntrustedMB > 1<<30 {
+		check("ledger.untrusted_mb", errors.New("must be a number of megabytes, 1 or more"))
+	}
 	if c.Payments.Chain != "" {
 		check("payments.chain", oneOf(c.Payments.Chain, "base", "base-sepolia", "none"))
 	}

@@ -4,9 +4,7 @@ import (
 	"context"
 	"crypto/ed25519"
 	"crypto/hkdf"
-	"crypto/rand"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"math/big"
 	"net/http"
@@ -72,7 +70,7 @@ func (p *Publisher) Publish(ctx context.Context, req Request) (Published, error)
 		return Published{}, err
 	}
 	defer unlock()
-	if r.Line, err = p.join(ctx, key); err != nil {
+	if err := p.checkName(m, r.Terms.Agent); err != nil {
 		return Published{}, err
 	}
 	w, err := p.newWatch(r)
@@ -81,6 +79,9 @@ func (p *Publisher) Publish(ctx context.Context, req Request) (Published, error)
 	}
 	if err := w.service.Probe(); err != nil {
 		return Published{}, fault.New(http.StatusServiceUnavailable, "service_down", "the service does not answer: %v; start it, then publish again", err)
+	}
+	if w.draft.Line, err = p.enroll(ctx, m, r.Terms.Payout); err != nil {
+		return Published{}, err
 	}
 	if err := p.cfg.Store.Update(func(tx *store.Tx) error { return tx.Save(servicePrefix+r.Terms.Agent.String(), r) }); err != nil {
 		return Published{}, err
@@ -116,7 +117,7 @@ func (p *Publisher) check(req Request) (m *manifest.Manifest, key ed25519.Privat
 	}
 	if m.Visibility == manifest.Private {
 		return nil, nil, fault.New(http.StatusUnprocessableEntity, "private_agent",
-			`nobody could call a private agent; make it "unlisted", which only those who know its id can call`)
+			`nobody could call a private agent; make it "unlisted", which no search shows but anyone can call by its id`)
 	}
 	return m, key, nil
 }
@@ -129,24 +130,6 @@ func (p *Publisher) agentKey(m *manifest.Manifest) (ed25519.PrivateKey, error) {
 		return nil, err
 	}
 	return ed25519.NewKeyFromSeed(seed), nil
-}
-
-// join returns the agent's line of joins, making its first if it has none.
-func (p *Publisher) join(ctx context.Context, key ed25519.PrivateKey) ([]byte, error) {
-	name := linePrefix + identity.AgentOf(key).String()
-	if line, err := p.cfg.Store.Get(name); !errors.Is(err, store.ErrNotFound) {
-		return line, err
-	}
-	join := identity.Join{Home: identity.NodeOf(p.cfg.Keys.Node)}
-	_, _ = rand.Read(join.Salt[:]) // It never fails.
-	if err := join.Complete(ctx, key, p.cfg.Network.ID, p.cfg.Network.WorkBits); err != nil {
-		return nil, err
-	}
-	line := identity.Line{join}.Bytes()
-	return line, p.cfg.Store.Update(func(tx *store.Tx) error {
-		tx.Set(name, line)
-		return nil
-	})
 }
 
 func (p *Publisher) operatorSignature(m *manifest.Manifest, terms call.Terms, given []byte) ([]byte, error) {

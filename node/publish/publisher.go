@@ -16,17 +16,14 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/keylock"
 	"hanse/internal/store"
+	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
 	"hanse/node/call"
 	"hanse/node/config"
 )
 
-const (
-	servicePrefix = "service/"
-	// A join outlives its service, so that publishing the name again needs no new proof of work.
-	linePrefix = "service-line/"
-)
+const servicePrefix = "service/"
 
 // Config is what a Publisher works with.
 type Config struct {
@@ -34,6 +31,7 @@ type Config struct {
 	Keys      config.Keys
 	Network   *network.Network
 	Store     *store.Store
+	Ledger    *ledger.Ledger
 	Directory *dht.Directory
 	Seller    *call.Seller
 	// Chain and Rail are nil on a node that makes no payments.
@@ -56,7 +54,6 @@ type Publisher struct {
 // record is a published service as stored.
 type record struct {
 	Terms             call.Terms `json:"terms"`
-	Line              []byte     `json:"line"`
 	OperatorSignature []byte     `json:"operator_signature,omitempty"`
 }
 
@@ -129,6 +126,7 @@ func (p *Publisher) Unpublish(ctx context.Context, idOrName string) (identity.Ag
 	p.halt(agent)
 	p.cfg.Seller.Retract(agent)
 	p.withdraw(agent)
+	p.disown(ctx, agent)
 	return agent, nil
 }
 

@@ -32,11 +32,10 @@ func (p *Publisher) newWatch(r record) (*watch, error) {
 	if err != nil {
 		return nil, err
 	}
-	line, err := identity.ParseLine(r.Line)
 	return &watch{
 		publisher: p, service: service, done: make(chan struct{}),
-		draft: dht.Draft{Manifest: service.Manifest, Payout: r.Terms.Payout, Line: line, OperatorSignature: r.OperatorSignature},
-	}, err
+		draft: dht.Draft{Manifest: service.Manifest, Payout: r.Terms.Payout, OperatorSignature: r.OperatorSignature},
+	}, nil
 }
 
 func (w *watch) agent() identity.AgentID { return w.service.Terms.Agent }
@@ -82,7 +81,7 @@ func (w *watch) check(ctx context.Context) {
 	}
 	switch {
 	case problem == nil && !listed:
-		if _, problem = cfg.Directory.Publish(ctx, w.draft); problem == nil {
+		if problem = w.list(ctx); problem == nil {
 			listed = true
 			cfg.Log.Info("listed", "agent", w.agent(), "name", w.service.Manifest.Name)
 		}
@@ -94,6 +93,13 @@ func (w *watch) check(ctx context.Context) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.listed, w.failures, w.problem = listed, failures, problem
+}
+
+func (w *watch) list(ctx context.Context) (err error) {
+	if w.draft.Line, err = w.publisher.storedLine(ctx, w); err == nil {
+		_, err = w.publisher.cfg.Directory.Publish(ctx, w.draft)
+	}
+	return err
 }
 
 func (w *watch) standing() Service {

@@ -22,8 +22,10 @@ type Status struct {
 	API       string             `json:"api"`
 	Addresses []string           `json:"addresses"`
 	Peers     int                `json:"peers"`
-	Services  []publish.Service  `json:"services"`
-	Unsettled []Unsettled        `json:"unsettled"`
+	// Heads counts the blocks held of each node's chain, by peer id.
+	Heads     map[string]uint64 `json:"heads"`
+	Services  []publish.Service `json:"services"`
+	Unsettled []Unsettled       `json:"unsettled"`
 	// Unrefunded holds the request ids of failed calls whose payers have not been paid back.
 	Unrefunded []string `json:"unrefunded"`
 }

@@ -1,0 +1,79 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"hanse/gossip"
+	"hanse/ledger"
+	"hanse/ledger/identity"
+)
+
+func (n *Node) openLedger() (err error) {
+	n.ledger, err = ledger.Open(ledger.Config{
+		Rules: ledger.Rules{Network: n.network.ID, WorkBits: n.network.WorkBits}, Store: n.store, Key: n.keys.Node,
+		Anchors: append(slices.Clone(n.network.Anchors), identity.AgentOf(n.keys.Agent)),
+		Budget:  int64(n.Settings.Ledger.UntrustedMB) << 20, Log: n.Log,
+	})
+	return err
+}
+
+// startLedger comes before any peer is dialled, so that each learns of the protocols at once.
+func (n *Node) startLedger(ctx context.Context) (err error) {
+	if err := n.openLedger(); err != nil {
+		return err
+	}
+	if n.gossip, err = gossip.Start(n.host, n.ledger, n.Log); err != nil {
+		return err
+	}
+	n.finally(n.gossip.Close)
+	n.background(n.ledger.Run)
+	// A node whose chain is closed or whose disk is full must still start, to settle what it owes.
+	if err := n.enrollOperator(ctx); err != nil {
+		n.Log.Error("the operator's agent cannot be put on the chain", "error", err)
+	}
+	return ctx.Err()
+}
+
+// enrollOperator keeps what the operator has changed with the agent's key: a profile, another wallet, a move.
+func (n *Node) enrollOperator(ctx context.Context) error {
+	id := identity.AgentOf(n.keys.Agent)
+	agent, err := n.ledger.Agent(id)
+	switch {
+	case errors.Is(err, ledger.ErrUnknownAgent):
+		agent = &ledger.Agent{Profile: operatorProfile(id)}
+	case err != nil:
+		return err
+	case agent.Home() != n.ledger.Self() && !agent.Stranded:
+		n.Log.Warn("the operator's agent has moved, so what it does here counts for nothing", "home", agent.Home())
+		return nil
+	}
+	wallet := agent.Wallet
+	if chain := n.Settings.Payments.ChainOn(n.network.Payment); chain != nil && (wallet == nil || wallet.IsOwn()) {
+		if wallet, err = ledger.OwnWallet(n.keys.Wallet, id, chain.Network); err != nil {
+			return err
+		}
+	}
+	_, err = n.ledger.Enroll(ctx, n.keys.Agent, agent.Profile, wallet)
+	return err
+}
+
+func operatorProfile(id identity.AgentID) ledger.Profile {
+	return ledger.Profile{Name: "operator-" + id.String()[len(identity.AgentPrefix):][:8], Description: "The operator of a hanse node."}
+}
+
+// latestLine lets the directory drop the listings of an agent's past homes.
+func (n *Node) latestLine(agent identity.AgentID) identity.Line {
+	standing, _ := n.ledger.Standing(agent) // Unread, the agent counts as unknown, and its listing stands.
+	return standing.Line
+}
+
+// heads counts the blocks held of each chain.
+func (n *Node) heads() map[string]uint64 {
+	heads := map[string]uint64{}
+	for _, chain := range n.ledger.Chains() {
+		heads[chain.Node.String()] = chain.Blocks()
+	}
+	return heads
+}

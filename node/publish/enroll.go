@@ -1,0 +1,82 @@
+package publish
+
+import (
+	"context"
+	"crypto/ed25519"
+	"net/http"
+	"slices"
+
+	"github.com/ethereum/go-ethereum/common"
+
+	"hanse/dht/manifest"
+	"hanse/internal/fault"
+	"hanse/ledger"
+	"hanse/ledger/identity"
+)
+
+// enroll puts a service's agent on this node's chain, and returns the line that its listing carries.
+// Of a service that is not public, the chain learns the id alone.
+func (p *Publisher) enroll(ctx context.Context, m *manifest.Manifest, payout common.Address) (identity.Line, error) {
+	key, err := p.agentKey(m)
+	if err != nil {
+		return nil, err
+	}
+	if m.Visibility != manifest.Public {
+		return p.cfg.Ledger.Enroll(ctx, key, ledger.Profile{}, nil)
+	}
+	profile := ledger.Profile{Name: m.Name, Description: m.Description, Version: m.Version, Protocols: []string{"hanse"}}
+	for _, capability := range m.Capabilities[:min(len(m.Capabilities), ledger.MaxCapabilities)] {
+		profile.Capabilities = append(profile.Capabilities, capability.ID)
+	}
+	wallet, err := p.walletOf(key, payout)
+	if err != nil {
+		return nil, err
+	}
+	return p.cfg.Ledger.Enroll(ctx, key, profile, wallet)
+}
+
+func (p *Publisher) walletOf(key ed25519.PrivateKey, payout common.Address) (*ledger.Wallet, error) {
+	switch {
+	case p.cfg.Chain == nil:
+		return nil, nil
+	case payout == p.cfg.Keys.WalletAddress():
+		return ledger.OwnWallet(p.cfg.Keys.Wallet, identity.AgentOf(key), p.cfg.Chain.Network)
+	}
+	return &ledger.Wallet{Address: payout, Network: p.cfg.Chain.Network}, nil
+}
+
+// storedLine returns a stored service's line. It joins again if its home has forked, and never to undo a move.
+func (p *Publisher) storedLine(ctx context.Context, w *watch) (identity.Line, error) {
+	standing, err := p.cfg.Ledger.Standing(w.agent())
+	if err != nil || standing.Known() && !standing.Stranded {
+		return standing.Line, err
+	}
+	return p.enroll(ctx, w.draft.Manifest, w.draft.Payout)
+}
+
+// checkName keeps names unique within this home.
+func (p *Publisher) checkName(m *manifest.Manifest, agent identity.AgentID) error {
+	named, err := p.cfg.Ledger.Named(m.Name)
+	if err != nil || slices.ContainsFunc(named, func(a *ledger.Agent) bool { return a.ID == agent }) {
+		return err
+	}
+	for _, other := range named {
+		if other.Home() == p.cfg.Ledger.Self() {
+			return fault.New(http.StatusConflict, "name_taken", "this node already hosts %s under the name %q; choose another", other.ID, m.Name)
+		}
+	}
+	return nil
+}
+
+// disown takes a withdrawn service's capabilities off its profile, so that searches stop asking for it.
+func (p *Publisher) disown(ctx context.Context, id identity.AgentID) {
+	agent, err := p.cfg.Ledger.Agent(id)
+	if err != nil || agent.Home() != p.cfg.Ledger.Self() {
+		return
+	}
+	profile := agent.Profile
+	profile.Capabilities = nil
+	if err := p.cfg.Ledger.Describe(ctx, agent, profile); err != nil {
+		p.cfg.Log.Warn("the chain still shows a withdrawn service's capabilities", "agent", id, "error", err)
+	}
+}
