@@ -31,6 +31,8 @@ type Book struct {
 	ctx     context.Context
 	stop    context.CancelFunc
 	workers sync.WaitGroup
+	// caughtUp is open while a restored node reads what its wallet paid since the backup.
+	caughtUp chan struct{}
 
 	// mu guards following, and keeps a worker from starting once Close waits.
 	mu        sync.Mutex
@@ -48,6 +50,9 @@ func Open(cfg Config) (*Book, error) {
 		return nil, err
 	}
 	b.ctx, b.stop = context.WithCancel(context.Background())
+	if err := b.startRecovery(); err != nil {
+		return nil, err
+	}
 	for _, p := range unsettled {
 		if !b.onRail(p.Transfer) {
 			cfg.Log.Warn("an unsettled payment is on another chain or token; it waits until the node is set to use them again", "payment", p.Ref())
@@ -74,6 +79,11 @@ func (b *Book) onRail(t Transfer) bool {
 func (b *Book) Record(p Payment, also func(*store.Tx) error) error {
 	if !b.onRail(p.Transfer) {
 		return errors.New("the transfer is not on this node's chain and token")
+	}
+	if p.Kind == Spending {
+		if err := b.awaitRecovery(); err != nil {
+			return err
+		}
 	}
 	p.Created, p.Outcome = time.Now().UTC(), Outcome{State: Pending}
 	err := b.cfg.Store.Update(func(tx *store.Tx) error {

@@ -50,6 +50,9 @@ func (b *Book) settle(ref Ref) error {
 	if err != nil || p.Outcome.State != Pending {
 		return err
 	}
+	if p.Since, err = b.unusedAt(p); err != nil {
+		return err
+	}
 	submitting, stopSubmitting := context.WithCancel(b.ctx)
 	var submitter sync.WaitGroup
 	if p.Kind != Spending {

@@ -43,6 +43,8 @@ type Node struct {
 	Options
 	// URL is where its HTTP API listens.
 	URL string
+	// AskedToStop closes when the operator asks through the API. Whoever started the node calls Stop.
+	AskedToStop <-chan struct{}
 
 	keys      config.Keys
 	network   *network.Network
@@ -75,7 +77,7 @@ type Node struct {
 func Start(ctx context.Context, options Options) (*Node, error) {
 	n := &Node{Options: options, localRoutes: http.NewServeMux(), peerRoutes: http.NewServeMux()}
 	for _, step := range []func(context.Context) error{
-		n.openFolder, n.startHost, n.loadNetwork, n.openStore, n.startLedger, n.startDirectory, n.startPayments, n.startCalls, n.serve,
+		n.openFolder, n.refuseRetired, n.startHost, n.loadNetwork, n.openStore, n.startLedger, n.startDirectory, n.startPayments, n.startCalls, n.serve,
 	} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, n.close())
@@ -182,6 +184,8 @@ func (n *Node) serve(context.Context) error {
 		Wallet: func(ctx context.Context) native.Wallet { return describeWallet(ctx, n.keys, n.chain, n.rail) },
 	}
 	n.native.Route(n.localRoutes, n.peerRoutes)
+	n.routeLedger()
+	n.routeBackup()
 
 	listener, err := net.Listen("tcp", n.Settings.API.Listen)
 	if err != nil {

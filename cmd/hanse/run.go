@@ -37,7 +37,10 @@ func runCommand(c *cli) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			<-cmd.Context().Done()
+			select {
+			case <-cmd.Context().Done():
+			case <-running.AskedToStop:
+			}
 			return running.Stop()
 		},
 	}

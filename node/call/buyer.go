@@ -32,16 +32,21 @@ const (
 
 // Buyer makes this node's calls.
 type Buyer struct {
-	cfg       Config
-	catalog   catalog.Catalog
-	homes     Homes
-	purchases *workers
-	keys      keylock.Locks[string]
+	cfg         Config
+	catalog     catalog.Catalog
+	homes       Homes
+	purchases   *workers
+	keys        keylock.Locks[string]
+	nonceSecret []byte
 }
 
 // NewBuyer takes up the paid calls that the last run left open.
 func NewBuyer(cfg Config, catalog catalog.Catalog, homes Homes) (*Buyer, error) {
-	b := &Buyer{cfg: cfg, catalog: catalog, homes: homes, purchases: newWorkers()}
+	secret, err := loadNonceSecret(cfg.Store)
+	if err != nil {
+		return nil, err
+	}
+	b := &Buyer{nonceSecret: secret, cfg: cfg, catalog: catalog, homes: homes, purchases: newWorkers()}
 	open, err := store.LoadAll[delivery](cfg.Store, deliveryPrefix)
 	for _, d := range open {
 		b.collect(d)

@@ -3,14 +3,11 @@ package call
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"math"
 	"net/http"
 	"time"
-
-	"github.com/ethereum/go-ethereum/common"
 
 	"hanse/escrow"
 	"hanse/escrow/x402"
@@ -55,12 +52,14 @@ type delivery struct {
 
 // pay signs once, and stores the signature with its reservation before it leaves.
 func (b *Buyer) pay(ctx context.Context, o Order, d delivery, offer catalog.Offer, terms x402.Offer) error {
+	nonce, err := b.nextNonce(o.ID)
+	if err != nil {
+		return err
+	}
 	head, err := b.cfg.canPay(ctx, terms.Amount)
 	if err != nil {
 		return err
 	}
-	var nonce common.Hash
-	_, _ = rand.Read(nonce[:]) // It never fails.
 	transfer, err := b.cfg.Rail.Sign(b.cfg.Wallet, terms.PayTo, terms.Amount, nonce, time.Now().Add(b.cfg.SignFor))
 	if err != nil {
 		return err

@@ -29,36 +29,60 @@ const LostNode = "lost_node"
 
 // Do sends body, unless it is nil, and decodes the reply.
 func Do[T any](ctx context.Context, c Client, method, path string, body any) (result T, err error) {
+	var reply bytes.Buffer
+	if err = c.Copy(ctx, &reply, method, path, body); err == nil {
+		err = json.Unmarshal(reply.Bytes(), &result)
+	}
+	return result, err
+}
+
+// Copy is Do for a reply of any length, which it writes out as it comes.
+func (c Client) Copy(ctx context.Context, to io.Writer, method, path string, body any) (err error) {
 	var encoded []byte
 	if body != nil {
 		if encoded, err = json.Marshal(body); err != nil {
-			return result, err
+			return err
 		}
 	}
 	request, err := http.NewRequestWithContext(ctx, method, c.URL+path, bytes.NewReader(encoded))
 	if err != nil {
-		return result, err
+		return err
 	}
 	request.Header.Set("Authorization", "Bearer "+c.Token)
-	var reply []byte
 	response, err := direct.Do(request)
-	if err == nil {
-		defer response.Body.Close()
-		reply, err = io.ReadAll(response.Body)
-	}
 	if err != nil {
-		return result, fault.New(http.StatusServiceUnavailable, LostNode, "no answer from the node: %v", err)
+		return lost(err)
 	}
+	defer response.Body.Close()
 	if response.StatusCode == http.StatusOK {
-		err = json.Unmarshal(reply, &result)
-		return result, err
+		_, err = io.Copy(to, nodeReply{response.Body})
+		return err
+	}
+	reply, err := io.ReadAll(nodeReply{response.Body})
+	if err != nil {
+		return err
 	}
 	var refusal struct {
 		Error *fault.Error `json:"error"`
 	}
 	if json.Unmarshal(reply, &refusal) != nil || refusal.Error == nil {
-		return result, fmt.Errorf("the node answered %s: %.200s", response.Status, reply)
+		return fmt.Errorf("the node answered %s: %.200s", response.Status, reply)
 	}
 	refusal.Error.Status = response.StatusCode
-	return result, refusal.Error
+	return refusal.Error
+}
+
+func lost(err error) error {
+	return fault.New(http.StatusServiceUnavailable, LostNode, "no answer from the node: %v", err)
+}
+
+// nodeReply tells a failure of the node from one of whatever its reply is copied to.
+type nodeReply struct{ io.Reader }
+
+func (r nodeReply) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if err != nil && err != io.EOF {
+		err = lost(err)
+	}
+	return n, err
 }

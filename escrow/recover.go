@@ -1,0 +1,226 @@
+package escrow
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+
+	"hanse/internal/fault"
+	"hanse/internal/money"
+	"hanse/internal/store"
+)
+
+const (
+	recoveryKey = "recovery"
+	// recoveredPrefix holds what the wallet paid after the backup, by the payment's name.
+	recoveredPrefix = "recovered/"
+
+	// clockMargin allows for a node's clock being ahead of the chain's when it made the backup.
+	clockMargin = time.Hour
+	// longestSignature is how long a transfer that the lost node signed can still land.
+	longestSignature = 10 * time.Minute
+	recoveryPoll     = 2 * time.Second
+	// recoveryPatience is how long a purchase waits for the first reading of the logs.
+	recoveryPatience = 20 * time.Second
+)
+
+// History is a Rail that can read the token's past.
+type History interface {
+	// BlockBefore returns the height of the last block older than t, or zero.
+	BlockBefore(ctx context.Context, t time.Time) (uint64, error)
+	// PaidBy reads the authorizations that a payer used, from a block on, as far as one query goes.
+	PaidBy(ctx context.Context, payer common.Address, first uint64) (Stretch, error)
+}
+
+// Stretch is what a payer did in some blocks.
+type Stretch struct {
+	// Payments have no kind, request, signature or validity.
+	Payments []Payment
+	// Next is where to go on. It may repeat some blocks.
+	Next uint64
+	// Head is the time of the newest block if the stretch reaches it, and else zero.
+	Head time.Time
+}
+
+// recovery is stored from a restore until nothing that the lost node signed can land any more.
+type recovery struct {
+	Wallet common.Address `json:"wallet"`
+	Since  time.Time      `json:"since"`
+	Until  time.Time      `json:"until"`
+	// Next is the first block still to read, or zero if Since has not been looked up.
+	Next uint64 `json:"next,omitzero"`
+}
+
+// NoteRestore tells the next Book that the wallet may have paid more since a backup of s was made.
+func NoteRestore(s *store.Store, wallet common.Address, backedUp time.Time) error {
+	return s.Update(func(tx *store.Tx) error {
+		r, err := store.Load[recovery](tx, recoveryKey)
+		if errors.Is(err, store.ErrNotFound) {
+			r, err = recovery{Wallet: wallet, Since: backedUp.Add(-clockMargin)}, nil
+		}
+		r.Until = time.Now().Add(longestSignature)
+		return errors.Join(err, tx.Save(recoveryKey, r))
+	})
+}
+
+// startRecovery closes caughtUp once the Book knows all that the wallet has paid.
+func (b *Book) startRecovery() error {
+	b.caughtUp = make(chan struct{})
+	r, err := store.Load[recovery](b.cfg.Store, recoveryKey)
+	history, canRead := b.cfg.Rail.(History)
+	if errors.Is(err, store.ErrNotFound) || err == nil && !canRead {
+		close(b.caughtUp)
+		return nil
+	}
+	if err == nil {
+		b.cfg.Log.Info("reading what the wallet paid since the backup; purchases wait for that")
+		b.workers.Go(func() { b.recover(history, r) })
+	}
+	return err
+}
+
+func (b *Book) recover(history History, r recovery) {
+	for caughtUp, failing := false, false; ; {
+		head, err := b.readOn(history, &r)
+		if err != nil && !failing && b.ctx.Err() == nil {
+			b.cfg.Log.Warn("cannot read what the wallet paid since the backup; trying again", "error", err)
+		}
+		if failing = err != nil; !failing && head.IsZero() {
+			continue
+		}
+		if !failing && !caughtUp {
+			caughtUp = true
+			close(b.caughtUp)
+			b.cfg.Log.Info("caught up with what the wallet paid since the backup")
+		}
+		if head.After(r.Until) {
+			return
+		}
+		select {
+		case <-b.ctx.Done():
+			return
+		case <-time.After(recoveryPoll):
+		}
+	}
+}
+
+// readOn stores one more stretch, and returns its Head.
+func (b *Book) readOn(history History, r *recovery) (head time.Time, err error) {
+	if r.Next == 0 {
+		if r.Next, err = history.BlockBefore(b.ctx, r.Since); err != nil {
+			return head, err
+		}
+	}
+	stretch, err := history.PaidBy(b.ctx, r.Wallet, r.Next)
+	if err != nil {
+		return head, err
+	}
+	const perUpdate = 500
+	for some := range slices.Chunk(stretch.Payments, perUpdate) {
+		if err := b.cfg.Store.Update(func(tx *store.Tx) error { return noteRecovered(tx, some) }); err != nil {
+			return head, err
+		}
+	}
+	r.Next = stretch.Next
+	err = b.cfg.Store.Update(func(tx *store.Tx) error {
+		if stretch.Head.After(r.Until) {
+			tx.Delete(recoveryKey)
+			return nil
+		}
+		return tx.Save(recoveryKey, r)
+	})
+	if err != nil {
+		return head, err
+	}
+	return stretch.Head, nil
+}
+
+// noteRecovered counts each payment of today that has no record against the budget, for the logs do
+// not say which were purchases.
+func noteRecovered(tx *store.Tx, payments []Payment) error {
+	for _, p := range payments {
+		name := string(p.Transfer.Name())
+		known, err := anyStored(tx, recoveredPrefix+name, paymentPrefix+string(RefOf(Spending, Name(name))))
+		if err != nil {
+			return err
+		}
+		if known {
+			continue
+		}
+		isPayout, err := anyStored(tx, paymentPrefix+string(RefOf(Payout, Name(name))))
+		if err != nil {
+			return err
+		}
+		err = errors.Join(tx.Save(recoveredPrefix+name, p), changeBudget(tx, func(budget *Budget) error {
+			if !isPayout && p.Outcome.Time.Format(time.DateOnly) >= budget.Day {
+				budget.Spent = min(budget.Spent+p.Transfer.Amount, money.Max)
+			}
+			return nil
+		}))
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func anyStored(r store.Reader, keys ...string) (bool, error) {
+	for _, key := range keys {
+		if _, err := r.Get(key); !errors.Is(err, store.ErrNotFound) {
+			return err == nil, err
+		}
+	}
+	return false, nil
+}
+
+var errRecovering = fault.New(http.StatusServiceUnavailable, "recovering",
+	"this node was restored from a backup, and pays nothing until it has read what its wallet paid since; if this lasts, check payments.rpc and the node's log")
+
+func (b *Book) awaitRecovery() error {
+	select {
+	case <-b.caughtUp:
+		return nil
+	case <-b.ctx.Done():
+	case <-time.After(recoveryPatience):
+	}
+	return errRecovering
+}
+
+// Recovered finds a payment that the wallet made between a backup and its restore, by the start of
+// its nonce. Without one, the error is store.ErrNotFound.
+func (b *Book) Recovered(payer common.Address, nonceStart []byte) (Payment, error) {
+	if err := b.awaitRecovery(); err != nil {
+		return Payment{}, err
+	}
+	t := Transfer{Chain: b.cfg.Chain, Token: b.cfg.Token, From: payer}
+	copy(t.Nonce[:], nonceStart)
+	name := string(t.Name())
+	found, err := store.LoadAll[Payment](b.cfg.Store, recoveredPrefix+name[:len(name)-2*(len(t.Nonce)-len(nonceStart))])
+	if err != nil || len(found) == 0 {
+		return Payment{}, cmp.Or(err, store.ErrNotFound)
+	}
+	return found[0], nil
+}
+
+// unusedAt corrects a payment's Since where the lost node had already used its nonce, so that the
+// outcome found is that first payment's.
+func (b *Book) unusedAt(p Payment) (uint64, error) {
+	if p.Kind == Income {
+		return p.Since, nil
+	}
+	select {
+	case <-b.caughtUp:
+	case <-b.ctx.Done():
+		return 0, b.ctx.Err()
+	}
+	earlier, err := store.Load[Payment](b.cfg.Store, recoveredPrefix+string(p.Transfer.Name()))
+	if errors.Is(err, store.ErrNotFound) {
+		return p.Since, nil
+	}
+	return min(p.Since, earlier.Since), err
+}

@@ -1,0 +1,131 @@
+// Package backup puts a node's keys, settings and store into one file, and makes a node from it.
+package backup
+
+import (
+	"archive/zip"
+	"compress/flate"
+	"encoding/json/v2"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"hanse/ledger/identity"
+	"hanse/node/config"
+)
+
+// The members of the ZIP file, besides the folder's own files.
+const (
+	summaryName = "backup.json"
+	storeName   = "store.dump"
+)
+
+const format = 1
+
+// Summary says whose backup a file is.
+type Summary struct {
+	Format  int              `json:"format"`
+	Created time.Time        `json:"created"`
+	Peer    identity.NodeKey `json:"peer_id"`
+	Agent   identity.AgentID `json:"agent_id"`
+	Wallet  string           `json:"wallet"`
+	// Moved says that the source was retired.
+	Moved bool `json:"moved"`
+}
+
+// folderFiles matches what is copied from the folder as it is.
+var folderFiles = []string{"config.toml", "network.json", "keys/[^.]*"}
+
+// Draft is a backup that is not in its place yet.
+type Draft struct {
+	folder config.Folder
+	path   string
+	file   *os.File
+}
+
+// Begin makes sure that the folder has a node and that path can be written, and is new.
+func Begin(folder config.Folder, path string) (*Draft, error) {
+	if _, err := os.Stat(filepath.Join(string(folder), "keys")); err != nil {
+		return nil, fmt.Errorf("there is no node in %s to back up; name its folder with --dir", folder)
+	}
+	if _, err := os.Lstat(path); err == nil {
+		return nil, fmt.Errorf("%s exists already; name a new file", path)
+	}
+	file, err := os.CreateTemp(filepath.Dir(path), ".hanse-backup-*")
+	if err != nil {
+		return nil, fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
+	}
+	return &Draft{folder, path, file}, nil
+}
+
+// Discard removes what an unfinished backup has written.
+func (d *Draft) Discard() {
+	_ = d.file.Close()
+	_ = os.Remove(d.file.Name())
+}
+
+// Finish writes the backup, with the store as dump gives it, and puts it in place once it is on disk.
+func (d *Draft) Finish(moved bool, dump func(io.Writer) error) (Summary, error) {
+	keys, err := d.folder.Keys()
+	if err != nil {
+		return Summary{}, err
+	}
+	summary := Summary{format, time.Now().UTC(), identity.NodeOf(keys.Node), identity.AgentOf(keys.Agent), keys.WalletAddress().Hex(), moved}
+	archive := zip.NewWriter(d.file)
+	archive.RegisterCompressor(zip.Deflate, func(w io.Writer) (io.WriteCloser, error) { return flate.NewWriter(w, flate.BestSpeed) })
+	add := func(name string, write func(io.Writer) error) error {
+		header := &zip.FileHeader{Name: name, Method: zip.Deflate, Modified: summary.Created}
+		header.SetMode(0o600)
+		w, err := archive.CreateHeader(header)
+		if err != nil {
+			return err
+		}
+		return write(w)
+	}
+	if err := add(summaryName, func(w io.Writer) error { return json.MarshalWrite(w, summary) }); err != nil {
+		return summary, err
+	}
+	files := os.DirFS(string(d.folder))
+	for _, name := range matching(files) {
+		content, err := fs.ReadFile(files, name)
+		if err == nil {
+			err = add(name, func(w io.Writer) error { _, err := w.Write(content); return err })
+		}
+		if err != nil {
+			return summary, err
+		}
+	}
+	if err := add(storeName, dump); err != nil {
+		return summary, err
+	}
+	if err := errors.Join(archive.Close(), d.file.Sync(), d.file.Close()); err != nil {
+		return summary, err
+	}
+	return summary, rename(d.file.Name(), d.path)
+}
+
+func matching(files fs.FS) (names []string) {
+	for _, pattern := range folderFiles {
+		matches, _ := fs.Glob(files, pattern) // Only a malformed pattern fails.
+		for _, name := range matches {
+			if info, err := fs.Stat(files, name); err != nil || !info.IsDir() {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
+}
+
+func rename(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	if dir, err := os.Open(filepath.Dir(to)); err == nil {
+		_ = dir.Sync() // Windows cannot sync a folder.
+		_ = dir.Close()
+	}
+	return nil
+}

@@ -1,0 +1,124 @@
+package backup
+
+import (
+	"archive/zip"
+	"context"
+	"encoding/json/v2"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"net/http"
+	"os"
+	"path/filepath"
+
+	"github.com/ethereum/go-ethereum/common"
+
+	"hanse/escrow"
+	"hanse/internal/fault"
+	"hanse/internal/store"
+	"hanse/internal/textfile"
+	"hanse/ledger"
+	"hanse/node/config"
+)
+
+// maxFile bounds each member but the store.
+const maxFile = 2 << 20
+
+// Restore makes a node in a folder that holds none. A config.toml that is there already is kept.
+// The node starts a new epoch, and reads what its wallet has paid since before it pays anything.
+func Restore(ctx context.Context, folder config.Folder, path string) (Summary, error) {
+	archive, err := zip.OpenReader(path)
+	if errors.Is(err, zip.ErrFormat) {
+		return Summary{}, damaged(path, err)
+	}
+	if err != nil {
+		return Summary{}, err
+	}
+	defer archive.Close()
+	summary, files, err := readFiles(archive)
+	if err != nil {
+		return summary, damaged(path, err)
+	}
+	if summary.Format != format {
+		return summary, fmt.Errorf("%s has format %d and this hanse reads format %d: run a newer hanse", path, summary.Format, format)
+	}
+
+	unlock, err := folder.Lock(ctx)
+	if err != nil {
+		return summary, err
+	}
+	defer unlock()
+	for _, name := range []string{"keys", "data", "network.json"} {
+		if _, err := os.Lstat(filepath.Join(string(folder), name)); !errors.Is(err, fs.ErrNotExist) {
+			return summary, fault.New(http.StatusConflict, "folder_in_use",
+				"%s holds a node already, whose keys may hold money; restore into another --dir, or move this one aside", folder)
+		}
+	}
+	draft := folder.DataPath() + ".restoring"
+	if err := os.RemoveAll(draft); err != nil {
+		return summary, err
+	}
+	defer os.RemoveAll(draft)
+	if err := restoreStore(ctx, archive, draft, summary); err != nil {
+		return summary, fmt.Errorf("restore the store from %s: %w", path, err)
+	}
+	// The store goes first: with it and no keys a node refuses to start, but with keys alone it would
+	// start afresh and know nothing of its payments.
+	if err := rename(draft, folder.DataPath()); err != nil {
+		return summary, err
+	}
+	for name, content := range files {
+		if err := textfile.Create(filepath.Join(string(folder), name), content); err != nil && !errors.Is(err, fs.ErrExist) {
+			return summary, err
+		}
+	}
+	return summary, nil
+}
+
+func damaged(path string, why error) error {
+	return fault.New(http.StatusBadRequest, "bad_backup", "%s is not a whole hanse backup, and nothing was restored: %v", path, why)
+}
+
+// readFiles reads all but the store. The archive's checksums are checked as each member ends.
+func readFiles(archive fs.FS) (summary Summary, files map[string][]byte, err error) {
+	files = map[string][]byte{}
+	for _, name := range append(matching(archive), summaryName) {
+		member, err := archive.Open(name)
+		if err != nil {
+			return summary, nil, err
+		}
+		files[name], err = io.ReadAll(http.MaxBytesReader(nil, member, maxFile))
+		if err = errors.Join(err, member.Close()); err != nil {
+			return summary, nil, fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	if err := json.Unmarshal(files[summaryName], &summary); err != nil {
+		return summary, nil, err
+	}
+	delete(files, summaryName)
+	for _, key := range []string{"node", "agent", "wallet", "gas"} {
+		if summary.Format == format && files["keys/"+key+".key"] == nil {
+			return summary, nil, fmt.Errorf("it lacks keys/%s.key", key)
+		}
+	}
+	return summary, files, nil
+}
+
+func restoreStore(ctx context.Context, archive fs.FS, dir string, summary Summary) (err error) {
+	dump, err := archive.Open(storeName)
+	if err != nil {
+		return err
+	}
+	defer dump.Close()
+	s, err := store.Open(dir, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, s.Close()) }()
+	if err := s.Fill(ctx, dump); err != nil {
+		return err
+	}
+	return errors.Join(ledger.NewEpoch(s), escrow.NoteRestore(s, common.HexToAddress(summary.Wallet), summary.Created))
+}
