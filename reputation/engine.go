@@ -1,0 +1,271 @@
+package reputation
+
+import (
+	"cmp"
+	"context"
+	"crypto/ed25519"
+	"errors"
+	"log/slog"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"hanse/internal/fault"
+	"hanse/internal/store"
+	"hanse/ledger"
+	"hanse/ledger/identity"
+)
+
+const (
+	// DefaultPublishEvery is how often a node publishes its totals of calls and probes.
+	DefaultPublishEvery = time.Minute
+	// MaxTrustedAgents is how many agents' chains are kept whatever the ledger's budget.
+	MaxTrustedAgents = 100_000
+
+	// tick is how late the scores take in a routine call, or a new day.
+	tick = time.Second
+	// restFactor is how many times as long as a recompute the engine then rests, unless someone waits.
+	restFactor = 4
+	// patience is how long a search waits for the scores to take in this node's latest call.
+	patience = 100 * time.Millisecond
+)
+
+// Config says whose view an Engine keeps.
+type Config struct {
+	Ledger *ledger.Ledger
+	Store  *store.Store
+	// Key is the operator's agent, which must have joined this node for its word to count.
+	Key ed25519.PrivateKey
+	// Anchors are pre-trusted unless the operator unpins them.
+	Anchors []identity.AgentID
+	// PrivateCalls keeps this node's totals of calls off its chain.
+	PrivateCalls bool
+	// Changed, if set, is told of each recompute but the first, with the verdicts that are new since Open.
+	Changed func(before, after *View, verdicts []Observation)
+	// PublishEvery and Log have defaults.
+	PublishEvery time.Duration
+	Log          *slog.Logger
+}
+
+// Engine keeps a node's View up to date in the background. It is safe for concurrent use.
+type Engine struct {
+	config Config
+	self   identity.AgentID
+	book   *Book
+	own    *totals
+	view   atomic.Pointer[View]
+	// loaded is closed by the first recompute, and stopped by the end of Run.
+	loaded, stopped chan struct{}
+	// wake asks for a recompute, and hurry for one with no rest before it.
+	wake, hurry chan struct{}
+	// acting orders the operator's pins and verdicts, whose times must rise.
+	acting  sync.Mutex
+	lastAct time.Time
+
+	mu sync.Mutex
+	// next is closed by the next recompute that starts, and lesson by the one that takes in the last
+	// call that told this node something new.
+	next, lesson chan struct{}
+	// owed is Run's alone. It holds what the recompute under way will close.
+	owed []chan struct{}
+}
+
+// Open reads no entries. Run must follow.
+func Open(config Config) (*Engine, error) {
+	config.PublishEvery = cmp.Or(config.PublishEvery, DefaultPublishEvery)
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	e := &Engine{
+		config: config, self: identity.AgentOf(config.Key), book: NewBook(), stopped: make(chan struct{}),
+		wake: make(chan struct{}, 1), hurry: make(chan struct{}, 1), next: make(chan struct{}),
+	}
+	e.loaded, e.lesson = e.next, e.next
+	e.view.Store(e.book.Compute(nil, time.Now()))
+	var err error
+	e.own, err = loadTotals(config.Store)
+	return e, err
+}
+
+// Self is the operator's agent.
+func (e *Engine) Self() identity.AgentID { return e.self }
+
+// View returns the latest scores at once. Just after a start, everyone is unrated.
+func (e *Engine) View() *View { return e.view.Load() }
+
+// Current returns scores that are fit to choose a seller by: it waits for the first ones after a start,
+// and briefly for those that know of this node's last call.
+func (e *Engine) Current(ctx context.Context) (*View, error) {
+	if err := e.await(ctx, e.loaded); err != nil {
+		return nil, err
+	}
+	e.mu.Lock()
+	lesson := e.lesson
+	e.mu.Unlock()
+	if !closed(lesson) {
+		signal(e.hurry)
+		ctx, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		_ = e.await(ctx, lesson) // Slightly older scores will do.
+	}
+	return e.View(), nil
+}
+
+// Fresh returns scores that know of all that the ledger held, and this node saw, before the call.
+func (e *Engine) Fresh(ctx context.Context) (*View, error) {
+	e.mu.Lock()
+	next := e.next
+	e.mu.Unlock()
+	signal(e.hurry)
+	err := e.await(ctx, next)
+	return e.View(), err
+}
+
+func (e *Engine) await(ctx context.Context, done <-chan struct{}) error {
+	select {
+	case <-done:
+	case <-e.stopped:
+	case <-ctx.Done():
+	}
+	if closed(done) {
+		return nil
+	}
+	return fault.New(http.StatusServiceUnavailable, "scores_not_ready", "this node has not finished computing its scores; try again shortly")
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// Record takes in a call or a probe of this node's. It does not wait.
+func (e *Engine) Record(o Outcome) {
+	if o.Target == e.self || !e.own.add(o, time.Now()) {
+		return
+	}
+	if !o.Probe {
+		e.mu.Lock()
+		e.lesson = e.next
+		e.mu.Unlock()
+	}
+	signal(e.wake)
+}
+
+// Run recomputes until ctx ends.
+func (e *Engine) Run(ctx context.Context) {
+	defer close(e.stopped)
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
+	reach := make(chan struct{}, 1)
+	helpers.Go(func() { e.publishTotals(ctx) })
+	helpers.Go(func() { e.shareTrust(ctx, reach) })
+
+	for since := time.Now(); ctx.Err() == nil; since = time.Now() {
+		f := newFollower(e.book, e.config.Ledger, since)
+		err := e.follow(ctx, f, reach)
+		if f.feed.Close(); ctx.Err() == nil {
+			e.config.Log.Error("scores are out of date until the ledger can be read", "error", err)
+			for node := range f.concerned {
+				f.forget(node)
+			}
+			pause(ctx, 10*tick, nil)
+		}
+	}
+}
+
+func (e *Engine) follow(ctx context.Context, f *follower, reach chan struct{}) error {
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	for first := true; ; first = false {
+		e.mu.Lock()
+		e.owed, e.next = append(e.owed, e.next), make(chan struct{})
+		e.mu.Unlock()
+
+		changed, err := f.read(ctx.Done())
+		if err = errors.Join(err, ctx.Err()); err != nil {
+			return err
+		}
+		for _, o := range e.own.unread(e.self) {
+			e.book.Add(o)
+			changed = true
+		}
+		started, before := time.Now(), e.View()
+		if today := dayOf(started); first || today != before.today {
+			f.prune(today)
+			changed = true
+		}
+		if changed {
+			e.view.Store(e.book.Compute(e.preTrust(), started))
+			signal(reach)
+		}
+		took, loaded := time.Since(started), closed(e.loaded)
+		for _, done := range e.owed {
+			close(done)
+		}
+		e.owed = e.owed[:0]
+		if changed && loaded && e.config.Changed != nil {
+			e.config.Changed(before, e.View(), f.verdicts)
+		}
+		if changed && pause(ctx, restFactor*took, e.hurry) {
+			continue
+		}
+		select {
+		case <-ctx.Done():
+		case <-f.feed.Wake():
+		case <-e.wake:
+		case <-e.hurry:
+		case <-ticker.C:
+		}
+	}
+}
+
+// pause reports whether it was cut short by early.
+func pause(ctx context.Context, d time.Duration, early <-chan struct{}) bool {
+	select {
+	case <-early:
+		return true
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return false
+}
+
+func (e *Engine) preTrust() []identity.AgentID {
+	pins := e.book.pins(e.self)
+	roots := []identity.AgentID{e.self}
+	for _, anchor := range e.config.Anchors {
+		if _, overridden := pins[anchor]; !overridden {
+			roots = append(roots, anchor)
+		}
+	}
+	for id, pinned := range pins {
+		if pinned {
+			roots = append(roots, id)
+		}
+	}
+	return roots
+}
+
+// shareTrust tells the ledger whose chains to keep. That can write to disk, so scores do not wait for it.
+func (e *Engine) shareTrust(ctx context.Context, changed <-chan struct{}) {
+	var told []identity.AgentID
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+		}
+		started := time.Now()
+		reached := e.View().Reached(MaxTrustedAgents)
+		if slices.SortFunc(reached, compareIDs); !slices.Equal(reached, told) {
+			if err := e.config.Ledger.Trust(reached); err != nil {
+				e.config.Log.Error("cannot tell the ledger which chains to keep", "error", err)
+				reached = nil
+			}
+			told = reached
+		}
+		pause(ctx, 10*restFactor*min(time.Since(started), tick/4), nil)
+	}
+}

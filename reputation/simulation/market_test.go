@@ -1,0 +1,166 @@
+package simulation
+
+import "slices"
+
+// threat is how the attackers in a market behave.
+type threat struct {
+	name string
+	// serves is how often an attacker serves well.
+	serves float64
+	// collude makes each vouch for 15 colleagues and fail every honest seller. Otherwise they invert what they saw.
+	collude bool
+	// spies makes five in eight serve as well as honest agents, and vouch only for the rest.
+	spies bool
+	// fresh replaces the cheats with new identities every five rounds.
+	fresh bool
+	// copies makes pinned attackers repeat the anchor's findings, to pass its audit.
+	copies bool
+	// smears makes each attacker also claim that calls to 15 honest sellers failed.
+	smears bool
+}
+
+var threats = []threat{
+	{name: "A"},
+	{name: "B", collude: true},
+	{name: "C30", collude: true, serves: 0.3},
+	{name: "C50", collude: true, serves: 0.5},
+	{name: "C70", collude: true, serves: 0.7},
+	{name: "C90", collude: true, serves: 0.9},
+	{name: "D", collude: true, spies: true},
+	{name: "Fresh", collude: true, spies: true, fresh: true},
+	{name: "Copy", collude: true, serves: 0.5, copies: true},
+	{name: "Smear", collude: true, serves: 0.5, smears: true},
+}
+
+// shape is the size of a market. Three in ten agents are attackers.
+type shape struct {
+	honest, capabilities, pins, hostilePins, rounds int
+}
+
+// ranker returns a number for each agent. Buyers take the highest.
+type ranker func(*world) func(agent int) float64
+
+func atRandom(*world) func(int) float64 { return func(int) float64 { return 0 } }
+
+func byEigenTrust(preTrust float64) ranker {
+	return func(w *world) func(int) float64 {
+		trust := w.plainEigenTrust(preTrust)
+		return func(agent int) float64 { return trust[agent] }
+	}
+}
+
+func byHanse(w *world) func(int) float64 {
+	view := w.view()
+	return func(agent int) float64 { return float64(view.Rank(w.ids[agent])) }
+}
+
+// market is a world in which every agent sells one capability, and buys once a round.
+type market struct {
+	*world
+	shape
+	threat
+	sellers           [][]int
+	attackers, cheats []int
+	isCheat, tried    map[int]bool
+}
+
+// spoiled runs a market and returns the percentage of honest purchases that attackers failed.
+func spoiled(seed uint64, s shape, t threat, rank ranker) float64 {
+	m := &market{world: newWorld(seed, s.honest), shape: s, threat: t, isCheat: map[int]bool{}, tried: map[int]bool{}}
+	m.attackers = m.grow(s.honest * 3 / 7)
+	firstCheat := 0
+	if t.spies {
+		firstCheat = len(m.attackers) * 5 / 8
+	}
+	m.cheats = m.attackers[firstCheat:]
+	for i := range s.pins - s.hostilePins {
+		m.pin(anchor, 1+i)
+	}
+	for _, attacker := range m.attackers[:s.hostilePins] {
+		m.pin(anchor, attacker)
+	}
+	m.open()
+	lost := 0
+	for round := range s.rounds {
+		if t.fresh && round > 0 && round%5 == 0 {
+			copy(m.cheats, m.grow(len(m.cheats)))
+			m.open()
+		}
+		lost += m.trade(rank(m.world))
+	}
+	return 100 * float64(lost) / float64(s.honest*s.rounds)
+}
+
+// open lists everyone, and lets the attackers vouch for each other.
+func (m *market) open() {
+	m.sellers = make([][]int, m.capabilities)
+	for i := range m.honest + len(m.attackers) {
+		seller := i
+		if i >= m.honest {
+			seller = m.attackers[i-m.honest]
+		}
+		m.sellers[i%m.capabilities] = append(m.sellers[i%m.capabilities], seller)
+	}
+	for _, cheat := range m.cheats {
+		m.isCheat[cheat] = true
+	}
+	for _, attacker := range m.attackers {
+		for i := 0; m.collude && i < 15; i++ {
+			m.verdict(attacker, m.pick(m.cheats), true)
+			if m.smears {
+				m.call(attacker, m.IntN(m.honest), false)
+			}
+		}
+	}
+}
+
+func (m *market) trade(rank func(int) float64) (lost int) {
+	for buyer := range m.honest {
+		seller := m.choose(buyer, rank)
+		served := m.serve(seller)
+		if m.tried[seller] = true; !served && m.isCheat[seller] {
+			lost++
+		}
+		m.call(buyer, seller, served)
+		for i := 0; buyer == anchor && m.copies && i < m.hostilePins; i++ {
+			m.verdict(m.attackers[i], seller, served)
+		}
+	}
+	for _, attacker := range m.attackers {
+		if seller := m.choose(attacker, rank); m.collude {
+			m.call(attacker, seller, seller >= m.honest)
+		} else {
+			m.call(attacker, seller, !m.serve(seller))
+		}
+	}
+	return lost
+}
+
+func (m *market) serve(seller int) bool {
+	if m.isCheat[seller] {
+		return m.Float64() < m.serves
+	}
+	return m.Float64() >= honestErrors
+}
+
+// choose takes the best of ten sellers of one capability or, one time in ten, one that is untried.
+func (m *market) choose(buyer int, rank func(int) float64) int {
+	sellers := m.sellers[m.IntN(len(m.sellers))]
+	var candidates []int
+	for _, i := range m.Perm(len(sellers)) {
+		if sellers[i] != buyer && len(candidates) < 10 {
+			candidates = append(candidates, sellers[i])
+		}
+	}
+	untried := slices.IndexFunc(candidates, func(seller int) bool { return !m.tried[seller] })
+	if m.IntN(10) == 0 && untried >= 0 {
+		return candidates[untried]
+	}
+	best := candidates[0]
+	for _, seller := range candidates {
+		if rank(seller) > rank(best) {
+			best = seller
+		}
+	}
+	return best
+}

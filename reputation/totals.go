@@ -1,0 +1,213 @@
+package reputation
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"hanse/internal/store"
+	"hanse/ledger"
+	"hanse/ledger/identity"
+)
+
+// Outcome is one call or probe that this node made.
+type Outcome struct {
+	Target identity.AgentID
+	Result Result
+	// Probe says that the node made it by itself, and Paid that it cost money.
+	Probe, Paid bool
+	// Confirmed is the capability that worked. It is published, so it is empty for an unlisted agent.
+	Confirmed string
+}
+
+const totalPrefix = "reputation-total/"
+
+// total is one day's calls to one agent, or probes of it.
+type total struct {
+	Kind Kind      `json:"kind"`
+	Now  statement `json:"now"`
+	// Published is what the chain last had of it.
+	Published statement `json:"published"`
+}
+
+type totalKey struct {
+	target identity.AgentID
+	kind   Kind
+	day    day
+}
+
+func (t *total) key() totalKey {
+	return totalKey{t.Now.Target, t.Kind, day(t.Now.Time / dayMilliseconds)}
+}
+
+func (k totalKey) String() string {
+	return fmt.Sprintf("%s%d/%d/%s", totalPrefix, k.day, k.kind, k.target)
+}
+
+// tellsMore reports whether s would change a reader's mind after earlier. Waiting for a count to
+// double keeps a busy day to a few dozen statements.
+func (s *statement) tellsMore(earlier *statement) bool {
+	doubled := func(now, then int) bool { return now > then && now >= 2*then }
+	return doubled(int(s.Passed), int(earlier.Passed)) || doubled(s.missed(), earlier.missed()) ||
+		len(s.Confirmed) > len(earlier.Confirmed) ||
+		(s.Streak >= failingStreak) != (earlier.Streak >= failingStreak) ||
+		(s.Streak >= suspendingStreak) != (earlier.Streak >= suspendingStreak)
+}
+
+func (s *statement) add(o Outcome, now time.Time) {
+	if s.Time = max(s.Time, now.UnixMilli()); max(s.Passed, s.Failed, s.TimedOut) == math.MaxUint16 {
+		// Halving keeps the pass rate, and the later time keeps the order.
+		s.Tally, s.Time = Tally{s.Passed / 2, s.Paid / 2, (s.Failed + 1) / 2, s.TimedOut / 2}, s.Time+1
+		s.Streak = uint8(min(int(s.Streak), s.missed()))
+	}
+	one := o.Result.tally()
+	s.Passed, s.Failed, s.TimedOut = s.Passed+one.Passed, s.Failed+one.Failed, s.TimedOut+one.TimedOut
+	if o.Result != Pass {
+		s.Streak = min(s.Streak, math.MaxUint8-1) + 1
+		return
+	}
+	if s.Streak = 0; o.Paid {
+		s.Paid++
+	}
+	if o.Confirmed != "" && len(o.Confirmed) <= maxName && len(s.Confirmed) < maxConfirmed && !slices.Contains(s.Confirmed, o.Confirmed) {
+		s.Confirmed = append(slices.Clip(s.Confirmed), o.Confirmed)
+	}
+}
+
+// totals holds what this node saw today, and what it has yet to publish of earlier days.
+type totals struct {
+	mu   sync.Mutex
+	open map[totalKey]*total
+	// The Book has not had those in news, nor the store those in unsaved.
+	news    map[totalKey]statement
+	unsaved map[totalKey]bool
+}
+
+func loadTotals(s *store.Store) (*totals, error) {
+	t := &totals{open: map[totalKey]*total{}, news: map[totalKey]statement{}, unsaved: map[totalKey]bool{}}
+	saved, err := store.LoadAll[total](s, totalPrefix)
+	for _, one := range saved {
+		t.open[one.key()], t.news[one.key()] = &one, one.Now
+	}
+	return t, err
+}
+
+// add reports whether the outcome is worth a recompute at once.
+func (t *totals) add(o Outcome, now time.Time) bool {
+	key := totalKey{o.Target, Calls, dayOf(now)}
+	if o.Probe {
+		key.kind = Probes
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.open[key] == nil {
+		t.open[key] = &total{Kind: key.kind, Now: statement{Target: o.Target}}
+	}
+	s := &t.open[key].Now
+	before := *s
+	s.add(o, now)
+	t.news[key], t.unsaved[key] = *s, true
+	return s.Streak != before.Streak || s.count() <= trialCalls+verdictCalls
+}
+
+func (t *totals) unread(author identity.AgentID) (observations []Observation) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for key, s := range t.news {
+		observations = append(observations, s.observation(author, key.kind))
+	}
+	clear(t.news)
+	return observations
+}
+
+// due returns copies of the totals that must be saved or, if publish is set, published.
+func (t *totals) due(today day, publish func(Kind) bool) (due []total) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for key, one := range t.open {
+		if t.unsaved[key] || key.day < today || publish(key.kind) && one.Now.tellsMore(&one.Published) {
+			due = append(due, *one)
+		}
+	}
+	return due
+}
+
+// stored notes that the copies are on disk.
+func (t *totals) stored(copies []total, today day) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, copied := range copies {
+		key := copied.key()
+		if t.open[key].Published = copied.Published; t.open[key].Now.Tally != copied.Now.Tally {
+			continue
+		}
+		if delete(t.unsaved, key); key.day < today {
+			delete(t.open, key)
+		}
+	}
+}
+
+// publishTotals saves the totals every second, and publishes them at the configured interval.
+func (e *Engine) publishTotals(ctx context.Context) {
+	for published := time.Now(); ctx.Err() == nil; {
+		pause(ctx, min(tick, e.config.PublishEvery), nil)
+		publishing := time.Since(published) >= e.config.PublishEvery
+		if publishing {
+			published = time.Now()
+		}
+		if err := e.flushTotals(publishing); err != nil {
+			e.config.Log.Warn("cannot store this node's totals of calls", "error", err)
+		}
+	}
+}
+
+func (e *Engine) flushTotals(publishing bool) (err error) {
+	today := dayOf(time.Now())
+	closedChain := e.config.Ledger.Chain(e.config.Ledger.Self()).Fork != 0
+	public := func(kind Kind) bool { return !closedChain && (kind == Probes || !e.config.PrivateCalls) }
+	due := e.own.due(today, func(kind Kind) bool { return publishing && public(kind) })
+	for batch := range slices.Chunk(due, maxStatements) {
+		statements := map[list][]statement{}
+		for i := range batch {
+			t := &batch[i]
+			final := t.key().day < today && t.Now.Tally != t.Published.Tally
+			if public(t.Kind) && (final || publishing && t.Now.tellsMore(&t.Published)) {
+				l := map[Kind]list{Calls: callList, Probes: probeList}[t.Kind]
+				statements[l], t.Published = append(statements[l], t.Now), t.Now
+			}
+		}
+		failed := e.config.Store.Update(func(tx *store.Tx) error { return e.stageTotals(tx, batch, statements, today) })
+		if err = errors.Join(err, failed); failed == nil {
+			e.own.stored(batch, today)
+		}
+	}
+	return err
+}
+
+func (e *Engine) stageTotals(tx *store.Tx, batch []total, statements map[list][]statement, today day) error {
+	for _, t := range batch {
+		// A total that the chain does not have is kept for as long as it counts.
+		if t.key().day < today && t.Now.Tally == t.Published.Tally {
+			tx.Delete(t.key().String())
+		} else if err := tx.SaveFor(t.key().String(), t, time.Duration(horizon+1-(today-t.key().day))*24*time.Hour); err != nil {
+			return err
+		}
+	}
+	var entries []ledger.Entry
+	for l, some := range statements {
+		entry, err := l.sign(e.config.Key, e.config.Ledger.Rules().Network, some)
+		if err != nil {
+			return err
+		}
+		entries = append(entries, entry)
+	}
+	if len(entries) == 0 {
+		return nil
+	}
+	_, err := e.config.Ledger.Stage(tx, entries...)
+	return err
+}
