@@ -16,17 +16,21 @@ import (
 	"hanse/dht"
 	"hanse/escrow/x402"
 	"hanse/gossip"
+	"hanse/internal/guard"
 	"hanse/internal/p2p"
 	"hanse/internal/store"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
 	"hanse/node/api"
+	"hanse/node/api/basedagents"
 	"hanse/node/api/native"
 	"hanse/node/call"
 	"hanse/node/catalog"
 	"hanse/node/config"
+	"hanse/node/inbox"
 	"hanse/node/publish"
+	"hanse/node/registry"
 )
 
 // Options is what a node starts from.
@@ -64,6 +68,11 @@ type Node struct {
 	publisher *publish.Publisher
 	gate      *api.Gate
 	native    *native.Server
+	// guard fetches every URL that a stranger supplies.
+	guard       *guard.Guard
+	registry    *registry.Registry
+	inbox       *inbox.Inbox
+	basedAgents *basedagents.Server
 	// localRoutes is served on URL, and peerRoutes to other nodes.
 	localRoutes, peerRoutes *http.ServeMux
 	servers                 []*http.Server
@@ -77,7 +86,7 @@ type Node struct {
 func Start(ctx context.Context, options Options) (*Node, error) {
 	n := &Node{Options: options, localRoutes: http.NewServeMux(), peerRoutes: http.NewServeMux()}
 	for _, step := range []func(context.Context) error{
-		n.openFolder, n.refuseRetired, n.startHost, n.loadNetwork, n.openStore, n.startLedger, n.startDirectory, n.startPayments, n.startCalls, n.serve,
+		n.openFolder, n.refuseRetired, n.startHost, n.loadNetwork, n.openStore, n.startLedger, n.startDirectory, n.startPayments, n.startCalls, n.startRegistry, n.serve,
 	} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, n.close())
@@ -176,7 +185,6 @@ func (n *Node) startCalls(context.Context) (err error) {
 }
 
 func (n *Node) serve(context.Context) error {
-	n.gate = api.NewGate(n.keys.Token, n.Settings.API.RequestsPerSecond)
 	n.native = &native.Server{
 		Self: identity.NodeOf(n.keys.Node), Network: n.network, Gate: n.gate, Catalog: n.catalog, Homes: n.homes,
 		Calls: n.calls, Seller: n.seller, Buyer: n.buyer, Publisher: n.publisher, Log: n.Log,

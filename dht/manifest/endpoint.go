@@ -1,14 +1,10 @@
 package manifest
 
 import (
-	"net/netip"
 	"net/url"
-	"regexp"
-	"slices"
 	"strconv"
-	"strings"
 
-	"golang.org/x/text/unicode/norm"
+	"hanse/internal/guard"
 )
 
 func (r *reader) endpointURL(n *node) string {
@@ -21,7 +17,7 @@ func (r *reader) endpointURL(n *node) string {
 	case address.User != nil:
 		r.fault(n, "has a user name or password, which everyone could read in the listing; remove it")
 	case r.AllowLocalEndpoints:
-	case !publicHost(address.Hostname()):
+	case !guard.PublicHost(address.Hostname()):
 		r.fault(n, "%q is not a public host; write a public https:// address (--allow-local-endpoints accepts a local one)", clip(address.Hostname()))
 	case address.Scheme != "https":
 		r.fault(n, "is not HTTPS; start it with https://")
@@ -40,28 +36,4 @@ func webURL(text string) *url.URL {
 		return nil
 	}
 	return address
-}
-
-var (
-	// reservedRanges are the special-purpose ranges that netip has no method for.
-	reservedRanges = []netip.Prefix{
-		netip.MustParsePrefix("0.0.0.0/8"), netip.MustParsePrefix("100.64.0.0/10"), netip.MustParsePrefix("192.0.0.0/24"),
-		netip.MustParsePrefix("198.18.0.0/15"), netip.MustParsePrefix("240.0.0.0/4"), netip.MustParsePrefix("::/8"),
-		netip.MustParsePrefix("2002::/16"), netip.MustParsePrefix("fec0::/10"),
-	}
-	// publicName wants a last label that starts with a letter: resolvers read 127.1 and 0x7f.1 as addresses.
-	publicName = regexp.MustCompile(`^([\pL\pM\pN_-]+\.)+\pL[\pL\pM\pN-]*$`)
-	localName  = regexp.MustCompile(`\.(localhost|localdomain|local|internal|lan|home\.arpa)$`)
-)
-
-// publicHost judges from the text alone. Whoever dials must still check what a name resolves to.
-func publicHost(host string) bool {
-	host = strings.TrimSuffix(strings.ToLower(norm.NFKC.String(host)), ".")
-	ip, err := netip.ParseAddr(host)
-	if err != nil {
-		return publicName.MatchString(host) && !localName.MatchString(host)
-	}
-	ip = ip.Unmap().WithZone("")
-	return ip.IsGlobalUnicast() && !ip.IsPrivate() &&
-		!slices.ContainsFunc(reservedRanges, func(reserved netip.Prefix) bool { return reserved.Contains(ip) })
 }

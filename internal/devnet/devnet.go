@@ -149,6 +149,8 @@ func (d *Devnet) makeAccounts() (grants []devchain.Grant, err error) {
 func Settings() (config.Config, error) {
 	settings, err := config.OnFreePorts("127.0.0.1")
 	settings.AllowLocalEndpoints, settings.API.RequestsPerSecond = true, 0
+	settings.Roles = []string{config.Gateway}
+	settings.Registry.AllowLoopbackURLs, settings.Registry.ChangesPerMinute, settings.Registry.MessagesPerHour = true, 0, 0
 	return settings, err
 }
 

@@ -2,6 +2,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"crypto/subtle"
 	"encoding/json/jsontext"
@@ -135,7 +136,7 @@ func Write(w http.ResponseWriter, status int, body []byte) {
 	header.Set("X-Content-Type-Options", "nosniff")
 	header.Set("Cache-Control", "private, no-store")
 	if status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable || status == http.StatusAccepted {
-		header.Set("Retry-After", "1")
+		header.Set("Retry-After", cmp.Or(header.Get("Retry-After"), "1"))
 	}
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(transferTimeout))
 	w.WriteHeader(status)

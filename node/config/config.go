@@ -17,7 +17,7 @@ import (
 
 // Config is config.toml. Each comment below is written into a new file.
 type Config struct {
-	Roles               []string `toml:"roles" comment:"What the node does for others. \"bootstrap\" always serves the DHT; a node that the network file names as bootstrap has it anyway."`
+	Roles               []string `toml:"roles" comment:"What the node does for others. \"bootstrap\" always serves the DHT; a node that the network file names as bootstrap has it anyway. \"gateway\" lets other people register their agents here."`
 	AllowLocalEndpoints bool     `toml:"allow_local_endpoints" comment:"Accept manifests whose endpoint is plain HTTP or a private address. --to is never restricted."`
 	ShutdownWait        Duration `toml:"shutdown_wait" comment:"How long a shutdown waits for calls to finish. A paid call that is then cut short is refunded."`
 
@@ -25,6 +25,7 @@ type Config struct {
 	P2P      P2P      `toml:"p2p"`
 	Listings Listings `toml:"listings"`
 	Ledger   Ledger   `toml:"ledger"`
+	Registry Registry `toml:"registry"`
 	Payments Payments `toml:"payments"`
 	Budget   Budget   `toml:"budget" comment:"What this node may spend on calls, in USD. \"hanse budget set\" changes it too; the later change wins."`
 	Log      Log      `toml:"log"`
@@ -83,7 +84,7 @@ type Log struct {
 // Bootstrap is the role of a node that newcomers dial first.
 const Bootstrap = "bootstrap"
 
-var knownRoles = []string{Bootstrap}
+var knownRoles = []string{Bootstrap, Gateway}
 
 const builtInFacilitator = "built-in"
 
@@ -94,6 +95,7 @@ func Default() Config {
 		API:          API{RequestsPerSecond: 200},
 		Listings:     Listings{Lifetime: Duration{2 * time.Minute}, HealthInterval: Duration{5 * time.Second}},
 		Ledger:       Ledger{UntrustedMB: ledger.DefaultBudget >> 20},
+		Registry:     defaultRegistry(),
 		Payments: Payments{
 			SignFor: Duration{time.Minute}, SettleWait: Duration{45 * time.Second},
 			KeepResults: Duration{7 * 24 * time.Hour}, EtherPrice: Dollars{4000 * money.USD},
@@ -130,6 +132,7 @@ func (c Config) Validate() error {
 	if c.Ledger.UntrustedMB < 1 || c.Ledger.UntrustedMB > 1<<30 {
 		check("ledger.untrusted_mb", errors.New("must be a number of megabytes, 1 or more"))
 	}
+	c.Registry.validate(check)
 	if c.Payments.Chain != "" {
 		check("payments.chain", oneOf(c.Payments.Chain, "base", "base-sepolia", "none"))
 	}

@@ -1,0 +1,100 @@
+package basedagents
+
+import (
+	"bytes"
+	"context"
+	"crypto/ed25519"
+	"crypto/rand"
+	"encoding/base64"
+	"encoding/hex"
+	"encoding/json/v2"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"hanse/internal/fault"
+	"hanse/ledger/identity"
+	"hanse/node/registry"
+)
+
+// Client talks to a node as one agent. Without a Key it signs nothing.
+type Client struct {
+	URL string
+	Key ed25519.PrivateKey
+}
+
+// ID is the client's agent.
+func (c Client) ID() identity.AgentID { return identity.AgentOf(c.Key) }
+
+var direct = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 256}, Timeout: 2 * time.Minute}
+
+// Do sends body, unless it is nil, and decodes the reply. A refusal is a *fault.Error, whose Details
+// holds the other members of its body. headers holds names and values in turn.
+func Do[T any](ctx context.Context, c Client, method, path string, body any, headers ...string) (result T, err error) {
+	var encoded []byte
+	if body != nil {
+		if encoded, err = json.Marshal(body); err != nil {
+			return result, err
+		}
+	}
+	request, err := http.NewRequestWithContext(ctx, method, c.URL+path, bytes.NewReader(encoded))
+	if err != nil {
+		return result, err
+	}
+	if c.Key != nil {
+		identity.SignRequest(request, encoded, c.Key, time.Now(), rand.Text())
+	}
+	for i := 0; i+1 < len(headers); i += 2 {
+		request.Header.Set(headers[i], headers[i+1])
+	}
+	var reply []byte
+	response, err := direct.Do(request)
+	if err == nil {
+		defer response.Body.Close()
+		reply, err = io.ReadAll(response.Body)
+	}
+	if err != nil {
+		return result, fault.New(http.StatusServiceUnavailable, "lost_node", "no answer from the node: %v", err)
+	}
+	if response.StatusCode < http.StatusMultipleChoices {
+		err = json.Unmarshal(reply, &result)
+		return result, err
+	}
+	var refusal struct {
+		Code    string         `json:"error"`
+		Message string         `json:"message"`
+		Rest    map[string]any `json:",embed"`
+	}
+	if json.Unmarshal(reply, &refusal) != nil || refusal.Code == "" {
+		return result, fmt.Errorf("the node answered %s: %.200s", response.Status, reply)
+	}
+	failure := fault.New(response.StatusCode, refusal.Code, "%s", refusal.Message)
+	if refusal.Rest != nil {
+		failure.Details = refusal.Rest
+	}
+	return result, failure
+}
+
+// Register joins the node, or moves to it.
+func (c Client) Register(ctx context.Context, draft registry.Draft) (Registration, error) {
+	id := c.ID()
+	key := strings.TrimPrefix(id.String(), identity.AgentPrefix)
+	challenge, err := Do[Challenge](ctx, c, http.MethodPost, "/v1/register/init", challengeRequest{key})
+	if err != nil {
+		return Registration{}, err
+	}
+	nonce, err := identity.FindWork(ctx, append(id[:], challenge.Challenge...), challenge.Difficulty)
+	if err != nil {
+		return Registration{}, err
+	}
+	profile, err := json.Marshal(draft)
+	if err != nil {
+		return Registration{}, err
+	}
+	return Do[Registration](ctx, c, http.MethodPost, "/v1/register/complete", Application{
+		ChallengeID: challenge.ID, PublicKey: key, Nonce: hex.EncodeToString(nonce), Profile: profile,
+		Signature: base64.StdEncoding.EncodeToString(ed25519.Sign(c.Key, []byte(challenge.Challenge))),
+	})
+}

@@ -1,0 +1,104 @@
+package basedagents
+
+import (
+	"cmp"
+	"context"
+	"encoding/json/jsontext"
+	"net/http"
+	"path"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/casing"
+)
+
+const (
+	accessKey    = "access"
+	schemaPrefix = "#/components/schemas/"
+)
+
+func newDocument(version string) *huma.OpenAPI {
+	schemas := huma.NewMapRegistry(schemaPrefix, schemaName)
+	schemas.RegisterTypeAlias(reflect.TypeFor[jsontext.Value](), reflect.TypeFor[any]())
+	schemas.RegisterTypeAlias(reflect.TypeFor[huma.ErrorModel](), reflect.TypeFor[Refusal]())
+	return &huma.OpenAPI{
+		Info: &huma.Info{Title: "The BasedAgents API of a hanse node", Version: version},
+		Components: &huma.Components{Schemas: schemas, SecuritySchemes: map[string]*huma.SecurityScheme{
+			"AgentSig": {Type: "apiKey", In: "header", Name: "Authorization", Description: "AgentSig <base58 key>:<base64 signature>, with X-Timestamp " +
+				"and X-Nonce. The Ed25519 signature covers METHOD:path:timestamp:hex(SHA-256(body)):nonce."},
+			"Operator": {Type: "http", Scheme: "bearer", Description: "The text of the node's keys/api.token."},
+		}},
+		// huma would list its own errors, under another media type.
+		OnAddOperation: []huma.AddOpFunc{func(_ *huma.OpenAPI, op *huma.Operation) {
+			delete(op.Responses, "default")
+			refusal := map[string]*huma.MediaType{"application/json": {Schema: schemas.Schema(reflect.TypeFor[Refusal](), true, "")}}
+			for _, status := range op.Metadata["errors"].([]int) {
+				op.Responses[strconv.Itoa(status)] = &huma.Response{Description: http.StatusText(status), Content: refusal}
+			}
+		}},
+	}
+}
+
+// schemaName puts another package's name in front of its types, so that no two collide.
+func schemaName(t reflect.Type, hint string) string {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	name := huma.DefaultSchemaNamer(t, hint)
+	if t.Name() == "" || t.PkgPath() == reflect.TypeFor[Server]().PkgPath() {
+		return name
+	}
+	return casing.Camel(path.Base(t.PkgPath())) + name
+}
+
+func (s *Server) operation(op Op) huma.Operation {
+	method, route, _ := strings.Cut(op.Pattern, " ")
+	refusals := append([]int{
+		http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusTooManyRequests, http.StatusInternalServerError, http.StatusServiceUnavailable,
+	}, op.Errors...)
+	if strings.Contains(route, "{") {
+		refusals = append(refusals, http.StatusNotFound)
+	}
+	var security []map[string][]string
+	switch op.Access {
+	case Signed:
+		security, refusals = []map[string][]string{{"AgentSig": {}}}, append(refusals, http.StatusUnauthorized, http.StatusMisdirectedRequest)
+	case Operator:
+		security, refusals = []map[string][]string{{"Operator": {}}}, append(refusals, http.StatusUnauthorized)
+	}
+	return huma.Operation{
+		OperationID: casing.Kebab(method + " " + strings.NewReplacer("/v1/", "", "{", "by-", "}", "").Replace(route)),
+		Method:      method, Path: route, Summary: op.Summary, DefaultStatus: cmp.Or(op.Status, http.StatusOK), Security: security,
+		Deprecated: op.Deprecated, Hidden: op.Hidden, MaxBodyBytes: -1, BodyReadTimeout: -1,
+		Metadata: map[string]any{accessKey: op.Access, "errors": refusals},
+	}
+}
+
+// allowNulls says in the document what huma does not: that a nil pointer to a struct, or to one of an enum, is sent as null.
+func (s *Server) allowNulls() {
+	schemas := s.api.OpenAPI().Components.Schemas
+	for name, schema := range schemas.Map() {
+		for _, field := range reflect.VisibleFields(schemas.TypeFromRef(schemaPrefix + name)) {
+			member, options, _ := strings.Cut(field.Tag.Get("json"), ",")
+			property := schema.Properties[member]
+			switch {
+			case property == nil || field.Type.Kind() != reflect.Pointer || strings.Contains(options, "omit"):
+			case property.Ref != "":
+				schema.Properties[member] = &huma.Schema{AnyOf: []*huma.Schema{property, {Type: "null"}}}
+			case property.Enum != nil && !slices.Contains(property.Enum, nil):
+				property.Enum = append(property.Enum, nil)
+			}
+		}
+	}
+}
+
+func (s *Server) routeDocument() {
+	document := sync.OnceValues(func() ([]byte, error) { return s.api.OpenAPI().MarshalJSON() })
+	for _, pattern := range []string{"GET /openapi.json", "GET /v1/openapi.json"} {
+		Route(s, Op{Pattern: pattern, Hidden: true}, func(context.Context, *struct{}) (jsontext.Value, error) { return document() })
+	}
+}

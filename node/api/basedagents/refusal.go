@@ -1,0 +1,82 @@
+package basedagents
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"hanse/internal/fault"
+	"hanse/internal/store"
+	"hanse/node/api"
+	"hanse/node/registry"
+)
+
+// Refusal is the body of every error. Some codes add members.
+type Refusal struct {
+	Error   string `json:"error" doc:"A code such as bad_request, unauthorized, forbidden, not_found, conflict or rate_limited."`
+	Message string `json:"message"`
+	Details any    `json:"details,omitzero" doc:"For bad_request: formErrors, and fieldErrors by field."`
+}
+
+// huma has one hook for the errors that it finds itself. Other APIs in the process keep its default.
+func init() {
+	standard := huma.NewErrorWithContext
+	huma.NewErrorWithContext = func(ctx huma.Context, status int, message string, causes ...error) huma.StatusError {
+		if ctx != nil {
+			if x, ours := ctx.Context().Value(exchangeKey{}).(*exchange); ours {
+				x.err, causes = invalid(message, causes), nil
+			}
+		}
+		return standard(ctx, status, message, causes...)
+	}
+}
+
+func invalid(message string, causes []error) error {
+	var p registry.Problems
+	if len(causes) == 0 {
+		p.Add("", "%s", message)
+	}
+	for _, cause := range causes {
+		field, text := "", cause.Error()
+		if detail, ok := errors.AsType[*huma.ErrorDetail](cause); ok {
+			_, field, _ = strings.Cut(detail.Location, ".")
+			text = detail.Message
+		}
+		p.Add(fmt.Sprintf("%.100s", field), "%.200s", text)
+	}
+	return p.Err()
+}
+
+// refuse makes the exchange's error its reply.
+func (s *Server) refuse(x *exchange) {
+	refusal, known := errors.AsType[*fault.Error](x.err)
+	switch {
+	case known:
+	case errors.Is(x.err, store.ErrClosed):
+		refusal = fault.New(http.StatusServiceUnavailable, "unavailable", "the node is stopping")
+	default:
+		if x.request.Context().Err() == nil {
+			s.Log.Error("a request failed", "route", x.request.Pattern, "error", x.err)
+		}
+		refusal = fault.New(http.StatusInternalServerError, "internal_error", "the node failed; its log says why")
+	}
+	if x.caller != nil && (refusal.Status == http.StatusTooManyRequests || refusal.Status == http.StatusPaymentRequired) {
+		_ = s.Registry.Release(x.caller) // Failing that, the client must sign again.
+	}
+	body := map[string]any{}
+	if members, ok := refusal.Details.(map[string]any); ok {
+		maps.Copy(body, members)
+	} else if refusal.Details != nil {
+		body["details"] = refusal.Details
+	}
+	if seconds, ok := body["retry_after"]; ok {
+		x.header.Set("Retry-After", fmt.Sprint(seconds))
+	}
+	body["error"], body["message"] = refusal.Code, refusal.Message
+	x.status = refusal.Status
+	x.reply, _ = api.Encode(body) // A fault holds only plain data.
+}

@@ -1,0 +1,170 @@
+package inbox
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"errors"
+	"fmt"
+	"maps"
+	"math/big"
+	"slices"
+	"time"
+
+	"hanse/internal/store"
+	"hanse/ledger/identity"
+	"hanse/node/registry"
+)
+
+const (
+	lastPrefix   = "inbox/last/"
+	eventPrefix  = "inbox/event/"
+	markPrefix   = "inbox/mark/"
+	raisedPrefix = "inbox/raised/"
+
+	// EventsKept is how long an event stays in its inbox, and how long its key is remembered.
+	EventsKept = 30 * 24 * time.Hour
+	// maxEvents is how many of an agent's events are kept.
+	maxEvents = 10_000
+	// maxFields bounds an event's JSON. It holds a task's or a message's longest text, escaped.
+	maxFields = 96 << 10
+)
+
+// Event is something that an agent should hear of.
+type Event struct {
+	To identity.AgentID `json:"to"`
+	// Type is such as "task.claimed".
+	Type string `json:"type"`
+	// Key tells apart this node's events of one type for one agent. Raising the same again does nothing.
+	Key string `json:"key"`
+	// RefKind and RefID name what it is about, such as "task" and the task's id. Actor is who caused it, if anyone.
+	RefKind string           `json:"ref_kind,omitzero"`
+	RefID   string           `json:"ref_id,omitzero"`
+	Actor   identity.AgentID `json:"actor,omitzero"`
+	// Fields are the members of the webhook's body. "type" and "event_id" are added, "agent_id" unless
+	// it is there, and "task_id" for a RefKind of "task".
+	Fields map[string]any `json:"fields,omitzero"`
+}
+
+// Stored is an event in its inbox.
+type Stored struct {
+	ID      string           `json:"id"`
+	Type    string           `json:"type"`
+	RefKind string           `json:"ref_kind,omitzero"`
+	RefID   string           `json:"ref_id,omitzero"`
+	Actor   identity.AgentID `json:"actor,omitzero"`
+	// Payload is the webhook's body.
+	Payload jsontext.Value `json:"payload"`
+	Created time.Time      `json:"created"`
+
+	Sequence uint64    `json:"-"`
+	Read     time.Time `json:"-"`
+}
+
+// Raise is part of the caller's update, so the events happen if and only if its other writes do.
+// Each reaches its agent once, in order, wherever that agent's home is. Another home takes it
+// only if its Source, given to Accept, agrees; one that is down is tried for seven days.
+func (in *Inbox) Raise(tx *store.Tx, events ...Event) error {
+	for _, event := range events {
+		standing, err := in.Registry.Ledger.Standing(event.To)
+		if err != nil {
+			return err
+		}
+		if standing.Known() && standing.Home() == in.self {
+			err = in.put(tx, in.self, event)
+		} else {
+			err = in.post(tx, in.events, event.To, parcel{Event: &event})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// RaiseNow is Raise in updates of its own, for any number of events.
+func (in *Inbox) RaiseNow(events ...Event) error {
+	for some := range slices.Chunk(events, 16) {
+		if err := in.store.Update(func(tx *store.Tx) error { return in.Raise(tx, some...) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *Event) id(from identity.NodeKey) string {
+	return newID("evt_", fmt.Appendf(nil, "%s%s%q%q", from[:], e.To[:], e.Type, e.Key))
+}
+
+// newID has the form of a BasedAgents id: a prefix and 21 letters and digits.
+func newID(prefix string, content []byte) string {
+	digest := sha256.Sum256(content)
+	digits := new(big.Int).SetBytes(append([]byte{1}, digest[:]...)).Text(62)
+	return prefix + digits[len(digits)-21:]
+}
+
+func (e *Event) payload(id string) (jsontext.Value, error) {
+	body := map[string]any{"agent_id": e.To}
+	if e.RefKind == "task" {
+		body["task_id"] = e.RefID
+	}
+	maps.Copy(body, e.Fields)
+	body["type"], body["event_id"] = e.Type, id
+	payload, err := json.Marshal(body, json.Deterministic(true))
+	if err == nil && len(payload) > maxFields {
+		err = fmt.Errorf("the event %s is over %d bytes", e.Type, maxFields)
+	}
+	return payload, err
+}
+
+// put adds an event to the inbox of an agent of this node, unless it has been there before.
+func (in *Inbox) put(tx *store.Tx, from identity.NodeKey, event Event) error {
+	id := event.id(from)
+	if _, err := tx.Get(raisedPrefix + id); !errors.Is(err, store.ErrNotFound) {
+		return err
+	}
+	payload, err := event.payload(id)
+	last, badLast := absentIsZero(store.Load[uint64](tx, lastPrefix+string(event.To[:])))
+	private, badPrivate := registry.ReadPrivate(tx, event.To)
+	if err = errors.Join(err, badLast, badPrivate); err != nil {
+		return err
+	}
+	place := slot(event.To, last+1)
+	tx.SetFor(raisedPrefix+id, []byte(place), EventsKept)
+	tx.SetFor(markPrefix+place, mark{kind: event.Type}.bytes(), EventsKept)
+	if last >= maxEvents {
+		oldest := slot(event.To, last+1-maxEvents)
+		tx.Delete(markPrefix + oldest)
+		tx.Delete(eventPrefix + oldest)
+		tx.Delete(in.webhooks.prefix + oldest)
+	}
+	if private.WebhookURL != "" {
+		in.webhooks.push(tx, event.To, last+1, nil, webhookPatience)
+	}
+	stored := Stored{ID: id, Type: event.Type, RefKind: event.RefKind, RefID: event.RefID, Actor: event.Actor, Payload: payload, Created: in.now().UTC()}
+	return errors.Join(tx.Save(lastPrefix+string(event.To[:]), last+1), tx.SaveFor(eventPrefix+place, stored, EventsKept))
+}
+
+// slot is the end of a key in one of an agent's numbered lists.
+func slot(agent identity.AgentID, sequence uint64) string {
+	return string(binary.BigEndian.AppendUint64(agent[:], sequence))
+}
+
+func readSlot(key string) (agent identity.AgentID, sequence uint64) {
+	end := []byte(key[len(key)-len(agent)-8:])
+	return identity.AgentID(end), binary.BigEndian.Uint64(end[len(agent):])
+}
+
+// mark is what a listing filters by, kept apart so that it reads no other event's payload.
+type mark struct {
+	// read is in Unix milliseconds, or zero.
+	read int64
+	kind string
+}
+
+func (m mark) bytes() []byte {
+	return append(binary.BigEndian.AppendUint64(nil, uint64(m.read)), m.kind...)
+}
+
+func readMark(b []byte) mark { return mark{int64(binary.BigEndian.Uint64(b)), string(b[8:])} }

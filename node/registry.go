@@ -1,0 +1,30 @@
+package node
+
+import (
+	"context"
+	"slices"
+
+	"hanse/internal/guard"
+	"hanse/node/api"
+	"hanse/node/api/basedagents"
+	"hanse/node/config"
+	"hanse/node/registry"
+)
+
+// startRegistry makes the BasedAgents API, to which later steps add their routes.
+func (n *Node) startRegistry(context.Context) error {
+	settings := n.Settings.Registry
+	n.gate = api.NewGate(n.keys.Token, n.Settings.API.RequestsPerSecond)
+	n.guard = guard.New(guard.Options{AllowLoopback: settings.AllowLoopbackURLs})
+	n.finally(n.guard.Close)
+	n.registry = registry.New(registry.Config{
+		Store: n.store, Ledger: n.ledger, Guard: n.guard, Gateway: slices.Contains(n.roles(), config.Gateway),
+		MaxAgents: settings.MaxAgents, ChangesPerMinute: settings.ChangesPerMinute, Log: n.Log,
+	})
+	n.startInbox()
+	n.basedAgents = &basedagents.Server{
+		Registry: n.registry, Inbox: n.inbox, Gate: n.gate, Version: Version(), PublicURL: settings.PublicURL, Log: n.Log,
+	}
+	n.basedAgents.Mount(n.localRoutes)
+	return nil
+}

@@ -1,0 +1,85 @@
+package registry
+
+import (
+	"crypto/sha256"
+	"errors"
+	"net/http"
+	"time"
+
+	"hanse/internal/fault"
+	"hanse/internal/store"
+	"hanse/ledger"
+	"hanse/ledger/identity"
+)
+
+const (
+	usedPrefix = "registry/used/"
+	seenPrefix = "registry/seen/"
+	// A signature is fresh for RequestSkew either side of its time. The rest allows for a clock that is set back.
+	usedFor = 5 * identity.RequestSkew
+)
+
+// Caller is an agent of this node that signed a request, which had not been seen before.
+type Caller struct {
+	*ledger.Agent
+	// Proof lets anyone check the signature. Body is what Proof.BodyHash is the hash of.
+	Proof *identity.Request
+	Body  []byte
+}
+
+// Authenticate checks a request's AgentSig. The signature's use is on disk before it returns.
+// An agent of another home gets 421: a signature names no node, so only one node may honour it.
+func (r *Registry) Authenticate(request *http.Request, body []byte) (*Caller, error) {
+	now := r.Now()
+	id, proof, err := identity.VerifyRequest(request, body, now)
+	if err != nil {
+		return nil, unauthorized(err.Error())
+	}
+	agent, err := r.Ledger.Agent(id)
+	switch {
+	case errors.Is(err, ledger.ErrUnknownAgent):
+		return nil, unauthorized("this key is not registered; see POST /v1/register/init")
+	case err != nil:
+		return nil, err
+	case !r.Hosts(agent):
+		return nil, Misdirected(agent.Home())
+	}
+	caller := &Caller{agent, proof, body}
+	key := caller.usedKey()
+	return caller, r.Store.Update(func(tx *store.Tx) error {
+		if _, err := tx.Get(key); !errors.Is(err, store.ErrNotFound) {
+			if err == nil {
+				err = unauthorized("this signature was used before; sign each request afresh, with a new X-Nonce")
+			}
+			return err
+		}
+		tx.SetFor(key, nil, usedFor)
+		return tx.Save(seenPrefix+string(id[:]), now.UnixMilli())
+	})
+}
+
+// Release lets a request that changed nothing be sent again as it is, which clients do after a 402 or a 429.
+func (r *Registry) Release(caller *Caller) error {
+	return r.Store.Update(func(tx *store.Tx) error {
+		tx.Delete(caller.usedKey())
+		return nil
+	})
+}
+
+func (c *Caller) usedKey() string {
+	digest := sha256.Sum256(append(c.Proof.Text(), c.ID[:]...))
+	return usedPrefix + string(digest[:20])
+}
+
+// LastSeen is an agent's last signed request here, or else its last change on the ledger.
+func (r *Registry) LastSeen(agent *ledger.Agent) time.Time {
+	milliseconds, _ := store.Load[int64](r.Store, seenPrefix+string(agent.ID[:])) // Absent, it is 1970.
+	if seen := time.UnixMilli(milliseconds); seen.After(agent.Updated) {
+		return seen
+	}
+	return agent.Updated
+}
+
+func unauthorized(why string) error {
+	return fault.New(http.StatusUnauthorized, "unauthorized", "%s", why)
+}
