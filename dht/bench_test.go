@@ -37,7 +37,7 @@ func BenchmarkBesideKad(b *testing.B) {
 		b.Run(row.Name, func(b *testing.B) {
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(mean(row.Ours), "hanse-ms")
-			b.ReportMetric(mean(row.Dials), "hanse-dials")
+			b.ReportMetric(mean(row.Connections), "hanse-conns")
 			b.ReportMetric(float64(len(row.Ours)), "samples")
 			if len(row.Stock) > 0 {
 				b.ReportMetric(mean(row.Stock), "kad-ms")

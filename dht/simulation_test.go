@@ -38,8 +38,8 @@ const (
 
 // figures are one row's samples. Times are in milliseconds.
 type figures struct {
-	Name               string
-	Ours, Stock, Dials []float64
+	Name                     string
+	Ours, Stock, Connections []float64
 }
 
 // simulation runs stock kad-dht beside the directory on each host, with the same routing table.
@@ -48,7 +48,9 @@ type simulation struct {
 	stock   map[*node]*kad.IpfsDHT
 	offline map[*node]bool
 	offers  []*offering
-	rows    []*figures
+
+	mu   sync.Mutex
+	rows []*figures
 }
 
 // offering is a capability and those who provide it.
@@ -68,16 +70,12 @@ func TestSimulation(t *testing.T) {
 		s := &simulation{world: w, stock: map[*node]*kad.IpfsDHT{}, offline: map[*node]bool{}}
 		s.build()
 		order := shuffled(len(s.nodes), *simulationSeed<<32)
-		for _, i := range order[:searchers] {
-			s.measure(s.nodes[i], "offline=0%")
-		}
+		s.measureAll(order[:searchers], "offline=0%")
 		for _, i := range order[len(order)*4/5:] {
 			s.offline[s.nodes[i]] = true
 			s.nodes[i].sim.SetOffline(true)
 		}
-		for _, i := range order[searchers : 2*searchers] {
-			s.measure(s.nodes[i], "offline=20%")
-		}
+		s.measureAll(order[searchers:2*searchers], "offline=20%")
 		raw, err := json.Marshal(s.rows)
 		require.NoError(t, err)
 		require.NoError(t, os.WriteFile(*figuresFile, raw, 0o600))
@@ -133,7 +131,7 @@ func (s *simulation) offer(name string, seed uint64) *offering {
 
 // shelve puts fresh listings on the nearest nodes.
 func (s *simulation) shelve(o *offering) {
-	until := time.Now().Add(DefaultLifetime)
+	until := time.Now().Add(MaxLifetime)
 	for i, r := range o.records {
 		home := o.homes[i]
 		var err error
@@ -145,23 +143,44 @@ func (s *simulation) shelve(o *offering) {
 	}
 }
 
-func (s *simulation) row(name string) *figures {
-	if i := slices.IndexFunc(s.rows, func(row *figures) bool { return row.Name == name }); i >= 0 {
-		return s.rows[i]
+// record adds one sample to a row. Stock is zero where kad-dht has no counterpart.
+func (s *simulation) record(name string, ours, stock time.Duration, connections int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	i := slices.IndexFunc(s.rows, func(row *figures) bool { return row.Name == name })
+	if i < 0 {
+		i, s.rows = len(s.rows), append(s.rows, &figures{Name: name})
 	}
-	s.rows = append(s.rows, &figures{Name: name})
-	return s.rows[len(s.rows)-1]
+	row := s.rows[i]
+	row.Ours, row.Connections = append(row.Ours, milliseconds(ours)), append(row.Connections, float64(connections))
+	if stock > 0 {
+		row.Stock = append(row.Stock, milliseconds(stock))
+	}
 }
 
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
 
+// measureAll runs the searchers side by side, each starting at another capability, because most of
+// the CPU goes on idle hosts' timers and so grows with the virtual time that passes.
+func (s *simulation) measureAll(chosen []int, condition string) {
+	for _, o := range s.offers {
+		s.shelve(o)
+	}
+	var measuring sync.WaitGroup
+	for turn, i := range chosen {
+		measuring.Go(func() { s.measure(s.nodes[i], chosen, slices.Concat(s.offers[turn:], s.offers[:turn]), condition) })
+	}
+	measuring.Wait()
+}
+
 // measure takes one node's samples. Each starts from the same connections and routing table.
-func (s *simulation) measure(n *node, condition string) {
+func (s *simulation) measure(n *node, rivals []int, offers []*offering, condition string) {
 	table := s.stock[n].RoutingTable().ListPeers()
 	var open []peer.ID
 	var dialling sync.WaitGroup
 	for _, i := range shuffled(len(s.nodes), uint64(n.contacts.self)) {
-		if other := s.nodes[i]; len(open) < openConnections && !s.offline[other] && slices.Contains(table, other.host.ID()) {
+		// Another searcher would close the connection when it resets.
+		if other := s.nodes[i]; len(open) < openConnections && !s.offline[other] && !slices.Contains(rivals, i) && slices.Contains(table, other.host.ID()) {
 			open = append(open, other.host.ID())
 			dialling.Go(func() { n.sim.Dial(other.sim) })
 		}
@@ -176,38 +195,34 @@ func (s *simulation) measure(n *node, condition string) {
 		time.Sleep(requestTimeout + time.Second)
 		s.reset(n, open, table, contacts)
 	}
-	ours := func(name string, do func()) *figures {
-		before, row := len(n.host.Network().Peers()), s.row(name+"/"+condition)
-		row.Ours = append(row.Ours, milliseconds(timed(do)))
+	ours := func(name string, stock time.Duration, do func()) {
+		before := len(n.host.Network().Peers())
+		took := timed(do)
 		time.Sleep(time.Second)
-		row.Dials = append(row.Dials, float64(len(n.host.Network().Peers())-before))
-		return row
+		s.record(name+"/"+condition, took, stock, len(n.host.Network().Peers())-before)
 	}
 
-	for _, o := range s.offers {
+	for _, o := range offers {
 		if slices.Contains(o.holders, n) {
 			continue
 		}
-		s.shelve(o)
 		search := func() { require.Len(s.t, n.find(o.name), providers) }
 		reset(joined)
-		stock := milliseconds(s.stockSearch(n, o))
+		stock := s.stockSearch(n, o)
 		reset(joined)
-		first := ours("first-search", search)
-		ours("repeat-search", search)
+		ours("first-search", stock, search)
+		ours("repeat-search", 0, search)
 		reset(cold)
-		bare := ours("first-search-cold", search)
-		first.Stock, bare.Stock = append(first.Stock, stock), append(bare.Stock, stock)
+		ours("first-search-cold", stock, search)
 	}
 	for i := range publishesEach * min(len(s.offline), 1) {
 		name := fmt.Sprintf("data.new-%x-%d", n.contacts.self, i)
 		reset(joined)
 		stock := timed(func() { require.NoError(s.t, s.stock[n].Provide(s.t.Context(), s.cidOf(name), true)) })
 		reset(joined)
-		row := ours("publish", func() {
+		ours("publish", stock, func() {
 			require.GreaterOrEqual(s.t, n.publish(service{name: name[5:], capabilities: []string{name + "@1"}, size: manifestBytes}), holders-1)
 		})
-		row.Stock = append(row.Stock, milliseconds(stock))
 		n.mu.Lock()
 		clear(n.published) // Renewals would disturb the next sample.
 		n.mu.Unlock()
