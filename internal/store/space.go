@@ -35,12 +35,15 @@ func (s *Store) checkRoom(size uint64) error {
 	return requireFree(s.db.Opts().Dir, size+min(uint64(tables), compactionRoom))
 }
 
+// measureFree is replaced by tests.
+var measureFree = freeSpace
+
 // requireFree passes a store in memory, which has no dir.
 func requireFree(dir string, need uint64) error {
 	if dir == "" {
 		return nil
 	}
-	free, err := freeSpace(dir)
+	free, err := measureFree(dir)
 	if err == nil && free < need {
 		err = fmt.Errorf("%w (%d MB are free and it needs %d MB)", ErrDiskFull, free>>20, need>>20)
 	}

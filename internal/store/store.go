@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 
@@ -44,10 +45,23 @@ func Open(dir string, log *slog.Logger) (*Store, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	if err := requireFree(dir, flushRoom); err != nil {
+	if err := errors.Join(requireFree(dir, flushRoom), removeEmptyLogs(dir)); err != nil {
 		return nil, err
 	}
 	return open(badger.DefaultOptions(dir).WithSyncWrites(true).WithValueThreshold(32 << 10).WithLogger(badgerLog{log}))
+}
+
+// removeEmptyLogs clears what a crash leaves while Badger makes or deletes a log. It refuses to open those.
+func removeEmptyLogs(dir string) error {
+	files, err := os.ReadDir(dir)
+	for _, file := range files {
+		if kind := filepath.Ext(file.Name()); kind == ".mem" || kind == ".vlog" {
+			if info, statErr := file.Info(); statErr == nil && info.Size() == 0 {
+				err = errors.Join(err, os.Remove(filepath.Join(dir, file.Name())))
+			}
+		}
+	}
+	return err
 }
 
 // OpenMemory makes a store that touches no disk, for simulations.

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -95,4 +97,14 @@ func TestRecordsExpire(t *testing.T) {
 		_, err = s.Get("k")
 		require.ErrorIs(t, err, ErrNotFound)
 	})
+}
+
+func TestEmptyLogsLeftByACrashDoNotKeepTheStoreShut(t *testing.T) {
+	dir := t.TempDir()
+	for _, name := range []string{"00007.mem", "000007.vlog"} {
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name), nil, 0o600))
+	}
+	s, err := Open(dir, slog.New(slog.DiscardHandler))
+	require.NoError(t, err)
+	require.NoError(t, s.Close())
 }
