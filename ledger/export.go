@@ -161,10 +161,17 @@ func (v *exportVerifier) flush() error {
 }
 
 func (v *exportVerifier) compareHeads() error {
+	listed := map[identity.NodeKey]bool{}
 	for _, claim := range v.claimed {
+		listed[claim.Node] = true
 		found := v.Chains[claim.Node]
 		if !slices.Equal(found.Heads, claim.Heads) || (found.Fork != 0) != (claim.Proof != nil) {
 			return fmt.Errorf("the blocks of %s do not end where its chain is said to", claim.Node)
+		}
+	}
+	for node := range v.Chains {
+		if !listed[node] {
+			return fmt.Errorf("the export has blocks of %s and no line for that chain", node)
 		}
 	}
 	if uint64(v.Blocks) != v.total {

@@ -20,9 +20,19 @@ type Link struct {
 // Links returns the entries numbered first to last that lead up to an epoch's head. An epoch that
 // began with a restore goes on from the backup's last entry, so the lower numbers are an earlier epoch's.
 func (l *Ledger) Links(node identity.NodeKey, epoch uint32, first, last uint64) ([]Link, error) {
+	// A body that is not copied would keep its whole block.
+	return l.links(node, epoch, first, last, func(e *Entry) { e.Body = slices.Clone(e.Body) })
+}
+
+// BareLinks is Links with each body's hash as the Subject, and no body, so its size does not depend on theirs.
+func (l *Ledger) BareLinks(node identity.NodeKey, epoch uint32, first, last uint64) ([]Link, error) {
+	return l.links(node, epoch, first, last, func(e *Entry) { e.Subject, e.Body = e.ProfileHash(), nil })
+}
+
+func (l *Ledger) links(node identity.NodeKey, epoch uint32, first, last uint64, detach func(*Entry)) ([]Link, error) {
 	chain := l.Chain(node)
 	head := chain.Head(epoch)
-	links, start, err := l.epochLinks(node, head, first, last)
+	links, start, err := l.epochLinks(node, head, first, last, detach)
 	for _, earlier := range slices.Backward(chain.Heads) {
 		if err != nil || first > start.Sequence || start.Sequence == 0 {
 			break
@@ -31,8 +41,8 @@ func (l *Ledger) Links(node identity.NodeKey, epoch uint32, first, last uint64) 
 			continue
 		}
 		var joint, more []Link
-		if joint, _, err = l.epochLinks(node, earlier, start.Sequence, start.Sequence); len(joint) == 1 && joint[0].Tip == start {
-			more, start, err = l.epochLinks(node, earlier, first, min(last, start.Sequence))
+		if joint, _, err = l.epochLinks(node, earlier, start.Sequence, start.Sequence, detach); len(joint) == 1 && joint[0].Tip == start {
+			more, start, err = l.epochLinks(node, earlier, first, min(last, start.Sequence), detach)
 			links = append(more, links...)
 		}
 	}
@@ -40,7 +50,7 @@ func (l *Ledger) Links(node identity.NodeKey, epoch uint32, first, last uint64) 
 }
 
 // epochLinks reads within one epoch, and also returns where that starts.
-func (l *Ledger) epochLinks(node identity.NodeKey, head Head, first, last uint64) (links []Link, start Tip, err error) {
+func (l *Ledger) epochLinks(node identity.NodeKey, head Head, first, last uint64, detach func(*Entry)) (links []Link, start Tip, err error) {
 	if head.Position.Height() == 0 {
 		return nil, start, nil
 	}
@@ -62,7 +72,8 @@ func (l *Ledger) epochLinks(node identity.NodeKey, head Head, first, last uint64
 		for _, entry := range b.Entries {
 			previous := tip.Hash
 			if tip = tip.add(&entry); first <= tip.Sequence && tip.Sequence <= last {
-				entry.Body = slices.Clone(entry.Body) // Or each link would keep its block.
+				detach(&entry)
+				entry.Nonce = slices.Clone(entry.Nonce)
 				links = append(links, Link{entry, b.Place, tip, previous})
 			}
 		}
