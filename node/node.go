@@ -31,6 +31,7 @@ import (
 	"hanse/node/inbox"
 	"hanse/node/publish"
 	"hanse/node/registry"
+	"hanse/reputation"
 )
 
 // Options is what a node starts from.
@@ -50,15 +51,16 @@ type Node struct {
 	// AskedToStop closes when the operator asks through the API. Whoever started the node calls Stop.
 	AskedToStop <-chan struct{}
 
-	keys      config.Keys
-	network   *network.Network
-	store     *store.Store
-	host      host.Host
-	ledger    *ledger.Ledger
-	gossip    *gossip.Service
-	directory *dht.Directory
-	catalog   catalog.Catalog
-	homes     call.Homes
+	keys       config.Keys
+	network    *network.Network
+	store      *store.Store
+	host       host.Host
+	ledger     *ledger.Ledger
+	gossip     *gossip.Service
+	reputation *reputation.Engine
+	directory  *dht.Directory
+	catalog    catalog.Catalog
+	homes      call.Homes
 	// chain and rail are nil on a node that makes no payments.
 	chain     *network.Chain
 	rail      *x402.Rail
@@ -86,7 +88,7 @@ type Node struct {
 func Start(ctx context.Context, options Options) (*Node, error) {
 	n := &Node{Options: options, localRoutes: http.NewServeMux(), peerRoutes: http.NewServeMux()}
 	for _, step := range []func(context.Context) error{
-		n.openFolder, n.refuseRetired, n.startHost, n.loadNetwork, n.openStore, n.startLedger, n.startDirectory, n.startPayments, n.startCalls, n.startRegistry, n.serve,
+		n.openFolder, n.refuseRetired, n.startHost, n.loadNetwork, n.openStore, n.startLedger, n.openReputation, n.startDirectory, n.startPayments, n.startCalls, n.startRegistry, n.startReputation, n.serve,
 	} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, n.close())
@@ -162,7 +164,7 @@ func (n *Node) openStore(context.Context) (err error) {
 }
 
 func (n *Node) startCalls(context.Context) (err error) {
-	n.catalog = catalog.Catalog{Directory: n.directory}
+	n.catalog = catalog.Catalog{Directory: n.directory, Reputation: n.reputation}
 	web := p2p.NewWeb(n.host, n.network.ID.String(), n.directory.FindPeer)
 	n.onClose(web.Close)
 	n.homes = call.Homes{Web: web}
@@ -193,6 +195,7 @@ func (n *Node) serve(context.Context) error {
 	}
 	n.native.Route(n.localRoutes, n.peerRoutes)
 	n.routeLedger()
+	n.routeTrust()
 	n.routeBackup()
 
 	listener, err := net.Listen("tcp", n.Settings.API.Listen)

@@ -129,6 +129,7 @@ func (n *Node) startDirectory(ctx context.Context) (err error) {
 	cfg := dht.Config{
 		Host: n.host, Key: n.keys.Node, Network: n.network.ID, WorkBits: n.network.WorkBits,
 		Lifetime: n.Settings.Listings.Lifetime.Duration, Anchor: n.network.IsAnchor, LatestLine: n.latestLine, Log: n.Log,
+		Trusted: n.trustedWith,
 	}
 	if slices.Contains(n.roles(), config.Bootstrap) {
 		cfg.Mode = dht.Server

@@ -125,11 +125,8 @@ func (a *Activity) note(author identity.AgentID, r *record) {
 
 // last is a record's final outcome. For a total that ends badly, it is the commoner fault.
 func (r *record) last() Result {
-	switch {
-	case r.Passed > 0 && r.streak == 0:
-		return Pass
-	case r.Failed > r.TimedOut:
-		return Fail
+	if r.streak > 0 {
+		return Tally{Failed: r.Failed, TimedOut: r.TimedOut}.Result()
 	}
-	return Timeout
+	return r.Result()
 }

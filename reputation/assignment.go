@@ -20,8 +20,6 @@ import (
 const (
 	// AssignmentLife is how long a verifier has to report.
 	AssignmentLife = 10 * time.Minute
-	// DefaultVerifierWait is how long after joining an agent may first report.
-	DefaultVerifierWait = 24 * time.Hour
 	// verifierScore is the score that a verifier must be above.
 	verifierScore = 0.05
 	// draws bounds the search for a target.
@@ -161,8 +159,7 @@ func (a Assignments) Submit(ctx context.Context, verifier *ledger.Agent, body []
 	if a.Engine.config.Ledger.Await(ctx, tip.Sequence) == nil {
 		after, _ = a.Engine.Fresh(ctx)
 	}
-	delta := func(id identity.AgentID) float64 { return thousandths(after.Score(id).Value - before.Score(id).Value) }
-	return Filed{VerificationID(verifier.ID, entry.Time), report, delta(verifier.ID), delta(report.Target)}, nil
+	return Filed{VerificationID(verifier.ID, entry.Time), report, after.Gain(verifier.ID, before), after.Gain(report.Target, before)}, nil
 }
 
 // VerificationID names a verdict, alike on every node.

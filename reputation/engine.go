@@ -42,8 +42,6 @@ type Config struct {
 	Anchors []identity.AgentID
 	// PrivateCalls keeps this node's totals of calls off its chain.
 	PrivateCalls bool
-	// Changed, if set, is told of each recompute but the first, with the verdicts that are new since Open.
-	Changed func(before, after *View, verdicts []Observation)
 	// PublishEvery and Log have defaults.
 	PublishEvery time.Duration
 	Log          *slog.Logger
@@ -153,8 +151,16 @@ func (e *Engine) Record(o Outcome) {
 	signal(e.wake)
 }
 
-// Run recomputes until ctx ends.
-func (e *Engine) Run(ctx context.Context) {
+// Change is the result of a recompute.
+type Change struct {
+	// Before is nil for the first.
+	Before, After *View
+	// Verdicts are those that are new, and were made while the Engine ran.
+	Verdicts []Observation
+}
+
+// Run recomputes until ctx ends. It tells changed of each result, before those who wait for it.
+func (e *Engine) Run(ctx context.Context, changed func(Change)) {
 	defer close(e.stopped)
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
@@ -164,7 +170,10 @@ func (e *Engine) Run(ctx context.Context) {
 
 	for since := time.Now(); ctx.Err() == nil; since = time.Now() {
 		f := newFollower(e.book, e.config.Ledger, since)
-		err := e.follow(ctx, f, reach)
+		err := e.follow(ctx, f, func(change Change) {
+			signal(reach)
+			changed(change)
+		})
 		if f.feed.Close(); ctx.Err() == nil {
 			e.config.Log.Error("scores are out of date until the ledger can be read", "error", err)
 			for node := range f.concerned {
@@ -175,7 +184,7 @@ func (e *Engine) Run(ctx context.Context) {
 	}
 }
 
-func (e *Engine) follow(ctx context.Context, f *follower, reach chan struct{}) error {
+func (e *Engine) follow(ctx context.Context, f *follower, tell func(Change)) error {
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	for first := true; ; first = false {
@@ -198,17 +207,16 @@ func (e *Engine) follow(ctx context.Context, f *follower, reach chan struct{}) e
 		}
 		if changed {
 			e.view.Store(e.book.Compute(e.preTrust(), started))
-			signal(reach)
+			if !closed(e.loaded) {
+				before = nil
+			}
+			tell(Change{before, e.View(), f.verdicts})
 		}
-		took, loaded := time.Since(started), closed(e.loaded)
 		for _, done := range e.owed {
 			close(done)
 		}
 		e.owed = e.owed[:0]
-		if changed && loaded && e.config.Changed != nil {
-			e.config.Changed(before, e.View(), f.verdicts)
-		}
-		if changed && pause(ctx, restFactor*took, e.hurry) {
+		if changed && pause(ctx, restFactor*time.Since(started), e.hurry) {
 			continue
 		}
 		select {

@@ -21,10 +21,10 @@ const (
 	TypeProbes ledger.Type = 19
 )
 
-// testimony is what an entry says. home is set where another node than the chain's vouches for it.
+// testimony is what an entry says. vouched is set where another node than the chain's vouches for it.
 type testimony struct {
 	observations []Observation
-	home         identity.NodeKey
+	vouched      ledger.Place
 }
 
 var readers = map[ledger.Type]func(ledger.Record) (testimony, error){TypeReport: readReport}

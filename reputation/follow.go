@@ -1,6 +1,7 @@
 package reputation
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -30,8 +31,9 @@ type follower struct {
 }
 
 type source struct {
-	position   ledger.Position
-	node, home uint32
+	// chain holds the record, and home spoke for its author at position.
+	chain, home uint32
+	position    ledger.Position
 }
 
 func newFollower(book *Book, l *ledger.Ledger, since time.Time) *follower {
@@ -105,10 +107,8 @@ func (f *follower) add(r ledger.Record) error {
 	if err != nil || len(t.observations) == 0 {
 		return nil //nolint:nilerr // An entry that cannot be read says nothing.
 	}
-	if t.home == r.At.Node {
-		t.home = identity.NodeKey{}
-	}
-	from := source{r.At.Position, f.place(r.At.Node), f.place(t.home)}
+	vouched := cmp.Or(t.vouched, r.At)
+	from := source{f.place(r.At.Node), f.place(vouched.Node), vouched.Position}
 	if from != f.origins[len(f.origins)-1] {
 		f.origins = append(f.origins, from)
 	}
@@ -135,17 +135,13 @@ func (f *follower) add(r ledger.Record) error {
 }
 
 func (f *follower) counts(from source, author ledger.Standing) bool {
-	if from.home != 0 {
-		// Nothing dates a forwarded act, so a past home's cannot be told from a forgery.
-		return author.Known() && !author.Stranded && author.Home() == f.nodes[from.home]
-	}
-	return author.Counts(ledger.Place{Node: f.nodes[from.node], Position: from.position})
+	return author.Counts(ledger.Place{Node: f.nodes[from.home], Position: from.position})
 }
 
 func (f *follower) forget(node identity.NodeKey) {
 	place := f.place(node)
 	for a := range f.concerned[node] {
-		f.book.revise(a, func(r *record) bool { return f.origins[r.origin].node != place })
+		f.book.revise(a, func(r *record) bool { return f.origins[r.origin].chain != place })
 		f.stale[a] = struct{}{}
 	}
 	delete(f.concerned, node)

@@ -35,9 +35,9 @@ type Job struct {
 	Rating int
 	// Late says that the delivery came after its deadline.
 	Late bool
-	// Home is the node whose signature on this outcome the entry's Check verified, if that is not the
-	// chain's own. The job counts only while that node is the buyer's home.
-	Home identity.NodeKey
+	// Vouched is the buyer's home and where its chain stood, if the entry's Check verified that home's
+	// signature on the buyer's last act. If it is zero, the entry itself must be on the home's chain.
+	Vouched ledger.Place
 }
 
 const bestRating = 5
@@ -50,7 +50,7 @@ func Learn(entries ledger.Type, read func(ledger.Record) (Job, bool)) ledger.Typ
 		if !ok {
 			return testimony{}, nil
 		}
-		return testimony{[]Observation{job.Observation(r.Time)}, job.Home}, nil
+		return testimony{[]Observation{job.Observation(r.Time)}, job.Vouched}, nil
 	}
 	return entries
 }

@@ -42,6 +42,17 @@ func (t Tally) missed() int { return int(t.Failed) + int(t.TimedOut) }
 
 func (t Tally) count() int { return int(t.Passed) + t.missed() }
 
+// Result is a pass if there is any, and otherwise the commoner fault.
+func (t Tally) Result() Result {
+	switch {
+	case t.Passed > 0:
+		return Pass
+	case t.Failed > t.TimedOut:
+		return Fail
+	}
+	return Timeout
+}
+
 // Observation is what one agent says of another. A Pin or a Verdict has one outcome.
 type Observation struct {
 	Author, Target identity.AgentID

@@ -1,6 +1,11 @@
 package reputation
 
-import "math"
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+)
 
 // Components are the parts of a score, each from 0 to 1.
 type Components struct {
@@ -39,7 +44,7 @@ type Score struct {
 	// Verifications counts the verdicts and probes of trusted agents, and SafetyFlags those who found it unsafe.
 	Verifications int `json:"verifications_received"`
 	SafetyFlags   int `json:"safety_flags"`
-	// Suspended says that pre-trusted agents' last five checks of it all went wrong.
+	// Suspended says that pre-trusted agents' last five checks of it all timed out.
 	Suspended bool `json:"suspended"`
 }
 
@@ -49,6 +54,23 @@ func (s Score) Shown() *float64 {
 		return nil
 	}
 	return &s.Value
+}
+
+// Status is the BasedAgents word for an agent's state.
+func (s Score) Status() string {
+	if s.Suspended {
+		return "suspended"
+	}
+	return "active"
+}
+
+// ParseScore reads a figure from 0 to 1.
+func ParseScore(text string) (float64, error) {
+	score, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+	if err != nil || math.IsNaN(score) || score < 0 || score > 1 {
+		return 0, fmt.Errorf("%.40q is not a number from 0 to 1, such as 0.5", text)
+	}
+	return score, nil
 }
 
 func thousandths(x float64) float64 { return math.Round(x*1000) / 1000 }

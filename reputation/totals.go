@@ -165,6 +165,9 @@ func (e *Engine) publishTotals(ctx context.Context) {
 	}
 }
 
+// Save stores the outcomes that Run has not. Call it once Run has returned and the last call has ended.
+func (e *Engine) Save() error { return e.flushTotals(false) }
+
 func (e *Engine) flushTotals(publishing bool) (err error) {
 	today := dayOf(time.Now())
 	closedChain := e.config.Ledger.Chain(e.config.Ledger.Self()).Fork != 0

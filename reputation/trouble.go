@@ -3,7 +3,7 @@ package reputation
 const (
 	// failingStreak is how many failed calls in a row put a seller last, whatever its past.
 	failingStreak = 3
-	// suspendingStreak is how many failed checks in a row suspend an agent.
+	// suspendingStreak is how many timed-out checks in a row suspend an agent.
 	suspendingStreak = 5
 )
 
@@ -49,7 +49,7 @@ func (l *latest) read(pair []record, today day) {
 			// Decay ends the streak, or a seller that is ranked last would never be tried again.
 			calls.extend(r, failures, decay)
 		case Probes:
-			probes.extend(r, failures, 1)
+			probes.extend(r, min(failures, float32(r.TimedOut)), 1)
 		case Verdict:
 			verdicts.extend(r, float32(r.TimedOut), 1)
 		}

@@ -92,6 +92,11 @@ func (v *View) Score(id identity.AgentID) Score {
 	return Score{}
 }
 
+// Gain returns by how much an agent's score is above that in an earlier View.
+func (v *View) Gain(id identity.AgentID, earlier *View) float64 {
+	return thousandths(v.Score(id).Value - earlier.Score(id).Value)
+}
+
 // Rank returns an agent's place in a list of search results.
 func (v *View) Rank(id identity.AgentID) Rank {
 	if a, ok := v.find(id); ok {
@@ -112,6 +117,25 @@ func (v *View) Trust(id identity.AgentID) float64 {
 func (v *View) PreTrusted(id identity.AgentID) bool {
 	a, ok := v.find(id)
 	return ok && v.nodes[a].parent == nobody
+}
+
+// Suspended returns the suspended agents, in no order.
+func (v *View) Suspended() (ids []identity.AgentID) {
+	for a, t := range v.troubles {
+		if t == suspended {
+			ids = append(ids, v.ids[a])
+		}
+	}
+	return ids
+}
+
+// PreTrust returns the agents at which trust starts, in id order.
+func (v *View) PreTrust() []identity.AgentID {
+	count := 0
+	for count < len(v.order) && v.nodes[v.order[count]].parent == nobody {
+		count++
+	}
+	return v.name(v.order[:count])
 }
 
 func (v *View) passing(a agent) bool { return v.holds(a) && v.ranks[a] >= Passing }

@@ -18,6 +18,7 @@ func init() { commands = append(commands, findCommand, showCommand) }
 
 func findCommand(c *cli) *cobra.Command {
 	var maxPrice *money.Amount
+	var minScore float64
 	var limit, offset int
 	cmd := &cobra.Command{
 		Use:   "find CAPABILITY",
@@ -27,6 +28,9 @@ func findCommand(c *cli) *cobra.Command {
 			query := url.Values{"capability": args, "limit": {strconv.Itoa(limit)}, "offset": {strconv.Itoa(offset)}}
 			if maxPrice != nil {
 				query.Set("max_price_usd", maxPrice.Dollars())
+			}
+			if minScore > 0 {
+				query.Set("min_score", scoreFlag{&minScore}.String())
 			}
 			page, err := ask[native.Page](cmd.Context(), c, http.MethodGet, "/v1/network/discover?"+query.Encode(), nil)
 			if err != nil {
@@ -44,6 +48,7 @@ func findCommand(c *cli) *cobra.Command {
 		},
 	}
 	cmd.Flags().Var(dollarsFlag{&maxPrice}, "max-price", "leave out what costs more than this")
+	cmd.Flags().Var(scoreFlag{&minScore}, "min-score", "leave out the unrated, and those below this score from 0 to 1")
 	cmd.Flags().IntVar(&limit, "limit", 20, "how many to show, up to 100")
 	cmd.Flags().IntVar(&offset, "offset", 0, "how many to skip")
 	return cmd
@@ -89,7 +94,7 @@ func showCommand(c *cli) *cobra.Command {
 
 func writeAgent(w io.Writer, a native.Agent) {
 	fmt.Fprintf(w, "Name\t%s %s\nAbout\t%s\n", inert(a.Name), inert(a.Version), inert(a.Description))
-	fmt.Fprintf(w, "Agent\t%s\nNode\t%s\nPay to\t%s\nScore\t%s\n", a.Agent, a.Node, a.PayTo, scoreText(a.Score))
+	fmt.Fprintf(w, "Agent\t%s\nNode\t%s\nPay to\t%s\nScore\t%s\n", a.Agent, a.Node, a.PayTo, standingText(a.Reputation))
 	for _, c := range a.Capabilities {
 		fmt.Fprintf(w, "\n%s\n  About\t%s\n  Price\t%s\n", c.Capability, inert(c.Description), priceText(c.Price))
 		fmt.Fprintf(w, "  Limits\t%s, %d at once, %d bytes of input\n", time.Duration(c.TimeoutMillis)*time.Millisecond, c.MaxConcurrent, c.MaxInputBytes)

@@ -151,6 +151,8 @@ func Settings() (config.Config, error) {
 	settings.AllowLocalEndpoints, settings.API.RequestsPerSecond = true, 0
 	settings.Roles = []string{config.Gateway}
 	settings.Registry.AllowLoopbackURLs, settings.Registry.ChangesPerMinute, settings.Registry.MessagesPerHour = true, 0, 0
+	settings.Reputation.VerifierWait.Duration, settings.Reputation.PublishEvery.Duration = 0, time.Second
+	settings.Verifier.Interval.Duration, settings.Verifier.Revisit.Duration = time.Second, 15*time.Second
 	return settings, err
 }
 
@@ -164,6 +166,9 @@ func (d *Devnet) makeNodes(options Options) (founded *network.Network, grants []
 		settings, err := Settings()
 		if err != nil {
 			return nil, nil, err
+		}
+		if i == 0 {
+			settings.Roles = append(settings.Roles, config.VerifierRole)
 		}
 		if options.Configure != nil {
 			options.Configure(i, &settings)

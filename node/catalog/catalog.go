@@ -16,15 +16,22 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/ledger/identity"
+	"hanse/reputation"
 )
 
 // Catalog is a reader's view of what the network sells.
-type Catalog struct{ Directory *dht.Directory }
+type Catalog struct {
+	Directory  *dht.Directory
+	Reputation *reputation.Engine
+}
 
 // Offer is one capability of one listed agent.
 type Offer struct {
 	*dht.Listing
 	Capability *manifest.Capability
+	// Score is nil for an unrated agent.
+	Score *float64
+	rank  reputation.Rank
 }
 
 // Query selects offers.
@@ -32,13 +39,20 @@ type Query struct {
 	Capability string
 	// MaxPrice is nil for any price.
 	MaxPrice *money.Amount
+	// MinScore, if it is above zero, also leaves out the unrated.
+	MinScore float64
 }
 
-// Search returns the live offers, best first.
+// Search returns the live offers, by score and then by price.
 func (c Catalog) Search(ctx context.Context, q Query) ([]Offer, error) {
 	name := strings.ToLower(strings.TrimSpace(q.Capability))
 	if !manifest.ValidKey(name) {
 		return nil, fault.New(http.StatusBadRequest, "bad_capability", "%.80q is not a capability, which is a name such as text.statistics or data.price-feed@1", q.Capability)
+	}
+	// The directory asks these scores whom to fetch by id, so they must be ready first.
+	view, err := c.Reputation.Current(ctx)
+	if err != nil {
+		return nil, err
 	}
 	listings, err := c.Directory.Find(ctx, name)
 	if err != nil {
@@ -46,15 +60,25 @@ func (c Catalog) Search(ctx context.Context, q Query) ([]Offer, error) {
 	}
 	offers := make([]Offer, 0, len(listings))
 	for _, listing := range listings {
-		if capability, ok := listing.Manifest.Capability(name); ok && (q.MaxPrice == nil || capability.Price <= *q.MaxPrice) {
-			offers = append(offers, Offer{listing, capability})
+		score := view.Score(listing.Agent)
+		if capability, ok := listing.Manifest.Capability(name); ok && score.Value >= q.MinScore && (q.MaxPrice == nil || capability.Price <= *q.MaxPrice) {
+			offers = append(offers, Offer{listing, capability, score.Shown(), view.Rank(listing.Agent)})
 		}
 	}
 	// The id breaks ties, so that pages do not overlap.
 	slices.SortFunc(offers, func(a, b Offer) int {
-		return cmp.Or(cmp.Compare(a.Capability.Price, b.Capability.Price), bytes.Compare(a.Agent[:], b.Agent[:]))
+		return cmp.Or(cmp.Compare(b.rank, a.rank), cmp.Compare(a.Capability.Price, b.Capability.Price), bytes.Compare(a.Agent[:], b.Agent[:]))
 	})
 	return offers, nil
+}
+
+// Score is this node's view of an agent.
+func (c Catalog) Score(ctx context.Context, agent identity.AgentID) (reputation.Score, error) {
+	view, err := c.Reputation.Current(ctx)
+	if err != nil {
+		return reputation.Score{}, err
+	}
+	return view.Score(agent), nil
 }
 
 // Resolve finds the listing of an agent id, or of a name that only one agent has.

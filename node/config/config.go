@@ -17,18 +17,20 @@ import (
 
 // Config is config.toml. Each comment below is written into a new file.
 type Config struct {
-	Roles               []string `toml:"roles" comment:"What the node does for others. \"bootstrap\" always serves the DHT; a node that the network file names as bootstrap has it anyway. \"gateway\" lets other people register their agents here."`
+	Roles               []string `toml:"roles" comment:"What the node does for others. \"bootstrap\" always serves the DHT; a node that the network file names as bootstrap has it anyway. \"gateway\" lets other people register their agents here. \"verifier\" probes listed agents."`
 	AllowLocalEndpoints bool     `toml:"allow_local_endpoints" comment:"Accept manifests whose endpoint is plain HTTP or a private address. --to is never restricted."`
 	ShutdownWait        Duration `toml:"shutdown_wait" comment:"How long a shutdown waits for calls to finish. A paid call that is then cut short is refunded."`
 
-	API      API      `toml:"api"`
-	P2P      P2P      `toml:"p2p"`
-	Listings Listings `toml:"listings"`
-	Ledger   Ledger   `toml:"ledger"`
-	Registry Registry `toml:"registry"`
-	Payments Payments `toml:"payments"`
-	Budget   Budget   `toml:"budget" comment:"What this node may spend on calls, in USD. \"hanse budget set\" changes it too; the later change wins."`
-	Log      Log      `toml:"log"`
+	API        API        `toml:"api"`
+	P2P        P2P        `toml:"p2p"`
+	Listings   Listings   `toml:"listings"`
+	Ledger     Ledger     `toml:"ledger"`
+	Registry   Registry   `toml:"registry"`
+	Reputation Reputation `toml:"reputation"`
+	Verifier   Verifier   `toml:"verifier" comment:"For a node with the \"verifier\" role."`
+	Payments   Payments   `toml:"payments"`
+	Budget     Budget     `toml:"budget" comment:"What this node may spend on calls, in USD. \"hanse budget set\" changes it too; the later change wins."`
+	Log        Log        `toml:"log"`
 }
 
 // API is the HTTP interface.
@@ -84,7 +86,7 @@ type Log struct {
 // Bootstrap is the role of a node that newcomers dial first.
 const Bootstrap = "bootstrap"
 
-var knownRoles = []string{Bootstrap, Gateway}
+var knownRoles = []string{Bootstrap, Gateway, VerifierRole}
 
 const builtInFacilitator = "built-in"
 
@@ -100,8 +102,10 @@ func Default() Config {
 			SignFor: Duration{time.Minute}, SettleWait: Duration{45 * time.Second},
 			KeepResults: Duration{7 * 24 * time.Hour}, EtherPrice: Dollars{4000 * money.USD},
 		},
-		Budget: Budget{PerCall: Dollars{money.USD}, PerDay: Dollars{5 * money.USD}},
-		Log:    Log{Level: slog.LevelInfo, Format: "text"},
+		Reputation: defaultReputation,
+		Verifier:   defaultVerifier,
+		Budget:     Budget{PerCall: Dollars{money.USD}, PerDay: Dollars{5 * money.USD}},
+		Log:        Log{Level: slog.LevelInfo, Format: "text"},
 	}
 }
 
@@ -143,6 +147,7 @@ func (c Config) Validate() error {
 	check("payments.sign_for", c.Payments.SignFor.within(15*time.Second, 10*time.Minute))
 	check("payments.settle_wait", c.Payments.SettleWait.within(0, 90*time.Second))
 	check("payments.keep_results", c.Payments.KeepResults.within(time.Hour, 365*24*time.Hour))
+	c.checkReputation(check)
 	check("log.format", oneOf(c.Log.Format, "text", "json"))
 	return errors.Join(faults...)
 }

@@ -15,6 +15,7 @@ import (
 	"hanse/ledger/identity"
 	"hanse/node/call"
 	"hanse/node/catalog"
+	"hanse/reputation"
 )
 
 const defaultPage, largestPage = 20, 100
@@ -32,8 +33,8 @@ type Seller struct {
 	Score *float64 `json:"score"`
 }
 
-func sellerOf(l *dht.Listing) Seller {
-	return Seller{Agent: l.Agent, ID: l.Agent, Name: l.Manifest.Name, Slug: l.Manifest.Slug(), Node: l.Home, PayTo: l.Payout.Hex()}
+func sellerOf(l *dht.Listing, score *float64) Seller {
+	return Seller{Agent: l.Agent, ID: l.Agent, Name: l.Manifest.Name, Slug: l.Manifest.Slug(), Node: l.Home, PayTo: l.Payout.Hex(), Score: score}
 }
 
 // Priced is a capability and its price.
@@ -72,6 +73,12 @@ func (s *Server) discover(r *http.Request) (any, error) {
 		}
 		query.MaxPrice = &ceiling
 	}
+	if text := params.Get("min_score"); text != "" {
+		var err error
+		if query.MinScore, err = reputation.ParseScore(text); err != nil {
+			return nil, fault.New(http.StatusBadRequest, "bad_request", "min_score: %v", err)
+		}
+	}
 	limit, badLimit := count(params, "limit", defaultPage)
 	offset, badOffset := count(params, "offset", 0)
 	if err := cmp.Or(badLimit, badOffset); err != nil {
@@ -84,7 +91,7 @@ func (s *Server) discover(r *http.Request) (any, error) {
 	page := Page{Total: len(offers), Limit: min(limit, largestPage), Offset: offset}
 	offers = offers[min(offset, len(offers)):]
 	for _, offer := range offers[:min(page.Limit, len(offers))] {
-		page.Agents = append(page.Agents, Hit{sellerOf(offer.Listing), pricedOf(offer.Capability)})
+		page.Agents = append(page.Agents, Hit{sellerOf(offer.Listing, offer.Score), pricedOf(offer.Capability)})
 	}
 	return page, nil
 }
@@ -103,11 +110,12 @@ func count(params url.Values, name string, absent int) (int, error) {
 // Agent is all that a listing says.
 type Agent struct {
 	Seller
-	Description  string       `json:"description"`
-	Version      string       `json:"version"`
-	Status       string       `json:"status"`
-	Expires      time.Time    `json:"listing_expires_at"`
-	Capabilities []Capability `json:"capabilities"`
+	Description  string           `json:"description"`
+	Version      string           `json:"version"`
+	Status       string           `json:"status"`
+	Expires      time.Time        `json:"listing_expires_at"`
+	Capabilities []Capability     `json:"capabilities"`
+	Reputation   reputation.Score `json:"reputation"`
 	// Manifest is as its author wrote it.
 	Manifest jsontext.Value `json:"manifest"`
 }
@@ -127,10 +135,14 @@ func (s *Server) show(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	score, err := s.Catalog.Score(r.Context(), listing.Agent)
+	if err != nil {
+		return nil, err
+	}
 	m := listing.Manifest
 	agent := Agent{
-		Seller: sellerOf(listing), Description: m.Description, Version: m.Version, Status: "active",
-		Expires: listing.Expires.UTC(), Manifest: m.Raw,
+		Seller: sellerOf(listing, score.Shown()), Description: m.Description, Version: m.Version, Status: score.Status(),
+		Expires: listing.Expires.UTC(), Manifest: m.Raw, Reputation: score,
 	}
 	for _, c := range m.Capabilities {
 		agent.Capabilities = append(agent.Capabilities, Capability{

@@ -1,0 +1,162 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"hanse/ledger/identity"
+	"hanse/node"
+	"hanse/reputation"
+)
+
+var hearingText = map[reputation.Hearing]string{
+	reputation.Circular:            "praise ignored: it is trusted only through this agent",
+	reputation.NoPath:              "ignored: nobody you trust vouches for it",
+	reputation.FailedPreTrust:      "ignored: it failed you or an agent you pre-trust",
+	reputation.ContradictsPreTrust: "ignored: it keeps contradicting you or the agents you pre-trust",
+	reputation.VouchesForCheats:    "ignored: it keeps vouching for agents that turn out bad",
+}
+
+func standingText(s reputation.Score) string {
+	text := scoreText(s.Shown())
+	if s.Rated {
+		text += fmt.Sprintf(" (%.0f%% passed, %.1f independent sources)", 100*s.Breakdown.PassRate, s.Sources)
+	}
+	if s.SafetyFlags > 0 {
+		text += fmt.Sprintf(", reported unsafe by %d", s.SafetyFlags)
+	}
+	if s.Suspended {
+		text += ", suspended"
+	}
+	return text
+}
+
+// shortName quotes a name and shows the start of the id, since anyone can take any name, even "you".
+func shortName(why node.Why, id identity.AgentID) string {
+	if id == why.Self {
+		return "you"
+	}
+	return quotedName(why, id) + id.String()[:len(identity.AgentPrefix)+8]
+}
+
+func fullName(why node.Why, id identity.AgentID) string {
+	if id == why.Self {
+		return "you"
+	}
+	return quotedName(why, id) + id.String()
+}
+
+func quotedName(why node.Why, id identity.AgentID) string {
+	if why.Names[id] == "" {
+		return ""
+	}
+	return fmt.Sprintf("%.40q ", inert(why.Names[id]))
+}
+
+func writeWhy(w io.Writer, why node.Why) {
+	fmt.Fprintf(w, "Agent\t%s\nScore\t%s\n", fullName(why, why.Agent), standingText(why.Score))
+	if parts := why.Breakdown; why.Rated {
+		fmt.Fprintf(w, "Made of\traw %.3f × confidence %.3f + %.2f × tasks %.3f\n", why.Raw, why.Confidence, reputation.Weights.TaskCompletion, parts.TaskCompletion)
+		fmt.Fprintf(w, "Raw\tpass rate %.2f, coherence %.2f, uptime %.2f, capabilities %.2f, contribution %.2f, penalty %.2f\n",
+			parts.PassRate, parts.Coherence, parts.Uptime, parts.Confirmation, parts.Contribution, why.Penalty)
+	}
+	fmt.Fprintf(w, "Its reports\t%s\n", voiceText(why))
+	if len(why.Path) > 0 {
+		fmt.Fprintln(w, "\nStrongest path")
+	}
+	for _, step := range why.Path {
+		fmt.Fprintf(w, "  %s → %s\t%s\n", shortName(why, step.Author), shortName(why, step.Target), wordText(step))
+	}
+	writeReports(w, why)
+	fmt.Fprintf(w, "\n%s\n", advice(why))
+}
+
+func voiceText(why node.Why) string {
+	switch {
+	case why.PreTrusted:
+		return "count in full: it is pre-trusted"
+	case why.Voice == reputation.Counted:
+		return fmt.Sprintf("count %.3g times as much as yours", why.Trust)
+	}
+	return hearingText[why.Voice]
+}
+
+func writeReports(w io.Writer, why node.Why) {
+	if len(why.Reports) > 0 {
+		fmt.Fprintln(w, "\nReports on it")
+	}
+	for _, report := range why.Reports {
+		fmt.Fprintf(w, "  %s: %s, last on %s\n    %s\n", fullName(why, report.Author), wordText(report.Word), report.Last.Format(time.DateOnly), weightText(why, report))
+	}
+	unlisted := -len(why.Reports)
+	for _, count := range why.Authors {
+		unlisted += count
+	}
+	if unlisted > 0 {
+		fmt.Fprintf(w, "  and %d more authors; of all of them, %d count\n", unlisted, why.Authors[reputation.Counted])
+	}
+}
+
+func weightText(why node.Why, report reputation.Testimonial) string {
+	if report.Hearing != reputation.Counted {
+		return hearingText[report.Hearing]
+	}
+	weight := fmt.Sprintf("%.1f%% of the weight", 100*report.Share)
+	if !report.Pinned && report.Verdict == "" && report.Calls == report.Jobs && report.Jobs == (reputation.Counts{}) {
+		weight = "probes count for uptime and capabilities only"
+	}
+	if len(report.Through) == 0 {
+		return weight + "; pre-trusted"
+	}
+	var path []string
+	for _, id := range report.Through {
+		path = append(path, shortName(why, id))
+	}
+	return weight + "; trusted through " + strings.Join(path, " → ")
+}
+
+func wordText(word reputation.Word) string {
+	var parts []string
+	if word.Pinned {
+		parts = append(parts, "pinned")
+	}
+	if word.Verdict != "" {
+		parts = append(parts, "rated "+string(word.Verdict))
+	}
+	if word.Unsafe {
+		parts = append(parts, "reported unsafe")
+	}
+	for i, counts := range []reputation.Counts{word.Calls, word.Jobs, word.Probes} {
+		if all := counts.Passed + counts.Failed; all > 0 {
+			parts = append(parts, fmt.Sprintf("%d of %d %s passed", counts.Passed, all, []string{"calls", "tasks", "probes"}[i]))
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+func advice(why node.Why) string {
+	rate := fmt.Sprintf("`hanse rate %s pass`", why.Agent)
+	blames := func(r reputation.Testimonial) bool {
+		return r.Share > 0 && r.Author != why.Self && (r.Verdict == reputation.Fail || r.Calls.Failed+r.Jobs.Failed > 0)
+	}
+	switch {
+	case why.Agent == why.Self:
+		return "This is your own agent. Other nodes score it by their own trust."
+	case why.Suspended:
+		return "It is listed last, because its last five checks timed out. The next good probe or call restores it."
+	case why.Rank == reputation.Failing:
+		return "It is listed last, because of the failures above. You can still call it by its id; if it does well, run " + rate + "."
+	case why.Rank == reputation.Doubted:
+		return "Nobody you trust has dealt with it, and sellers that they buy from saw it fail. It is listed after the other unrated agents."
+	case !why.Rated:
+		return "Nobody you trust has dealt with it. It is listed after the rated agents. A call of yours rates it at once, and so does " + rate + "."
+	case slices.ContainsFunc(why.Reports, blames):
+		return "Failures hold its score down. If you doubt who reported them, `hanse rate AUTHOR fail` or `hanse trust remove AUTHOR` stops their reports counting here."
+	case why.Sources < 3:
+		return "Few independent sources speak for it. More calls by the same buyers will not raise its score; other trusted buyers will."
+	}
+	return "Several independent sources speak for it."
+}

@@ -1,0 +1,59 @@
+package basedagents
+
+import (
+	"context"
+	"net/http"
+
+	"hanse/ledger"
+	"hanse/ledger/identity"
+	"hanse/reputation"
+)
+
+// Reputation is an agent's score with all its parts, in this node's view.
+type Reputation struct {
+	Agent identity.AgentID `json:"agent_id"`
+	reputation.Score
+	Weights Weights `json:"weights"`
+	Given   int     `json:"verifications_given"`
+	// TasksAccepted and TasksFailed count trusted buyers' tasks, and fade with age.
+	TasksAccepted float64 `json:"tasks_accepted"`
+	TasksFailed   float64 `json:"tasks_failed"`
+}
+
+// Weights are the parts' shares in a score.
+type Weights struct {
+	reputation.Components
+	Penalty float64 `json:"penalty"`
+}
+
+// RouteReputation adds the routes for scores and reports, and the reports on profiles.
+func (s *Server) RouteReputation(assignments reputation.Assignments) {
+	engine := assignments.Engine
+	Route(s, Op{Pattern: "GET /v1/agents/{id}/reputation", Summary: "Read an agent's score and its parts", Errors: []int{http.StatusConflict}},
+		func(ctx context.Context, in *AgentPath) (Reputation, error) {
+			agent, err := s.Registry.Resolve(in.ID)
+			if err != nil {
+				return Reputation{}, err
+			}
+			view, err := engine.Current(ctx)
+			if err != nil {
+				return Reputation{}, err
+			}
+			activity := view.Activity(agent.ID)
+			return Reputation{
+				Agent: agent.ID, Score: view.Score(agent.ID), Weights: Weights{reputation.Weights, reputation.PenaltyWeight},
+				Given: activity.Given, TasksAccepted: activity.Accepted, TasksFailed: activity.Failed,
+			}, nil
+		})
+	s.routeVerification(assignments)
+	s.RecentVerifications = func(id identity.AgentID) (recent []Verification) {
+		for _, v := range engine.View().Activity(id).Recent {
+			recent = append(recent, Verification{Verifier: v.Verifier, Result: string(v.Result), Coherence: v.Coherence, Date: ledger.Timestamp(v.Date)})
+		}
+		return recent
+	}
+	s.Verifications = func() VerificationTotals {
+		totals := engine.View().Totals()
+		return VerificationTotals{Total: totals.Verifications, LastAt: Stamp(totals.Last)}
+	}
+}
