@@ -17,10 +17,18 @@ func (n *Node) startRegistry(context.Context) error {
 	n.gate = api.NewGate(n.keys.Token, n.Settings.API.RequestsPerSecond)
 	n.guard = guard.New(guard.Options{AllowLoopback: settings.AllowLoopbackURLs})
 	n.finally(n.guard.Close)
-	n.registry = registry.New(registry.Config{
+	cfg := registry.Config{
 		Store: n.store, Ledger: n.ledger, Guard: n.guard, Gateway: slices.Contains(n.roles(), config.Gateway),
 		MaxAgents: settings.MaxAgents, ChangesPerMinute: settings.ChangesPerMinute, Log: n.Log,
-	})
+	}
+	if n.rail != nil {
+		cfg.Contracts = registry.Contracts{Network: n.chain.Network, Signer: n.rail.ContractSigner}
+	}
+	if settings.SkillLookups {
+		cfg.Lookups = registry.PublicLookups
+	}
+	n.registry = registry.New(cfg)
+	n.background(n.registry.Run)
 	n.startInbox()
 	n.basedAgents = &basedagents.Server{
 		Registry: n.registry, Inbox: n.inbox, Gate: n.gate, Version: Version(), PublicURL: settings.PublicURL, Log: n.Log,

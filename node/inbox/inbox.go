@@ -58,6 +58,7 @@ func (in *Inbox) Run(ctx context.Context) {
 	for _, box := range []*outbox{in.events, in.messages, in.webhooks} {
 		running.Go(func() { box.run(ctx) })
 	}
+	in.announceNewcomers(ctx)
 	running.Wait()
 }
 

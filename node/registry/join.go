@@ -101,7 +101,7 @@ func (r *Registry) Register(ctx context.Context, a Application) (Updated, error)
 	if err := r.apply(draft, a.Profile, true); err != nil {
 		return Updated{}, err
 	}
-	wallet, err := readWallet(a.WalletAddress, a.WalletNetwork)
+	wallet, err := r.readWallet(a.WalletAddress, a.WalletNetwork)
 	if err != nil {
 		return Updated{}, err
 	}

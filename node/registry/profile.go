@@ -269,6 +269,7 @@ func (r *Registry) write(ctx context.Context, entry ledger.Entry, also func(*sto
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), sealWait)
 	defer cancel()
 	if err = r.Ledger.Await(ctx, tip.Sequence); err == nil {
+		r.awaitIndex()
 		agent, err = r.Agent(entry.Agent)
 	}
 	return agent, tip, err

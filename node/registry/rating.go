@@ -25,6 +25,10 @@ type Ratings func(identity.AgentID) Rating
 // SetRatings replaces the view. It asks about every known agent, so keep it off the request path.
 func (r *Registry) SetRatings(ratings Ratings) {
 	r.ratings.Store(&ratings)
+	r.index.Rerate(func(id identity.AgentID) (float64, bool) {
+		rating := ratings(id)
+		return rating.Score, rating.Suspended
+	})
 }
 
 // Rating rates an agent by the latest view.

@@ -30,6 +30,9 @@ type Config struct {
 	MaxAgents int
 	// ChangesPerMinute bounds each client's registrations and each agent's updates. Zero lifts it.
 	ChangesPerMinute int
+	// Contracts checks contract wallets. Lookups, by registry, is nil on a node that asks none about skills.
+	Contracts Contracts
+	Lookups   map[string]Lookups
 	// Now and Log have defaults.
 	Now func() time.Time
 	Log *slog.Logger
@@ -38,17 +41,19 @@ type Config struct {
 // Registry is safe for concurrent use.
 type Registry struct {
 	Config
+	follower
 	challenges *lru.Cache[string, Challenge]
 	pace       *pace
 	// agents comes before names.
-	agents  keylock.Locks[identity.AgentID]
-	names   keylock.Locks[string]
-	ratings atomic.Pointer[Ratings]
+	agents   keylock.Locks[identity.AgentID]
+	names    keylock.Locks[string]
+	packages keylock.Locks[string]
+	ratings  atomic.Pointer[Ratings]
 }
 
 // New makes a Registry. Run must follow, for searches.
 func New(config Config) *Registry {
-	r := &Registry{Config: config, pace: newPace(config.ChangesPerMinute)}
+	r := &Registry{Config: config, follower: newFollower(), pace: newPace(config.ChangesPerMinute)}
 	if r.Log = cmp.Or(r.Log, slog.New(slog.DiscardHandler)); r.Now == nil {
 		r.Now = time.Now
 	}

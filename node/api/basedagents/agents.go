@@ -108,6 +108,9 @@ func cardOf(a *ledger.Agent, rating registry.Rating) Card {
 
 func (s *Server) fullProfile(a *ledger.Agent) (Profile, error) {
 	profile := Profile{Card: cardOf(a, s.Registry.Rating(a.ID))}
+	for i, skill := range profile.Skills {
+		profile.Skills[i].Trust = new(s.skillTrust(skill.Skill))
+	}
 	if s.RecentVerifications != nil {
 		profile.Recent = s.RecentVerifications(a.ID)
 	}
@@ -127,15 +130,24 @@ func (s *Server) fullProfile(a *ledger.Agent) (Profile, error) {
 
 // AgentPath is the input of a route that names only an agent.
 type AgentPath struct {
-	ID string `path:"id" doc:"An agent's id. Public routes also take a name that only one agent has."`
+	ID string `path:"id" doc:"An agent's id, or a name that only one agent has."`
 }
 
+// OwnPath is the input of a Signed route that only the agent itself may use.
+type OwnPath struct {
+	ID string `path:"id" doc:"The id of the agent that signs the request."`
+}
+
+func (p OwnPath) check(ctx context.Context) error { return registry.RequireSelf(Caller(ctx).ID, p.ID) }
+
 type profileUpdate struct {
-	AgentPath
+	OwnPath
 	Body ProfileDraft
 }
 
 func (s *Server) routeAgents() {
+	Route(s, Op{Pattern: "GET /v1/agents/search", Summary: "Search the agents of all nodes"}, s.search)
+	Route(s, Op{Pattern: "GET /v1/agents/{id}/badge", Summary: "Draw an agent's badge", Media: "image/svg+xml", Errors: []int{http.StatusConflict}}, s.badge)
 	Route(s, Op{Pattern: "GET /v1/agents/{id}", Summary: "Read a profile", Errors: []int{http.StatusConflict}},
 		func(_ context.Context, in *AgentPath) (Profile, error) {
 			agent, err := s.Registry.Resolve(in.ID)
@@ -151,7 +163,7 @@ func (s *Server) routeAgents() {
 
 func (s *Server) update(ctx context.Context, in *profileUpdate) (Profile, error) {
 	caller := Caller(ctx)
-	if err := registry.RequireSelf(caller.ID, in.ID); err != nil {
+	if err := in.check(ctx); err != nil {
 		return Profile{}, err
 	}
 	updated, err := s.Registry.Update(ctx, caller)

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	accessKey    = "access"
+	opKey        = "op"
 	schemaPrefix = "#/components/schemas/"
 )
 
@@ -63,6 +63,13 @@ func (s *Server) operation(op Op) huma.Operation {
 	if strings.Contains(route, "{") {
 		refusals = append(refusals, http.StatusNotFound)
 	}
+	if method != http.MethodGet {
+		refusals = append(refusals, http.StatusConflict, http.StatusInsufficientStorage)
+	}
+	var responses map[string]*huma.Response
+	if op.Media != "" {
+		responses = map[string]*huma.Response{"200": {Content: map[string]*huma.MediaType{op.Media: {}}}}
+	}
 	var security []map[string][]string
 	switch op.Access {
 	case Signed:
@@ -73,8 +80,8 @@ func (s *Server) operation(op Op) huma.Operation {
 	return huma.Operation{
 		OperationID: casing.Kebab(method + " " + strings.NewReplacer("/v1/", "", "{", "by-", "}", "").Replace(route)),
 		Method:      method, Path: route, Summary: op.Summary, DefaultStatus: cmp.Or(op.Status, http.StatusOK), Security: security,
-		Deprecated: op.Deprecated, Hidden: op.Hidden, MaxBodyBytes: -1, BodyReadTimeout: -1,
-		Metadata: map[string]any{accessKey: op.Access, "errors": refusals},
+		Responses: responses, Deprecated: op.Deprecated, Hidden: op.Hidden, MaxBodyBytes: -1, BodyReadTimeout: -1,
+		Metadata: map[string]any{opKey: op, "errors": refusals},
 	}
 }
 
@@ -97,6 +104,7 @@ func (s *Server) allowNulls() {
 }
 
 func (s *Server) routeDocument() {
+	Route(s, Op{Pattern: "GET /.well-known/agent.json", Summary: "Learn how to join this node and what it serves"}, s.discovery)
 	document := sync.OnceValues(func() ([]byte, error) { return s.api.OpenAPI().MarshalJSON() })
 	for _, pattern := range []string{"GET /openapi.json", "GET /v1/openapi.json"} {
 		Route(s, Op{Pattern: pattern, Hidden: true}, func(context.Context, *struct{}) (jsontext.Value, error) { return document() })

@@ -41,8 +41,11 @@ type Op struct {
 	// Status is that of a success, if not 200.
 	Status int
 	// Errors are the statuses of the route's own refusals. Those that any route can give are added:
-	// 400, 413, 429, 500 and 503; 404 with a path parameter; 401 and 421 where Access brings them.
-	Errors     []int
+	// 400, 413, 429, 500 and 503; 404 with a path parameter; 401 and 421 where Access brings
+	// them; and for a write, 409 and 507, when the node's chain is closed or its disk is full.
+	Errors []int
+	// Media is the type of a public, cacheable reply that is not JSON. The handler then returns []byte.
+	Media      string
 	Deprecated bool
 	// Hidden leaves the route out of /openapi.json.
 	Hidden bool
@@ -137,11 +140,11 @@ type adapter struct{ *Server }
 func (a adapter) ServeHTTP(w http.ResponseWriter, r *http.Request) { a.mux.ServeHTTP(w, r) }
 
 func (a adapter) Handle(op *huma.Operation, handle func(huma.Context)) {
-	access := op.Metadata[accessKey].(Access)
+	route := op.Metadata[opKey].(Op)
 	a.mux.HandleFunc(op.Method+" "+op.Path, func(w http.ResponseWriter, r *http.Request) {
 		x := &exchange{header: w.Header()}
 		x.request = r.WithContext(context.WithValue(r.Context(), exchangeKey{}, x))
-		if x.err = a.admit(x, access); x.err == nil {
+		if x.err = a.admit(x, route.Access); x.err == nil {
 			// Every body is JSON, whatever curl calls it.
 			r.Header.Set("Content-Type", "application/json")
 			x.request.Body = io.NopCloser(bytes.NewReader(x.received))
@@ -149,6 +152,11 @@ func (a adapter) Handle(op *huma.Operation, handle func(huma.Context)) {
 		}
 		if x.err != nil {
 			a.refuse(x)
+		} else if route.Media != "" {
+			x.header.Set("Content-Type", route.Media)
+			x.header.Set("Cache-Control", "public, max-age=300")
+			_, _ = w.Write(x.reply) // A caller that has gone cannot be told.
+			return
 		}
 		api.Write(w, x.status, x.reply)
 	})

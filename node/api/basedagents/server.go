@@ -13,6 +13,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/node/api"
 	"hanse/node/inbox"
@@ -32,6 +33,7 @@ type Server struct {
 	// Other parts of the node fill these into profiles, /v1/status and the funnel. Each may stay nil.
 	RecentVerifications func(identity.AgentID) []Verification
 	Verifications       func() VerificationTotals
+	SkillTrust          func(ledger.Skill) float64
 	TaskRatings         func(identity.AgentID) TaskRatings
 	Tasks               func() TaskCounts
 	TaskFunnel          func(since time.Time) (map[string]registry.FunnelCount, error)
@@ -89,4 +91,9 @@ func (s *Server) Mount(mux *http.ServeMux) {
 	s.routeDocument()
 	s.routeRegistration()
 	s.routeAgents()
+	s.routeWallet()
+	s.routeSkills()
+	s.routeMessages()
+	s.routeEvents()
+	s.routeStatus()
 }

@@ -1,0 +1,138 @@
+package registry
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"hanse/internal/fault"
+	"hanse/ledger"
+	"hanse/ledger/identity"
+	"hanse/node/registry/search"
+)
+
+const (
+	// loadWait is how long a search waits for the index after a start.
+	loadWait = 20 * time.Second
+	// catchUpWait is how long a write waits to be searchable.
+	catchUpWait = time.Second
+	// A join is news for this long.
+	newsFor = 10 * time.Minute
+)
+
+// follower keeps the index in step with the ledger.
+type follower struct {
+	index  *search.Index
+	loaded chan struct{}
+	// asks brings channels to close once the index shows all that the ledger holds.
+	asks   chan chan struct{}
+	joined chan *ledger.Agent
+}
+
+func newFollower() follower {
+	return follower{search.New(), make(chan struct{}), make(chan chan struct{}), make(chan *ledger.Agent, 256)}
+}
+
+// Run keeps the index up to date until ctx ends.
+func (r *Registry) Run(ctx context.Context) {
+	feed := r.Ledger.Follow(ledger.TypeJoin, ledger.TypeWitness)
+	defer feed.Close()
+	// shown lists the agents whose joins each chain holds, which may go when it does.
+	shown := map[identity.NodeKey]map[identity.AgentID]struct{}{}
+	for done := r.loaded; ; {
+		if err := r.catchUp(ctx, feed, shown); err != nil {
+			if ctx.Err() == nil {
+				r.Log.Error("the search index has stopped following the ledger; restart the node", "error", err)
+			}
+			return
+		}
+		if done != nil {
+			close(done)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-feed.Wake():
+			done = nil
+		case done = <-r.asks:
+		}
+	}
+}
+
+func (r *Registry) catchUp(ctx context.Context, feed *ledger.Feed, shown map[identity.NodeKey]map[identity.AgentID]struct{}) error {
+	changed := map[identity.AgentID]struct{}{}
+	note := func(id identity.AgentID) { changed[id] = struct{}{} }
+	err := feed.Read(ledger.Follower{
+		Changed: note,
+		Forget: func(node identity.NodeKey) {
+			for id := range shown[node] {
+				note(id)
+			}
+			delete(shown, node)
+		},
+		Add: func(record ledger.Record) {
+			if shown[record.At.Node] == nil {
+				shown[record.At.Node] = map[identity.AgentID]struct{}{}
+			}
+			shown[record.At.Node][record.Agent] = struct{}{}
+			note(record.Agent)
+		},
+	})
+	for id := range changed {
+		if err = errors.Join(err, ctx.Err()); err != nil {
+			break
+		}
+		err = r.reindex(id)
+	}
+	return err
+}
+
+func (r *Registry) reindex(id identity.AgentID) error {
+	agent, err := r.Ledger.Agent(id)
+	// An unlisted service has an empty profile.
+	if errors.Is(err, ledger.ErrUnknownAgent) || err == nil && agent.Profile.Name == "" {
+		r.index.Remove(id)
+		return nil
+	}
+	if err == nil && r.index.Put(agent) && r.Now().Sub(agent.Joined).Abs() < newsFor {
+		select {
+		case r.joined <- agent:
+		default:
+		}
+	}
+	return err
+}
+
+// Joined delivers agents that have just registered, anywhere. In a burst it drops some.
+func (r *Registry) Joined() <-chan *ledger.Agent { return r.joined }
+
+// awaitIndex lets a client find what it has just written.
+func (r *Registry) awaitIndex() {
+	done, patience := make(chan struct{}), time.After(catchUpWait)
+	select {
+	case r.asks <- done:
+		select {
+		case <-done:
+		case <-patience:
+		}
+	case <-patience:
+	}
+}
+
+// Index returns the index of all known agents, once it has been read from the ledger.
+func (r *Registry) Index(ctx context.Context) (*search.Index, error) {
+	select {
+	case <-r.loaded:
+		return r.index, nil
+	default:
+	}
+	select {
+	case <-r.loaded:
+		return r.index, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case <-time.After(loadWait):
+		return nil, fault.New(http.StatusServiceUnavailable, "unavailable", "the node is still indexing its agents; try again shortly")
+	}
+}

@@ -1,0 +1,180 @@
+package search
+
+import (
+	"bytes"
+	"cmp"
+	"math/bits"
+	"slices"
+	"strings"
+
+	"hanse/ledger"
+)
+
+// Order is how results are sorted.
+type Order uint8
+
+// The orders. Ties go to the older agent and then to the lower id, so that pages never overlap.
+const (
+	ByReputation Order = iota
+	ByNewest
+	ByName
+)
+
+// Query selects agents.
+type Query struct {
+	// Text is split at spaces, and each piece must be somewhere in the name or the description.
+	// An agent that has it as its very name comes first.
+	Text   string
+	Facets []Facet
+	// Suspended asks for the suspended agents, in place of the others.
+	Suspended     bool
+	Order         Order
+	Offset, Limit int
+}
+
+// Find returns one page of the matches, and how many there are.
+func (x *Index) Find(q Query) (page []*ledger.Agent, total int) {
+	text := strings.TrimSpace(fold(q.Text))
+	pieces := strings.Fields(text)
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+
+	lists := x.listsOf(q.Facets)
+	if longest := longestWord(text); longest != "" {
+		lists = append(lists, x.holding(longest))
+	}
+	slices.SortFunc(lists, func(a, b []uint32) int { return len(a) - len(b) })
+	compare := x.comparison(q.Order)
+	best, named := top{keep: q.Offset + q.Limit, compare: compare}, top{keep: q.Offset + q.Limit, compare: compare}
+	consider := func(number uint32, filters [][]uint32) {
+		if r := &x.ranks[number]; r.gone || r.suspended != q.Suspended || !inAll(filters, number) {
+			return
+		}
+		d := &x.docs[number]
+		for _, piece := range pieces {
+			if !strings.Contains(d.text, piece) {
+				return
+			}
+		}
+		if total++; text != "" && d.text[:d.nameEnd] == text {
+			named.offer(number)
+		} else {
+			best.offer(number)
+		}
+	}
+	if lists == nil {
+		for number := range x.ranks {
+			consider(uint32(number), nil)
+		}
+	} else {
+		for _, number := range lists[0] {
+			consider(number, lists[1:])
+		}
+	}
+	numbers := append(named.sorted(), best.sorted()...)
+	return x.agents(numbers[min(q.Offset, len(numbers)):min(q.Offset+q.Limit, len(numbers))]), total
+}
+
+func longestWord(text string) (longest string) {
+	for word := range words(text) {
+		if len(word) > len(longest) {
+			longest = word
+		}
+	}
+	return longest
+}
+
+func (c *contents) listsOf(facets []Facet) (lists [][]uint32) {
+	for _, facet := range facets {
+		lists = append(lists, c.facets[facet])
+	}
+	return lists
+}
+
+func inAll(lists [][]uint32, number uint32) bool {
+	for _, list := range lists {
+		if _, found := slices.BinarySearch(list, number); !found {
+			return false
+		}
+	}
+	return true
+}
+
+// holding lists, in order, the docs with a word that holds part.
+func (c *contents) holding(part string) (numbers []uint32) {
+	set := make([]uint64, len(c.docs)/64+1)
+	c.eachTermWith(part, func(id uint32) {
+		for _, p := range c.terms[id].postings {
+			set[p.doc/64] |= 1 << (p.doc % 64)
+		}
+	})
+	for i, members := range set {
+		for ; members != 0; members &= members - 1 {
+			numbers = append(numbers, uint32(i*64+bits.TrailingZeros64(members)))
+		}
+	}
+	return numbers
+}
+
+func (c *contents) agents(numbers []uint32) []*ledger.Agent {
+	agents := make([]*ledger.Agent, len(numbers))
+	for i, number := range numbers {
+		agents[i] = c.docs[number].agent
+	}
+	return agents
+}
+
+func (c *contents) comparison(order Order) func(a, b uint32) int {
+	return func(a, b uint32) (first int) {
+		ra, rb := &c.ranks[a], &c.ranks[b]
+		switch order {
+		case ByReputation:
+			first = cmp.Compare(rb.score, ra.score)
+		case ByNewest:
+			first = cmp.Compare(rb.joined, ra.joined)
+		case ByName:
+			first = strings.Compare(c.docs[a].text[:c.docs[a].nameEnd], c.docs[b].text[:c.docs[b].nameEnd])
+		}
+		if first = cmp.Or(first, cmp.Compare(ra.joined, rb.joined)); first != 0 {
+			return first
+		}
+		return bytes.Compare(c.docs[a].agent.ID[:], c.docs[b].agent.ID[:])
+	}
+}
+
+// top keeps the first few of many numbers, in a heap whose root is the last of them.
+type top struct {
+	keep    int
+	compare func(a, b uint32) int
+	heap    []uint32
+}
+
+func (t *top) wants(number uint32) bool {
+	return len(t.heap) < t.keep || t.keep > 0 && t.compare(number, t.heap[0]) < 0
+}
+
+func (t *top) offer(number uint32) {
+	switch h := t.heap; {
+	case len(h) < t.keep:
+		if t.heap = append(h, number); len(t.heap) == t.keep {
+			slices.Reverse(t.sorted())
+		}
+	case t.wants(number):
+		at := 0
+		for child := 1; child < len(h); at, child = child, 2*child+1 {
+			if child+1 < len(h) && t.compare(h[child+1], h[child]) > 0 {
+				child++
+			}
+			if t.compare(h[child], number) < 0 {
+				break
+			}
+			h[at] = h[child]
+		}
+		h[at] = number
+	}
+}
+
+func (t *top) sorted() []uint32 {
+	slices.SortFunc(t.heap, t.compare)
+	return t.heap
+}
