@@ -1,0 +1,80 @@
+package standin
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"time"
+
+	"hanse/escrow/xahau"
+	"hanse/escrow/xahau/hook"
+)
+
+// Server is a stand-in on a loopback port.
+type Server struct {
+	*Ledger
+	// URL is for WebSockets. The same port takes JSON-RPC.
+	URL string
+
+	http *http.Server
+	stop context.CancelFunc
+}
+
+// Serve closes a ledger at every interval or, if that is zero, only when told to.
+func Serve(options Options, interval time.Duration) (*Server, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	s := &Server{Ledger: New(options), URL: "ws://" + listener.Addr().String(), stop: stop}
+	s.http = &http.Server{Handler: s.Ledger, ReadHeaderTimeout: time.Minute, BaseContext: func(net.Listener) context.Context { return ctx }}
+	go s.Run(ctx, interval)
+	go func() { _ = s.http.Serve(listener) }() // It ends with Stop.
+	return s, nil
+}
+
+// Stop ends the ledger and every connection.
+func (s *Server) Stop() {
+	s.stop()
+	_ = s.http.Close()
+}
+
+// Send signs tx with the next sequence and the least fee, and submits it.
+func (l *Ledger) Send(key *xahau.Key, tx xahau.Object) (hash xahau.Hash, result string, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s, filled := l.sandbox(), xahau.Object{"Account": key.Account, "NetworkID": NetworkID, "Sequence": 0}
+	maps.Copy(filled, tx)
+	blob, err := defs.FeeQuery(filled)
+	if err == nil {
+		filled, err = defs.Decode(blob)
+	}
+	if err != nil {
+		return hash, "", err
+	}
+	filled["Fee"], filled["Sequence"] = s.minimumFee(filled), xahau.Get[uint32](s.account(sender(filled)), "Sequence")
+	if blob, err = defs.Sign(filled, key); err == nil {
+		filled, err = defs.Decode(blob)
+	}
+	if err != nil {
+		return hash, "", err
+	}
+	return xahau.HashOf(blob), l.submit(xahau.HashOf(blob), filled), nil
+}
+
+// Deploy sets up a desk by the transactions of `hanse desk deploy`, without waiting for a ledger after each.
+func (l *Ledger) Deploy(desk *xahau.Key, worker xahau.Account, funds xahau.Drops) (hook.Desk, error) {
+	l.Mint(desk.Account, funds)
+	for _, step := range hook.Deployment(worker) {
+		if _, result, err := l.Send(desk, step.Tx); err != nil {
+			return hook.Desk{}, err
+		} else if result != xahau.Success {
+			return hook.Desk{}, fmt.Errorf("%s: %s", step.Name, result)
+		}
+	}
+	l.Close()
+	return hook.Desk(desk.Account), nil
+}
