@@ -148,10 +148,8 @@ var Core = func() *Definitions {
 	}
 	// Other codecs look the end markers up by name.
 	d.Fields = append(d.Fields,
-		NamedField{"ObjectEndMarker", Field{Type: "STObject", Nth: 1, Serialized: true, Signed: true}},
-		NamedField{"ArrayEndMarker", Field{Type: "STArray", Nth: 1, Serialized: true, Signed: true}})
+		NamedField{"ObjectEndMarker", Field{Type: "STObject", Nth: 1, Signed: true}},
+		NamedField{"ArrayEndMarker", Field{Type: "STArray", Nth: 1, Signed: true}})
 	d.index()
-	delete(d.byName, "ObjectEndMarker")
-	delete(d.byName, "ArrayEndMarker")
 	return d
 }()
