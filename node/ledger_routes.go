@@ -9,8 +9,9 @@ import (
 	"hanse/node/api/native"
 )
 
-// routeLedger adds the operator's routes for `hanse ledger`.
+// routeLedger adds /v1/chain, and the operator's routes for `hanse ledger`.
 func (n *Node) routeLedger() {
+	n.basedAgents.RouteChain(n.ledger, n.gossip.Fetch)
 	view, routes, operator := LedgerView{n.ledger}, n.localRoutes, n.native.Operator
 	routes.Handle("GET /v1/node/ledger", operator(func(*http.Request) (any, error) { return view.Overview(), nil }))
 	routes.Handle("POST /v1/node/ledger/entries", operator(func(r *http.Request) (any, error) {
