@@ -128,14 +128,16 @@ func (n *Node) Learn(others ...*Node) {
 
 // Author signs blocks with no store, and so with no care for forks: copy one to make a fork.
 type Author struct {
-	Key ed25519.PrivateKey
+	// Rules must ask for no work.
+	Rules ledger.Rules
+	Key   ed25519.PrivateKey
 	// Next is the header of the next block.
 	Next ledger.Header
 }
 
 // NewAuthor starts an epoch of Key(name) dated 1999, before any test's clock.
 func NewAuthor(name string, epoch uint32) Author {
-	return Author{Key(name), ledger.Header{Place: ledger.Place{Position: ledger.At(epoch, 1)}, Time: time.Date(1999, 1, 1, 0, 0, 0, 0, time.UTC)}}
+	return Author{Rules, Key(name), ledger.Header{Place: ledger.Place{Position: ledger.At(epoch, 1)}, Time: time.Date(1999, 1, 1, 0, 0, 0, 0, time.UTC)}}
 }
 
 // Node returns the author's public key.
@@ -147,7 +149,7 @@ func (a *Author) Block(t testing.TB, entries ...ledger.Entry) *ledger.Block {
 	for i := range entries {
 		entries[i].Time = a.Next.Time
 	}
-	b, err := Rules.Verify(Rules.Sign(a.Key, a.Next, entries...))
+	b, err := a.Rules.Verify(a.Rules.Sign(a.Key, a.Next, entries...))
 	require.NoError(t, err)
 	a.Next.Position, a.Next.Previous, a.Next.Start, a.Next.Time = b.Position+1, b.Hash, b.End, b.Time.Add(time.Second)
 	return b
