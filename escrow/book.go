@@ -22,12 +22,15 @@ type Config struct {
 	Token common.Address
 	// Limits is the budget from the node's settings.
 	Limits Limits
+	// Secret encrypts stored signatures. It must be kept apart from the store.
+	Secret []byte
 	Log    *slog.Logger
 }
 
 // Book records payments and follows each until the chain has decided it, across restarts.
 type Book struct {
 	cfg     Config
+	sealer  sealer
 	ctx     context.Context
 	stop    context.CancelFunc
 	workers sync.WaitGroup
@@ -36,12 +39,16 @@ type Book struct {
 
 	// mu guards following, and keeps a worker from starting once Close waits.
 	mu        sync.Mutex
-	following map[Ref]chan struct{}
+	following map[Ref]*follower
 }
 
 // Open takes up every payment that was left unsettled.
 func Open(cfg Config) (*Book, error) {
-	b := &Book{cfg: cfg, following: map[Ref]chan struct{}{}}
+	sealer, err := newSealer(cfg.Secret)
+	if err != nil {
+		return nil, err
+	}
+	b := &Book{cfg: cfg, sealer: sealer, following: map[Ref]*follower{}}
 	if err := cfg.Store.Update(b.adoptLimits); err != nil {
 		return nil, err
 	}
@@ -87,7 +94,7 @@ func (b *Book) Record(p Payment, also func(*store.Tx) error) error {
 	}
 	p.Created, p.Outcome = time.Now().UTC(), Outcome{State: Pending}
 	err := b.cfg.Store.Update(func(tx *store.Tx) error {
-		switch old, err := loadPayment(tx, p.Ref()); {
+		switch old, err := b.loadPayment(tx, p.Ref()); {
 		case errors.Is(err, store.ErrNotFound):
 		case err != nil:
 			return err
@@ -104,7 +111,7 @@ func (b *Book) Record(p Payment, also func(*store.Tx) error) error {
 				return err
 			}
 		}
-		return savePayment(tx, p)
+		return b.savePayment(tx, p)
 	})
 	if err == nil {
 		b.follow(p)
@@ -112,8 +119,28 @@ func (b *Book) Record(p Payment, also func(*store.Tx) error) error {
 	return err
 }
 
+// Release lets a held payment be submitted.
+func (b *Book) Release(p Payment) {
+	f := b.follow(p)
+	f.release.Do(func() { close(f.released) })
+}
+
+// Moving reports whether a pending payment has been released.
+func (b *Book) Moving(ref Ref) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if f := b.following[ref]; f != nil {
+		select {
+		case <-f.released:
+			return true
+		default:
+		}
+	}
+	return false
+}
+
 // Get returns a payment, or store.ErrNotFound.
-func (b *Book) Get(ref Ref) (Payment, error) { return loadPayment(b.cfg.Store, ref) }
+func (b *Book) Get(ref Ref) (Payment, error) { return b.loadPayment(b.cfg.Store, ref) }
 
 // Wait returns the payment once it is no longer pending. If ctx ends first, it returns the pending
 // payment with ctx's error.
@@ -124,7 +151,7 @@ func (b *Book) Wait(ctx context.Context, ref Ref) (Payment, error) {
 			return p, err
 		}
 		select {
-		case <-b.follow(p):
+		case <-b.follow(p).done:
 		case <-ctx.Done():
 			return p, ctx.Err()
 		case <-b.ctx.Done():
@@ -137,7 +164,7 @@ func (b *Book) Wait(ctx context.Context, ref Ref) (Payment, error) {
 func (b *Book) Unsettled() (payments []Payment, err error) {
 	err = b.cfg.Store.View(func(r store.Reader) error {
 		return r.Scan(unsettledPrefix, "", func(key string, _ []byte) error {
-			p, err := loadPayment(r, Ref(strings.TrimPrefix(key, unsettledPrefix)))
+			p, err := b.loadPayment(r, Ref(strings.TrimPrefix(key, unsettledPrefix)))
 			payments = append(payments, p)
 			return err
 		})

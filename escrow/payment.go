@@ -35,6 +35,8 @@ type Payment struct {
 	Since   uint64    `json:"since"`
 	Created time.Time `json:"created"`
 	Outcome Outcome   `json:"outcome"`
+	// Held payments are watched, but submitted only after Release, which each run must call anew.
+	Held bool `json:"held,omitzero"`
 }
 
 // Ref finds the payment again.
@@ -54,15 +56,19 @@ func mayReplace(old, next Payment) bool {
 	return next.Kind == Payout && old.Outcome.State == Expired && old.Request == next.Request
 }
 
-func loadPayment(r store.Reader, ref Ref) (Payment, error) {
-	return store.Load[Payment](r, paymentPrefix+string(ref))
+func (b *Book) loadPayment(r store.Reader, ref Ref) (Payment, error) {
+	stored, err := store.Load[storedPayment](r, paymentPrefix+string(ref))
+	if err != nil {
+		return Payment{}, err
+	}
+	return b.sealer.open(stored)
 }
 
-func savePayment(tx *store.Tx, p Payment) error {
+func (b *Book) savePayment(tx *store.Tx, p Payment) error {
 	if p.Outcome.State == Pending {
 		tx.Set(unsettledPrefix+string(p.Ref()), nil)
 	} else {
 		tx.Delete(unsettledPrefix + string(p.Ref()))
 	}
-	return tx.Save(paymentPrefix+string(p.Ref()), p)
+	return tx.Save(paymentPrefix+string(p.Ref()), b.sealer.seal(p))
 }

@@ -15,22 +15,28 @@ const (
 	resubmitAccepted = 15 * time.Second
 )
 
-// follow makes sure that one worker is settling the payment, and returns a channel that closes when
-// the outcome is on disk.
-func (b *Book) follow(p Payment) <-chan struct{} {
+// follower is the worker of one payment.
+type follower struct {
+	// done closes when the outcome is on disk, and released when a held payment may be submitted.
+	done, released chan struct{}
+	release        sync.Once
+}
+
+// follow makes sure that one worker is settling the payment.
+func (b *Book) follow(p Payment) *follower {
 	ref := p.Ref()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if done, ok := b.following[ref]; ok {
-		return done
+	if f, ok := b.following[ref]; ok {
+		return f
 	}
-	done := make(chan struct{})
-	b.following[ref] = done
+	f := &follower{done: make(chan struct{}), released: make(chan struct{})}
+	b.following[ref] = f
 	if b.ctx.Err() != nil || !b.onRail(p.Transfer) {
-		return done
+		return f
 	}
 	b.workers.Go(func() {
-		if err := b.settle(ref); err != nil {
+		if err := b.settle(ref, f); err != nil {
 			if b.ctx.Err() == nil {
 				b.cfg.Log.Error("cannot record a payment's outcome; a restart takes it up again", "payment", ref, "error", err)
 			}
@@ -39,13 +45,13 @@ func (b *Book) follow(p Payment) <-chan struct{} {
 		b.mu.Lock()
 		delete(b.following, ref)
 		b.mu.Unlock()
-		close(done)
+		close(f.done)
 	})
-	return done
+	return f
 }
 
 // settle starts from the stored record, so the first attempt and recovery are one path.
-func (b *Book) settle(ref Ref) error {
+func (b *Book) settle(ref Ref, f *follower) error {
 	p, err := b.Get(ref)
 	if err != nil || p.Outcome.State != Pending {
 		return err
@@ -56,7 +62,16 @@ func (b *Book) settle(ref Ref) error {
 	submitting, stopSubmitting := context.WithCancel(b.ctx)
 	var submitter sync.WaitGroup
 	if p.Kind != Spending {
-		submitter.Go(func() { b.keepSubmitting(submitting, p) })
+		submitter.Go(func() {
+			if p.Held {
+				select {
+				case <-f.released:
+				case <-submitting.Done():
+					return
+				}
+			}
+			b.keepSubmitting(submitting, p)
+		})
 	}
 	outcome, err := b.cfg.Rail.Await(b.ctx, p.Transfer, p.Since)
 	stopSubmitting()
@@ -76,7 +91,7 @@ func (b *Book) settle(ref Ref) error {
 				return err
 			}
 		}
-		return savePayment(tx, p)
+		return b.savePayment(tx, p)
 	})
 }
 

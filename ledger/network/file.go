@@ -40,6 +40,8 @@ type Terms struct {
 	Anchors   []identity.AgentID `json:"anchors"`
 	// WorkBits is the proof of work that a join needs.
 	WorkBits int `json:"work_bits"`
+	// Houses are the nodes that members trust to hold bounties, best first.
+	Houses []identity.NodeKey `json:"houses,omitempty"`
 	// Payment is nil where services are all free.
 	Payment *Chain `json:"payment,omitzero"`
 }
