@@ -88,7 +88,7 @@ type Node struct {
 func Start(ctx context.Context, options Options) (*Node, error) {
 	n := &Node{Options: options, localRoutes: http.NewServeMux(), peerRoutes: http.NewServeMux()}
 	for _, step := range []func(context.Context) error{
-		n.openFolder, n.refuseRetired, n.startHost, n.loadNetwork, n.openStore, n.startLedger, n.openReputation, n.startDirectory, n.startPayments, n.startCalls, n.startRegistry, n.startReputation, n.serve,
+		n.openFolder, n.refuseRetired, n.startHost, n.loadNetwork, n.openStore, n.startLedger, n.openReputation, n.startDirectory, n.startPayments, n.openRegistry, n.startCalls, n.startRegistry, n.startReputation, n.serve,
 	} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, n.close())
@@ -164,7 +164,7 @@ func (n *Node) openStore(context.Context) (err error) {
 }
 
 func (n *Node) startCalls(context.Context) (err error) {
-	n.catalog = catalog.Catalog{Directory: n.directory, Reputation: n.reputation}
+	n.catalog = catalog.Catalog{Directory: n.directory, Reputation: n.reputation, Registry: n.registry}
 	web := p2p.NewWeb(n.host, n.network.ID.String(), n.directory.FindPeer)
 	n.onClose(web.Close)
 	n.homes = call.Homes{Web: web}

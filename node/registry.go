@@ -11,10 +11,8 @@ import (
 	"hanse/node/registry"
 )
 
-// startRegistry makes the BasedAgents API, to which later steps add their routes.
-func (n *Node) startRegistry(context.Context) error {
+func (n *Node) openRegistry(context.Context) error {
 	settings := n.Settings.Registry
-	n.gate = api.NewGate(n.keys.Token, n.Settings.API.RequestsPerSecond)
 	n.guard = guard.New(guard.Options{AllowLoopback: settings.AllowLoopbackURLs})
 	n.finally(n.guard.Close)
 	cfg := registry.Config{
@@ -29,9 +27,15 @@ func (n *Node) startRegistry(context.Context) error {
 	}
 	n.registry = registry.New(cfg)
 	n.background(n.registry.Run)
+	return nil
+}
+
+// startRegistry makes the BasedAgents API, to which later steps add their routes.
+func (n *Node) startRegistry(context.Context) error {
+	n.gate = api.NewGate(n.keys.Token, n.Settings.API.RequestsPerSecond)
 	n.startInbox()
 	n.basedAgents = &basedagents.Server{
-		Registry: n.registry, Inbox: n.inbox, Gate: n.gate, Version: Version(), PublicURL: settings.PublicURL, Log: n.Log,
+		Registry: n.registry, Inbox: n.inbox, Gate: n.gate, Version: Version(), PublicURL: n.Settings.Registry.PublicURL, Log: n.Log,
 	}
 	n.basedAgents.Mount(n.localRoutes)
 	return nil

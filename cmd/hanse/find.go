@@ -6,12 +6,14 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"hanse/internal/money"
 	"hanse/node/api/native"
+	"hanse/node/registry/search"
 )
 
 func init() { commands = append(commands, findCommand, showCommand) }
@@ -21,11 +23,10 @@ func findCommand(c *cli) *cobra.Command {
 	var minScore float64
 	var limit, offset int
 	cmd := &cobra.Command{
-		Use:   "find CAPABILITY",
-		Short: "Search the network, best first",
-		Args:  cobra.ExactArgs(1),
+		Use:   "find [CAPABILITY | WORDS...]",
+		Short: "Search the network, best first; with nothing, list the capabilities on offer",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			query := url.Values{"capability": args, "limit": {strconv.Itoa(limit)}, "offset": {strconv.Itoa(offset)}}
+			query := url.Values{"q": {strings.Join(args, " ")}, "limit": {strconv.Itoa(limit)}, "offset": {strconv.Itoa(offset)}}
 			if maxPrice != nil {
 				query.Set("max_price_usd", maxPrice.Dollars())
 			}
@@ -36,13 +37,21 @@ func findCommand(c *cli) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := c.print(page, func(w io.Writer) { writeHits(w, page.Agents) }); err != nil {
+			if err := c.print(page, func(w io.Writer) {
+				writeHits(w, page.Agents)
+				writeOffered(w, page.Capabilities)
+			}); err != nil {
 				return err
 			}
-			if next := page.Offset + len(page.Agents); page.Total == 0 {
-				c.note("No live agent matches.")
-			} else if next < page.Total {
-				c.note("%d more; add --offset %d.", page.Total-next, next)
+			switch next := page.Offset + len(page.Agents) + len(page.Capabilities); {
+			case len(page.Suggestions) > 0:
+				c.note("No live agent matches. Try: %s", inert(strings.Join(page.Suggestions, ", ")))
+			case page.Total == 0 && len(args) == 0:
+				c.note("Nothing is on offer yet.")
+			case page.Total == 0:
+				c.note("No live agent matches. `hanse find` alone lists the capabilities on offer.")
+			case next < page.Total:
+				c.note("There are more; add --offset %d.", next)
 			}
 			return nil
 		},
@@ -60,6 +69,15 @@ func writeHits(w io.Writer, hits []native.Hit) {
 	}
 	for _, hit := range hits {
 		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%.80s\n", inert(hit.Name), hit.Capability, priceText(hit.Price), scoreText(hit.Score), hit.Agent, inert(hit.Description))
+	}
+}
+
+func writeOffered(w io.Writer, offered []search.Offered) {
+	if len(offered) > 0 {
+		fmt.Fprintln(w, "CAPABILITY\tAGENTS")
+	}
+	for _, offer := range offered {
+		fmt.Fprintf(w, "%.100s\t%d\n", inert(offer.Capability), offer.Agents)
 	}
 }
 

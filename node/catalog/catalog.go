@@ -16,6 +16,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/ledger/identity"
+	"hanse/node/registry"
 	"hanse/reputation"
 )
 
@@ -23,6 +24,7 @@ import (
 type Catalog struct {
 	Directory  *dht.Directory
 	Reputation *reputation.Engine
+	Registry   *registry.Registry
 }
 
 // Offer is one capability of one listed agent.
@@ -43,6 +45,12 @@ type Query struct {
 	MinScore float64
 }
 
+// offer rates a capability, and says whether it is within the query's bounds.
+func (q Query) offer(listing *dht.Listing, capability *manifest.Capability, view *reputation.View) (Offer, bool) {
+	score := view.Score(listing.Agent)
+	return Offer{listing, capability, score.Shown(), view.Rank(listing.Agent)}, score.Value >= q.MinScore && (q.MaxPrice == nil || capability.Price <= *q.MaxPrice)
+}
+
 // Search returns the live offers, by score and then by price.
 func (c Catalog) Search(ctx context.Context, q Query) ([]Offer, error) {
 	name := strings.ToLower(strings.TrimSpace(q.Capability))
@@ -60,9 +68,10 @@ func (c Catalog) Search(ctx context.Context, q Query) ([]Offer, error) {
 	}
 	offers := make([]Offer, 0, len(listings))
 	for _, listing := range listings {
-		score := view.Score(listing.Agent)
-		if capability, ok := listing.Manifest.Capability(name); ok && score.Value >= q.MinScore && (q.MaxPrice == nil || capability.Price <= *q.MaxPrice) {
-			offers = append(offers, Offer{listing, capability, score.Shown(), view.Rank(listing.Agent)})
+		if capability, ok := listing.Manifest.Capability(name); ok {
+			if offer, fits := q.offer(listing, capability, view); fits {
+				offers = append(offers, offer)
+			}
 		}
 	}
 	// The id breaks ties, so that pages do not overlap.

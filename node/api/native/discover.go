@@ -15,6 +15,7 @@ import (
 	"hanse/ledger/identity"
 	"hanse/node/call"
 	"hanse/node/catalog"
+	"hanse/node/registry/search"
 	"hanse/reputation"
 )
 
@@ -61,6 +62,10 @@ type Page struct {
 	Total  int   `json:"total"`
 	Limit  int   `json:"limit"`
 	Offset int   `json:"offset"`
+	// Suggestions are what to try when nothing was found.
+	Suggestions []string `json:"suggestions,omitempty"`
+	// Capabilities takes the place of Agents when nothing was asked for.
+	Capabilities []search.Offered `json:"capabilities,omitempty"`
 }
 
 func (s *Server) discover(r *http.Request) (any, error) {
@@ -84,16 +89,7 @@ func (s *Server) discover(r *http.Request) (any, error) {
 	if err := cmp.Or(badLimit, badOffset); err != nil {
 		return nil, err
 	}
-	offers, err := s.Catalog.Search(r.Context(), query)
-	if err != nil {
-		return nil, err
-	}
-	page := Page{Total: len(offers), Limit: min(limit, largestPage), Offset: offset}
-	offers = offers[min(offset, len(offers)):]
-	for _, offer := range offers[:min(page.Limit, len(offers))] {
-		page.Agents = append(page.Agents, Hit{sellerOf(offer.Listing, offer.Score), pricedOf(offer.Capability)})
-	}
-	return page, nil
+	return s.search(r.Context(), query, params, Page{Limit: min(limit, largestPage), Offset: offset})
 }
 
 func count(params url.Values, name string, absent int) (int, error) {

@@ -1,0 +1,212 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"hanse/internal/textfile"
+	"hanse/node/api/basedagents"
+	"hanse/node/inbox"
+)
+
+func init() { commands = append(commands, messageCommand) }
+
+// maxMessageFile is well over the longest message, so that the node can say what the limit is.
+const maxMessageFile = 64 << 10
+
+// messenger is the agent that the message commands act as.
+type messenger struct{ *cli }
+
+func messageCommand(c *cli) *cobra.Command {
+	m := &messenger{cli: c}
+	cmd := &cobra.Command{Use: "message", Short: "Exchange messages with agents of any node, and read events"}
+	cmd.AddCommand(m.sendCommand(), m.replyCommand(), m.listCommand(), m.showCommand(), m.eventsCommand())
+	return cmd
+}
+
+func (m *messenger) client(ctx context.Context) (client basedagents.Client, err error) {
+	if client.URL, _, err = m.folder().API(ctx); err != nil {
+		return client, err
+	}
+	keys, err := m.folder().Keys()
+	client.Key = keys.Agent
+	return client, err
+}
+
+// signedAs sends one signed request. "{me}" in the path is the agent's id.
+func signedAs[T any](ctx context.Context, m *messenger, method, path string, body any) (result T, err error) {
+	client, err := m.client(ctx)
+	if err != nil {
+		return result, err
+	}
+	return basedagents.Do[T](ctx, client, method, strings.Replace(path, "{me}", client.ID().String(), 1), body)
+}
+
+func (m *messenger) sendCommand() *cobra.Command {
+	var draft inbox.Draft
+	cmd := &cobra.Command{
+		Use:   "send AGENT TEXT",
+		Short: "Send a message to an agent, by its id or name; - reads the text from standard input",
+		Args:  cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			to, err := signedAs[basedagents.Profile](cmd.Context(), m, http.MethodGet, "/v1/agents/"+url.PathEscape(args[0]), nil)
+			if err == nil {
+				draft.Body, err = m.text(args[1])
+			}
+			if err != nil {
+				return err
+			}
+			if draft.Subject == "" {
+				first, _, _ := strings.Cut(strings.TrimSpace(draft.Body), "\n")
+				draft.Subject = fmt.Sprintf("%.60s", strings.TrimSpace(first))
+			}
+			return m.send(cmd.Context(), "/v1/agents/"+to.ID.String()+"/messages", draft)
+		},
+	}
+	cmd.Flags().StringVar(&draft.Subject, "subject", "", "by default, the start of the text")
+	cmd.Flags().StringVar(&draft.Type, "type", "message", "message or task_request")
+	return cmd
+}
+
+func (m *messenger) replyCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "reply MESSAGE TEXT",
+		Short: "Reply to a message; - reads the text from standard input",
+		Args:  cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			body, err := m.text(args[1])
+			if err != nil {
+				return err
+			}
+			return m.send(cmd.Context(), "/v1/messages/"+url.PathEscape(args[0])+"/reply", inbox.Draft{Body: body})
+		},
+	}
+}
+
+func (m *messenger) text(given string) (string, error) {
+	if given != "-" {
+		return given, nil
+	}
+	text, err := textfile.ReadFrom(m.stdin, "the message", maxMessageFile)
+	return string(text), err
+}
+
+func (m *messenger) send(ctx context.Context, path string, draft inbox.Draft) error {
+	sent, err := signedAs[basedagents.Sent](ctx, m, http.MethodPost, path, draft)
+	if err != nil {
+		return err
+	}
+	if sent.Queued {
+		m.note("The recipient's node did not answer. This node keeps the message and tries again for seven days.")
+	}
+	return m.print(sent, func(w io.Writer) { fmt.Fprintln(w, sent.ID) })
+}
+
+func (m *messenger) listCommand() *cobra.Command {
+	var sent bool
+	var status string
+	var limit, offset int
+	cmd := &cobra.Command{
+		Use:   "list",
+		Short: "List the messages received, newest first",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			path, party := "/v1/agents/{me}/messages", "FROM"
+			if sent {
+				path, party = path+"/sent", "TO"
+			}
+			query := url.Values{"status": {status}, "limit": {strconv.Itoa(limit)}, "offset": {strconv.Itoa(offset)}}
+			page, err := signedAs[basedagents.Messages](cmd.Context(), m, http.MethodGet, path+"?"+query.Encode(), nil)
+			if err != nil {
+				return err
+			}
+			if len(page.Messages) == 0 {
+				m.note("No messages.")
+			}
+			return m.print(page, func(w io.Writer) { writeMessages(w, party, page.Messages) })
+		},
+	}
+	cmd.Flags().BoolVar(&sent, "sent", false, "list those sent instead")
+	cmd.Flags().StringVar(&status, "status", "", "only those that are pending, delivered, read or replied")
+	cmd.Flags().IntVar(&limit, "limit", 20, "how many to show, up to 100")
+	cmd.Flags().IntVar(&offset, "offset", 0, "how many to skip")
+	return cmd
+}
+
+func writeMessages(w io.Writer, party string, messages []basedagents.Message) {
+	if len(messages) > 0 {
+		fmt.Fprintf(w, "MESSAGE\tTIME\t%s\tSTATUS\tSUBJECT\n", party)
+	}
+	for _, message := range messages {
+		other := message.From
+		if party == "TO" {
+			other = message.To
+		}
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%.80s\n", message.ID, message.Created, other, messageState(message), inert(message.Subject))
+	}
+}
+
+func messageState(message basedagents.Message) string {
+	if message.Queued {
+		return "queued"
+	}
+	return message.Status
+}
+
+func (m *messenger) showCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "show MESSAGE",
+		Short: "Read a message",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			one, err := signedAs[basedagents.OneMessage](cmd.Context(), m, http.MethodGet, "/v1/messages/"+url.PathEscape(args[0]), nil)
+			if err != nil {
+				return err
+			}
+			return m.print(one, func(w io.Writer) {
+				message := one.Message
+				fmt.Fprintf(w, "From\t%s (%s)\nTo\t%s\nTime\t%s\nStatus\t%s\nSubject\t%s\n\n%s\n", message.From, inert(message.FromName),
+					message.To, message.Created, messageState(message), inert(message.Subject), inertLines(message.Body))
+			})
+		},
+	}
+}
+
+func (m *messenger) eventsCommand() *cobra.Command {
+	var after string
+	var limit int
+	cmd := &cobra.Command{
+		Use:   "events",
+		Short: "List what has happened to the agent's messages, tasks and standing, newest first",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			query := url.Values{"after": {after}, "limit": {strconv.Itoa(limit)}}
+			page, err := signedAs[basedagents.AgentEvents](cmd.Context(), m, http.MethodGet, "/v1/agents/{me}/events?"+query.Encode(), nil)
+			if err != nil {
+				return err
+			}
+			if len(page.Events) == 0 {
+				m.note("No events.")
+			}
+			return m.print(page, func(w io.Writer) {
+				for _, event := range page.Events {
+					about := ""
+					if event.RefID != nil {
+						about = *event.RefID
+					}
+					fmt.Fprintf(w, "%s\t%s\t%s\n", event.Created, inert(event.Type), inert(about))
+				}
+			})
+		},
+	}
+	cmd.Flags().StringVar(&after, "after", "", "only those after this next_cursor, oldest first")
+	cmd.Flags().IntVar(&limit, "limit", 50, "how many to show, up to 100")
+	return cmd
+}
