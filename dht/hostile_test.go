@@ -141,7 +141,10 @@ func TestReadersCheckNoMoreThanTheyAskedFor(t *testing.T) {
 }
 
 func TestTrustedAgentsSurviveASybilFlood(t *testing.T) {
-	const sybils = 10_000
+	sybils := 10_000
+	if testing.Short() {
+		sybils = 200
+	}
 	simulate(t, func(t *testing.T, w *world) {
 		w.sparse(2*replicas, replicas, func() *simnet.Node { return w.network.Add() })
 		k := testRules.capabilityKey(feed)
@@ -180,7 +183,7 @@ func TestTrustedAgentsSurviveASybilFlood(t *testing.T) {
 		require.Equal(t, []string{"sybil"}, slices.Compact(plain.find(feed)))
 		listings, err := trusting.Find(t.Context(), feed)
 		require.NoError(t, err)
-		require.Greater(t, len(listings), maxEntries)
+		require.Greater(t, len(listings), min(maxEntries, sybils/replicas))
 		require.Equal(t, []string{"alpha", "beta"}, names(listings[:2]))
 		require.Equal(t, []string{"sybil"}, slices.Compact(names(listings[2:])))
 

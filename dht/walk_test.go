@@ -12,7 +12,11 @@ import (
 )
 
 func TestWalkAgainstASortOfAllNodes(t *testing.T) {
-	for _, offlineOneIn := range []int{1000, 5} {
+	conditions := []int{5, 1000}
+	if testing.Short() {
+		conditions = conditions[:1]
+	}
+	for _, offlineOneIn := range conditions {
 		simulate(t, func(t *testing.T, w *world) {
 			w.sparse(90, 10, func() *simnet.Node { return w.network.Add() })
 			for i, n := range w.nodes {
