@@ -11,6 +11,7 @@ import (
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
 	pb "github.com/libp2p/go-libp2p-pubsub/pb"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/time/rate"
 
 	"hanse/ledger"
 	"hanse/ledger/identity"
@@ -172,6 +173,7 @@ func (s *Service) holdsThis(at ledger.Place, hash identity.Hash) bool {
 // ingest stores what has gathered in the inbox with one commit.
 func (s *Service) ingest(ctx context.Context) {
 	var early []arrival
+	complaints := rate.Sometimes{Interval: time.Minute}
 	for {
 		var retry <-chan time.Time
 		if len(early) > 0 {
@@ -190,7 +192,7 @@ func (s *Service) ingest(ctx context.Context) {
 		}
 		var err error
 		if early, err = s.storeNews(batch); err != nil {
-			s.log.Error("gossip could not be stored", "error", err)
+			complaints.Do(func() { s.log.Error("gossip could not be stored", "error", err) })
 		}
 	}
 }
