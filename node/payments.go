@@ -12,6 +12,7 @@ import (
 	"hanse/ledger/network"
 	"hanse/node/api/native"
 	"hanse/node/call"
+	"hanse/node/call/files"
 	"hanse/node/config"
 )
 
@@ -39,9 +40,17 @@ func (n *Node) startPayments(context.Context) (err error) {
 		return err
 	}
 	n.finally(book.Close)
+	shelves, err := call.OpenShelves(files.Options{
+		Dir: n.Folder.FilesPath(), Capacity: int64(n.Settings.Files.CapacityMB) * 1e6, Keep: payments.KeepResults.Duration, DiskRoom: n.store.HasRoom,
+	})
+	if err != nil {
+		return err
+	}
+	n.background(shelves.Sweep)
 	n.calls = call.Config{
 		Key: n.keys.Node, Network: n.network.ID, Wallet: n.keys.Wallet, Store: n.store, Book: book, Chain: n.chain, Rail: n.rail,
-		SignFor: payments.SignFor.Duration, SettleWait: payments.SettleWait.Duration, KeepResults: payments.KeepResults.Duration, Log: n.Log,
+		SignFor: payments.SignFor.Duration, SettleWait: payments.SettleWait.Duration, KeepResults: payments.KeepResults.Duration,
+		RefundWithin: payments.RefundWithin.Duration, Files: shelves, Log: n.Log,
 	}
 	return nil
 }

@@ -1,7 +1,7 @@
 package main
 
 import (
-	"cmp"
+	"context"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"fmt"
@@ -23,33 +23,55 @@ import (
 func init() { commands = append(commands, callCommand, callsCommand) }
 
 func callCommand(c *cli) *cobra.Command {
-	var order call.Order
-	var input string
+	var purchase native.Purchase
+	var input, output string
 	cmd := &cobra.Command{
 		Use:   "call CAPABILITY|AGENT --input JSON",
 		Short: "Pick a seller, pay, and print the result",
 		Long: "Call the best seller of a capability whose schema fits the input, or one agent by its id or name.\n" +
-			"A paid call goes on if this command or the node is stopped; `hanse calls` picks it up.",
+			"The call goes on if this command is stopped, and a paid one if the node is; `hanse calls` picks it up.",
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			order.Target, order.ID = args[0], cmp.Or(order.ID, call.NewID())
-			if order.Input, err = c.readInput(input); err != nil {
+			purchase.Target = args[0]
+			if purchase.Input, err = c.readInput(input); err != nil {
 				return err
 			}
-			result, err := ask[call.Result](cmd.Context(), c, http.MethodPost, "/v1/node/calls", order)
-			if err != nil {
-				return mayHavePaid(err, order.ID)
+			if purchase.DryRun {
+				return c.plan(cmd.Context(), purchase)
 			}
-			return c.printResult(result)
+			var over bool
+			if purchase.ID == "" {
+				done := c.nameCall(&purchase.Order)
+				defer func() { done(over) }()
+			}
+			over, err = c.receive(cmd.Context(), purchase.ID, output, http.MethodPost, "/v1/node/calls", purchase)
+			return err
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&input, "input", "", "the input as `JSON`, or @FILE, or - for standard input")
-	flags.StringVar(&order.Capability, "capability", "", "which of an agent's capabilities to call")
-	flags.StringVar(&order.ID, "id", "", "a `KEY` for this call: the same key never pays twice, and gets the first result")
-	flags.Var(dollarsFlag{&order.MaxPrice}, "max-price", "pay no more than this; the budget applies too")
+	flags.StringVar(&output, "output", "", outputUsage)
+	flags.StringVar(&purchase.Capability, "capability", "", "which of an agent's capabilities to call")
+	flags.StringVar(&purchase.ID, "id", "", "a `KEY` for this call: the same key never pays twice, and gets the first result")
+	flags.Var(dollarsFlag{&purchase.MaxPrice}, "max-price", "pay no more than this; the budget applies too")
+	flags.Float64Var(&purchase.MinScore, "min-score", 0, "call only a rated seller with at least this `SCORE`, from 0 to 1")
+	flags.BoolVar(&purchase.Detach, "detach", false, "print the call's id once it is placed, and do not wait for its result")
+	flags.BoolVar(&purchase.DryRun, "dry-run", false, "say who would be called and for how much, and pay nothing")
 	_ = cmd.MarkFlagRequired("input") // It fails only for an unknown flag.
+	cmd.MarkFlagsMutuallyExclusive("detach", "output")
 	return cmd
+}
+
+const outputUsage = "save the result to this `FILE`; an interrupted download goes on where it stopped"
+
+func (c *cli) plan(ctx context.Context, purchase native.Purchase) error {
+	plan, err := ask[call.Plan](ctx, c, http.MethodPost, "/v1/node/calls", purchase)
+	if err != nil {
+		return err
+	}
+	return c.print(plan, func(w io.Writer) {
+		fmt.Fprintf(w, "Would call\t%s of %s\nAgent\t%s\nScore\t%s\nPrice\t%s\n", plan.Capability, inert(plan.Name), plan.Agent, scoreText(plan.Score), priceText(plan.Price))
+	})
 }
 
 // mayHavePaid is for a command that lost its node while money could move.
@@ -58,7 +80,7 @@ func mayHavePaid(err error, id string) error {
 		return err
 	}
 	unknown := fault.New(http.StatusServiceUnavailable, "outcome_unknown",
-		"%v\nMoney may have moved. Once the node is running, repeat the command with --id %s, which never pays twice.", err, id)
+		"%v\nMoney may have moved. Once the node is running, repeat the command with --id %s, which never pays twice.", err, quoted(id))
 	unknown.Charged, unknown.Details = true, map[string]string{"id": id}
 	return unknown
 }
@@ -79,58 +101,40 @@ func (c *cli) readInput(given string) (input jsontext.Value, err error) {
 	return input, nil
 }
 
-// printResult puts the result alone on standard output, so that it can be piped.
-func (c *cli) printResult(result call.Result) error {
-	var receipt call.Receipt
-	_ = json.Unmarshal(result.Receipt, &receipt) // A call that was never answered has none.
-	if result.Error != nil {
-		if receipt.Refund != nil {
-			result.Error.Message += fmt.Sprintf("; refund of %s: %s", receipt.Amount, receipt.Refund.Status)
-		}
-		if result.ID != "" && result.Status != call.Pending {
-			result.Error.Message += "; see `hanse calls " + result.ID + "`"
-		}
-		if !c.json {
-			return result.Error
-		}
-		c.note("hanse: %v", result.Error)
-		return exitError{1, writeJSON(c.stdout, result)}
-	}
-	if c.json {
-		return writeJSON(c.stdout, result)
-	}
-	if receipt.Transaction != nil {
-		c.note("Paid %s to %s\n  transaction %s\n  receipt     %s", receipt.Amount, result.Agent, *receipt.Transaction, receipt.RequestID)
-	}
-	return writeJSON(c.stdout, result.Result)
-}
+func callPath(id string) string { return "/v1/node/calls/" + url.PathEscape(id) }
 
 func callsCommand(c *cli) *cobra.Command {
 	var limit int
+	var output string
+	var now bool
 	cmd := &cobra.Command{
 		Use:   "calls [ID]",
-		Short: "List this node's paid calls, or fetch the result of one",
+		Short: "List this node's calls, or wait for the result of one",
 		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 {
-				result, err := ask[call.Result](cmd.Context(), c, http.MethodGet, "/v1/node/calls/"+url.PathEscape(args[0]), nil)
-				if err != nil {
-					return err
+				path := callPath(args[0])
+				if now {
+					path += "?wait=0"
 				}
-				return c.printResult(result)
+				_, err := c.receive(cmd.Context(), args[0], output, http.MethodGet, path, nil)
+				return err
 			}
 			history, err := ask[native.History](cmd.Context(), c, http.MethodGet, fmt.Sprint("/v1/node/calls?limit=", limit), nil)
 			if err != nil {
 				return err
 			}
 			return c.print(history, func(w io.Writer) {
-				fmt.Fprintln(w, "ID\tTIME\tCAPABILITY\tSTATUS\tAMOUNT\tPAYMENT\tAGENT")
+				fmt.Fprintln(w, "ID\tTIME\tCAPABILITY\tSTATUS\tAMOUNT\tPAYMENT\tREFUND\tAGENT")
 				for _, s := range history.Calls {
-					fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", s.ID, s.Created.Format(time.RFC3339), s.Capability, s.Status, s.Amount, s.Settlement, s.Agent)
+					fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", s.ID, s.Created.Format(time.RFC3339), s.Capability, s.Status,
+						priceText(s.Amount), s.Settlement, s.Refund, s.Agent)
 				}
 			})
 		},
 	}
 	cmd.Flags().IntVar(&limit, "limit", 20, "how many to list")
+	cmd.Flags().StringVar(&output, "output", "", outputUsage)
+	cmd.Flags().BoolVar(&now, "no-wait", false, "say how the call stands, and do not wait for it")
 	return cmd
 }

@@ -1,24 +1,26 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"hanse/dht/manifest"
 	"hanse/node/api/native"
+	"hanse/node/call/link"
 	"hanse/node/publish"
 )
 
 func init() { commands = append(commands, publishCommand, unpublishCommand) }
 
 func publishCommand(c *cli) *cobra.Command {
-	var request publish.Request
-	var signature string
+	var service serviceFlags
 	cmd := &cobra.Command{
 		Use:   "publish FILE",
 		Short: "List a service, and return once it can be found",
@@ -26,19 +28,9 @@ func publishCommand(c *cli) *cobra.Command {
 			"its health check. Publishing the same name again replaces it.",
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			// The node has the last word on these two rules.
-			m, err := readManifest(args[0], manifest.Options{AllowLocalEndpoints: true, AllowAudit: true})
+			request, err := service.request(args[0])
 			if err != nil {
 				return err
-			}
-			request.Manifest = string(m.Raw)
-			if err := request.OperatorSignature.UnmarshalText([]byte(signature)); err != nil {
-				return fmt.Errorf("--operator-signature: %w", err)
-			}
-			if request.Exec != "" {
-				if request.Dir, err = os.Getwd(); err != nil {
-					return err
-				}
 			}
 			published, err := ask[publish.Published](cmd.Context(), c, http.MethodPost, "/v1/node/services", request)
 			if err != nil {
@@ -52,13 +44,63 @@ func publishCommand(c *cli) *cobra.Command {
 			})
 		},
 	}
-	flags := cmd.Flags()
-	flags.StringVar(&request.To, "to", "", "post each input to this `URL`, and take its JSON reply as the result")
-	flags.StringVar(&request.Exec, "exec", "", "run this shell `COMMAND` here for each call, with JSON on standard input and output")
-	flags.StringVar(&request.Payout, "payout", "", "the `ADDRESS` that buyers pay; by default, the node's wallet")
-	flags.StringVar(&signature, "operator-signature", "", "the `SIGNATURE` of an operator who is not the node's wallet; publish says what to sign")
-	cmd.MarkFlagsMutuallyExclusive("to", "exec")
+	service.addTo(cmd)
 	return cmd
+}
+
+// serviceFlags say how a service is reached and paid.
+type serviceFlags struct {
+	publish.Request
+	to, headers []string
+	signature   string
+}
+
+func (f *serviceFlags) addTo(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringArrayVar(&f.to, "to", nil, "send each input to this `URL`, and take its reply as the result; CAPABILITY=URL gives one capability its own")
+	flags.StringArrayVar(&f.headers, "header", nil, "a `HEADER` for the service, such as 'X-API-Key: env:KEY'; it is never published or logged")
+	flags.StringVar(&f.Health, "health", "", "a `URL` that answers GET with 2xx while the service is well")
+	flags.StringVar(&f.Exec, "exec", "", "run this shell `COMMAND` here for each call, with JSON on standard input and output")
+	flags.StringVar(&f.Payout, "payout", "", "the `ADDRESS` that buyers pay; by default, the node's wallet")
+	flags.StringVar(&f.signature, "operator-signature", "", "the `SIGNATURE` of an operator who is not the node's wallet; publish says what to sign")
+	cmd.MarkFlagsMutuallyExclusive("to", "exec")
+}
+
+func (f *serviceFlags) request(file string) (request publish.Request, err error) {
+	// The node has the last word on these two rules.
+	m, err := readManifest(file, manifest.Options{AllowLocalEndpoints: true, AllowAudit: true})
+	if err != nil {
+		return request, err
+	}
+	request = f.Request
+	request.Manifest, request.ToEach = string(m.Raw), map[string]string{}
+	for _, to := range f.to {
+		if name, target, ok := strings.Cut(to, "="); ok && manifest.ValidKey(name) {
+			request.ToEach[name] = target
+		} else if request.To == "" {
+			request.To = to
+		} else {
+			return request, errors.New("two --to flags name no capability; write --to CAPABILITY=URL")
+		}
+	}
+	if err := request.OperatorSignature.UnmarshalText([]byte(f.signature)); err != nil {
+		return request, fmt.Errorf("--operator-signature: %w", err)
+	}
+	if request.Headers, err = parseHeaders(f.headers); err == nil && request.Exec != "" {
+		request.Dir, err = os.Getwd()
+	}
+	return request, err
+}
+
+func parseHeaders(texts []string) (headers []link.Header, err error) {
+	for _, text := range texts {
+		header, err := link.ParseHeader(text)
+		if err != nil {
+			return nil, fmt.Errorf("--header: %w", err)
+		}
+		headers = append(headers, header)
+	}
+	return headers, nil
 }
 
 func unpublishCommand(c *cli) *cobra.Command {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -9,12 +10,14 @@ import (
 
 	"hanse/node"
 	"hanse/node/config"
+	"hanse/node/publish"
 )
 
 func init() { commands = append(commands, runCommand) }
 
 func runCommand(c *cli) *cobra.Command {
-	var ticket string
+	var ticket, file string
+	var service serviceFlags
 	var roles []string
 	cmd := &cobra.Command{
 		Use:   "run",
@@ -31,11 +34,24 @@ func runCommand(c *cli) *cobra.Command {
 			if err := settings.Validate(); err != nil {
 				return fmt.Errorf("--role: %w", err)
 			}
+			var request publish.Request
+			if file != "" {
+				if request, err = service.request(file); err != nil {
+					return err
+				}
+			} else if len(service.to) > 0 || service.Exec != "" {
+				return errors.New("--to and --exec go with --publish FILE")
+			}
 			running, err := node.Start(cmd.Context(), node.Options{
 				Folder: c.folder(), Settings: settings, Ticket: ticket, Log: newLog(c.stderr, settings.Log),
 			})
 			if err != nil {
 				return err
+			}
+			if file != "" {
+				if err := running.PublishWhenUp(cmd.Context(), request); err != nil {
+					return errors.Join(err, running.Stop())
+				}
 			}
 			select {
 			case <-cmd.Context().Done():
@@ -46,7 +62,9 @@ func runCommand(c *cli) *cobra.Command {
 	}
 	cmd.Flags().StringVar(&ticket, "join", "", "the `TICKET` of the network to join; only a first run needs it")
 	cmd.Flags().StringSliceVar(&roles, "role", nil, "`ROLES` to take besides those in config.toml")
-	settings(cmd.Flags(), "join", "role")
+	cmd.Flags().StringVar(&file, "publish", "", "list the service in this manifest `FILE` as soon as it answers; the flags of publish apply")
+	service.addTo(cmd)
+	settings(cmd.Flags(), "join", "role", "publish", "to", "header", "health", "exec", "payout")
 	return cmd
 }
 

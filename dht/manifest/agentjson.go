@@ -38,7 +38,7 @@ func (r *reader) agentJSON(root *node, m *Manifest) {
 func (r *reader) agentName(n *node) string {
 	name, ok := r.string(n)
 	if ok && !nameForm.MatchString(name) {
-		r.fault(n, "%q is not a name; write 3 to 32 lower-case letters, digits or hyphens, such as %q", clip(name), validName(name))
+		r.fault(n, "%q is not a name; write 3 to 32 lower-case letters, digits or hyphens, such as %q", clip(name), ValidName(name))
 	}
 	return name
 }
@@ -58,13 +58,16 @@ func (r *reader) operator(n *node) common.Address {
 }
 
 func (r *reader) capability(n *node, m *Manifest) (c Capability) {
-	o := r.object(n, "id", "description", "input", "output", "pricing", "sla")
+	o := r.object(n, "id", "description", "input", "output", "pricing", "sla", "http")
 	c.ID = r.capabilityID(o.required("id", `"data.price-feed@1"`), m)
 	c.Description = r.prose(o.required("description", `"What the buyer gets."`), 1, 1000)
 	c.Input = r.schema(o.required("input", `{"type": "object"}`))
-	c.Output = r.schema(o.required("output", `{"type": "object"}`))
+	output := o.required("output", `{"type": "object"}`)
+	c.Output = r.schema(output)
+	c.Route = r.route(o.optional("http"))
 	c.PriceModel, c.Price = r.agentPricing(o.required("pricing", `{"model": "fixed", "price": "0.40"}`))
-	sla := r.object(o.required("sla", `{"deliverWithin": "30s", "maxConcurrent": 8}`), "deliverWithin", "maxConcurrent")
+	sla := r.object(o.required("sla", `{"deliverWithin": "30s", "maxConcurrent": 8}`), "deliverWithin", "maxConcurrent", "maxOutputBytes")
+	c.Files = r.files(output, sla.optional("maxOutputBytes"))
 	c.Timeout = r.duration(sla.required("deliverWithin", `"30s"`))
 	c.MaxConcurrent = int(r.integer(sla.required("maxConcurrent", "8"), 1, maxConcurrent, 0))
 	return c

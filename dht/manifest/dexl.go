@@ -23,7 +23,7 @@ var (
 		"protocol_version", "manifest_version", "name", "description", "version", "service_type", "capabilities",
 		"endpoint", "pricing", "payment_methods", "networks", "input_schema", "output_schema", "limits", "visibility",
 	}
-	dexlLimits   = []string{"rate_limit_rpm", "timeout_ms", "max_input_bytes"}
+	dexlLimits   = []string{"rate_limit_rpm", "timeout_ms", "max_input_bytes", "max_output_bytes"}
 	serviceTypes = []string{"agent", "model", "tool", "workflow", "api", "data", "compute", "service"}
 )
 
@@ -60,10 +60,12 @@ func (r *reader) dexl(root *node, m *Manifest) {
 	timeout := r.integer(limits.optional("timeout_ms"), 1, maxTimeout.Milliseconds(), dexlTimeout.Milliseconds())
 
 	// DexL states its terms once, for all of an agent's capabilities.
+	output := top.optional("output_schema")
 	c := Capability{
 		Description:   m.Description,
 		Input:         r.schema(top.optional("input_schema")),
-		Output:        r.schema(top.optional("output_schema")),
+		Output:        r.schema(output),
+		Files:         r.files(output, limits.optional("max_output_bytes")),
 		Timeout:       time.Duration(timeout) * time.Millisecond,
 		MaxConcurrent: dexlMaxConcurrent,
 	}

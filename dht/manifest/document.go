@@ -87,7 +87,7 @@ func (r *reader) fill(n *node, decoder *jsontext.Decoder) (err error) {
 	from := r.nextToken(decoder)
 	n.kind = decoder.PeekKind()
 	switch {
-	case n.kind != '{' && n.kind != '[', !r.thorough && holdsSchema(n.name):
+	case n.kind != '{' && n.kind != '[', !r.thorough && insideSchema(n):
 		err = decoder.SkipValue()
 	case decoder.StackDepth() >= maxDepth:
 		err = errTooDeep
@@ -100,8 +100,9 @@ func (r *reader) fill(n *node, decoder *jsontext.Decoder) (err error) {
 	return err
 }
 
-func holdsSchema(name string) bool {
-	return name == "input" || name == "output" || name == "input_schema" || name == "output_schema"
+// insideSchema leaves out an output schema's own keywords, which say whether it takes files.
+func insideSchema(n *node) bool {
+	return n.name == "input" || n.name == "input_schema" || n.parent != nil && (n.parent.name == "output" || n.parent.name == "output_schema")
 }
 
 func (r *reader) fillChildren(n *node, decoder *jsontext.Decoder) error {

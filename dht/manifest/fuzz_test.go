@@ -10,7 +10,7 @@ import (
 func FuzzManifest(f *testing.F) {
 	f.Add(sample(f, "agent.json"))
 	f.Add(sample(f, "dexl.json"))
-	f.Add(Starter("seed", operator))
+	f.Add(Starter("seed", operator, 0))
 	f.Add([]byte("{'a': [1,], // b\n"))
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		m, parseErr := Parse(raw)

@@ -100,7 +100,10 @@ type Capability struct {
 	Description string
 	// Input and Output are nil where any JSON will do.
 	Input, Output *Schema
-	PriceModel    string
+	Files         Files
+	// Route is nil where the input is posted as it is.
+	Route      *Route
+	PriceModel string
 	// Price is the most that a call costs; 0 is free.
 	Price         money.Amount
 	Timeout       time.Duration

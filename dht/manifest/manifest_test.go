@@ -52,12 +52,14 @@ func TestAgentJSON(t *testing.T) {
 		Description: "High and low water for harbours on the Baltic and the North Sea.",
 		Capabilities: []Capability{
 			{ID: "data.tides@2", Description: "The next high water at a harbour.", PriceModel: "fixed", Price: 400_000, Timeout: 30 * time.Second, MaxConcurrent: 8},
-			{ID: "data.tides@10", Description: "A year of tides at a harbour.", PriceModel: "quote", Price: 5 * money.USD, Timeout: 24 * time.Hour, MaxConcurrent: 1},
+			{ID: "data.tides@10", Description: "A year of tides at a harbour.", Files: anyFile, PriceModel: "quote", Price: 5 * money.USD, Timeout: 24 * time.Hour, MaxConcurrent: 1},
 		},
 		Endpoint: Endpoint{Webhook, "https://tides.example.com/events"}, Visibility: Public,
 		Links: map[string]string{"website": "https://example.com", "x": "@tides"}, Limits: Limits{0, 1 << 20},
 	}, m)
 }
+
+var anyFile = Files{Type: "*/*", MaxBytes: DefaultFileBytes}
 
 func TestDexL(t *testing.T) {
 	m := checked(t, sample(t, "dexl.json"))
@@ -69,7 +71,7 @@ func TestDexL(t *testing.T) {
 	require.Equal(t, Limits{60, 100_000}, m.Limits)
 	require.Equal(t, []string{"text.statistics", "count"}, m.Keys())
 	require.Equal(t, Capability{
-		ID: "count", Description: m.Description, Input: m.Capabilities[0].Input,
+		ID: "count", Description: m.Description, Input: m.Capabilities[0].Input, Files: anyFile,
 		PriceModel: "per_call", Price: 2000, Timeout: 15 * time.Second, MaxConcurrent: 64,
 	}, m.Capabilities[1])
 }
@@ -82,7 +84,7 @@ func TestDexLDefaults(t *testing.T) {
 	require.Equal(t, Limits{0, 1 << 20}, m.Limits)
 	only, ok := m.Capability("")
 	require.True(t, ok)
-	require.Equal(t, Capability{ID: "echo", Description: "Says it back.", PriceModel: "per_call", Timeout: 30 * time.Second, MaxConcurrent: 64}, *only)
+	require.Equal(t, Capability{ID: "echo", Description: "Says it back.", Files: anyFile, PriceModel: "per_call", Timeout: 30 * time.Second, MaxConcurrent: 64}, *only)
 }
 
 func TestDexLPricesAreReadFromTheirText(t *testing.T) {
@@ -122,7 +124,7 @@ func TestStarterPassesForAnyName(t *testing.T) {
 		"My Agent (2)": "my-agent-2", "x": "x-agent", `"%s\`: "s-agent", "café": "cafe",
 		strings.Repeat("abc ", 20): "abc-abc-abc-abc-abc-abc-abc-abc", "": slug(""), "/": slug("/"), "翻訳": slug("翻訳"),
 	} {
-		m := checked(t, Starter(folder, operator))
+		m := checked(t, Starter(folder, operator, 0))
 		require.Equal(t, want, m.Name)
 		require.Equal(t, operator, m.Operator)
 		require.Zero(t, m.Capabilities[0].Price)

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/ethereum/go-ethereum/common"
+
+	"hanse/internal/money"
 )
 
 const starter = `{
@@ -23,7 +25,7 @@ const starter = `{
         }
       },
       "output": { "type": "object" },
-      "pricing": { "model": "fixed", "price": "0" },
+      "pricing": { "model": "fixed", "price": "%[3]s" },
       "sla": { "deliverWithin": "30s", "maxConcurrent": 8 }
     }
   ],
@@ -31,13 +33,13 @@ const starter = `{
 }
 `
 
-// Starter is an agent.json with one free capability. Any text will do for name, such as a folder's.
-func Starter(name string, operator common.Address) []byte {
-	return fmt.Appendf(nil, starter, validName(name), operator.Hex())
+// Starter is an agent.json with one capability. Any text will do for name, such as a folder's.
+func Starter(name string, operator common.Address, price money.Amount) []byte {
+	return fmt.Appendf(nil, starter, ValidName(name), operator.Hex(), price.Dollars())
 }
 
-// validName turns any text into a name for an agent.json.
-func validName(text string) string {
+// ValidName turns any text into a name for an agent.json.
+func ValidName(text string) string {
 	name := strings.TrimRight(fmt.Sprintf("%.32s", slug(text)), "-")
 	if len(name) < 3 {
 		name += "-agent"

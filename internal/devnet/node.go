@@ -110,7 +110,7 @@ func (n *Node) Start(ctx context.Context) error {
 // isForOneNode picks the settings that would point a dev node at the user's real network or money.
 func isForOneNode(variable string) bool {
 	return slices.ContainsFunc([]string{
-		"JOIN=", "API_LISTEN=", "P2P_", "PAYMENTS_CHAIN=", "PAYMENTS_RPC=", "PAYMENTS_FACILITATOR=", "PAYMENTS_CDP_",
+		"JOIN=", "PUBLISH=", "TO=", "EXEC=", "API_LISTEN=", "P2P_", "PAYMENTS_CHAIN=", "PAYMENTS_RPC=", "PAYMENTS_FACILITATOR=", "PAYMENTS_CDP_",
 	}, func(name string) bool { return strings.HasPrefix(variable, "HANSE_"+name) })
 }
 

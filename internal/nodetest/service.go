@@ -56,9 +56,11 @@ func Serve(t testing.TB, handle http.HandlerFunc) *Service {
 type Offer struct {
 	Name, Capability, Price string
 	// Input and Output are schemas; by default, an object with a string "text".
-	Input, Output string
-	Within        string
-	Concurrent    int
+	Input, Output              string
+	Within                     string
+	Concurrent, MaxOutputBytes int
+	// Payout is by default the node's wallet.
+	Payout string
 }
 
 // Capability is what an Offer sells by default.
@@ -70,15 +72,15 @@ func (o Offer) Manifest(operator common.Address) string {
 	return fmt.Sprintf(`{"name": %q, "version": "1.0.0", "description": "Repeats its input.", "operator": %q,
 		"endpoint": {"transport": "websocket"},
 		"capabilities": [{"id": %q, "description": "Repeats its input.", "input": %s, "output": %s,
-			"pricing": {"model": "fixed", "price": %q}, "sla": {"deliverWithin": %q, "maxConcurrent": %d}}]}`,
+			"pricing": {"model": "fixed", "price": %q}, "sla": {"deliverWithin": %q, "maxConcurrent": %d, "maxOutputBytes": %d}}]}`,
 		cmp.Or(o.Name, "echo"), operator.Hex(), cmp.Or(o.Capability, Capability), cmp.Or(o.Input, text), cmp.Or(o.Output, text),
-		cmp.Or(o.Price, "0"), cmp.Or(o.Within, "60s"), cmp.Or(o.Concurrent, 1000))
+		cmp.Or(o.Price, "0"), cmp.Or(o.Within, "60s"), cmp.Or(o.Concurrent, 1000), cmp.Or(o.MaxOutputBytes, 200e6))
 }
 
 // Publish lists a service at this node.
 func (n *Node) Publish(offer Offer, service *Service) identity.AgentID {
 	n.t.Helper()
-	request := publish.Request{Manifest: offer.Manifest(n.Keys.WalletAddress()), Spec: link.Spec{To: service.URL}}
+	request := publish.Request{Manifest: offer.Manifest(n.Keys.WalletAddress()), Spec: link.Spec{To: service.URL}, Payout: offer.Payout}
 	return Must[publish.Published](n, http.MethodPost, "/v1/node/services", request).Agent
 }
 

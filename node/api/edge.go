@@ -131,12 +131,9 @@ func (c *counted) Read(p []byte) (int, error) {
 
 // Write sends a JSON body that no cache may keep and no browser may take for a page.
 func Write(w http.ResponseWriter, status int, body []byte) {
-	header := w.Header()
-	header.Set("Content-Type", "application/json")
-	header.Set("X-Content-Type-Options", "nosniff")
-	header.Set("Cache-Control", "private, no-store")
+	Private(w, "application/json")
 	if status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable || status == http.StatusAccepted {
-		header.Set("Retry-After", cmp.Or(header.Get("Retry-After"), "1"))
+		w.Header().Set("Retry-After", cmp.Or(w.Header().Get("Retry-After"), "1"))
 	}
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(transferTimeout))
 	w.WriteHeader(status)

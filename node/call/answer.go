@@ -5,6 +5,7 @@ import (
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
+	"io"
 	"net/http"
 
 	"hanse/escrow"
@@ -14,7 +15,7 @@ import (
 )
 
 // answer waits for a claimed call and returns how it stands. It never asks for another payment.
-func (s *Seller) answer(ctx context.Context, id, hash string) (Reply, error) {
+func (s *Seller) answer(ctx context.Context, id, hash, salt string) (Reply, error) {
 	record, err := store.Load[sale](s.cfg.Store, salePrefix+id)
 	if err != nil {
 		return Reply{}, errUnknown(id, err)
@@ -29,10 +30,39 @@ func (s *Seller) answer(ctx context.Context, id, hash string) (Reply, error) {
 	if err != nil {
 		return pendingReply(id, record.Receipt.TraceID)
 	}
-	s.sales.wait(ctx, id)
+	s.mu.RLock()
+	running := s.feeds[id]
+	s.mu.RUnlock()
+	var events io.ReadCloser
+	if running != nil {
+		events = running.follow(ctx)
+	} else if _, err := s.cfg.Store.Get(streamedPrefix + id); err == nil {
+		if file, err := s.File(id, fileKey(salt)); err == nil {
+			events = file
+		}
+	}
+	final := func() (Reply, error) {
+		if running != nil {
+			running.wait(ctx)
+		}
+		return s.storedAnswer(id, payment)
+	}
+	if events == nil {
+		return final()
+	}
+	return Reply{Status: http.StatusOK, Settled: x402.SettledHeader(payment.Transfer, payment.Outcome), Stream: ThenAnswer(events, func() ([]byte, error) {
+		reply, err := final()
+		if err == nil && reply.Status != http.StatusOK {
+			err = errStopping
+		}
+		return reply.Body, err
+	})}, nil
+}
 
+func (s *Seller) storedAnswer(id string, payment escrow.Payment) (Reply, error) {
+	var record sale
 	var body []byte
-	err = s.cfg.Store.View(func(r store.Reader) (err error) {
+	err := s.cfg.Store.View(func(r store.Reader) (err error) {
 		if record, err = store.Load[sale](r, salePrefix+id); err == nil && record.Receipt.Status != Pending {
 			body, err = r.Get(answerPrefix + id)
 		}
@@ -71,14 +101,7 @@ func (s *Seller) Receipt(id string) (jsontext.Value, error) {
 	if receipt, ok := s.free.Get(id); ok {
 		return receipt, nil
 	}
-	record, err := store.Load[sale](s.cfg.Store, salePrefix+id)
-	if errors.Is(err, store.ErrNotFound) {
-		return nil, errNoReceipt
-	}
-	if err != nil {
-		return nil, err
-	}
-	payment, err := s.cfg.Book.Get(record.Payment)
+	record, payment, err := s.sale(id)
 	if err != nil {
 		return nil, err
 	}

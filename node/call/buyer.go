@@ -3,41 +3,52 @@ package call
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"encoding/json/jsontext"
-	"encoding/json/v2"
 	"errors"
-	"fmt"
 	"net/http"
-	"regexp"
-	"strings"
+	"sync"
 	"time"
 
 	"hanse/escrow"
-	"hanse/escrow/x402"
 	"hanse/internal/fault"
 	"hanse/internal/keylock"
-	"hanse/internal/money"
 	"hanse/internal/store"
-	"hanse/ledger/identity"
+	"hanse/node/call/files"
 	"hanse/node/catalog"
 )
 
-const (
-	// mostSellers bounds how many homes one call asks.
-	mostSellers = 8
-	// askTimeout is how long a home may take over a 402, and what a free call gets beyond its own limit.
-	askTimeout = 12 * time.Second
-)
+// mostOpenCalls bounds the calls that a node makes at once.
+const mostOpenCalls = 10_000
 
-// Buyer makes this node's calls.
+// Buyer makes this node's calls. They belong to the node, and go on when their caller has gone.
 type Buyer struct {
 	cfg         Config
 	catalog     catalog.Catalog
 	homes       Homes
 	purchases   *workers
+	audits      *workers
 	keys        keylock.Locks[string]
 	nonceSecret []byte
+
+	mu   sync.Mutex
+	open map[string]*attempt
+}
+
+// attempt is a call that this process is working on.
+type attempt struct {
+	*feed
+	id, hash string
+	// placed closes once a payment is on disk or a free request is on its way.
+	placed chan struct{}
+	place  func()
+	// result and refusal are set before the feed ends, where nothing was paid.
+	result  *Result
+	refusal error
+
+	mu      sync.Mutex
+	summary Summary
+	// download is the file or stream so far, and total its size if that is known.
+	download *files.Draft
+	total    int64
 }
 
 // NewBuyer takes up the paid calls that the last run left open.
@@ -46,228 +57,145 @@ func NewBuyer(cfg Config, catalog catalog.Catalog, homes Homes) (*Buyer, error) 
 	if err != nil {
 		return nil, err
 	}
-	b := &Buyer{nonceSecret: secret, cfg: cfg, catalog: catalog, homes: homes, purchases: newWorkers()}
-	open, err := store.LoadAll[delivery](cfg.Store, deliveryPrefix)
-	for _, d := range open {
-		b.collect(d)
+	b := &Buyer{
+		cfg: cfg, catalog: catalog, homes: homes, nonceSecret: secret,
+		purchases: newWorkers(), audits: newWorkers(), open: map[string]*attempt{},
 	}
-	return b, err
+	if err := errors.Join(b.resumePurchases(), b.resumeAudits()); err != nil {
+		b.Close()
+		return nil, err
+	}
+	return b, nil
 }
 
 // Refuse turns away new calls, for a shutdown.
 func (b *Buyer) Refuse() { b.purchases.refuse() }
 
-// Close interrupts the open calls. The next start takes them up.
-func (b *Buyer) Close() { b.purchases.close() }
-
-// Order asks for one call.
-type Order struct {
-	// ID names a paid call. An order with the same ID gets the first one's answer, and pays nothing.
-	ID string `json:"id,omitempty"`
-	// Target is a capability, an agent id or an agent's name.
-	Target string `json:"target"`
-	// Capability chooses among an agent's capabilities.
-	Capability string         `json:"capability,omitempty"`
-	Input      jsontext.Value `json:"input"`
-	MaxPrice   *money.Amount  `json:"max_price_atomic,omitzero"`
+// Close interrupts the open calls. The next start takes up the paid ones.
+func (b *Buyer) Close() {
+	b.purchases.close()
+	b.audits.close()
 }
-
-// Result is an answer as the buyer's node checked it.
-type Result struct {
-	ID    string           `json:"id,omitempty"`
-	Agent identity.AgentID `json:"agent_id"`
-	Answer
-}
-
-var orderID = regexp.MustCompile(`^[[:graph:]]{1,200}$`)
 
 // Call picks a seller, pays and returns the answer. An error means that no payment was signed, unless
 // it says that it charged.
 func (b *Buyer) Call(ctx context.Context, o Order) (*Result, error) {
-	o.ID = cmp.Or(o.ID, NewID())
-	if !orderID.MatchString(o.ID) {
-		return nil, fault.New(http.StatusBadRequest, "bad_request", "a call's id is 1 to 200 ASCII characters without spaces")
-	}
-	if !o.Input.IsValid() {
-		return nil, fault.New(http.StatusBadRequest, "invalid_input", "the input is missing or is not valid JSON")
-	}
-	unlock, err := b.keys.Lock(ctx, o.ID)
+	handle, err := b.Start(ctx, o)
 	if err != nil {
 		return nil, err
 	}
-	free, err := b.place(ctx, o)
-	unlock()
-	if free != nil || err != nil {
-		return free, err
+	return handle.Result(ctx)
+}
+
+// Start begins a call, or finds the one that has the order's id. A free call's result is kept if the
+// order has an id, or if ctx ends first.
+func (b *Buyer) Start(ctx context.Context, o Order) (Handle, error) {
+	if err := o.check(); err != nil {
+		return Handle{}, err
 	}
-	return b.Await(ctx, o.ID)
-}
-
-// NewID makes an id for a caller that gave none.
-func NewID() string { return strings.ToLower(rand.Text()[:16]) }
-
-func (o Order) hash() string {
-	return digest(o.Target, o.Capability, contentHash("", o.Input)).String()
-}
-
-// place returns a result if no payment was needed. With neither result nor error, a purchase is on disk.
-func (b *Buyer) place(ctx context.Context, o Order) (*Result, error) {
-	switch earlier, payment, err := b.purchase(o.ID); {
-	case errors.Is(err, store.ErrNotFound):
-	case err != nil:
-		return nil, err
-	case earlier.OrderHash != o.hash():
-		return nil, fault.New(http.StatusConflict, "id_reused", "the id %s belongs to a call with another target or input", o.ID)
-	case mayCost(payment):
-		return nil, nil
-	default:
-		// Its payment can never land, so the id is free for another try once its worker has said so.
-		if b.purchases.wait(ctx, o.ID); ctx.Err() != nil {
-			return nil, ctx.Err()
+	named, hash := o.ID != "", o.hash()
+	o.ID = cmp.Or(o.ID, NewID())
+	if named {
+		unlock, err := b.keys.Lock(ctx, o.ID)
+		if err != nil {
+			return Handle{}, err
+		}
+		defer unlock()
+		if earlier, stands, err := b.earlier(ctx, o.ID, hash); stands || err != nil {
+			return earlier, err
 		}
 	}
 	if err := b.purchases.accepting(); err != nil {
-		return nil, err
+		return Handle{}, err
 	}
-	offers, err := b.offers(ctx, o)
-	if err != nil {
-		return nil, err
-	}
-	var refusals []error
-	asked := 0
-	for _, offer := range offers {
-		err := b.suits(o, offer)
-		if err == nil {
-			var result *Result
-			var done bool
-			if result, done, err = b.try(ctx, o, offer); done {
-				return result, err
+	a, err := b.begin(o.ID, hash, func(life context.Context, a *attempt) {
+		paid, result, refusal := b.place(life, o, a)
+		if paid != nil {
+			b.collect(life, *paid, a)
+			return
+		}
+		a.result, a.refusal = result, refusal
+		keep := named || ctx.Err() != nil || result != nil && result.FileURL != ""
+		// The caller need not wait for the disk: until this returns, the attempt stands for the record.
+		close(a.ended)
+		if keep && life.Err() == nil {
+			b.keepUnpaid(a)
+		}
+	})
+	return Handle{o.ID, b, a}, err
+}
+
+// earlier finds the call that has an id. It does not stand if it cost nothing and brought no answer.
+func (b *Buyer) earlier(ctx context.Context, id, hash string) (h Handle, stands bool, err error) {
+	reused := fault.New(http.StatusConflict, "id_reused", "the id %s belongs to a call with another target or input", id)
+	if a := b.attempt(id); a != nil {
+		select {
+		case <-a.ended:
+			if b.purchases.wait(ctx, id); ctx.Err() != nil {
+				return h, false, ctx.Err()
 			}
-			b.catalog.Directory.Forget(offer.Agent)
-			asked++
-		}
-		b.cfg.Log.Debug("passed over a seller", "agent", offer.Agent, "why", err)
-		if refusals = append(refusals, err); asked == mostSellers || ctx.Err() != nil {
-			break
+		default:
+			if a.hash != hash {
+				return h, false, reused
+			}
+			return Handle{id, b, a}, true, nil
 		}
 	}
-	return nil, noSeller(refusals)
+	record, payment, err := b.purchase(id)
+	switch {
+	case errors.Is(err, store.ErrNotFound), err == nil && record.Refusal != nil:
+		return h, false, nil
+	case err != nil:
+		return h, false, err
+	case record.OrderHash != hash:
+		return h, false, reused
+	}
+	return Handle{ID: id, buyer: b}, record.Payment == "" || mayCost(payment), nil
 }
 
 func mayCost(p escrow.Payment) bool {
 	return p.Outcome.State == escrow.Pending || p.Outcome.State == escrow.Settled
 }
 
-// offers takes the target as a capability first, and then as an agent.
-func (b *Buyer) offers(ctx context.Context, o Order) ([]catalog.Offer, error) {
-	byID := strings.HasPrefix(o.Target, identity.AgentPrefix)
-	if !byID && o.Capability == "" {
-		offers, err := b.catalog.Search(ctx, catalog.Query{Capability: o.Target})
-		if len(offers) > 0 || (err != nil && !fault.Is(err, "bad_capability")) {
-			return offers, err
-		}
+// begin runs work, which ends the attempt's feed.
+func (b *Buyer) begin(id, hash string, work func(context.Context, *attempt)) (*attempt, error) {
+	a := &attempt{
+		feed: newFeed(), id: id, hash: hash, placed: make(chan struct{}),
+		summary: Summary{ID: id, Created: time.Now().UTC(), Status: Pending},
 	}
-	// A capability that nobody offers must not fall to an agent whose name merely resembles it.
-	listing, err := b.catalog.Resolve(ctx, o.Target)
-	if !byID && (fault.Is(err, "not_found") || (err == nil && o.Target != listing.Manifest.Slug() && !strings.EqualFold(o.Target, listing.Manifest.Name))) {
-		err = fault.New(http.StatusNotFound, "not_found", "no agent offers or is named %.80q; its service or its node may be down", o.Target)
+	a.place = sync.OnceFunc(func() { close(a.placed) })
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.open) >= mostOpenCalls {
+		return nil, fault.New(http.StatusTooManyRequests, "busy", "this node is making its limit of %d calls", mostOpenCalls)
 	}
-	if err != nil {
-		return nil, err
+	started := b.purchases.start(id, func(ctx context.Context) {
+		work(ctx, a)
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		delete(b.open, id)
+	})
+	if !started {
+		return nil, errStopping
 	}
-	capability, err := Choose(listing.Manifest, o.Capability)
-	return []catalog.Offer{{Listing: listing, Capability: capability}}, err
+	b.open[id] = a
+	return a, nil
 }
 
-// suits makes the refusals that need no word with the seller.
-func (b *Buyer) suits(o Order, offer catalog.Offer) error {
-	if _, err := Fit(offer.Manifest, offer.Capability.ID, o.Input); err != nil {
-		return err
-	}
-	price := offer.Capability.Price
-	switch {
-	case price == 0:
-		return nil
-	case o.MaxPrice != nil && price > *o.MaxPrice:
-		return fault.New(http.StatusConflict, "price_above_max", "%s costs %s, which is over the maximum of %s", offer.Manifest.Name, price, *o.MaxPrice)
-	case b.cfg.Rail == nil:
-		return ErrNoChain
-	}
-	budget, err := b.cfg.Book.Budget()
-	if err != nil {
-		return err
-	}
-	return budget.Allows(price)
+func (b *Buyer) attempt(id string) *attempt {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.open[id]
 }
 
-// noSeller reports the best seller's refusal, preferring one that is not about the input: a seller
-// whose schema does not fit was never a candidate.
-func noSeller(refusals []error) error {
-	best := refusals[0]
-	for _, refusal := range refusals {
-		if !fault.Is(refusal, "invalid_input") {
-			best = refusal
-			break
-		}
-	}
-	report := *fault.From(best)
-	if len(refusals) > 1 {
-		report.Message = fmt.Sprintf("none of %d sellers could take the call; the best said: %s", len(refusals), report.Message)
-	}
-	return &report
+func (a *attempt) described() Summary {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.summary
 }
 
-// try asks one seller. Unless done, it refused and nothing was signed, so another can be asked.
-func (b *Buyer) try(ctx context.Context, o Order, offer catalog.Offer) (result *Result, done bool, err error) {
-	d := delivery{
-		ID: o.ID, Home: Home{offer.Home, offer.Addrs}, Agent: offer.Agent, Manifest: offer.Manifest.Raw,
-		Request: Request{Capability: offer.Capability.ID, Input: o.Input},
-	}
-	patience := askTimeout
-	if offer.Capability.Price == 0 {
-		patience += offer.Capability.Timeout
-	}
-	asking, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	reply, err := b.send(asking, d)
-	switch {
-	case err != nil:
-		return nil, false, err
-	case reply.Status == http.StatusOK:
-		answer, err := b.check(d, offer.Capability, reply.Body, nil)
-		if err != nil {
-			return nil, false, err
-		}
-		return &Result{Agent: offer.Agent, Answer: answer}, true, nil
-	case reply.Status != http.StatusPaymentRequired:
-		return nil, false, reply.refusal()
-	}
-	terms, err := b.agree(offer, reply.Challenge)
-	if err != nil {
-		return nil, false, err
-	}
-	return nil, true, b.pay(ctx, o, d, offer, terms)
-}
-
-// agree holds a 402 to the signed listing.
-func (b *Buyer) agree(offer catalog.Offer, challenge string) (terms x402.Offer, err error) {
-	if offer.Capability.Price > 0 {
-		if terms, err = x402.ReadChallenge(challenge, *b.cfg.Chain); err != nil {
-			return terms, fault.New(http.StatusConflict, "bad_challenge", "%s cannot be paid from this node: %v", offer.Manifest.Name, err)
-		}
-	}
-	if terms.Amount == 0 || terms.Amount > offer.Capability.Price || terms.PayTo != offer.Payout {
-		changed := fault.New(http.StatusConflict, "bad_challenge", "%s asks for another price or wallet than its listing shows", offer.Manifest.Name)
-		changed.Retryable = true
-		return terms, changed
-	}
-	return terms, nil
-}
-
-func (b *Buyer) send(ctx context.Context, d delivery) (Reply, error) {
-	body, err := json.Marshal(d.Request)
-	if err != nil {
-		return Reply{}, err
-	}
-	return b.homes.Execute(ctx, d.Home, d.Agent, body, d.Payment, "")
+func (a *attempt) describe(change func(*Summary)) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	change(&a.summary)
 }

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 	reasons "github.com/x402-foundation/x402/go/v2/mechanisms/evm/exact/facilitator"
@@ -62,7 +63,7 @@ func (s *Seller) executePaid(ctx context.Context, in Incoming) (Reply, error) {
 		return Reply{}, errPaymentUsed
 	}
 	unlock()
-	return s.answer(ctx, id, requestHash(in, secret))
+	return s.answer(ctx, id, requestHash(in, secret), saltOf(secret))
 }
 
 // requestHash is equal for two requests that ask the same, however their JSON is spaced.
@@ -117,9 +118,12 @@ func (s *Seller) claim(ctx context.Context, w wanted, transfer escrow.Transfer, 
 	leave = admitted
 
 	payment := escrow.Payment{Kind: escrow.Income, Transfer: transfer, Request: id, Since: since}
-	record := sale{Payment: payment.Ref(), RequestHash: requestHash(w.Incoming, secret), Receipt: w.receipt(id, saltOf(secret))}
+	record := sale{Created: time.Now().UTC(), Payment: payment.Ref(), RequestHash: requestHash(w.Incoming, secret), Receipt: w.receipt(id, saltOf(secret))}
+	record.Receipt.paidBy(payment)
+	record.Receipt.Settlement = string(escrow.Pending)
 	work := order{RequestID: id, Terms: w.service.Terms, Input: w.Request.Input, Salt: saltOf(secret)}
 	err = s.cfg.Book.Record(payment, func(tx *store.Tx) error {
+		tx.Set(saleByTimePrefix+newestFirst(record.Created)+id, []byte(id))
 		return errors.Join(tx.Save(salePrefix+id, record), tx.Save(orderPrefix+id, work))
 	})
 	if err != nil {

@@ -1,8 +1,8 @@
 package call
 
 import (
+	"cmp"
 	"context"
-	"encoding/json/v2"
 	"errors"
 	"net/http"
 	"time"
@@ -19,16 +19,31 @@ const (
 	longestSettleWait = 90 * time.Second
 )
 
-// collect sends one signed request until it is answered or its payment can no longer land.
-func (b *Buyer) collect(d delivery) {
-	b.purchases.start(d.ID, func(ctx context.Context) {
-		if err := b.fetchAnswer(ctx, d); err != nil && ctx.Err() == nil {
-			b.cfg.Log.Error("a paid call is stuck; a restart takes it up again", "call", d.ID, "error", err)
-		}
-	})
+func resendAfter(since time.Time) time.Duration {
+	return min(max(time.Since(since)/10, quickestResend), slowestResend)
 }
 
-func (b *Buyer) fetchAnswer(ctx context.Context, d delivery) error {
+func (b *Buyer) resumePurchases() error {
+	open, err := store.LoadAll[delivery](b.cfg.Store, deliveryPrefix)
+	for _, d := range open {
+		record, _, unreadable := b.purchase(d.ID)
+		_, refused := b.begin(d.ID, record.OrderHash, func(ctx context.Context, a *attempt) { b.collect(ctx, d, a) })
+		err = cmp.Or(err, unreadable, refused)
+	}
+	return err
+}
+
+// collect sends one signed request until it is answered or its payment can no longer land.
+func (b *Buyer) collect(ctx context.Context, d delivery, a *attempt) {
+	defer close(a.ended)
+	a.describe(func(s *Summary) { s.Settlement = escrow.Pending })
+	a.place()
+	if err := b.settleUp(ctx, d, a); err != nil && ctx.Err() == nil {
+		b.cfg.Log.Error("a paid call is stuck; a restart takes it up again", "call", d.ID, "error", err)
+	}
+}
+
+func (b *Buyer) settleUp(ctx context.Context, d delivery, a *attempt) error {
 	record, payment, err := b.purchase(d.ID)
 	if err != nil {
 		return err
@@ -41,99 +56,102 @@ func (b *Buyer) fetchAnswer(ctx context.Context, d delivery) error {
 	if err != nil {
 		return err
 	}
-
-	// A seller that hangs must not keep the call open once its payment is void.
-	payable, void := context.WithCancel(ctx)
-	defer void()
-	go func() {
-		if decided, err := b.cfg.Book.Wait(payable, record.Payment); err == nil && !mayCost(decided) {
-			void()
-		}
-	}()
-
-	var refusal error = fault.New(http.StatusServiceUnavailable, "home_unreachable", "the seller did not answer")
-	for started := time.Now(); mayCost(payment); {
-		attempt, cancel := context.WithTimeout(payable, longestSettleWait+capability.Timeout+askTimeout)
-		reply, err := b.send(attempt, d)
-		cancel()
-		switch {
-		case err != nil && payable.Err() != nil:
-		case err != nil:
-			refusal = err
-		case reply.Status == http.StatusOK:
-			answer, err := b.check(d, capability, reply.Body, &payment)
-			if err != nil {
-				answer = failed(record.Answer, fault.From(err))
-			}
-			return b.finish(d, record, answer)
-		case reply.Status != http.StatusAccepted:
-			refusal = reply.refusal()
-			// The refusal is final only if the money had already moved when it was asked for.
-			if payment.Outcome.State == escrow.Settled && !fault.From(refusal).Retryable {
-				return b.finish(d, record, failed(record.Answer, fault.From(refusal)))
-			}
-		}
-		if payment.Outcome.State == escrow.Settled && time.Since(payment.Created) > b.cfg.KeepResults && time.Since(started) > time.Hour {
-			return b.finish(d, record, failed(record.Answer, fault.From(refusal)))
-		}
-		_ = pause(payable, min(max(time.Since(started)/10, quickestResend), slowestResend)) // Why it ended is read next.
-		if payment, err = b.cfg.Book.Get(record.Payment); err != nil || ctx.Err() != nil {
-			return errors.Join(err, ctx.Err())
-		}
+	in := b.intake(d, capability, a, &payment)
+	defer in.close()
+	answer, failure, err := in.await(ctx)
+	if err != nil {
+		return err
 	}
-	unpaid := fault.New(http.StatusServiceUnavailable, "payment_"+string(payment.Outcome.State),
-		"the seller never collected the payment, which is now %s: %s", payment.Outcome.State, fault.From(refusal).Message)
-	return b.finish(d, record, failed(record.Answer, unpaid))
-}
-
-func failed(answer Answer, why *fault.Error) Answer {
-	answer.Status, answer.Error = Failed, why
-	return answer
-}
-
-func (b *Buyer) finish(d delivery, record purchase, answer Answer) error {
+	took := time.Since(payment.Created)
+	if failure != nil {
+		answer = record.Answer
+	} else if failure = in.download(ctx, answer, b.cfg.KeepResults); ctx.Err() != nil {
+		return ctx.Err()
+	}
+	answer = in.end(answer, failure)
+	charged := mayCost(payment)
+	if charged && answer.Status == Failed {
+		record.Refund = RefundOwed
+	}
 	result := answer.Result
 	record.Answer, record.Answer.Result = answer, nil
-	return b.cfg.Store.Update(func(tx *store.Tx) error {
+	err = b.cfg.Store.Update(func(tx *store.Tx) error {
 		tx.Delete(deliveryPrefix + d.ID)
 		if answer.Status == Completed {
 			tx.SetFor(resultPrefix+d.ID, result, b.cfg.KeepResults)
 		}
+		if record.Refund != "" {
+			tx.Set(refundDuePrefix+d.ID, nil)
+		}
 		return tx.Save(purchasePrefix+d.ID, record)
 	})
+	if err == nil && charged && !fault.Is(failure, "no_room") {
+		b.observe(d, m, answer, payment.Transfer.Amount, took)
+		if record.Refund != "" {
+			b.audit(d.ID)
+		}
+	}
+	return err
 }
 
-// check accepts an answer only if the home signed a receipt for this request, this payment and this result.
-func (b *Buyer) check(d delivery, capability *manifest.Capability, body []byte, payment *escrow.Payment) (Answer, error) {
-	bad := func(why string) (Answer, error) {
-		return Answer{}, fault.New(http.StatusBadGateway, "bad_answer", "the seller's answer cannot be trusted: %s", why)
+// await returns the seller's answer, or why there will be none. It keeps the payment up to date.
+func (in *intake) await(ctx context.Context) (answer Answer, failure, err error) {
+	ref := in.payment.Ref()
+	// A seller that hangs must not keep the call open once its payment is void.
+	payable, void := context.WithCancel(ctx)
+	defer void()
+	go func() {
+		if decided, err := in.cfg.Book.Wait(payable, ref); err == nil && !mayCost(decided) {
+			void()
+		}
+	}()
+
+	failure = fault.New(http.StatusServiceUnavailable, "home_unreachable", "the seller did not answer")
+	for started := time.Now(); mayCost(*in.payment); {
+		settled := in.payment.Outcome.State == escrow.Settled
+		answer, err := in.ask(payable)
+		switch {
+		case err == nil && answer.Status != Pending:
+			return answer, nil, nil
+		case errors.Is(err, errUntrusted):
+			return answer, err, nil
+		case err != nil && payable.Err() == nil:
+			// A refusal is final only if the money had already moved when it was asked for.
+			if failure = err; settled && !fault.From(err).Retryable {
+				return answer, failure, nil
+			}
+		}
+		if settled && time.Since(in.payment.Created) > in.cfg.KeepResults+in.capability.Timeout && time.Since(started) > time.Hour {
+			return answer, failure, nil
+		}
+		_ = pause(payable, resendAfter(started)) // Why it ended is read next.
+		if *in.payment, err = in.cfg.Book.Get(ref); err != nil || ctx.Err() != nil {
+			return answer, nil, errors.Join(err, ctx.Err())
+		}
 	}
-	var answer Answer
-	if err := json.Unmarshal(body, &answer); err != nil {
-		return bad("it is not a response envelope")
-	}
-	receipt, err := VerifyReceipt(answer.Receipt, b.cfg.Network)
+	state := in.payment.Outcome.State
+	return answer, fault.New(http.StatusServiceUnavailable, "payment_"+string(state),
+		"the seller never collected the payment, which is now %s: %s", state, fault.From(failure).Message), nil
+}
+
+// errUntrusted marks an answer that arrived whole and is wrong, so that asking again is no use.
+var errUntrusted = errors.New("the answer is wrong")
+
+func (in *intake) ask(ctx context.Context) (Answer, error) {
+	ctx, cancel := context.WithTimeout(ctx, longestSettleWait+in.capability.Timeout+askTimeout)
+	defer cancel()
+	reply, err := in.send(ctx, in.delivery)
 	switch {
 	case err != nil:
-		return bad(err.Error())
-	case receipt.Node != d.Home.Node || receipt.Payee != d.Agent || receipt.Capability != capability.ID ||
-		receipt.RequestID != answer.RequestID || receipt.InputHash != contentHash(answer.Salt, d.Request.Input):
-		return bad("the receipt is for another request")
-	case receipt.Status != answer.Status || receipt.ResultHash != contentHash(answer.Salt, answer.Result):
-		return bad("the receipt is for another result")
-	case payment == nil && receipt.Amount != 0,
-		payment != nil && (receipt.RequestID != payment.Request || receipt.Amount != payment.Transfer.Amount):
-		return bad("the receipt is for another payment")
-	case answer.Status == Failed && answer.Error != nil:
-		answer.Result = nil
-		answer.Error = &fault.Error{Code: answer.Error.Code, Message: answer.Error.Message, RequestID: answer.RequestID}
-		return answer, nil
-	case answer.Status != Completed:
-		return bad("it is neither a result nor a failure")
+		return Answer{}, err
+	case reply.Status == http.StatusAccepted:
+		return Answer{Status: Pending}, nil
+	case reply.Status != http.StatusOK:
+		return Answer{}, reply.refusal()
 	}
-	if err := capability.Output.Validate(answer.Result); err != nil {
-		return bad("the result does not fit the output schema: " + err.Error())
+	answer, err := in.read(reply)
+	if fault.Is(err, "bad_answer") {
+		err = errors.Join(err, errUntrusted)
 	}
-	answer.Error = nil
-	return answer, nil
+	return answer, err
 }

@@ -78,7 +78,7 @@ func (h Homes) Receipt(ctx context.Context, network identity.NetworkID, id strin
 	if err != nil {
 		return nil, err
 	}
-	if reply.Status != http.StatusOK {
+	if reply.Close(); reply.Status != http.StatusOK {
 		return nil, reply.refusal()
 	}
 	if receipt, err := VerifyReceipt(reply.Body, network); err != nil || receipt.RequestID != id {
@@ -87,22 +87,51 @@ func (h Homes) Receipt(ctx context.Context, network identity.NetworkID, id strin
 	return reply.Body, nil
 }
 
+// File fetches a sold file, or the byte range of it that is not empty. The caller closes the body.
+func (h Homes) File(ctx context.Context, home Home, path, byteRange string) (*http.Response, error) {
+	response, err := h.open(ctx, home, http.MethodGet, path, http.Header{"Range": {byteRange}}, nil)
+	if err != nil || response.StatusCode == http.StatusOK || response.StatusCode == http.StatusPartialContent {
+		return response, err
+	}
+	reply, err := readReply(home, response)
+	if err != nil {
+		return nil, err
+	}
+	return nil, reply.refusal()
+}
+
 func (h Homes) send(ctx context.Context, home Home, method, path string, header http.Header, body []byte) (Reply, error) {
-	request, err := http.NewRequestWithContext(ctx, method, h.Web.URL(home.Node.Peer(), home.Addrs, path), bytes.NewReader(body))
+	response, err := h.open(ctx, home, method, path, header, body) //nolint:bodyclose // The reply takes it over.
 	if err != nil {
 		return Reply{}, err
+	}
+	return readReply(home, response)
+}
+
+func (h Homes) open(ctx context.Context, home Home, method, path string, header http.Header, body []byte) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, h.Web.URL(home.Node.Peer(), home.Addrs, path), bytes.NewReader(body))
+	if err != nil {
+		return nil, err
 	}
 	request.Header = header
 	response, err := h.Web.RoundTrip(request)
 	if err != nil {
-		return Reply{}, unreachable(home, err)
+		return nil, unreachable(home, err)
 	}
-	defer response.Body.Close()
-	reply := Reply{
+	return response, nil
+}
+
+func readReply(home Home, response *http.Response) (reply Reply, err error) {
+	reply = Reply{
 		Status:    response.StatusCode,
 		Challenge: response.Header.Get(x402.ChallengeHeaderName),
 		Settled:   response.Header.Get(x402.SettledHeaderName),
 	}
+	if reply.Status == http.StatusOK && isEventStream(response.Header.Get("Content-Type")) {
+		reply.Stream = response.Body
+		return reply, nil
+	}
+	defer response.Body.Close()
 	if reply.Body, err = io.ReadAll(http.MaxBytesReader(nil, response.Body, maxReplyBytes)); err != nil {
 		return Reply{}, unreachable(home, err)
 	}

@@ -27,7 +27,9 @@ type Receipt struct {
 	ErrorCode  string           `json:"error_code,omitempty"`
 	InputHash  string           `json:"input_hash"`
 	ResultHash string           `json:"result_hash,omitempty"`
-	FinishedAt time.Time        `json:"finished_at,omitzero"`
+	// ResultKind is FileResult, or empty for JSON.
+	ResultKind string    `json:"result_kind,omitempty"`
+	FinishedAt time.Time `json:"finished_at,omitzero"`
 
 	Amount     money.Amount   `json:"amount_atomic"`
 	AmountUSD  jsontext.Value `json:"amount_usd"`
@@ -51,6 +53,7 @@ type Receipt struct {
 // Refund is what became of the money of a call that failed.
 type Refund struct {
 	Status      RefundStatus `json:"status"`
+	From        string       `json:"from,omitempty"`
 	Transaction string       `json:"transaction,omitempty"`
 }
 
@@ -79,10 +82,15 @@ func (r *Receipt) paidBy(p escrow.Payment) {
 
 func paymentID(t escrow.Transfer) string { return "pay_" + digest(string(t.Name())).String()[:32] }
 
+func (r Receipt) withDollars() Receipt {
+	r.AmountUSD, r.RevenueUSD, r.FeeUSD = USD(r.Amount), USD(r.Amount), USD(0)
+	return r
+}
+
 // sign covers the canonical JSON of every member but the signature.
 func (r Receipt) sign(key ed25519.PrivateKey, network identity.NetworkID) (jsontext.Value, error) {
+	r = r.withDollars()
 	r.Version, r.Node = "1", identity.NodeOf(key)
-	r.AmountUSD, r.RevenueUSD, r.FeeUSD = USD(r.Amount), USD(r.Amount), USD(0)
 	content, err := canonical(r)
 	if err != nil {
 		return nil, err

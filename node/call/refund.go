@@ -2,21 +2,28 @@ package call
 
 import (
 	"context"
+	"errors"
+	"net/http"
 	"strings"
 
 	"hanse/escrow"
+	"hanse/internal/fault"
 	"hanse/internal/store"
 )
 
 // unrefundedPrefix lists the failed sales whose money has not gone back.
 const unrefundedPrefix = "sale-unrefunded/"
 
-func (s *Seller) refundStatus(paid escrow.Payment) RefundStatus {
-	t, chain := paid.Transfer, s.cfg.Chain
-	if chain != nil && t.Chain == chain.Network && t.Token == chain.Token && t.To == s.cfg.walletAddress() {
-		return RefundPending
+func (s *Seller) onChain(paid escrow.Payment) bool {
+	return s.cfg.Chain != nil && paid.Transfer.Chain == s.cfg.Chain.Network && paid.Transfer.Token == s.cfg.Chain.Token
+}
+
+// firstRefund is pending where this node holds the wallet that was paid.
+func (s *Seller) firstRefund(paid escrow.Payment) *Refund {
+	if paid.Transfer.To != s.cfg.walletAddress() {
+		return &Refund{Status: RefundOwed}
 	}
-	return RefundOwed
+	return &Refund{Status: RefundPending, From: paid.Transfer.To.Hex()}
 }
 
 // Unrefunded lists the request ids of failed calls whose payers have not been paid back.
@@ -34,43 +41,91 @@ func (s *Seller) resumeRefunds() error {
 		return err
 	}
 	for _, id := range ids {
-		record, err := store.Load[sale](s.cfg.Store, salePrefix+id)
+		record, paid, err := s.sale(id)
 		if err != nil {
 			return err
 		}
-		paid, err := s.cfg.Book.Get(record.Payment)
-		if err != nil {
-			return err
-		}
-		s.refund(record, paid)
+		s.refundIfPending(record, paid)
 	}
 	return nil
 }
 
-// refund sends a failed call's price back, if this node holds the wallet that was paid.
-func (s *Seller) refund(record sale, paid escrow.Payment) {
-	if s.refundStatus(paid) == RefundOwed {
+// refundOf takes its nonce from the payment, so the token allows one refund of it from a wallet.
+func refundOf(paid escrow.Payment) Payout {
+	return Payout{
+		For: "refund/" + string(paid.Transfer.Name()), To: paid.Transfer.From, Amount: paid.Transfer.Amount,
+		Since: paid.Outcome.Block, Insist: true,
+	}
+}
+
+// refundIfPending pays only from the wallet that the refund began with, which may already have paid.
+func (s *Seller) refundIfPending(record sale, paid escrow.Payment) {
+	id, begun := record.Receipt.RequestID, record.Receipt.Refund
+	if begun.Status != RefundPending || begun.From != s.cfg.walletAddress().Hex() || !s.onChain(paid) {
 		return
 	}
-	id := record.Receipt.RequestID
 	s.refunds.start(id, func(ctx context.Context) {
-		// The nonce comes from the payment that is refunded, so the token allows one refund of it.
-		outcome, err := s.cfg.PayOut(ctx, Payout{
-			For: "refund/" + string(paid.Transfer.Name()), To: paid.Transfer.From, Amount: paid.Transfer.Amount,
-			Since: paid.Outcome.Block, Insist: true,
-		})
+		outcome, err := s.cfg.PayOut(ctx, refundOf(paid))
 		if err == nil {
-			err = s.cfg.Store.Update(func(tx *store.Tx) error {
-				record.Receipt.Refund = &Refund{Status: RefundOwed}
-				if outcome.State == escrow.Settled {
-					record.Receipt.Refund = &Refund{Status: Refunded, Transaction: outcome.Transaction.Hex()}
-					tx.Delete(unrefundedPrefix + id)
-				}
-				return tx.Save(salePrefix+id, record)
-			})
+			refund := Refund{Status: RefundOwed}
+			if outcome.State == escrow.Settled {
+				refund = Refund{Status: Refunded, From: s.cfg.walletAddress().Hex(), Transaction: outcome.Transaction.Hex()}
+			}
+			err = s.setRefund(id, refund)
 		}
 		if err != nil && ctx.Err() == nil {
 			s.cfg.Log.Error("a refund is stuck; a restart takes it up again", "request", id, "error", err)
 		}
 	})
+}
+
+func (s *Seller) setRefund(id string, refund Refund) error {
+	return s.cfg.Store.Update(func(tx *store.Tx) error {
+		record, err := store.Load[sale](tx, salePrefix+id)
+		if err != nil || record.Receipt.Refund.Status == Refunded {
+			return err
+		}
+		if record.Receipt.Refund = &refund; refund.Status == Refunded {
+			tx.Delete(unrefundedPrefix + id)
+		}
+		return tx.Save(salePrefix+id, record)
+	})
+}
+
+func (s *Seller) sale(id string) (record sale, paid escrow.Payment, err error) {
+	if record, err = store.Load[sale](s.cfg.Store, salePrefix+id); errors.Is(err, store.ErrNotFound) {
+		return record, paid, errNoReceipt
+	} else if err != nil {
+		return record, paid, err
+	}
+	paid, err = s.cfg.Book.Get(record.Payment)
+	return record, paid, err
+}
+
+// Refund pays what a failed call owes from this node's wallet, once, and returns how that stands.
+func (s *Seller) Refund(ctx context.Context, id string) (Sale, error) {
+	record, paid, err := s.sale(id)
+	switch {
+	case err != nil:
+		return Sale{}, err
+	case record.Receipt.Refund == nil:
+		return Sale{}, fault.New(http.StatusConflict, "nothing_owed", "that call did not fail after its payment, so nothing is owed; `hanse wallet send` pays anyone")
+	case record.Receipt.Refund.Status != RefundOwed:
+	case !s.onChain(paid):
+		return Sale{}, fault.New(http.StatusConflict, "no_chain", "that call was paid on %s, where this node no longer pays", paid.Transfer.Chain)
+	default:
+		if _, err := s.cfg.canPay(ctx, paid.Transfer.Amount); err != nil {
+			return Sale{}, err
+		}
+		record.Receipt.Refund = &Refund{Status: RefundPending, From: s.cfg.walletAddress().Hex()}
+		if err := s.setRefund(id, *record.Receipt.Refund); err != nil {
+			return Sale{}, err
+		}
+		s.refundIfPending(record, paid)
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.cfg.SettleWait)
+	defer cancel()
+	s.refunds.wait(ctx, id)
+	record, _, err = s.sale(id)
+	return Sale{record.Created, record.Receipt.withDollars()}, err
 }

@@ -17,6 +17,8 @@ const (
 	salePrefix   = "sale/"
 	orderPrefix  = "sale-order/"
 	answerPrefix = "sale-answer/"
+	// streamedPrefix marks the answers that go out as events.
+	streamedPrefix = "sale-streamed/"
 
 	// A payment that is this slow gives up its place, and queues for another if it lands.
 	placeHeld = 30 * time.Second
@@ -24,6 +26,7 @@ const (
 
 // sale is the seller's record of a paid call.
 type sale struct {
+	Created     time.Time  `json:"created"`
 	Payment     escrow.Ref `json:"payment"`
 	RequestHash string     `json:"request_hash"`
 	// Started is written before the service is touched, so that it runs at most once.
@@ -45,6 +48,7 @@ type fulfilment struct {
 	sale
 	order
 	service *Service
+	feed    *feed
 	// leave frees the call's place, and is nil while it has none. release frees the payer's balance.
 	leave, release func()
 }
@@ -73,13 +77,27 @@ func (s *Seller) resume() error {
 }
 
 func (s *Seller) fulfil(f fulfilment) {
-	s.sales.start(f.RequestID, func(ctx context.Context) {
+	f.feed = newFeed()
+	s.mu.Lock()
+	s.feeds[f.RequestID] = f.feed
+	s.mu.Unlock()
+	end := func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.feeds, f.RequestID)
+		close(f.feed.ended)
+	}
+	started := s.sales.start(f.RequestID, func(ctx context.Context) {
+		defer end()
 		defer f.release()
 		defer f.giveUpPlace()
 		if err := s.deliver(ctx, &f); err != nil && !errors.Is(err, context.Canceled) {
 			s.cfg.Log.Error("a paid call is stuck; a restart takes it up again", "request", f.RequestID, "error", err)
 		}
 	})
+	if !started {
+		end()
+	}
 }
 
 func (f *fulfilment) giveUpPlace() {
@@ -105,11 +123,11 @@ func (s *Seller) deliver(ctx context.Context, f *fulfilment) error {
 	f.Receipt.paidBy(payment)
 	switch {
 	case payment.Outcome.State != escrow.Settled:
-		return s.finish(f, payment, nil, &link.Failure{
+		return s.finish(f, payment, product{}, &link.Failure{
 			Code: "payment_" + string(payment.Outcome.State), Message: "the payment did not go through: it is " + string(payment.Outcome.State),
 		})
 	case f.Started:
-		return s.finish(f, payment, nil, errInterrupted)
+		return s.finish(f, payment, product{}, errInterrupted)
 	}
 
 	capability, err := Choose(f.service.Manifest, f.Receipt.Capability)
@@ -125,17 +143,17 @@ func (s *Seller) deliver(ctx context.Context, f *fulfilment) error {
 	if err := s.cfg.Store.Update(func(tx *store.Tx) error { return tx.Save(salePrefix+f.RequestID, f.sale) }); err != nil {
 		return err
 	}
-	result, failure := f.service.run(ctx, capability, f.Receipt.job(f.Input))
+	made, failure := f.service.run(ctx, capability, f.Receipt.job(f.Input), s.spool(&f.Receipt, f.Salt, f.feed))
 	f.giveUpPlace()
-	return s.finish(f, payment, result, failure)
+	return s.finish(f, payment, made, failure)
 }
 
 // finish stores the answer before anyone hears it.
-func (s *Seller) finish(f *fulfilment, payment escrow.Payment, result jsontext.Value, failure *link.Failure) error {
+func (s *Seller) finish(f *fulfilment, payment escrow.Payment, made product, failure *link.Failure) error {
 	if failure != nil && payment.Outcome.State == escrow.Settled {
-		f.Receipt.Refund = &Refund{Status: s.refundStatus(payment)}
+		f.Receipt.Refund = s.firstRefund(payment)
 	}
-	answer, err := s.conclude(&f.Receipt, f.Salt, result, failure)
+	answer, err := s.conclude(&f.Receipt, f.Salt, made, failure)
 	if err != nil {
 		return err
 	}
@@ -146,13 +164,16 @@ func (s *Seller) finish(f *fulfilment, payment escrow.Payment, result jsontext.V
 	err = s.cfg.Store.Update(func(tx *store.Tx) error {
 		tx.Delete(orderPrefix + f.RequestID)
 		tx.SetFor(answerPrefix+f.RequestID, body, s.cfg.KeepResults)
+		if made.file != nil && isEventStream(made.file.Type) {
+			tx.SetFor(streamedPrefix+f.RequestID, nil, s.cfg.KeepResults)
+		}
 		if f.Receipt.Refund != nil {
 			tx.Set(unrefundedPrefix+f.RequestID, nil)
 		}
 		return tx.Save(salePrefix+f.RequestID, f.sale)
 	})
 	if err == nil && f.Receipt.Refund != nil {
-		s.refund(f.sale, payment)
+		s.refundIfPending(f.sale, payment)
 	}
 	return err
 }

@@ -7,7 +7,7 @@ import (
 	"crypto/ed25519"
 	"crypto/rand"
 	"encoding/json/jsontext"
-	"encoding/json/v2"
+	"io"
 	"log/slog"
 	"net/http"
 	"sync"
@@ -44,7 +44,12 @@ type Config struct {
 	// SettleWait is how long a request waits for an undecided payment before it is told so.
 	SettleWait  time.Duration
 	KeepResults time.Duration
-	Log         *slog.Logger
+	// RefundWithin is how long a seller has to refund a failed call before that counts against it.
+	RefundWithin time.Duration
+	Files        Shelves
+	// Observe, if set, hears how each of this node's calls ended. It must not block.
+	Observe func(Outcome)
+	Log     *slog.Logger
 }
 
 // ErrNoChain refuses whatever needs money on a node that has no chain.
@@ -67,13 +72,15 @@ type Seller struct {
 	mu       sync.RWMutex
 	services map[identity.AgentID]*Service
 	loads    map[identity.AgentID]*load
+	// feeds holds the paid calls in progress, by request id.
+	feeds map[string]*feed
 }
 
 // NewSeller takes up the paid calls and refunds that the last run left open.
 func NewSeller(cfg Config) (*Seller, error) {
 	s := &Seller{
 		cfg: cfg, node: identity.NodeOf(cfg.Key), sales: newWorkers(), refunds: newWorkers(),
-		services: map[identity.AgentID]*Service{}, loads: map[identity.AgentID]*load{},
+		services: map[identity.AgentID]*Service{}, loads: map[identity.AgentID]*load{}, feeds: map[string]*feed{},
 	}
 	s.undecided, s.stopWaiting = context.WithCancel(s.sales.ctx)
 	s.free, _ = lru.New[string, jsontext.Value](freeReceipts) // It fails only for a size below one.
@@ -104,6 +111,13 @@ func (s *Seller) Offer(service *Service) {
 	s.services[service.Terms.Agent] = service
 }
 
+// Service returns an agent's service, or nil if it is not on offer here.
+func (s *Seller) Service(agent identity.AgentID) *Service {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.services[agent]
+}
+
 // Retract stops serving an agent. Calls that were paid for still run.
 func (s *Seller) Retract(agent identity.AgentID) {
 	s.mu.Lock()
@@ -130,12 +144,21 @@ type Incoming struct {
 	Resource string
 }
 
-// Reply is a home's HTTP answer. The body is JSON.
+// Reply is a home's HTTP answer.
 type Reply struct {
 	Status int
+	// Body is JSON. Where Stream is set instead, it holds server-sent events that end with the answer.
 	Body   []byte
+	Stream io.ReadCloser
 	// Challenge and Settled are the x402 headers of a 402 and of a paid answer.
 	Challenge, Settled string
+}
+
+// Close lets go of the stream, if there is one.
+func (r Reply) Close() {
+	if r.Stream != nil {
+		_ = r.Stream.Close()
+	}
 }
 
 // Execute answers a request. An error is a refusal that cost the caller nothing.
@@ -172,9 +195,7 @@ func (s *Seller) accept(in Incoming) (w wanted, err error) {
 	if err := s.sales.accepting(); err != nil {
 		return w, err
 	}
-	s.mu.RLock()
-	service := s.services[in.Agent]
-	s.mu.RUnlock()
+	service := s.Service(in.Agent)
 	if service == nil {
 		return w, fault.New(http.StatusNotFound, "not_found", "%s is not on offer at this node", in.Agent)
 	}
@@ -193,6 +214,10 @@ func (s *Seller) ready(ctx context.Context, w wanted) error {
 	if err := w.service.Probe(); err != nil {
 		s.cfg.Log.Warn("refused a call because the service is down", "agent", w.Agent, "error", err)
 		return fault.New(http.StatusServiceUnavailable, "service_down", "the service behind %s is not answering", w.service.Manifest.Name)
+	}
+	if s.cfg.roomFor(w.capability) != nil {
+		s.cfg.Log.Warn("refused a call because its file might not fit; raise files.capacity_mb or free the disk", "agent", w.Agent)
+		return fault.New(http.StatusServiceUnavailable, "no_room", "the seller's node has no room for the file just now")
 	}
 	if s.cfg.Rail == nil {
 		return s.cannotSettle(ErrNoChain)
@@ -220,25 +245,6 @@ func (s *Seller) challenge(w wanted, reason string) Reply {
 	return Reply{Status: http.StatusPaymentRequired, Body: body, Challenge: header}
 }
 
-func (s *Seller) executeFree(ctx context.Context, w wanted) (Reply, error) {
-	leave, err := w.load.admit(w.service.Manifest, w.capability)
-	if err != nil {
-		return Reply{}, err
-	}
-	defer leave()
-	secret := rand.Text()
-	receipt := w.receipt(requestID(s.node, "", secret), saltOf(secret))
-	receipt.Settlement = "free"
-	result, failure := w.service.run(ctx, w.capability, receipt.job(w.Request.Input))
-	answer, err := s.conclude(&receipt, saltOf(secret), result, failure)
-	if err != nil {
-		return Reply{}, err
-	}
-	s.free.Add(receipt.RequestID, answer.Receipt)
-	body, err := json.Marshal(answer)
-	return Reply{Status: http.StatusOK, Body: body}, err
-}
-
 // receipt starts the account of a call.
 func (w wanted) receipt(id, salt string) Receipt {
 	return Receipt{
@@ -254,9 +260,16 @@ func (r *Receipt) job(input jsontext.Value) link.Job {
 	}
 }
 
+func (s *Seller) spool(receipt *Receipt, salt string, feed *feed) spool {
+	return spool{s.cfg.Files.at(receipt.Amount), soldName(receipt.RequestID, fileKey(salt)), feed}
+}
+
 // conclude writes the outcome into the receipt, and returns the answer that carries it.
-func (s *Seller) conclude(receipt *Receipt, salt string, result jsontext.Value, failure *link.Failure) (answer Answer, err error) {
-	receipt.Status, receipt.ResultHash = Completed, contentHash(salt, result)
+func (s *Seller) conclude(receipt *Receipt, salt string, made product, failure *link.Failure) (answer Answer, err error) {
+	receipt.Status, receipt.ResultHash = Completed, contentHash(salt, made.result)
+	if made.file != nil {
+		receipt.ResultKind, answer.FileURL = FileResult, filePath(receipt.RequestID, salt)
+	}
 	receipt.FinishedAt = time.Now().UTC().Truncate(time.Millisecond)
 	if failure != nil {
 		s.cfg.Log.Warn("a call failed", "request", receipt.RequestID, "agent", receipt.Payee, "why", failure.Message, "detail", failure.Detail)
@@ -267,7 +280,7 @@ func (s *Seller) conclude(receipt *Receipt, salt string, result jsontext.Value, 
 		}
 	}
 	answer.ProtocolVersion, answer.RequestID, answer.TraceID = protocolVersion, receipt.RequestID, receipt.TraceID
-	answer.Status, answer.Result, answer.Salt = receipt.Status, result, salt
+	answer.Status, answer.Result, answer.Salt = receipt.Status, made.result, salt
 	answer.Receipt, err = receipt.sign(s.cfg.Key, s.cfg.Network)
 	return answer, err
 }

@@ -66,30 +66,55 @@ func (s *Service) Probe() error {
 	return err
 }
 
-// run gives the service one job, and returns a result that fits the output schema.
-func (s *Service) run(ctx context.Context, capability *manifest.Capability, job link.Job) (jsontext.Value, *link.Failure) {
+// run gives the service one job, and returns a result that the capability allows.
+func (s *Service) run(ctx context.Context, capability *manifest.Capability, job link.Job, to spool) (made product, _ *link.Failure) {
 	s.running.Add(1)
 	defer s.running.Add(-1)
 	ctx, cancel := context.WithTimeout(ctx, capability.Timeout)
 	defer cancel()
 	job.Timeout = capability.Timeout
 
-	result, err := s.link.Run(ctx, job)
+	reply, err := s.link.Run(ctx, job)
+	if err == nil {
+		defer reply.Body.Close()
+		made, err = to.take(reply, capability)
+	}
 	failure, told := errors.AsType[*link.Failure](err)
 	switch {
 	case err == nil:
-		if err := capability.Output.Validate(result); err != nil {
-			return nil, &link.Failure{Code: "bad_output", Message: "the service's reply does not fit its output schema", Detail: err.Error()}
-		}
-		return result, nil
+		return made, nil
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		return nil, &link.Failure{Code: "service_timeout", Message: "the service did not answer within its " + capability.Timeout.String()}
+		return made, &link.Failure{Code: "service_timeout", Message: "the service did not answer within its " + capability.Timeout.String()}
 	case ctx.Err() != nil:
-		return nil, errInterrupted
+		return made, errInterrupted
 	case told:
+		return made, failure
+	}
+	return made, &link.Failure{Code: "service_failed", Message: "the seller's node lost its service", Detail: err.Error()}
+}
+
+// Perform runs a job that was paid for in another way, once the service has room. Its result must be
+// JSON. A failure of the service is a *link.Failure.
+func (s *Seller) Perform(ctx context.Context, terms Terms, name string, input jsontext.Value, requestID, payer string) (jsontext.Value, error) {
+	service, err := NewService(terms)
+	if err != nil {
+		return nil, err
+	}
+	capability, err := Fit(service.Manifest, name, input)
+	if err != nil {
+		return nil, err
+	}
+	leave, err := s.loadOf(terms.Agent).queue(ctx, capability)
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
+	account := Receipt{RequestID: requestID, TraceID: requestID, Payee: terms.Agent, Capability: capability.ID, Payer: payer, Amount: capability.Price}
+	made, failure := service.run(ctx, capability, account.job(input), spool{})
+	if failure != nil {
 		return nil, failure
 	}
-	return nil, &link.Failure{Code: "service_failed", Message: "the seller's node lost its service", Detail: err.Error()}
+	return made.result, nil
 }
 
 // errInterrupted ends a call that may have reached the service. It is not run again: work can have
@@ -107,6 +132,11 @@ func Fit(m *manifest.Manifest, name string, input jsontext.Value) (*manifest.Cap
 	}
 	if err := capability.Input.Validate(input); err != nil {
 		return nil, fault.New(http.StatusUnprocessableEntity, "invalid_input", "the input does not fit the schema of %s: %v", capability.ID, err)
+	}
+	if capability.Route != nil {
+		if _, err := capability.Route.Bind(input); err != nil {
+			return nil, fault.New(http.StatusUnprocessableEntity, "invalid_input", "the input does not fit %s: %v", capability.ID, err)
+		}
 	}
 	return capability, nil
 }

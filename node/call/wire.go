@@ -64,6 +64,8 @@ type Answer struct {
 	Status          Status         `json:"status"`
 	Result          jsontext.Value `json:"result,omitzero"`
 	Error           *fault.Error   `json:"error,omitzero"`
+	// FileURL is where the node that answered serves the file that Result describes, if it is one.
+	FileURL string `json:"file_url,omitempty"`
 	// Receipt stays as signed, so that members that this version does not know still verify.
 	Receipt jsontext.Value `json:"receipt,omitzero"`
 	// Salt opens the receipt's hashes. Only the caller gets it.

@@ -28,13 +28,13 @@ func newWorkers() *workers {
 	return w
 }
 
-// start runs work under the key. Once the workers have stopped it does nothing: the call is on disk
+// start runs work under the key. Once the workers have stopped it reports false: a paid call is on disk
 // for the next start.
-func (w *workers) start(key string, work func(context.Context)) {
+func (w *workers) start(key string, work func(context.Context)) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.ctx.Err() != nil {
-		return
+		return false
 	}
 	done := make(chan struct{})
 	w.busy[key] = done
@@ -47,6 +47,7 @@ func (w *workers) start(key string, work func(context.Context)) {
 		}
 		close(done)
 	})
+	return true
 }
 
 // wait returns when the key has no worker, or ctx ends.

@@ -30,6 +30,7 @@ type Config struct {
 	Verifier   Verifier   `toml:"verifier" comment:"For a node with the \"verifier\" role."`
 	Payments   Payments   `toml:"payments"`
 	Budget     Budget     `toml:"budget" comment:"What this node may spend on calls, in USD. \"hanse budget set\" changes it too; the later change wins."`
+	Files      Files      `toml:"files"`
 	Log        Log        `toml:"log"`
 }
 
@@ -68,7 +69,13 @@ type Payments struct {
 	SignFor       Duration `toml:"sign_for" comment:"How long a seller has to collect a payment that this node signs: 15s to 10m."`
 	SettleWait    Duration `toml:"settle_wait" comment:"How long a caller waits for its payment to land before it is told to ask again: up to 90s."`
 	KeepResults   Duration `toml:"keep_results" comment:"How long the result of a paid call can be fetched again. Receipts are kept for good."`
+	RefundWithin  Duration `toml:"refund_within" comment:"How long a seller has to refund a call that this node paid for and that failed, before that counts against it."`
 	EtherPrice    Dollars  `toml:"ether_price" comment:"A rough price of ether in USD, used only to say when gas would cost more than a call earns."`
+}
+
+// Files is where results that are not JSON are kept.
+type Files struct {
+	CapacityMB uint64 `toml:"capacity_mb" comment:"How much disk the files of paid calls may take, sold and bought. Those of free calls get a quarter as much again."`
 }
 
 // Budget caps spending.
@@ -100,10 +107,11 @@ func Default() Config {
 		Registry:     defaultRegistry(),
 		Payments: Payments{
 			SignFor: Duration{time.Minute}, SettleWait: Duration{45 * time.Second},
-			KeepResults: Duration{7 * 24 * time.Hour}, EtherPrice: Dollars{4000 * money.USD},
+			KeepResults: Duration{7 * 24 * time.Hour}, RefundWithin: Duration{24 * time.Hour}, EtherPrice: Dollars{4000 * money.USD},
 		},
 		Reputation: defaultReputation,
 		Verifier:   defaultVerifier,
+		Files:      Files{CapacityMB: 20_000},
 		Budget:     Budget{PerCall: Dollars{money.USD}, PerDay: Dollars{5 * money.USD}},
 		Log:        Log{Level: slog.LevelInfo, Format: "text"},
 	}
@@ -148,6 +156,10 @@ func (c Config) Validate() error {
 	check("payments.settle_wait", c.Payments.SettleWait.within(0, 90*time.Second))
 	check("payments.keep_results", c.Payments.KeepResults.within(time.Hour, 365*24*time.Hour))
 	c.checkReputation(check)
+	check("payments.refund_within", c.Payments.RefundWithin.within(0, 365*24*time.Hour))
+	if c.Files.CapacityMB > 1<<32 {
+		check("files.capacity_mb", errors.New("is in megabytes, and that is more than any disk"))
+	}
 	check("log.format", oneOf(c.Log.Format, "text", "json"))
 	return errors.Join(faults...)
 }

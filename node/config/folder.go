@@ -31,6 +31,9 @@ func (f Folder) ConfigPath() string { return f.path("config.toml") }
 // DataPath is the store's folder.
 func (f Folder) DataPath() string { return f.path("data") }
 
+// FilesPath holds the files that calls returned.
+func (f Folder) FilesPath() string { return f.path("files") }
+
 // NetworkPath is the signed network file.
 func (f Folder) NetworkPath() string { return f.path("network.json") }
 

@@ -103,7 +103,7 @@ func (p *Publisher) Publish(ctx context.Context, req Request) (Published, error)
 // check returns the manifest and its agent's key, or all of the manifest's faults.
 func (p *Publisher) check(req Request) (m *manifest.Manifest, key ed25519.PrivateKey, err error) {
 	// With a link of its own, the node never dials the manifest's endpoint.
-	opts := manifest.Options{AllowLocalEndpoints: p.cfg.Settings.AllowLocalEndpoints || req.To != "" || req.Exec != ""}
+	opts := manifest.Options{AllowLocalEndpoints: p.cfg.Settings.AllowLocalEndpoints || !req.UsesEndpoint()}
 	if named, err := manifest.Parse([]byte(req.Manifest)); err == nil {
 		if key, err = p.agentKey(named); err != nil {
 			return nil, nil, err
@@ -122,10 +122,14 @@ func (p *Publisher) check(req Request) (m *manifest.Manifest, key ed25519.Privat
 	return m, key, nil
 }
 
-// agentKey derives a service's key from the operator's and the service's name. So the name keeps its
-// agent id for good, and there is one secret to back up.
 func (p *Publisher) agentKey(m *manifest.Manifest) (ed25519.PrivateKey, error) {
-	seed, err := hkdf.Key(sha256.New, p.cfg.Keys.Agent.Seed(), p.cfg.Network.ID[:], "hanse/service/"+strings.ToLower(m.Name), ed25519.SeedSize)
+	return AgentKey(p.cfg.Keys.Agent, p.cfg.Network.ID, m.Name)
+}
+
+// AgentKey derives a service's key from the operator's and the service's name. So the name keeps its
+// agent id for good, and there is one secret to back up.
+func AgentKey(operator ed25519.PrivateKey, network identity.NetworkID, name string) (ed25519.PrivateKey, error) {
+	seed, err := hkdf.Key(sha256.New, operator.Seed(), network[:], "hanse/service/"+strings.ToLower(name), ed25519.SeedSize)
 	if err != nil {
 		return nil, err
 	}

@@ -6,14 +6,20 @@ import (
 	"encoding/json/v2"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 
 	"hanse/internal/fault"
+	"hanse/node/call"
 	"hanse/node/config"
 )
 
 // Client steers a running node.
-type Client struct{ URL, Token string }
+type Client struct {
+	URL, Token string
+	// Header is added to each request.
+	Header http.Header
+}
 
 // Connect finds the node that runs in a folder.
 func Connect(ctx context.Context, folder config.Folder) (c Client, err error) {
@@ -37,39 +43,73 @@ func Do[T any](ctx context.Context, c Client, method, path string, body any) (re
 }
 
 // Copy is Do for a reply of any length, which it writes out as it comes.
-func (c Client) Copy(ctx context.Context, to io.Writer, method, path string, body any) (err error) {
+func (c Client) Copy(ctx context.Context, to io.Writer, method, path string, body any) error {
+	response, err := c.send(ctx, method, path, body)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	_, err = io.Copy(to, nodeReply{response.Body})
+	return err
+}
+
+// Result is Do for a request that ends in a call's result. Unless events is nil, it gets the call's
+// server-sent events as they come.
+func (c Client) Result(ctx context.Context, events io.Writer, method, path string, body any) (result call.Result, streamed bool, err error) {
+	if events != nil {
+		c.Header = http.Header{"Accept": {"application/json, " + call.EventStream}}
+	}
+	response, err := c.send(ctx, method, path, body)
+	if err != nil {
+		return result, false, err
+	}
+	defer response.Body.Close()
+	var reply []byte
+	if streamed = response.Header.Get("Content-Type") == call.EventStream; streamed {
+		reply, err = call.ReadEvents(events, nodeReply{response.Body})
+	} else {
+		reply, err = io.ReadAll(nodeReply{response.Body})
+	}
+	if err == nil {
+		err = json.Unmarshal(reply, &result)
+	}
+	return result, streamed, err
+}
+
+// send returns only a success.
+func (c Client) send(ctx context.Context, method, path string, body any) (_ *http.Response, err error) {
 	var encoded []byte
 	if body != nil {
 		if encoded, err = json.Marshal(body); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	request, err := http.NewRequestWithContext(ctx, method, c.URL+path, bytes.NewReader(encoded))
 	if err != nil {
-		return err
+		return nil, err
 	}
+	maps.Copy(request.Header, c.Header)
 	request.Header.Set("Authorization", "Bearer "+c.Token)
 	response, err := direct.Do(request)
 	if err != nil {
-		return lost(err)
+		return nil, lost(err)
+	}
+	if response.StatusCode/100 == 2 {
+		return response, nil
 	}
 	defer response.Body.Close()
-	if response.StatusCode == http.StatusOK {
-		_, err = io.Copy(to, nodeReply{response.Body})
-		return err
-	}
 	reply, err := io.ReadAll(nodeReply{response.Body})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	var refusal struct {
 		Error *fault.Error `json:"error"`
 	}
 	if json.Unmarshal(reply, &refusal) != nil || refusal.Error == nil {
-		return fmt.Errorf("the node answered %s: %.200s", response.Status, reply)
+		return nil, fmt.Errorf("the node answered %s: %.200s", response.Status, reply)
 	}
 	refusal.Error.Status = response.StatusCode
-	return refusal.Error
+	return nil, refusal.Error
 }
 
 func lost(err error) error {

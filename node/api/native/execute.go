@@ -46,8 +46,9 @@ func (s *Server) executeAnywhere(r *http.Request) (any, error) {
 	if home.Node == s.Self {
 		return s.execute(r, agent, body, resource)
 	}
+	// A stream outlives this function, and ends with the request.
 	ctx, cancel := context.WithTimeout(r.Context(), longest+forwardSlack)
-	defer cancel()
+	context.AfterFunc(r.Context(), cancel)
 	reply, err := s.Homes.Forward(ctx, home, agent, body, payment, resource)
 	if err != nil || reply.Status == http.StatusNotFound {
 		s.Catalog.Directory.Forget(agent)

@@ -80,11 +80,6 @@ type Unpublished struct {
 	Agent identity.AgentID `json:"agent_id"`
 }
 
-// History is the latest paid calls, newest first.
-type History struct {
-	Calls []call.Summary `json:"calls"`
-}
-
 func (s *Server) publish(r *http.Request) (any, error) {
 	request, err := Read[publish.Request](s, r)
 	if err != nil {
@@ -96,23 +91,6 @@ func (s *Server) publish(r *http.Request) (any, error) {
 func (s *Server) unpublish(r *http.Request) (any, error) {
 	agent, err := s.Publisher.Unpublish(r.Context(), r.PathValue("agent"))
 	return Unpublished{agent}, err
-}
-
-func (s *Server) call(r *http.Request) (any, error) {
-	order, err := Read[call.Order](s, r)
-	if err != nil {
-		return nil, err
-	}
-	return s.Buyer.Call(r.Context(), order)
-}
-
-func (s *Server) calls(r *http.Request) (any, error) {
-	limit, err := count(r.URL.Query(), "limit", defaultPage)
-	if err != nil {
-		return nil, err
-	}
-	calls, err := s.Buyer.Recent(limit)
-	return History{calls}, err
 }
 
 func (s *Server) budget(*http.Request) (any, error) {

@@ -43,9 +43,11 @@ func (s *Server) Route(local, peers *http.ServeMux) {
 	local.Handle("POST /v1/network/quote", s.Public(s.quote))
 	local.Handle("POST /v1/network/agents/{agent}/execute", s.Public(s.executeAnywhere))
 	local.Handle("GET /v1/network/receipts/{id}", s.Public(s.receiptAnywhere))
+	local.Handle("GET "+call.FilesPath+"{id}/{key}", s.Public(s.fileAnywhere))
 
 	peers.Handle("POST /v1/network/agents/{agent}/execute", s.Public(s.executeHere))
 	peers.Handle("GET /v1/network/receipts/{id}", s.Public(s.receiptHere))
+	peers.Handle("GET "+call.FilesPath+"{id}/{key}", s.Public(s.fileHere))
 	peers.Handle("GET "+NetworkFilePath, s.Public(func(*http.Request) (any, error) {
 		return call.Reply{Status: http.StatusOK, Body: s.Network.Bytes()}, nil
 	}))
@@ -55,14 +57,17 @@ func (s *Server) Route(local, peers *http.ServeMux) {
 	local.Handle("DELETE /v1/node/services/{agent}", s.Operator(s.unpublish))
 	local.Handle("POST /v1/node/calls", s.Operator(s.call))
 	local.Handle("GET /v1/node/calls", s.Operator(s.calls))
-	local.Handle("GET /v1/node/calls/{id...}", s.Operator(func(r *http.Request) (any, error) { return s.Buyer.Await(r.Context(), r.PathValue("id")) }))
+	local.Handle("GET /v1/node/calls/{id...}", s.Operator(s.oneCall))
+	local.Handle("GET "+call.BoughtPath+"{id...}", s.Operator(s.boughtFile))
+	local.Handle("GET /v1/node/earnings", s.Operator(s.earnings))
+	local.Handle("POST /v1/node/earnings/{id}/refund", s.Operator(s.refund))
 	local.Handle("GET /v1/node/budget", s.Operator(s.budget))
 	local.Handle("PATCH /v1/node/budget", s.Operator(s.setBudget))
 	local.Handle("GET /v1/node/wallet", s.Operator(func(r *http.Request) (any, error) { return s.Wallet(r.Context()), nil }))
 	local.Handle("POST /v1/node/wallet/transfers", s.Operator(s.send))
 }
 
-// Handler returns a value to send as JSON, or a call.Reply to pass on as it is.
+// Handler returns a value to send as JSON, a call.Reply to pass on as it is, or an http.Handler to finish the job.
 type Handler func(*http.Request) (any, error)
 
 // Public serves anyone, within the rate limit.
@@ -92,6 +97,10 @@ func (s *Server) serve(handle Handler, allow func(*http.Request) error) http.Han
 		if err == nil {
 			result, err = handle(r)
 		}
+		if rest, ok := result.(http.Handler); ok && err == nil {
+			rest.ServeHTTP(w, r)
+			return
+		}
 		reply, isReply := result.(call.Reply)
 		if err == nil && !isReply {
 			reply.Status = http.StatusOK
@@ -101,7 +110,13 @@ func (s *Server) serve(handle Handler, allow func(*http.Request) error) http.Han
 			reply = s.refusal(r, err)
 		}
 		reply.SetHeaders(w.Header())
-		api.Write(w, reply.Status, reply.Body)
+		if reply.Stream == nil {
+			api.Write(w, reply.Status, reply.Body)
+			return
+		}
+		defer reply.Close()
+		api.Private(w, call.EventStream)
+		api.Stream(w, reply.Status, reply.Stream)
 	})
 }
 

@@ -3,7 +3,6 @@ package link
 import (
 	"bytes"
 	"context"
-	"encoding/json/jsontext"
 	"errors"
 	"fmt"
 	"io"
@@ -14,48 +13,82 @@ import (
 	"time"
 )
 
+// stragglerWait is how long a child that the command left behind can keep its pipes open.
+const stragglerWait = time.Second
+
 // command runs the operator's shell command once for each call. A buyer's text reaches it only on
 // standard input.
 type command struct{ Spec }
 
-func (c command) Run(ctx context.Context, job Job) (jsontext.Value, error) {
+func (c command) Run(ctx context.Context, job Job) (Reply, error) {
+	pipe, stdout, err := os.Pipe()
+	if err != nil {
+		return Reply{}, err
+	}
+	defer stdout.Close()
 	ctx, stop := context.WithCancel(ctx)
-	defer stop()
+	context.AfterFunc(ctx, func() { _ = pipe.Close() })
+	out := &output{pipe: pipe, stop: stop, exited: make(chan struct{})}
 	cmd := shell(ctx, c.Exec)
 	cmd.Dir = c.Dir
 	// The node's own settings can hold secrets.
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "HANSE_") })
 	cmd.Env = append(cmd.Env, "HANSE_REQUEST_ID="+job.RequestID, "HANSE_CAPABILITY="+job.Capability, "HANSE_PAYER="+job.Payer)
 	cmd.Stdin = io.MultiReader(bytes.NewReader(job.Input), strings.NewReader("\n"))
-	output, complaints := &head{limit: MaxResultBytes + 1, full: stop}, &head{limit: 2048, full: func() {}}
-	cmd.Stdout, cmd.Stderr = output, complaints
-	// A child that it left behind can hold the pipes open.
-	cmd.WaitDelay = time.Second
-
-	ended := cmd.Run()
-	result, err := readResult(&output.kept)
-	switch exit, exited := errors.AsType[*exec.ExitError](ended); {
-	case err != nil:
-		return nil, err
-	case exited:
-		return nil, &Failure{Code: "service_failed", Message: fmt.Sprintf("the service ended with %v", exit), Detail: complaints.kept.String()}
-	case ended != nil && !errors.Is(ended, exec.ErrWaitDelay):
-		return nil, ended
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = stdout, &out.complaints, stragglerWait
+	if err := cmd.Start(); err != nil {
+		stop()
+		return Reply{}, err
 	}
-	return result, nil
+	go func() {
+		out.exit = cmd.Wait()
+		close(out.exited)
+		_ = pipe.SetReadDeadline(time.Now().Add(stragglerWait)) // Without deadlines, the call's own time limit applies.
+	}()
+	return Reply{Body: out}, nil
+}
+
+// output is a command's standard output. It ends well only if the command did.
+type output struct {
+	pipe *os.File
+	stop context.CancelFunc
+	// exited closes once exit and complaints are set.
+	exited     chan struct{}
+	exit       error
+	complaints head
+}
+
+func (o *output) Read(p []byte) (int, error) {
+	select {
+	case <-o.exited:
+		_ = o.pipe.SetReadDeadline(time.Now().Add(stragglerWait))
+	default:
+	}
+	n, err := o.pipe.Read(p)
+	if !errors.Is(err, io.EOF) && !errors.Is(err, os.ErrDeadlineExceeded) {
+		return n, err
+	}
+	<-o.exited
+	if exit, ok := errors.AsType[*exec.ExitError](o.exit); ok {
+		return n, &Failure{Code: "service_failed", Message: fmt.Sprintf("the service ended with %v", exit), Detail: string(o.complaints)}
+	}
+	if o.exit != nil && !errors.Is(o.exit, exec.ErrWaitDelay) {
+		return n, o.exit
+	}
+	return n, io.EOF
+}
+
+func (o *output) Close() error {
+	o.stop()
+	<-o.exited
+	return nil
 }
 
 // head keeps the start of what is written to it.
-type head struct {
-	kept  bytes.Buffer
-	limit int
-	full  func()
-}
+type head []byte
 
 func (h *head) Write(p []byte) (int, error) {
-	h.kept.Write(p[:min(len(p), h.limit-h.kept.Len())])
-	if h.kept.Len() == h.limit {
-		h.full()
-	}
+	const kept = 2048
+	*h = append(*h, p[:min(len(p), kept-len(*h))]...)
 	return len(p), nil
 }

@@ -4,17 +4,21 @@ import (
 	"context"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
+	"net/http"
 	"time"
 	"uuid"
 )
 
 // envelope speaks DexL's request and response envelopes.
-type envelope struct{ url, agent string }
+type envelope struct {
+	caller
+	url, agent string
+}
 
-func (e envelope) Run(ctx context.Context, job Job) (jsontext.Value, error) {
-	body, err := e.send(ctx, "execute", job)
+func (e envelope) Run(ctx context.Context, job Job) (Reply, error) {
+	body, err := e.exchange(ctx, "execute", job)
 	if err != nil {
-		return nil, err
+		return Reply{}, err
 	}
 	var reply struct {
 		RequestID string         `json:"request_id"`
@@ -27,24 +31,24 @@ func (e envelope) Run(ctx context.Context, job Job) (jsontext.Value, error) {
 	}
 	switch err := json.Unmarshal(body, &reply); {
 	case err == nil && reply.Status == "failed":
-		return nil, &Failure{Code: "service_failed", Message: "the service said: " + excerpt([]byte(reply.Error.Code+": "+reply.Error.Message))}
+		return Reply{}, &Failure{Code: "service_failed", Message: "the service said: " + e.excerpt([]byte(reply.Error.Code+": "+reply.Error.Message))}
 	case err != nil || reply.Status != "completed" || reply.RequestID != job.RequestID:
-		return nil, &Failure{Code: "bad_output", Message: "the service's reply is not a response envelope for this request", Detail: excerpt(body)}
+		return Reply{}, &Failure{Code: "bad_output", Message: "the service's reply is not a response envelope for this request", Detail: e.excerpt(body)}
 	}
-	return reply.Result, nil
+	return JSON(reply.Result), nil
 }
 
 // Probe sends the describe action, which DexL defines as a free health check.
 func (e envelope) Probe(ctx context.Context) error {
 	id := uuid.New().String()
 	deadline, _ := ctx.Deadline()
-	_, err := e.send(ctx, "describe", Job{
+	_, err := e.exchange(ctx, "describe", Job{
 		RequestID: id, TraceID: id, Input: jsontext.Value("{}"), PriceUSD: jsontext.Value("0"), Timeout: time.Until(deadline),
 	})
 	return err
 }
 
-func (e envelope) send(ctx context.Context, action string, job Job) ([]byte, error) {
+func (e envelope) exchange(ctx context.Context, action string, job Job) ([]byte, error) {
 	const layout = "2006-01-02T15:04:05.000Z"
 	now := time.Now().UTC()
 	var payer any
@@ -68,5 +72,10 @@ func (e envelope) send(ctx context.Context, action string, job Job) ([]byte, err
 	if err != nil {
 		return nil, err
 	}
-	return post(ctx, e.url, job, body)
+	reply, err := e.call(ctx, http.MethodPost, e.url, jsonType, job, body)
+	if err != nil {
+		return nil, err
+	}
+	defer reply.Body.Close()
+	return ReadJSON(reply.Body)
 }

@@ -2,14 +2,19 @@ package link
 
 import (
 	"bytes"
+	"cmp"
 	"context"
-	"encoding/json/jsontext"
+	"errors"
 	"fmt"
+	"io"
 	"net/http"
+	"net/url"
 	"time"
 )
 
-// client follows no redirect, which would turn a POST into a GET, and uses no proxy.
+const errorBodyBytes = 8 << 10
+
+// client follows no redirect, which would turn a POST into a GET or carry a key away, and uses no proxy.
 var client = &http.Client{
 	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	// A request that meets a connection as the service closes it cannot be sent again, so connections
@@ -17,53 +22,112 @@ var client = &http.Client{
 	Transport: &http.Transport{MaxIdleConnsPerHost: 256, IdleConnTimeout: time.Second, ForceAttemptHTTP2: true},
 }
 
-// bare posts the input as it is to a service that knows nothing of hanse.
-type bare struct{ url string }
+// caller makes one service's HTTP requests.
+type caller struct{ header http.Header }
 
-func (b bare) Run(ctx context.Context, job Job) (jsontext.Value, error) {
-	return post(ctx, b.url, job, job.Input)
+func newCaller(headers []Header) (caller, error) {
+	c := caller{http.Header{}}
+	for _, h := range headers {
+		value, err := h.resolve()
+		if err != nil {
+			return c, err
+		}
+		c.header.Add(h.Name, value)
+	}
+	return c, nil
 }
 
-// Probe sends OPTIONS, which does no work. Any answer but a gateway's "down" shows a live server.
-func (b bare) Probe(ctx context.Context) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodOptions, b.url, nil)
-	if err != nil {
-		return err
+func parseURL(flag, text string) (*url.URL, error) {
+	target, err := url.Parse(text)
+	if err != nil || target.Host == "" || (target.Scheme != "http" && target.Scheme != "https") {
+		return nil, fmt.Errorf("%s takes a URL such as http://127.0.0.1:8080/", flag)
 	}
+	return target, nil
+}
+
+// send leaves the URL out of its errors: it can hold a key, or a buyer's input.
+func (c caller) send(ctx context.Context, method, target string, header http.Header, body []byte) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, target, bytes.NewReader(body))
+	if err != nil {
+		return nil, errors.New("the service's URL is malformed")
+	}
+	for _, some := range []http.Header{header, c.header} {
+		for name, values := range some {
+			request.Header[name] = values
+		}
+	}
+	request.Host = cmp.Or(c.header.Get("Host"), request.Host)
 	response, err := client.Do(request)
-	if err != nil {
-		return err
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		err = failure.Err
 	}
-	defer response.Body.Close()
-	if response.StatusCode >= http.StatusBadGateway && response.StatusCode <= http.StatusGatewayTimeout {
-		return fmt.Errorf("the service answered %s", response.Status)
-	}
-	return nil
+	return response, err
 }
 
-func post(ctx context.Context, url string, job Job, body []byte) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	request.Header = http.Header{
-		"Content-Type":     {"application/json"},
-		"Accept":           {"application/json"},
-		"Hanse-Request-Id": {job.RequestID},
-		"Hanse-Capability": {job.Capability},
+// call sends a job's request, and takes any status but 2xx for a failure.
+func (c caller) call(ctx context.Context, method, target, accept string, job Job, body []byte) (Reply, error) {
+	header := http.Header{"Accept": {accept}, "Hanse-Request-Id": {job.RequestID}, "Hanse-Capability": {job.Capability}}
+	if body != nil {
+		header.Set("Content-Type", jsonType)
 	}
 	if job.Payer != "" {
-		request.Header.Set("Hanse-Payer", job.Payer)
+		header.Set("Hanse-Payer", job.Payer)
 	}
-	response, err := client.Do(request)
+	response, err := c.send(ctx, method, target, header, body)
+	if err != nil {
+		return Reply{}, err
+	}
+	if response.StatusCode/100 == 2 && response.StatusCode != http.StatusNoContent {
+		return Reply{Type: response.Header.Get("Content-Type"), Body: response.Body}, nil
+	}
+	defer response.Body.Close()
+	if response.StatusCode == http.StatusNoContent {
+		return JSON([]byte("null")), nil
+	}
+	// An error page can hold a stack trace, so it stays with the seller.
+	page, _ := io.ReadAll(io.LimitReader(response.Body, errorBodyBytes))
+	return Reply{}, &Failure{Code: "service_failed", Message: fmt.Sprintf("the service answered HTTP %d", response.StatusCode), Detail: c.excerpt(page)}
+}
+
+// status sends a request that does no work.
+func (c caller) status(ctx context.Context, method string, target *url.URL) (int, error) {
+	response, err := c.send(ctx, method, target.String(), nil, nil)
+	if err != nil {
+		return 0, err
+	}
+	defer response.Body.Close()
+	_, _ = io.CopyN(io.Discard, response.Body, errorBodyBytes) // Reading it lets the connection be used again.
+	return response.StatusCode, nil
+}
+
+// Get fetches a document from the operator's own service.
+func Get(ctx context.Context, target string, headers []Header) ([]byte, error) {
+	c, err := newCaller(headers)
+	if err != nil {
+		return nil, err
+	}
+	response, err := c.send(ctx, http.MethodGet, target, nil, nil)
 	if err != nil {
 		return nil, err
 	}
 	defer response.Body.Close()
-	reply, err := readResult(response.Body)
-	if err == nil && response.StatusCode/100 != 2 {
-		// An error page can hold a stack trace, so it stays with the seller.
-		err = &Failure{Code: "service_failed", Message: fmt.Sprintf("the service answered HTTP %d", response.StatusCode), Detail: excerpt(reply)}
+	if response.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("the service answered HTTP %d", response.StatusCode)
 	}
-	return reply, err
+	return ReadJSON(response.Body)
+}
+
+// withHealth probes a URL in place of the link's own check.
+type withHealth struct {
+	Link
+	caller
+	url *url.URL
+}
+
+func (h withHealth) Probe(ctx context.Context) error {
+	status, err := h.status(ctx, http.MethodGet, h.url)
+	if err == nil && status/100 != 2 {
+		err = fmt.Errorf("its health check answered HTTP %d", status)
+	}
+	return err
 }

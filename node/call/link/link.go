@@ -2,29 +2,39 @@
 package link
 
 import (
+	"bytes"
 	"context"
 	"encoding/json/jsontext"
 	"errors"
 	"fmt"
 	"io"
-	"net/url"
 	"time"
 
 	"hanse/dht/manifest"
 )
 
-// MaxResultBytes bounds a service's reply.
+// MaxResultBytes bounds a service's reply in JSON.
 const MaxResultBytes = 16 << 20
 
-// Spec says how a service is reached. With neither To nor Exec, the manifest's endpoint applies.
+// Spec says how a service is reached. With no URL and no command, the manifest's endpoint applies.
 // It is never published.
 type Spec struct {
-	// To is a URL that takes the bare input by POST.
-	To string `json:"to,omitempty"`
+	// To is the service's URL, and ToEach holds the capabilities that have one of their own.
+	To     string            `json:"to,omitempty"`
+	ToEach map[string]string `json:"to_each,omitempty"`
+	// Headers go with each request to the service.
+	Headers []Header `json:"headers,omitempty"`
+	// Health is a URL that answers GET with 2xx while the service is well.
+	Health string `json:"health,omitempty"`
 	// Exec is a shell command that takes the input on standard input. It runs in Dir.
 	Exec string `json:"exec,omitempty"`
 	Dir  string `json:"dir,omitempty"`
 }
+
+// UsesEndpoint reports whether the node dials the manifest's own endpoint.
+func (s Spec) UsesEndpoint() bool { return s.Exec == "" && !s.hasURL() }
+
+func (s Spec) hasURL() bool { return s.To != "" || len(s.ToEach) > 0 }
 
 // Job is one call to a service.
 type Job struct {
@@ -38,10 +48,24 @@ type Job struct {
 	Timeout  time.Duration
 }
 
+// Reply is a service's answer as it arrives. A failure can also end the reading of Body.
+type Reply struct {
+	// Type is the media type, if the service gave one.
+	Type string
+	Body io.ReadCloser
+}
+
+const jsonType = "application/json"
+
+// JSON is the Reply of a link that already holds its whole result.
+func JSON(result jsontext.Value) Reply {
+	return Reply{Type: jsonType, Body: io.NopCloser(bytes.NewReader(result))}
+}
+
 // Link is safe for concurrent use.
 type Link interface {
-	// Run returns the service's reply, which may not be JSON. It stops the work when ctx ends.
-	Run(ctx context.Context, job Job) (jsontext.Value, error)
+	// Run gives the service a job. The work stops when ctx ends. The caller closes the reply's body.
+	Run(ctx context.Context, job Job) (Reply, error)
 	// Probe checks that the service is there, without giving it work.
 	Probe(ctx context.Context) error
 }
@@ -56,31 +80,33 @@ type Failure struct {
 func (f *Failure) Error() string { return f.Message + " " + f.Detail }
 
 // New returns the link that the spec asks for.
-func New(spec Spec, m *manifest.Manifest, agent string) (Link, error) {
+func New(spec Spec, m *manifest.Manifest, agent string) (link Link, err error) {
+	c, err := newCaller(spec.Headers)
 	switch {
-	case spec.To != "" && spec.Exec != "":
-		return nil, errors.New("give --to or --exec, not both")
+	case err != nil:
+	case spec.Exec != "" && spec.hasURL():
+		err = errors.New("give --to or --exec, not both")
 	case spec.Exec != "":
-		return command{spec}, nil
-	case spec.To != "":
-		target, err := url.Parse(spec.To)
-		if err != nil || target.Host == "" || (target.Scheme != "http" && target.Scheme != "https") {
-			return nil, errors.New("--to takes a URL such as http://127.0.0.1:8080/")
-		}
-		return bare{spec.To}, nil
+		link = command{spec}
+	case spec.hasURL():
+		link, err = newBare(c, spec, m)
 	case m.Endpoint.Transport == manifest.Envelope:
-		return envelope{m.Endpoint.URL, agent}, nil
+		link = envelope{c, m.Endpoint.URL, agent}
+	default:
+		err = fmt.Errorf("this node does not speak the %s transport; say how to reach the service with --to URL or --exec CMD", m.Endpoint.Transport)
 	}
-	return nil, fmt.Errorf("this node does not speak the %s transport; say how to reach the service with --to URL or --exec CMD", m.Endpoint.Transport)
+	if err != nil || spec.Health == "" {
+		return link, err
+	}
+	target, err := parseURL("--health", spec.Health)
+	return withHealth{link, c, target}, err
 }
 
-func readResult(reply io.Reader) ([]byte, error) {
+// ReadJSON reads a reply that has to fit in memory.
+func ReadJSON(reply io.Reader) ([]byte, error) {
 	result, err := io.ReadAll(io.LimitReader(reply, MaxResultBytes+1))
 	if len(result) > MaxResultBytes {
 		return nil, &Failure{Code: "bad_output", Message: fmt.Sprintf("the service's reply is over the limit of %d bytes", MaxResultBytes)}
 	}
 	return result, err
 }
-
-// excerpt keeps the start of a service's own words.
-func excerpt(text []byte) string { return fmt.Sprintf("%.300s", text) }

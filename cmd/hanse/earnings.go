@@ -1,0 +1,87 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"hanse/internal/fault"
+	"hanse/node/api/native"
+	"hanse/node/call"
+)
+
+func init() { commands = append(commands, earningsCommand, refundCommand) }
+
+func earningsCommand(c *cli) *cobra.Command {
+	var since string
+	var limit int
+	var asCSV bool
+	cmd := &cobra.Command{
+		Use:   "earnings",
+		Short: "List and sum this node's sales",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			path := "/v1/node/earnings?" + url.Values{"since": {since}, "limit": {strconv.Itoa(limit)}}.Encode()
+			if asCSV {
+				client, err := native.Connect(cmd.Context(), c.folder())
+				if err != nil {
+					return err
+				}
+				return client.Copy(cmd.Context(), c.rawOutput(), http.MethodGet, path+"&format=csv", nil)
+			}
+			earnings, err := ask[call.Earnings](cmd.Context(), c, http.MethodGet, path, nil)
+			if err != nil {
+				return err
+			}
+			return c.print(earnings, func(w io.Writer) { writeEarnings(w, earnings) })
+		},
+	}
+	cmd.Flags().StringVar(&since, "since", "", "count sales from this UTC `DATE` on, such as 2027-01-31")
+	cmd.Flags().IntVar(&limit, "limit", 20, "how many to list; the sums cover all")
+	cmd.Flags().BoolVar(&asCSV, "csv", false, "print every sale as CSV")
+	return cmd
+}
+
+func writeEarnings(w io.Writer, e call.Earnings) {
+	if e.Count > 0 {
+		fmt.Fprintln(w, "TIME\tCAPABILITY\tSTATUS\tAMOUNT\tPAYMENT\tREFUND\tID")
+	}
+	for _, s := range e.Sales {
+		var refund call.RefundStatus
+		if s.Refund != nil {
+			refund = s.Refund.Status
+		}
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", s.Created.Format(time.RFC3339), s.Capability, s.Status, s.Amount, s.Settlement, refund, s.RequestID)
+	}
+	fmt.Fprintf(w, "%d sales took %s. Refunded: %s. Owed: %s. Net: %s.\n", e.Count, e.Taken, e.Refunded, e.Owed, e.Net)
+}
+
+func refundCommand(c *cli) *cobra.Command {
+	return &cobra.Command{
+		Use:   "refund ID",
+		Short: "Pay back a failed call from this node's wallet, once",
+		Long: "A failed call is refunded by itself where the node's wallet was paid. Where --payout named another\n" +
+			"wallet the refund is owed, and this pays it. `hanse status` and `hanse earnings` show the ids.",
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			sale, err := ask[call.Sale](cmd.Context(), c, http.MethodPost, "/v1/node/earnings/"+url.PathEscape(args[0])+"/refund", nil)
+			if err != nil {
+				return err
+			}
+			if sale.Refund.Status != call.Refunded {
+				pending := fault.New(http.StatusServiceUnavailable, "outcome_unknown",
+					"the refund is %s; run this again to see how it stands, which never pays twice", sale.Refund.Status)
+				pending.Charged = true
+				return pending
+			}
+			return c.print(sale, func(w io.Writer) {
+				fmt.Fprintf(w, "Refunded %s to %s in %s.\n", sale.Amount, sale.Payer, sale.Refund.Transaction)
+			})
+		},
+	}
+}

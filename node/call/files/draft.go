@@ -1,0 +1,149 @@
+package files
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"hash"
+	"io"
+	"os"
+	"sync"
+	"time"
+)
+
+// diskCheckEvery is how many bytes are written between looks at the disk's free space.
+const diskCheckEvery = 16 << 20
+
+// ErrTooLarge means that a file went past its limit.
+var ErrTooLarge = errors.New("the file is over its limit")
+
+// Draft is a file being written, by one goroutine. Any number may follow it as it grows.
+type Draft struct {
+	shelf *Shelf
+	name  string
+	limit int64
+	file  *os.File
+	hash  hash.Hash
+
+	mu   sync.Mutex
+	size int64
+	// grown is closed and replaced at each write, and nil once the draft is closed.
+	grown chan struct{}
+}
+
+// Draft opens a file for writing, after whatever an earlier draft of that name left.
+func (s *Shelf) Draft(name string, limit int64) (d *Draft, err error) {
+	s.mu.Lock()
+	s.writing[name] = true
+	s.mu.Unlock()
+	d = &Draft{shelf: s, name: name, limit: limit, hash: sha256.New(), grown: make(chan struct{})}
+	if d.file, err = os.OpenFile(s.Path(name), os.O_RDWR|os.O_CREATE, 0o600); err == nil {
+		d.size, err = io.Copy(d.hash, d.file)
+	}
+	if err != nil {
+		d.Close()
+		return nil, err
+	}
+	return d, nil
+}
+
+func (d *Draft) Write(p []byte) (int, error) {
+	size, more := d.Size(), int64(len(p))
+	switch {
+	case size+more > d.limit:
+		return 0, ErrTooLarge
+	case size/diskCheckEvery != (size+more)/diskCheckEvery && d.shelf.DiskRoom(diskCheckEvery) != nil:
+		return 0, ErrFull
+	}
+	if err := d.shelf.take(more); err != nil {
+		return 0, err
+	}
+	n, err := d.file.Write(p)
+	if err != nil {
+		_ = d.shelf.take(int64(n) - more) // Giving back cannot fail.
+	}
+	d.hash.Write(p[:n])
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.size += int64(n)
+	close(d.grown)
+	d.grown = make(chan struct{})
+	return n, err
+}
+
+// Size is how much has been written.
+func (d *Draft) Size() int64 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.size
+}
+
+// SHA256 is the hash of what has been written, in hex.
+func (d *Draft) SHA256() string { return hex.EncodeToString(d.hash.Sum(nil)) }
+
+// Finish syncs the file and puts it on the shelf.
+func (d *Draft) Finish() error {
+	defer d.Close()
+	expiry := time.Now().Add(d.shelf.Keep)
+	// Windows stamps a file's last write when it is flushed.
+	if err := errors.Join(d.file.Sync(), os.Chtimes(d.file.Name(), expiry, expiry), d.file.Sync()); err != nil {
+		return err
+	}
+	if dir, err := os.Open(d.shelf.Dir); err == nil {
+		_ = dir.Sync() // Windows cannot sync a folder.
+		_ = dir.Close()
+	}
+	return nil
+}
+
+// Close leaves an unfinished file for a later draft. It may be called twice.
+func (d *Draft) Close() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.grown == nil {
+		return
+	}
+	close(d.grown)
+	d.grown = nil
+	_ = d.file.Close() // Finish has synced all that counts.
+	d.shelf.mu.Lock()
+	defer d.shelf.mu.Unlock()
+	delete(d.shelf.writing, d.name)
+}
+
+// Discard deletes the file.
+func (d *Draft) Discard() {
+	d.Close()
+	d.shelf.Remove(d.name)
+}
+
+// Follow reads the file from its start, and waits for more until the draft is closed.
+func (d *Draft) Follow(ctx context.Context) (io.ReadCloser, error) {
+	file, err := os.Open(d.shelf.Path(d.name))
+	return &follower{ctx, d, file}, err
+}
+
+type follower struct {
+	ctx   context.Context
+	draft *Draft
+	file  *os.File
+}
+
+func (f *follower) Read(p []byte) (int, error) {
+	for {
+		f.draft.mu.Lock()
+		grown := f.draft.grown
+		f.draft.mu.Unlock()
+		if n, err := f.file.Read(p); !errors.Is(err, io.EOF) || grown == nil {
+			return n, err
+		}
+		select {
+		case <-grown:
+		case <-f.ctx.Done():
+			return 0, f.ctx.Err()
+		}
+	}
+}
+
+func (f *follower) Close() error { return f.file.Close() }

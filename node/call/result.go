@@ -1,0 +1,120 @@
+package call
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"strings"
+
+	"hanse/dht/manifest"
+	"hanse/node/call/files"
+	"hanse/node/call/link"
+)
+
+// FileResult is the Receipt.ResultKind of a call whose result is a File.
+const FileResult = "file"
+
+// File describes a reply that is not JSON, and stands for it as the call's result.
+type File struct {
+	Type   string `json:"type"`
+	Size   int64  `json:"size"`
+	SHA256 string `json:"sha256"`
+}
+
+// product is what a service made.
+type product struct {
+	result jsontext.Value
+	// file is set where result describes it.
+	file *File
+}
+
+// spool is where a reply goes if it is not JSON. Without a shelf, it has to be.
+type spool struct {
+	shelf *files.Shelf
+	name  string
+	feed  *feed
+}
+
+func badOutput(format string, args ...any) *link.Failure {
+	return &link.Failure{Code: "bad_output", Message: fmt.Sprintf(format, args...)}
+}
+
+// take reads a reply as JSON, as an event stream or as a file, whichever its type and the capability say.
+func (to spool) take(reply link.Reply, capability *manifest.Capability) (product, error) {
+	allowed, body := capability.Files, io.Reader(reply.Body)
+	kind, _, _ := mime.ParseMediaType(reply.Type)
+	isJSON := kind == "application/json" || strings.HasSuffix(kind, "+json")
+	switch {
+	case allowed.Type == "" || to.shelf == nil || isJSON && !allowed.Declared:
+		result, err := link.ReadJSON(body)
+		if err != nil {
+			return product{}, err
+		}
+		return checked(result, capability)
+	case kind == "" && allowed.Declared && !strings.HasSuffix(allowed.Type, "*"):
+		reply.Type = allowed.Type
+	case kind == "" || kind == "text/plain" && !allowed.Declared:
+		// Commands name no type, and many small servers call JSON plain text.
+		start, err := io.ReadAll(io.LimitReader(body, link.MaxResultBytes+1))
+		if err != nil {
+			return product{}, err
+		}
+		if len(start) == 0 || !allowed.Declared && len(start) <= link.MaxResultBytes && jsontext.Value(start).IsValid() {
+			return checked(start, capability)
+		}
+		reply.Type, body = cmp.Or(reply.Type, http.DetectContentType(start)), io.MultiReader(bytes.NewReader(start), body)
+	}
+	if !allowed.Takes(reply.Type) || len(reply.Type) > longestMediaType {
+		return product{}, badOutput("the service answered with %.80q, and its manifest says %s", reply.Type, allowed.Type)
+	}
+	return to.store(body, reply.Type, allowed.MaxBytes)
+}
+
+const longestMediaType = 255
+
+func checked(result jsontext.Value, capability *manifest.Capability) (product, error) {
+	if err := capability.Output.Validate(result); err != nil {
+		failure := badOutput("the service's reply does not fit its output schema")
+		failure.Detail = err.Error()
+		return product{}, failure
+	}
+	return product{result: result}, nil
+}
+
+func (to spool) store(body io.Reader, mediaType string, limit int64) (made product, err error) {
+	draft, err := to.shelf.Draft(to.name, limit)
+	if err != nil {
+		return made, err
+	}
+	if isEventStream(mediaType) {
+		to.feed.stream(draft)
+		err = copyServiceEvents(draft, body)
+	} else {
+		_, err = io.Copy(draft, body)
+	}
+	if err == nil {
+		err = draft.Finish()
+	}
+	if err == nil {
+		made.file = &File{Type: mediaType, Size: draft.Size(), SHA256: draft.SHA256()}
+		made.result, err = json.Marshal(made.file)
+		return made, err
+	}
+	// Callers may still be reading the events, so the sweep deletes those.
+	if draft.Close(); !isEventStream(mediaType) {
+		draft.Discard()
+	}
+	switch {
+	case errors.Is(err, files.ErrTooLarge):
+		err = badOutput("the service's reply is over its limit of %d bytes", limit)
+	case errors.Is(err, files.ErrFull):
+		err = &link.Failure{Code: "no_room", Message: "the seller's node has no room for the service's reply", Detail: err.Error()}
+	}
+	return made, err
+}

@@ -1,0 +1,35 @@
+package node
+
+import (
+	"context"
+	"time"
+
+	"hanse/internal/fault"
+	"hanse/node/publish"
+)
+
+// PublishWhenUp lists a service that may still be starting, as beside a container. It waits out
+// whatever can pass, until ctx ends.
+func (n *Node) PublishWhenUp(ctx context.Context, request publish.Request) error {
+	for wait, reported := 100*time.Millisecond, ""; ; wait = min(2*wait, 5*time.Second) {
+		published, err := n.publisher.Publish(ctx, request)
+		switch {
+		case err == nil:
+			n.Log.Info("published", "agent", published.Agent, "name", published.Name, "warnings", published.Warnings)
+			return nil
+		case ctx.Err() != nil:
+			return nil
+		case !fault.From(err).Retryable:
+			return err
+		case fault.From(err).Code != reported:
+			reported = fault.From(err).Code
+			n.Log.Warn("waiting to publish", "error", err)
+		}
+		select {
+		case <-ctx.Done():
+		case <-n.AskedToStop:
+			return nil
+		case <-time.After(wait):
+		}
+	}
+}
