@@ -122,7 +122,7 @@ func (e streamEnd) missing() []byte {
 func copyEvents(to io.Writer, from *bufio.Reader, end *streamEnd) (marked bool, err error) {
 	for midLine := false; ; {
 		line, err := from.ReadSlice('\n')
-		if !midLine && string(line) == answerMark {
+		if !midLine && string(bytes.TrimRight(line, "\r\n")) == strings.TrimSpace(answerMark) {
 			return true, nil
 		}
 		if _, err := to.Write(line); err != nil {
