@@ -35,6 +35,7 @@ func (n *Node) startPayments(context.Context) (err error) {
 		n.onClose(n.rail.Close)
 		cfg.Rail, cfg.Chain, cfg.Token = n.rail, n.chain.Network, n.chain.Token
 	}
+	cfg.Secret = n.keys.Agent.Seed()
 	book, err := escrow.Open(cfg)
 	if err != nil {
 		return err

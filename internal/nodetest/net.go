@@ -13,6 +13,7 @@ import (
 
 	"hanse/internal/devchain"
 	"hanse/internal/devnet"
+	"hanse/ledger/identity"
 	"hanse/ledger/network"
 	"hanse/node"
 	"hanse/node/api/native"
@@ -31,7 +32,7 @@ type Options struct {
 	Configure func(index int, settings *config.Config)
 }
 
-// Net is a network that ends with its test. Node 0 founded it.
+// Net is a network that ends with its test. Node 0 founded it, and is its house.
 type Net struct {
 	Nodes   []*Node
 	Network *network.Network
@@ -90,7 +91,7 @@ func (net *Net) Join() *Node {
 	require.NoError(t, err)
 	terms := network.Terms{Name: "test", WorkBits: 4}
 	if net.Chain != nil {
-		terms.Payment = new(net.Chain.Terms())
+		terms.Payment, terms.Houses = new(net.Chain.Terms()), []identity.NodeKey{identity.NodeOf(n.Keys.Node)}
 		require.NoError(t, devchain.Fund(t.Context(), *terms.Payment, devnet.Grants(n.Keys, devnet.Funds)...))
 	}
 	if index == 0 {

@@ -33,13 +33,17 @@ func loadNonceSecret(s *store.Store) (secret []byte, err error) {
 	return secret, err
 }
 
-// nextNonce derives a call's nonce from its id, so that a node restored from a backup can tell from
-// the token's logs which ids it has paid for since.
-func (b *Buyer) nextNonce(id string) (common.Hash, error) {
-	t := escrow.Transfer{
+func (b *Buyer) firstTry(id string) escrow.Transfer {
+	return escrow.Transfer{
 		Chain: b.cfg.Chain.Network, Token: b.cfg.Chain.Token, From: b.cfg.walletAddress(),
 		Nonce: common.Hash(digest("purchase", string(b.nonceSecret), id)),
 	}
+}
+
+// nextNonce derives a call's nonce from its id, so that a node restored from a backup can tell from
+// the token's logs which ids it has paid for since.
+func (b *Buyer) nextNonce(id string) (common.Hash, error) {
+	t := b.firstTry(id)
 	switch paid, err := b.cfg.Book.Recovered(t.From, t.Nonce[:nonceTagSize]); {
 	case err == nil:
 		return t.Nonce, errAlreadyPaid(id, paid)
@@ -48,10 +52,13 @@ func (b *Buyer) nextNonce(id string) (common.Hash, error) {
 	}
 	for try := uint32(0); ; try++ {
 		binary.BigEndian.PutUint32(t.Nonce[nonceTagSize:], try)
-		if _, err := b.cfg.Book.Get(escrow.RefOf(escrow.Spending, t.Name())); errors.Is(err, store.ErrNotFound) {
+		switch earlier, err := b.cfg.Book.Get(escrow.RefOf(escrow.Spending, t.Name())); {
+		case errors.Is(err, store.ErrNotFound):
 			return t.Nonce, nil
-		} else if err != nil {
+		case err != nil:
 			return t.Nonce, err
+		case mayCost(earlier):
+			return t.Nonce, errIDPaid(id)
 		}
 	}
 }
