@@ -42,8 +42,8 @@ func race(b *testing.B, torch, hanse func()) (torchTime, hanseTime float64) {
 	var times [2][]float64
 	round := func() {
 		for i, run := range []func(){torch, hanse} {
-			// torch's threads spin for a while after their work.
-			time.Sleep(100 * time.Millisecond)
+			// torch's threads spin for up to 200 ms after their work.
+			time.Sleep(250 * time.Millisecond)
 			start := time.Now()
 			run()
 			times[i] = append(times[i], time.Since(start).Seconds())
