@@ -1,10 +1,13 @@
 package gossip
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
+	"weak"
 
 	"golang.org/x/sync/errgroup"
 
@@ -17,31 +20,41 @@ type fetched struct {
 	raw []byte
 }
 
-// pull fetches spans and stores them. The next answer is on its way while the last is verified.
+// pull fetches spans and stores them. While one answer is verified, the next is on its way and the
+// last is going to disk.
 func (s *Source) pull(ctx context.Context, spans []span) error {
 	var arrived []fetched
-	for len(spans) > 0 || len(arrived) > 0 {
+	var verified []*ledger.Block
+	for len(spans) > 0 || len(arrived) > 0 || len(verified) > 0 {
 		var asked []span
 		asked, spans = s.nextSpans(spans)
 		var next []fetched
-		var fetching errgroup.Group
-		fetching.Go(func() (err error) {
+		var stuck []refusal
+		var others errgroup.Group
+		others.Go(func() (err error) {
 			next, asked, err = s.fetch(ctx, asked)
 			return err
 		})
-		stuck, err := s.store(arrived)
-		if err = errors.Join(err, fetching.Wait()); err != nil {
+		others.Go(func() (err error) {
+			stuck, err = s.store(verified)
 			return err
+		})
+		fresh, err := s.verify(arrived)
+		if failure := others.Wait(); err != nil || failure != nil {
+			// What did verify is kept, or a peer that always fails later would never be of use.
+			_, stored := s.store(fresh)
+			return errors.Join(err, failure, stored)
 		}
 		for _, refused := range stuck {
 			same := func(at ledger.Place) bool { return at.Node == refused.Node && at.Epoch() == refused.Epoch() }
 			asked = slices.DeleteFunc(asked, func(s span) bool { return same(s.Place) })
 			next = slices.DeleteFunc(next, func(f fetched) bool { return same(f.Place) })
+			fresh = slices.DeleteFunc(fresh, func(b *ledger.Block) bool { return same(b.Place) })
 			if err := s.resolve(ctx, refused); err != nil {
 				return err
 			}
 		}
-		arrived, spans = next, append(asked, spans...)
+		verified, arrived, spans = fresh, next, append(asked, spans...)
 	}
 	return nil
 }
@@ -95,20 +108,42 @@ type refusal struct {
 	reason error
 }
 
-func (p *Puller) store(arrived []fetched) (stuck []refusal, err error) {
+// verify leaves out the blocks that are held by now, and does not repeat what another round has just done.
+func (p *Puller) verify(arrived []fetched) ([]*ledger.Block, error) {
 	if len(arrived) == 0 {
 		return nil, nil
 	}
 	p.verifying.Lock()
 	defer p.verifying.Unlock()
-	arrived = slices.DeleteFunc(arrived, func(f fetched) bool { return p.ledger.Chain(f.Node).Holds(f.Position) })
-	raws := make([][]byte, len(arrived))
-	for i := range arrived {
-		raws[i] = arrived[i].raw
+	var blocks []*ledger.Block
+	var raws [][]byte
+	for _, f := range arrived {
+		if p.ledger.Chain(f.Node).Holds(f.Position) {
+			continue
+		}
+		known := p.recent[f.Place].Value()
+		if known == nil || !bytes.Equal(known.Bytes(), f.raw) {
+			known, raws = nil, append(raws, f.raw)
+		}
+		blocks = append(blocks, known)
 	}
-	blocks, faults := p.ledger.Rules().VerifyAll(raws)
+	fresh, faults := p.ledger.Rules().VerifyAll(raws)
 	if err := cmp.Or(faults...); err != nil {
 		return nil, err
+	}
+	maps.DeleteFunc(p.recent, func(_ ledger.Place, b weak.Pointer[ledger.Block]) bool { return b.Value() == nil })
+	for i := range blocks {
+		if blocks[i] == nil {
+			blocks[i], fresh = fresh[0], fresh[1:]
+			p.recent[blocks[i].Place] = weak.Make(blocks[i])
+		}
+	}
+	return blocks, nil
+}
+
+func (p *Puller) store(blocks []*ledger.Block) (stuck []refusal, err error) {
+	if len(blocks) == 0 {
+		return nil, nil
 	}
 	reasons, err := p.ledger.Accept(blocks...)
 	for i, reason := range reasons {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"weak"
 
 	"hanse/ledger"
 	"hanse/ledger/identity"
@@ -23,13 +24,16 @@ type Ask func(ctx context.Context, request []byte) ([]byte, error)
 // Puller repairs a ledger from peers. It knows nothing of the network but Ask.
 type Puller struct {
 	ledger *ledger.Ledger
-	// verifying is held while blocks are verified and stored, so that rounds with several peers do not
-	// verify the same ones. No peer can prolong it.
+	// verifying is held while blocks are verified, so that rounds with several peers do not verify the
+	// same ones. No peer can prolong it. It guards recent, which has those that a round is yet to store.
 	verifying sync.Mutex
+	recent    map[ledger.Place]weak.Pointer[ledger.Block]
 }
 
 // NewPuller makes a Puller for l.
-func NewPuller(l *ledger.Ledger) *Puller { return &Puller{ledger: l} }
+func NewPuller(l *ledger.Ledger) *Puller {
+	return &Puller{ledger: l, recent: map[ledger.Place]weak.Pointer[ledger.Block]{}}
+}
 
 // Source is one peer to pull from. One goroutine uses it at a time.
 type Source struct {

@@ -210,15 +210,19 @@ func (r Rules) judge(node identity.NodeKey, entry Entry) verdict {
 }
 
 func parseEntries(s cryptobyte.String) (entries []Entry, err error) {
-	for len(entries) == 0 || !s.Empty() {
-		var entry Entry
-		if len(entries) == MaxEntries {
+	// Counting first costs less than growing the list.
+	count := 0
+	for rest := s; count == 0 || !rest.Empty(); count++ {
+		if count == MaxEntries {
 			return nil, ErrTooLarge
 		}
-		if !entry.read(&s) {
+		if !new(Entry).read(&rest) {
 			return nil, ErrMalformed
 		}
-		entries = append(entries, entry)
+	}
+	entries = make([]Entry, count)
+	for i := range entries {
+		entries[i].read(&s)
 	}
 	return entries, nil
 }
