@@ -27,6 +27,7 @@ func (s *Store) View(read func(Reader) error) error {
 	if s.closed {
 		return ErrClosed
 	}
+	s.reads.Add(1)
 	return s.db.View(func(txn *badger.Txn) error { return read(snapshot{txn}) })
 }
 

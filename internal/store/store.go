@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/options"
@@ -34,6 +35,8 @@ type Store struct {
 	updates chan *update
 	closing chan struct{}
 	workers sync.WaitGroup
+	// reads counts Views, to tell when the store is idle.
+	reads atomic.Int64
 
 	// open is held for reading by each View, because Badger must not close under one.
 	open   sync.RWMutex
@@ -83,6 +86,7 @@ func open(opts badger.Options) (*Store, error) {
 	s.workers.Go(s.write)
 	if !opts.InMemory {
 		s.workers.Go(s.collectGarbage)
+		s.workers.Go(s.limitResident)
 	}
 	if err := s.Update(checkFormat); err != nil {
 		return nil, errors.Join(err, s.Close())
