@@ -28,5 +28,5 @@ BENCH = go test -run '^$$' -timeout 1h -bench
 
 bench:
 	$(BENCH) . -benchtime 1x ./dht
-	$(BENCH) . ./dht/manifest ./escrow/x402 ./node
+	$(BENCH) . ./dht/manifest ./node
 	$(BENCH) CatchUp -benchtime 1x ./cmd/hanse

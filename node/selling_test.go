@@ -12,10 +12,6 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	sdk "github.com/x402-foundation/x402/go/v2"
-	sdkhttp "github.com/x402-foundation/x402/go/v2/http"
-	exact "github.com/x402-foundation/x402/go/v2/mechanisms/evm/exact/client"
-	signers "github.com/x402-foundation/x402/go/v2/signers/evm"
 
 	"hanse/escrow"
 	"hanse/escrow/x402"
@@ -104,11 +100,7 @@ func atOnce[T any](count int, do func(i int) T) []T {
 
 func TestStockGoClientPaysThroughAnotherNode(t *testing.T) {
 	s := openShop(t, nodetest.Offer{}, nodetest.Echo)
-	signer, err := signers.NewClientSignerFromPrivateKey(fmt.Sprintf("%064x", s.payer.Key.D)) //nolint:staticcheck // The SDK takes a key as hex.
-	require.NoError(t, err)
-	payments := sdk.Newx402Client().Register("eip155:84532", exact.NewExactEvmScheme(signer, nil))
-	client := sdkhttp.WrapHTTPClientWithPayment(&http.Client{}, sdkhttp.Newx402HTTPClient(payments))
-	response, err := client.Post(s.url, "application/json", strings.NewReader(nodetest.Envelope))
+	response, err := stockClient(t, s.payer.Key).Post(s.url, "application/json", strings.NewReader(nodetest.Envelope))
 	require.NoError(t, err)
 	defer response.Body.Close()
 	var answer call.Answer

@@ -4,7 +4,6 @@ package main
 
 import (
 	"encoding/json/v2"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,39 +12,19 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/stretchr/testify/require"
 
-	"hanse/internal/devchain"
+	"hanse/internal/devchain/anviltest"
 	"hanse/internal/devnet"
 	"hanse/internal/nodetest"
 	"hanse/ledger/network"
 	"hanse/node/call"
-	"hanse/node/config"
 )
 
 var interopDir = filepath.Join("..", "..", "interop")
 
-func startAnvil(t *testing.T) *network.Chain {
-	free, err := config.OnFreePorts("127.0.0.1")
-	require.NoError(t, err)
-	host, port, err := net.SplitHostPort(free.API.Listen)
-	require.NoError(t, err)
-	// The package's own launcher would leave anvil running when it is killed.
-	binaries, _ := filepath.Glob(filepath.Join(interopDir, "node_modules", "@foundry-rs", "anvil-*", "bin", "anvil"))
-	require.NotEmpty(t, binaries, "run `npm ci --ignore-scripts` in interop/")
-	anvil := exec.Command(binaries[0], "--host", host, "--port", port, "--chain-id", "84532", "--quiet")
-	require.NoError(t, anvil.Start())
-	t.Cleanup(func() { _, _ = anvil.Process.Kill(), anvil.Wait() })
-	var terms network.Chain
-	nodetest.Await(t, "anvil", func() bool {
-		terms, err = devchain.InstallOnAnvil(t.Context(), "http://"+free.API.Listen)
-		return err == nil
-	})
-	return &terms
-}
-
 func TestInteropStockFetchPaysOneNodeForAnAgentOnAnother(t *testing.T) {
 	for name, chain := range map[string]func(*testing.T) *network.Chain{
 		"embedded": func(*testing.T) *network.Chain { return nil },
-		"anvil":    startAnvil,
+		"anvil":    func(t *testing.T) *network.Chain { return new(anviltest.Start(t)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := startDevnet(t, devnet.Options{Nodes: 2, Terms: chain(t)})

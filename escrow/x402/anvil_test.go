@@ -3,11 +3,9 @@
 package x402
 
 import (
-	"bufio"
-	"io"
-	"os"
-	"os/exec"
-	"strings"
+	"context"
+	"crypto/ecdsa"
+	"fmt"
 	"testing"
 	"time"
 
@@ -16,35 +14,15 @@ import (
 
 	"hanse/escrow"
 	"hanse/internal/devchain"
+	"hanse/internal/devchain/anviltest"
 	"hanse/internal/money"
 )
 
-// startAnvil runs the anvil on PATH, on a free port.
-func startAnvil(t *testing.T) string {
-	anvil := exec.Command("anvil", "--host", "127.0.0.1", "--port", "0", "--chain-id", "84532")
-	output, err := anvil.StdoutPipe()
-	require.NoError(t, err)
-	require.NoError(t, anvil.Start())
-	t.Cleanup(func() {
-		_ = anvil.Process.Signal(os.Interrupt)
-		_ = anvil.Wait()
-	})
-	for lines := bufio.NewScanner(output); lines.Scan(); {
-		if address, ok := strings.CutPrefix(lines.Text(), "Listening on "); ok {
-			go func() { _, _ = io.Copy(io.Discard, output) }()
-			return "http://" + address
-		}
-	}
-	require.FailNow(t, "anvil ended without listening")
-	return ""
-}
-
-func TestOnAnvil(t *testing.T) {
-	terms, err := devchain.InstallOnAnvil(t.Context(), startAnvil(t))
-	require.NoError(t, err)
+func TestInteropSettlementOnAnvil(t *testing.T) {
+	terms := anviltest.Start(t)
 	w := worldOn(t, terms)
 	r := w.open(w.config(), usualPatience)
-	_, err = r.Ready(w.ctx)
+	_, err := r.Ready(w.ctx)
 	require.NoError(t, err)
 
 	const payers = 20
@@ -60,7 +38,7 @@ func TestOnAnvil(t *testing.T) {
 	}
 	require.NoError(t, group.Wait())
 	require.Equal(t, payers*price, w.balance(r, payee))
-	require.EqualValues(t, payers, w.mined(w.gas))
+	require.Len(t, w.slots(), int(w.mined(w.gas)))
 	require.Equal(t, 1000*money.USD, w.balance(r, addressOf(w.payer)), "a grant counts once")
 
 	require.ErrorAs(t, r.Submit(w.ctx, w.signAs(r, w.payer, payee, 1001*money.USD, randomNonce())), new(*InvalidError))
@@ -71,4 +49,24 @@ func TestOnAnvil(t *testing.T) {
 	unsent, since := w.offer(r, price)
 	require.NoError(t, w.eth.Client().CallContext(w.ctx, nil, "evm_mine", time.Now().Add(time.Hour).Unix()))
 	require.Equal(t, escrow.Expired, w.await(r, unsent, since).State)
+}
+
+// pay takes one payment through every step, with no retry.
+func pay(ctx context.Context, r *Rail, payer *ecdsa.PrivateKey) error {
+	transfer, err := r.Sign(payer, payee, price, randomNonce(), time.Now().Add(time.Minute))
+	if err != nil {
+		return err
+	}
+	since, err := r.Verify(ctx, transfer)
+	if err != nil {
+		return err
+	}
+	if err := r.Submit(ctx, transfer); err != nil {
+		return err
+	}
+	outcome, err := r.Await(ctx, transfer, since)
+	if err == nil && outcome.State != escrow.Settled {
+		err = fmt.Errorf("the payment ended as %s", outcome.State)
+	}
+	return err
 }

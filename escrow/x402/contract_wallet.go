@@ -14,7 +14,6 @@ import (
 const walletCheckGas = 5_000_000
 
 var (
-	multicall   = mustABI(evm.Multicall3TryAggregateABI)
 	walletCheck = mustABI([]byte(`[{"type": "function", "name": "isValidSignature", "inputs": [{"type": "bytes32"}, {"type": "bytes"}]}]`))
 	// walletAgrees is the whole of a wallet's yes. A mere prefix would let a contract that echoes its input agree.
 	walletAgrees = common.RightPadBytes(walletCheck.Methods["isValidSignature"].ID, common.HashLength)
@@ -31,13 +30,9 @@ func (r *Rail) ContractSigner(ctx context.Context, wallet common.Address, digest
 	if err != nil {
 		return "", err
 	}
-	type step struct {
-		Target   common.Address
-		CallData []byte
-	}
-	steps := []step{{wallet, question}}
+	steps := []contractCall{{wallet, question}}
 	if evm.IsERC6492Signature(signature) {
-		steps = append(steps, step{parsed.Factory, parsed.FactoryCalldata}, step{wallet, question})
+		steps = append(steps, contractCall{parsed.Factory, parsed.FactoryCalldata}, contractCall{wallet, question})
 	}
 	data, err := multicall.Pack("tryAggregate", false, steps)
 	if err != nil {
@@ -45,7 +40,7 @@ func (r *Rail) ContractSigner(ctx context.Context, wallet common.Address, digest
 	}
 	var reply hexutil.Bytes
 	err = r.client.do(ctx, newCall(&reply, "eth_call", map[string]any{
-		"to": evm.MULTICALL3Address, "data": hexutil.Bytes(data), "gas": hexutil.Uint64(walletCheckGas),
+		"to": multicallAddress, "data": hexutil.Bytes(data), "gas": hexutil.Uint64(walletCheckGas),
 	}, latest))
 	if reverted(err) {
 		return "", nil

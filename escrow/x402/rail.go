@@ -16,6 +16,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/crypto"
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"hanse/escrow"
 	"hanse/internal/money"
@@ -47,9 +48,12 @@ type facilitator interface {
 	// accepts may refuse, with an InvalidError, a transfer that the token would take.
 	accepts(ctx context.Context, t escrow.Transfer) error
 	// submit sends a transfer, encoded as data, unless it is on its way already or simulate fails.
-	submit(ctx context.Context, t escrow.Transfer, data []byte, simulate func() error) error
+	submit(ctx context.Context, t escrow.Transfer, data []byte, simulate simulator) error
 	ready(ctx context.Context) (Readiness, error)
 }
+
+// simulator fails if a transfer would revert, and says whether its payer is a plain key.
+type simulator func() (plainKey bool, err error)
 
 // Rail is an escrow.Rail. It is safe for concurrent use.
 type Rail struct {
@@ -61,6 +65,9 @@ type Rail struct {
 	gasAddress common.Address
 	watcher    *watcher
 	readiness  readinessCache
+	// verified spares a transfer that is submitted right after Verify a second simulation.
+	verified *lru.Cache[string, verification]
+	freshFor time.Duration
 
 	// life ends with Close.
 	life      context.Context
@@ -83,10 +90,15 @@ type patience struct {
 	keep time.Duration
 	// remote is how long a remote facilitator has to land a transfer before it is asked again.
 	remote time.Duration
+	// batch is how long transfers gather behind a transaction that has no block yet.
+	batch time.Duration
+	// verified is how long Verify's simulation stands for Submit's.
+	verified time.Duration
 }
 
 var usualPatience = patience{
 	audit: 10 * time.Second, tend: time.Second, stuck: 6 * time.Second, keep: time.Minute, remote: 30 * time.Second,
+	batch: 250 * time.Millisecond, verified: 2 * time.Second,
 }
 
 // New makes a rail and resumes its stored transactions. The RPC need not be up.
@@ -102,11 +114,20 @@ func newRail(config Config, waits patience) (*Rail, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Rail{token: token{config.Chain, new(big.Int).SetUint64(id)}, client: client, endpoints: []*endpoint{client.endpoint}}
+	// The loops have connections of their own, so that a crowd of new payments cannot hold up the old.
+	loopClient, err := newClient(config.Chain.RPC, id)
+	if err != nil {
+		return nil, err
+	}
+	r := &Rail{
+		token: token{config.Chain, new(big.Int).SetUint64(id)}, client: client, freshFor: waits.verified,
+		endpoints: []*endpoint{client.endpoint, loopClient.endpoint},
+	}
+	r.verified, _ = lru.New[string, verification](unminedLimit) // It fails only for a size below one.
 	if config.GasKey != nil {
 		r.gasAddress = crypto.PubkeyToAddress(config.GasKey.PublicKey)
 	}
-	r.watcher = newWatcher(client, r.token, waits.audit, config.Log)
+	r.watcher = newWatcher(loopClient, r.token, waits.audit, config.Log)
 	loops := []func(context.Context){r.watcher.run}
 
 	switch {
@@ -117,7 +138,7 @@ func newRail(config Config, waits patience) (*Rail, error) {
 		}
 		r.facilitator, r.endpoints = remote, append(r.endpoints, remote.endpoint)
 	case config.GasKey != nil:
-		sender, err := newSender(config, client, r.token, waits)
+		sender, err := newSender(config, loopClient, r.token, waits)
 		if err != nil {
 			return nil, err
 		}
@@ -152,15 +173,20 @@ func (r *Rail) Submit(ctx context.Context, t escrow.Transfer) error {
 		return err
 	}
 	simulated := false
-	err = r.facilitator.submit(ctx, t, data, func() error {
-		var used word
-		state, simulation := r.token.usedCall(&used, latest, t), r.token.simulation(latest, r.gasAddress, data)
-		r.client.try(ctx, state, simulation)
-		if used.isTrue() {
-			return ErrUsed
+	err = r.facilitator.submit(ctx, t, data, func() (bool, error) {
+		if v, ok := r.verified.Peek(string(data)); ok && r.verified.Remove(string(data)) && time.Since(v.at) < r.freshFor {
+			simulated = true
+			return v.plainKey, nil
 		}
-		simulated = firstError(state, simulation) == nil
-		return refusal(firstError(state, simulation))
+		var used word
+		var code hexutil.Bytes
+		err := r.client.do(ctx, r.token.usedCall(&used, latest, t), newCall(&code, "eth_getCode", t.From, latest),
+			r.token.simulation(latest, r.gasAddress, data))
+		if used.isTrue() {
+			return false, ErrUsed
+		}
+		simulated = err == nil
+		return len(code) == 0, refusal(err)
 	})
 	if simulated {
 		r.watcher.hurry()

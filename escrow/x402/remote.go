@@ -80,12 +80,12 @@ func (f *remote) accepts(ctx context.Context, t escrow.Transfer) error {
 
 // submit cannot see the facilitator's transactions. So it stores the time of each handover, and
 // repeats one only when that time is well past and the nonce is still unused.
-func (f *remote) submit(ctx context.Context, t escrow.Transfer, _ []byte, simulate func() error) error {
+func (f *remote) submit(ctx context.Context, t escrow.Transfer, _ []byte, simulate simulator) error {
 	key := "gas/remote/" + string(t.Name())
 	if f.handedOver(f.store, key) {
 		return nil
 	}
-	if err := simulate(); err != nil {
+	if _, err := simulate(); err != nil {
 		return err
 	}
 	err := f.store.Update(func(tx *store.Tx) error {

@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// groupLimit is the most slots that one step signs, stores or deletes.
+	// groupLimit is the most slots that one step signs, stores or deletes, and the most transfers in a batch.
 	groupLimit = 64
 	// unminedLimit bounds the transactions in flight.
 	unminedLimit = 2048
@@ -41,8 +41,10 @@ type sender struct {
 	jobs    chan *job
 	stopped chan struct{}
 
-	// slots belongs to the loop.
-	slots map[uint64]*slot
+	// These belong to the loop. multicall is nil until the chain has said whether it has Multicall3.
+	slots     map[uint64]*slot
+	lastSent  time.Time
+	multicall *bool
 
 	// mu lets submit see, without waiting for the loop, that a payment is on its way.
 	mu     sync.Mutex
@@ -59,6 +61,8 @@ type place struct {
 type job struct {
 	name escrow.Name
 	data []byte
+	// alone keeps it out of batches.
+	alone bool
 	// err is the answer, to be read once done is closed.
 	err  error
 	done chan struct{}
@@ -82,14 +86,16 @@ func (s *sender) placeOf(name escrow.Name) (place, bool) {
 	return place, known
 }
 
-func (s *sender) submit(ctx context.Context, t escrow.Transfer, data []byte, simulate func() error) error {
+func (s *sender) submit(ctx context.Context, t escrow.Transfer, data []byte, simulate simulator) error {
 	j := &job{name: t.Name(), data: data, done: make(chan struct{})}
 	if place, _ := s.placeOf(j.name); place.flying {
 		return nil
 	}
-	if err := simulate(); err != nil {
+	plainKey, err := simulate()
+	if err != nil {
 		return err
 	}
+	j.alone = !plainKey
 	select {
 	case s.jobs <- j:
 	case <-ctx.Done():
@@ -115,9 +121,12 @@ func (s *sender) run(ctx context.Context) {
 			return
 		case <-s.nextTending(tended):
 		case j := <-s.jobs:
-			jobs = s.gather(j)
+			jobs = s.gather(ctx, []*job{j}, 0)
 		}
 		view, err := s.survey(ctx)
+		if err == nil && len(jobs) > 0 {
+			view, jobs, err = s.holdBack(ctx, view, jobs)
+		}
 		if err == nil {
 			s.track(view)
 		}
@@ -139,20 +148,6 @@ func (s *sender) run(ctx context.Context) {
 			close(j.done)
 		}
 	}
-}
-
-// gather takes the jobs that came while the loop was busy, so that they share a commit.
-func (s *sender) gather(first *job) []*job {
-	jobs := []*job{first}
-	for len(jobs) < groupLimit {
-		select {
-		case j := <-s.jobs:
-			jobs = append(jobs, j)
-		default:
-			return jobs
-		}
-	}
-	return jobs
 }
 
 // account is the gas key's standing on the chain.
@@ -179,7 +174,7 @@ func (s *sender) survey(ctx context.Context) (account, error) {
 	}, err
 }
 
-// send gives each job that needs one the next nonce. This is where transfers could share a slot.
+// send gives the jobs that need one a transaction, each at the next nonce.
 func (s *sender) send(ctx context.Context, view account, jobs []*job) error {
 	nonce, funds := view.pooled, new(big.Int).Set(view.balance)
 	for taken, slot := range s.slots {
@@ -188,27 +183,41 @@ func (s *sender) send(ctx context.Context, view account, jobs []*job) error {
 			funds.Sub(funds, slot.tx.Cost())
 		}
 	}
-	var fresh []*slot
+	var needing []*job
 	first := map[escrow.Name]bool{}
 	for _, j := range jobs {
 		var needed bool
-		if needed, j.err = s.needsSlot(ctx, j.name); !needed || first[j.name] {
+		if needed, j.err = s.needsSlot(ctx, j); needed && !first[j.name] {
+			needing, first[j.name] = append(needing, j), true
+		}
+	}
+	var fresh []*slot
+	for groups := s.group(ctx, needing); len(groups) > 0; groups = groups[1:] {
+		group := groups[0]
+		task, err := s.errandFor(group)
+		if err != nil {
+			return err
+		}
+		bid, err := s.afford(view.market, funds, task.gas)
+		if err != nil && len(group) > 1 {
+			groups = append(groups, group[:len(group)/2], group[len(group)/2:])
 			continue
 		}
-		var bid fees
-		if bid, j.err = s.afford(view.market, funds); j.err != nil {
+		if err == nil && nonce-view.mined >= unminedLimit {
+			err = errors.New("too many settlements are waiting for a block")
+		}
+		slot := new(slot)
+		for _, j := range group {
+			j.err, slot.Payments = err, append(slot.Payments, j.name)
+		}
+		if err != nil {
 			continue
 		}
-		if nonce-view.mined >= unminedLimit {
-			j.err = errors.New("too many settlements are waiting for a block")
-			continue
-		}
-		slot := &slot{Payments: []escrow.Name{j.name}}
-		if err := s.sign(slot, nonce, j.data, bid, view.head); err != nil {
+		if err := s.sign(slot, nonce, task, bid, view.head); err != nil {
 			return err
 		}
 		funds.Sub(funds, slot.tx.Cost())
-		fresh, first[j.name] = append(fresh, slot), true
+		fresh, s.lastSent = append(fresh, slot), time.Now()
 		nonce++
 	}
 	if err := s.save(fresh); err != nil {
@@ -218,13 +227,23 @@ func (s *sender) send(ctx context.Context, view account, jobs []*job) error {
 }
 
 // needsSlot is true for a new payment, and for one whose nonce went to a transaction without it.
-// One that was mined and failed is not tried again while its slot is kept, so it burns gas once.
-func (s *sender) needsSlot(ctx context.Context, name escrow.Name) (bool, error) {
-	place, known := s.placeOf(name)
+// One that failed in a batch goes again alone. One that failed alone is not tried again while its
+// slot is kept, so it burns gas once.
+func (s *sender) needsSlot(ctx context.Context, j *job) (bool, error) {
+	place, known := s.placeOf(j.name)
 	if !known || place.flying {
 		return !known, nil
 	}
-	for _, carrier := range s.slots[place.nonce].Carriers {
+	slot := s.slots[place.nonce]
+	if j.alone = true; len(slot.Payments) > 1 {
+		// Its simulation may have run just before the batch was mined.
+		simulation := s.token.simulation(latest, s.address, j.data)
+		if err := s.client.do(ctx, simulation); err != nil && !reverted(err) {
+			return false, err
+		}
+		return simulation.Error == nil, nil
+	}
+	for _, carrier := range slot.Carriers {
 		var receipt *struct{}
 		if err := s.client.do(ctx, newCall(&receipt, "eth_getTransactionReceipt", carrier)); err != nil || receipt != nil {
 			return false, err
@@ -233,10 +252,10 @@ func (s *sender) needsSlot(ctx context.Context, name escrow.Name) (bool, error) 
 	return true, nil
 }
 
-// afford returns the bid for one more transfer, if funds can back it.
-func (s *sender) afford(m market, funds *big.Int) (fees, error) {
+// afford returns the bid for that much gas, if funds can back it.
+func (s *sender) afford(m market, funds *big.Int, gas uint64) (fees, error) {
 	bid, err := m.bid()
-	if need := cost(transferGasLimit, bid.limit); err == nil && funds.Cmp(need) < 0 {
+	if need := cost(gas, bid.limit); err == nil && funds.Cmp(need) < 0 {
 		err = fmt.Errorf("the gas key cannot pay for a settlement: send ETH to %s on %s (each needs %d wei at hand)",
 			s.address, s.token.Network, need)
 	}
@@ -268,7 +287,7 @@ func nonceTaken(err error) bool {
 func (s *sender) ready(ctx context.Context) (Readiness, error) {
 	view, err := s.survey(ctx)
 	if err == nil {
-		_, err = s.afford(view.market, view.balance)
+		_, err = s.afford(view.market, view.balance, transferGasLimit)
 	}
 	if err != nil {
 		return Readiness{}, err

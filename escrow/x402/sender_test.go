@@ -49,7 +49,12 @@ func TestConcurrentSubmitsNeverClashOnANonce(t *testing.T) {
 	}
 	require.NoError(t, payers.Wait())
 	require.Equal(t, payments*price, w.balance(r, payee))
-	require.EqualValues(t, payments, w.mined(w.gas))
+	carried := 0
+	for _, slot := range w.slots() {
+		carried += len(slot.Payments)
+	}
+	require.Equal(t, payments, carried)
+	require.Len(t, w.slots(), int(w.mined(w.gas)))
 }
 
 func TestRepeatedSubmitSendsOneTransaction(t *testing.T) {

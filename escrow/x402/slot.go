@@ -8,7 +8,6 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/core/types"
-	"github.com/ethereum/go-ethereum/params"
 
 	"hanse/escrow"
 	"hanse/internal/store"
@@ -34,14 +33,12 @@ type slot struct {
 
 func (s *slot) fees() fees { return fees{s.tx.GasTipCap().Uint64(), s.tx.GasFeeCap().Uint64()} }
 
-// sign gives the slot a call of the token or, with no data, a transaction that only uses up the nonce.
-func (s *sender) sign(into *slot, nonce uint64, data []byte, bid fees, head block) error {
+func (s *slot) errand() errand { return errand{*s.tx.To(), s.tx.Data(), s.tx.Gas()} }
+
+func (s *sender) sign(into *slot, nonce uint64, task errand, bid fees, head block) error {
 	unsigned := &types.DynamicFeeTx{
-		Nonce: nonce, To: &s.address, Gas: params.TxGas,
+		Nonce: nonce, To: &task.to, Data: task.data, Gas: task.gas,
 		GasTipCap: new(big.Int).SetUint64(bid.tip), GasFeeCap: new(big.Int).SetUint64(bid.limit),
-	}
-	if len(data) > 0 {
-		unsigned.To, unsigned.Data, unsigned.Gas = &s.token.Token, data, transferGasLimit
 	}
 	tx, err := types.SignNewTx(s.key, types.LatestSignerForChainID(s.token.chainID), unsigned)
 	if err != nil {
@@ -52,7 +49,7 @@ func (s *sender) sign(into *slot, nonce uint64, data []byte, bid fees, head bloc
 		return err
 	}
 	into.tx, into.Signed, into.pricedAt = tx, signed, head.height()
-	if len(data) > 0 {
+	if len(task.data) > 0 {
 		into.Carriers = append(into.Carriers, tx.Hash())
 	}
 	return nil

@@ -70,7 +70,7 @@ func (s *sender) fillGaps(ctx context.Context, view account, below uint64) error
 			return err
 		}
 		fillers = append(fillers, new(slot))
-		if err := s.sign(fillers[len(fillers)-1], nonce, nil, bid, view.head); err != nil {
+		if err := s.sign(fillers[len(fillers)-1], nonce, s.emptyErrand(), bid, view.head); err != nil {
 			return err
 		}
 	}
@@ -81,7 +81,7 @@ func (s *sender) fillGaps(ctx context.Context, view account, below uint64) error
 }
 
 // revive sends slots again: at a higher price if blocks have passed them by, and emptied if their
-// transfer would now revert.
+// one transfer would now revert.
 func (s *sender) revive(ctx context.Context, view account, slots []*slot) error {
 	simulations := make([]*call, len(slots))
 	for i, slot := range slots {
@@ -91,15 +91,15 @@ func (s *sender) revive(ctx context.Context, view account, slots []*slot) error 
 
 	var replaced []*slot
 	for i, old := range slots {
-		data := old.tx.Data()
-		doomed := len(data) > 0 && reverted(simulations[i].Error)
+		task := old.errand()
+		doomed := task.to == s.token.Token && reverted(simulations[i].Error)
 		if doomed {
-			data = nil
+			task = s.emptyErrand()
 		}
 		passedBy := !old.sent.IsZero() && view.head.height() >= old.pricedAt+stuckBlocks
 		if bid, allowed := view.market.outbid(old.fees()); allowed && (doomed || passedBy) {
 			slots[i] = &slot{Payments: old.Payments, Carriers: old.Carriers}
-			if err := s.sign(slots[i], old.tx.Nonce(), data, bid, view.head); err != nil {
+			if err := s.sign(slots[i], old.tx.Nonce(), task, bid, view.head); err != nil {
 				return err
 			}
 			replaced = append(replaced, slots[i])

@@ -86,7 +86,14 @@ func (r *Rail) Verify(ctx context.Context, t escrow.Transfer) (since uint64, err
 	if err != nil {
 		return 0, err
 	}
+	r.verified.Add(string(data), verification{time.Now(), len(facts.code) == 0})
 	return facts.head.height(), nil
+}
+
+// verification is a transfer's last good simulation.
+type verification struct {
+	at       time.Time
+	plainKey bool
 }
 
 // encode refuses what is not a transfer of our token, and returns the call that settles the rest.

@@ -1,0 +1,118 @@
+package x402
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/common/hexutil"
+	"github.com/ethereum/go-ethereum/params"
+	"github.com/x402-foundation/x402/go/v2/mechanisms/evm"
+)
+
+const (
+	// batchedGasLimit is for each transfer of a batch, none of which asks a contract for its signature.
+	batchedGasLimit = 110_000
+	// smallestBatch is the fewest transfers that cost less together than apart.
+	smallestBatch = 2
+)
+
+var (
+	multicallAddress = common.HexToAddress(evm.MULTICALL3Address)
+	multicall        = mustABI(evm.Multicall3TryAggregateABI)
+)
+
+// contractCall is one step of a multicall.
+type contractCall struct {
+	Target   common.Address
+	CallData []byte
+}
+
+// errand is what a transaction does. One with no data only uses up a nonce.
+type errand struct {
+	to   common.Address
+	data []byte
+	gas  uint64
+}
+
+func (s *sender) emptyErrand() errand { return errand{to: s.address, gas: params.TxGas} }
+
+// errandFor sends several transfers through Multicall3, where each fails alone.
+func (s *sender) errandFor(jobs []*job) (errand, error) {
+	if len(jobs) == 1 {
+		return errand{s.token.Token, jobs[0].data, transferGasLimit}, nil
+	}
+	calls := make([]contractCall, len(jobs))
+	for i, j := range jobs {
+		calls[i] = contractCall{s.token.Token, j.data}
+	}
+	data, err := multicall.Pack(evm.FunctionTryAggregate, false, calls)
+	return errand{multicallAddress, data, batchedGasLimit * uint64(len(jobs)+1)}, err
+}
+
+// group puts the transfers of plain keys together. A contract wallet could burn the gas of the others.
+func (s *sender) group(ctx context.Context, jobs []*job) (groups [][]*job) {
+	var shared []*job
+	for _, j := range jobs {
+		if j.alone {
+			groups = append(groups, []*job{j})
+		} else {
+			shared = append(shared, j)
+		}
+	}
+	if len(shared) >= smallestBatch && s.hasMulticall(ctx) {
+		return append(groups, shared)
+	}
+	return slices.AppendSeq(groups, slices.Chunk(shared, 1))
+}
+
+func (s *sender) hasMulticall(ctx context.Context) bool {
+	if s.multicall == nil {
+		var code hexutil.Bytes
+		if s.client.do(ctx, newCall(&code, "eth_getCode", multicallAddress, latest)) != nil {
+			return false
+		}
+		s.multicall = new(len(code) > 0)
+	}
+	return *s.multicall
+}
+
+// gather takes the jobs that are waiting or come within wait, so that they share a transaction.
+func (s *sender) gather(ctx context.Context, jobs []*job, wait time.Duration) []*job {
+	over := time.After(wait)
+	for len(jobs) < groupLimit {
+		select {
+		case j := <-s.jobs:
+			jobs = append(jobs, j)
+			continue
+		default:
+		}
+		select {
+		case j := <-s.jobs:
+			jobs = append(jobs, j)
+		case <-over:
+			return jobs
+		case <-ctx.Done():
+			return jobs
+		}
+	}
+	return jobs
+}
+
+// holdBack waits for more jobs while the last transaction has no block, since one sent a moment
+// later will most likely share that block. It stops waiting as soon as the block comes.
+func (s *sender) holdBack(ctx context.Context, view account, jobs []*job) (account, []*job, error) {
+	for step := s.client.endpoint.pace.fastest; view.pooled > view.mined && len(jobs) < groupLimit; step *= 2 {
+		left := s.waits.batch - time.Since(s.lastSent)
+		if left <= 0 {
+			break
+		}
+		jobs = s.gather(ctx, jobs, min(step, left))
+		var err error
+		if view, err = s.survey(ctx); err != nil {
+			return view, jobs, err
+		}
+	}
+	return view, jobs, nil
+}
