@@ -141,19 +141,27 @@ func TestReadersCheckNoMoreThanTheyAskedFor(t *testing.T) {
 }
 
 func TestTrustedAgentsSurviveASybilFlood(t *testing.T) {
-	sybils := 10_000
+	sybils, nodes := 10_000, 2*replicas
 	if testing.Short() {
-		sybils = 200
+		sybils, nodes = 200, replicas+6
 	}
 	simulate(t, func(t *testing.T, w *world) {
-		w.sparse(2*replicas, replicas, func() *simnet.Node { return w.network.Add() })
+		w.sparse(nodes, replicas, func() *simnet.Node { return w.network.Add() })
 		k := testRules.capabilityKey(feed)
 		hostile, honest := w.byDistance(k)[:replicas], w.byDistance(k)[replicas:]
 		home, plain := honest[0], w.join(still, asClient)
-		trusting := w.join(still, asClient, func(c *Config) {
+		trust := func(c *Config) {
 			c.Trusted = func(string) []identity.AgentID {
 				return []identity.AgentID{agentNamed("alpha"), agentNamed("gone"), agentNamed("other"), agentNamed("beta"), agentNamed("alpha")}
 			}
+		}
+		lines := map[identity.AgentID]identity.Line{
+			agentNamed("alpha"): service{name: "alpha"}.line(t, home.sim.Key),
+			agentNamed("beta"):  service{name: "beta"}.line(t, honest[1].sim.Key),
+		}
+		trusting := w.join(still, asClient, trust)
+		withLedger := w.join(still, asClient, trust, func(c *Config) {
+			c.LatestLine = func(agent identity.AgentID) identity.Line { return lines[agent] }
 		})
 		home.publish(service{name: "alpha"})
 		home.publish(service{name: "other", capabilities: []string{"compute.sum@1"}})
@@ -166,7 +174,8 @@ func TestTrustedAgentsSurviveASybilFlood(t *testing.T) {
 			})
 		}
 
-		// Each holder serves its own share of the sybils under the capability, and nothing under other keys.
+		// Each holder serves its own share of the sybils under the capability.
+		var hideAll atomic.Bool
 		m := service{name: "sybil", visibility: manifest.Public}.manifest(t)
 		for i, n := range hostile {
 			var share []item
@@ -175,8 +184,10 @@ func TestTrustedAgentsSurviveASybilFlood(t *testing.T) {
 				share = append(share, item{record: signDraft(t, draft, n.sim.Key, 1), ttl: DefaultLifetime})
 			}
 			n.lie(func(req *request, r *reply) {
-				if r.entries = nil; req.query != nil && req.query.key == k {
+				if req.query != nil && req.query.key == k {
 					r.entries = req.query.answer(share)
+				} else if hideAll.Load() {
+					r.entries = nil
 				}
 			})
 		}
@@ -186,6 +197,10 @@ func TestTrustedAgentsSurviveASybilFlood(t *testing.T) {
 		require.Greater(t, len(listings), min(maxEntries, sybils/replicas))
 		require.Equal(t, []string{"alpha", "beta"}, names(listings[:2]))
 		require.Equal(t, []string{"sybil"}, slices.Compact(names(listings[2:])))
+
+		hideAll.Store(true) // They are also most of the holders of the agents' own keys.
+		require.Equal(t, []string{"alpha", "beta", "sybil"}, slices.Compact(withLedger.find(feed)))
+		hideAll.Store(false)
 
 		home.withdraw("alpha")
 		time.Sleep(freshFor) // The holders hide the tombstone, so only a new fetch by id can see it.

@@ -12,13 +12,13 @@ import (
 )
 
 func TestWalkAgainstASortOfAllNodes(t *testing.T) {
-	conditions := []int{5, 1000}
+	nodes, conditions := 90, []int{5, 1000}
 	if testing.Short() {
-		conditions = conditions[:1]
+		nodes, conditions = 35, conditions[:1]
 	}
 	for _, offlineOneIn := range conditions {
 		simulate(t, func(t *testing.T, w *world) {
-			w.sparse(90, 10, func() *simnet.Node { return w.network.Add() })
+			w.sparse(nodes, 10, func() *simnet.Node { return w.network.Add() })
 			for i, n := range w.nodes {
 				n.sim.SetOffline(i%offlineOneIn == offlineOneIn-1)
 			}
