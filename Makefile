@@ -1,13 +1,16 @@
 export GOTOOLCHAIN = go1.27.3
 export CGO_ENABLED = 0
 
-.PHONY: build demo test race lint interop bench
+.PHONY: build demo demo-desk test race lint interop bench
 
 build:
 	go build -o bin/ ./cmd/hanse
 
 demo: build
 	bin/hanse demo
+
+demo-desk: build
+	bin/hanse desk demo
 
 test:
 	go test ./...

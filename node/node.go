@@ -75,6 +75,7 @@ type Node struct {
 	registry    *registry.Registry
 	inbox       *inbox.Inbox
 	basedAgents *basedagents.Server
+	desk        deskParts
 	// localRoutes is served on URL, and peerRoutes to other nodes.
 	localRoutes, peerRoutes *http.ServeMux
 	servers                 []*http.Server
@@ -88,7 +89,7 @@ type Node struct {
 func Start(ctx context.Context, options Options) (*Node, error) {
 	n := &Node{Options: options, localRoutes: http.NewServeMux(), peerRoutes: http.NewServeMux()}
 	for _, step := range []func(context.Context) error{
-		n.openFolder, n.refuseRetired, n.startHost, n.loadNetwork, n.openStore, n.startLedger, n.openReputation, n.startDirectory, n.startPayments, n.openRegistry, n.startCalls, n.startRegistry, n.startReputation, n.serve,
+		n.openFolder, n.refuseRetired, n.startHost, n.loadNetwork, n.openStore, n.startLedger, n.openReputation, n.startDirectory, n.startPayments, n.openRegistry, n.startCalls, n.startRegistry, n.startReputation, n.openDesk, n.serve, n.startDeskRoles,
 	} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, n.close())
@@ -197,6 +198,7 @@ func (n *Node) serve(context.Context) error {
 	n.routeLedger()
 	n.routeTrust()
 	n.routeBackup()
+	n.routeDesk()
 
 	listener, err := net.Listen("tcp", n.Settings.API.Listen)
 	if err != nil {

@@ -46,6 +46,7 @@ func devnetCommand(c *cli) *cobra.Command {
 	}
 	cmd.Flags().IntVar(&options.Nodes, "nodes", 3, "how many nodes to run")
 	cmd.Flags().DurationVar(&options.BlockTime, "block-time", 0, "the time between blocks, such as 2s; by default each payment is sealed at once")
+	cmd.Flags().BoolVar(&options.Provider, "provider", false, "make node1 a provider for the desk; it downloads the model if need be")
 	settings(cmd.Flags(), "nodes", "block-time")
 	return cmd
 }
@@ -55,6 +56,7 @@ func writeDevnet(w io.Writer, d *devnet.Devnet, dir string) {
 	for _, n := range d.Nodes {
 		fmt.Fprintf(w, "--dir %s\t%s\n", quoted(filepath.Join(dir, filepath.Base(n.Dir))), n.API)
 	}
+	fmt.Fprintf(w, "stand-in Xahau ledger\t%s\ndesk\t%s\n", d.Xahau.WS, d.Xahau.API)
 	fmt.Fprintf(w, "chain\t%s\n\nSpare accounts are in %s. To add a node by hand:\n", d.EVM.RPC, filepath.Join(dir, devnet.InfoFile))
 	fmt.Fprintf(w, "  hanse run --dir mine --join %s\n  hanse faucet --dir mine\n", d.Ticket)
 }

@@ -34,9 +34,14 @@ type world struct {
 	tamper atomic.Pointer[func(request xahau.Object) (reply xahau.Object)]
 }
 
-func newWorld(t *testing.T) *world {
+func newWorld(t *testing.T) *world { return newWorldAt(t, 200*time.Millisecond) }
+
+// brisk is for the tests that wait for a transaction to expire.
+const brisk = 15 * time.Millisecond
+
+func newWorldAt(t *testing.T, idle time.Duration) *world {
 	w := &world{T: t, payer: xahau.Secp256k1Key([16]byte{1}), payee: xahautest.Key("payee")}
-	w.ledger, _ = xahautest.Serve(t, standin.Options{}, 5*time.Millisecond)
+	w.ledger, _ = xahautest.Serve(t, standin.Options{Eager: true}, idle)
 	w.ledger.Mint(w.payer.Account, funds)
 	w.ledger.Mint(w.payee.Account, funds)
 	w.ledger.Close()
@@ -146,11 +151,11 @@ func TestSendContinuesAfterACrash(t *testing.T) {
 }
 
 func TestReplacementWaitsForProofOfExpiry(t *testing.T) {
-	w := newWorld(t)
+	w := newWorldAt(t, brisk)
 	var first atomic.Value
 	var lookups atomic.Int32
 	var replacedEarly atomic.Bool
-	const blindLookups = 60 // Well past the transaction's last ledger.
+	const blindLookups = 40 // Well past the transaction's last ledger.
 	w.interfere(func(request xahau.Object) xahau.Object {
 		switch request["command"] {
 		case "submit":
@@ -174,7 +179,7 @@ func TestReplacementWaitsForProofOfExpiry(t *testing.T) {
 }
 
 func TestSendsThatCannotWork(t *testing.T) {
-	w := newWorld(t)
+	w := newWorldAt(t, brisk)
 	refused := func(sender *xahau.Sender, tx xahau.Object, code string) {
 		t.Helper()
 		_, err := sender.Send(t.Context(), code, tx)

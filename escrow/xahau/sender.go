@@ -72,7 +72,7 @@ func NotSent(err error) bool {
 //
 // With a nil tx, Send only continues. After an error that is not NotSent, the outcome is unknown.
 func (s *Sender) Send(ctx context.Context, name string, tx Object) (*Transaction, error) {
-	key := fmt.Sprintf("xahau/sent/%d/%s/%s", s.client.networkID, s.Account, name)
+	key := s.key(name)
 	unlock, err := s.names.Lock(ctx, key)
 	if err != nil {
 		return nil, err
@@ -103,6 +103,18 @@ func (s *Sender) Send(ctx context.Context, name string, tx Object) (*Transaction
 		}
 	}
 	return a.Outcome, nil
+}
+
+// Forget frees the name of a transaction that was validated and failed, so that it can be tried anew.
+func (s *Sender) Forget(name string) error {
+	return s.store.Update(func(w *store.Tx) error {
+		w.Delete(s.key(name))
+		return nil
+	})
+}
+
+func (s *Sender) key(name string) string {
+	return fmt.Sprintf("xahau/sent/%d/%s/%s", s.client.networkID, s.Account, name)
 }
 
 // launch signs tx, stores it and submits it once. answer is the node's provisional result.

@@ -18,6 +18,7 @@ import (
 
 	"hanse/internal/devchain"
 	"hanse/internal/money"
+	"hanse/internal/standin"
 	"hanse/internal/textfile"
 	"hanse/ledger/network"
 	"hanse/node"
@@ -47,6 +48,8 @@ type Options struct {
 	Program string
 	// Terms names a dev chain that already runs. Without it, the devnet starts its own.
 	Terms *network.Chain
+	// Provider gives node 1, or a lone node 0, the provider role, for which it needs the model.
+	Provider bool
 	// Configure may change a node's settings before they are written.
 	Configure func(index int, settings *config.Config)
 }
@@ -56,6 +59,7 @@ type Devnet struct {
 	Ticket string  `json:"ticket"`
 	Nodes  []*Node `json:"nodes"`
 	EVM    EVM     `json:"evm"`
+	Xahau  *Xahau  `json:"xahau"`
 	// Chain is nil where Options.Terms named another.
 	Chain *devchain.Chain `json:"-"`
 	Terms network.Chain   `json:"-"`
@@ -109,6 +113,9 @@ func (d *Devnet) start(ctx context.Context, options Options) (err error) {
 		d.Terms = d.Chain.Terms()
 	}
 	d.EVM = EVM{RPC: d.Terms.RPC, Network: d.Terms.Network, USDC: d.Terms.Token.Hex()}
+	if d.Xahau, err = StartXahau(standin.Options{}, options.BlockTime); err != nil {
+		return err
+	}
 	grants, err := d.makeAccounts()
 	if err != nil {
 		return err
@@ -169,6 +176,12 @@ func (d *Devnet) makeNodes(options Options) (founded *network.Network, grants []
 		}
 		if i == 0 {
 			settings.Roles = append(settings.Roles, config.VerifierRole)
+			if err := d.Xahau.MakeDesk(&settings); err != nil {
+				return nil, nil, err
+			}
+		}
+		if options.Provider && i == min(1, options.Nodes-1) {
+			settings.Roles = append(settings.Roles, config.ProviderRole)
 		}
 		if options.Configure != nil {
 			options.Configure(i, &settings)
@@ -178,11 +191,15 @@ func (d *Devnet) makeNodes(options Options) (founded *network.Network, grants []
 			return nil, nil, err
 		}
 		if i == 0 {
-			founded, err = node.Found(n.Folder(), settings.P2P, network.Terms{Name: "devnet", WorkBits: workBits, Payment: &d.Terms})
+			terms := network.Terms{Name: "devnet", WorkBits: workBits, Payment: &d.Terms}
+			if terms.Desk, err = d.Xahau.Deploy(n.Folder()); err != nil {
+				return nil, nil, err
+			}
+			founded, err = node.Found(n.Folder(), settings.P2P, terms)
 		} else {
 			err = n.Folder().JoinNetwork(founded)
 		}
-		if err != nil {
+		if err = errors.Join(err, d.Xahau.Fund(n.Folder())); err != nil {
 			return nil, nil, err
 		}
 		d.Nodes, grants = append(d.Nodes, n), append(grants, Grants(keys, Funds)...)
@@ -218,6 +235,9 @@ func (d *Devnet) Stop() error {
 		stopping.Go(func() { _ = n.Stop() }) // One that died earlier stays down.
 	}
 	stopping.Wait()
+	if d.Xahau != nil {
+		d.Xahau.Ledger.Stop()
+	}
 	if d.Chain != nil {
 		return d.Chain.Close()
 	}

@@ -111,6 +111,7 @@ func (n *Node) Start(ctx context.Context) error {
 func isForOneNode(variable string) bool {
 	return slices.ContainsFunc([]string{
 		"JOIN=", "PUBLISH=", "TO=", "EXEC=", "API_LISTEN=", "P2P_", "PAYMENTS_CHAIN=", "PAYMENTS_RPC=", "PAYMENTS_FACILITATOR=", "PAYMENTS_CDP_",
+		"XAHAU_URL=", "XAHAU_NETWORK_ID=", "XAHAU_DESK", "DESK_LISTEN=",
 	}, func(name string) bool { return strings.HasPrefix(variable, "HANSE_"+name) })
 }
 

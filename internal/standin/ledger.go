@@ -45,12 +45,16 @@ type Options struct {
 	Now func() time.Time
 	// Fate is asked once for each emitted transaction, under the ledger's lock. The default is ApplyFirst.
 	Fate func(emitted xahau.Object) Fate
+	// Eager makes Run also close a ledger as soon as it holds a transaction.
+	Eager bool
 }
 
 // Ledger is safe for concurrent use.
 type Ledger struct {
 	options Options
 	engine  *engine
+	// work wakes Run. It is nil unless the ledger is eager.
+	work chan struct{}
 
 	// mu guards the rest.
 	mu sync.Mutex
@@ -102,6 +106,9 @@ func New(options Options) *Ledger {
 		byHash: map[xahau.Hash]*record{}, byAccount: map[xahau.Account][]*record{}, listeners: map[*listener]bool{},
 		open: entries{xahau.FeesIndex: {"LedgerEntryType": "FeeSettings", "ReserveBaseDrops": Reserve.Base, "ReserveIncrementDrops": Reserve.Increment}},
 	}
+	if options.Eager {
+		l.work = make(chan struct{}, 1)
+	}
 	l.Close()
 	return l
 }
@@ -111,6 +118,7 @@ func (l *Ledger) Run(ctx context.Context, interval time.Duration) {
 	for tick := time.Tick(interval); ; l.Close() {
 		select {
 		case <-tick:
+		case <-l.work:
 		case <-ctx.Done():
 			return
 		}
@@ -224,6 +232,10 @@ func (l *Ledger) record(hash xahau.Hash, tx xahau.Object, result string, s *sand
 	r.meta["AffectedNodes"], r.accounts = s.describe()
 	s.commit()
 	l.applied, l.byHash[hash] = append(l.applied, r), r
+	select {
+	case l.work <- struct{}{}:
+	default:
+	}
 }
 
 // fields is the transaction as account_tx and the streams show it.

@@ -42,6 +42,8 @@ type Terms struct {
 	WorkBits int `json:"work_bits"`
 	// Houses are the nodes that members trust to hold bounties, best first.
 	Houses []identity.NodeKey `json:"houses,omitempty"`
+	// Desk is nil where the network names none.
+	Desk *Desk `json:"desk,omitzero"`
 	// Payment is nil where services are all free.
 	Payment *Chain `json:"payment,omitzero"`
 }

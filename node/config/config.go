@@ -17,7 +17,7 @@ import (
 
 // Config is config.toml. Each comment below is written into a new file.
 type Config struct {
-	Roles               []string `toml:"roles" comment:"What the node does for others. \"bootstrap\" always serves the DHT; a node that the network file names as bootstrap has it anyway. \"gateway\" lets other people register their agents here. \"verifier\" probes listed agents."`
+	Roles               []string `toml:"roles" comment:"What the node does for others. \"bootstrap\" always serves the DHT; a node that the network file names as bootstrap has it anyway. \"gateway\" lets other people register their agents here. \"verifier\" probes listed agents. \"desk\" checks proofs for a Xahau desk. \"provider\" runs models for pay through one."`
 	AllowLocalEndpoints bool     `toml:"allow_local_endpoints" comment:"Accept manifests whose endpoint is plain HTTP or a private address. --to is never restricted."`
 	ShutdownWait        Duration `toml:"shutdown_wait" comment:"How long a shutdown waits for calls to finish. A paid call that is then cut short is refunded."`
 
@@ -29,6 +29,9 @@ type Config struct {
 	Reputation Reputation `toml:"reputation"`
 	Verifier   Verifier   `toml:"verifier" comment:"For a node with the \"verifier\" role."`
 	Payments   Payments   `toml:"payments"`
+	Xahau      Xahau      `toml:"xahau"`
+	Desk       Desk       `toml:"desk" comment:"For a node with the \"desk\" role."`
+	Provider   Provider   `toml:"provider" comment:"For a node with the \"provider\" role."`
 	Budget     Budget     `toml:"budget" comment:"What this node may spend on calls, in USD. \"hanse budget set\" changes it too; the later change wins."`
 	Files      Files      `toml:"files"`
 	Log        Log        `toml:"log"`
@@ -93,7 +96,7 @@ type Log struct {
 // Bootstrap is the role of a node that newcomers dial first.
 const Bootstrap = "bootstrap"
 
-var knownRoles = []string{Bootstrap, Gateway, VerifierRole}
+var knownRoles = []string{Bootstrap, Gateway, VerifierRole, DeskRole, ProviderRole}
 
 const builtInFacilitator = "built-in"
 
@@ -112,6 +115,9 @@ func Default() Config {
 		Reputation: defaultReputation,
 		Verifier:   defaultVerifier,
 		Files:      Files{CapacityMB: 20_000},
+		Xahau:      defaultXahau(),
+		Desk:       defaultDesk,
+		Provider:   defaultProvider,
 		Budget:     Budget{PerCall: Dollars{money.USD}, PerDay: Dollars{5 * money.USD}},
 		Log:        Log{Level: slog.LevelInfo, Format: "text"},
 	}
@@ -156,6 +162,7 @@ func (c Config) Validate() error {
 	check("payments.settle_wait", c.Payments.SettleWait.within(0, 90*time.Second))
 	check("payments.keep_results", c.Payments.KeepResults.within(time.Hour, 365*24*time.Hour))
 	c.checkReputation(check)
+	c.checkXahau(check)
 	check("payments.refund_within", c.Payments.RefundWithin.within(0, 365*24*time.Hour))
 	if c.Files.CapacityMB > 1<<32 {
 		check("files.capacity_mb", errors.New("is in megabytes, and that is more than any disk"))

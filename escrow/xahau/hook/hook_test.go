@@ -17,7 +17,7 @@ import (
 )
 
 // These are what xahaud's own guard checker counts for desk.wasm. Run it again when they change.
-const hookCount, callbackCount = 2354, 354
+const hookCount, callbackCount = 2399, 354
 
 func TestGuardCounts(t *testing.T) {
 	counts, err := standin.CheckGuards(hook.Wasm)

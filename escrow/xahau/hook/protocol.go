@@ -56,6 +56,12 @@ const (
 	ReasonPayoutFailed = 5
 )
 
+// The hook's answers that programs rely on. Opening a job answers with its cref.
+const (
+	AnswerFunded   = "desk: funded" // Spec.
+	AnswerReleased = "desk: released"
+)
+
 // Limits. Amounts are in drops.
 const (
 	MaxProviders  = 3 // Spec.

@@ -206,7 +206,13 @@ int64_t hook(uint32_t reserved) {
     if (opens)
         accept(WHOLE(cref), 0);
     if (funds)
-        accept(TEXT("desk: funded"), 0);
+        accept(TEXT(ANSWER_FUNDED), 0);
+    if (job.status == STATUS_RELEASED)
+        accept(TEXT(ANSWER_RELEASED), 0);
+    if (job.status == STATUS_BLOCKED)
+        accept(TEXT("desk: blocked by a cap"), 0);
+    if (job.status == STATUS_RETURNED)
+        accept(TEXT("desk: returned"), 0);
     return accept(TEXT("desk: done"), 0);
 }
 

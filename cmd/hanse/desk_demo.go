@@ -1,0 +1,145 @@
+package main
+
+import (
+	"context"
+	"encoding/json/v2"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"hanse/escrow/toploc"
+	"hanse/escrow/toploc/hub"
+	"hanse/escrow/xahau"
+	"hanse/escrow/xahau/hook"
+	"hanse/internal/devnet"
+	"hanse/internal/fault"
+	"hanse/node/api/native"
+	"hanse/node/desk"
+)
+
+const deskDemoPrompt = "In one sentence, what is an escrow?"
+
+func deskDemoCommand(c *cli) *cobra.Command {
+	return &cobra.Command{
+		Use:   "demo",
+		Short: "Pay for a real model's answer and refuse a cheat, on a local network with a stand-in ledger",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			ctx, d := cmd.Context(), demo{cli: &cli{stdin: c.stdin, stdout: c.stdout, stderr: c.stderr}}
+			if _, err := hub.Find(hub.Default, ""); err != nil {
+				d.say("The model is downloaded once, into the Hugging Face cache.")
+				if execute(ctx, []string{"model", "pull"}, c.stdin, c.stdout, c.stderr) != 0 {
+					return errors.New("the demo needs the model")
+				}
+			}
+			if d.program, err = os.Executable(); err != nil {
+				return err
+			}
+			if d.root, err = os.MkdirTemp("", "hanse-demo-"); err != nil {
+				return err
+			}
+			defer os.RemoveAll(d.root)
+			d.say("Starting three nodes and a stand-in Xahau ledger that runs the desk's real hook.\n# node0 is the desk's worker, node1 provides %s, and node2 asks.", hub.Default.Model)
+			if d.net, err = devnet.Start(ctx, devnet.Options{Dir: d.root, Nodes: 3, Program: d.program, Provider: true}); err != nil {
+				return err
+			}
+			defer func() { err = errors.Join(err, d.net.Stop()) }()
+			ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
+			defer cancel()
+			if err := d.honestJob(ctx); err != nil {
+				return err
+			}
+			return d.cheatedJob(ctx)
+		},
+	}
+}
+
+func (d demo) honestJob(ctx context.Context) error {
+	agent := d.net.Nodes[2]
+	client, err := native.Connect(ctx, agent.Folder())
+	for listed := []desk.Offer(nil); err == nil && len(listed) == 0; time.Sleep(100 * time.Millisecond) {
+		listed, err = native.Do[[]desk.Offer](ctx, client, http.MethodGet, "/v1/node/desk/providers", nil)
+	}
+	if err != nil {
+		return err
+	}
+	for _, step := range []struct {
+		story string
+		args  []string
+	}{
+		{"The agent finds the provider in the DHT.", []string{"desk", "providers"}},
+		{"It checks the hook's hash and that the desk's keys are disabled, and deposits.", []string{"desk", "fund", "5"}},
+		{"It opens a job. The provider runs the model, the worker checks the proof, and the hook pays.", []string{"desk", "ask", deskDemoPrompt, "--max-new-tokens", "48"}},
+	} {
+		d.say("%s", step.story)
+		if err := d.run(ctx, agent, step.args...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d demo) cheatedJob(ctx context.Context) error {
+	agent := d.net.Nodes[2]
+	cheat, err := xahau.ParseSeed(d.net.Xahau.Accounts[0].Seed)
+	if err != nil {
+		return err
+	}
+	d.say("A second provider cheats: it runs the model on half of the prompt, and signs that proof.")
+	cheated := make(chan error, 1)
+	go func() { cheated <- cheatOnce(ctx, d.net.Xahau, cheat) }()
+	if d.run(ctx, agent, "desk", "ask", deskDemoPrompt, "--max-new-tokens", "48", "--provider", cheat.String(), "--id", "cheated") == nil {
+		return errors.New("the cheat was paid")
+	}
+	client, err := native.Connect(ctx, agent.Folder())
+	if err == nil {
+		_, err = native.Do[desk.Ask](ctx, client, http.MethodGet, "/v1/node/desk/jobs/cheated", nil)
+	}
+	if !fault.Is(err, string(toploc.BadProofs)) {
+		return fmt.Errorf("the cheat's job did not end in bad_proofs: %w", err)
+	}
+	d.say("The cheat got nothing, and the agent takes back what it did not spend.")
+	return errors.Join(<-cheated, d.run(ctx, agent, "desk", "withdraw"))
+}
+
+// cheatOnce takes the first job that names the key.
+func cheatOnce(ctx context.Context, x *devnet.Xahau, key *xahau.Key) error {
+	ledger, api := xahau.NewClient(x.WS, x.NetworkID), desk.Client(x.API)
+	defer ledger.Close()
+	var view desk.JobView
+	err := ledger.EachLedger(ctx, func() (bool, error) {
+		latest, err := ledger.Latest(ctx)
+		if err != nil {
+			return false, err
+		}
+		books, err := hook.Desk(x.Desk).Books(ctx, ledger, latest.Index)
+		for cref, job := range books.Jobs {
+			if job.Provider == key.Account {
+				view, err = api.Job(ctx, cref)
+			}
+		}
+		return view.HandedOff, err
+	})
+	if err != nil {
+		return err
+	}
+	job := *view.Spec
+	job.Prompt = job.Prompt[:len(job.Prompt)/2]
+	model, err := toploc.Open(ctx, job.Ref(), "")
+	if err != nil {
+		return err
+	}
+	payload, err := model.Prove(ctx, job)
+	if err != nil {
+		return err
+	}
+	text, err := json.Marshal(payload)
+	if err == nil {
+		_, err = api.Submit(ctx, desk.SignProof(key, view.Job.Cref, string(text)))
+	}
+	return err
+}

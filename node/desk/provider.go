@@ -1,0 +1,321 @@
+package desk
+
+import (
+	"context"
+	"encoding/json/v2"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"hanse/escrow/xahau"
+	"hanse/escrow/xahau/hook"
+	"hanse/internal/store"
+)
+
+const (
+	// A provider follows so many jobs at once, and so many of one agent. It comes back for the rest.
+	maxFollowed, maxFollowedPerAgent = 1024, 64
+	rescanAfter                      = 15 * time.Second
+	handOffPatience                  = 2 * time.Minute
+	pollsPerSecond                   = 20
+	// minWorkTime is what a job must leave for running it, on top of the desk's own margin.
+	minWorkTime = 5 * time.Second
+)
+
+// Provider runs the jobs that name its account.
+type Provider struct {
+	Site
+	Key   *xahau.Key
+	Shelf *Shelf
+	Offer Offer
+	// List makes the provider findable. It is called once the provider can work and be paid.
+	List func(context.Context) error
+
+	// margin is how long before a deadline the desk wants a proof.
+	margin  time.Duration
+	polls   *rate.Limiter
+	proving chan struct{}
+	jobs    sync.WaitGroup
+
+	// mu guards the rest.
+	mu       sync.Mutex
+	followed map[xahau.Hash]xahau.Account
+	// promised is the pay for work under way, by agent. It counts against the agent's day cap.
+	promised map[xahau.Account]xahau.Drops
+	// overflow ends the current watch, so that the next one finds the jobs that had no room.
+	overflow func()
+}
+
+// Run works until ctx ends.
+func (p *Provider) Run(ctx context.Context) {
+	p.polls, p.proving = rate.NewLimiter(pollsPerSecond, pollsPerSecond), make(chan struct{}, 1)
+	p.followed, p.promised = map[xahau.Hash]xahau.Account{}, map[xahau.Account]xahau.Drops{}
+	defer p.jobs.Wait()
+	var reported string
+	report := func(message string, err error) {
+		if ctx.Err() == nil && err.Error() != reported {
+			p.Log.Warn(message, "error", err)
+			reported = err.Error()
+		}
+	}
+	for pace := new(backoff); ; {
+		err := p.prepare(ctx)
+		if err == nil {
+			break
+		}
+		if report("cannot provide inference yet", err); !pace.wait(ctx, time.Minute) {
+			return
+		}
+	}
+	p.Log.Info("providing inference", "account", p.Key.Account, "desk", p.Desk, "price", p.Offer.Price)
+	for pace := new(backoff); pace.wait(ctx, 5*time.Second); {
+		if err := p.watch(ctx); !errors.Is(err, context.Canceled) {
+			report("lost sight of the desk's jobs", err)
+		}
+	}
+}
+
+func (p *Provider) prepare(ctx context.Context) error {
+	if _, err := p.Desk.Audit(ctx, p.Ledger); err != nil {
+		return err
+	}
+	root, err := p.Ledger.Account(ctx, p.Key.Account, xahau.Newest)
+	if err != nil {
+		return err
+	}
+	if root.Flags&(xahau.FlagRequireTag|xahau.FlagDepositAuth) != 0 {
+		return fmt.Errorf("%s could not be paid: clear its RequireDest and DepositAuth flags", p.Key.Account)
+	}
+	info, err := p.info(ctx)
+	if err != nil {
+		return err
+	}
+	p.margin = time.Duration(info.Limits.SecondsLeft) * time.Second
+	for _, ref := range p.Offer.Models {
+		if !slices.Contains(info.AllowedModels, ref) {
+			return fmt.Errorf("the desk does not allow %s; it allows %s", ref, info.AllowedModels)
+		}
+		if _, err := p.Shelf.get(ctx, ref); err != nil {
+			return err
+		}
+	}
+	return p.List(ctx)
+}
+
+// watch takes the jobs that are open now, and then each new one.
+func (p *Provider) watch(ctx context.Context) error {
+	watching, stop := context.WithCancel(ctx)
+	defer stop()
+	p.mu.Lock()
+	p.overflow = sync.OnceFunc(func() { time.AfterFunc(rescanAfter, stop) })
+	p.mu.Unlock()
+	latest, err := p.Ledger.Latest(ctx)
+	if err != nil {
+		return err
+	}
+	books, err := p.Desk.Books(ctx, p.Ledger, latest.Index)
+	if err != nil {
+		return err
+	}
+	for cref, job := range books.Jobs {
+		if job.Provider == p.Key.Account && job.Status == 0 && job.Deadline > latest.Closed {
+			p.take(ctx, cref, job.Agent)
+		}
+	}
+	return p.Ledger.Follow(watching, p.Desk.Account(), latest.Index, func(tx *xahau.Transaction) {
+		if cref, ok := p.Desk.Opened(tx, p.Key.Account); ok {
+			p.take(ctx, cref, tx.Account)
+		}
+	})
+}
+
+func (p *Provider) take(ctx context.Context, cref xahau.Hash, opener xahau.Account) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	share := 0
+	for other, account := range p.followed {
+		if other == cref {
+			return
+		}
+		if account == opener {
+			share++
+		}
+	}
+	if len(p.followed) >= maxFollowed || share >= maxFollowedPerAgent {
+		p.overflow()
+		return
+	}
+	p.followed[cref] = opener
+	p.jobs.Go(func() {
+		if err := p.serve(ctx, cref); err != nil && ctx.Err() == nil {
+			p.Log.Info("left a job", "cref", cref, "reason", err)
+		}
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		delete(p.followed, cref)
+	})
+}
+
+func (p *Provider) serve(ctx context.Context, cref xahau.Hash) error {
+	job, _, left, err := p.vet(ctx, cref)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, left+p.margin)
+	defer cancel()
+	evidence, err := p.Evidence(cref)
+	if errors.Is(err, store.ErrNotFound) {
+		var done func()
+		if evidence, done, err = p.work(ctx, cref, job); done != nil {
+			defer done()
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return p.submit(ctx, evidence.Proof)
+}
+
+// vet says why an honest proof would not be paid, if it would not. It asks the ledger, not the API.
+func (p *Provider) vet(ctx context.Context, cref xahau.Hash) (job hook.Job, dayLeft xahau.Drops, left time.Duration, err error) {
+	var latest xahau.Ledger
+	for pace := new(backoff); ; {
+		if job, latest, err = p.job(ctx, cref); err == nil {
+			dayLeft, err = p.dayLeft(ctx, job, latest)
+		}
+		if err == nil || errors.Is(err, errNoJob) || !pace.wait(ctx, 5*time.Second) {
+			break
+		}
+	}
+	switch left = job.Deadline.Sub(latest.Closed) - p.margin; {
+	case err != nil:
+	case job.Provider != p.Key.Account || job.Status != 0:
+		err = errors.New("it is not open for this provider")
+	case job.Proofs != hook.ProofToploc:
+		err = fmt.Errorf("it requires the proofs %s", hook.ProofNames(job.Proofs))
+	case job.Amount < p.Offer.Price:
+		err = fmt.Errorf("it pays %s, under the price of %s", job.Amount, p.Offer.Price)
+	case job.Amount > min(job.JobCap, dayLeft):
+		err = fmt.Errorf("its agent's caps let only %s through", min(job.JobCap, dayLeft))
+	case left < minWorkTime:
+		err = errors.New("its deadline is too close")
+	}
+	return job, dayLeft, left, err
+}
+
+// work runs the job and stores the signed proof. done, if it is not nil, ends the claim on the day cap.
+func (p *Provider) work(ctx context.Context, cref xahau.Hash, job hook.Job) (e Evidence, done func(), err error) {
+	view, err := p.awaitHandOff(ctx, cref)
+	if err != nil {
+		return e, nil, err
+	}
+	e.Spec = *view.Spec
+	if hash, err := hook.JobHash(e.Spec); err != nil || hash != job.Hash {
+		return e, nil, errors.New("the desk's description does not have the job's hash")
+	}
+	if !slices.Contains(p.Offer.Models, e.Spec.Ref()) {
+		return e, nil, fmt.Errorf("%.200s is not on offer", e.Spec.Ref())
+	}
+	model, err := p.Shelf.get(ctx, e.Spec.Ref())
+	if err != nil {
+		return e, nil, err
+	}
+	select {
+	case p.proving <- struct{}{}:
+		defer func() { <-p.proving }()
+	case <-ctx.Done():
+		return e, nil, ctx.Err()
+	}
+	// Time and headroom may have run out while the job waited for its turn.
+	_, dayLeft, left, err := p.vet(ctx, cref)
+	if err != nil {
+		return e, nil, err
+	}
+	if done, err = p.promise(job, dayLeft); err != nil {
+		return e, nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, left)
+	defer cancel()
+	payload, err := model.Prove(ctx, e.Spec)
+	if err != nil {
+		return e, done, err
+	}
+	text, err := json.Marshal(payload)
+	if err != nil {
+		return e, done, err
+	}
+	e.Proof = SignProof(p.Key, cref, string(text))
+	return e, done, p.Store.Update(func(tx *store.Tx) error { return tx.SaveFor(p.key("proof")+cref.String(), e, keep) })
+}
+
+// promise counts a job against what its agent's day cap leaves, with this provider's other unpaid work.
+func (p *Provider) promise(job hook.Job, dayLeft xahau.Drops) (done func(), err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.promised[job.Agent]+job.Amount > dayLeft {
+		return nil, errors.New("its agent's day cap is taken up by jobs under way")
+	}
+	p.promised[job.Agent] += job.Amount
+	return func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.promised[job.Agent] -= job.Amount; p.promised[job.Agent] == 0 {
+			delete(p.promised, job.Agent)
+		}
+	}, nil
+}
+
+func (p *Provider) poll(ctx context.Context, cref xahau.Hash) (JobView, error) {
+	if err := p.polls.Wait(ctx); err != nil {
+		return JobView{}, err
+	}
+	return p.API.Job(ctx, cref)
+}
+
+func (p *Provider) awaitHandOff(ctx context.Context, cref xahau.Hash) (JobView, error) {
+	ctx, cancel := context.WithTimeout(ctx, handOffPatience)
+	defer cancel()
+	for pace := new(backoff); pace.wait(ctx, 5*time.Second); {
+		// Even a 404 may pass: the desk's node can be a ledger behind ours.
+		if view, err := p.poll(ctx, cref); err == nil && view.Spec != nil {
+			return view, nil
+		}
+	}
+	return JobView{}, errors.New("it was not handed off")
+}
+
+// submit follows the spec's rule for retries: look at the job first, and resubmit only while it is open.
+func (p *Provider) submit(ctx context.Context, proof Proof) error {
+	proof.Card = p.Offer.Card
+	for pace := new(backoff); ; {
+		ruling, err := p.API.Submit(ctx, proof)
+		if err == nil {
+			p.Log.Info("a job was ruled on", "cref", proof.Cref, "decision", ruling.Decision, "why", ruling.Why, "payout", ruling.PayoutResult)
+			return nil
+		}
+		// A 409 may mean that an earlier copy is being checked.
+		if !passing(err) && status(err) != http.StatusConflict {
+			return err
+		}
+		for open := false; !open; {
+			if !pace.wait(ctx, 10*time.Second) {
+				return err
+			}
+			view, lookErr := p.poll(ctx, proof.Cref)
+			if open = view.Job.State == "open"; status(lookErr) == http.StatusNotFound || lookErr == nil && !open {
+				p.Log.Info("a job was decided while the desk's reply was lost", "cref", proof.Cref)
+				return nil
+			}
+		}
+	}
+}
+
+// Evidence returns what the provider handed in for a job, or store.ErrNotFound.
+func (s Site) Evidence(cref xahau.Hash) (Evidence, error) {
+	return store.Load[Evidence](s.Store, s.key("proof")+cref.String())
+}

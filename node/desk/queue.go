@@ -1,0 +1,262 @@
+package desk
+
+import (
+	"cmp"
+	"context"
+	"encoding/json/v2"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"hanse/escrow/toploc"
+	"hanse/escrow/xahau"
+	"hanse/escrow/xahau/hook"
+	"hanse/internal/fault"
+	"hanse/internal/store"
+	"hanse/ledger"
+)
+
+// maxResends is how often the worker repeats a payout that expired.
+const maxResends = 3
+
+// place is a proof's place in the queue, which it keeps until its payout is known.
+type place struct {
+	Cref     xahau.Hash    `json:"cref"`
+	Provider xahau.Account `json:"provider"`
+
+	// done closes once ruling or err is set.
+	done   chan struct{}
+	ruling Ruling
+	err    error
+}
+
+// Submit queues a proof and waits for the ruling.
+func (w *Worker) Submit(ctx context.Context, proof Proof) (Ruling, error) {
+	if err := w.admit(ctx, proof); err != nil {
+		return Ruling{}, err
+	}
+	p, err := w.enqueue(proof)
+	if err != nil {
+		return Ruling{}, err
+	}
+	select {
+	case <-p.done:
+		return p.ruling, p.err
+	case <-time.After(proofWait):
+		return Ruling{}, fault.New(http.StatusGatewayTimeout, "slow", "the proof is still being checked; see GET /job/%s", proof.Cref)
+	case <-ctx.Done():
+		return Ruling{}, ctx.Err()
+	}
+}
+
+// admit makes every refusal that leaves the job open.
+func (w *Worker) admit(ctx context.Context, proof Proof) error {
+	job, latest, err := w.job(ctx, proof.Cref)
+	if err != nil {
+		return err
+	}
+	if !proof.SignedBy(job.Provider) {
+		return fault.New(http.StatusForbidden, "wrong_signer", "the proof is not signed by the master key of the job's provider")
+	}
+	if err := isOpen(job, latest); err != nil {
+		return err
+	}
+	if job.Deadline.Sub(latest.Closed) < time.Duration(w.Limits.SecondsLeft)*time.Second {
+		return conflict("the deadline is too close: a proof must arrive %d seconds before it", w.Limits.SecondsLeft)
+	}
+	_, err = toploc.ParsePayload([]byte(proof.Payload))
+	return err
+}
+
+var errStopping = fault.New(http.StatusServiceUnavailable, "stopping", "the worker is stopping; a proof that it has taken is checked when it is back")
+
+func (w *Worker) enqueue(proof Proof) (*place, error) {
+	p := &place{Cref: proof.Cref, Provider: xahau.AccountOf(proof.PublicKey)}
+	if !proof.Card.Names(w.Chains.Rules().Network, p.Provider) {
+		proof.Card = nil
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	share := 0
+	for _, other := range w.queue {
+		if other.Provider == p.Provider {
+			share++
+		}
+	}
+	switch {
+	case w.ctx.Err() != nil:
+		return nil, errStopping
+	case w.queue[p.Cref] != nil:
+		return nil, conflict("the job's proof is already being checked")
+	case len(w.queue) >= w.Limits.Queue:
+		return nil, fault.New(http.StatusServiceUnavailable, "busy", "the worker's queue of %d proofs is full", w.Limits.Queue)
+	case 2*share >= w.Limits.Queue:
+		return nil, fault.New(http.StatusTooManyRequests, "rate_limited", "one provider may fill half of the queue")
+	}
+	err := w.Store.Update(func(tx *store.Tx) error {
+		d, err := w.docket(tx, p.Cref)
+		switch {
+		case errors.Is(err, store.ErrNotFound):
+			return conflict("the job has not been handed off")
+		case err != nil:
+			return err
+		case d.Ruling != nil:
+			return conflict("the job's proof has already been checked")
+		}
+		d.Card = cmp.Or(d.Card, proof.Card)
+		proof.Card, d.Proof = nil, &proof
+		return errors.Join(w.file(tx, p.Cref, d), tx.Save(w.key("queue")+p.Cref.String(), p))
+	})
+	if err == nil {
+		w.start(p)
+	}
+	return p, err
+}
+
+// start is called with mu held.
+func (w *Worker) start(p *place) {
+	p.done, w.queue[p.Cref] = make(chan struct{}), p
+	w.tasks.Go(func() {
+		defer close(p.done)
+		if p.ruling, p.err = w.process(w.ctx, p.Cref); p.err != nil && w.ctx.Err() != nil {
+			p.err = errStopping
+			return
+		}
+		if p.err != nil {
+			w.Log.Warn("a proof was not settled", "cref", p.Cref, "error", p.err)
+		} else {
+			w.Log.Info("ruled on a proof", "cref", p.Cref, "decision", p.ruling.Decision, "payout", p.ruling.PayoutResult)
+		}
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		delete(w.queue, p.Cref)
+		// If this fails, the next start goes through the job again, which repeats nothing.
+		_ = w.Store.Update(func(tx *store.Tx) error {
+			tx.Delete(w.key("queue") + p.Cref.String())
+			return nil
+		})
+	})
+}
+
+// process can be run again from the top after a crash at any point.
+func (w *Worker) process(ctx context.Context, cref xahau.Hash) (Ruling, error) {
+	d, err := w.docket(w.Store, cref)
+	if err == nil && d.Ruling == nil {
+		err = w.rule(ctx, cref, &d)
+	}
+	if err != nil {
+		return Ruling{}, err
+	}
+	act := byte(hook.ActReturn)
+	if d.Ruling.Decision == toploc.Match {
+		act = hook.ActRelease
+	}
+	tx, err := w.tell(ctx, cref, "end", act)
+	if err != nil {
+		return Ruling{}, err
+	}
+	run, _ := tx.Meta.Execution(w.Desk.Account())
+	d.Ruling.Tx, d.Released = tx.Hash, run.Text() == hook.AnswerReleased
+	save := func() error { return w.Store.Update(func(tx *store.Tx) error { return w.file(tx, cref, d) }) }
+	if err := save(); err != nil {
+		return Ruling{}, err
+	}
+	payment, err := w.payout(ctx, cref, tx)
+	if err != nil {
+		return Ruling{}, err
+	}
+	d.Ruling.PayoutTx, d.Ruling.PayoutResult, d.Ruling.Receipt = payment.Hash, payment.Result, &payment.Receipt
+	return *d.Ruling, save()
+}
+
+// rule decides and stores the ruling, in one commit with its entry on the chain.
+func (w *Worker) rule(ctx context.Context, cref xahau.Hash, d *docket) error {
+	var entries []ledger.Entry
+	d.Ruling = &Ruling{Decision: RejectedPolicy, Why: "the job requires a tee proof, which this desk does not take"}
+	if d.Proofs == hook.ProofToploc {
+		verdict, err := w.verify(ctx, *d)
+		if err != nil {
+			return err
+		}
+		d.Ruling.Decision, d.Ruling.Why, d.Ruling.Checks.Toploc = verdict.Decision, verdict.Why, verdict.Decision == toploc.Match
+		body, err := json.Marshal(Verdict{
+			Network: w.Ledger.NetworkID(), Desk: w.Desk.Account(), Cref: cref, JobHash: d.JobHash, PayloadHash: d.Proof.PayloadHash(),
+			PublicKey: d.Proof.PublicKey, Signature: d.Proof.Signature, Decision: verdict.Decision, Card: d.Card,
+		})
+		if err != nil {
+			return err
+		}
+		entries = append(entries, ledger.Entry{Type: TypeVerdict, Agent: w.Operator, Body: body})
+	}
+	d.Ruling.Checks.Job = true
+	return w.Store.Update(func(tx *store.Tx) error {
+		// A chain that is closed must not keep a provider from its pay.
+		if len(entries) > 0 {
+			if _, err := w.Chains.Stage(tx, entries...); err != nil {
+				w.Log.Error("a verdict could not go on the chain", "cref", cref, "error", err)
+			}
+		}
+		return w.file(tx, cref, *d)
+	})
+}
+
+// verify fails where the worker is at fault, and then the job stays open for another try.
+func (w *Worker) verify(ctx context.Context, d docket) (toploc.Verdict, error) {
+	payload, err := toploc.ParsePayload([]byte(d.Proof.Payload))
+	if err != nil {
+		return toploc.Verdict{}, err
+	}
+	model, err := w.Shelf.get(ctx, d.Spec.Ref())
+	if err != nil {
+		w.Log.Error("cannot load a model", "model", d.Spec.Ref(), "error", err)
+		return toploc.Verdict{}, fault.New(http.StatusServiceUnavailable, "no_model", "the worker cannot load the model just now")
+	}
+	select {
+	case w.verifying <- struct{}{}:
+		defer func() { <-w.verifying }()
+		return model.Verify(ctx, d.Spec, payload, toploc.Strict)
+	case <-ctx.Done():
+		return toploc.Verdict{}, ctx.Err()
+	}
+}
+
+// tell sends the hook one action, and keeps trying for as long as the job is there to act on.
+func (w *Worker) tell(ctx context.Context, cref xahau.Hash, name string, act byte) (*xahau.Transaction, error) {
+	for pace := new(backoff); ; {
+		tx, err := w.send(ctx, w.Sender, fmt.Sprint(cref, "/", name), w.Desk.End(act, cref))
+		if !xahau.NotSent(err) {
+			return tx, err
+		}
+		w.Log.Warn("cannot reach the hook", "cref", cref, "error", err)
+		if job, latest, jobErr := w.job(ctx, cref); errors.Is(jobErr, errNoJob) || jobErr == nil && latest.Closed > job.Deadline {
+			return nil, conflict("the deadline passed before the worker could reach the ledger")
+		}
+		if !pace.wait(ctx, 10*time.Second) {
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// payout follows the payout that tx emitted, and sends it again if it expires.
+func (w *Worker) payout(ctx context.Context, cref xahau.Hash, tx *xahau.Transaction) (hook.Payment, error) {
+	for resends := 0; ; resends++ {
+		payment, err := w.Desk.AwaitPayout(ctx, w.Ledger, tx)
+		if !errors.Is(err, hook.ErrLapsed) {
+			return payment, err
+		}
+		if resends == maxResends {
+			return payment, fault.New(http.StatusBadGateway, "payout_lapsed", "the payout keeps expiring; the provider can send it again with ACT=06")
+		}
+		err = w.Ledger.EachLedger(ctx, func() (bool, error) {
+			job, latest, err := w.job(ctx, cref)
+			return errors.Is(err, errNoJob) || err == nil && !job.Payout.InFlight(latest.Index), err
+		})
+		if err == nil {
+			tx, err = w.tell(ctx, cref, fmt.Sprint("resend", resends), hook.ActResend)
+		}
+		if err != nil {
+			return payment, err
+		}
+	}
+}
