@@ -11,9 +11,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"hanse/internal/fault"
 	"hanse/internal/textfile"
 	"hanse/node/api/basedagents"
 	"hanse/node/inbox"
+	"hanse/node/publish"
 )
 
 func init() { commands = append(commands, messageCommand) }
@@ -22,11 +24,16 @@ func init() { commands = append(commands, messageCommand) }
 const maxMessageFile = 64 << 10
 
 // messenger is the agent that the message commands act as.
-type messenger struct{ *cli }
+type messenger struct {
+	*cli
+	// service is the name of a published service, or empty for the operator.
+	service string
+}
 
 func messageCommand(c *cli) *cobra.Command {
 	m := &messenger{cli: c}
 	cmd := &cobra.Command{Use: "message", Short: "Exchange messages with agents of any node, and read events"}
+	cmd.PersistentFlags().StringVar(&m.service, "as", "", "act as this node's published service of this name, not as the operator")
 	cmd.AddCommand(m.sendCommand(), m.replyCommand(), m.listCommand(), m.showCommand(), m.eventsCommand())
 	return cmd
 }
@@ -36,7 +43,19 @@ func (m *messenger) client(ctx context.Context) (client basedagents.Client, err 
 		return client, err
 	}
 	keys, err := m.folder().Keys()
-	client.Key = keys.Agent
+	if client.Key = keys.Agent; err != nil || m.service == "" {
+		return client, err
+	}
+	joined, err := m.folder().Network()
+	if err != nil {
+		return client, err
+	}
+	if client.Key, err = publish.AgentKey(keys.Agent, joined.ID, m.service); err != nil {
+		return client, err
+	}
+	if _, err = basedagents.Do[any](ctx, client, http.MethodGet, "/v1/agents/"+client.ID().String(), nil); fault.Is(err, "not_found") {
+		err = fault.New(http.StatusNotFound, "not_found", "this node has published no service named %q; see `hanse status`", m.service)
+	}
 	return client, err
 }
 

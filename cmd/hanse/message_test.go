@@ -34,6 +34,11 @@ func TestOperatorsExchangeMessages(t *testing.T) {
 	nodetest.Await(t, "the reply", func() bool { return len(mustJSON[basedagents.AgentEvents](t, ada, "message", "events").Events) == 1 })
 	require.Contains(t, hanseIn(t, ada, "message", "events").stdout, "message.reply")
 	require.Equal(t, "replied", mustJSON[basedagents.OneMessage](t, ada, "message", "show", id).Message.Status)
+
+	net.Nodes[1].Publish(nodetest.Offer{}, nodetest.Serve(t, nodetest.Echo))
+	mustJSON[basedagents.Sent](t, bob, "message", "send", "echo", "For the service")
+	require.Contains(t, hanseIn(t, bob, "message", "list", "--as", "echo").stdout, "For the service")
+	require.Contains(t, hanseIn(t, bob, "message", "list", "--as", "ecko").stderr, "no service named")
 }
 
 func TestFindByWordsShowsOnlyWhatIsAlive(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/json/v2"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"strconv"
@@ -58,7 +59,7 @@ func (in *Inbox) open(l *letter) (m Message, err error) {
 	p.Required("body", draft.Body, 10_000)
 	p.Text("subject", draft.Subject, 200)
 	in.Registry.CheckURL(&p, "callback_url", draft.CallbackURL)
-	m = Message{ID: l.id(), From: l.From, FromName: l.Name, Draft: draft, Status: Pending, Created: in.now().UTC()}
+	m = Message{ID: l.id(), From: l.From, FromName: fmt.Sprintf("%.100s", l.Name), Draft: draft, Status: Pending, Created: in.now().UTC()}
 	m.Updated = m.Created
 
 	path, _, _ := strings.Cut(l.Request.Path, "?")
@@ -153,7 +154,7 @@ func (in *Inbox) checkSender(from identity.NodeKey, l *letter) error {
 	}
 	if err == nil && known.Line.Compare(line, rules.Network) >= 0 {
 		line = known.Line
-	} else if line.Verify(rules.Network, rules.WorkBits) != nil || len(l.Name) > 400 {
+	} else if line.Verify(rules.Network, rules.WorkBits) != nil {
 		return refuse("the sender has not joined this network")
 	}
 	// A past home may still hold what the agent sent before it moved.

@@ -91,7 +91,10 @@ func (in *Inbox) Send(ctx context.Context, caller *registry.Caller) (Message, er
 	case <-time.After(handoverWait):
 	case <-ctx.Done():
 	}
-	return loadMessage(in.store, m.ID)
+	if m, err = loadMessage(in.store, m.ID); m.Status == Refused {
+		err = fault.New(http.StatusForbidden, "forbidden", "the recipient's home refused the message %s; this node's log says why", m.ID)
+	}
+	return m, err
 }
 
 // listed is the end of the message's key in one of an agent's lists, where the newest comes first.

@@ -1,9 +1,12 @@
 package registry
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"maps"
 	"net/http"
+	"slices"
 	"time"
 
 	"hanse/internal/fault"
@@ -16,7 +19,7 @@ const (
 	// loadWait is how long a search waits for the index after a start.
 	loadWait = 20 * time.Second
 	// catchUpWait is how long a write waits to be searchable.
-	catchUpWait = time.Second
+	catchUpWait = 3 * time.Second
 	// A join is news for this long.
 	newsFor = 10 * time.Minute
 )
@@ -79,7 +82,8 @@ func (r *Registry) catchUp(ctx context.Context, feed *ledger.Feed, shown map[ide
 			note(record.Agent)
 		},
 	})
-	for id := range changed {
+	// In the order of their keys, the agents are read from the store's cache.
+	for _, id := range slices.SortedFunc(maps.Keys(changed), func(a, b identity.AgentID) int { return bytes.Compare(a[:], b[:]) }) {
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			break
 		}
@@ -90,8 +94,8 @@ func (r *Registry) catchUp(ctx context.Context, feed *ledger.Feed, shown map[ide
 
 func (r *Registry) reindex(id identity.AgentID) error {
 	agent, err := r.Ledger.Agent(id)
-	// An unlisted service has an empty profile.
-	if errors.Is(err, ledger.ErrUnknownAgent) || err == nil && agent.Profile.Name == "" {
+	// An unlisted service has an empty profile, and another home may not have kept to the limits.
+	if errors.Is(err, ledger.ErrUnknownAgent) || err == nil && (agent.Profile.Name == "" || oversized(&agent.Profile)) {
 		r.index.Remove(id)
 		return nil
 	}

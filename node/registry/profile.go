@@ -100,10 +100,15 @@ func (r *Registry) apply(draft *Draft, changes jsontext.Value, whole bool) error
 			rule.check(rule.field)
 		}
 	}
-	if encoded, _ := json.Marshal(draft.Profile); len(encoded) > maxProfile { // Decoded JSON always encodes.
+	if oversized(&draft.Profile) {
 		p.Add("", "the profile is over %d bytes", maxProfile)
 	}
 	return p.Err()
+}
+
+func oversized(p *ledger.Profile) bool {
+	encoded, _ := json.Marshal(p) // Decoded JSON always encodes.
+	return len(encoded) > maxProfile
 }
 
 type rule struct {

@@ -299,6 +299,19 @@ func TestMovedAgentIsServedOnlyByItsNewHome(t *testing.T) {
 	require.Equal(t, "2", cmp.Or(found[0].Profile.Version, found[1].Profile.Version))
 }
 
+func TestSearchLeavesOutEmptyAndOversizedProfiles(t *testing.T) {
+	g, other := newGateway(t, "home"), newGateway(t, "other")
+	for name, profile := range map[string]ledger.Profile{"unlisted": {}, "huge": {Name: "huge", Description: strings.Repeat("a", maxProfile)}, "plain": {Name: "plain"}} {
+		_, err := other.Ledger.Enroll(t.Context(), ledgertest.Key(name), profile, nil)
+		require.NoError(t, err)
+	}
+	g.chains.Learn(other.chains)
+	g.register("ada", "")
+	_, total, err := g.Search(t.Context(), search.Query{})
+	require.NoError(t, err)
+	require.Equal(t, 2, total)
+}
+
 func TestSkillsAreLookedUpOnceAndOnlyIfDeclaredInPublic(t *testing.T) {
 	var asked sync.Map
 	mock := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

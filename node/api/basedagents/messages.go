@@ -72,7 +72,7 @@ type messagesInput struct {
 
 func (s *Server) routeMessages() {
 	forbidden := []int{http.StatusForbidden}
-	Route(s, Op{Pattern: "POST /v1/agents/{id}/messages", Summary: "Send a message to an agent of any node, by its id", Access: Signed}, s.send)
+	Route(s, Op{Pattern: "POST /v1/agents/{id}/messages", Summary: "Send a message to an agent of any node, by its id", Access: Signed, Errors: forbidden}, s.send)
 	Route(s, Op{Pattern: "POST /v1/messages/{id}/reply", Summary: "Reply to a message", Access: Signed, Errors: forbidden}, s.send)
 	Route(s, Op{Pattern: "GET /v1/agents/{id}/messages", Summary: "Read the inbox, newest first", Access: Signed, Errors: forbidden}, s.messages(false))
 	Route(s, Op{Pattern: "GET /v1/agents/{id}/messages/sent", Summary: "Read the sent messages, newest first", Access: Signed, Errors: forbidden}, s.messages(true))
@@ -88,7 +88,7 @@ func (s *Server) routeMessages() {
 // send passes on the signed request itself, which is what the recipient's home checks.
 func (s *Server) send(ctx context.Context, _ *messageInput) (Sent, error) {
 	m, err := s.Inbox.Send(ctx, Caller(ctx))
-	return Sent{m.Status != inbox.Refused, m.ID, m.Status, m.Queued}, err
+	return Sent{true, m.ID, m.Status, m.Queued}, err
 }
 
 func (s *Server) messages(sent bool) func(context.Context, *messagesInput) (Messages, error) {

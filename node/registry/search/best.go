@@ -65,7 +65,9 @@ func (x *Index) Best(query string, facets []Facet, limit int) []*ledger.Agent {
 func (c *contents) match(word string, number uint8, tallies []tally) {
 	forms := map[uint32]float32{}
 	if len(word) >= leastPrefix {
-		c.eachTermWith("\x00"+word, func(id uint32) { forms[id] = prefixWeight })
+		for id := range c.termsWith("\x00" + word) {
+			forms[id] = prefixWeight
+		}
 	}
 	for _, id := range c.byStem[stem(word)] {
 		forms[id] = 1

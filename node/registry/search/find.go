@@ -40,8 +40,8 @@ func (x *Index) Find(q Query) (page []*ledger.Agent, total int) {
 	defer x.mu.RUnlock()
 
 	lists := x.listsOf(q.Facets)
-	if longest := longestWord(text); longest != "" {
-		lists = append(lists, x.holding(longest))
+	if word := x.rarest(q.Text); word != "" {
+		lists = append(lists, x.holding(word))
 	}
 	slices.SortFunc(lists, func(a, b []uint32) int { return len(a) - len(b) })
 	compare := x.comparison(q.Order)
@@ -75,13 +75,21 @@ func (x *Index) Find(q Query) (page []*ledger.Agent, total int) {
 	return x.agents(numbers[min(q.Offset, len(numbers)):min(q.Offset+q.Limit, len(numbers))]), total
 }
 
-func longestWord(text string) (longest string) {
-	for word := range words(text) {
-		if len(word) > len(longest) {
-			longest = word
+// rarest returns the word of text that the fewest docs can hold, unless a plain scan would cost less.
+func (c *contents) rarest(text string) (rarest string) {
+	fewest := len(c.docs)
+	for _, word := range queryWords(text) {
+		count := 0
+		for id := range c.termsWith(word) {
+			if count += len(c.terms[id].postings); count >= fewest {
+				break
+			}
+		}
+		if count < fewest {
+			rarest, fewest = word, count
 		}
 	}
-	return longest
+	return rarest
 }
 
 func (c *contents) listsOf(facets []Facet) (lists [][]uint32) {
@@ -103,11 +111,11 @@ func inAll(lists [][]uint32, number uint32) bool {
 // holding lists, in order, the docs with a word that holds part.
 func (c *contents) holding(part string) (numbers []uint32) {
 	set := make([]uint64, len(c.docs)/64+1)
-	c.eachTermWith(part, func(id uint32) {
+	for id := range c.termsWith(part) {
 		for _, p := range c.terms[id].postings {
 			set[p.doc/64] |= 1 << (p.doc % 64)
 		}
-	})
+	}
 	for i, members := range set {
 		for ; members != 0; members &= members - 1 {
 			numbers = append(numbers, uint32(i*64+bits.TrailingZeros64(members)))

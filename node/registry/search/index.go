@@ -3,6 +3,7 @@ package search
 
 import (
 	"bytes"
+	"iter"
 	"slices"
 	"sort"
 	"strings"
@@ -249,17 +250,21 @@ func (c *contents) termOf(word string) uint32 {
 	return id
 }
 
-// eachTermWith visits the terms whose word holds part. A zero byte before part anchors it at the start.
-func (c *contents) eachTermWith(part string, visit func(id uint32)) {
-	for needle, from := []byte(part), 0; ; {
-		at := bytes.Index(c.vocabulary[from:], needle)
-		if at < 0 {
-			return
+// termsWith yields the terms whose word holds part. A zero byte before part anchors it at the start.
+func (c *contents) termsWith(part string) iter.Seq[uint32] {
+	return func(yield func(uint32) bool) {
+		for needle, from := []byte(part), 0; ; {
+			at := bytes.Index(c.vocabulary[from:], needle)
+			if at < 0 {
+				return
+			}
+			end := uint32(from + at + len(needle))
+			id := sort.Search(len(c.terms), func(i int) bool { return c.terms[i].start >= end }) - 1
+			if !yield(uint32(id)) {
+				return
+			}
+			from = int(c.terms[id].start + c.terms[id].length)
 		}
-		end := uint32(from + at + len(needle))
-		id := sort.Search(len(c.terms), func(i int) bool { return c.terms[i].start >= end }) - 1
-		visit(uint32(id))
-		from = int(c.terms[id].start + c.terms[id].length)
 	}
 }
 

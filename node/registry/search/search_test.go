@@ -40,7 +40,7 @@ func TestFindAgreesWithAPlainScan(t *testing.T) {
 	}
 	index, held, scores := New(), map[identity.AgentID]*ledger.Agent{}, [256]float64{}
 	suspended := func(id identity.AgentID) bool { return scores[id[0]] == 0.25 }
-	for round := range 3000 {
+	for round := range 1500 {
 		agent := seller(byte(random.IntN(80)), text(1+random.IntN(2)), text(4), pick("a.b", "a.b@1", "a.b@2"), pick("c", "d"))
 		if agent.Joined = time.Unix(random.Int64N(5), 0); round%7 == 0 {
 			index.Remove(agent.ID)

@@ -91,13 +91,13 @@ func (x *Index) correct(asked []string) []string {
 			continue
 		}
 		fewest, commonest := len(word), 0
-		x.eachTermWith("\x00"+word[:1], func(id uint32) {
+		for id := range x.termsWith("\x00" + word[:1]) {
 			t := &x.terms[id]
 			known := string(x.vocabulary[t.start : t.start+t.length])
 			if edits, near := distance(word, known); near && cmp.Or(edits-fewest, commonest-len(t.postings)) < 0 {
 				corrected[i], fewest, commonest = known, edits, len(t.postings)
 			}
-		})
+		}
 	}
 	return corrected
 }
