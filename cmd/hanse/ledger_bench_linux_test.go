@@ -172,11 +172,11 @@ func checksPerSecond(b *testing.B) float64 {
 	return checks / (used() - before).Seconds()
 }
 
-func benchSettings(b *testing.B, shared *network.Network, bootstrap string, untrustedMB int) (config.Folder, config.Config) {
+func benchSettings(b *testing.B, shared *network.Network, untrustedMB int, bootstrap ...string) (config.Folder, config.Config) {
 	folder := config.Folder(filepath.Join(b.TempDir(), "node"))
 	settings, err := devnet.Settings()
 	require.NoError(b, err)
-	settings.P2P.Bootstrap, settings.Ledger.UntrustedMB = []string{bootstrap}, untrustedMB
+	settings.P2P.Bootstrap, settings.Ledger.UntrustedMB = bootstrap, untrustedMB
 	require.NoError(b, errors.Join(folder.WriteConfig(settings), folder.JoinNetwork(shared)))
 	return folder, settings
 }
@@ -200,7 +200,7 @@ func BenchmarkCatchUpThenIdle(b *testing.B) {
 	}
 	limit := checksPerSecond(b)
 
-	folder, _ := benchSettings(b, shared, host.Addrs()[0].String()+"/p2p/"+host.ID().String(), 1<<20)
+	folder, _ := benchSettings(b, shared, 1<<20, host.Addrs()[0].String()+"/p2p/"+host.ID().String())
 	started := time.Now()
 	m, _ := startMeasured(b, folder)
 	for _, chain := range chains {
@@ -219,11 +219,24 @@ func BenchmarkCatchUpThenIdle(b *testing.B) {
 
 	m, ready := startMeasured(b, folder)
 	b.ReportMetric(float64(ready.Milliseconds()), "ready-ms")
-	if *benchPeers == 0 {
-		return
+	if *benchPeers > 0 {
+		m.idle(b, shared)
 	}
+}
+
+// BenchmarkIdle has a node that holds only its peers' chains sit among 50 others.
+func BenchmarkIdle(b *testing.B) {
+	shared, err := network.Found(network.Terms{Name: "bench"}, lt.Key("founder"))
+	require.NoError(b, err)
+	folder, _ := benchSettings(b, shared, ledger.DefaultBudget>>20)
+	m, _ := startMeasured(b, folder)
+	m.idle(b, shared)
+	b.ReportMetric(0, "ns/op")
+}
+
+func (m measured) idle(b *testing.B, shared *network.Network) {
 	for range *benchPeers {
-		folder, settings := benchSettings(b, shared, m.status(b).Addresses[0], 1)
+		folder, settings := benchSettings(b, shared, 1, m.status(b).Addresses[0])
 		peer, err := node.Start(b.Context(), node.Options{Folder: folder, Settings: settings, Log: slog.New(slog.DiscardHandler)})
 		require.NoError(b, err)
 		b.Cleanup(func() { _ = peer.Stop() })
