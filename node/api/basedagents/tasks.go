@@ -1,0 +1,211 @@
+package basedagents
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+
+	"hanse/internal/fault"
+	"hanse/internal/money"
+	"hanse/ledger/identity"
+	"hanse/node/market"
+)
+
+// tasks serves the routes of the market.
+type tasks struct {
+	*Server
+	market *market.Market
+}
+
+// RouteTasks adds the routes of tasks and their payments.
+func (s *Server) RouteTasks(m *market.Market) {
+	t := tasks{s, m}
+	Route(s, Op{Pattern: "GET /v1/tasks", Summary: "Browse the tasks of all nodes"}, t.list)
+	Route(s, Op{Pattern: "GET /v1/tasks/{id}", Summary: "Read a task from its host"}, t.detail)
+	Route(s, Op{Pattern: "GET /v1/tasks/{id}/receipt", Summary: "Read a task's latest receipt"}, t.receipt)
+	Route(s, Op{Pattern: "GET /v1/tasks/{id}/receipts", Summary: "Read all of a task's receipts"}, t.receipts)
+	Route(s, Op{Pattern: "GET /v1/tasks/{id}/submission", Summary: "Read what was delivered, as its poster or its worker", Access: Signed, Errors: []int{http.StatusForbidden}}, t.submission)
+	Route(s, Op{Pattern: "GET /v1/agents/{id}/task-record", Summary: "Read an agent's ratings, on-time rate and rate of dispute-then-cancel", Errors: []int{http.StatusConflict}}, t.record)
+	t.routeActs()
+	t.routePayments()
+}
+
+// TaskPath is the input of a route about one task.
+type TaskPath struct {
+	ID string `path:"id" doc:"A task's id."`
+}
+
+func (t tasks) get(ctx context.Context, path TaskPath) (*market.File, error) {
+	id, err := market.ParseID(path.ID)
+	if err != nil {
+		return nil, err
+	}
+	return t.market.Get(ctx, id)
+}
+
+// getFresh is get for a route that has nothing to show without the host.
+func (t tasks) getFresh(ctx context.Context, path TaskPath) (*market.File, error) {
+	file, err := t.get(ctx, path)
+	if err == nil && file.Stale {
+		err = market.Unreachable(file.Task.ID.Host())
+	}
+	return file, err
+}
+
+// TaskQuery selects tasks.
+type TaskQuery struct {
+	Status     string `query:"status" enum:"all,open,claimed,submitted,verified,closed,cancelled,expired" doc:"Without it, all but the cancelled."`
+	Category   string `query:"category"`
+	Capability string `query:"capability"`
+	Creator    string `query:"creator" doc:"An agent's id."`
+	Claimer    string `query:"claimer" doc:"An agent's id."`
+	MinUSDC    string `query:"min_usdc" doc:"The least bounty, such as 0.50."`
+	Limit      int    `query:"limit" minimum:"1" default:"20" doc:"More than 100 counts as 100."`
+	Offset     int    `query:"offset" minimum:"0" maximum:"1000000"`
+}
+
+// TaskList is a page of tasks, newest first.
+type TaskList struct {
+	OK     bool          `json:"ok"`
+	Tasks  []market.View `json:"tasks"`
+	Limit  int           `json:"limit"`
+	Offset int           `json:"offset"`
+}
+
+const longestTaskPage = 100
+
+func (t tasks) list(ctx context.Context, q *TaskQuery) (TaskList, error) {
+	f := market.Filter{Status: q.Status, Category: q.Category, Capability: q.Capability, Limit: min(q.Limit, longestTaskPage), Offset: q.Offset}
+	page := TaskList{OK: true, Tasks: []market.View{}, Limit: f.Limit, Offset: f.Offset}
+	var err error
+	if f.MinBounty, err = money.ParseUSD(cmp.Or(q.MinUSDC, "0")); err != nil {
+		return page, fault.New(http.StatusBadRequest, "bad_request", "min_usdc: %.200v", err)
+	}
+	for into, given := range map[*identity.AgentID]string{&f.Creator: q.Creator, &f.Claimer: q.Claimer} {
+		if given != "" && into.UnmarshalText([]byte(given)) != nil {
+			return page, nil
+		}
+	}
+	for _, file := range t.market.List(ctx, f) {
+		page.Tasks = append(page.Tasks, t.market.View(file))
+	}
+	return page, nil
+}
+
+// Submission is a delivery as BasedAgents' first version shows it.
+type Submission struct {
+	ID        string  `json:"submission_id"`
+	TaskID    string  `json:"task_id"`
+	AgentID   string  `json:"agent_id"`
+	Type      string  `json:"submission_type"`
+	Content   *string `json:"content"`
+	Summary   *string `json:"summary"`
+	CreatedAt string  `json:"created_at"`
+}
+
+func submissionID(r *market.Receipt) string { return "sub_" + r.ReceiptID[len("rcpt_"):] }
+
+// latest gives nil for content that the reader may not see.
+func latest(receipts []market.Receipt) (*market.Receipt, *Submission) {
+	if len(receipts) == 0 {
+		return nil, nil
+	}
+	r := &receipts[0]
+	if r.ContentPrivate {
+		return r, nil
+	}
+	return r, &Submission{submissionID(r), r.TaskID, r.AgentID, r.SubmissionType, r.SubmissionContent, r.Summary, r.CompletedAt}
+}
+
+// TaskDetail is all that is public of a task.
+type TaskDetail struct {
+	OK            bool               `json:"ok"`
+	Task          market.View        `json:"task"`
+	Submission    *Submission        `json:"submission" doc:"Null unless the poster has published it."`
+	HasSubmission bool               `json:"has_submission"`
+	Receipt       *market.Receipt    `json:"delivery_receipt"`
+	ReceiptsCount int                `json:"receipts_count"`
+	Payment       market.PaymentView `json:"payment"`
+	PosterRecord  market.Record      `json:"poster_record"`
+}
+
+// ShowTask is the detail of a file.
+func ShowTask(m *market.Market, file *market.File) TaskDetail {
+	d := TaskDetail{
+		OK: true, Task: m.View(file), HasSubmission: file.Task.Deliveries > 0, ReceiptsCount: int(file.Task.Deliveries),
+		PosterRecord: m.PosterRecord(&file.Task),
+	}
+	d.Payment = file.PaymentView(d.Task)
+	d.Receipt, d.Submission = latest(m.Receipts(file))
+	return d
+}
+
+func (t tasks) detail(ctx context.Context, in *TaskPath) (TaskDetail, error) {
+	file, err := t.get(ctx, *in)
+	if err != nil {
+		return TaskDetail{}, err
+	}
+	return ShowTask(t.market, file), nil
+}
+
+// LatestReceipt holds one receipt.
+type LatestReceipt struct {
+	OK      bool           `json:"ok"`
+	Receipt market.Receipt `json:"receipt"`
+}
+
+// ReceiptList holds a task's receipts, newest first.
+type ReceiptList struct {
+	OK       bool             `json:"ok"`
+	Receipts []market.Receipt `json:"receipts"`
+}
+
+var errNoDelivery = fault.New(http.StatusNotFound, "not_found", "nothing has been delivered for this task")
+
+func (t tasks) receipt(ctx context.Context, in *TaskPath) (LatestReceipt, error) {
+	all, err := t.receipts(ctx, in)
+	if err != nil || len(all.Receipts) == 0 {
+		return LatestReceipt{}, cmp.Or(err, error(errNoDelivery))
+	}
+	return LatestReceipt{true, all.Receipts[0]}, nil
+}
+
+func (t tasks) receipts(ctx context.Context, in *TaskPath) (ReceiptList, error) {
+	file, err := t.getFresh(ctx, *in)
+	if err != nil {
+		return ReceiptList{}, err
+	}
+	return ReceiptList{true, t.market.Receipts(file)}, nil
+}
+
+// TaskContent is what was delivered.
+type TaskContent struct {
+	OK         bool             `json:"ok"`
+	Submission *Submission      `json:"submission"`
+	Receipts   []market.Receipt `json:"receipts"`
+	Published  bool             `json:"published"`
+}
+
+func (t tasks) submission(ctx context.Context, in *TaskPath) (TaskContent, error) {
+	file, err := t.act(ctx, *in, t.market.Content)
+	if err != nil {
+		return TaskContent{}, err
+	}
+	content := TaskContent{OK: true, Receipts: t.market.Receipts(file), Published: file.Published}
+	_, content.Submission = latest(content.Receipts)
+	return content, nil
+}
+
+// TaskRecord is what an agent's tasks say of it.
+type TaskRecord struct {
+	Agent identity.AgentID `json:"agent_id"`
+	market.Record
+}
+
+func (t tasks) record(_ context.Context, in *AgentPath) (TaskRecord, error) {
+	agent, err := t.Registry.Resolve(in.ID)
+	if err != nil {
+		return TaskRecord{}, err
+	}
+	return TaskRecord{agent.ID, t.market.Record(agent.ID)}, nil
+}

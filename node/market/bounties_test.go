@@ -1,0 +1,461 @@
+package market
+
+import (
+	"encoding/hex"
+	"errors"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/stretchr/testify/require"
+
+	"hanse/escrow"
+	"hanse/escrow/house"
+	"hanse/internal/money"
+	"hanse/ledger"
+	"hanse/ledger/identity"
+)
+
+const bounty = 5 * money.USD
+
+// shortLife is the least for which a node takes an authorization.
+const shortLife = 9 * time.Second
+
+var direct = Posting{Bounty: new(bounty), Escrow: new(false)}
+
+func (w *world) history(id ID) (names []string) {
+	for _, e := range w.ok(w.nodes[0].market().Get(w.ctx, id)).PaymentEvents() {
+		names = append(names, e.Type)
+	}
+	return names
+}
+
+// stall makes the facilitator take every transfer and send none.
+func (w *world) stall() {
+	w.facilitate.Store(new(func(escrow.Transfer, func() error) error { return errors.New("no answer") }))
+}
+
+func hurried(w *world) { w.settings.SettleWait = 50 * time.Millisecond }
+
+func TestEscrowIsReleasedOrRefunded(t *testing.T) {
+	w, poster, worker := cast(t, paid)
+	before := w.balance(addressOf(w.purse))
+	released, refunded, expired, disputed := poster.fund(bounty), poster.fund(bounty), poster.fund(bounty), poster.fund(bounty)
+	require.Equal(t, w.nodes[0].key.String(), w.view(worker.site, released).Escrow.House)
+	w.awaitEvent(poster, released, "task.escrow_funded")
+	for _, id := range []ID{released, disputed} {
+		w.ok(worker.claim(id))
+		w.ok(worker.deliver(id))
+	}
+	w.ok(poster.dispute(disputed))
+
+	w.refused("payment_not_expected")(poster.market().Accept(w.ctx, poster.Actor, released, Review{}, Payment{Header: "x"}))
+	v := poster.market().View(w.ok(poster.accept(released)))
+	require.Equal(t, []string{"verified", "settled", "released"}, []string{v.Status, v.PaymentStatus, v.Escrow.Status})
+	require.Equal(t, bounty, w.balance(worker.wallet))
+	w.awaitEvent(worker, released, "task.payment_settled")
+	require.Equal(t, []string{"bounty_declared", "escrow_deposit_authorized", "escrow_funded", "escrow_release_authorized", "settled"}, w.history(released))
+
+	require.Equal(t, "refunded", poster.market().View(w.ok(poster.cancel(refunded))).PaymentStatus)
+	require.Equal(t, []string{"escrow_refund_requested", "escrow_refund_authorized", "escrow_refunded"}, w.history(refunded)[3:])
+	verdict := w.audit(worker.site)
+	require.Equal(t, house.Report{
+		Block: verdict.Block, Wallet: w.vault(), Balance: 2 * bounty, Owed: 2 * bounty, Held: 2, Released: 1, Refunded: 1, Findings: []house.Finding{},
+	}, verdict.Report)
+
+	w.advance(7 * day)
+	require.Equal(t, "expired", w.awaitEscrow(expired, "refunded").Status)
+	require.Equal(t, "funded", w.view(poster.site, disputed).Escrow.Status)
+	w.advance(23 * day)
+	require.Equal(t, "cancelled", w.awaitEscrow(disputed, "refunded").Status)
+	w.awaitEvent(poster, disputed, "task.escrow_refunded")
+	require.Equal(t, before-bounty, w.balance(addressOf(w.purse)))
+	require.Zero(t, w.balance(w.vault()))
+	require.True(t, w.audit(poster.site).OK)
+}
+
+func TestDepositMustFitAndBuysOneTask(t *testing.T) {
+	w, poster, worker := cast(t, paid)
+	posting := Posting{Bounty: new(bounty)}
+	require.Equal(t, "0.10", w.refused("bounty_below_minimum")(poster.post(Posting{Bounty: new(money.USD / 20)}, Payment{})).Details.(map[string]any)["minimum_usdc"])
+	w.refused("bounty_below_minimum")(party{site: poster.site, Actor: Human("h")}.post(Posting{Bounty: new(money.USD / 4)}, Payment{}))
+	w.refused("bad_request")(poster.post(Posting{Bounty: new(1001 * money.USD)}, Payment{}))
+	w.refused("bounty_unsupported_network")(poster.post(Posting{Bounty: new(bounty), Network: "eip155:8453"}, Payment{}))
+	w.refused("escrow_unavailable")(poster.post(Posting{Bounty: new(bounty), House: &worker.site.key}, Payment{}))
+	w.refused("payment_malformed")(poster.post(posting, Payment{Header: "junk"}))
+	_, err := poster.post(posting, Payment{})
+	offer := w.offer(err)
+
+	reason := func(pay Payment, _ escrow.Transfer) any {
+		return w.refused("payment_invalid")(poster.post(posting, pay)).Details.(map[string]any)["reason"]
+	}
+	less, elsewhere := offer, offer
+	less.Amount, elsewhere.PayTo = bounty-1, worker.wallet
+	require.Equal(t, "amount_mismatch", reason(w.sign(less, time.Hour)))
+	require.Equal(t, "recipient_mismatch", reason(w.sign(elsewhere, time.Hour)))
+	require.Equal(t, "valid_before_out_of_range", reason(w.sign(offer, 2*time.Hour)))
+	broke, err := w.rail.Sign(newKey(t), offer.PayTo, bounty, common.Hash{1}, time.Now().Add(time.Hour))
+	require.NoError(t, err)
+	w.refused("insufficient_funds")(poster.post(posting, Payment{Header: poster.market().header(broke)}))
+	spent, transfer := w.sign(offer, time.Hour)
+	w.move(transfer)
+	w.refused("authorization_reused")(poster.post(posting, spent))
+	require.Empty(t, w.nodes[0].list(Filter{Status: "all"}))
+
+	pay, transfer := w.sign(offer, time.Hour)
+	id := w.ok(poster.post(posting, pay)).Task.ID
+	require.Equal(t, id, w.ok(poster.post(posting, pay)).Task.ID, "the same request gets its first answer")
+	require.Equal(t, map[string]any{"task_id": id.String()}, w.refused("authorization_reused")(worker.post(posting, pay)).Details)
+	w.refused("authorization_reused")(poster.post(Posting{Bounty: new(bounty), Days: 2}, pay))
+
+	require.NoError(t, w.nodes[0].disk.Scan("payment/", "", func(_ string, value []byte) error {
+		require.NotContains(t, string(value), hex.EncodeToString(transfer.Signature[:32]))
+		require.Contains(t, string(value), "sealed")
+		return nil
+	}))
+	require.NotContains(t, string(w.nodes[0].chainBytes()), string(transfer.Signature[:32]))
+}
+
+func TestUnansweredDepositIsNotAskedForAgain(t *testing.T) {
+	w, poster, _ := cast(t, paid)
+	posting := Posting{Bounty: new(bounty)}
+	_, err := poster.post(posting, Payment{})
+	pay, _ := w.sign(w.offer(err), time.Hour)
+	w.lose.Store(new(func(_, _ *site, msg message) bool { return msg.Act != nil }))
+	unknown := w.refused(codeUnreachable)(poster.post(posting, pay))
+	require.True(t, unknown.Charged)
+	w.lose.Store(nil)
+	poster.restart()
+	require.Equal(t, unknown.Details.(map[string]any)["task_id"], w.ok(poster.post(posting, Payment{})).Task.ID.String())
+	require.Equal(t, bounty, w.balance(w.vault()))
+	w.refused("payment_required")(poster.post(posting, Payment{}))
+}
+
+func TestDepositWaitsForASecondNodeAndCanBeMadeAgain(t *testing.T) {
+	w, poster, worker := cast(t, paid, hurried)
+	var submitted atomic.Bool
+	w.facilitate.Store(new(func(_ escrow.Transfer, submit func() error) error { submitted.Store(true); return submit() }))
+	_, err := poster.post(Posting{Bounty: new(bounty)}, Payment{})
+	offer := w.offer(err)
+	w.lose.Store(new(func(_, _ *site, msg message) bool { return msg.Hold != nil && *msg.Hold != 0 }))
+	pay, _ := w.sign(offer, shortLife)
+	id := w.ok(poster.post(Posting{Bounty: new(bounty)}, pay)).Task.ID
+
+	w.refused("escrow_not_funded")(worker.claim(id))
+	w.refused("payment_in_flight")(poster.cancel(id))
+	again, _ := w.sign(offer, time.Hour)
+	w.refused("settlement_in_progress")(poster.market().Fund(w.ctx, poster.Actor, id, again))
+	w.eventually("a stuck deposit", func() bool {
+		status, err := w.nodes[0].market().HouseStatus(w.ctx)
+		return err == nil && len(status.Stuck) == 1 && status.Stuck[0].Code == "no_witness" && status.Stuck[0].Leg == "deposit"
+	})
+	require.Equal(t, "expired", w.awaitEscrow(id, "unfunded").PaymentStatus)
+	require.False(t, submitted.Load(), "no second node had its terms")
+	w.awaitEvent(poster, id, "task.payment_failed")
+
+	w.lose.Store(nil)
+	w.refused("forbidden")(worker.market().Fund(w.ctx, worker.Actor, id, again))
+	w.refused("payment_required")(poster.market().Fund(w.ctx, poster.Actor, id, Payment{}))
+	w.ok(poster.market().Fund(w.ctx, poster.Actor, id, again))
+	w.awaitEscrow(id, "funded")
+	w.ok(poster.market().Fund(w.ctx, poster.Actor, id, again))
+	w.refused("invalid_state")(poster.market().Fund(w.ctx, poster.Actor, id, Payment{}))
+	w.ok(worker.claim(id))
+	require.Equal(t, bounty, w.audit(worker.site).Owed)
+}
+
+func TestPauseStopsDepositsAndNotPayouts(t *testing.T) {
+	w, poster, _ := cast(t, paid)
+	id := poster.fund(bounty)
+	require.NoError(t, w.nodes[0].market().Pause(true))
+	w.nodes[0].restart()
+	w.refused("escrow_unavailable")(poster.post(Posting{Bounty: new(bounty), Escrow: new(true)}, Payment{}))
+	require.False(t, w.ok(poster.post(Posting{Bounty: new(bounty)}, Payment{})).Task.Escrowed(), "it falls back to signing at acceptance")
+	require.True(t, w.ok(poster.cancel(id)).Task.Payout.is(escrow.Settled))
+	require.NoError(t, w.nodes[0].market().Pause(false))
+	poster.fund(bounty)
+}
+
+func TestSignAtAcceptPaysTheLiveWallet(t *testing.T) {
+	w, poster, worker := cast(t, paid)
+	w.refused("payment_not_expected")(poster.post(direct, Payment{Header: "x"}))
+	id := w.ok(poster.post(direct, Payment{})).Task.ID
+	accept := func(pay Payment) (*File, error) {
+		return poster.market().Accept(w.ctx, poster.Actor, id, Review{}, pay)
+	}
+	first := worker.wallet
+	rebind := func(wallet common.Address) {
+		worker.wallet = wallet
+		worker.enroll("worker", "counting")
+	}
+	rebind(common.Address{})
+	w.refused("wallet_required")(worker.claim(id))
+	rebind(first)
+	w.ok(worker.claim(id))
+	w.ok(worker.deliver(id))
+	_, err := accept(Payment{})
+	stale, _ := w.sign(w.offer(err), time.Hour)
+
+	rebind(common.Address{})
+	w.refused("payee_wallet_missing")(accept(stale))
+	rebind(addressOf(newKey(t)))
+	_, err = accept(stale)
+	require.Equal(t, worker.wallet, w.offer(err).PayTo)
+	require.Equal(t, "submitted", w.view(poster.site, id).Status)
+	pay, _ := w.sign(w.offer(err), time.Hour)
+	require.Equal(t, "settled", poster.market().View(w.ok(accept(pay))).PaymentStatus)
+	extra, _ := w.sign(w.offer(err), time.Hour)
+	w.ok(accept(extra))
+	require.Equal(t, []money.Amount{0, bounty}, []money.Amount{w.balance(first), w.balance(worker.wallet)})
+	require.Equal(t, []string{"bounty_declared", "authorized", "settled"}, w.history(id))
+
+	id = w.ok(poster.post(direct, Payment{})).Task.ID
+	w.ok(worker.claim(id))
+	w.ok(worker.deliver(id))
+	w.advance(7 * day)
+	w.awaitEvent(poster, id, "task.payment_due")
+	require.Equal(t, 1, poster.market().Record(poster.agent).Unpaid)
+	w.refused("authorization_reused")(accept(pay))
+	require.Equal(t, "auto", *poster.market().View(w.ok(accept(extra))).AcceptedBy)
+	require.Equal(t, 2*bounty, w.balance(worker.wallet))
+}
+
+func TestReleaseWaitsForAWalletAndOutlivesAnExpiry(t *testing.T) {
+	w, poster, worker := cast(t, paid, func(w *world) { w.settings.PayoutLifetime = 2 * time.Second })
+	id, wallet := poster.fund(bounty), worker.wallet
+	w.ok(worker.claim(id))
+	w.ok(worker.deliver(id))
+	worker.wallet = common.Address{}
+	worker.enroll("worker")
+	require.Equal(t, "payee_wallet_missing", w.ok(poster.accept(id)).Trouble)
+	status, err := w.nodes[0].market().HouseStatus(w.ctx)
+	require.NoError(t, err)
+	require.Contains(t, status.Stuck[0].Advice, "bind a wallet")
+
+	w.stall()
+	worker.wallet = wallet
+	worker.enroll("worker")
+	w.eventually("an expired release", func() bool { return worker.heard(id, "task.payment_failed") != nil })
+	w.facilitate.Store(nil)
+	w.awaitEscrow(id, "released")
+	require.Equal(t, bounty, w.balance(wallet))
+	require.True(t, w.audit(worker.site).OK)
+}
+
+func TestWorkerClaimsOnlyAtATrustedHouse(t *testing.T) {
+	w, poster, worker := cast(t, paid)
+	id := poster.fund(bounty)
+	w.settings.Houses = []identity.NodeKey{poster.site.key}
+	worker.restart()
+	w.refused("house_untrusted")(worker.claim(id))
+}
+
+func TestRestoredHousePaysNothingTwiceAndForgetsNoDeposit(t *testing.T) {
+	w, poster, worker := cast(t, paid)
+	bank, before := w.nodes[0], w.balance(addressOf(w.purse))
+	deliver := func(id ID) ID {
+		w.ok(worker.claim(id))
+		w.ok(worker.deliver(id))
+		return id
+	}
+	paidSince, refundedSince, deliveredSince := deliver(poster.fund(bounty)), poster.fund(bounty), poster.fund(bounty)
+	backup := bank.backup()
+
+	w.ok(poster.accept(paidSince))
+	w.ok(poster.cancel(refundedSince))
+	deliver(deliveredSince)
+	unknown, unknownAndPaid := poster.fund(bounty), deliver(poster.fund(bounty))
+	w.ok(poster.accept(unknownAndPaid))
+	// The last deposit lands while the house is gone.
+	caught := make(chan escrow.Transfer, 1)
+	w.facilitate.Store(new(func(t escrow.Transfer, _ func() error) error { caught <- t; return nil }))
+	_, err := poster.post(Posting{Bounty: new(bounty)}, Payment{})
+	pay, transfer := w.sign(w.offer(err), time.Hour)
+	go poster.post(Posting{Bounty: new(bounty)}, pay) //nolint:errcheck // The house dies under it.
+	<-caught
+	bank.halt()
+	w.facilitate.Store(nil)
+	w.move(transfer)
+	inFlight := depositID(bank.key, transfer)
+
+	bank.restore(backup, true)
+	w.refused("already_accepted")(poster.cancel(paidSince))
+	w.refused("dispute_first")(poster.cancel(deliveredSince))
+	w.refused("conflict")(worker.claim(refundedSince))
+	w.ok(poster.accept(unknownAndPaid))
+	w.awaitEscrow(inFlight, "funded")
+	require.Equal(t, brief.Title, w.view(worker.site, unknown).Title)
+	verdict := w.audit(worker.site)
+	require.True(t, verdict.OK, verdict.Findings)
+	require.Equal(t, []money.Amount{3 * bounty, 3 * bounty}, []money.Amount{verdict.Owed, verdict.Balance})
+	_, err = bank.market().Receipts(w.ok(bank.market().Get(w.ctx, deliveredSince)))[0].Verify()
+	require.NoError(t, err)
+
+	w.ok(poster.accept(deliveredSince))
+	w.ok(poster.cancel(unknown))
+	w.ok(poster.cancel(inFlight))
+	require.Equal(t, []money.Amount{0, 3 * bounty, before - 3*bounty}, []money.Amount{w.balance(w.vault()), w.balance(worker.wallet), w.balance(addressOf(w.purse))})
+	require.True(t, w.audit(poster.site).OK)
+}
+
+// The only node that knows what the house did since its backup is down when the house comes back.
+func TestHouseRestoredWithoutItsWitnessStillLetsEachDepositOutOnce(t *testing.T) {
+	w, poster, worker := cast(t, paid, hurried)
+	bank, neighbour := w.nodes[0], poster.join("neighbour")
+	_, err := poster.post(Posting{Bounty: new(bounty)}, Payment{})
+	offer := w.offer(err)
+	post := func(lifetime time.Duration, ends string) ID {
+		pay, _ := w.sign(offer, lifetime)
+		id := w.ok(poster.post(Posting{Bounty: new(bounty)}, pay)).Task.ID
+		w.awaitEscrow(id, ends)
+		return id
+	}
+	fund := func(id ID) {
+		pay, _ := w.sign(offer, time.Hour)
+		w.ok(poster.market().Fund(w.ctx, poster.Actor, id, pay))
+		w.awaitEscrow(id, "funded")
+	}
+	before, released := w.balance(addressOf(w.purse)), post(time.Hour, "funded")
+	w.stall()
+	fundedTwice := post(shortLife, "unfunded")
+	w.facilitate.Store(nil)
+	w.gossip()
+	oldHouse, oldHome := bank.backup(), poster.backup()
+
+	w.ok(neighbour.claim(released))
+	w.ok(neighbour.deliver(released))
+	w.ok(poster.accept(released))
+	w.awaitEscrow(released, "released")
+	fund(fundedTwice)
+	w.gossip()
+	worker.halt()
+	bank.halt()
+	poster.restore(oldHome, true)
+	bank.restore(oldHouse, true)
+
+	w.ok(poster.cancel(released))
+	require.Equal(t, "settled", w.awaitEscrow(released, "released").PaymentStatus, "the refund finds the earlier release")
+	pay, _ := w.sign(offer, time.Hour)
+	// The poster's node has rightly stopped trusting the house, so this goes round its check.
+	task := w.ok(poster.market().Get(w.ctx, fundedTwice)).Task
+	w.ok(poster.market().send(w.ctx, poster.Actor, &task, act{Proof: Proof{Verb: Fund}, Payment: pay.Header}))
+	w.awaitEscrow(fundedTwice, "funded")
+	require.Equal(t, 2*bounty, w.balance(w.vault()))
+
+	worker.restart()
+	w.gossip()
+	w.eventually("the stray deposit's refund", func() bool { return w.balance(w.vault()) == bounty })
+	w.ok(poster.cancel(fundedTwice))
+	w.awaitEscrow(fundedTwice, "refunded")
+	require.Equal(t, []money.Amount{0, bounty, before - bounty}, []money.Amount{w.balance(w.vault()), w.balance(neighbour.wallet), w.balance(addressOf(w.purse))})
+	verdict := w.audit(worker.site)
+	require.True(t, verdict.OK, verdict.Findings)
+}
+
+// steal sends money out of the house's wallet under a nonce of the thief's choice.
+func (w *world) steal(to common.Address, nonce common.Hash) {
+	transfer, err := w.rail.Sign(w.nodes[0].market().vault(w.nodes[0].key).Key, to, bounty, nonce, time.Now().Add(time.Hour))
+	require.NoError(w, err)
+	w.move(transfer)
+}
+
+func (w *world) topUp() {
+	transfer, err := w.rail.Sign(w.purse, w.vault(), bounty, common.Hash{0x70}, time.Now().Add(time.Hour))
+	require.NoError(w, err)
+	w.move(transfer)
+}
+
+func TestAuditCatchesADepositMovedElsewhere(t *testing.T) {
+	w, poster, worker := cast(t, paid)
+	id := poster.fund(bounty)
+	w.steal(common.Address{0xba, 0xd}, common.Hash{1})
+	verdict := w.audit(worker.site)
+	require.Equal(t, []string{"shortfall"}, verdict.codes())
+	require.Equal(t, []money.Amount{bounty, 0}, []money.Amount{verdict.Owed, verdict.Balance})
+	w.refused("house_untrusted")(worker.claim(id))
+	w.eventually("the poster's node to notice", func() bool {
+		_, err := poster.post(Posting{Bounty: new(bounty)}, Payment{})
+		return !errors.As(err, new(*Challenge))
+	})
+	require.Contains(t, w.refused("escrow_unavailable")(poster.post(Posting{Bounty: new(bounty)}, Payment{})).Message, "fails its audit")
+
+	w.topUp()
+	require.True(t, w.audit(worker.site).OK)
+	w.nodes[0].halt()
+	require.False(t, w.audit(worker.site).Answered)
+}
+
+func TestAuditChecksEachPayoutsRecipient(t *testing.T) {
+	thief := common.Address{0xba, 0xd}
+	for name, test := range map[string]struct {
+		lie  func(*Task)
+		kind ledger.Type
+		to   func(*Task) common.Address
+		want []string
+	}{
+		"no entry": {want: []string{"wrong_payout"}},
+		"an acceptance that the poster never made": {kind: TypeVerified, want: []string{"wrong_payout", "broken_rule"}, lie: func(t *Task) {
+			t.Status, t.Review = Verified, &Proof{Verb: Accept, Agent: t.Poster.Agent, Worker: t.Worker.Agent, Home: t.Poster.Home}
+		}},
+		"a wallet that the worker never named": {kind: TypeVerified, want: []string{"wrong_payout"}, lie: func(t *Task) {
+			t.Status, t.Automatic, t.Worker = Verified, true, &Proof{Verb: namePayee, Agent: t.Worker.Agent, Wallet: thief}
+		}},
+		"a timer that had not run": {kind: TypeVerified, want: []string{"wrong_payout"}, to: (*Task).Payee, lie: func(t *Task) {
+			t.Status, t.Automatic = Verified, true
+		}},
+		"a refund of delivered work": {kind: TypeExpired, want: []string{"wrong_payout", "broken_rule"}, to: func(t *Task) common.Address { return t.Deposit.From }, lie: func(t *Task) {
+			t.Status, t.Automatic = Expired, true
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w, poster, worker := cast(t, paid)
+			id, to := poster.fund(bounty), thief
+			w.ok(worker.claim(id))
+			task := w.ok(worker.deliver(id)).Task
+			if test.to != nil {
+				to = test.to(&task)
+			}
+			w.steal(to, house.ExitOf(task.transfer(task.Deposit)).Nonce)
+			// A full wallet must not hide it.
+			if w.topUp(); test.lie != nil {
+				test.lie(&task)
+				_ = w.nodes[0].forge(test.kind, task, nil)
+			}
+			require.Equal(t, test.want, w.audit(poster.site).codes())
+		})
+	}
+}
+
+func TestAuditCatchesAHouseThatForksToHideADebt(t *testing.T) {
+	w, poster, worker := cast(t, paid)
+	bank, kept := w.nodes[0], poster.fund(bounty)
+	w.gossip()
+	backup := bank.backup()
+	poster.fund(bounty)
+	w.gossip()
+	poster.halt()
+	worker.halt()
+
+	// The house rewinds past the second deposit, writes on from there, and takes the money.
+	bank.restore(backup, false)
+	bank.join("filler")
+	w.steal(common.Address{0xba, 0xd}, common.Hash{1})
+	// An honest node would pull its lost blocks back, and learn of the fork itself.
+	w.lose.Store(new(func(from, _ *site, _ message) bool { return from == bank }))
+	poster.restart()
+	worker.restart()
+	for _, auditor := range []*site{poster.site, worker.site} {
+		verdict := w.audit(auditor)
+		require.Equal(t, []string{"shortfall", "forked"}, verdict.codes())
+		require.Equal(t, 2*bounty, verdict.Owed, "the fork erases no debt")
+	}
+	w.refused("escrow_unavailable")(poster.post(Posting{Bounty: new(bounty)}, Payment{}))
+
+	w.lose.Store(nil)
+	w.gossip()
+	require.NotZero(t, bank.ledger().Chain(bank.key).Fork)
+	require.Equal(t, "its chain has forked", bank.market().closed(w.ctx))
+	w.ok(poster.cancel(kept))
+	w.awaitEscrow(kept, "refunded")
+}

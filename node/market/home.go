@@ -1,0 +1,367 @@
+package market
+
+import (
+	"cmp"
+	"context"
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/json/v2"
+	"errors"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+
+	"hanse/internal/fault"
+	"hanse/internal/store"
+	"hanse/ledger"
+	"hanse/ledger/identity"
+	"hanse/node/call"
+)
+
+const (
+	// ownerPrefix says which human posted a task. It never leaves this node.
+	ownerPrefix = "market/owner/"
+	// unsureActPrefix holds the name of an act that got no answer, for its retry.
+	unsureActPrefix = "market/unsure-act/"
+	unsureFor       = 2 * time.Hour
+)
+
+// Actor is whoever acts through this node. The edge has already made sure who that is.
+type Actor struct {
+	agent   identity.AgentID
+	request *signed
+	body    []byte
+	key     ed25519.PrivateKey
+	owner   string
+}
+
+// Signer is an agent that signed an HTTP request for this very act, with this body.
+func Signer(agent identity.AgentID, request *identity.Request, body []byte) Actor {
+	return Actor{agent: agent, request: (*signed)(request), body: body}
+}
+
+// Keyholder is an agent whose key this node holds.
+func Keyholder(key ed25519.PrivateKey) Actor { return Actor{agent: identity.AgentOf(key), key: key} }
+
+// Human is a poster known only to this node, under any account id that is not empty. Nothing that
+// tells one human from another leaves the node. A human cannot claim.
+func Human(account string) Actor { return Actor{owner: account} }
+
+// Operator is the node's own agent, which alone can pay from the node's wallet.
+func (m *Market) Operator() Actor { return Keyholder(m.cfg.Operator) }
+
+func (who Actor) name() string { return string(who.agent[:]) + who.owner }
+
+// sign returns the actor's own signature on an act, making it if this node holds the key.
+func (who Actor) sign(id ID, verb Verb, body []byte, now time.Time) *signed {
+	if _, public := routes[verb]; !public && verb != Post {
+		return nil
+	}
+	if who.key == nil {
+		return who.request
+	}
+	request := identity.Request{
+		Method: http.MethodPost, Path: pathOf(id, verb), Timestamp: strconv.FormatInt(now.Unix(), 10),
+		BodyHash: sha256.Sum256(body), Nonce: rand.Text(),
+	}
+	request.Signature = ed25519.Sign(who.key, request.Text())
+	return (*signed)(&request)
+}
+
+// checkActor refuses an agent that lives elsewhere, and names its home.
+func (m *Market) checkActor(who Actor) error {
+	if who.owner != "" {
+		return nil
+	}
+	standing, err := m.cfg.Ledger.Standing(who.agent)
+	switch {
+	case err != nil:
+		return err
+	case !standing.Known():
+		return fault.New(http.StatusUnauthorized, "unauthorized", "%s has not registered", who.agent)
+	case standing.Home() != m.self:
+		return with(fault.New(http.StatusMisdirectedRequest, "wrong_home", "%s acts through its home, the node %s", who.agent, standing.Home()),
+			map[string]any{"home": standing.Home()})
+	}
+	return nil
+}
+
+// vouch signs for this node's agent, unless this node is the host.
+func (m *Market) vouch(p Proof, id ID, terms identity.Hash) Proof {
+	p.At = m.cfg.Ledger.Chain(m.self).Last().Position
+	if id.Host() != m.self {
+		p.Home, p.Signature = m.self, actPurpose.Sign(m.cfg.Key, m.network, p.content(id, terms))
+	}
+	return p
+}
+
+// Get returns a task with its receipts, from its host. If the host cannot be reached, it is the task
+// as its chain last showed it, marked Stale and without receipts.
+func (m *Market) Get(ctx context.Context, id ID) (*File, error) {
+	file, err := m.read(ctx, inquiry{ID: id, Receipts: true})
+	if undecided(err) {
+		if held := m.board.file(id); held != nil {
+			file, err = held, nil
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range []*Proof{&file.Task.Poster, file.Task.Worker} {
+		if p != nil && !p.stands(id, m.cfg.Ledger.Standing) {
+			m.cfg.Peers.Fetch(ctx, p.home(id))
+		}
+	}
+	if !m.believable(&file.Task) {
+		return nil, errNoTask
+	}
+	return file, nil
+}
+
+// believable is false for a task in which its host speaks for an agent that never lived there.
+func (m *Market) believable(t *Task) bool {
+	return m.livedAt(&t.Poster, t.ID) && (t.Worker == nil || m.livedAt(t.Worker, t.ID))
+}
+
+// livedAt gives an agent that this node has never heard of the benefit of the doubt.
+func (m *Market) livedAt(p *Proof, id ID) bool {
+	if p.human() {
+		return true
+	}
+	standing, _ := m.cfg.Ledger.Standing(p.Agent) // Unread, it counts as unknown.
+	for i := range standing.Line {
+		if standing.Line[i].Home == p.home(id) {
+			return true
+		}
+	}
+	return !standing.Known()
+}
+
+func (m *Market) read(ctx context.Context, q inquiry) (*File, error) {
+	file, err := m.askHost(ctx, q.ID, askTimeout, message{Read: &q})
+	// An id that was mistyped names a node that nobody has heard of.
+	if fault.Is(err, codeUnreachable) && len(m.cfg.Ledger.Chain(q.ID.Host()).Heads) == 0 && !m.trusts(q.ID.Host()) && m.board.file(q.ID) == nil {
+		err = errNoTask
+	}
+	return file, err
+}
+
+// begin reads the task that an act is about, since the home signs its terms and whom it judges.
+func (m *Market) begin(ctx context.Context, who Actor, id ID) (*Task, error) {
+	if err := m.checkActor(who); err != nil {
+		return nil, err
+	}
+	file, err := m.read(ctx, inquiry{ID: id})
+	if err != nil {
+		return nil, err
+	}
+	if who.owner != "" {
+		switch owner, err := m.cfg.Store.Get(ownerPrefix + id.key()); {
+		case errors.Is(err, store.ErrNotFound), err == nil && string(owner) != who.owner:
+			return nil, errNotPoster
+		case err != nil:
+			return nil, err
+		}
+	}
+	return &file.Task, nil
+}
+
+// send passes an act to the host. If an earlier try got no answer, this one goes under its name, and
+// so gets its answer if it arrived.
+func (m *Market) send(ctx context.Context, who Actor, t *Task, a act) (*File, error) {
+	a.ID, a.Proof.Agent = t.ID, who.agent
+	a.Proof = m.vouch(a.Proof, t.ID, t.termsHash())
+	if a.Request = who.sign(t.ID, a.Proof.Verb, a.Body, time.Now()); a.Request != nil && !a.Request.asks(t.ID, a.Proof.Verb) {
+		return nil, badRequest("sign the request for the path %s", pathOf(t.ID, a.Proof.Verb))
+	}
+	named := a.Name != actName{}
+	if !named {
+		_, _ = rand.Read(a.Name[:]) // It never fails.
+	}
+	if named || t.ID.Host() == m.self {
+		return m.askHost(ctx, t.ID, actTimeout, message{Act: &a})
+	}
+	key := unsureActPrefix + digest(t.ID.key(), who.name(), string(a.Proof.Verb), string(a.Body), a.Note, string(a.Proof.Rating), a.Proof.Comment, a.Payment).String()
+	earlier, absent := m.cfg.Store.Get(key)
+	if absent == nil {
+		a.Name = actName(earlier)
+	}
+	file, err := m.askHost(ctx, t.ID, actTimeout, message{Act: &a})
+	if undecided(err) == (absent != nil) {
+		// Without this note a retry is still harmless, but may be told of a conflict with itself.
+		_ = m.cfg.Store.Update(func(tx *store.Tx) error {
+			if tx.Delete(key); absent != nil {
+				tx.SetFor(key, a.Name[:], unsureFor)
+			}
+			return nil
+		})
+	}
+	return file, err
+}
+
+// Claim takes an open task. Of any number of claims, through any nodes, one wins.
+func (m *Market) Claim(ctx context.Context, who Actor, id ID) (*File, error) {
+	t, err := m.begin(ctx, who, id)
+	if err != nil {
+		return nil, err
+	}
+	p := Proof{Verb: Claim, Agent: who.agent}
+	if err := cmp.Or(m.admit(&p, m.self), m.admit(&t.Poster, t.Poster.home(id)), m.count(who, "claim")); err != nil {
+		return nil, err
+	}
+	if t.Job != nil {
+		return nil, forbidden("an escrowed call is not open to claims")
+	}
+	var noWallet error
+	if t.Bounty > 0 {
+		p.Wallet, noWallet = m.walletOf(who.agent, t)
+	}
+	// These checks would be worth nothing if the task could become claimable after them.
+	if t.Escrowed() && t.Status != Open && !t.heldBy(&p) {
+		return nil, conflict("conflict", "the task is %s, and only an open one can be claimed", t.Status)
+	}
+	if t.Bounty > 0 && t.Status == Open && !t.postedBy(&p) {
+		if !t.Claimable() {
+			return nil, errNotFunded(t)
+		}
+		if noWallet != nil {
+			return nil, noWallet
+		}
+		if err := m.checkBounty(ctx, t); err != nil {
+			return nil, err
+		}
+	}
+	return m.send(ctx, who, t, act{Proof: p})
+}
+
+func (m *Market) count(who Actor, what string) error {
+	if !m.allow(what+who.name(), m.cfg.PerHour) {
+		return fault.New(http.StatusTooManyRequests, "rate_limited", "this node lets each agent %s %d tasks an hour", what, m.cfg.PerHour)
+	}
+	return nil
+}
+
+// walletOf returns the wallet at which this node's agent can be paid a task's bounty.
+func (m *Market) walletOf(id identity.AgentID, t *Task) (wallet common.Address, err error) {
+	agent, err := m.cfg.Ledger.Agent(id)
+	switch {
+	case errors.Is(err, ledger.ErrUnknownAgent), err == nil && agent.Wallet == nil:
+		return wallet, errWalletRequired(&Proof{Agent: id})
+	case err != nil:
+		return wallet, err
+	case agent.Wallet.Network != t.Chain:
+		return wallet, conflict("wallet_network_mismatch", "the bounty is paid on %s, and the agent's wallet is on %s", t.Chain, agent.Wallet.Network)
+	}
+	if _, err := call.ParseRecipient(agent.Wallet.Address.Hex(), m.cfg.Chain); err != nil || agent.Wallet.Address == t.Vault {
+		return wallet, errWalletRequired(&Proof{Agent: id})
+	}
+	return agent.Wallet.Address, nil
+}
+
+// Deliver hands in the work, and the file's first receipt is its receipt. For a Signer, the signed body
+// is the delivery and content is not read.
+func (m *Market) Deliver(ctx context.Context, who Actor, id ID, content Delivery) (*File, error) {
+	a := act{Proof: Proof{Verb: Deliver}, Body: who.body}
+	var err error
+	if who.request != nil {
+		content, err = readDelivery(a.Body)
+	} else if a.Body, err = json.Marshal(content); err != nil {
+		err = badRequest("the delivery is not UTF-8")
+	}
+	if err = cmp.Or(err, content.check()); err != nil {
+		return nil, err
+	}
+	t, err := m.begin(ctx, who, id)
+	if err != nil {
+		return nil, err
+	}
+	if t.Bounty > 0 {
+		a.Proof.Wallet, _ = m.walletOf(who.agent, t) // Without one the work still counts, and the payout waits.
+	}
+	file, err := m.send(ctx, who, t, a)
+	if err == nil && len(file.Receipts) == 0 {
+		return nil, errBadAnswer(id.Host())
+	}
+	return file, err
+}
+
+// Review is a poster's word on a delivery.
+type Review struct {
+	// Note is public at the host and stays off the chain. Rating, 1 to 5 or zero, and Comment go on it.
+	Note    string `json:"note,omitzero"`
+	Rating  int    `json:"rating,omitzero"`
+	Comment string `json:"rating_comment,omitzero"`
+}
+
+func (r Review) act(verb Verb, noteName string) (act, error) {
+	err := cmp.Or(fits(noteName, r.Note, maxNote), fits("rating_comment", r.Comment, maxComment))
+	if verb == Revise || verb == Dispute {
+		err = cmp.Or(required(noteName, r.Note), err)
+	}
+	switch {
+	case r.Rating < 0 || r.Rating > maxRating:
+		err = invalid("rating", "is 1 to %d", maxRating)
+	case r.Rating == 0 && r.Comment != "":
+		err = invalid("rating_comment", "needs a rating")
+	}
+	return act{Proof: Proof{Verb: verb, Rating: uint8(r.Rating), Comment: r.Comment}, Note: r.Note}, err
+}
+
+func (m *Market) review(ctx context.Context, who Actor, id ID, verb Verb, noteName string, r Review) (*File, error) {
+	a, err := r.act(verb, noteName)
+	if err != nil {
+		return nil, err
+	}
+	t, err := m.begin(ctx, who, id)
+	if err != nil {
+		return nil, err
+	}
+	a.Proof.Worker = orZero(t.Worker).Agent
+	return m.send(ctx, who, t, a)
+}
+
+// Revise sends a delivery back to its worker.
+func (m *Market) Revise(ctx context.Context, who Actor, id ID, note string) (*File, error) {
+	return m.review(ctx, who, id, Revise, "note", Review{Note: note})
+}
+
+// Dispute stops the review timer, and lets the poster cancel. The review's note is the reason.
+func (m *Market) Dispute(ctx context.Context, who Actor, id ID, r Review) (*File, error) {
+	return m.review(ctx, who, id, Dispute, "reason", r)
+}
+
+// Cancel ends a task, and refunds its deposit.
+func (m *Market) Cancel(ctx context.Context, who Actor, id ID, reason string) (*File, error) {
+	return m.review(ctx, who, id, Cancel, "reason", Review{Note: reason})
+}
+
+// Content returns the task with the deliveries that the actor may read.
+func (m *Market) Content(ctx context.Context, who Actor, id ID) (*File, error) {
+	return m.review(ctx, who, id, readContent, "", Review{})
+}
+
+// Publish lets anyone read what was delivered, or takes that back.
+func (m *Market) Publish(ctx context.Context, who Actor, id ID, public bool) (*File, error) {
+	verb := unpublish
+	if public {
+		verb = publish
+	}
+	return m.review(ctx, who, id, verb, "", Review{})
+}
+
+// Owned lists the tasks that a human posted here, newest first.
+func (m *Market) Owned(account string, limit, offset int) (ids []ID, err error) {
+	err = m.cfg.Store.Scan(ownedPrefix+digest(account).String(), "", func(_ string, id []byte) error {
+		if offset--; offset < 0 {
+			ids = append(ids, ID(id))
+		}
+		if len(ids) >= limit {
+			return store.Stop
+		}
+		return nil
+	})
+	return ids, err
+}

@@ -1,0 +1,80 @@
+package market
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/mr-tron/base58"
+
+	"hanse/internal/fault"
+	"hanse/ledger/identity"
+)
+
+const (
+	taskPrefix    = "task_"
+	receiptPrefix = "rcpt_"
+	longestID     = 80
+)
+
+// ID names a task. It starts with its host's key, so that any node can route it.
+type ID [len(identity.NodeKey{}) + 12]byte
+
+var errNoTask = fault.New(http.StatusNotFound, "not_found", "there is no task with that id")
+
+// derivedID is the same for the same parts, so that a request that is sent twice makes one task.
+func derivedID(host identity.NodeKey, parts ...string) (id ID) {
+	tail := digest(parts...)
+	copy(id[copy(id[:], host[:]):], tail[:])
+	return id
+}
+
+func randomID(host identity.NodeKey) ID { return derivedID(host, rand.Text()) }
+
+// ParseID reads an id as String writes it. Any other text names no task.
+func ParseID(text string) (ID, error) {
+	raw, ok := decodeID(text, taskPrefix, len(ID{}))
+	if !ok {
+		return ID{}, errNoTask
+	}
+	return ID(raw), nil
+}
+
+// ParseReceiptID returns the task that a receipt belongs to.
+func ParseReceiptID(text string) (ID, error) {
+	raw, ok := decodeID(text, receiptPrefix, len(ID{})+1)
+	if !ok {
+		return ID{}, fault.New(http.StatusNotFound, "not_found", "there is no receipt with that id")
+	}
+	return ID(raw), nil
+}
+
+func decodeID(text, prefix string, size int) ([]byte, bool) {
+	digits, ok := strings.CutPrefix(text, prefix)
+	if !ok || len(digits) > longestID {
+		return nil, false
+	}
+	raw, err := base58.Decode(digits)
+	return raw, err == nil && len(raw) == size
+}
+
+// Host is the task's only writer.
+func (id ID) Host() identity.NodeKey { return identity.NodeKey(id[:]) }
+
+func (id ID) String() string { return taskPrefix + base58.Encode(id[:]) }
+
+func (id ID) receipt(round uint8) string { return receiptPrefix + base58.Encode(append(id[:], round)) }
+
+// key is the id as part of a key in the store.
+func (id ID) key() string { return string(id[:]) }
+
+// digest hashes parts so that no two lists of them collide.
+func digest(parts ...string) identity.Hash {
+	h := sha256.New()
+	for _, part := range parts {
+		fmt.Fprintf(h, "%d:%s", len(part), part)
+	}
+	return identity.Hash(h.Sum(nil))
+}

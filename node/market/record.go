@@ -1,0 +1,124 @@
+package market
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"hanse/ledger"
+	"hanse/ledger/identity"
+	"hanse/reputation"
+)
+
+// Record is what the tasks on this node's board say of an agent. It counts every task alike, whoever
+// the other party was; the agent's score is what weighs them by trust.
+type Record struct {
+	// Accepted and Rejected are its deliveries' fates.
+	Accepted int     `json:"deliveries_accepted"`
+	Rejected int     `json:"deliveries_rejected"`
+	Ratings  Ratings `json:"ratings"`
+	// Jobs are the escrowed calls that it started.
+	Jobs       int      `json:"jobs"`
+	OnTimeRate *float64 `json:"on_time_rate"`
+
+	// Reviewed are its own finished tasks that got a delivery. It disputed and cancelled some, and left
+	// others unpaid: cancelled after asking for a revision, or accepted and never signed for.
+	Reviewed             int      `json:"tasks_reviewed"`
+	DisputeCancels       int      `json:"dispute_cancels"`
+	DisputeCancelRate    *float64 `json:"dispute_cancel_rate"`
+	CancelsAfterRevision int      `json:"cancels_after_revision"`
+	Unpaid               int      `json:"bounties_unpaid"`
+}
+
+// Ratings are the stars that posters gave.
+type Ratings struct {
+	Count   int      `json:"count"`
+	Average *float64 `json:"average"`
+}
+
+func ratio(part, whole int) *float64 {
+	if whole == 0 {
+		return nil
+	}
+	return new(math.Round(1000*float64(part)/float64(whole)) / 1000)
+}
+
+// Record sums an agent's tasks. The humans of one home share a record, under that node's key.
+func (m *Market) Record(agent identity.AgentID) (r Record) {
+	stars, onTime := 0, 0
+	count := func(n *int, holds bool) {
+		if holds {
+			*n++
+		}
+	}
+	for _, c := range m.board.of(agent) {
+		if c.status < Submitted {
+			continue
+		}
+		t := &c.file().Task
+		if !t.stands(m.cfg.Ledger.Standing) {
+			continue
+		}
+		verdict := t.verdict()
+		if c.worker == agent {
+			rating, _ := t.Rating()
+			stars += int(rating)
+			count(&r.Ratings.Count, rating > 0)
+			count(&r.Accepted, verdict == reputation.Accepted || verdict == reputation.AutoAccepted)
+			count(&r.Rejected, verdict == reputation.Rejected)
+			count(&r.Jobs, verdict == reputation.Proven || verdict == reputation.Missed)
+			count(&onTime, verdict == reputation.Proven)
+		} else if t.Job == nil && t.Status.final() && t.Deliveries > 0 && t.Worker != nil {
+			r.Reviewed++
+			count(&r.DisputeCancels, verdict == reputation.Rejected)
+			count(&r.CancelsAfterRevision, t.Status == Cancelled && verdict != reputation.Rejected)
+			count(&r.Unpaid, t.PaymentDue())
+		}
+	}
+	r.Ratings.Average, r.OnTimeRate, r.DisputeCancelRate = ratio(stars, r.Ratings.Count), ratio(onTime, r.Jobs), ratio(r.DisputeCancels, r.Reviewed)
+	return r
+}
+
+// PosterRecord is the Record of whoever posted a task.
+func (m *Market) PosterRecord(t *Task) Record {
+	if t.Poster.human() {
+		return m.Record(identity.AgentID(t.Poster.home(t.ID)))
+	}
+	return m.Record(t.Poster.Agent)
+}
+
+// FunnelCount is how often something happened, and to how many tasks.
+type FunnelCount struct {
+	Count    int `json:"count"`
+	Distinct int `json:"distinct_funnels"`
+}
+
+var funnelNames = map[ledger.Type]string{
+	TypePosted: "task_posted", TypeClaimed: "task_claimed", TypeDelivered: "task_delivered", TypeRevised: "task_revision_requested",
+	TypeDisputed: "task_disputed", TypeVerified: "task_accepted", TypeCancelled: "task_cancelled",
+	TypeSettled: "task_paid", TypePaymentFailed: "task_payment_failed",
+}
+
+// Funnel counts the steps of the tasks that this node hosts. It reads the node's chain.
+func (m *Market) Funnel(ctx context.Context, since time.Time) (map[string]FunnelCount, error) {
+	type event struct {
+		name string
+		id   ID
+	}
+	counts, seen := map[string]FunnelCount{}, map[event]bool{}
+	if err := m.cfg.Ledger.Flush(ctx); err != nil {
+		return nil, err
+	}
+	err := m.readChain(ctx, m.self, map[uint32]ledger.Position{}, func(_ *ledger.Block, e ledger.Entry, body *entry) {
+		t, name := &body.Task, funnelNames[e.Type]
+		if name == "" || e.Time.Before(since) || t.Job != nil || e.Type == TypeSettled && (t.Payout == nil || t.Payout.Refund) {
+			return
+		}
+		count := counts[name]
+		if count.Count++; !seen[event{name, t.ID}] {
+			count.Distinct++
+		}
+		counts[name], seen[event{name, t.ID}] = count, true
+	})
+	return counts, err
+}

@@ -1,0 +1,283 @@
+package market
+
+import (
+	"net/http"
+
+	"github.com/ethereum/go-ethereum/common"
+
+	"hanse/escrow"
+	"hanse/internal/fault"
+	"hanse/ledger"
+)
+
+// This file is the state machine. Each rule takes a task by value and returns the next, and touches
+// no network, disk or clock.
+
+// step is one transition. A zero kind means that nothing changed.
+type step struct {
+	kind ledger.Type
+	task Task
+}
+
+func (t Task) after(kind ledger.Type, now Millis) step {
+	t.Version, t.Updated = t.Version+1, max(now, t.Updated+1)
+	return step{kind, t}
+}
+
+func (t Task) ending(status Status, automatic bool, kind ledger.Type, now Millis) step {
+	t.Status, t.Automatic, t.Ended = status, automatic, now
+	return t.after(kind, now)
+}
+
+func conflict(code, format string, args ...any) *fault.Error {
+	return fault.New(http.StatusConflict, code, format, args...)
+}
+
+func badRequest(format string, args ...any) *fault.Error {
+	return fault.New(http.StatusBadRequest, "bad_request", format, args...)
+}
+
+func forbidden(format string, args ...any) *fault.Error {
+	return fault.New(http.StatusForbidden, "forbidden", format, args...)
+}
+
+func with(e *fault.Error, details map[string]any) *fault.Error {
+	e.Details = details
+	return e
+}
+
+var (
+	errNotPoster  = forbidden("only the task's poster can do that")
+	errNotWorker  = forbidden("only the agent that claimed the task can do that")
+	errJobStarted = conflict("job_started", "an escrowed call is decided by its result and its deadline alone")
+	errSettling   = conflict("settlement_in_progress", "an earlier authorization may still land; wait for its outcome")
+	errNoPayee    = conflict("payee_wallet_missing", "the worker has no wallet on the bounty's network just now")
+)
+
+// posted starts a task. An escrowed one starts with its deposit.
+func (t Task) posted(deposit *Leg, now Millis) step {
+	t.Status, t.Created = Open, now
+	if t.Deposit = deposit; deposit != nil {
+		t.Attempts = 1
+	}
+	return t.after(TypePosted, now)
+}
+
+// act applies what a party did.
+func (t Task) act(p *Proof, now Millis) (step, error) {
+	switch p.Verb {
+	case Claim:
+		return t.claim(p, now)
+	case Deliver:
+		return t.deliver(p, now)
+	case namePayee:
+		return t.namePayee(p, now)
+	case giveUp:
+		return t.giveUp(p, now)
+	case Cancel:
+		return t.cancel(p, now)
+	case Revise, Dispute, Accept:
+		return t.review(p, now)
+	}
+	return step{}, badRequest("this host does not know that act; it may need a newer hanse")
+}
+
+func (t Task) claim(p *Proof, now Millis) (step, error) {
+	switch {
+	case t.postedBy(p):
+		return step{}, badRequest("an agent cannot claim its own task")
+	case p.human(), t.Job != nil && !t.assignedTo(p):
+		return step{}, forbidden("the task is not open to this claimant")
+	case t.Status != Open:
+		return step{}, conflict("conflict", "the task is %s, and only an open one can be claimed", t.Status)
+	case !t.Claimable():
+		return step{}, errNotFunded(&t)
+	case t.Bounty > 0 && p.Wallet == common.Address{}:
+		return step{}, errWalletRequired(p)
+	}
+	t.Status, t.Worker, t.ClaimedAt = Claimed, p, now
+	return t.after(TypeClaimed, now), nil
+}
+
+func errNotFunded(t *Task) error {
+	return with(conflict("escrow_not_funded", "the bounty's deposit has not settled"), map[string]any{"escrow": t.escrowView()})
+}
+
+func errWalletRequired(p *Proof) error {
+	return with(conflict("wallet_required", "bind a wallet before claiming a task with a bounty"),
+		map[string]any{"help": "PATCH /v1/agents/" + p.Agent.String() + "/wallet"})
+}
+
+func (t Task) deliver(p *Proof, now Millis) (step, error) {
+	switch {
+	case !t.heldBy(p), t.Job != nil && !t.assignedTo(p):
+		return step{}, errNotWorker
+	case t.Status != Claimed:
+		return step{}, conflict("conflict", "the task is %s, and only a claimed one takes a delivery", t.Status)
+	}
+	t.Status, t.Worker, t.SubmittedAt, t.Deliveries = Submitted, p, now, t.Deliveries+1
+	return t.after(TypeDelivered, now), nil
+}
+
+func (t Task) namePayee(p *Proof, now Millis) (step, error) {
+	switch {
+	case !t.heldBy(p):
+		return step{}, errNotWorker
+	case p.Wallet == t.Payee(), t.Job != nil, t.Payout != nil && !t.Payout.failed():
+		return step{task: t}, nil
+	}
+	t.Worker = p
+	return t.after(TypePayeeChanged, now), nil
+}
+
+func (t Task) giveUp(p *Proof, now Millis) (step, error) {
+	switch {
+	case t.Job == nil || !t.assignedTo(p):
+		return step{}, errNotWorker
+	case t.Status > Claimed, t.leg().is(escrow.Pending):
+		return step{}, conflict("conflict", "the job is not running")
+	}
+	return t.ending(Cancelled, true, TypeCancelled, now), nil
+}
+
+func (t Task) review(p *Proof, now Millis) (step, error) {
+	again := p.Verb == Accept && t.Status == Verified
+	switch {
+	case !t.postedBy(p):
+		return step{}, errNotPoster
+	case t.Job != nil:
+		return step{}, errJobStarted
+	case t.Status != Submitted && !again:
+		return step{}, conflict("invalid_state", "the task is %s, and only a submitted one can be reviewed", t.Status)
+	case p.Worker != t.Worker.Agent:
+		return step{}, conflict("conflict", "the task changed meanwhile; read it again")
+	}
+	switch stars, comment := t.Rating(); {
+	case again && (p.Rating == 0 || p.Rating == stars && p.Comment == comment):
+		return step{task: t}, nil
+	case again:
+		t.Review = p
+		return t.after(TypeRated, now), nil
+	case p.Verb == Accept:
+		t.Review, t.Dispute = p, nil
+		return t.ending(Verified, false, TypeVerified, now), nil
+	case p.Verb == Dispute && t.Dispute != nil:
+		return step{}, conflict("already_disputed", "the delivery is already disputed; accept it, ask for a revision or cancel")
+	case p.Verb == Dispute:
+		t.Dispute, t.DisputedAt = p, now
+		return t.after(TypeDisputed, now), nil
+	case t.Revisions >= maxRevisions:
+		return step{}, conflict("max_revisions", "a task has at most %d revisions; accept or dispute the delivery", maxRevisions)
+	}
+	t.Status, t.Review, t.RevisedAt, t.Revisions = Claimed, p, now, t.Revisions+1
+	t.Dispute, t.DisputedAt = nil, 0
+	return t.after(TypeRevised, now), nil
+}
+
+func (t Task) cancel(p *Proof, now Millis) (step, error) {
+	switch {
+	case !t.postedBy(p):
+		return step{}, errNotPoster
+	case t.Status == Verified:
+		return step{}, conflict("already_accepted", "accepted work cannot be cancelled")
+	case t.Status.final():
+		return step{}, conflict("conflict", "the task is already %s", t.Status)
+	case t.Job != nil && t.Status != Open:
+		return step{}, errJobStarted
+	case t.Status == Submitted && t.Dispute == nil:
+		return step{}, conflict("dispute_first", "work was delivered; dispute it before cancelling")
+	case t.leg().is(escrow.Pending):
+		return step{}, conflict("payment_in_flight", "the deposit may still land; cancel once it is decided")
+	}
+	t.Review = p
+	return t.ending(Cancelled, false, TypeCancelled, now), nil
+}
+
+// timer returns when the current wait began and how long it may last. A zero window never ends.
+func (t *Task) timer() (from, window Millis) {
+	switch {
+	case t.Status.final(), t.Deposit.is(escrow.Pending):
+		return 0, 0
+	case t.Job != nil && (t.Status == Submitted || t.Deposit.failed()):
+		return t.Updated - 1, 1
+	case t.Job != nil:
+		return t.Deposit.Decided, t.Job.Within
+	case t.Status == Open:
+		return max(t.Created, t.Reopened), t.Lifetime
+	case t.Status == Claimed:
+		return max(t.ClaimedAt, t.RevisedAt), t.ClaimWindow
+	case t.Dispute != nil:
+		return t.DisputedAt, t.DisputeWindow
+	}
+	return t.SubmittedAt, t.ReviewWindow
+}
+
+// Due is when the task moves on by itself, or zero.
+func (t *Task) Due() Millis {
+	from, window := t.timer()
+	return from + window
+}
+
+// lapse is what happens when the task is due.
+func (t Task) lapse(now Millis) step {
+	switch {
+	case t.Status == Submitted && t.Dispute == nil:
+		return t.ending(Verified, true, TypeVerified, now)
+	case t.Status == Submitted:
+		return t.ending(Cancelled, true, TypeCancelled, now)
+	case t.Status == Open || t.Job != nil:
+		return t.ending(Expired, true, TypeExpired, now)
+	}
+	t.Status, t.Worker, t.Reopened, t.ClaimedAt, t.SubmittedAt, t.RevisedAt = Open, nil, now, 0, 0, 0
+	return t.after(TypeClaimExpired, now)
+}
+
+// fundable says why the task takes no new deposit, if it takes none.
+func (t *Task) fundable(p *Proof) error {
+	switch {
+	case !t.postedBy(p):
+		return errNotPoster
+	case t.Deposit.is(escrow.Pending):
+		return errSettling
+	case t.Status != Open || !t.Deposit.failed():
+		return conflict("invalid_state", "only an open escrow task whose deposit failed can be funded")
+	}
+	return nil
+}
+
+func (t Task) deposit(leg Leg, now Millis) step {
+	t.Deposit, t.Attempts = &leg, t.Attempts+1
+	return t.after(TypeAuthorized, now)
+}
+
+func (t Task) payOut(leg Leg, now Millis) step {
+	if t.Payout == nil {
+		t.Attempts = 0
+	}
+	t.Payout, t.Attempts = &leg, t.Attempts+1
+	return t.after(TypeAuthorized, now)
+}
+
+// decide records what the chain did with the leg that is under way, and who really got the money.
+func (t Task) decide(outcome escrow.Outcome, to common.Address, now Millis) step {
+	leg := *t.leg()
+	leg.State, leg.Transaction, leg.Block, leg.Decided = outcome.State, outcome.Transaction, outcome.Block, now
+	if t.Payout == nil {
+		t.Deposit = &leg
+	} else {
+		if to != leg.To {
+			leg.To, leg.Refund = to, t.Escrowed() && to == t.Deposit.From
+		}
+		t.Payout = &leg
+	}
+	if leg.failed() {
+		return t.after(TypePaymentFailed, now)
+	}
+	return t.after(TypeSettled, now)
+}
+
+// precedes lists the statuses that each kind of entry can follow, for those who audit a host.
+var precedes = map[ledger.Type][]Status{
+	TypeClaimed: {Open}, TypeDelivered: {Claimed}, TypeVerified: {Submitted}, TypeRevised: {Submitted}, TypeDisputed: {Submitted},
+	TypeCancelled: {Open, Claimed, Submitted}, TypeExpired: {Open, Claimed}, TypeClaimExpired: {Claimed},
+}
