@@ -33,7 +33,7 @@ func (r *Registry) ReportFunnel(client, event, funnel string) error {
 	if err := p.Err(); err != nil {
 		return err
 	}
-	if err := r.pace.admit(client, "funnel events", r.Now()); err != nil {
+	if err := r.Pace(client, "funnel events"); err != nil {
 		return err
 	}
 	return r.Store.Update(func(tx *store.Tx) error {

@@ -57,7 +57,7 @@ func (r *Registry) Challenge(client, publicKey string) (Challenge, error) {
 		_, err = r.roomForGuest(r.Store)
 	}
 	if err == nil {
-		err = r.pace.admit(client, "registrations", r.Now())
+		err = r.Pace(client, "registrations")
 	}
 	if err != nil {
 		return Challenge{}, err

@@ -22,6 +22,9 @@ func newPace(perMinute int) *pace {
 	return &pace{perMinute, clients}
 }
 
+// Pace counts one of a client's acts of a kind, such as "registrations", against ChangesPerMinute.
+func (r *Registry) Pace(client, what string) error { return r.pace.admit(client, what, r.Now()) }
+
 func (p *pace) admit(client, what string, now time.Time) error {
 	if p.perMinute == 0 {
 		return nil

@@ -233,7 +233,7 @@ func (r *Registry) Update(ctx context.Context, caller *Caller) (Updated, error) 
 
 // lockAgent gives one change at a time the agent's latest state.
 func (r *Registry) lockAgent(ctx context.Context, caller *Caller) (*ledger.Agent, func(), error) {
-	if err := r.pace.admit(caller.ID.String(), "changes", r.Now()); err != nil {
+	if err := r.Pace(caller.ID.String(), "changes"); err != nil {
 		return nil, nil, err
 	}
 	unlock, err := r.agents.Lock(ctx, caller.ID)
