@@ -60,11 +60,7 @@ func deskDemoCommand(c *cli) *cobra.Command {
 
 func (d demo) honestJob(ctx context.Context) error {
 	agent := d.net.Nodes[2]
-	client, err := native.Connect(ctx, agent.Folder())
-	for listed := []desk.Offer(nil); err == nil && len(listed) == 0; time.Sleep(100 * time.Millisecond) {
-		listed, err = native.Do[[]desk.Offer](ctx, client, http.MethodGet, "/v1/node/desk/providers", nil)
-	}
-	if err != nil {
+	if err := awaitProvider(ctx, d.net); err != nil {
 		return err
 	}
 	for _, step := range []struct {
@@ -81,6 +77,20 @@ func (d demo) honestJob(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// awaitProvider returns once the devnet's provider has loaded its model and is listed.
+func awaitProvider(ctx context.Context, net *devnet.Devnet) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	client, err := native.Connect(ctx, net.Nodes[len(net.Nodes)-1].Folder())
+	for ; err == nil && ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
+		if listed, _ := native.Do[[]desk.Offer](ctx, client, http.MethodGet, "/v1/node/desk/providers", nil); len(listed) > 0 {
+			return nil
+		}
+	}
+	log, _ := os.ReadFile(net.Nodes[1].LogPath())
+	return fmt.Errorf("the provider is not listed; its log ends:\n%s", log[max(0, len(log)-1000):])
 }
 
 func (d demo) cheatedJob(ctx context.Context) error {

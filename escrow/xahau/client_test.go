@@ -221,9 +221,12 @@ func TestFollowCatchesUpAfterBreaks(t *testing.T) {
 	w := newWorld(t)
 	start, err := w.client.Latest(t.Context())
 	require.NoError(t, err)
-	// The second page of a long history fails once.
-	var failed atomic.Bool
+	// The node's history lags behind its ledger once, and the second page of it fails once.
+	var lagged, failed atomic.Bool
 	w.interfere(func(request xahau.Object) xahau.Object {
+		if request["command"] == "account_tx" && !lagged.Swap(true) {
+			return xahau.Object{"result": xahau.Object{"ledger_index_min": request["ledger_index_min"], "ledger_index_max": start.Index}}
+		}
 		if request["marker"] != nil && !failed.Swap(true) {
 			return xahau.Object{"error": "tooBusy"}
 		}

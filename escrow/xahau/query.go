@@ -184,11 +184,13 @@ func (c *Client) History(ctx context.Context, account Account, first, last uint3
 			Marker jsontext.Value `json:"marker"`
 		}](ctx, c, "account_tx", params)
 		switch {
-		// A node quietly narrows the range to what it holds.
-		case IsRefusal(err, "lgrIdxsInvalid"), err == nil && (page.First > first || page.Last < last):
-			return ErrGap
 		case err != nil:
 			return err
+		// A node quietly narrows the range to what it holds.
+		case page.First > first:
+			return ErrGap
+		case page.Last < last:
+			return errors.New("the Xahau node has not stored its newest ledger yet")
 		}
 		for _, item := range page.Transactions {
 			item.Tx.Meta, item.Tx.Validated = item.Meta, item.Validated

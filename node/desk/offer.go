@@ -18,7 +18,7 @@ import (
 
 const (
 	// Capability is the key under which providers are listed. Calling it returns the Offer, for free.
-	Capability = "inference.toploc@1"
+	Capability = "compute.desk-inference@1"
 	// ServiceName is the name of a node's provider agent.
 	ServiceName = "desk-provider"
 )
