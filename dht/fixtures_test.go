@@ -87,7 +87,7 @@ func (s service) draft(t testing.TB, home ed25519.PrivateKey) Draft {
 	m, line := s.manifest(t), s.line(t, home)
 	signature, err := identity.SignText(operator, identity.OperatorText(testRules.network, line.Last().Agent, m.Digest(), payout))
 	require.NoError(t, err)
-	return Draft{m, payout, line, signature}
+	return Draft{Manifest: m, Payout: payout, Line: line, OperatorSignature: signature}
 }
 
 type node struct {

@@ -14,6 +14,7 @@ import (
 	"github.com/multiformats/go-multiaddr"
 	"golang.org/x/crypto/cryptobyte"
 
+	"hanse/dht/fee"
 	"hanse/dht/manifest"
 	"hanse/ledger/identity"
 )
@@ -33,11 +34,16 @@ var (
 
 // Draft is what a home chooses to list.
 type Draft struct {
+	// Manifest, in a Listing, has the prices that a buyer pays.
 	Manifest *manifest.Manifest
-	Payout   common.Address
-	Line     identity.Line
-	// OperatorSignature covers identity.OperatorText. It is needed where the manifest names an operator.
+	// Payout is where buyers pay: with a Fee, the gateway's wallet.
+	Payout common.Address
+	Line   identity.Line
+	// OperatorSignature covers the text of Mandate.
 	OperatorSignature []byte
+	Fee               *fee.Fee
+	// Consent is set for an agent that a wallet owns.
+	Consent *identity.Consent
 }
 
 // Listing is a Draft whose signatures have been checked. Listings are shared: do not change one.
@@ -90,7 +96,7 @@ type record struct {
 
 func (r record) listing(from scope) *Listing {
 	return &Listing{
-		Draft:   Draft{r.content.manifest, r.content.payout, r.lease.line, r.content.operatorSignature},
+		Draft:   Draft{r.content.manifest, r.content.payout, r.lease.line, r.content.operatorSignature, r.content.fee, r.content.consent},
 		Agent:   r.lease.agent,
 		Home:    r.lease.line.Last().Home,
 		Addrs:   from.filter(r.lease.addrs),
@@ -146,6 +152,8 @@ type content struct {
 	agent             identity.AgentID
 	payout            common.Address
 	operatorSignature []byte
+	fee               *fee.Fee
+	consent           *identity.Consent
 	manifest          *manifest.Manifest
 	// keys says where the listing belongs, and whether that key is for anchors only.
 	keys map[key]bool
@@ -237,6 +245,7 @@ func encodeContent(draft Draft) ([]byte, error) {
 	b.AddBytes(draft.Line.Last().Agent[:])
 	b.AddBytes(draft.Payout[:])
 	b.AddUint8LengthPrefixed(func(b *cryptobyte.Builder) { b.AddBytes(draft.OperatorSignature) })
+	addTerms(&b, draft)
 	b.AddBytes(draft.Manifest.Raw)
 	return b.Bytes()
 }
@@ -247,7 +256,7 @@ func (r rules) verifyContent(raw []byte, l *lease) (*content, error) {
 		return nil, ErrSignature
 	}
 	c, err := r.parseContent(raw)
-	if err == nil && c.agent != l.agent {
+	if err == nil && !r.belongs(c, l.line) {
 		return nil, ErrMalformed
 	}
 	return c, err
@@ -257,17 +266,16 @@ func (r rules) parseContent(raw []byte) (*content, error) {
 	c := &content{raw: slices.Clone(raw), hash: sha256.Sum256(raw)}
 	s := cryptobyte.String(c.raw)
 	if !s.CopyBytes(c.agent[:]) || !s.CopyBytes(c.payout[:]) ||
-		!s.ReadUint8LengthPrefixed((*cryptobyte.String)(&c.operatorSignature)) {
+		!s.ReadUint8LengthPrefixed((*cryptobyte.String)(&c.operatorSignature)) || !c.readTerms(&s) {
 		return nil, ErrMalformed
 	}
 	m, err := manifest.Parse(s)
 	if err != nil {
 		return nil, fmt.Errorf("the listing's manifest: %w", err)
 	}
-	if m.Operator != (common.Address{}) &&
-		!identity.SignedText(m.Operator, identity.OperatorText(r.network, c.agent, m.Digest(), c.payout), c.operatorSignature) {
+	if !(Draft{m, c.payout, nil, c.operatorSignature, c.fee, c.consent}).agreed(r.network, c.agent) {
 		return nil, ErrOperator
 	}
-	c.manifest, c.keys = m, r.keysOf(c.agent, m)
+	c.manifest, c.keys = c.fee.Apply(m), r.keysOf(c.agent, m)
 	return c, nil
 }

@@ -86,6 +86,9 @@ func (d *Directory) check(draft Draft) (*content, error) {
 	if err != nil {
 		return nil, err
 	}
+	if !d.belongs(c, draft.Line) {
+		return nil, ErrOperator
+	}
 	for k := range c.keys {
 		if !d.mayList(c, k) {
 			return nil, ErrNotAnchor

@@ -83,7 +83,7 @@ func (s *seen) note(k key, sightings []sighting, asked, now time.Time) (live []*
 	var agents []identity.AgentID
 	for _, heard := range sightings {
 		agent := heard.lease.agent
-		if heard.content != nil && heard.content.agent != agent {
+		if heard.content != nil && !s.belongs(heard.content, heard.lease.line) {
 			heard.content = nil
 		}
 		m, known := s.agents.Peek(agent)

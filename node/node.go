@@ -89,7 +89,7 @@ type Node struct {
 func Start(ctx context.Context, options Options) (*Node, error) {
 	n := &Node{Options: options, localRoutes: http.NewServeMux(), peerRoutes: http.NewServeMux()}
 	for _, step := range []func(context.Context) error{
-		n.openFolder, n.refuseRetired, n.startHost, n.loadNetwork, n.openStore, n.startLedger, n.openReputation, n.startDirectory, n.startPayments, n.openRegistry, n.startCalls, n.startRegistry, n.startReputation, n.openDesk, n.serve, n.startDeskRoles,
+		n.openFolder, n.refuseRetired, n.startHost, n.loadNetwork, n.openStore, n.startLedger, n.openReputation, n.startDirectory, n.startPayments, n.openRegistry, n.openLinks, n.startCalls, n.startRegistry, n.startReputation, n.openDesk, n.serve, n.startDeskRoles,
 	} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, n.close())
@@ -173,13 +173,13 @@ func (n *Node) startCalls(context.Context) (err error) {
 		return err
 	}
 	n.finally(n.seller.Close)
-	if n.buyer, err = call.NewBuyer(n.calls, n.catalog, n.homes); err != nil {
+	if n.buyer, err = call.NewBuyer(n.calls, n.withOwnAgents(n.catalog), n.homes); err != nil {
 		return err
 	}
 	n.finally(n.buyer.Close)
 	n.publisher, err = publish.Open(publish.Config{
 		Settings: n.Settings, Keys: n.keys, Network: n.network, Store: n.store, Ledger: n.ledger, Directory: n.directory,
-		Seller: n.seller, Chain: n.chain, Rail: n.rail, Log: n.Log,
+		Seller: n.seller, Hub: n.calls.Links.Hub, Chain: n.chain, Rail: n.rail, Log: n.Log,
 	})
 	if err == nil {
 		n.finally(n.publisher.Close)
@@ -198,6 +198,9 @@ func (n *Node) serve(context.Context) error {
 	n.routeLedger()
 	n.routeTrust()
 	n.routeBackup()
+	if err := n.routeGateway(); err != nil {
+		return err
+	}
 	n.routeDesk()
 
 	listener, err := net.Listen("tcp", n.Settings.API.Listen)

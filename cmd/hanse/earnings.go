@@ -59,6 +59,9 @@ func writeEarnings(w io.Writer, e call.Earnings) {
 		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", s.Created.Format(time.RFC3339), s.Capability, s.Status, s.Amount, s.Settlement, refund, s.RequestID)
 	}
 	fmt.Fprintf(w, "%d sales took %s. Refunded: %s. Owed: %s. Net: %s.\n", e.Count, e.Taken, e.Refunded, e.Owed, e.Net)
+	if e.Hosted+e.Fees > 0 {
+		fmt.Fprintf(w, "Hosted agents' own: %s. Fees on their calls: %s.\n", e.Hosted, e.Fees)
+	}
 }
 
 func refundCommand(c *cli) *cobra.Command {

@@ -25,7 +25,7 @@ func publishCommand(c *cli) *cobra.Command {
 		Use:   "publish FILE",
 		Short: "List a service, and return once it can be found",
 		Long: "List the service that a manifest describes. It stays listed, across restarts, while it answers\n" +
-			"its health check. Publishing the same name again replaces it.",
+			"its health check. Publishing the same name again replaces it; a changed agent.json needs a higher version.",
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			request, err := service.request(args[0])
@@ -41,6 +41,9 @@ func publishCommand(c *cli) *cobra.Command {
 			}
 			return c.print(published, func(w io.Writer) {
 				fmt.Fprintf(w, "Published %s as %s, paid to %s.\n", inert(published.Name), published.Agent, published.Payout)
+				if published.Secret != "" {
+					fmt.Fprintf(w, "The service's secret is %s\n", inert(published.Secret))
+				}
 			})
 		},
 	}
@@ -61,6 +64,9 @@ func (f *serviceFlags) addTo(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.headers, "header", nil, "a `HEADER` for the service, such as 'X-API-Key: env:KEY'; it is never published or logged")
 	flags.StringVar(&f.Health, "health", "", "a `URL` that answers GET with 2xx while the service is well")
 	flags.StringVar(&f.Exec, "exec", "", "run this shell `COMMAND` here for each call, with JSON on standard input and output")
+	flags.StringVar(&f.QuoteTo, "quote-to", "", "post each input to this `URL` for its price, where the pricing model is \"quote\"")
+	flags.StringVar(&f.Secret, "service-secret", "", "the `SECRET` of a websocket, webhook or DexL service; by default, the node makes one")
+	settings(flags, "service-secret")
 	flags.StringVar(&f.Payout, "payout", "", "the `ADDRESS` that buyers pay; by default, the node's wallet")
 	flags.StringVar(&f.signature, "operator-signature", "", "the `SIGNATURE` of an operator who is not the node's wallet; publish says what to sign")
 	cmd.MarkFlagsMutuallyExclusive("to", "exec")

@@ -53,6 +53,8 @@ func (r *reader) operator(n *node) common.Address {
 		r.fault(n, `%q is not a wallet's address; write 0x and all 40 hex digits, as "hanse wallet" shows them`, clip(text))
 	case digits != strings.ToLower(digits) && digits != strings.ToUpper(digits) && text != address.Hex():
 		r.fault(n, "the address fails its checksum, so a character is mistyped; copy it again")
+	case r.Operator != common.Address{} && address != r.Operator:
+		r.fault(n, "is not the wallet that is registering the agent; write %s", r.Operator)
 	}
 	return address
 }

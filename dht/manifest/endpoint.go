@@ -16,6 +16,10 @@ func (r *reader) endpointURL(n *node) string {
 		r.fault(n, `%q is not a web address; write one such as "https://agent.example.com"`, clip(text))
 	case address.User != nil:
 		r.fault(n, "has a user name or password, which everyone could read in the listing; remove it")
+	case r.Reach != nil:
+		if err := r.Reach(text); err != nil {
+			r.fault(n, "%q %v", clip(text), err)
+		}
 	case r.AllowLocalEndpoints:
 	case !guard.PublicHost(address.Hostname()):
 		r.fault(n, "%q is not a public host; write a public https:// address (--allow-local-endpoints accepts a local one)", clip(address.Hostname()))

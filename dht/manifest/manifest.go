@@ -3,9 +3,7 @@
 package manifest
 
 import (
-	"bytes"
 	"crypto/sha256"
-	"encoding/json/jsontext"
 	"regexp"
 	"slices"
 	"strconv"
@@ -105,10 +103,21 @@ type Capability struct {
 	Route      *Route
 	PriceModel string
 	// Price is the most that a call costs; 0 is free.
-	Price         money.Amount
+	Price money.Amount
+	// Surcharge is the part of Price that a gateway's fee has added.
+	Surcharge     money.Amount
 	Timeout       time.Duration
 	MaxConcurrent int
 }
+
+// OwnPrice is the price as the manifest states it.
+func (c *Capability) OwnPrice() money.Amount { return c.Price - c.Surcharge }
+
+// Quoted reports whether the service prices each job, with Price as the ceiling.
+func (c *Capability) Quoted() bool { return c.PriceModel == "quote" }
+
+// Metered reports whether a DexL service counts tokens or units. Each call is charged Price all the same.
+func (c *Capability) Metered() bool { return c.PriceModel == "per_token" || c.PriceModel == "per_unit" }
 
 // Capability finds a capability by its id, or the highest major of an id without one.
 // An empty name gives the only capability.
@@ -175,8 +184,4 @@ func slug(name string) string {
 }
 
 // Digest is the SHA-256 of the manifest in canonical JSON (RFC 8785), which DexL wallets sign.
-func (m *Manifest) Digest() identity.Hash {
-	canonical := jsontext.Value(bytes.Clone(m.Raw))
-	_ = canonical.Canonicalize() // Parsing has refused all that this can fail on.
-	return sha256.Sum256(canonical)
-}
+func (m *Manifest) Digest() identity.Hash { return sha256.Sum256(m.Canonical()) }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/ethereum/go-ethereum/common"
 )
 
 // Options relax the rules that depend on who publishes, and where.
@@ -15,6 +17,12 @@ type Options struct {
 	AllowLocalEndpoints bool
 	// AllowAudit accepts capabilities under audit.*, which belong to a network's anchors.
 	AllowAudit bool
+	// JSONOnly refuses a result that is a file, which the manifest's own transport cannot carry.
+	JSONOnly bool
+	// Reach, if set, decides which endpoints are accepted.
+	Reach func(url string) error
+	// Operator, if set, is the only one that an agent.json may name.
+	Operator common.Address
 }
 
 // Parse reads a manifest off the network. It applies every structural rule, leaves each schema to

@@ -80,7 +80,7 @@ func (o Offer) Manifest(operator common.Address) string {
 // Publish lists a service at this node.
 func (n *Node) Publish(offer Offer, service *Service) identity.AgentID {
 	n.t.Helper()
-	request := publish.Request{Manifest: offer.Manifest(n.Keys.WalletAddress()), Spec: link.Spec{To: service.URL}, Payout: offer.Payout}
+	request := publish.Request{Manifest: offer.Manifest(n.Keys.WalletAddress()), Spec: link.Spec{To: service.URL}, Payout: offer.Payout, Generated: true}
 	return Must[publish.Published](n, http.MethodPost, "/v1/node/services", request).Agent
 }
 

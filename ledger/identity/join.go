@@ -109,11 +109,15 @@ func (l Line) Verify(network NetworkID, workBits int) error {
 		return ErrJoinLine
 	}
 	var previous Hash
+	verify := (*Join).Verify
+	if owner, owned := l.Owner(network); owned {
+		verify = func(j *Join, network NetworkID, workBits int) error { return j.verifyOwned(owner, network, workBits) }
+	}
 	for i := range l {
 		if l[i].Agent != l[0].Agent || l[i].Replaces != previous {
 			return ErrJoinLine
 		}
-		if err := l[i].Verify(network, workBits); err != nil {
+		if err := verify(&l[i], network, workBits); err != nil {
 			return err
 		}
 		previous = l[i].ID(network)

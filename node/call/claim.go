@@ -50,9 +50,10 @@ func (s *Seller) executePaid(ctx context.Context, in Incoming) (Reply, error) {
 			unlock()
 			return s.executeFree(ctx, w)
 		}
-		err = s.claim(ctx, w, transfer, id, secret)
+		err = s.claim(ctx, w, transfer, id, extra)
 		if invalid, ok := errors.AsType[*x402.InvalidError](err); ok {
-			return s.challenge(w, invalid.Reason+": "+invalid.Detail), nil
+			unlock()
+			return s.challenge(ctx, w, invalid.Reason+": "+invalid.Detail)
 		}
 		if err != nil {
 			return Reply{}, err
@@ -72,14 +73,21 @@ func requestHash(in Incoming, secret string) string {
 }
 
 // claim checks a new payment and records it with its request. Only then can it be broadcast.
-func (s *Seller) claim(ctx context.Context, w wanted, transfer escrow.Transfer, id, secret string) error {
+func (s *Seller) claim(ctx context.Context, w wanted, transfer escrow.Transfer, id string, extra map[string]string) error {
 	if s.cfg.Rail == nil {
 		return s.cannotSettle(ErrNoChain)
 	}
+	secret, price := extra[secretMember], w.capability.OwnPrice()
+	if w.quoted() {
+		price = transfer.Amount
+	}
+	split := w.service.Terms.Fee.Split(w.service.Manifest.Dialect, price)
 	switch {
 	case transfer.To != w.service.Terms.Payout:
 		return &x402.InvalidError{Reason: reasons.ErrRecipientMismatch, Detail: "pay to " + w.service.Terms.Payout.Hex()}
-	case transfer.Amount != w.capability.Price:
+	case w.quoted() && !s.honours(w, price, extra[quoteMember]):
+		return &x402.InvalidError{Reason: reasons.ErrAuthorizationValueMismatch, Detail: "that amount is not an open quote for this input"}
+	case transfer.Amount != split.Total:
 		return &x402.InvalidError{Reason: reasons.ErrAuthorizationValueMismatch, Detail: "pay exactly " + w.capability.Price.String()}
 	}
 	since, err := s.cfg.Rail.Verify(ctx, transfer)
@@ -111,7 +119,7 @@ func (s *Seller) claim(ctx context.Context, w wanted, transfer escrow.Transfer, 
 			return &x402.InvalidError{Reason: x402.ReasonInsufficientBalance, Detail: "the payer's balance is promised to its other calls"}
 		}
 	}
-	admitted, err := w.load.admit(w.service.Manifest, w.capability)
+	admitted, err := s.admit(w)
 	if err != nil {
 		return err
 	}
@@ -120,6 +128,8 @@ func (s *Seller) claim(ctx context.Context, w wanted, transfer escrow.Transfer, 
 	payment := escrow.Payment{Kind: escrow.Income, Transfer: transfer, Request: id, Since: since}
 	record := sale{Created: time.Now().UTC(), Payment: payment.Ref(), RequestHash: requestHash(w.Incoming, secret), Receipt: w.receipt(id, saltOf(secret))}
 	record.Receipt.paidBy(payment)
+	record.Receipt.Fee = split.Fee
+	record.Direct = w.service.Terms.Link.Guest && transfer.To != s.cfg.walletAddress()
 	record.Receipt.Settlement = string(escrow.Pending)
 	work := order{RequestID: id, Terms: w.service.Terms, Input: w.Request.Input, Salt: saltOf(secret)}
 	err = s.cfg.Book.Record(payment, func(tx *store.Tx) error {

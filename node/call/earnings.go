@@ -25,14 +25,21 @@ type Earnings struct {
 	Taken    money.Amount `json:"taken_atomic"`
 	Refunded money.Amount `json:"refunded_atomic"`
 	Owed     money.Amount `json:"owed_atomic"`
-	Net      money.Amount `json:"net_atomic"`
+	// Hosted is what belongs to other people's agents, and Fees is the part of Net that they brought.
+	Hosted money.Amount `json:"hosted_atomic"`
+	Fees   money.Amount `json:"fees_atomic"`
+	Net    money.Amount `json:"net_atomic"`
 }
 
 // Sale is one paid call.
 type Sale struct {
 	Created time.Time `json:"created"`
+	// Direct is true where a hosted agent's own wallet was paid.
+	Direct bool `json:"direct,omitzero"`
 	Receipt
 }
+
+func (s sale) shown() Sale { return Sale{s.Created, s.Direct, s.Receipt.withDollars()} }
 
 // Sales visits the sales made since a time, newest first. visit may return store.Stop.
 func (s *Seller) Sales(since time.Time, visit func(Sale) error) error {
@@ -45,7 +52,7 @@ func (s *Seller) Sales(since time.Time, visit func(Sale) error) error {
 			if record.Created.Before(since) {
 				return store.Stop
 			}
-			return visit(Sale{record.Created, record.Receipt.withDollars()})
+			return visit(record.shown())
 		})
 	})
 }
@@ -56,16 +63,21 @@ func (s *Seller) Earnings(since time.Time, limit int) (e Earnings, err error) {
 		if e.Count++; len(e.Sales) < limit {
 			e.Sales = append(e.Sales, sold)
 		}
-		if sold.Settlement == string(escrow.Settled) {
-			e.Taken += sold.Amount
+		if sold.Settlement != string(escrow.Settled) {
+			return nil
 		}
-		if sold.Refund != nil && sold.Refund.Status == Refunded {
+		switch e.Taken += sold.Amount; {
+		case sold.Direct:
+			e.Hosted += sold.Amount
+		case sold.Refund != nil && sold.Refund.Status == Refunded:
 			e.Refunded += sold.Amount
-		} else if sold.Refund != nil {
+		case sold.Refund != nil:
 			e.Owed += sold.Amount
+		case sold.Fee > 0 || sold.Share != nil:
+			e.Hosted, e.Fees = e.Hosted+sold.Revenue, e.Fees+sold.Fee
 		}
 		return nil
 	})
-	e.Net = e.Taken - e.Refunded - e.Owed
+	e.Net = e.Taken - e.Refunded - e.Owed - e.Hosted
 	return e, err
 }

@@ -86,8 +86,8 @@ func (s *Seller) Quote(agent identity.AgentID, capability string, input jsontext
 	if err != nil {
 		return Terms{}, err
 	}
-	if err := w.service.Probe(); err != nil {
-		return Terms{}, fault.New(http.StatusServiceUnavailable, "service_down", "the service behind %s is not answering", w.service.Manifest.Name)
+	if err := w.service.Terms.Escrowable(); err != nil {
+		return Terms{}, err
 	}
-	return w.service.Terms, nil
+	return w.service.Terms, s.probe(w)
 }

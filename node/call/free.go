@@ -10,7 +10,7 @@ import (
 
 // executeFree runs a call for as long as its caller stays connected.
 func (s *Seller) executeFree(ctx context.Context, w wanted) (Reply, error) {
-	leave, err := w.load.admit(w.service.Manifest, w.capability)
+	leave, err := s.admit(w)
 	if err != nil {
 		return Reply{}, err
 	}

@@ -31,7 +31,10 @@ type Receipt struct {
 	ResultKind string    `json:"result_kind,omitempty"`
 	FinishedAt time.Time `json:"finished_at,omitzero"`
 
+	// Amount is Revenue, the agent's part, and Fee, its gateway's. A refund gives both back.
 	Amount     money.Amount   `json:"amount_atomic"`
+	Revenue    money.Amount   `json:"creator_revenue_atomic"`
+	Fee        money.Amount   `json:"network_fee_atomic"`
 	AmountUSD  jsontext.Value `json:"amount_usd"`
 	RevenueUSD jsontext.Value `json:"creator_revenue_usd"`
 	FeeUSD     jsontext.Value `json:"network_fee_usd"`
@@ -46,6 +49,8 @@ type Receipt struct {
 	Transaction *string   `json:"transaction"`
 	SettledAt   time.Time `json:"settled_at,omitzero"`
 	Refund      *Refund   `json:"refund,omitzero"`
+	// Share follows Revenue, where the home collected it for someone else.
+	Share *Share `json:"payout,omitzero"`
 
 	Signature []byte `json:"signature,omitempty"`
 }
@@ -83,7 +88,8 @@ func (r *Receipt) paidBy(p escrow.Payment) {
 func paymentID(t escrow.Transfer) string { return "pay_" + digest(string(t.Name())).String()[:32] }
 
 func (r Receipt) withDollars() Receipt {
-	r.AmountUSD, r.RevenueUSD, r.FeeUSD = USD(r.Amount), USD(r.Amount), USD(0)
+	r.Revenue = r.Amount.Minus(r.Fee)
+	r.AmountUSD, r.RevenueUSD, r.FeeUSD = USD(r.Amount), USD(r.Revenue), USD(r.Fee)
 	return r
 }
 

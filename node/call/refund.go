@@ -27,9 +27,11 @@ func (s *Seller) firstRefund(paid escrow.Payment) *Refund {
 }
 
 // Unrefunded lists the request ids of failed calls whose payers have not been paid back.
-func (s *Seller) Unrefunded() (ids []string, err error) {
-	err = s.cfg.Store.Scan(unrefundedPrefix, "", func(key string, _ []byte) error {
-		ids = append(ids, strings.TrimPrefix(key, unrefundedPrefix))
+func (s *Seller) Unrefunded() ([]string, error) { return s.listed(unrefundedPrefix) }
+
+func (s *Seller) listed(prefix string) (ids []string, err error) {
+	err = s.cfg.Store.Scan(prefix, "", func(key string, _ []byte) error {
+		ids = append(ids, strings.TrimPrefix(key, prefix))
 		return nil
 	})
 	return ids, err
@@ -87,6 +89,8 @@ func (s *Seller) setRefund(id string, refund Refund) error {
 		}
 		if record.Receipt.Refund = &refund; refund.Status == Refunded {
 			tx.Delete(unrefundedPrefix + id)
+		} else {
+			tx.Set(unrefundedPrefix+id, nil)
 		}
 		return tx.Save(salePrefix+id, record)
 	})
@@ -127,5 +131,5 @@ func (s *Seller) Refund(ctx context.Context, id string) (Sale, error) {
 	defer cancel()
 	s.refunds.wait(ctx, id)
 	record, _, err = s.sale(id)
-	return Sale{record.Created, record.Receipt.withDollars()}, err
+	return record.shown(), err
 }

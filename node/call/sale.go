@@ -31,6 +31,8 @@ type sale struct {
 	RequestHash string     `json:"request_hash"`
 	// Started is written before the service is touched, so that it runs at most once.
 	Started bool `json:"started"`
+	// Direct is true where a guest's own wallet was paid, so that the money was never this node's.
+	Direct bool `json:"direct,omitzero"`
 	// Receipt is unsigned, and follows the call.
 	Receipt Receipt `json:"receipt"`
 }
@@ -63,7 +65,7 @@ func (s *Seller) resume() error {
 		if f.sale, err = store.Load[sale](s.cfg.Store, salePrefix+work.RequestID); err != nil {
 			return err
 		}
-		if f.service, err = NewService(work.Terms); err != nil {
+		if f.service, err = s.NewService(work.Terms); err != nil {
 			return err
 		}
 		payment, err := s.cfg.Book.Get(f.Payment)
@@ -73,7 +75,7 @@ func (s *Seller) resume() error {
 		_, f.release = s.holds.add(payment.Transfer)
 		s.fulfil(f)
 	}
-	return s.resumeRefunds()
+	return errors.Join(s.resumeRefunds(), s.resumeShares())
 }
 
 func (s *Seller) fulfil(f fulfilment) {
@@ -152,6 +154,8 @@ func (s *Seller) deliver(ctx context.Context, f *fulfilment) error {
 func (s *Seller) finish(f *fulfilment, payment escrow.Payment, made product, failure *link.Failure) error {
 	if failure != nil && payment.Outcome.State == escrow.Settled {
 		f.Receipt.Refund = s.firstRefund(payment)
+	} else if fee := f.Terms.Fee; failure == nil && fee != nil && f.Receipt.Amount > f.Receipt.Fee {
+		f.Receipt.Share = &Share{Status: SharePending, To: fee.Seller}
 	}
 	answer, err := s.conclude(&f.Receipt, f.Salt, made, failure)
 	if err != nil {
@@ -167,13 +171,19 @@ func (s *Seller) finish(f *fulfilment, payment escrow.Payment, made product, fai
 		if made.file != nil && isEventStream(made.file.Type) {
 			tx.SetFor(streamedPrefix+f.RequestID, nil, s.cfg.KeepResults)
 		}
-		if f.Receipt.Refund != nil {
+		if f.Receipt.Refund != nil && !f.Direct {
 			tx.Set(unrefundedPrefix+f.RequestID, nil)
+		}
+		if f.Receipt.Share != nil {
+			tx.Set(unsharedPrefix+f.RequestID, nil)
 		}
 		return tx.Save(salePrefix+f.RequestID, f.sale)
 	})
 	if err == nil && f.Receipt.Refund != nil {
 		s.refundIfPending(f.sale, payment)
+	}
+	if err == nil && f.Receipt.Share != nil {
+		s.payShare(f.sale, payment)
 	}
 	return err
 }

@@ -47,6 +47,8 @@ type Config struct {
 	// RefundWithin is how long a seller has to refund a failed call before that counts against it.
 	RefundWithin time.Duration
 	Files        Shelves
+	Links        link.Env
+	Guests       GuestLimits
 	// Observe, if set, hears how each of this node's calls ended. It must not block.
 	Observe func(Outcome)
 	Log     *slog.Logger
@@ -57,9 +59,10 @@ var ErrNoChain = fault.New(http.StatusConflict, "no_chain", "this node makes no 
 
 // Seller serves calls to the agents whose home this node is.
 type Seller struct {
-	cfg     Config
-	node    identity.NodeKey
-	sales   *workers
+	cfg   Config
+	node  identity.NodeKey
+	sales *workers
+	// refunds also pays sellers their shares.
 	refunds *workers
 	// undecided ends the waits for payments that the chain has not decided, early in a shutdown.
 	undecided   context.Context
@@ -67,6 +70,7 @@ type Seller struct {
 
 	claims keylock.Locks[escrow.Name]
 	holds  holds
+	guests guests
 	free   *lru.Cache[string, jsontext.Value]
 
 	mu       sync.RWMutex
@@ -142,6 +146,8 @@ type Incoming struct {
 	Payment string
 	// Resource is the URL that the caller used, which a 402 repeats.
 	Resource string
+	// Owner is true if the caller may reach a private agent.
+	Owner bool
 }
 
 // Reply is a home's HTTP answer.
@@ -166,6 +172,9 @@ func (s *Seller) Execute(ctx context.Context, in Incoming) (Reply, error) {
 	if err := in.Request.check(); err != nil {
 		return Reply{}, err
 	}
+	if !in.Request.executes() {
+		return s.inform(ctx, in)
+	}
 	if in.Payment != "" {
 		return s.executePaid(ctx, in)
 	}
@@ -179,7 +188,7 @@ func (s *Seller) Execute(ctx context.Context, in Incoming) (Reply, error) {
 	if err := s.ready(ctx, w); err != nil {
 		return Reply{}, err
 	}
-	return s.challenge(w, "payment required"), nil
+	return s.challenge(ctx, w, "payment required")
 }
 
 // wanted is a request that fits a service.
@@ -192,28 +201,63 @@ type wanted struct {
 
 // accept makes the refusals that need no network.
 func (s *Seller) accept(in Incoming) (w wanted, err error) {
+	if w, err = s.find(in); err != nil {
+		return w, err
+	}
+	if w.capability, err = Fit(w.service.Manifest, in.Request.Capability, in.Request.Input); err != nil {
+		return w, err
+	}
+	if !w.quoted() && !in.Request.affords(w.capability.Price) {
+		code := "price_above_max"
+		if w.capability.Quoted() {
+			code = PriceAboveMax
+		}
+		return w, fault.New(http.StatusConflict, code, "the price of %s is over the request's budget", w.capability.Price)
+	}
+	return w, cmp.Or(w.load.hasRoom(w.service.Manifest, w.capability), s.guests.hasRoom(w, s.cfg.Guests))
+}
+
+// find leaves the capability to be chosen.
+func (s *Seller) find(in Incoming) (w wanted, err error) {
 	if err := s.sales.accepting(); err != nil {
 		return w, err
 	}
 	service := s.Service(in.Agent)
-	if service == nil {
+	if service == nil || service.Manifest.Visibility == manifest.Private && !in.Owner {
 		return w, fault.New(http.StatusNotFound, "not_found", "%s is not on offer at this node", in.Agent)
 	}
-	w = wanted{Incoming: in, service: service, load: s.loadOf(in.Agent)}
-	if w.capability, err = Fit(service.Manifest, in.Request.Capability, in.Request.Input); err != nil {
-		return w, err
+	return wanted{Incoming: in, service: service, load: s.loadOf(in.Agent)}, nil
+}
+
+// admit takes the call's place. leave gives it back, and may be called twice.
+func (s *Seller) admit(w wanted) (leave func(), err error) {
+	own, err := w.load.admit(w.service.Manifest, w.capability)
+	if err != nil {
+		return nil, err
 	}
-	if ceiling := in.Request.Budget.MaxPriceUSD; ceiling != nil && float64(w.capability.Price)/1e6 > *ceiling {
-		return w, fault.New(http.StatusConflict, "price_above_max", "the price of %s is over the request's budget", w.capability.Price)
+	shared, err := s.guests.admit(w, s.cfg.Guests)
+	if err != nil {
+		own()
+		return nil, err
 	}
-	return w, w.load.hasRoom(service.Manifest, w.capability)
+	return func() {
+		own()
+		shared()
+	}, nil
+}
+
+func (s *Seller) probe(w wanted) error {
+	if err := w.service.Probe(); err != nil {
+		s.cfg.Log.Warn("refused a call because the service is down", "agent", w.Agent, "error", err)
+		return fault.New(http.StatusServiceUnavailable, "service_down", "the service behind %s is not answering", w.service.Manifest.Name)
+	}
+	return nil
 }
 
 // ready makes the refusals that keep a caller from paying for a call that cannot go through.
 func (s *Seller) ready(ctx context.Context, w wanted) error {
-	if err := w.service.Probe(); err != nil {
-		s.cfg.Log.Warn("refused a call because the service is down", "agent", w.Agent, "error", err)
-		return fault.New(http.StatusServiceUnavailable, "service_down", "the service behind %s is not answering", w.service.Manifest.Name)
+	if err := s.probe(w); err != nil {
+		return err
 	}
 	if s.cfg.roomFor(w.capability) != nil {
 		s.cfg.Log.Warn("refused a call because its file might not fit; raise files.capacity_mb or free the disk", "agent", w.Agent)
@@ -237,12 +281,19 @@ func (s *Seller) cannotSettle(cause error) error {
 // offerLifetime is how long stock clients sign for.
 const offerLifetime = 2 * time.Minute
 
-func (s *Seller) challenge(w wanted, reason string) Reply {
-	header, body := x402.Challenge(*s.cfg.Chain, x402.Offer{
+func (s *Seller) challenge(ctx context.Context, w wanted, reason string) (reply Reply, err error) {
+	offer := x402.Offer{
 		PayTo: w.service.Terms.Payout, Amount: w.capability.Price, Lifetime: offerLifetime,
 		Extra: map[string]string{secretMember: rand.Text(), homeMember: s.node.String()},
-	}, w.Resource, w.capability.ID, reason)
-	return Reply{Status: http.StatusPaymentRequired, Body: body, Challenge: header}
+	}
+	if w.quoted() {
+		if offer.Amount, err = s.quote(ctx, w); err != nil {
+			return Reply{}, err
+		}
+		offer.Extra[quoteMember] = s.sealQuote(w, offer.Amount, time.Now().Add(offerLifetime).Unix())
+	}
+	header, body := x402.Challenge(*s.cfg.Chain, offer, w.Resource, w.capability.ID, reason)
+	return Reply{Status: http.StatusPaymentRequired, Body: body, Challenge: header}, nil
 }
 
 // receipt starts the account of a call.

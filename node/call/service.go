@@ -11,6 +11,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"golang.org/x/sync/singleflight"
 
+	"hanse/dht/fee"
 	"hanse/dht/manifest"
 	"hanse/internal/fault"
 	"hanse/ledger/identity"
@@ -24,32 +25,50 @@ const probeTimeout = 4 * time.Second
 type Terms struct {
 	Agent    identity.AgentID `json:"agent"`
 	Manifest []byte           `json:"manifest"`
-	Payout   common.Address   `json:"payout"`
-	Link     link.Spec        `json:"link"`
+	// Payout is where buyers pay: with a Fee, this node's wallet.
+	Payout common.Address `json:"payout"`
+	Fee    *fee.Fee       `json:"fee,omitzero"`
+	Link   link.Spec      `json:"link"`
+}
+
+// Escrowable refuses a job that a house would pay for: a guest has no key here to sign a delivery, and
+// a house pays no share.
+func (t Terms) Escrowable() error {
+	if t.Link.Guest || t.Fee != nil {
+		return fault.New(http.StatusConflict, "no_escrow", "%s is hosted by a gateway, and takes no escrowed jobs; call it without --escrow", t.Agent)
+	}
+	return nil
 }
 
 // Service is Terms, ready to run.
 type Service struct {
-	Terms    Terms
+	Terms Terms
+	// Manifest has the prices that a buyer pays.
 	Manifest *manifest.Manifest
 
-	link    link.Link
+	link link.Link
+	// quoter is nil where the service cannot be asked for a price.
+	quoter  link.Quoter
+	digest  identity.Hash
 	probes  singleflight.Group
 	running atomic.Int64
 }
 
 // NewService parses the terms.
-func NewService(terms Terms) (*Service, error) {
+func (s *Seller) NewService(terms Terms) (*Service, error) {
 	m, err := manifest.Parse(terms.Manifest)
 	if err != nil {
 		return nil, err
 	}
-	reach, err := link.New(terms.Link, m, terms.Agent.String())
+	reach, err := link.New(terms.Link, m, terms.Agent.String(), s.cfg.Links)
 	if err != nil {
 		return nil, fault.New(http.StatusBadRequest, "bad_link", "%v", err)
 	}
-	return &Service{Terms: terms, Manifest: m, link: reach}, nil
+	return &Service{Terms: terms, Manifest: terms.Fee.Apply(m), link: reach, quoter: link.QuoterOf(reach), digest: m.Digest()}, nil
 }
+
+// Quotes reports whether the service can be asked for a price.
+func (s *Service) Quotes() bool { return s.quoter != nil }
 
 // Probe checks that the service is alive. Concurrent callers share one check.
 func (s *Service) Probe() error {
@@ -96,7 +115,7 @@ func (s *Service) run(ctx context.Context, capability *manifest.Capability, job 
 // Perform runs a job that was paid for in another way, once the service has room. Its result must be
 // JSON. A failure of the service is a *link.Failure.
 func (s *Seller) Perform(ctx context.Context, terms Terms, name string, input jsontext.Value, requestID, payer string) (jsontext.Value, error) {
-	service, err := NewService(terms)
+	service, err := s.NewService(terms)
 	if err != nil {
 		return nil, err
 	}

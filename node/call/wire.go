@@ -36,10 +36,10 @@ type Request struct {
 
 func (r Request) check() error {
 	switch {
-	case len(r.Input) == 0:
+	case len(r.Input) == 0 && r.executes():
 		return fault.New(http.StatusBadRequest, "bad_request", `the body needs an "input" member, as in {"input": {…}}`)
-	case r.Action != "" && r.Action != "execute":
-		return fault.New(http.StatusBadRequest, "bad_request", "this route only executes; POST /v1/network/quote and GET /v1/network/agents/{id} are free")
+	case !r.executes() && r.Action != QuoteAction && r.Action != describeAction:
+		return fault.New(http.StatusBadRequest, "bad_request", "the action is execute, quote or describe")
 	case len(r.TraceID) > maxTraceID:
 		return fault.New(http.StatusBadRequest, "bad_request", "trace_id is over %d bytes", maxTraceID)
 	}

@@ -25,6 +25,8 @@ type Catalog struct {
 	Directory  *dht.Directory
 	Reputation *reputation.Engine
 	Registry   *registry.Registry
+	// Own, if set, is asked first for an agent that the reader may reach without a listing.
+	Own func(idOrName string) *dht.Listing
 }
 
 // Offer is one capability of one listed agent.
@@ -92,6 +94,11 @@ func (c Catalog) Score(ctx context.Context, agent identity.AgentID) (reputation.
 
 // Resolve finds the listing of an agent id, or of a name that only one agent has.
 func (c Catalog) Resolve(ctx context.Context, idOrName string) (*dht.Listing, error) {
+	if c.Own != nil {
+		if own := c.Own(idOrName); own != nil {
+			return own, nil
+		}
+	}
 	missing := func() error {
 		return fault.New(http.StatusNotFound, "not_found", "no agent %.80q is listed; its service or its node may be down", idOrName)
 	}

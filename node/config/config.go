@@ -26,6 +26,7 @@ type Config struct {
 	Listings   Listings   `toml:"listings"`
 	Ledger     Ledger     `toml:"ledger"`
 	Registry   Registry   `toml:"registry"`
+	Hosting    Hosting    `toml:"gateway" comment:"For a node with the \"gateway\" role."`
 	Reputation Reputation `toml:"reputation"`
 	Verifier   Verifier   `toml:"verifier" comment:"For a node with the \"verifier\" role."`
 	Payments   Payments   `toml:"payments"`
@@ -108,6 +109,7 @@ func Default() Config {
 		Listings:     Listings{Lifetime: Duration{2 * time.Minute}, HealthInterval: Duration{5 * time.Second}},
 		Ledger:       Ledger{UntrustedMB: ledger.DefaultBudget >> 20},
 		Registry:     defaultRegistry(),
+		Hosting:      defaultHosting,
 		Payments: Payments{
 			SignFor: Duration{time.Minute}, SettleWait: Duration{45 * time.Second},
 			KeepResults: Duration{7 * 24 * time.Hour}, RefundWithin: Duration{24 * time.Hour}, EtherPrice: Dollars{4000 * money.USD},
@@ -151,6 +153,7 @@ func (c Config) Validate() error {
 		check("ledger.untrusted_mb", errors.New("must be a number of megabytes, 1 or more"))
 	}
 	c.Registry.validate(check)
+	c.Hosting.validate(check)
 	if c.Payments.Chain != "" {
 		check("payments.chain", oneOf(c.Payments.Chain, "base", "base-sepolia", "none"))
 	}

@@ -2,9 +2,9 @@ package publish
 
 import (
 	"context"
-	"crypto/ed25519"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/ethereum/go-ethereum/common"
 
@@ -21,26 +21,30 @@ func (p *Publisher) enroll(ctx context.Context, m *manifest.Manifest, payout com
 	if err != nil {
 		return nil, err
 	}
+	wallet, err := p.walletOf(identity.AgentOf(key), m, payout)
+	if err != nil {
+		return nil, err
+	}
+	return p.cfg.Ledger.Enroll(ctx, key, profileOf(m), wallet)
+}
+
+func profileOf(m *manifest.Manifest) ledger.Profile {
 	if m.Visibility != manifest.Public {
-		return p.cfg.Ledger.Enroll(ctx, key, ledger.Profile{}, nil)
+		return ledger.Profile{}
 	}
 	profile := ledger.Profile{Name: m.Name, Description: m.Description, Version: m.Version, Protocols: []string{"hanse"}}
 	for _, capability := range m.Capabilities[:min(len(m.Capabilities), ledger.MaxCapabilities)] {
 		profile.Capabilities = append(profile.Capabilities, capability.ID)
 	}
-	wallet, err := p.walletOf(key, payout)
-	if err != nil {
-		return nil, err
-	}
-	return p.cfg.Ledger.Enroll(ctx, key, profile, wallet)
+	return profile
 }
 
-func (p *Publisher) walletOf(key ed25519.PrivateKey, payout common.Address) (*ledger.Wallet, error) {
+func (p *Publisher) walletOf(agent identity.AgentID, m *manifest.Manifest, payout common.Address) (*ledger.Wallet, error) {
 	switch {
-	case p.cfg.Chain == nil:
+	case p.cfg.Chain == nil || m.Visibility != manifest.Public:
 		return nil, nil
 	case payout == p.cfg.Keys.WalletAddress():
-		return ledger.OwnWallet(p.cfg.Keys.Wallet, identity.AgentOf(key), p.cfg.Chain.Network)
+		return ledger.OwnWallet(p.cfg.Keys.Wallet, agent, p.cfg.Chain.Network)
 	}
 	return &ledger.Wallet{Address: payout, Network: p.cfg.Chain.Network}, nil
 }
@@ -51,21 +55,33 @@ func (p *Publisher) storedLine(ctx context.Context, w *watch) (identity.Line, er
 	if err != nil || standing.Known() && !standing.Stranded {
 		return standing.Line, err
 	}
-	return p.enroll(ctx, w.draft.Manifest, w.draft.Payout)
+	if w.draft.Consent != nil {
+		return nil, ErrStranded
+	}
+	return p.enroll(ctx, w.draft.Manifest, w.draft.Payee())
 }
 
 // checkName keeps names unique within this home.
 func (p *Publisher) checkName(m *manifest.Manifest, agent identity.AgentID) error {
+	for _, other := range p.Services() {
+		if other.Agent != agent && strings.EqualFold(other.Name, m.Name) {
+			return errNameTaken(m)
+		}
+	}
 	named, err := p.cfg.Ledger.Named(m.Name)
 	if err != nil || slices.ContainsFunc(named, func(a *ledger.Agent) bool { return a.ID == agent }) {
 		return err
 	}
 	for _, other := range named {
 		if other.Home() == p.cfg.Ledger.Self() {
-			return fault.New(http.StatusConflict, "name_taken", "this node already hosts %s under the name %q; choose another", other.ID, m.Name)
+			return errNameTaken(m)
 		}
 	}
 	return nil
+}
+
+func errNameTaken(m *manifest.Manifest) error {
+	return fault.New(http.StatusConflict, "name_taken", "this node already hosts another agent under the name %q; choose another", m.Name)
 }
 
 // disown takes a withdrawn service's capabilities off its profile, so that searches stop asking for it.

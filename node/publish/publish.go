@@ -1,23 +1,20 @@
 package publish
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"crypto/hkdf"
 	"crypto/sha256"
+	"errors"
 	"fmt"
-	"math/big"
 	"net/http"
-	"slices"
 	"strings"
 
-	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
-	"github.com/ethereum/go-ethereum/params"
 
 	"hanse/dht/manifest"
 	"hanse/internal/fault"
-	"hanse/internal/money"
 	"hanse/internal/store"
 	"hanse/ledger/identity"
 	"hanse/node/call"
@@ -33,6 +30,8 @@ type Request struct {
 	Payout string `json:"payout,omitempty"`
 	// OperatorSignature is needed when the manifest's operator is not the node's wallet.
 	OperatorSignature hexutil.Bytes `json:"operator_signature,omitempty"`
+	// Generated marks a manifest that a program wrote from something else, and that has no version to raise.
+	Generated bool `json:"generated,omitzero"`
 }
 
 // Published says what was listed.
@@ -43,6 +42,11 @@ type Published struct {
 	// Holders is how many other nodes took the listing.
 	Holders  int      `json:"holders"`
 	Warnings []string `json:"warnings"`
+	// Listed is false for a private agent, and while a websocket service has yet to connect.
+	Listed bool `json:"listed"`
+	// Secret is set where the node speaks the manifest's own transport.
+	Secret string `json:"secret,omitempty"`
+	manifest.Pin
 }
 
 // Publish checks that the service can be called and paid, stores it, and returns once it can be found.
@@ -51,53 +55,116 @@ func (p *Publisher) Publish(ctx context.Context, req Request) (Published, error)
 	if err != nil {
 		return Published{}, err
 	}
-	r := record{Terms: call.Terms{Agent: identity.AgentOf(key), Manifest: m.Raw, Payout: p.cfg.Keys.WalletAddress(), Link: req.Spec}}
-	if req.Payout != "" {
-		if r.Terms.Payout, err = call.ParseRecipient(req.Payout, p.cfg.Chain); err != nil {
-			return Published{}, err
-		}
-	}
-	if r.OperatorSignature, err = p.operatorSignature(m, r.Terms, req.OperatorSignature); err != nil {
+	r := record{Terms: call.Terms{Agent: identity.AgentOf(key), Manifest: m.Raw, Link: req.Spec}}
+	r.Terms.Link.Guest, r.Terms.Link.Proof = false, ""
+	payee, err := p.payee(req.Payout, p.cfg.Keys.WalletAddress())
+	if err != nil {
 		return Published{}, err
 	}
-	result := Published{Agent: r.Terms.Agent, Name: m.Name, Payout: r.Terms.Payout.Hex()}
-	if result.Warnings, err = p.checkPayments(ctx, m); err != nil {
+	p.price(&r.Terms, m, m.Operator, payee)
+	if r.OperatorSignature, err = p.mandate(r, m, req.OperatorSignature); err != nil {
 		return Published{}, err
 	}
+	warnings, err := p.checkPayments(ctx, m, r.Terms.Fee)
+	if err != nil {
+		return Published{}, err
+	}
+	published, err := p.install(ctx, r, m, req.Generated, func() (identity.Line, error) { return p.enroll(ctx, m, payee) })
+	published.Warnings = append(warnings, published.Warnings...)
+	return published, err
+}
 
-	unlock, err := p.changing.Lock(ctx, r.Terms.Agent)
+// install serves and lists a record in place of the agent's earlier one. enroll runs once the service has answered.
+func (p *Publisher) install(ctx context.Context, r record, m *manifest.Manifest, generated bool, enroll func() (identity.Line, error)) (Published, error) {
+	agent := r.Terms.Agent
+	unlockName, err := p.naming.Lock(ctx, strings.ToLower(m.Name))
+	if err != nil {
+		return Published{}, err
+	}
+	defer unlockName()
+	unlock, err := p.changing.Lock(ctx, agent)
 	if err != nil {
 		return Published{}, err
 	}
 	defer unlock()
-	if err := p.checkName(m, r.Terms.Agent); err != nil {
+	earlier, err := p.checkSuccession(agent, m, generated)
+	if err != nil {
 		return Published{}, err
+	}
+	if spec := &r.Terms.Link; spec.UsesEndpoint() {
+		spec.Secret = cmp.Or(spec.Secret, earlier.Terms.Link.Secret, link.NewSecret())
+	}
+	if holder, taken := p.cfg.Hub.Holder(r.Terms.Link.Secret); taken && holder != agent.String() {
+		return Published{}, fault.New(http.StatusConflict, "secret_taken", "%s has that secret already; give each service its own", holder)
 	}
 	w, err := p.newWatch(r)
 	if err != nil {
 		return Published{}, err
 	}
-	if err := w.service.Probe(); err != nil {
-		return Published{}, fault.New(http.StatusServiceUnavailable, "service_down", "the service does not answer: %v; start it, then publish again", err)
+	down := w.service.Probe()
+	switch {
+	case errors.Is(down, link.ErrUnproven):
+		return Published{}, fault.New(http.StatusBadRequest, "endpoint_unproven", "%v", down)
+	case down != nil && !errors.Is(down, link.ErrNotConnected):
+		return Published{}, fault.New(http.StatusServiceUnavailable, "service_down", "the service does not answer: %v; start it, then try again", down)
 	}
-	if w.draft.Line, err = p.enroll(ctx, m, r.Terms.Payout); err != nil {
+	if w.draft.Line, err = enroll(); err != nil {
 		return Published{}, err
 	}
-	if err := p.cfg.Store.Update(func(tx *store.Tx) error { return tx.Save(servicePrefix+r.Terms.Agent.String(), r) }); err != nil {
+	if err := p.cfg.Store.Update(func(tx *store.Tx) error { return tx.Save(servicePrefix+agent.String(), r) }); err != nil {
 		return Published{}, err
 	}
-	p.halt(w.agent())
+	result := Published{Agent: agent, Name: m.Name, Payout: r.Terms.Payout.Hex(), Secret: r.Terms.Link.Secret, Pin: m.Pin()}
+	p.halt(agent)
 	p.cfg.Seller.Offer(w.service)
-	result.Holders, err = p.cfg.Directory.Publish(ctx, w.draft)
-	w.listed = err == nil
+	if w.problem = down; down != nil {
+		p.withdraw(agent)
+	} else {
+		result.Holders, err = p.cfg.Directory.Publish(ctx, w.draft)
+		w.listed = err == nil
+	}
+	result.Listed = w.listed && m.Visibility != manifest.Private
 	p.start(w)
 	if err != nil {
 		return Published{}, fault.New(http.StatusServiceUnavailable, "not_announced", "%s is stored but cannot be found yet, and the node keeps trying: %v", m.Name, err)
 	}
-	if result.Holders == 0 {
-		result.Warnings = append(result.Warnings, "no other node is connected, so only this one holds the listing; it goes out when peers appear")
-	}
+	result.Warnings = w.warnings(result, down)
 	return result, nil
+}
+
+func (w *watch) warnings(result Published, down error) (warnings []string) {
+	switch {
+	case down != nil:
+		warnings = append(warnings, "it is listed once its service opens a websocket to "+SocketPath+" at this node and says hello with the secret")
+	case !result.Listed:
+		warnings = append(warnings, "it is private, so it is listed nowhere and only its owner can call it, at this node")
+	case result.Holders == 0:
+		warnings = append(warnings, "no other node is connected, so only this one holds the listing; it goes out when peers appear")
+	}
+	for _, capability := range w.service.Manifest.Capabilities {
+		if capability.Quoted() && capability.Price > 0 && !w.service.Quotes() {
+			warnings = append(warnings, fmt.Sprintf("nothing prices %s, so each call is charged its ceiling of %s; add --quote-to URL", capability.ID, capability.Price))
+		}
+	}
+	return warnings
+}
+
+// checkSuccession returns the record that m would replace, which is empty for a new agent.
+func (p *Publisher) checkSuccession(agent identity.AgentID, m *manifest.Manifest, generated bool) (earlier record, err error) {
+	if err := p.checkName(m, agent); err != nil {
+		return earlier, err
+	}
+	if earlier, err = store.Load[record](p.cfg.Store, servicePrefix+agent.String()); errors.Is(err, store.ErrNotFound) {
+		return earlier, nil
+	} else if err != nil {
+		return earlier, err
+	}
+	if old, unreadable := manifest.Parse(earlier.Terms.Manifest); unreadable == nil && !generated {
+		if err := old.CheckUpdate(m); err != nil {
+			return earlier, fault.New(http.StatusConflict, "bad_update", "%v", err)
+		}
+	}
+	return earlier, nil
 }
 
 // check returns the manifest and its agent's key, or all of the manifest's faults.
@@ -110,16 +177,23 @@ func (p *Publisher) check(req Request) (m *manifest.Manifest, key ed25519.Privat
 		}
 		opts.AllowAudit = p.cfg.Network.IsAnchor(identity.AgentOf(key))
 	}
-	if m, err = manifest.Check([]byte(req.Manifest), opts); err != nil {
+	if req.Secret != "" && len(req.Secret) < link.ShortestSecret {
+		return nil, nil, fault.New(http.StatusBadRequest, "bad_link", "a secret is at least %d characters; leave it out, and the node makes one", link.ShortestSecret)
+	}
+	opts.JSONOnly = req.UsesEndpoint()
+	m, err = Check([]byte(req.Manifest), opts)
+	return m, key, err
+}
+
+// Check is manifest.Check with all of the faults in one refusal.
+func Check(raw []byte, opts manifest.Options) (*manifest.Manifest, error) {
+	m, err := manifest.Check(raw, opts)
+	if err != nil {
 		invalid := fault.New(http.StatusUnprocessableEntity, "invalid_manifest", "%v", err)
 		invalid.Details = err
-		return nil, nil, invalid
+		return nil, invalid
 	}
-	if m.Visibility == manifest.Private {
-		return nil, nil, fault.New(http.StatusUnprocessableEntity, "private_agent",
-			`nobody could call a private agent; make it "unlisted", which no search shows but anyone can call by its id`)
-	}
-	return m, key, nil
+	return m, nil
 }
 
 func (p *Publisher) agentKey(m *manifest.Manifest) (ed25519.PrivateKey, error) {
@@ -134,58 +208,4 @@ func AgentKey(operator ed25519.PrivateKey, network identity.NetworkID, name stri
 		return nil, err
 	}
 	return ed25519.NewKeyFromSeed(seed), nil
-}
-
-func (p *Publisher) operatorSignature(m *manifest.Manifest, terms call.Terms, given []byte) ([]byte, error) {
-	text := identity.OperatorText(p.cfg.Network.ID, terms.Agent, m.Digest(), terms.Payout)
-	switch wallet := p.cfg.Keys.WalletAddress(); {
-	case m.Operator == common.Address{}:
-		return nil, nil
-	case m.Operator == wallet:
-		return identity.SignText(p.cfg.Keys.Wallet, text)
-	case identity.SignedText(m.Operator, text, given):
-		return given, nil
-	default:
-		unsigned := fault.New(http.StatusForbidden, "operator_signature_needed",
-			"the manifest's operator is %s, and this node's wallet is %s. Put this node's wallet in the manifest, or have the operator sign "+
-				"the next line (personal_sign) and pass the signature as --operator-signature:\n%s", m.Operator, wallet, text)
-		unsigned.Details = map[string]string{"sign": text}
-		return nil, unsigned
-	}
-}
-
-// checkPayments refuses a price that this node could not collect, and warns of one that gas would eat.
-func (p *Publisher) checkPayments(ctx context.Context, m *manifest.Manifest) (warnings []string, err error) {
-	priced := slices.DeleteFunc(slices.Clone(m.Capabilities), func(c manifest.Capability) bool { return c.Price == 0 })
-	if len(priced) == 0 {
-		return nil, nil
-	}
-	if p.cfg.Rail == nil {
-		return nil, fault.New(http.StatusConflict, "no_chain", "%s has a price, but this node makes no payments; set payments.chain in its config.toml, or make it free", priced[0].ID)
-	}
-	if len(m.Networks) > 0 && !slices.Contains(m.Networks, p.cfg.Chain.Network) {
-		warnings = append(warnings, fmt.Sprintf("the manifest names the chains %q, but this node is paid on %s", m.Networks, p.cfg.Chain.Network))
-	}
-	readiness, err := p.cfg.Rail.Ready(ctx)
-	if err != nil {
-		return nil, fault.New(http.StatusServiceUnavailable, "cannot_settle", "a paid call could not be settled: %v", err)
-	}
-	for _, capability := range priced {
-		if gas := p.inDollars(readiness.GasWei); gas > capability.Price {
-			warnings = append(warnings, fmt.Sprintf("settling one call costs about %s of gas, with ether at %s USD, which exceeds the %s that %s earns; raise the price or use a remote facilitator",
-				gas, p.cfg.Settings.Payments.EtherPrice.Amount.Dollars(), capability.Price, capability.ID))
-		}
-		if capability.PriceModel != "fixed" && capability.PriceModel != "per_call" {
-			warnings = append(warnings, fmt.Sprintf("each call to %s is charged its ceiling of %s", capability.ID, capability.Price))
-		}
-	}
-	return warnings, nil
-}
-
-func (p *Publisher) inDollars(wei *big.Int) money.Amount {
-	if wei == nil {
-		return 0
-	}
-	cost := new(big.Int).Mul(wei, p.cfg.Settings.Payments.EtherPrice.Amount.Big())
-	return money.Amount(cost.Div(cost, big.NewInt(params.Ether)).Uint64())
 }

@@ -1,4 +1,4 @@
-// Package publish keeps the operator's services listed for as long as they are alive.
+// Package publish keeps the operator's services, and its guests', listed for as long as they are alive.
 package publish
 
 import (
@@ -11,7 +11,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ethereum/go-ethereum/common"
+
 	"hanse/dht"
+	"hanse/dht/manifest"
 	"hanse/escrow/x402"
 	"hanse/internal/fault"
 	"hanse/internal/keylock"
@@ -20,10 +23,14 @@ import (
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
 	"hanse/node/call"
+	"hanse/node/call/link"
 	"hanse/node/config"
 )
 
 const servicePrefix = "service/"
+
+// SocketPath is where a websocket service connects to its node.
+const SocketPath = "/v1/network/socket"
 
 // Config is what a Publisher works with.
 type Config struct {
@@ -34,6 +41,7 @@ type Config struct {
 	Ledger    *ledger.Ledger
 	Directory *dht.Directory
 	Seller    *call.Seller
+	Hub       *link.Hub
 	// Chain and Rail are nil on a node that makes no payments.
 	Chain *network.Chain
 	Rail  *x402.Rail
@@ -43,7 +51,8 @@ type Config struct {
 // Publisher is safe for concurrent use.
 type Publisher struct {
 	cfg Config
-	// changing is held while an agent is published or unpublished.
+	// changing is held while an agent is published or unpublished, and naming, first, while it takes a name.
+	naming   keylock.Locks[string]
 	changing keylock.Locks[identity.AgentID]
 
 	mu      sync.Mutex
@@ -55,6 +64,12 @@ type Publisher struct {
 type record struct {
 	Terms             call.Terms `json:"terms"`
 	OperatorSignature []byte     `json:"operator_signature,omitempty"`
+	// Consent is set for a guest.
+	Consent *identity.Consent `json:"consent,omitzero"`
+}
+
+func (r record) draft(m *manifest.Manifest) dht.Draft {
+	return dht.Draft{Manifest: m, Payout: r.Terms.Payout, OperatorSignature: r.OperatorSignature, Fee: r.Terms.Fee, Consent: r.Consent}
 }
 
 // Open serves the stored services again. Each is listed once it answers a health check.
@@ -65,7 +80,7 @@ func Open(cfg Config) (*Publisher, error) {
 		return nil, err
 	}
 	for _, r := range records {
-		w, err := p.newWatch(r)
+		w, err := p.newWatch(p.repriced(r))
 		if err != nil {
 			cfg.Log.Error("cannot serve a stored service; publish it again", "agent", r.Terms.Agent, "error", err)
 			continue
@@ -83,6 +98,7 @@ func (p *Publisher) start(w *watch) {
 		return
 	}
 	p.cfg.Seller.Offer(w.service)
+	p.cfg.Hub.Admit(w.agent().String(), w.pass())
 	p.watches[w.agent()] = w
 	w.start()
 }
@@ -110,10 +126,14 @@ func (p *Publisher) Unpublish(ctx context.Context, idOrName string) (identity.Ag
 	if len(services) > 1 {
 		return identity.AgentID{}, fault.New(http.StatusConflict, "ambiguous_name", "%.80q names several agents; use an id from `hanse status`", idOrName)
 	}
-	agent := services[0].Agent
+	return services[0].Agent, p.Remove(ctx, services[0].Agent)
+}
+
+// Remove withdraws and forgets an agent's service, if it has one.
+func (p *Publisher) Remove(ctx context.Context, agent identity.AgentID) error {
 	unlock, err := p.changing.Lock(ctx, agent)
 	if err != nil {
-		return agent, err
+		return err
 	}
 	defer unlock()
 	err = p.cfg.Store.Update(func(tx *store.Tx) error {
@@ -121,13 +141,14 @@ func (p *Publisher) Unpublish(ctx context.Context, idOrName string) (identity.Ag
 		return nil
 	})
 	if err != nil {
-		return agent, err
+		return err
 	}
 	p.halt(agent)
 	p.cfg.Seller.Retract(agent)
+	p.cfg.Hub.Retire(agent.String())
 	p.withdraw(agent)
 	p.disown(ctx, agent)
-	return agent, nil
+	return nil
 }
 
 // withdraw is best effort: a listing that no holder hears about still expires.
@@ -148,6 +169,11 @@ type Service struct {
 	Listed       bool             `json:"listed"`
 	// Problem is why the last health check failed.
 	Problem string `json:"problem,omitempty"`
+	// DownSince is the first of the failed checks in a row, in this run of the node.
+	DownSince time.Time `json:"down_since,omitzero"`
+	Private   bool      `json:"private,omitzero"`
+	// Owner is set for a guest.
+	Owner common.Address `json:"owner,omitzero"`
 }
 
 // Services lists what this node publishes, by name.

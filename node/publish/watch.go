@@ -5,37 +5,66 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ipfs/go-cid"
+
 	"hanse/dht"
+	"hanse/dht/manifest"
 	"hanse/ledger/identity"
 	"hanse/node/call"
+	"hanse/node/call/link"
 )
 
 // One failed check may be a hiccup, and calls check for themselves before they take payment.
 const failuresToWithdraw = 2
+
+// A guest's endpoint is someone else's server, and is checked this many times less often.
+const guestSlowdown = 6
 
 // watch lists one service while it passes its health checks.
 type watch struct {
 	publisher *Publisher
 	service   *call.Service
 	draft     dht.Draft
-	stop      context.CancelFunc
-	done      chan struct{}
+	cid       cid.Cid
+	// wake asks for a check now.
+	wake chan struct{}
+	stop context.CancelFunc
+	done chan struct{}
 
-	mu       sync.Mutex
-	listed   bool
-	failures int
-	problem  error
+	mu        sync.Mutex
+	listed    bool
+	failures  int
+	problem   error
+	downSince time.Time
 }
 
 func (p *Publisher) newWatch(r record) (*watch, error) {
-	service, err := call.NewService(r.Terms)
+	service, err := p.cfg.Seller.NewService(r.Terms)
 	if err != nil {
 		return nil, err
 	}
 	return &watch{
-		publisher: p, service: service, done: make(chan struct{}),
-		draft: dht.Draft{Manifest: service.Manifest, Payout: r.Terms.Payout, OperatorSignature: r.OperatorSignature},
+		publisher: p, service: service, done: make(chan struct{}), wake: make(chan struct{}, 1),
+		draft: r.draft(service.Manifest), cid: service.Manifest.CID(),
 	}, nil
+}
+
+func (w *watch) pass() link.Pass {
+	spec := w.service.Terms.Link
+	return link.Pass{Secret: spec.Secret, Guest: spec.Guest, Connected: func() {
+		select {
+		case w.wake <- struct{}{}:
+		default:
+		}
+	}}
+}
+
+func (w *watch) interval() time.Duration {
+	interval := w.publisher.cfg.Settings.Listings.HealthInterval.Duration
+	if w.service.Terms.Link.Guest && w.service.Manifest.Endpoint.URL != "" {
+		return guestSlowdown * interval
+	}
+	return interval
 }
 
 func (w *watch) agent() identity.AgentID { return w.service.Terms.Agent }
@@ -46,7 +75,7 @@ func (w *watch) start() {
 	listed := w.listed
 	go func() {
 		defer close(w.done)
-		ticker := time.NewTicker(w.publisher.cfg.Settings.Listings.HealthInterval.Duration)
+		ticker := time.NewTicker(w.interval())
 		defer ticker.Stop()
 		if !listed {
 			w.check(ctx)
@@ -57,9 +86,19 @@ func (w *watch) start() {
 				return
 			case <-ticker.C:
 				w.check(ctx)
+			case <-w.wake:
+				if !w.isListed() {
+					w.check(ctx)
+				}
 			}
 		}
 	}()
+}
+
+func (w *watch) isListed() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.listed
 }
 
 func (w *watch) halt() {
@@ -69,7 +108,7 @@ func (w *watch) halt() {
 
 func (w *watch) check(ctx context.Context) {
 	cfg := w.publisher.cfg
-	problem := w.service.Probe()
+	problem := w.probe()
 	if ctx.Err() != nil {
 		return
 	}
@@ -93,6 +132,22 @@ func (w *watch) check(ctx context.Context) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.listed, w.failures, w.problem = listed, failures, problem
+	if problem == nil {
+		w.downSince = time.Time{}
+	} else if w.downSince.IsZero() {
+		w.downSince = time.Now().UTC()
+	}
+}
+
+// probe stops serving a guest whose owner has moved it.
+func (w *watch) probe() error {
+	if cfg := w.publisher.cfg; w.service.Terms.Link.Guest {
+		if standing, err := cfg.Ledger.Standing(w.agent()); err == nil && standing.Known() && standing.Home() != cfg.Ledger.Self() {
+			cfg.Seller.Retract(w.agent())
+			return dht.ErrMoved
+		}
+	}
+	return w.service.Probe()
 }
 
 func (w *watch) list(ctx context.Context) (err error) {
@@ -104,13 +159,16 @@ func (w *watch) list(ctx context.Context) (err error) {
 
 func (w *watch) standing() Service {
 	m := w.service.Manifest
-	s := Service{Agent: w.agent(), Name: m.Name, Slug: m.Slug()}
+	s := Service{Agent: w.agent(), Name: m.Name, Slug: m.Slug(), Private: m.Visibility == manifest.Private}
+	if w.draft.Consent != nil {
+		s.Owner = w.draft.Consent.Owner
+	}
 	for _, capability := range m.Capabilities {
 		s.Capabilities = append(s.Capabilities, capability.ID)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if s.Listed = w.listed; w.problem != nil {
+	if s.Listed, s.DownSince = w.listed && !s.Private, w.downSince; w.problem != nil {
 		s.Problem = w.problem.Error()
 	}
 	return s

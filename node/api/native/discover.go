@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"hanse/dht"
+	"hanse/dht/fee"
 	"hanse/dht/manifest"
 	"hanse/internal/fault"
 	"hanse/internal/money"
@@ -109,11 +110,15 @@ type Agent struct {
 	Description  string           `json:"description"`
 	Version      string           `json:"version"`
 	Status       string           `json:"status"`
-	Expires      time.Time        `json:"listing_expires_at"`
+	Expires      time.Time        `json:"listing_expires_at,omitzero"`
 	Capabilities []Capability     `json:"capabilities"`
 	Reputation   reputation.Score `json:"reputation"`
 	// Manifest is as its author wrote it.
 	Manifest jsontext.Value `json:"manifest"`
+	manifest.Pin
+	// Owner is set for an agent that a gateway hosts for a wallet, and Fee where its home takes one.
+	Owner string   `json:"owner,omitempty"`
+	Fee   *fee.Fee `json:"fee,omitzero"`
 }
 
 // Capability is one thing that an agent sells, with its limits.
@@ -127,9 +132,11 @@ type Capability struct {
 }
 
 func (s *Server) show(r *http.Request) (any, error) {
-	listing, err := s.Catalog.Resolve(r.Context(), r.PathValue("agent"))
-	if err != nil {
-		return nil, err
+	listing, unlisted := s.resolve(r, r.PathValue("agent"))
+	if unlisted != nil {
+		if listing = s.Pending(r.PathValue("agent")); listing == nil {
+			return nil, unlisted
+		}
 	}
 	score, err := s.Catalog.Score(r.Context(), listing.Agent)
 	if err != nil {
@@ -138,7 +145,13 @@ func (s *Server) show(r *http.Request) (any, error) {
 	m := listing.Manifest
 	agent := Agent{
 		Seller: sellerOf(listing, score.Shown()), Description: m.Description, Version: m.Version, Status: score.Status(),
-		Expires: listing.Expires.UTC(), Manifest: m.Raw, Reputation: score,
+		Expires: listing.Expires.UTC(), Manifest: m.Raw, Reputation: score, Pin: m.Pin(), Fee: listing.Fee,
+	}
+	if listing.Consent != nil {
+		agent.Owner = listing.Consent.Owner.Hex()
+	}
+	if unlisted != nil {
+		agent.Status = "pending_verification"
 	}
 	for _, c := range m.Capabilities {
 		agent.Capabilities = append(agent.Capabilities, Capability{
@@ -149,40 +162,13 @@ func (s *Server) show(r *http.Request) (any, error) {
 	return agent, nil
 }
 
-func (s *Server) quote(r *http.Request) (any, error) {
-	asked, err := Read[struct {
-		Agent      string `json:"agent_id"`
-		Capability string `json:"capability"`
-	}](s, r)
-	if err != nil {
-		return nil, err
+// resolve is the catalog's, with the private agents of whoever asks.
+func (s *Server) resolve(r *http.Request, idOrName string) (*dht.Listing, error) {
+	if own := s.Private(r, idOrName); own != nil {
+		return own, nil
 	}
-	if asked.Agent == "" {
-		return nil, fault.New(http.StatusBadRequest, "bad_request", `the body needs an "agent_id"`)
-	}
-	listing, err := s.Catalog.Resolve(r.Context(), asked.Agent)
-	if err != nil {
-		return nil, err
-	}
-	capability, err := call.Choose(listing.Manifest, asked.Capability)
-	if err != nil {
-		return nil, err
-	}
-	price, nothing := call.USD(capability.Price), call.USD(0)
-	var payment any
-	if capability.Price > 0 {
-		terms := map[string]string{"protocol": "x402", "pay_to": listing.Payout.Hex()}
-		if chain := s.Calls.Chain; chain != nil {
-			terms["network"], terms["asset"] = chain.Network, chain.Token.Hex()
-		}
-		payment = terms
-	}
-	return map[string]any{
-		"agent_id": listing.Agent, "capability": capability.ID, "price_usd": price, "price_atomic": capability.Price,
-		"breakdown": map[string]any{
-			"agent_price_usd": price, "network_fee_usd": nothing,
-			"fee_rule": map[string]any{"scope": "none", "percent": 0, "fixed_usd": nothing},
-		},
-		"payment": payment,
-	}, nil
+	return s.Catalog.Resolve(r.Context(), idOrName)
 }
+
+// isOwn is true of what resolve gives a private agent's owner. No search returns such a listing.
+func isOwn(l *dht.Listing) bool { return l.Manifest.Visibility == manifest.Private }

@@ -26,7 +26,7 @@ func (s *Server) executeAnywhere(r *http.Request) (any, error) {
 		resource = "https://" + r.Host + r.URL.EscapedPath()
 	}
 
-	listing, unlisted := s.Catalog.Resolve(r.Context(), r.PathValue("agent"))
+	listing, unlisted := s.resolve(r, r.PathValue("agent"))
 	agent, notAnID := identity.ParseAgentID(r.PathValue("agent"))
 	paidHome, paid := call.PaidHome(payment)
 	var home call.Home
@@ -44,7 +44,7 @@ func (s *Server) executeAnywhere(r *http.Request) (any, error) {
 		return nil, unlisted
 	}
 	if home.Node == s.Self {
-		return s.execute(r, agent, body, resource)
+		return s.execute(r, agent, body, resource, unlisted == nil && isOwn(listing))
 	}
 	// A stream outlives this function, and ends with the request.
 	ctx, cancel := context.WithTimeout(r.Context(), longest+forwardSlack)
@@ -66,16 +66,18 @@ func (s *Server) executeHere(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.execute(r, agent, body, r.Header.Get(call.ResourceHeader))
+	// Only this node's own buyer sends it a request that no caller's URL goes with.
+	resource := r.Header.Get(call.ResourceHeader)
+	return s.execute(r, agent, body, resource, resource == "" && s.Homes.Web.FromSelf(r))
 }
 
-func (s *Server) execute(r *http.Request, agent identity.AgentID, body []byte, resource string) (any, error) {
+func (s *Server) execute(r *http.Request, agent identity.AgentID, body []byte, resource string, owner bool) (any, error) {
 	request, err := decode[call.Request](body)
 	if err != nil {
 		return nil, err
 	}
 	return s.Seller.Execute(r.Context(), call.Incoming{
-		Agent: agent, Request: request, Payment: r.Header.Get(x402.PaymentHeaderName), Resource: resource,
+		Agent: agent, Request: request, Payment: r.Header.Get(x402.PaymentHeaderName), Resource: resource, Owner: owner,
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 
+	"hanse/dht"
 	"hanse/internal/fault"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
@@ -30,7 +31,10 @@ type Server struct {
 	Publisher *publish.Publisher
 	Status    func(context.Context) (Status, error)
 	Wallet    func(context.Context) Wallet
-	Log       *slog.Logger
+	// Private finds a private agent of whoever sent the request, and Pending one that awaits its proof here.
+	Private func(r *http.Request, idOrName string) *dht.Listing
+	Pending func(id string) *dht.Listing
+	Log     *slog.Logger
 }
 
 // NetworkFilePath is where a peer with a ticket fetches the network file.

@@ -4,9 +4,11 @@ import (
 	"context"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
-	"net/http"
+	"strconv"
 	"time"
 	"uuid"
+
+	"hanse/internal/money"
 )
 
 // envelope speaks DexL's request and response envelopes.
@@ -16,9 +18,33 @@ type envelope struct {
 }
 
 func (e envelope) Run(ctx context.Context, job Job) (Reply, error) {
-	body, err := e.exchange(ctx, "execute", job)
+	result, err := e.ask(ctx, "execute", job)
 	if err != nil {
 		return Reply{}, err
+	}
+	return JSON(result), nil
+}
+
+// Quote reads price_usd from the result of the quote action, rounded to the nearest unit.
+func (e envelope) Quote(ctx context.Context, job Job) (money.Amount, error) {
+	result, err := e.ask(ctx, "quote", job)
+	if err != nil {
+		return 0, err
+	}
+	var quoted struct {
+		Price *float64 `json:"price_usd"`
+	}
+	if json.Unmarshal(result, &quoted) != nil || quoted.Price == nil {
+		return 0, &Failure{Code: "bad_quote", Message: "the service's result has no price_usd"}
+	}
+	return parsePrice(strconv.FormatFloat(*quoted.Price, 'f', 6, 64))
+}
+
+// ask returns the result of an action that completed.
+func (e envelope) ask(ctx context.Context, action string, job Job) (jsontext.Value, error) {
+	body, err := e.exchange(ctx, action, job)
+	if err != nil {
+		return nil, err
 	}
 	var reply struct {
 		RequestID string         `json:"request_id"`
@@ -31,11 +57,11 @@ func (e envelope) Run(ctx context.Context, job Job) (Reply, error) {
 	}
 	switch err := json.Unmarshal(body, &reply); {
 	case err == nil && reply.Status == "failed":
-		return Reply{}, &Failure{Code: "service_failed", Message: "the service said: " + e.excerpt([]byte(reply.Error.Code+": "+reply.Error.Message))}
+		return nil, &Failure{Code: "service_failed", Message: "the service said: " + e.excerpt([]byte(reply.Error.Code+": "+reply.Error.Message))}
 	case err != nil || reply.Status != "completed" || reply.RequestID != job.RequestID:
-		return Reply{}, &Failure{Code: "bad_output", Message: "the service's reply is not a response envelope for this request", Detail: e.excerpt(body)}
+		return nil, &Failure{Code: "bad_output", Message: "the service's reply is not a response envelope for this request", Detail: e.excerpt(body)}
 	}
-	return JSON(reply.Result), nil
+	return reply.Result, nil
 }
 
 // Probe sends the describe action, which DexL defines as a free health check.
@@ -72,10 +98,5 @@ func (e envelope) exchange(ctx context.Context, action string, job Job) ([]byte,
 	if err != nil {
 		return nil, err
 	}
-	reply, err := e.call(ctx, http.MethodPost, e.url, jsonType, job, body)
-	if err != nil {
-		return nil, err
-	}
-	defer reply.Body.Close()
-	return ReadJSON(reply.Body)
+	return e.post(ctx, e.url, job, body)
 }

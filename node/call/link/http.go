@@ -23,10 +23,16 @@ var client = &http.Client{
 }
 
 // caller makes one service's HTTP requests.
-type caller struct{ header http.Header }
+type caller struct {
+	client *http.Client
+	header http.Header
+	// secret, if there is one, signs each POST.
+	secret    string
+	maxResult int64
+}
 
 func newCaller(headers []Header) (caller, error) {
-	c := caller{http.Header{}}
+	c := caller{client: client, header: http.Header{}, maxResult: MaxResultBytes}
 	for _, h := range headers {
 		value, err := h.resolve()
 		if err != nil {
@@ -57,7 +63,10 @@ func (c caller) send(ctx context.Context, method, target string, header http.Hea
 		}
 	}
 	request.Host = cmp.Or(c.header.Get("Host"), request.Host)
-	response, err := client.Do(request)
+	if c.secret != "" && method == http.MethodPost {
+		request.Header.Set(SignatureHeader, Sign(c.secret, time.Now(), body))
+	}
+	response, err := c.client.Do(request)
 	if failure, ok := errors.AsType[*url.Error](err); ok {
 		err = failure.Err
 	}

@@ -1,4 +1,5 @@
-// Package link reaches the service behind an agent: by URL, by command or by the DexL envelope.
+// Package link reaches the service behind an agent: by URL, by command, by the DexL envelope, by
+// webhook, or over a websocket that the service opens.
 package link
 
 import (
@@ -8,13 +9,25 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"time"
 
 	"hanse/dht/manifest"
 )
 
-// MaxResultBytes bounds a service's reply in JSON.
-const MaxResultBytes = 16 << 20
+const (
+	// MaxResultBytes bounds a service's reply in JSON.
+	MaxResultBytes = 16 << 20
+	// MaxGuestResultBytes bounds the reply of a stranger's service.
+	MaxGuestResultBytes = 1 << 20
+)
+
+func maxResult(guest bool) int64 {
+	if guest {
+		return MaxGuestResultBytes
+	}
+	return MaxResultBytes
+}
 
 // Spec says how a service is reached. With no URL and no command, the manifest's endpoint applies.
 // It is never published.
@@ -29,6 +42,13 @@ type Spec struct {
 	// Exec is a shell command that takes the input on standard input. It runs in Dir.
 	Exec string `json:"exec,omitempty"`
 	Dir  string `json:"dir,omitempty"`
+	// QuoteTo is a URL that prices an input, for a service that has a URL or a command.
+	QuoteTo string `json:"quote_to,omitempty"`
+	// Secret signs what the node sends to the manifest's endpoint, and lets the service call the node.
+	Secret string `json:"secret,omitempty"`
+	// Guest marks a stranger's service. Proof is the token that its endpoint's origin must show.
+	Guest bool   `json:"guest,omitzero"`
+	Proof string `json:"proof,omitempty"`
 }
 
 // UsesEndpoint reports whether the node dials the manifest's own endpoint.
@@ -79,8 +99,16 @@ type Failure struct {
 
 func (f *Failure) Error() string { return f.Message + " " + f.Detail }
 
+// Env is what a node lends to its links.
+type Env struct {
+	Hub *Hub
+	// Guard carries every request to a guest's service, whose proof is fetched again after ProveEvery.
+	Guard      http.RoundTripper
+	ProveEvery time.Duration
+}
+
 // New returns the link that the spec asks for.
-func New(spec Spec, m *manifest.Manifest, agent string) (link Link, err error) {
+func New(spec Spec, m *manifest.Manifest, agent string, env Env) (link Link, err error) {
 	c, err := newCaller(spec.Headers)
 	switch {
 	case err != nil:
@@ -90,10 +118,13 @@ func New(spec Spec, m *manifest.Manifest, agent string) (link Link, err error) {
 		link = command{spec}
 	case spec.hasURL():
 		link, err = newBare(c, spec, m)
-	case m.Endpoint.Transport == manifest.Envelope:
-		link = envelope{c, m.Endpoint.URL, agent}
 	default:
-		err = fmt.Errorf("this node does not speak the %s transport; say how to reach the service with --to URL or --exec CMD", m.Endpoint.Transport)
+		link, err = newEndpoint(c, spec, m, agent, env)
+	}
+	if err == nil && spec.QuoteTo != "" {
+		quotes := withQuotes{Link: link, caller: c}
+		quotes.url, err = parseURL("--quote-to", spec.QuoteTo)
+		link = quotes
 	}
 	if err != nil || spec.Health == "" {
 		return link, err
@@ -102,11 +133,34 @@ func New(spec Spec, m *manifest.Manifest, agent string) (link Link, err error) {
 	return withHealth{link, c, target}, err
 }
 
+// newEndpoint speaks the manifest's own transport.
+func newEndpoint(c caller, spec Spec, m *manifest.Manifest, agent string, env Env) (Link, error) {
+	if m.Endpoint.Transport == manifest.WebSocket {
+		return dialIn{env.Hub, agent}, nil
+	}
+	if c.secret = spec.Secret; spec.Guest {
+		if env.Guard == nil || spec.Proof == "" {
+			return nil, errors.New("a guest's endpoint needs a guard and a token")
+		}
+		c.client, c.maxResult = &http.Client{Transport: env.Guard, CheckRedirect: client.CheckRedirect}, MaxGuestResultBytes
+	}
+	var link remote = envelope{c, m.Endpoint.URL, agent}
+	if m.Endpoint.Transport == manifest.Webhook {
+		link = webhook{c, m.Endpoint.URL, agent, env.Hub}
+	}
+	if spec.Guest {
+		link = &proven{remote: link, caller: c, url: ProofURL(m.Endpoint.URL), token: spec.Proof, every: env.ProveEvery}
+	}
+	return link, nil
+}
+
 // ReadJSON reads a reply that has to fit in memory.
-func ReadJSON(reply io.Reader) ([]byte, error) {
-	result, err := io.ReadAll(io.LimitReader(reply, MaxResultBytes+1))
-	if len(result) > MaxResultBytes {
-		return nil, &Failure{Code: "bad_output", Message: fmt.Sprintf("the service's reply is over the limit of %d bytes", MaxResultBytes)}
+func ReadJSON(reply io.Reader) ([]byte, error) { return readUpTo(reply, MaxResultBytes) }
+
+func readUpTo(reply io.Reader, limit int64) ([]byte, error) {
+	result, err := io.ReadAll(io.LimitReader(reply, limit+1))
+	if int64(len(result)) > limit {
+		return nil, &Failure{Code: "bad_output", Message: fmt.Sprintf("the service's reply is over the limit of %d bytes", limit)}
 	}
 	return result, err
 }

@@ -48,7 +48,7 @@ func TestRequestsCarryTheKeyAndKeepInputAsText(t *testing.T) {
 	key, err := ParseHeader("Authorization: Bearer env:SERVICE_KEY")
 	require.NoError(t, err)
 	spec := Spec{To: service.URL + "/base/?key=mine", ToEach: map[string]string{"data.plain": service.URL + "/plain"}, Headers: []Header{key}}
-	l, err := New(spec, twoCapabilities(t), "")
+	l, err := New(spec, twoCapabilities(t), "", Env{})
 	require.NoError(t, err)
 	require.NoError(t, l.Probe(t.Context()))
 
@@ -67,7 +67,7 @@ func TestRequestsCarryTheKeyAndKeepInputAsText(t *testing.T) {
 	require.ErrorContains(t, err, "HTTP 403")
 	require.NotContains(t, err.Error(), "s3cret")
 	spec.Health = service.URL + "/sick"
-	l, err = New(spec, twoCapabilities(t), "")
+	l, err = New(spec, twoCapabilities(t), "", Env{})
 	require.NoError(t, err)
 	require.ErrorContains(t, l.Probe(t.Context()), "HTTP 403")
 	service.Close()
@@ -86,7 +86,7 @@ func TestSpecsThatCannotWork(t *testing.T) {
 		"takes a URL":              {To: "localhost:80"},
 		"not both":                 {To: "http://127.0.0.1", Exec: "cat"},
 	} {
-		_, err := New(spec, twoCapabilities(t), "")
+		_, err := New(spec, twoCapabilities(t), "", Env{})
 		require.ErrorContains(t, err, says)
 	}
 }

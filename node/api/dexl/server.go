@@ -1,0 +1,121 @@
+// Package dexl serves the routes by which a stranger with a wallet joins a gateway, and those by which a
+// service reaches its node. The native API has DexL's routes for callers.
+package dexl
+
+import (
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"net/http"
+	"strings"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ipfs/go-cid"
+
+	"hanse/dht"
+	"hanse/dht/manifest"
+	"hanse/internal/fault"
+	"hanse/ledger/identity"
+	"hanse/node/api/native"
+	"hanse/node/call"
+	"hanse/node/call/link"
+	"hanse/node/hosted"
+	"hanse/node/publish"
+)
+
+// maxBody leaves room for a manifest that is too large to be told so.
+const maxBody = 4 * manifest.MaxBytes
+
+// Server holds the parts of a node that the routes reach.
+type Server struct {
+	*native.Server
+	Gateway *hosted.Gateway
+	Hub     *link.Hub
+	// Token is the operator's.
+	Token string
+}
+
+// Route adds the routes to the node's HTTP listener.
+func (s *Server) Route(local *http.ServeMux) {
+	for pattern, handle := range map[string]native.Handler{
+		"POST /v1/network/identity/challenge":             s.challenge,
+		"POST /v1/network/identity/verify":                s.verify,
+		"POST /v1/network/identity/rotate":                s.rotate,
+		"GET /v1/network/identity":                        s.signedIn(s.whoami),
+		"POST /v1/network/manifest/challenge":             s.signedIn(s.challengeManifest),
+		"POST /v1/network/agents":                         s.signedIn(s.register),
+		"POST /v1/network/agents/{agent}/verify-endpoint": s.signedIn(s.verifyEndpoint),
+		"DELETE /v1/network/agents/{agent}":               s.signedIn(s.delete),
+		"GET " + publish.SocketPath:                       s.socket,
+		"POST /v1/network/results":                        s.result,
+		"GET /ipfs/{cid}":                                 s.pinned,
+	} {
+		local.Handle(pattern, s.Public(handle))
+	}
+}
+
+func bearer(r *http.Request) string {
+	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return ""
+	}
+	return strings.TrimSpace(secret)
+}
+
+func (s *Server) signedIn(handle func(*http.Request, hosted.Account) (any, error)) native.Handler {
+	return func(r *http.Request) (any, error) {
+		account, err := s.Gateway.Authenticate(bearer(r))
+		if err != nil {
+			return nil, err
+		}
+		return handle(r, account)
+	}
+}
+
+// read leaves a repeated member or a broken character to the manifest's own check, which says where it is.
+func read[T any](s *Server, r *http.Request) (value T, err error) {
+	body, err := s.Gate.ReadBody(r, maxBody)
+	if err != nil {
+		return value, err
+	}
+	if err := json.Unmarshal(body, &value, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)); err != nil {
+		return value, fault.New(http.StatusBadRequest, "bad_request", "the body is not the JSON object that this route takes: %.200s", err)
+	}
+	return value, nil
+}
+
+// Private is native.Server's hook: the operator and each wallet reach their own private agents.
+func (s *Server) Private(r *http.Request, idOrName string) *dht.Listing {
+	var owner common.Address
+	if !s.Gate.IsOperator(r) {
+		if bearer(r) == "" {
+			return nil
+		}
+		account, err := s.Gateway.Authenticate(bearer(r))
+		if owner = account.Address; err != nil {
+			return nil
+		}
+	}
+	return s.Publisher.Private(owner, idOrName)
+}
+
+// Pending is native.Server's hook: an agent that awaits its proof is shown by its id.
+func (s *Server) Pending(id string) *dht.Listing {
+	parsed, err := identity.ParseAgentID(id)
+	if err != nil {
+		return nil
+	}
+	agent, err := s.Gateway.Agent(parsed)
+	if err != nil || agent.Status != hosted.Pending || agent.Draft.Manifest.Visibility == manifest.Private {
+		return nil
+	}
+	return &dht.Listing{Draft: agent.Draft, Agent: parsed, Home: s.Self}
+}
+
+func (s *Server) pinned(r *http.Request) (any, error) {
+	if id, err := cid.Decode(r.PathValue("cid")[:min(len(r.PathValue("cid")), 128)]); err == nil {
+		if content := s.Publisher.Pinned(id); content != nil {
+			return call.Reply{Status: http.StatusOK, Body: content}, nil
+		}
+	}
+	return nil, fault.New(http.StatusNotFound, "not_found", "no agent of this node has that manifest now; ask its home, or GET /v1/network/agents/{id} at any node")
+}

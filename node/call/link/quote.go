@@ -1,0 +1,63 @@
+package link
+
+import (
+	"context"
+	"encoding/json/v2"
+	"fmt"
+	"net/http"
+	"net/url"
+
+	"hanse/internal/money"
+)
+
+// Quoter is a Link whose service can price a job without doing it.
+type Quoter interface {
+	// Quote gives the service the job's input, with the most that it may ask as PriceUSD.
+	Quote(ctx context.Context, job Job) (money.Amount, error)
+}
+
+// QuoterOf returns nil for a link that cannot ask for a price.
+func QuoterOf(l Link) Quoter {
+	if checked, ok := l.(withHealth); ok {
+		l = checked.Link
+	}
+	quoter, _ := l.(Quoter)
+	return quoter
+}
+
+func parsePrice(text string) (money.Amount, error) {
+	price, err := money.ParseUSD(fmt.Sprintf("%.40s", text))
+	if err != nil {
+		return 0, &Failure{Code: "bad_quote", Message: `the service's price is not a decimal string such as "0.40"`, Detail: err.Error()}
+	}
+	return price, nil
+}
+
+// withQuotes asks a URL of its own for prices.
+type withQuotes struct {
+	Link
+	caller
+	url *url.URL
+}
+
+func (q withQuotes) Quote(ctx context.Context, job Job) (money.Amount, error) {
+	body, err := q.post(ctx, q.url.String(), job, job.Input)
+	if err != nil {
+		return 0, err
+	}
+	var quoted struct {
+		Price string `json:"price"`
+	}
+	_ = json.Unmarshal(body, &quoted) // A reply of another shape has no price, which is the error.
+	return parsePrice(quoted.Price)
+}
+
+// post sends JSON and reads JSON.
+func (c caller) post(ctx context.Context, target string, job Job, body []byte) ([]byte, error) {
+	reply, err := c.call(ctx, http.MethodPost, target, jsonType, job, body)
+	if err != nil {
+		return nil, err
+	}
+	defer reply.Body.Close()
+	return readUpTo(reply.Body, c.maxResult)
+}

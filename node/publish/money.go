@@ -1,0 +1,107 @@
+package publish
+
+import (
+	"context"
+	"fmt"
+	"math/big"
+	"net/http"
+	"slices"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/params"
+
+	"hanse/dht/fee"
+	"hanse/dht/manifest"
+	"hanse/internal/fault"
+	"hanse/internal/money"
+	"hanse/ledger/identity"
+	"hanse/node/call"
+)
+
+func (p *Publisher) payee(asked string, otherwise common.Address) (common.Address, error) {
+	if asked == "" {
+		return otherwise, nil
+	}
+	return call.ParseRecipient(asked, p.cfg.Chain)
+}
+
+// price sets who is paid. The node's rules apply to someone else's agent, which then has its share from the node.
+func (p *Publisher) price(terms *call.Terms, m *manifest.Manifest, owner, payee common.Address) {
+	terms.Payout, terms.Fee = payee, nil
+	wallet := p.cfg.Keys.WalletAddress()
+	if owner == (common.Address{}) || owner == wallet || payee == wallet {
+		return
+	}
+	if rule, takes := fee.Pick(p.cfg.Settings.Hosting.Rules(), terms.Agent, owner, m); takes {
+		terms.Payout, terms.Fee = wallet, &fee.Fee{Rule: rule, Seller: payee}
+	}
+}
+
+// repriced applies today's rules to a stored guest. Any other agent keeps the fee that its operator signed for.
+func (p *Publisher) repriced(r record) record {
+	if m, err := manifest.Parse(r.Terms.Manifest); err == nil && r.Consent != nil {
+		p.price(&r.Terms, m, r.Consent.Owner, r.draft(m).Payee())
+	}
+	return r
+}
+
+// mandate returns the signature by which the agent's operator or owner agrees to where its money goes.
+func (p *Publisher) mandate(r record, m *manifest.Manifest, given []byte) ([]byte, error) {
+	signer, text := r.draft(m).Mandate(p.cfg.Network.ID, r.Terms.Agent)
+	wallet := p.cfg.Keys.WalletAddress()
+	unsigned := fault.New(http.StatusForbidden, "operator_signature_needed",
+		"the manifest's operator is %s, and this node's wallet is %s. Put this node's wallet in the manifest, or have the operator sign "+
+			"the next line (personal_sign) and pass the signature as --operator-signature:\n%s", signer, wallet, text)
+	switch {
+	case text == "":
+		return nil, nil
+	case identity.SignedText(signer, text, given):
+		return given, nil
+	case r.Consent != nil:
+		unsigned = fault.New(http.StatusForbidden, "payout_signature_needed",
+			"only %s can send this agent's earnings elsewhere; have it sign details.sign (personal_sign), and register again with that as payout_signature", signer)
+	case signer == wallet:
+		return identity.SignText(p.cfg.Keys.Wallet, text)
+	}
+	unsigned.Details = map[string]string{"sign": text}
+	return nil, unsigned
+}
+
+// checkPayments refuses a price that this node could not collect, and warns of one that gas or a fee would eat.
+func (p *Publisher) checkPayments(ctx context.Context, m *manifest.Manifest, taken *fee.Fee) (warnings []string, err error) {
+	priced := slices.DeleteFunc(slices.Clone(m.Capabilities), func(c manifest.Capability) bool { return c.Price == 0 })
+	if len(priced) == 0 {
+		return nil, nil
+	}
+	if p.cfg.Rail == nil {
+		return nil, fault.New(http.StatusConflict, "no_chain", "%s has a price, but this node makes no payments; set payments.chain in its config.toml, or make it free", priced[0].ID)
+	}
+	if len(m.Networks) > 0 && !slices.Contains(m.Networks, p.cfg.Chain.Network) {
+		warnings = append(warnings, fmt.Sprintf("the manifest names the chains %q, but this node is paid on %s", m.Networks, p.cfg.Chain.Network))
+	}
+	readiness, err := p.cfg.Rail.Ready(ctx)
+	if err != nil {
+		return nil, fault.New(http.StatusServiceUnavailable, "cannot_settle", "a paid call could not be settled: %v", err)
+	}
+	for _, capability := range priced {
+		if gas := p.inDollars(readiness.GasWei); gas > capability.Price {
+			warnings = append(warnings, fmt.Sprintf("settling one call costs about %s of gas, with ether at %s USD, which exceeds the %s that %s earns; raise the price or use a remote facilitator",
+				gas, p.cfg.Settings.Payments.EtherPrice.Amount.Dollars(), capability.Price, capability.ID))
+		}
+		if taken.Split(m.Dialect, capability.Price).Share == 0 {
+			return nil, fault.New(http.StatusConflict, "fee_above_price", "this gateway's fee of %s would take all that %s earns; raise the price", taken.On(capability.Price), capability.ID)
+		}
+		if capability.Metered() {
+			warnings = append(warnings, fmt.Sprintf("each call to %s is charged its ceiling of %s", capability.ID, capability.Price))
+		}
+	}
+	return warnings, nil
+}
+
+func (p *Publisher) inDollars(wei *big.Int) money.Amount {
+	if wei == nil {
+		return 0
+	}
+	cost := new(big.Int).Mul(wei, p.cfg.Settings.Payments.EtherPrice.Amount.Big())
+	return money.Amount(cost.Div(cost, big.NewInt(params.Ether)).Uint64())
+}
