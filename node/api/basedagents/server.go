@@ -77,11 +77,9 @@ type TaskCounts struct {
 // Mount adds the registry's own routes to mux, where Route will add the others.
 func (s *Server) Mount(mux *http.ServeMux) {
 	config := huma.Config{OpenAPI: newDocument(s.Version), Formats: map[string]huma.Format{"application/json": {
-		Marshal: func(w io.Writer, value any) error {
-			body, err := api.Encode(value)
-			if err == nil {
-				_, err = w.Write(body)
-			}
+		Marshal: func(w io.Writer, value any) (err error) {
+			x := w.(*exchange)
+			x.reply, err = api.Encode(value)
 			return err
 		},
 		Unmarshal: func(body []byte, into any) error { return json.Unmarshal(body, into) },

@@ -46,33 +46,39 @@ func (x *Index) Find(q Query) (page []*ledger.Agent, total int) {
 	slices.SortFunc(lists, func(a, b []uint32) int { return len(a) - len(b) })
 	compare := x.comparison(q.Order)
 	best, named := top{keep: q.Offset + q.Limit, compare: compare}, top{keep: q.Offset + q.Limit, compare: compare}
-	consider := func(number uint32, filters [][]uint32) {
-		if r := &x.ranks[number]; r.gone || r.suspended != q.Suspended || !inAll(filters, number) {
-			return
-		}
-		d := &x.docs[number]
-		for _, piece := range pieces {
-			if !strings.Contains(d.text, piece) {
-				return
-			}
-		}
-		if total++; text != "" && d.text[:d.nameEnd] == text {
-			named.offer(number)
-		} else {
-			best.offer(number)
-		}
+	wanted, floor := activeLevel, level(0)
+	if q.Suspended {
+		wanted = suspendedLevel
 	}
-	if lists == nil {
-		for number := range x.ranks {
-			consider(uint32(number), nil)
+	count, filters := len(x.levels), lists
+	if lists != nil {
+		count, filters = len(lists[0]), lists[1:]
+	}
+	for i := range count {
+		number := uint32(i)
+		if lists != nil {
+			number = lists[0][i]
 		}
-	} else {
-		for _, number := range lists[0] {
-			consider(number, lists[1:])
+		level := x.levels[number]
+		if level&wanted == 0 || len(filters) > 0 && !inAll(filters, number) || text != "" && !x.docs[number].holds(pieces) {
+			continue
+		}
+		if total++; text != "" && x.docs[number].name() == text {
+			named.offer(number)
+		} else if level >= floor {
+			if best.offer(number); q.Order == ByReputation && best.keep > 0 && len(best.heap) == best.keep {
+				floor = x.levels[best.heap[0]]
+			}
 		}
 	}
 	numbers := append(named.sorted(), best.sorted()...)
 	return x.agents(numbers[min(q.Offset, len(numbers)):min(q.Offset+q.Limit, len(numbers))]), total
+}
+
+func (d *doc) name() string { return d.text[:d.nameEnd] }
+
+func (d *doc) holds(pieces []string) bool {
+	return !slices.ContainsFunc(pieces, func(piece string) bool { return !strings.Contains(d.text, piece) })
 }
 
 // rarest returns the word of text that the fewest docs can hold, unless a plain scan would cost less.
@@ -141,7 +147,7 @@ func (c *contents) comparison(order Order) func(a, b uint32) int {
 		case ByNewest:
 			first = cmp.Compare(rb.joined, ra.joined)
 		case ByName:
-			first = strings.Compare(c.docs[a].text[:c.docs[a].nameEnd], c.docs[b].text[:c.docs[b].nameEnd])
+			first = strings.Compare(c.docs[a].name(), c.docs[b].name())
 		}
 		if first = cmp.Or(first, cmp.Compare(ra.joined, rb.joined)); first != 0 {
 			return first

@@ -52,8 +52,9 @@ type Index struct {
 type contents struct {
 	numbers map[identity.AgentID]uint32
 	docs    []doc
-	// ranks is apart from docs so that a pass over many candidates stays in the cache.
-	ranks  []rank
+	ranks   []rank
+	// levels sums up ranks, so that a pass over many candidates stays in the processor's cache.
+	levels []level
 	facets map[Facet][]uint32
 	// offered counts the sellers of each capability.
 	offered map[string]int
@@ -76,6 +77,22 @@ type rank struct {
 	joined          int64
 	score           float32
 	suspended, gone bool
+}
+
+// level is zero for a doc that is gone. Else it is one of the two flags, above the score's high bits.
+type level uint16
+
+const activeLevel, suspendedLevel level = 1 << 14, 1 << 15
+
+func (r rank) level() level {
+	score := level(min(max(r.score, 0), 1) * float32(activeLevel-1))
+	switch {
+	case r.gone:
+		return 0
+	case r.suspended:
+		return suspendedLevel | score
+	}
+	return activeLevel | score
 }
 
 type term struct {
@@ -129,16 +146,17 @@ func (x *Index) Rerate(rate Rate) {
 	x.writing.Lock()
 	defer x.writing.Unlock()
 	x.rate = rate
-	ranks := slices.Clone(x.ranks)
+	ranks, levels := slices.Clone(x.ranks), slices.Clone(x.levels)
 	for i := range ranks {
 		if !ranks[i].gone {
 			score, suspended := rate(x.docs[i].agent.ID)
 			ranks[i].score, ranks[i].suspended = float32(score), suspended
+			levels[i] = ranks[i].level()
 		}
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.ranks = ranks
+	x.ranks, x.levels = ranks, levels
 }
 
 // compact starts afresh once most numbers are gone.
@@ -162,7 +180,7 @@ func (c *contents) remove(id identity.AgentID) (held bool) {
 	number, held := c.numbers[id]
 	if held {
 		c.countOffers(&c.docs[number].agent.Profile, -1)
-		c.docs[number], c.ranks[number].gone = doc{}, true
+		c.docs[number], c.ranks[number].gone, c.levels[number] = doc{}, true, 0
 		delete(c.numbers, id)
 	}
 	return held
@@ -172,7 +190,7 @@ func (c *contents) add(agent *ledger.Agent, r rank) {
 	number, p := uint32(len(c.docs)), &agent.Profile
 	name := fold(clip(p.Name))
 	d := doc{agent, name + "\n" + fold(clip(p.Description)), len(name)}
-	c.numbers[agent.ID], c.docs, c.ranks = number, append(c.docs, d), append(c.ranks, r)
+	c.numbers[agent.ID], c.docs, c.ranks, c.levels = number, append(c.docs, d), append(c.ranks, r), append(c.levels, r.level())
 	c.countOffers(p, 1)
 
 	for field, values := range [...][]string{Capability: p.Capabilities, Protocol: p.Protocols, Offer: p.Offers, Need: p.Needs} {
