@@ -31,5 +31,5 @@ BENCH = go test -run '^$$' -timeout 1h -bench
 
 bench:
 	$(BENCH) . -benchtime 1x ./dht
-	$(BENCH) . ./dht/manifest ./node
+	$(BENCH) . ./dht/manifest ./node ./node/api/basedagents ./node/registry/search
 	$(BENCH) CatchUp -benchtime 1x ./cmd/hanse

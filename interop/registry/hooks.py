@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import requests
@@ -39,7 +40,7 @@ other.signed(
 message_id: str = eventually(
     lambda: me.signed("GET", f"/v1/agents/{me.id}/messages")["messages"]
 )[0]["id"]
-turns: dict[str, itertools.count[int]] = {}
+turns: dict[str, Iterator[int]] = {}
 
 
 def real_id(path: str, turn: int) -> str:

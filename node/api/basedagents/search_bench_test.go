@@ -69,14 +69,20 @@ func BenchmarkSearch(b *testing.B) {
 			_, err := r.Index(b.Context())
 			require.NoError(b, err)
 			loading, memory := time.Since(started), heapMB()-before
-			r.SetRatings(func(id identity.AgentID) registry.Rating { return registry.Rating{Score: float64(id[0]) / 256} })
 			mux := http.NewServeMux()
 			(&basedagents.Server{Registry: r, Gate: api.NewGate("token", 0), Log: slog.New(slog.DiscardHandler)}).Mount(mux)
 			server := httptest.NewServer(mux)
 			defer server.Close()
 			client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 8}}
 
-			for _, c := range []struct{ name, query string }{{"capability", "capabilities=cap-"}, {"text", "q=kind+1"}} {
+			for _, c := range []struct {
+				name, query string
+				topScore    float64
+			}{{"capability", "capabilities=cap-", 1}, {"unrated", "capabilities=cap-", 0}, {"text", "q=kind+1", 1}} {
+				// The index holds agents in the order of their ids' first bytes, so a score comes from the last.
+				r.SetRatings(func(id identity.AgentID) registry.Rating {
+					return registry.Rating{Score: c.topScore * float64(id[31]) / 256}
+				})
 				b.Run(c.name, func(b *testing.B) {
 					b.SetParallelism(max(1, 8/runtime.GOMAXPROCS(0)))
 					b.RunParallel(func(pb *testing.PB) {
