@@ -44,13 +44,29 @@ func (s *Store) Dump(ctx context.Context, to io.Writer) error {
 
 // Fill reads a dump into a new store that nothing else uses yet.
 func (s *Store) Fill(ctx context.Context, from io.Reader) error {
-	r := bufio.NewReader(from)
+	for r := bufio.NewReader(from); ; {
+		if _, err := r.Peek(1); errors.Is(err, io.EOF) {
+			return s.Update(checkFormat)
+		}
+		if err := errors.Join(s.checkRoom(fillStep), ctx.Err()); err != nil {
+			return err
+		}
+		if err := s.fillSome(r); err != nil {
+			return err
+		}
+	}
+}
+
+// fillStep bounds a batch, in which Badger counts a large value as a few bytes.
+const fillStep = 4 << 20
+
+func (s *Store) fillSome(r io.Reader) error {
 	batch := s.db.NewWriteBatch()
 	defer batch.Cancel()
-	for unchecked := int64(0); ; {
+	for filled := int64(0); filled < fillStep; {
 		var header dumpHeader
 		if err := binary.Read(r, binary.BigEndian, &header); errors.Is(err, io.EOF) {
-			return errors.Join(batch.Flush(), s.Update(checkFormat))
+			break
 		} else if err != nil {
 			return err
 		}
@@ -62,16 +78,12 @@ func (s *Store) Fill(ctx context.Context, from io.Reader) error {
 		if _, err := io.ReadFull(r, record); err != nil {
 			return err
 		}
-		if unchecked += size; unchecked > checkEvery {
-			if err := errors.Join(s.checkRoom(uint64(size)), ctx.Err()); err != nil {
-				return err
-			}
-			unchecked = 0
-		}
 		entry := badger.NewEntry(record[:header.KeySize], record[header.KeySize:])
 		entry.ExpiresAt = header.ExpiresAt
 		if err := batch.SetEntry(entry); err != nil {
 			return err
 		}
+		filled += size
 	}
+	return batch.Flush()
 }
