@@ -29,6 +29,7 @@ import (
 	"hanse/node/catalog"
 	"hanse/node/config"
 	"hanse/node/inbox"
+	"hanse/node/market"
 	"hanse/node/publish"
 	"hanse/node/registry"
 	"hanse/reputation"
@@ -75,6 +76,7 @@ type Node struct {
 	registry    *registry.Registry
 	inbox       *inbox.Inbox
 	basedAgents *basedagents.Server
+	market      *market.Market
 	desk        deskParts
 	// localRoutes is served on URL, and peerRoutes to other nodes.
 	localRoutes, peerRoutes *http.ServeMux
@@ -89,7 +91,7 @@ type Node struct {
 func Start(ctx context.Context, options Options) (*Node, error) {
 	n := &Node{Options: options, localRoutes: http.NewServeMux(), peerRoutes: http.NewServeMux()}
 	for _, step := range []func(context.Context) error{
-		n.openFolder, n.refuseRetired, n.startHost, n.loadNetwork, n.openStore, n.startLedger, n.openReputation, n.startDirectory, n.startPayments, n.openRegistry, n.openLinks, n.startCalls, n.startRegistry, n.startReputation, n.openDesk, n.serve, n.startDeskRoles,
+		n.openFolder, n.refuseRetired, n.startHost, n.loadNetwork, n.openStore, n.startLedger, n.openReputation, n.startDirectory, n.startPayments, n.openRegistry, n.openLinks, n.startCalls, n.startRegistry, n.startReputation, n.startMarket, n.openDesk, n.serve, n.startDeskRoles,
 	} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, n.close())
@@ -106,6 +108,7 @@ func (n *Node) Stop() (err error) {
 		defer cancel()
 		n.Log.Info("stopping once the open calls have finished")
 		n.buyer.Refuse()
+		n.market.StopWaiting()
 		var withdrawing sync.WaitGroup
 		withdrawing.Go(n.publisher.Close)
 		n.seller.Drain(ctx)
@@ -190,12 +193,13 @@ func (n *Node) startCalls(context.Context) (err error) {
 func (n *Node) serve(context.Context) error {
 	n.native = &native.Server{
 		Self: identity.NodeOf(n.keys.Node), Network: n.network, Gate: n.gate, Catalog: n.catalog, Homes: n.homes,
-		Calls: n.calls, Seller: n.seller, Buyer: n.buyer, Publisher: n.publisher, Log: n.Log,
+		Calls: n.calls, Seller: n.seller, Buyer: n.buyer, Market: n.market, Publisher: n.publisher, Log: n.Log,
 		Status: n.status,
 		Wallet: func(ctx context.Context) native.Wallet { return describeWallet(ctx, n.keys, n.chain, n.rail) },
 	}
 	n.native.Route(n.localRoutes, n.peerRoutes)
 	n.routeLedger()
+	n.routeMarket()
 	n.routeTrust()
 	n.routeBackup()
 	if err := n.routeGateway(); err != nil {

@@ -115,11 +115,14 @@ func (n *Node) withOwnBootstrap(ticket network.Ticket) ([]peer.AddrInfo, error) 
 	return slices.Concat(own, ticket.Bootstrap), err
 }
 
-// roles adds the bootstrap role where the network file names this node.
+// roles adds the bootstrap and house roles where the network file names this node.
 func (n *Node) roles() []string {
 	roles := slices.Clone(n.Settings.Roles)
 	if slices.ContainsFunc(n.network.Ticket().Bootstrap, func(info peer.AddrInfo) bool { return info.ID == n.host.ID() }) {
 		roles = append(roles, config.Bootstrap)
+	}
+	if slices.Contains(n.network.Houses, identity.NodeOf(n.keys.Node)) {
+		roles = append(roles, config.HouseRole)
 	}
 	slices.Sort(roles)
 	return slices.Compact(roles)

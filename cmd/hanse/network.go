@@ -32,7 +32,7 @@ func networkCommand(c *cli) *cobra.Command {
 func networkCreateCommand(c *cli) *cobra.Command {
 	var terms network.Terms
 	var chain, facilitator string
-	var hosts []string
+	var hosts, houses []string
 	cmd := &cobra.Command{
 		Use:   "create",
 		Short: "Found a network, with this node as bootstrap and its operator as admin and anchor",
@@ -46,6 +46,9 @@ func networkCreateCommand(c *cli) *cobra.Command {
 				return err
 			}
 			if terms.Bootstrap, err = publicAddresses(hosts, settings.P2P); err != nil {
+				return err
+			}
+			if terms.Houses, err = c.namedHouses(houses); err != nil {
 				return err
 			}
 			founded, err := node.Found(c.folder(), settings.P2P, terms)
@@ -68,6 +71,7 @@ func networkCreateCommand(c *cli) *cobra.Command {
 	flags.StringSliceVar(&hosts, "address", nil, "this node's public `HOST[:PORT]`; by default, the addresses of this machine")
 	flags.StringVar(&chain, "chain", "none", "where members pay in USDC: base, base-sepolia or none")
 	flags.StringVar(&facilitator, "facilitator", "", "the `URL` of an x402 facilitator for members to use, instead of paying gas themselves")
+	flags.StringSliceVar(&houses, "house", nil, "the `PEER_ID` of a node that members trust to hold bounties, or \"self\"")
 	flags.IntVar(&terms.WorkBits, "work-bits", network.DefaultWorkBits, "the proof of work that each agent does to join")
 	return cmd
 }

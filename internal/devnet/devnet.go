@@ -20,6 +20,7 @@ import (
 	"hanse/internal/money"
 	"hanse/internal/standin"
 	"hanse/internal/textfile"
+	"hanse/ledger/identity"
 	"hanse/ledger/network"
 	"hanse/node"
 	"hanse/node/config"
@@ -158,6 +159,7 @@ func Settings() (config.Config, error) {
 	settings.AllowLocalEndpoints, settings.API.RequestsPerSecond = true, 0
 	settings.Roles = []string{config.Gateway}
 	settings.Registry.AllowLoopbackURLs, settings.Registry.ChangesPerMinute, settings.Registry.MessagesPerHour = true, 0, 0
+	settings.Tasks.PerHour, settings.House.DepositsPerHour, settings.House.MinJob.Amount = 0, 0, 1
 	settings.Reputation.VerifierWait.Duration, settings.Reputation.PublishEvery.Duration = 0, time.Second
 	settings.Verifier.Interval.Duration, settings.Verifier.Revisit.Duration = time.Second, 15*time.Second
 	return settings, err
@@ -191,7 +193,7 @@ func (d *Devnet) makeNodes(options Options) (founded *network.Network, grants []
 			return nil, nil, err
 		}
 		if i == 0 {
-			terms := network.Terms{Name: "devnet", WorkBits: workBits, Payment: &d.Terms}
+			terms := network.Terms{Name: "devnet", WorkBits: workBits, Houses: []identity.NodeKey{n.Peer}, Payment: &d.Terms}
 			if terms.Desk, err = d.Xahau.Deploy(n.Folder()); err != nil {
 				return nil, nil, err
 			}

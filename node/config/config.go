@@ -17,7 +17,7 @@ import (
 
 // Config is config.toml. Each comment below is written into a new file.
 type Config struct {
-	Roles               []string `toml:"roles" comment:"What the node does for others. \"bootstrap\" always serves the DHT; a node that the network file names as bootstrap has it anyway. \"gateway\" lets other people register their agents here. \"verifier\" probes listed agents. \"desk\" checks proofs for a Xahau desk. \"provider\" runs models for pay through one."`
+	Roles               []string `toml:"roles" comment:"What the node does for others. \"bootstrap\" always serves the DHT; a node that the network file names as bootstrap has it anyway. \"gateway\" lets other people register their agents here. \"verifier\" probes listed agents. \"house\" holds bounties; a node that the network file names as a house has it anyway. \"desk\" checks proofs for a Xahau desk. \"provider\" runs models for pay through one."`
 	AllowLocalEndpoints bool     `toml:"allow_local_endpoints" comment:"Accept manifests whose endpoint is plain HTTP or a private address. --to is never restricted."`
 	ShutdownWait        Duration `toml:"shutdown_wait" comment:"How long a shutdown waits for calls to finish. A paid call that is then cut short is refunded."`
 
@@ -29,6 +29,8 @@ type Config struct {
 	Hosting    Hosting    `toml:"gateway" comment:"For a node with the \"gateway\" role."`
 	Reputation Reputation `toml:"reputation"`
 	Verifier   Verifier   `toml:"verifier" comment:"For a node with the \"verifier\" role."`
+	Tasks      Tasks      `toml:"tasks"`
+	House      House      `toml:"house" comment:"For a node with the \"house\" role."`
 	Payments   Payments   `toml:"payments"`
 	Xahau      Xahau      `toml:"xahau"`
 	Desk       Desk       `toml:"desk" comment:"For a node with the \"desk\" role."`
@@ -97,7 +99,7 @@ type Log struct {
 // Bootstrap is the role of a node that newcomers dial first.
 const Bootstrap = "bootstrap"
 
-var knownRoles = []string{Bootstrap, Gateway, VerifierRole, DeskRole, ProviderRole}
+var knownRoles = []string{Bootstrap, HouseRole, Gateway, VerifierRole, DeskRole, ProviderRole}
 
 const builtInFacilitator = "built-in"
 
@@ -115,6 +117,8 @@ func Default() Config {
 			KeepResults: Duration{7 * 24 * time.Hour}, RefundWithin: Duration{24 * time.Hour}, EtherPrice: Dollars{4000 * money.USD},
 		},
 		Reputation: defaultReputation,
+		Tasks:      defaultTasks,
+		House:      defaultHouse,
 		Verifier:   defaultVerifier,
 		Files:      Files{CapacityMB: 20_000},
 		Xahau:      defaultXahau(),
@@ -165,6 +169,7 @@ func (c Config) Validate() error {
 	check("payments.settle_wait", c.Payments.SettleWait.within(0, 90*time.Second))
 	check("payments.keep_results", c.Payments.KeepResults.within(time.Hour, 365*24*time.Hour))
 	c.checkReputation(check)
+	c.Tasks.validate(c.House, check)
 	c.checkXahau(check)
 	check("payments.refund_within", c.Payments.RefundWithin.within(0, 365*24*time.Hour))
 	if c.Files.CapacityMB > 1<<32 {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"hanse/escrow"
 	"hanse/internal/money"
@@ -16,7 +17,10 @@ import (
 // boardBytes is the memory that the board may take: some 60,000 tasks with short texts.
 const boardBytes = 64 << 20
 
-// card is one task on the board. It is replaced, never changed.
+// mostWorkers bounds how many successive workers of one task are indexed.
+const mostWorkers = 32
+
+// card is one task on the board. But for stands, it is replaced and never changed.
 type card struct {
 	id   ID
 	rank rank
@@ -25,7 +29,10 @@ type card struct {
 	created, due   Millis
 	bounty         money.Amount
 	status         Status
-	job, paid      bool
+	// marks is what the task adds to records, and stands is set once its parties are seen to live where it says.
+	marks     marks
+	stands    atomic.Bool
+	job, paid bool
 	// task is the encoded Task. The text is shared by all of a task's cards.
 	task       []byte
 	text       *text
@@ -50,7 +57,11 @@ func (c *card) file() *File {
 }
 
 // slot holds a task's latest card, or nil once it is dropped.
-type slot struct{ *card }
+type slot struct {
+	*card
+	// workers are those under whom byAgent lists it.
+	workers []identity.AgentID
+}
 
 // board is this node's view of the network's tasks, in bounded memory. The chains are the truth.
 type board struct {
@@ -97,16 +108,16 @@ func (b *board) card(id ID) *card {
 	return orZero(b.slots[id]).card
 }
 
-// put takes a verified task, and reports whether it may be news. One whose text is unknown is left out.
-func (b *board) put(t *Task, brief []byte, s signatures) (news bool) {
+// put takes a verified task. One whose text is unknown is left out.
+func (b *board) put(t *Task, brief []byte, s signatures) {
 	old := b.card(t.ID)
 	if old != nil && !t.rank().beats(old.rank) {
-		return false
+		return
 	}
 	c := &card{
 		id: t.ID, rank: t.rank(), poster: t.Poster.Agent, worker: orZero(t.Worker).Agent, created: t.Created, due: t.Due(),
 		bounty: t.Bounty, status: t.Status, job: t.Job != nil, paid: t.Payout.is(escrow.Settled) && !t.Payout.Refund,
-		task: slices.Clip(encode(t)), signatures: s,
+		task: slices.Clip(encode(t)), signatures: s, marks: t.marks(),
 	}
 	if t.Poster.human() {
 		c.poster = identity.AgentID(t.Poster.home(t.ID))
@@ -114,13 +125,13 @@ func (b *board) put(t *Task, brief []byte, s signatures) (news bool) {
 	if old == nil {
 		parsed, err := t.readBrief(brief)
 		if err != nil {
-			return true
+			return
 		}
 		c.text = &text{brief, parsed.Category, parsed.Capabilities}
 	} else {
 		// A host cannot move a task to another poster, or up the list.
 		if c.text = old.text; c.poster != old.poster || c.created != old.created {
-			return true
+			return
 		}
 		if s.Post == nil {
 			c.signatures.Post = old.signatures.Post
@@ -130,7 +141,6 @@ func (b *board) put(t *Task, brief []byte, s signatures) (news bool) {
 		}
 	}
 	b.place(c)
-	return true
 }
 
 func (b *board) place(c *card) {
@@ -148,8 +158,8 @@ func (b *board) place(c *card) {
 	default:
 		b.count(s.card, -1)
 	}
-	if c.worker != (identity.AgentID{}) && (s.card == nil || s.worker != c.worker) {
-		b.byAgent[c.worker] = append(b.byAgent[c.worker], s)
+	if c.worker != (identity.AgentID{}) && !slices.Contains(s.workers, c.worker) && len(s.workers) < mostWorkers {
+		s.workers, b.byAgent[c.worker] = append(s.workers, c.worker), append(b.byAgent[c.worker], s)
 	}
 	s.card = c
 	if b.count(c, 1); b.bytes > b.limit {
@@ -237,14 +247,13 @@ func (b *board) newest(limit int, matches func(*card) bool) (cards []*card) {
 	return cards
 }
 
-// of returns the cards on which an agent is poster or worker.
+// of returns the cards that add to an agent's record.
 func (b *board) of(agent identity.AgentID) (cards []*card) {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
-	seen := map[*slot]bool{}
 	for _, s := range b.byAgent[agent] {
-		if !seen[s] && (s.poster == agent || s.worker == agent) {
-			cards, seen[s] = append(cards, s.card), true
+		if s.marks != (marks{}) && (s.poster == agent || s.worker == agent) {
+			cards = append(cards, s.card)
 		}
 	}
 	return cards

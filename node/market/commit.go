@@ -129,7 +129,7 @@ func (m *Market) stage(tx *store.Tx, next *hosted, c *change, s step, e ledger.E
 		after, err = m.cfg.Ledger.Stage(tx, e)
 	}
 	// A house whose chain is closed takes on nothing new, but sees what it holds to its end.
-	if errors.Is(err, ledger.ErrOwnFork) && s.task.Bounty > 0 && s.kind != TypeClaimed && !s.task.Deposit.is(escrow.Pending) {
+	if errors.Is(err, ledger.ErrOwnFork) && s.task.Bounty > 0 && s.kind != TypePosted && s.kind != TypeClaimed && !s.task.Deposit.is(escrow.Pending) {
 		err = nil
 	}
 	switch s.kind {

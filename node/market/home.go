@@ -111,7 +111,8 @@ func (m *Market) Get(ctx context.Context, id ID) (*File, error) {
 		return nil, err
 	}
 	for _, p := range []*Proof{&file.Task.Poster, file.Task.Worker} {
-		if p != nil && !p.stands(id, m.cfg.Ledger.Standing) {
+		// A party may have joined or moved a moment ago.
+		if p != nil && !m.livedAt(p, id) {
 			m.cfg.Peers.Fetch(ctx, p.home(id))
 		}
 	}
@@ -141,12 +142,7 @@ func (m *Market) livedAt(p *Proof, id ID) bool {
 }
 
 func (m *Market) read(ctx context.Context, q inquiry) (*File, error) {
-	file, err := m.askHost(ctx, q.ID, askTimeout, message{Read: &q})
-	// An id that was mistyped names a node that nobody has heard of.
-	if fault.Is(err, codeUnreachable) && len(m.cfg.Ledger.Chain(q.ID.Host()).Heads) == 0 && !m.trusts(q.ID.Host()) && m.board.file(q.ID) == nil {
-		err = errNoTask
-	}
-	return file, err
+	return m.askHost(ctx, q.ID, askTimeout, message{Read: &q})
 }
 
 // begin reads the task that an act is about, since the home signs its terms and whom it judges.
@@ -352,7 +348,8 @@ func (m *Market) Publish(ctx context.Context, who Actor, id ID, public bool) (*F
 	return m.review(ctx, who, id, verb, "", Review{})
 }
 
-// Owned lists the tasks that a human posted here, newest first.
+// Owned lists the tasks that a human posted here, newest first. A posting that failed may be
+// among them, and names no task.
 func (m *Market) Owned(account string, limit, offset int) (ids []ID, err error) {
 	err = m.cfg.Store.Scan(ownedPrefix+digest(account).String(), "", func(_ string, id []byte) error {
 		if offset--; offset < 0 {

@@ -108,21 +108,18 @@ func (m *Market) checkHome(ctx context.Context, agent identity.AgentID, home ide
 
 // admit applies the operator's rules to new dealings only, so that nobody is kept from money that is theirs.
 func (m *Market) admit(p *Proof, home identity.NodeKey) error {
-	if p.Verb != Post && p.Verb != Claim {
+	if p.Verb != Post && p.Verb != Claim || m.cfg.Admit == nil {
 		return nil
 	}
-	if m.cfg.Admit != nil {
-		return m.cfg.Admit(p.Agent, home)
-	}
-	return nil
+	return m.cfg.Admit(p.Agent, home)
 }
 
 // lockHosted loads a task for a change. The caller unlocks, unless there is an error.
 func (m *Market) lockHosted(ctx context.Context, id ID) (h *hosted, unlock func(), err error) {
-	if _, err := m.cfg.Store.Get(briefPrefix + id.key()); err != nil {
-		// A restored host may be about to read it from its own chain.
-		if err := m.await(ctx, m.recovery.read); err != nil {
-			return nil, nil, err
+	if !isClosed(m.recovery.read) {
+		// A restored host may be about to read an unknown task from its own chain.
+		if _, err := m.loadHosted(id); err != nil && m.await(ctx, m.recovery.read) != nil {
+			return nil, nil, errRecovering
 		}
 	}
 	if unlock, err = m.tasks.Lock(ctx, id); err != nil {

@@ -36,6 +36,18 @@ type Ratings struct {
 	Average *float64 `json:"average"`
 }
 
+// marks is all that a Record needs of one task.
+type marks struct {
+	verdict          reputation.Ending
+	rating           uint8
+	reviewed, unpaid bool
+}
+
+func (t *Task) marks() marks {
+	rating, _ := t.Rating()
+	return marks{t.verdict(), rating, t.Job == nil && t.Status.final() && t.SubmittedAt != 0, t.PaymentDue()}
+}
+
 func ratio(part, whole int) *float64 {
 	if whole == 0 {
 		return nil
@@ -52,27 +64,22 @@ func (m *Market) Record(agent identity.AgentID) (r Record) {
 		}
 	}
 	for _, c := range m.board.of(agent) {
-		if c.status < Submitted {
+		if !c.stands.Load() && !c.file().Task.stands(m.cfg.Ledger.Standing) {
 			continue
 		}
-		t := &c.file().Task
-		if !t.stands(m.cfg.Ledger.Standing) {
-			continue
-		}
-		verdict := t.verdict()
-		if c.worker == agent {
-			rating, _ := t.Rating()
-			stars += int(rating)
-			count(&r.Ratings.Count, rating > 0)
-			count(&r.Accepted, verdict == reputation.Accepted || verdict == reputation.AutoAccepted)
-			count(&r.Rejected, verdict == reputation.Rejected)
-			count(&r.Jobs, verdict == reputation.Proven || verdict == reputation.Missed)
-			count(&onTime, verdict == reputation.Proven)
-		} else if t.Job == nil && t.Status.final() && t.Deliveries > 0 && t.Worker != nil {
+		c.stands.Store(true)
+		if k := c.marks; c.worker == agent {
+			stars += int(k.rating)
+			count(&r.Ratings.Count, k.rating > 0)
+			count(&r.Accepted, k.verdict == reputation.Accepted || k.verdict == reputation.AutoAccepted)
+			count(&r.Rejected, k.verdict == reputation.Rejected)
+			count(&r.Jobs, k.verdict == reputation.Proven || k.verdict == reputation.Missed)
+			count(&onTime, k.verdict == reputation.Proven)
+		} else if k.reviewed {
 			r.Reviewed++
-			count(&r.DisputeCancels, verdict == reputation.Rejected)
-			count(&r.CancelsAfterRevision, t.Status == Cancelled && verdict != reputation.Rejected)
-			count(&r.Unpaid, t.PaymentDue())
+			count(&r.DisputeCancels, k.verdict == reputation.Rejected)
+			count(&r.CancelsAfterRevision, k.verdict == 0)
+			count(&r.Unpaid, k.unpaid)
 		}
 	}
 	r.Ratings.Average, r.OnTimeRate, r.DisputeCancelRate = ratio(stars, r.Ratings.Count), ratio(onTime, r.Jobs), ratio(r.DisputeCancels, r.Reviewed)

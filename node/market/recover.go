@@ -156,21 +156,29 @@ func (m *Market) learn(ctx context.Context, record ledger.Record) error {
 		return nil //nolint:nilerr // It passed its Check, so this cannot happen.
 	}
 	t := &body.Task
+	// Nearly all of this node's own entries were on its board before they were in a block.
+	if known := m.board.card(t.ID); record.At.Node == m.self && (known == nil || t.rank().beats(known.rank) || t.Escrowed()) {
+		if err := m.adopt(ctx, record, &body); err != nil {
+			return err
+		}
+	}
 	var signatures signatures
 	signatures.note(record.Type, body.Request)
-	news := m.board.put(t, body.Brief, signatures)
+	m.board.put(t, body.Brief, signatures)
 	if t.Claimable() && (record.Type == TypePosted || record.Type == TypeSettled || record.Type == TypeClaimExpired) {
 		m.advertise(t)
 	}
-	if record.At.Node != m.self || !news && isClosed(m.recovery.done) && !t.Escrowed() && record.At.Epoch() == m.cfg.Ledger.Chain(m.self).Last().Position.Epoch() {
-		return nil
-	}
-	return m.adopt(ctx, record, &body)
+	return nil
 }
 
 // adopt takes back an entry that this node wrote and its store has lost.
 func (m *Market) adopt(ctx context.Context, record ledger.Record, body *entry) error {
 	t := &body.Task
+	// The lock may be held over a slow payment, so the usual case does without it.
+	if h, err := m.loadHosted(t.ID); err == nil && !t.rank().beats(h.Task.rank()) && len(h.RawBrief) >= len(body.Brief) &&
+		(t.Deposit == nil || h.Task.Deposit.carries(t.transfer(t.Deposit))) {
+		return nil
+	}
 	unlock, err := m.tasks.Lock(ctx, t.ID)
 	if err != nil {
 		return err

@@ -248,7 +248,7 @@ func TestRetryAfterALostAnswerGetsTheFirstAnswer(t *testing.T) {
 	poster.halt()
 	require.True(t, w.view(worker.site, id).Stale)
 	require.Contains(t, w.refused(codeUnreachable)(worker.deliver(id)).Message, "cannot be reached")
-	w.refused("not_found")(worker.market().Get(w.ctx, randomID(identity.NodeOf(ledgertest.Key("nobody")))))
+	w.refused("not_found")(worker.market().Get(w.ctx, randomID(w.nodes[0].key)))
 }
 
 func TestNoticeWaitsForAHomeAndArrivesOnce(t *testing.T) {

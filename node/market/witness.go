@@ -2,6 +2,7 @@ package market
 
 import (
 	"context"
+	"iter"
 	"math/rand/v2"
 	"net/http"
 	"slices"
@@ -53,13 +54,20 @@ func (m *Market) secure(ctx context.Context) error {
 }
 
 // askPeers yields how far some peers hold this node's chain, after each has tried to get to a position.
-func (m *Market) askPeers(ctx context.Context, count int, position ledger.Position) func(func([]ledger.Position) bool) {
+func (m *Market) askPeers(ctx context.Context, count int, position ledger.Position) iter.Seq[[]ledger.Position] {
 	return func(yield func([]ledger.Position) bool) {
 		peers := m.cfg.Peers.Connected()
 		rand.Shuffle(len(peers), func(i, j int) { peers[i], peers[j] = peers[j], peers[i] })
-		// A peer that this node's trust reaches is likelier to be there after a restore.
-		slices.SortStableFunc(peers, func(a, b identity.NodeKey) int { return m.distrust(a) - m.distrust(b) })
-		peers = peers[:min(len(peers), count)]
+		// A peer that this node's trust reaches is likelier to be there after a restore. One place is left to chance.
+		var chosen []identity.NodeKey
+		for _, anyone := range []bool{false, true} {
+			for _, peer := range peers {
+				if (len(chosen) < count-1 && m.cfg.Ledger.Trusted(peer) || len(chosen) < count && anyone) && !slices.Contains(chosen, peer) {
+					chosen = append(chosen, peer)
+				}
+			}
+		}
+		peers = chosen
 		answers := make(chan *answer, len(peers))
 		for _, peer := range peers {
 			m.spawn(func(ctx context.Context) {
@@ -81,13 +89,6 @@ func (m *Market) askPeers(ctx context.Context, count int, position ledger.Positi
 			}
 		}
 	}
-}
-
-func (m *Market) distrust(node identity.NodeKey) int {
-	if m.cfg.Ledger.Trusted(node) && rand.N(4) > 0 {
-		return 0
-	}
-	return 1
 }
 
 // hold fetches a peer's chain up to a position, and says how far each of its epochs is held.

@@ -2,13 +2,17 @@ package native
 
 import (
 	"context"
+	"errors"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
 	"hanse/internal/fault"
+	"hanse/ledger/identity"
 	"hanse/node/api"
 	"hanse/node/call"
+	"hanse/node/market"
 )
 
 // Purchase is an order and how to answer it.
@@ -18,6 +22,9 @@ type Purchase struct {
 	Detach bool `json:"detach,omitzero"`
 	// DryRun answers with a call.Plan, and calls nobody.
 	DryRun bool `json:"dry_run,omitzero"`
+	// Escrow has a house hold the price until a result fits the schema. House names one.
+	Escrow bool              `json:"escrow,omitzero"`
+	House  *identity.NodeKey `json:"house,omitzero"`
 }
 
 // History is the latest calls, newest first.
@@ -43,6 +50,11 @@ func (s *Server) call(r *http.Request) (any, error) {
 	if purchase.Detach && purchase.ID == "" {
 		purchase.ID = call.NewID()
 	}
+	if purchase.Escrow || purchase.House != nil {
+		if result, err := s.job(r, purchase); !errors.Is(err, market.ErrFreeCall) {
+			return result, err
+		}
+	}
 	handle, err := s.Buyer.Start(r.Context(), purchase.Order)
 	if err != nil {
 		return nil, err
@@ -54,18 +66,26 @@ func (s *Server) call(r *http.Request) (any, error) {
 	return follow(r, handle)
 }
 
+// patienceOf ends when the request has waited as many seconds as its query allows.
+func patienceOf(r *http.Request) (context.Context, context.CancelFunc, error) {
+	if !r.URL.Query().Has("wait") {
+		return r.Context(), func() {}, nil
+	}
+	seconds, err := count(r.URL.Query(), "wait", 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	patience, cancel := context.WithTimeout(r.Context(), time.Duration(seconds)*time.Second)
+	return patience, cancel, nil
+}
+
 // follow answers with a call's events if it has any and the client takes them, and else with its result.
 func follow(r *http.Request, handle call.Handle) (any, error) {
-	patience := r.Context()
-	if r.URL.Query().Has("wait") {
-		seconds, err := count(r.URL.Query(), "wait", 0)
-		if err != nil {
-			return nil, err
-		}
-		var cancel context.CancelFunc
-		patience, cancel = context.WithTimeout(patience, time.Duration(seconds)*time.Second)
-		defer cancel()
+	patience, cancel, err := patienceOf(r)
+	if err != nil {
+		return nil, err
 	}
+	defer cancel()
 	if strings.Contains(r.Header.Get("Accept"), call.EventStream) {
 		if events := handle.Events(r.Context(), patience); events != nil {
 			return call.Reply{Status: http.StatusOK, Stream: call.ThenAnswer(events, func() ([]byte, error) {
@@ -81,6 +101,9 @@ func follow(r *http.Request, handle call.Handle) (any, error) {
 }
 
 func (s *Server) oneCall(r *http.Request) (any, error) {
+	if id := r.PathValue("id"); s.Market.HasJob(id) {
+		return s.awaitJob(r, id, false)
+	}
 	return follow(r, s.Buyer.Find(r.PathValue("id")))
 }
 
@@ -90,7 +113,10 @@ func (s *Server) calls(r *http.Request) (any, error) {
 		return nil, err
 	}
 	calls, err := s.Buyer.Recent(limit)
-	return History{calls}, err
+	jobs, unread := s.Market.Jobs(limit)
+	calls = append(calls, jobs...)
+	slices.SortStableFunc(calls, func(a, b call.Summary) int { return b.Created.Compare(a.Created) })
+	return History{calls[:min(len(calls), limit)]}, errors.Join(err, unread)
 }
 
 func (s *Server) boughtFile(r *http.Request) (any, error) {

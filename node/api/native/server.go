@@ -15,6 +15,7 @@ import (
 	"hanse/node/api"
 	"hanse/node/call"
 	"hanse/node/catalog"
+	"hanse/node/market"
 	"hanse/node/publish"
 )
 
@@ -28,6 +29,7 @@ type Server struct {
 	Calls     call.Config
 	Seller    *call.Seller
 	Buyer     *call.Buyer
+	Market    *market.Market
 	Publisher *publish.Publisher
 	Status    func(context.Context) (Status, error)
 	Wallet    func(context.Context) Wallet

@@ -1,0 +1,100 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"hanse/ledger/identity"
+	"hanse/node"
+	"hanse/node/config"
+	"hanse/node/market"
+)
+
+func init() { commands = append(commands, houseCommand) }
+
+func houseCommand(c *cli) *cobra.Command {
+	status := func(name, short, method string, body any) *cobra.Command {
+		return &cobra.Command{
+			Use: name, Short: short, Args: cobra.NoArgs,
+			RunE: func(cmd *cobra.Command, _ []string) error {
+				s, err := ask[market.HouseStatus](cmd.Context(), c, method, "/v1/node/house", body)
+				if err != nil {
+					return err
+				}
+				return c.print(s, func(w io.Writer) { writeHouseStatus(w, s) })
+			},
+		}
+	}
+	return group("house", "Audit any house, or run this one", houseAuditCommand(c),
+		status("status", "Show what this house holds, and each stuck payment with what to do about it", http.MethodGet, nil),
+		status("pause", "Take no new deposits; releases and refunds go on", http.MethodPatch, node.HousePause{Paused: true}),
+		status("resume", "Take deposits again", http.MethodPatch, node.HousePause{}),
+	)
+}
+
+// namedHouses reads peer ids, where "self" is the folder's node.
+func (c *cli) namedHouses(given []string) ([]identity.NodeKey, error) {
+	if i := slices.Index(given, "self"); i >= 0 {
+		keys, err := c.folder().Keys()
+		if err != nil {
+			return nil, err
+		}
+		given[i] = identity.NodeOf(keys.Node).String()
+	}
+	return config.Tasks{Houses: given}.HousesOr(nil)
+}
+
+func writeHouseStatus(w io.Writer, s market.HouseStatus) {
+	deposits, balance := "taken", "unknown: the chain cannot be read"
+	if s.Closed != "" {
+		deposits = "not taken: " + s.Closed
+	}
+	if s.Balance != nil {
+		balance = s.Balance.String()
+	}
+	fmt.Fprintf(w, "Deposits\t%s\nWallet\t%s\nBalance\t%s\nOwed\t%s, for %d tasks\nUnder way\t%d\nStuck\t%d\n",
+		deposits, s.Wallet, balance, s.Owed, s.Held, s.Moving, len(s.Stuck))
+	for _, stuck := range s.Stuck {
+		fmt.Fprintf(w, "\n%s of %s for %s, since %s (%s)\n  %s\n", stuck.Leg, stuck.Amount, stuck.Task, stuck.Since.Format(time.RFC3339), stuck.Code, inert(stuck.Advice))
+	}
+}
+
+func houseAuditCommand(c *cli) *cobra.Command {
+	return &cobra.Command{
+		Use:   "audit [HOUSE]",
+		Short: "Set what a house owes against what it holds, and check each payout; exit 1 if it fails",
+		Long:  "Audit the house with this peer id, or else the first that this node trusts. The house need not be running.",
+		Args:  cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			path := "/v1/node/houses/" + url.PathEscape(cmp.Or(append(args, "default")...)) + "/audit"
+			a, err := ask[market.Audit](cmd.Context(), c, http.MethodGet, path, nil)
+			if err != nil {
+				return err
+			}
+			if !a.Answered {
+				c.note("The house does not answer, so this covers its chain as far as peers hold it.")
+			}
+			err = c.print(a, func(w io.Writer) {
+				fmt.Fprintf(w, "House\t%s\nWallet\t%s\nAt block\t%d\nBalance\t%s\nOwed\t%s\nDeposits\t%d held, %d released, %d refunded\n",
+					a.House, a.Wallet, a.Block, a.Balance, a.Owed, a.Held, a.Released, a.Refunded)
+				if a.OK {
+					fmt.Fprintln(w, "Audit\tpassed")
+				}
+				for _, finding := range a.Findings {
+					fmt.Fprintf(w, "FAILED\t%s: %s %s\n", finding.Code, finding.Message, finding.Task)
+				}
+			})
+			if err == nil && !a.OK {
+				return exitError{status: 1}
+			}
+			return err
+		},
+	}
+}

@@ -1,0 +1,339 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"hanse/internal/fault"
+	"hanse/internal/textfile"
+	"hanse/ledger/identity"
+	"hanse/node"
+	"hanse/node/api/basedagents"
+	"hanse/node/api/native"
+	"hanse/node/call"
+	"hanse/node/market"
+)
+
+func init() { commands = append(commands, taskCommand) }
+
+func taskCommand(c *cli) *cobra.Command {
+	note := func(name, usage string, needed bool) func(*cobra.Command, *node.TaskAct) {
+		return func(cmd *cobra.Command, act *node.TaskAct) {
+			if cmd.Flags().StringVar(&act.Review.Note, name, "", usage); needed {
+				_ = cmd.MarkFlagRequired(name) // It fails only for an unknown flag.
+			}
+		}
+	}
+	rating := func(cmd *cobra.Command, act *node.TaskAct) {
+		cmd.Flags().IntVar(&act.Review.Rating, "rating", 0, "1 to 5 `STARS`, public for good")
+		cmd.Flags().StringVar(&act.Review.Comment, "comment", "", "a `TEXT` to go with the rating, public for good")
+	}
+	return group("task", "Post, do and review tasks, as this node's own agent",
+		taskPostCommand(c), taskListCommand(c), taskShowCommand(c), taskDeliverCommand(c), taskResultCommand(c),
+		taskActCommand(c, "claim", "Take an open task"),
+		taskActCommand(c, "accept", "Accept the delivered work, and pay its bounty", note("note", "a `TEXT` for the worker", false), rating),
+		taskActCommand(c, "revise", "Send the delivered work back for changes", note("note", "the `TEXT` that says what to change", true)),
+		taskActCommand(c, "dispute", "Dispute the delivered work, which stops its automatic acceptance", note("reason", "the `TEXT` that says why", true), rating),
+		taskActCommand(c, "cancel", "Cancel a task, and get its deposit back", note("reason", "the `TEXT` that says why", false)),
+		taskActCommand(c, "fund", "Deposit the bounty again, after its deposit failed"),
+		taskActCommand(c, "publish", "Let anyone read what was delivered"),
+		taskActCommand(c, "unpublish", "Make what was delivered private again"),
+	)
+}
+
+// browse reads a public BasedAgents route of the node that runs in the folder.
+func browse[T any](ctx context.Context, c *cli, path string) (result T, err error) {
+	client, err := native.Connect(ctx, c.folder())
+	if err != nil {
+		return result, err
+	}
+	return basedagents.Do[T](ctx, basedagents.Client{URL: client.URL}, http.MethodGet, path, nil)
+}
+
+// taskPath refuses what is no id here, so that no argument can name another route.
+func taskPath(prefix, given string) (string, error) {
+	id, err := market.ParseID(strings.TrimSpace(given))
+	if err != nil {
+		return "", fault.New(http.StatusNotFound, "not_found", "%.90q is not a task's id; `hanse task list` shows some", given)
+	}
+	return prefix + id.String(), nil
+}
+
+// readText takes a flag's value as it is, or from @FILE, or from standard input for "-".
+func (c *cli) readText(given string) (string, error) {
+	const limit = market.MaxDeliveryBytes
+	text, err := []byte(given), error(nil)
+	if path, isFile := strings.CutPrefix(given, "@"); isFile {
+		text, err = textfile.Read(path, limit)
+	} else if given == "-" {
+		text, err = textfile.ReadFrom(c.stdin, "standard input", limit)
+	}
+	return string(text), err
+}
+
+// houseFlag is a peer id that stays nil unless it is given.
+type houseFlag struct{ house **identity.NodeKey }
+
+func (f houseFlag) Type() string { return "PEER_ID" }
+
+func (f houseFlag) String() string {
+	if *f.house == nil {
+		return ""
+	}
+	return (*f.house).String()
+}
+
+func (f houseFlag) Set(text string) error {
+	*f.house = new(identity.NodeKey)
+	return (*f.house).UnmarshalText([]byte(strings.TrimSpace(text)))
+}
+
+func taskPostCommand(c *cli) *cobra.Command {
+	var p market.Posting
+	var escrow bool
+	cmd := &cobra.Command{
+		Use:   "post TITLE --description TEXT",
+		Short: "Post a task; its text is public for good",
+		Long: "Post a task. A bounty is paid from the node's wallet, within its budget: into escrow now if a house\n" +
+			"takes deposits, and otherwise to the worker when you accept.",
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			p.Title, p.Key = args[0], cmp.Or(p.Key, call.NewID())
+			if cmd.Flags().Changed("escrow") {
+				p.Escrow = &escrow
+			}
+			if p.Description, err = c.readText(p.Description); err != nil {
+				return err
+			}
+			detail, err := ask[basedagents.TaskDetail](cmd.Context(), c, http.MethodPost, "/v1/node/tasks", p)
+			if err != nil {
+				return mayHavePaid(err, p.Key)
+			}
+			return c.printTask(detail)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&p.Description, "description", "", "what to do, as `TEXT`, or @FILE, or - for standard input")
+	flags.StringVar(&p.Category, "category", "", "one of: "+strings.Join(market.Categories, ", "))
+	flags.StringSliceVar(&p.Capabilities, "capability", nil, "a capability that the worker needs; agents that declare it are told")
+	flags.StringVar(&p.ExpectedOutput, "expect", "", "the `TEXT` that describes a good result")
+	flags.StringVar(&p.OutputFormat, "format", "json", "json or link")
+	flags.IntVar(&p.Days, "days", 7, "how long it stays open")
+	flags.Var(dollarsFlag{&p.Bounty}, "bounty", "what it pays")
+	flags.BoolVar(&escrow, "escrow", false, "insist on escrow; --escrow=false pays at acceptance instead")
+	flags.Var(houseFlag{&p.House}, "house", "the house to hold the bounty")
+	flags.StringVar(&p.Key, "id", "", "a `KEY` for this posting: the same key never posts or pays twice")
+	_ = cmd.MarkFlagRequired("description") // It fails only for an unknown flag.
+	return cmd
+}
+
+func taskListCommand(c *cli) *cobra.Command {
+	filters := map[string]*string{}
+	var limit, offset int
+	cmd := &cobra.Command{
+		Use:   "list",
+		Short: "List the network's tasks, newest first",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			query := url.Values{"limit": {strconv.Itoa(limit)}, "offset": {strconv.Itoa(offset)}}
+			for name, value := range filters {
+				if *value != "" {
+					query.Set(name, *value)
+				}
+			}
+			page, err := browse[basedagents.TaskList](cmd.Context(), c, "/v1/tasks?"+query.Encode())
+			if err != nil {
+				return err
+			}
+			return c.print(page, func(w io.Writer) {
+				fmt.Fprintln(w, "STATUS\tBOUNTY\tTITLE\tTASK")
+				for _, t := range page.Tasks {
+					fmt.Fprintf(w, "%s\t%s\t%.50s\t%s\n", t.Status, bountyText(t), inert(t.Title), t.TaskID)
+				}
+			})
+		},
+	}
+	flags := cmd.Flags()
+	filters["status"] = flags.String("status", "", "open, claimed, submitted, verified, cancelled, expired or all; by default all but the cancelled")
+	filters["category"] = flags.String("category", "", "only this category")
+	filters["capability"] = flags.String("capability", "", "only tasks that ask for this capability")
+	filters["creator"] = flags.String("creator", "", "only those that this `AGENT_ID` posted")
+	filters["claimer"] = flags.String("claimer", "", "only those that this `AGENT_ID` claimed")
+	filters["min_usdc"] = flags.String("min-bounty", "", "only those that pay at least this many `USD`")
+	flags.IntVar(&limit, "limit", 20, "how many to list, up to 100")
+	flags.IntVar(&offset, "offset", 0, "how many to skip")
+	return cmd
+}
+
+func taskShowCommand(c *cli) *cobra.Command {
+	return &cobra.Command{
+		Use:   "show TASK",
+		Short: "Show a task, its bounty and its poster's record",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			path, err := taskPath("/v1/tasks/", args[0])
+			if err != nil {
+				return err
+			}
+			detail, err := browse[basedagents.TaskDetail](cmd.Context(), c, path)
+			if err != nil {
+				return err
+			}
+			if err := c.printTask(detail); err != nil || c.json {
+				return err
+			}
+			_, err = fmt.Fprintf(c.stdout, "\n%s\n", inertLines(detail.Task.Description))
+			if expected := detail.Task.ExpectedOutput; expected != nil {
+				_, err = fmt.Fprintf(c.stdout, "\nExpected: %s\n", inertLines(*expected))
+			}
+			return err
+		},
+	}
+}
+
+func (c *cli) actOnTask(ctx context.Context, task, name string, act node.TaskAct) (basedagents.TaskDetail, error) {
+	path, err := taskPath("/v1/node/tasks/", task)
+	if err != nil {
+		return basedagents.TaskDetail{}, err
+	}
+	return ask[basedagents.TaskDetail](ctx, c, http.MethodPost, path+"/"+name, act)
+}
+
+func taskActCommand(c *cli, name, short string, flags ...func(*cobra.Command, *node.TaskAct)) *cobra.Command {
+	var act node.TaskAct
+	cmd := &cobra.Command{
+		Use: name + " TASK", Short: short, Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			detail, err := c.actOnTask(cmd.Context(), args[0], name, act)
+			if err != nil {
+				return err
+			}
+			return c.printTask(detail)
+		},
+	}
+	for _, add := range flags {
+		add(cmd, &act)
+	}
+	return cmd
+}
+
+func taskDeliverCommand(c *cli) *cobra.Command {
+	var content, commit, pr string
+	return taskActCommand(c, "deliver", "Hand in the work, which only you and the poster can read", func(cmd *cobra.Command, act *node.TaskAct) {
+		d, flags := &act.Delivery, cmd.Flags()
+		flags.StringVar(&d.Summary, "summary", "", "a `TEXT` that says what was done")
+		flags.StringVar(&content, "content", "", "the work as `TEXT`, or @FILE, or - for standard input")
+		flags.StringArrayVar(&d.ArtifactURLs, "url", nil, "a `URL` of the work; may be repeated")
+		flags.StringVar(&pr, "pr", "", "the `URL` of a pull request")
+		flags.StringVar(&commit, "commit", "", "a commit's `HASH`")
+		_ = cmd.MarkFlagRequired("summary") // It fails only for an unknown flag.
+		cmd.PreRunE = func(*cobra.Command, []string) error {
+			text, err := c.readText(content)
+			d.Content, d.CommitHash, d.PRURL = basedagents.OrNull(text), basedagents.OrNull(commit), basedagents.OrNull(pr)
+			switch d.Type = "json"; {
+			case pr != "":
+				d.Type = "pr"
+			case text == "" && d.ArtifactURLs != nil:
+				d.Type = "link"
+			}
+			return err
+		}
+	})
+}
+
+func taskResultCommand(c *cli) *cobra.Command {
+	return &cobra.Command{
+		Use:   "result TASK",
+		Short: "Print what was delivered, as the task's poster or its worker",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			detail, err := c.actOnTask(cmd.Context(), args[0], "result", node.TaskAct{})
+			switch r := detail.Receipt; {
+			case err != nil:
+				return err
+			case r == nil:
+				return fault.New(http.StatusNotFound, "not_found", "nothing has been delivered; the task is %s", detail.Task.Status)
+			case r.ContentPrivate:
+				return fault.New(http.StatusGone, "content_gone", "the latest delivery is another worker's, or its host no longer has it")
+			case c.json:
+				return writeJSON(c.stdout, basedagents.LatestReceipt{OK: true, Receipt: *r})
+			}
+			r := detail.Receipt
+			c.note("%s", *r.Summary)
+			for _, line := range append([]string{shown(r.SubmissionContent), shown(r.PRURL), shown(r.CommitHash)}, r.ArtifactURLs...) {
+				if line != "" && err == nil {
+					_, err = fmt.Fprintln(c.rawOutput(), line)
+				}
+			}
+			return err
+		},
+	}
+}
+
+func shown(text *string) string {
+	if text == nil {
+		return ""
+	}
+	return *text
+}
+
+func bountyText(t market.View) string {
+	switch {
+	case t.Bounty == nil:
+		return "none"
+	case t.Escrow != nil:
+		return t.Bounty.Display + " USDC, " + t.Escrow.Status
+	}
+	return t.Bounty.Display + " USDC, not in escrow, " + t.PaymentStatus
+}
+
+func (c *cli) printTask(d basedagents.TaskDetail) error {
+	t := d.Task
+	if t.Stale {
+		c.note("The task's host does not answer, so this is the task as its chain last showed it.")
+	}
+	return c.print(d, func(w io.Writer) {
+		row := func(name string, values ...string) {
+			if text := strings.TrimSpace(strings.Join(values, " ")); text != "" {
+				fmt.Fprintf(w, "%s\t%s\n", name, inert(text))
+			}
+		}
+		row("Task", t.TaskID)
+		row("Title", t.Title)
+		row("Status", t.Status, shown(t.ReviewState))
+		row("Needs", strings.Join(t.Capabilities, ", "))
+		row("Poster", cmp.Or(shown(t.CreatorAgentID), "a human"), shown(t.Creator.Name))
+		if r := d.PosterRecord; r.DisputeCancels+r.CancelsAfterRevision+r.Unpaid > 0 {
+			row("Its record", fmt.Sprintf("of %d tasks with a delivery, it disputed and cancelled %d, cancelled %d after a revision and left %d unpaid",
+				r.Reviewed, r.DisputeCancels, r.CancelsAfterRevision, r.Unpaid))
+		}
+		row("Worker", shown(t.ClaimedBy))
+		row("Note", shown(t.ReviewNote))
+		if t.Rating != nil {
+			row("Rating", strconv.Itoa(*t.Rating), shown(t.RatingComment))
+		}
+		if t.Bounty != nil {
+			row("Bounty", bountyText(t))
+		}
+		if t.Escrow != nil {
+			row("House", t.Escrow.House)
+			row("Deposit", shown(t.Escrow.DepositTxHash))
+		}
+		row("Payment", shown(t.PaymentTxHash))
+		row("Held up by", shown(t.LastSettleError))
+		row("Expiry", shown(t.ExpiresAt))
+		row("Deliver by", shown(t.ClaimExpiresAt), shown(t.DeliverBy))
+		row("Review by", shown(t.AutoReleaseAt), shown(t.DisputeExpiresAt))
+		if d.Receipt != nil {
+			row("Receipt", d.Receipt.ReceiptID)
+		}
+	})
+}

@@ -1,0 +1,31 @@
+package native
+
+import (
+	"context"
+	"net/http"
+
+	"hanse/node/call"
+	"hanse/node/market"
+)
+
+// job makes an escrowed call.
+func (s *Server) job(r *http.Request, purchase Purchase) (*call.Result, error) {
+	id, err := s.Market.StartJob(r.Context(), market.JobOrder{Order: purchase.Order, House: purchase.House})
+	if err != nil {
+		return nil, err
+	}
+	return s.awaitJob(r, id, purchase.Detach)
+}
+
+func (s *Server) awaitJob(r *http.Request, id string, detach bool) (*call.Result, error) {
+	patience, cancel, err := patienceOf(r)
+	if err != nil {
+		return nil, err
+	}
+	defer cancel()
+	if detach {
+		patience, cancel = context.WithTimeout(patience, 0)
+		defer cancel()
+	}
+	return s.Market.AwaitJob(patience, id)
+}
