@@ -66,6 +66,9 @@ func (v *View) plant(order []agent) []agent {
 	return preorder
 }
 
+// fewestRated keeps an author from putting all its weight on one rival by rating nobody else.
+const fewestRated = 10
+
 // speaker is a heard author, as its opinions are weighed.
 type speaker struct {
 	node
@@ -75,7 +78,7 @@ type speaker struct {
 }
 
 func (v *View) speaker(a agent, row []opinion) speaker {
-	return speaker{v.nodes[a], v.evidence[a].first, float32(rated(row))}
+	return speaker{v.nodes[a], v.evidence[a].first, float32(max(rated(row), fewestRated))}
 }
 
 // rated counts the opinions that rest on more than probes. It is at least 1.
@@ -115,7 +118,7 @@ func (v *View) gather(preorder []agent) {
 		}
 		if n.parent == nobody {
 			// Being pre-trusted stands in for a pin.
-			v.evidence[a].hear(&opinion{passed: verdictCalls, up: 1, fresh: 1, seen: 1}, weight{1, 1}, branch, 1)
+			v.evidence[a].hear(&opinion{passed: verdictCalls, up: 1, fresh: 1, seen: 1}, weight{1.0 / fewestRated, 1.0 / fewestRated}, branch, 1)
 		}
 		row = opinions(row, v.book.rows[a], v.today)
 		author := v.speaker(a, row)

@@ -42,6 +42,14 @@ func (v *View) hearing(author, target agent) Hearing {
 	return hearingByVoice[n.voice]
 }
 
+// Voice says whether an agent's own reports count.
+func (v *View) Voice(id identity.AgentID) Hearing {
+	if a, ok := v.find(id); ok {
+		return hearingByVoice[v.nodes[a].voice]
+	}
+	return NoPath
+}
+
 // Explanation is what lies behind a score.
 type Explanation struct {
 	Agent identity.AgentID `json:"agent_id"`
@@ -94,7 +102,7 @@ type Testimonial struct {
 func (v *View) Explain(id identity.AgentID) Explanation {
 	x := Explanation{
 		Agent: id, Score: v.Score(id), Rank: v.Rank(id), PreTrusted: v.PreTrusted(id), Trust: v.Trust(id),
-		Voice: NoPath, Authors: map[Hearing]int{},
+		Voice: v.Voice(id), Authors: map[Hearing]int{},
 	}
 	target, ok := v.find(id)
 	if !ok {
@@ -102,7 +110,6 @@ func (v *View) Explain(id identity.AgentID) Explanation {
 	}
 	v.book.mu.RLock()
 	defer v.book.mu.RUnlock()
-	x.Voice = hearingByVoice[v.nodes[target].voice]
 	path := append(v.ancestors(target), target)
 	for i, a := range path[1:] {
 		if pair := about(v.book.sortedRow(path[i]), a); len(pair) > 0 {

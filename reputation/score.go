@@ -25,8 +25,6 @@ const (
 	PenaltyWeight = 0.20
 	// fullContribution is how many borne-out opinions give the whole contribution.
 	fullContribution = 50
-	// enoughSources is where confidence stops growing in proportion to the sources.
-	enoughSources = 4
 )
 
 // Score is one node's view of an agent. Its figures have three decimals.
@@ -82,11 +80,17 @@ var contributionByAgreed = func() (table [fullContribution + 1]float64) {
 	return table
 }()
 
-// assurance rises in a nearly straight line over the first three sources, so that one more of them
-// outweighs all the components that an agent can collect from its friends.
+// assuranceBySources rises at least in proportion over the first three sources, so that one more of
+// them outweighs all the components that an agent can collect from its friends.
+var assuranceBySources = [...]float64{0, 0.2, 0.4, 0.7, 0.85, 0.92, 0.96, 0.98, 0.99, 0.995, 1}
+
 func (s sources) assurance() float64 {
-	x := float64(s.sum()) / enoughSources
-	return x / math.Sqrt(math.Sqrt(1+float64(x*x*x*x)))
+	whole, part := math.Modf(float64(s.sum()))
+	if int(whole) >= len(assuranceBySources)-1 {
+		return 1
+	}
+	low, high := assuranceBySources[int(whole)], assuranceBySources[int(whole)+1]
+	return low + float64(part*(high-low))
 }
 
 // score is not rounded.
@@ -112,6 +116,10 @@ func (v *View) score(a agent) Score {
 	agreement := c.PassRate * c.PassRate
 	agreement *= agreement
 	agreement *= agreement
+	if v.troubles[a] != 0 {
+		// What pre-trust has just seen for itself overrules all passes.
+		agreement = 0
+	}
 	s.Confidence, c.TaskCompletion = agreement*e.sources.assurance(), agreement*c.TaskCompletion
 	s.Value = min(1, float64(s.Raw*s.Confidence)+float64(w.TaskCompletion*c.TaskCompletion))
 	return s

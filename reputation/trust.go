@@ -11,7 +11,7 @@ const (
 	fixedOne = 1 << 24
 
 	// hopCredit is what a full vote passes on of its author's worth as a source.
-	hopCredit = 0.8
+	hopCredit = 0.9
 
 	nobody agent = math.MaxUint32
 )

@@ -1,6 +1,55 @@
 package simulation
 
-import "slices"
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestAttackersSpoilFewerPurchases(t *testing.T) {
+	markets, cast := []shape{{honest: 250, capabilities: 8, pins: 8, rounds: 30}}, []string{"A", "B", "C30", "C50", "D"}
+	if *full {
+		markets = []shape{{600, 20, 20, 0, 30}, {100, 4, 4, 0, 100}, {600, 20, 20, 4, 30}}
+	}
+	for _, s := range markets {
+		t.Logf("%+v", s)
+		lost := map[string]map[string]float64{}
+		for _, r := range rankers {
+			lost[r.name] = map[string]float64{}
+			line := fmt.Sprintf("%-16s", r.name)
+			for _, threat := range threats {
+				if !*full && !slices.Contains(cast, threat.name) {
+					continue
+				}
+				for _, seed := range seeds() {
+					lost[r.name][threat.name] += spoiled(seed, s, threat, r.rank) / float64(len(seeds()))
+				}
+				line += fmt.Sprintf(" %s %4.1f", threat.name, lost[r.name][threat.name])
+			}
+			t.Log(line)
+		}
+		if s.hostilePins > 0 {
+			continue
+		}
+		worst := func(ranker string, threats ...string) (most float64) {
+			for _, name := range threats {
+				most = max(most, lost[ranker][name])
+			}
+			return most
+		}
+		for _, plain := range []string{"EigenTrust 0.15", "EigenTrust 0.5"} {
+			for _, model := range [][]string{{"C30", "C50", "C70", "C90"}, {"D"}} {
+				assert.LessOrEqual(t, worst("hanse", model...), worst(plain, model...)/2, "%s against %s", model, plain)
+				assert.Less(t, worst("hanse", model...), worst("random", model...), "%s against random picks", model)
+			}
+			for _, model := range []string{"A", "B"} {
+				assert.LessOrEqual(t, worst("hanse", model), 2*worst(plain, model), "%s against %s", model, plain)
+			}
+		}
+	}
+}
 
 // threat is how the attackers in a market behave.
 type threat struct {
@@ -39,6 +88,11 @@ type shape struct {
 
 // ranker returns a number for each agent. Buyers take the highest.
 type ranker func(*world) func(agent int) float64
+
+var rankers = []struct {
+	name string
+	rank ranker
+}{{"random", atRandom}, {"EigenTrust 0.15", byEigenTrust(0.15)}, {"EigenTrust 0.5", byEigenTrust(0.5)}, {"hanse", byHanse}}
 
 func atRandom(*world) func(int) float64 { return func(int) float64 { return 0 } }
 

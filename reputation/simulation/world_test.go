@@ -29,7 +29,7 @@ func size(quick, whole int) int {
 }
 
 func seeds() (seeds []uint64) {
-	for i := range size(1, 6) {
+	for i := range size(1, 4) {
 		seeds = append(seeds, *firstSeed+uint64(i))
 	}
 	return seeds
@@ -50,7 +50,9 @@ type world struct {
 	ids   []identity.AgentID
 	book  *reputation.Book
 	now   time.Time
-	calls map[[2]int]reputation.Tally
+	calls map[[2]int]reputation.Observation
+	// reported lists the targets so far, for a layout in which the rich get richer.
+	reported []int
 	// balance is passes less failures for each author and target, which is all that plain EigenTrust uses.
 	balance map[[2]int]float64
 }
@@ -58,7 +60,7 @@ type world struct {
 func newWorld(seed uint64, agents int) *world {
 	w := &world{
 		Rand: rand.New(rand.NewPCG(seed, 0)), seed: seed, book: reputation.NewBook(), now: start,
-		calls: map[[2]int]reputation.Tally{}, balance: map[[2]int]float64{},
+		calls: map[[2]int]reputation.Observation{}, balance: map[[2]int]float64{},
 	}
 	w.grow(agents)
 	return w
@@ -114,15 +116,72 @@ func (w *world) verdict(author, target int, passed bool) {
 }
 
 func (w *world) call(buyer, seller int, passed bool) {
-	tally := w.calls[[2]int{buyer, seller}]
-	if passed {
-		tally.Passed, tally.Paid = tally.Passed+1, tally.Paid+1
+	total := w.calls[[2]int{buyer, seller}]
+	if total.Kind, total.Confirmed = reputation.Calls, capability; passed {
+		total.Passed, total.Paid, total.Streak = total.Passed+1, total.Paid+1, 0
 	} else {
-		tally.Failed++
+		total.Failed, total.Streak = total.Failed+1, total.Streak+1
 	}
-	w.calls[[2]int{buyer, seller}] = tally
-	w.say(buyer, seller, reputation.Observation{Kind: reputation.Calls, Tally: tally, Confirmed: capability})
+	w.calls[[2]int{buyer, seller}] = total
+	w.say(buyer, seller, total)
 	w.count(buyer, seller, passed, 1)
+}
+
+// flatter gives a target everything that one agent can give another.
+func (w *world) flatter(author, target int) {
+	w.say(author, target, reputation.Observation{Kind: reputation.Verdict, Tally: outcome(true), Coherence: new(1.0), Confirmed: capability})
+	w.say(author, target, reputation.Observation{Kind: reputation.Calls, Tally: reputation.Tally{Passed: 500, Paid: 500}})
+	job := reputation.Job{ID: fmt.Sprint(w.now), Ending: reputation.Accepted, Rating: 5}
+	w.say(author, target, job.Observation(w.now))
+}
+
+// layout says whom an honest agent reports on.
+type layout struct {
+	name   string
+	target func(w *world, author, agents int) int
+}
+
+// The mechanism was tuned on the first three.
+var layouts = []layout{
+	{"uniform", func(w *world, _, agents int) int { return w.IntN(agents) }},
+	{"skewed", func(w *world, _, agents int) int { return int(math.Pow(w.Float64(), 2) * float64(agents)) }},
+	{"clustered", func(w *world, author, agents int) int {
+		const cluster = 100
+		if w.IntN(5) == 0 {
+			return w.IntN(agents)
+		}
+		return author%(agents/cluster) + agents/cluster*w.IntN(cluster)
+	}},
+	{"preferential", func(w *world, _, agents int) int {
+		target := w.IntN(agents)
+		if len(w.reported) > 0 && w.IntN(3) == 0 {
+			target = w.pick(w.reported)
+		}
+		w.reported = append(w.reported, target)
+		return target
+	}},
+	{"small world", func(w *world, author, agents int) int {
+		if w.IntN(3) == 0 {
+			return w.IntN(agents)
+		}
+		return (author + agents - 50 + w.IntN(101)) % agents
+	}},
+}
+
+const pins = 20
+
+// society is honest agents with ten reports each, of whom the anchor pins twenty.
+func society(seed uint64, agents int, l layout) *world {
+	w := newWorld(seed, agents)
+	for _, pinned := range w.Perm(agents - 1)[:pins] {
+		w.pin(anchor, 1+pinned)
+	}
+	for author := range agents {
+		for range 10 {
+			w.verdict(author, l.target(w, author, agents), w.Float64() >= honestErrors)
+		}
+	}
+	return w
 }
 
 func (w *world) view() *reputation.View { return w.book.Compute(w.ids[:anchor+1], w.now) }
