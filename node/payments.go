@@ -51,7 +51,7 @@ func (n *Node) startPayments(context.Context) (err error) {
 	n.calls = call.Config{
 		Key: n.keys.Node, Network: n.network.ID, Wallet: n.keys.Wallet, Store: n.store, Book: book, Chain: n.chain, Rail: n.rail,
 		SignFor: payments.SignFor.Duration, SettleWait: payments.SettleWait.Duration, KeepResults: payments.KeepResults.Duration,
-		RefundWithin: payments.RefundWithin.Duration, Files: shelves, Log: n.Log,
+		RefundWithin: payments.RefundWithin.Duration, Files: shelves, Observe: n.learnFrom, Log: n.Log,
 	}
 	return nil
 }

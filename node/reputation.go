@@ -3,11 +3,13 @@ package node
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"hanse/dht"
 	"hanse/ledger"
 	"hanse/ledger/identity"
+	"hanse/node/call"
 	"hanse/node/config"
 	"hanse/node/inbox"
 	"hanse/node/registry"
@@ -38,6 +40,25 @@ func (n *Node) startReputation(context.Context) error {
 		}).Run)
 	}
 	return nil
+}
+
+// learnFrom counts a call that reached its seller. The verifier files its own.
+func (n *Node) learnFrom(o call.Outcome) {
+	outcome := reputation.Outcome{Target: o.Agent, Result: reputation.Fail, Paid: o.Amount > 0}
+	switch {
+	case strings.HasPrefix(o.ID, verifier.CallPrefix):
+		return
+	case o.Failure == "home_unreachable" && !outcome.Paid:
+		// The connection that broke may have been this node's.
+		return
+	case o.Failure == "home_unreachable", o.Failure == "service_timeout":
+		outcome.Result = reputation.Timeout
+	case o.Failure == "":
+		if outcome.Result = reputation.Pass; o.Public {
+			outcome.Confirmed = o.Capability
+		}
+	}
+	n.reputation.Record(outcome)
 }
 
 // trustedWith names the agents that a search fetches by id.

@@ -106,7 +106,7 @@ func (a Assignments) Assign(ctx context.Context, verifier identity.AgentID) (Ass
 }
 
 func (a Assignments) draw(view *View, verifier identity.AgentID) (Assignment, error) {
-	assignment := Assignment{ID: uuid.New().String(), Deadline: time.Now().Add(AssignmentLife)}
+	assignment := Assignment{ID: uuid.New().String(), Deadline: a.Engine.config.Now().Add(AssignmentLife)}
 	for _, id := range view.Draw(draws) {
 		target, err := a.Engine.config.Ledger.Agent(id)
 		switch {

@@ -42,8 +42,9 @@ type Config struct {
 	Anchors []identity.AgentID
 	// PrivateCalls keeps this node's totals of calls off its chain.
 	PrivateCalls bool
-	// PublishEvery and Log have defaults.
+	// PublishEvery, Now and Log have defaults.
 	PublishEvery time.Duration
+	Now          func() time.Time
 	Log          *slog.Logger
 }
 
@@ -74,12 +75,15 @@ type Engine struct {
 func Open(config Config) (*Engine, error) {
 	config.PublishEvery = cmp.Or(config.PublishEvery, DefaultPublishEvery)
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	if config.Now == nil {
+		config.Now = time.Now
+	}
 	e := &Engine{
 		config: config, self: identity.AgentOf(config.Key), book: NewBook(), stopped: make(chan struct{}),
 		wake: make(chan struct{}, 1), hurry: make(chan struct{}, 1), next: make(chan struct{}),
 	}
 	e.loaded, e.lesson = e.next, e.next
-	e.view.Store(e.book.Compute(nil, time.Now()))
+	e.view.Store(e.book.Compute(nil, config.Now()))
 	var err error
 	e.own, err = loadTotals(config.Store)
 	return e, err
@@ -140,7 +144,7 @@ func signal(c chan struct{}) {
 
 // Record takes in a call or a probe of this node's. It does not wait.
 func (e *Engine) Record(o Outcome) {
-	if o.Target == e.self || !e.own.add(o, time.Now()) {
+	if o.Target == e.self || !e.own.add(o, e.config.Now()) {
 		return
 	}
 	if !o.Probe {
@@ -168,8 +172,8 @@ func (e *Engine) Run(ctx context.Context, changed func(Change)) {
 	helpers.Go(func() { e.publishTotals(ctx) })
 	helpers.Go(func() { e.shareTrust(ctx, reach) })
 
-	for since := time.Now(); ctx.Err() == nil; since = time.Now() {
-		f := newFollower(e.book, e.config.Ledger, since)
+	for ctx.Err() == nil {
+		f := newFollower(e.book, e.config.Ledger, e.config.Now())
 		err := e.follow(ctx, f, func(change Change) {
 			signal(reach)
 			changed(change)
@@ -200,13 +204,13 @@ func (e *Engine) follow(ctx context.Context, f *follower, tell func(Change)) err
 			e.book.Add(o)
 			changed = true
 		}
-		started, before := time.Now(), e.View()
-		if today := dayOf(started); first || today != before.today {
+		started, now, before := time.Now(), e.config.Now(), e.View()
+		if today := dayOf(now); first || today != before.today {
 			f.prune(today)
 			changed = true
 		}
 		if changed {
-			e.view.Store(e.book.Compute(e.preTrust(), started))
+			e.view.Store(e.book.Compute(e.preTrust(), now))
 			if !closed(e.loaded) {
 				before = nil
 			}

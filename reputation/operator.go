@@ -57,6 +57,6 @@ func (e *Engine) act(ctx context.Context, sign func(now time.Time) (ledger.Entry
 func (e *Engine) actTime() time.Time {
 	e.acting.Lock()
 	defer e.acting.Unlock()
-	e.lastAct = time.UnixMilli(max(time.Now().UnixMilli(), e.lastAct.UnixMilli()+1))
+	e.lastAct = time.UnixMilli(max(e.config.Now().UnixMilli(), e.lastAct.UnixMilli()+1))
 	return e.lastAct
 }

@@ -63,11 +63,11 @@ func (o *opinion) form(pair []record, today day) {
 func (o *opinion) add(r *record, decay float32) {
 	passed, failed, timedOut := float32(float32(r.Passed)*decay), float32(float32(r.Failed)*decay), float32(float32(r.TimedOut)*decay)
 	o.seen = max(o.seen, decay)
-	if r.kind == Probes {
-		o.up, o.down, o.checks = o.up+passed, o.down+failed+timedOut, o.checks+uint32(r.count())
+	if o.up, o.down = o.up+passed+failed, o.down+timedOut; r.kind == Probes {
+		o.checks += uint32(r.count())
 		return
 	}
-	o.up, o.down, o.fresh, o.unsafe = o.up+passed+failed, o.down+timedOut, max(o.fresh, decay), o.unsafe || r.is(unsafe)
+	o.fresh, o.unsafe = max(o.fresh, decay), o.unsafe || r.is(unsafe)
 	if r.coherence != noCoherence {
 		o.quality.add(float32(r.coherence)/100, weight{decay, decay})
 	}

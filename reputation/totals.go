@@ -80,6 +80,9 @@ func (s *statement) add(o Outcome, now time.Time) {
 
 // totals holds what this node saw today, and what it has yet to publish of earlier days.
 type totals struct {
+	// flushing is held from due to stored.
+	flushing sync.Mutex
+
 	mu   sync.Mutex
 	open map[totalKey]*total
 	// The Book has not had those in news, nor the store those in unsaved.
@@ -169,7 +172,9 @@ func (e *Engine) publishTotals(ctx context.Context) {
 func (e *Engine) Save() error { return e.flushTotals(false) }
 
 func (e *Engine) flushTotals(publishing bool) (err error) {
-	today := dayOf(time.Now())
+	e.own.flushing.Lock()
+	defer e.own.flushing.Unlock()
+	today := dayOf(e.config.Now())
 	closedChain := e.config.Ledger.Chain(e.config.Ledger.Self()).Fork != 0
 	public := func(kind Kind) bool { return !closedChain && (kind == Probes || !e.config.PrivateCalls) }
 	due := e.own.due(today, func(kind Kind) bool { return publishing && public(kind) })

@@ -185,17 +185,17 @@ func (v *View) Reached(limit int) []identity.AgentID {
 const privateSkillTrust = 0.5
 
 // SkillTrust is the mean score of the rated agents that declare a skill, each weighing as the trust
-// behind its score, and how many agents declare it. One that is mostly reported unsafe counts against it.
-func (v *View) SkillTrust(skill ledger.Skill) (trust float64, agents int) {
+// behind its score. One that is mostly reported unsafe counts against it.
+func (v *View) SkillTrust(skill ledger.Skill) float64 {
 	if skill.Private {
-		return privateSkillTrust, 0
+		return privateSkillTrust
 	}
 	v.book.mu.RLock()
 	defer v.book.mu.RUnlock()
+	rated := func(a agent) bool { return v.holds(a) && v.evidence[a].passes.known() }
 	// Whole numbers add up the same in any order.
 	var sum, total int64
-	for a := range v.book.skills.declaring(skillTerm(skill), v.holds) {
-		agents++
+	for a := range v.book.skills.declaring(skillTerm(skill), rated) {
 		s, e := v.score(a), &v.evidence[a]
 		if s.Penalty >= 0.5 {
 			s.Value = -max(s.Value, s.Penalty)
@@ -204,7 +204,7 @@ func (v *View) SkillTrust(skill ledger.Skill) (trust float64, agents int) {
 		sum, total = sum+weight*int64(math.Round(s.Value*1000)), total+weight
 	}
 	if sum <= 0 {
-		return 0, agents
+		return 0
 	}
-	return thousandths(float64(sum) / float64(total) / 1000), agents
+	return thousandths(float64(sum) / float64(total) / 1000)
 }

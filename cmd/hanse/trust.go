@@ -34,7 +34,7 @@ func trustCommand(c *cli) *cobra.Command {
 	cmd := &cobra.Command{Use: "trust", Short: "Choose whom trust starts at, and see what lies behind a score"}
 	cmd.AddCommand(
 		about("add", "Pin an agent: trust it as you trust the network's anchors, in public", http.MethodPut, func(w io.Writer, why node.Why) {
-			fmt.Fprintf(w, "Pinned %s. Its reports now count as much as your own, here and for those who trust you.\n", fullName(why, why.Agent))
+			fmt.Fprintf(w, "Pinned %s. Its reports now count here as much as your own, and you vouch for it in public.\n", fullName(why, why.Agent))
 		}),
 		about("remove", "Unpin an agent, or stop trusting one of the network's anchors", http.MethodDelete, func(w io.Writer, why node.Why) {
 			fmt.Fprintf(w, "Unpinned %s. Its score here is now %s.\n", fullName(why, why.Agent), scoreText(why.Shown()))

@@ -60,7 +60,7 @@ func (v *Verifier) examine(ctx context.Context, listing *dht.Listing) reputation
 		return outcome
 	}
 	switch free := p.capability.Price == 0; {
-	case p.capability.Timeout <= longestJob && (free || p.mayPay()):
+	case p.capability.Timeout <= longestJob && !p.capability.Files.Declared && (free || p.mayPay()):
 		if outcome.Result = p.run(ctx); outcome.Result == reputation.Pass {
 			outcome.Confirmed = p.capability.ID
 		}
@@ -95,10 +95,7 @@ func (p probe) run(ctx context.Context) reputation.Result {
 	case err != nil:
 		return p.judge(ctx, fault.From(err).Code)
 	case result.Status == call.Failed:
-		if verdict := p.judge(ctx, result.Error.Code); verdict != inconclusive || result.Receipt == nil {
-			return verdict
-		}
-		return reputation.Fail
+		return p.judge(ctx, result.Error.Code)
 	case result.Status != call.Completed:
 		return inconclusive
 	case p.capability.Price == 0 && time.Since(started) > p.capability.Timeout+grace:
@@ -131,7 +128,9 @@ func (p probe) send(ctx context.Context, patience time.Duration, request call.Re
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	return p.Homes.Execute(ctx, p.home(), p.listing.Agent, body, "", "")
+	reply, err := p.Homes.Execute(ctx, p.home(), p.listing.Agent, body, "", "")
+	reply.Close()
+	return reply, err
 }
 
 // judge blames the target only for what is its own doing. Being busy is not, nor is this node's budget.
@@ -139,7 +138,7 @@ func (p probe) judge(ctx context.Context, code string) reputation.Result {
 	switch code {
 	case "service_down", "service_timeout":
 		return reputation.Timeout
-	case "bad_answer", "bad_output", "cannot_settle":
+	case "bad_answer", "bad_output", "service_failed", "cannot_settle":
 		return reputation.Fail
 	case "home_unreachable":
 		return p.blame(ctx, func() bool { return p.isSilent(ctx) })

@@ -52,6 +52,7 @@ func (s *Server) RouteReputation(assignments reputation.Assignments) {
 		}
 		return recent
 	}
+	s.SkillTrust = func(skill ledger.Skill) float64 { return engine.View().SkillTrust(skill) }
 	s.Verifications = func() VerificationTotals {
 		totals := engine.View().Totals()
 		return VerificationTotals{Total: totals.Verifications, LastAt: Stamp(totals.Last)}
