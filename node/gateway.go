@@ -20,6 +20,7 @@ func (n *Node) openLinks(context.Context) error {
 	settings := n.Settings.Hosting
 	n.calls.Links = link.Env{Hub: link.NewHub(), Guard: n.guard, ProveEvery: settings.ProveEvery.Duration}
 	n.calls.Guests = call.GuestLimits{CallsAtOnce: settings.CallsAtOnce, PaidCallsPerDay: settings.PaidCallsPerDay}
+	n.calls.Custody = new(call.Custody)
 	n.finally(n.calls.Links.Hub.Close)
 	return nil
 }

@@ -66,9 +66,13 @@ func (s *Seller) refundIfPending(record sale, paid escrow.Payment) {
 	if begun.Status != RefundPending || begun.From != s.cfg.walletAddress().Hex() || !s.onChain(paid) {
 		return
 	}
+	if record.Receipt.Fee > 0 {
+		s.cfg.Custody.hold(id, paid.Transfer.Amount)
+	}
 	s.refunds.start(id, func(ctx context.Context) {
 		outcome, err := s.cfg.PayOut(ctx, refundOf(paid))
 		if err == nil {
+			s.cfg.Custody.hold(id, 0)
 			refund := Refund{Status: RefundOwed}
 			if outcome.State == escrow.Settled {
 				refund = Refund{Status: Refunded, From: s.cfg.walletAddress().Hex(), Transaction: outcome.Transaction.Hex()}

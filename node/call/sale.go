@@ -123,6 +123,9 @@ func (s *Seller) deliver(ctx context.Context, f *fulfilment) error {
 	}
 	f.release()
 	f.Receipt.paidBy(payment)
+	if f.Terms.Fee != nil && payment.Outcome.State == escrow.Settled {
+		s.cfg.Custody.hold(f.RequestID, payment.Transfer.Amount)
+	}
 	switch {
 	case payment.Outcome.State != escrow.Settled:
 		return s.finish(f, payment, product{}, &link.Failure{
@@ -179,11 +182,14 @@ func (s *Seller) finish(f *fulfilment, payment escrow.Payment, made product, fai
 		}
 		return tx.Save(salePrefix+f.RequestID, f.sale)
 	})
-	if err == nil && f.Receipt.Refund != nil {
+	switch {
+	case err != nil:
+	case f.Receipt.Refund != nil:
 		s.refundIfPending(f.sale, payment)
-	}
-	if err == nil && f.Receipt.Share != nil {
+	case f.Receipt.Share != nil:
 		s.payShare(f.sale, payment)
+	default:
+		s.cfg.Custody.hold(f.RequestID, 0)
 	}
 	return err
 }

@@ -49,6 +49,7 @@ type Config struct {
 	Files        Shelves
 	Links        link.Env
 	Guests       GuestLimits
+	Custody      *Custody
 	// Observe, if set, hears how each of this node's calls ended. It must not block.
 	Observe func(Outcome)
 	Log     *slog.Logger

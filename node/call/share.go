@@ -55,9 +55,11 @@ func (s *Seller) payShare(record sale, paid escrow.Payment) {
 	}
 	payout := refundOf(paid)
 	payout.To, payout.Amount = share.To, paid.Transfer.Amount-record.Receipt.Fee
+	s.cfg.Custody.hold(id, payout.Amount)
 	s.refunds.start(id, func(ctx context.Context) {
 		outcome, err := s.cfg.PayOut(ctx, payout)
 		if err == nil {
+			s.cfg.Custody.hold(id, 0)
 			if share.Status = ShareVoid; outcome.State == escrow.Settled {
 				share.Status, share.Transaction = SharePaid, outcome.Transaction.Hex()
 			}

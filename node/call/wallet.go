@@ -127,5 +127,8 @@ func (c Config) canPay(ctx context.Context, amount money.Amount) (head uint64, e
 	case balance < amount:
 		return 0, fault.New(http.StatusConflict, "insufficient_funds", "this takes %s and the wallet holds %s; send USDC on %s to %s", amount, balance, c.Chain.Network, wallet)
 	}
+	if held := c.Custody.held(); balance.Minus(held) < amount {
+		return 0, fault.New(http.StatusConflict, "insufficient_funds", "this takes %s, and of the wallet's %s, %s is held for hosted agents' calls", amount, balance, held)
+	}
 	return head, nil
 }

@@ -21,12 +21,15 @@ type Hosting struct {
 
 // FeeRule is a fee.Rule as people write it.
 type FeeRule struct {
-	Scope   string      `toml:"scope"`
-	Percent fee.Percent `toml:"percent"`
-	Fixed   Dollars     `toml:"fixed_usd"`
-	Min     Dollars     `toml:"min_usd"`
-	Max     Dollars     `toml:"max_usd"`
+	Scope   string     `toml:"scope"`
+	Percent Percentage `toml:"percent"`
+	Fixed   Dollars    `toml:"fixed_usd"`
+	Min     Dollars    `toml:"min_usd"`
+	Max     Dollars    `toml:"max_usd"`
 }
+
+// Percentage is a struct because TOML would store a whole number in a fee.Percent as millionths.
+type Percentage struct{ fee.Percent }
 
 var defaultHosting = Hosting{MaxAgents: 1000, MaxPerWallet: 25, CallsAtOnce: 256, PaidCallsPerDay: 10_000, ProveEvery: Duration{time.Hour}}
 
@@ -37,7 +40,7 @@ func (h Hosting) Rules() (rules []fee.Rule) {
 		if scope == "" {
 			scope = "global"
 		}
-		rules = append(rules, fee.Rule{Scope: scope, Percent: written.Percent, Fixed: written.Fixed.Amount, Min: written.Min.Amount, Max: written.Max.Amount})
+		rules = append(rules, fee.Rule{Scope: scope, Percent: written.Percent.Percent, Fixed: written.Fixed.Amount, Min: written.Min.Amount, Max: written.Max.Amount})
 	}
 	return rules
 }

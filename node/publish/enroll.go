@@ -85,6 +85,7 @@ func errNameTaken(m *manifest.Manifest) error {
 }
 
 // disown takes a withdrawn service's capabilities off its profile, so that searches stop asking for it.
+// A guest gives up its name too.
 func (p *Publisher) disown(ctx context.Context, id identity.AgentID) {
 	agent, err := p.cfg.Ledger.Agent(id)
 	if err != nil || agent.Home() != p.cfg.Ledger.Self() {
@@ -92,6 +93,9 @@ func (p *Publisher) disown(ctx context.Context, id identity.AgentID) {
 	}
 	profile := agent.Profile
 	profile.Capabilities = nil
+	if _, guest := agent.Line.Owner(p.cfg.Network.ID); guest {
+		profile = ledger.Profile{}
+	}
 	if err := p.cfg.Ledger.Describe(ctx, agent, profile); err != nil {
 		p.cfg.Log.Warn("the chain still shows a withdrawn service's capabilities", "agent", id, "error", err)
 	}

@@ -93,6 +93,8 @@ func (p *Publisher) install(ctx context.Context, r record, m *manifest.Manifest,
 	}
 	if spec := &r.Terms.Link; spec.UsesEndpoint() {
 		spec.Secret = cmp.Or(spec.Secret, earlier.Terms.Link.Secret, link.NewSecret())
+	} else {
+		spec.Secret = ""
 	}
 	if holder, taken := p.cfg.Hub.Holder(r.Terms.Link.Secret); taken && holder != agent.String() {
 		return Published{}, fault.New(http.StatusConflict, "secret_taken", "%s has that secret already; give each service its own", holder)
