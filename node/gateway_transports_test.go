@@ -23,6 +23,7 @@ import (
 	"hanse/node/api/native"
 	"hanse/node/call"
 	"hanse/node/call/link"
+	"hanse/node/config"
 	"hanse/node/publish"
 )
 
@@ -207,6 +208,40 @@ func TestAHostedWebsocketServiceQuotesEachJob(t *testing.T) {
 	require.NoError(t, err)
 	s.awaitShare(t, result.RequestID)
 	require.Equal(t, []money.Amount{297_000, 3000}, []money.Amount{s.payer.Holds(g.address), s.earned()})
+}
+
+func TestAGuestGetsItsPartOfTheGatewayAndNoMore(t *testing.T) {
+	t.Parallel()
+	n := gateways(t, 1, func(c *config.Config) { c.Hosting.CallsAtOnce = 4 }).Nodes[0]
+	g := newGuest(t, n)
+	manifest := nodetest.Offer{}.Manifest(g.address)
+	registered, err := g.submit(g.application(manifest))
+	require.NoError(t, err)
+	w := dialIn(t, n, link.Hello{Secret: registered.Secret})
+	w.next("welcome")
+	awaitListed(t, n)
+	done := callLater(n)
+	job := w.next("job")
+	require.Equal(t, "busy", refusalIn(t, nodetest.Fetch(http.MethodPost, n.ExecuteURL(registered.Agent.ID), nodetest.Envelope)).Code)
+
+	// Another agent cannot answer its job, and a frame over a guest's limit answers nothing.
+	neighbour, err := g.submit(g.application(nodetest.Offer{Name: "neighbour", Capability: "data.other@1"}.Manifest(g.address)))
+	require.NoError(t, err)
+	other := dialIn(t, n, link.Hello{Secret: neighbour.Secret})
+	other.next("welcome")
+	other.send(resultFor(job, "forged"))
+	other.next("ack")
+	w.send(resultFor(job, strings.Repeat("x", 2*link.MaxGuestResultBytes)))
+	_, err = w.read()
+	require.Error(t, err)
+
+	application := g.application(manifest)
+	application.NewSecret = true
+	renewed, err := g.submit(application)
+	require.NoError(t, err)
+	require.EqualValues(t, 4401, dialIn(t, n, link.Hello{Secret: registered.Secret}).closedWith())
+	go dialIn(t, n, link.Hello{Secret: renewed.Secret}).echo(new(atomic.Int64))
+	require.JSONEq(t, nodetest.Input, string((<-done).Result))
 }
 
 func TestAWebhookGetsSignedEventsAndMayAnswerLater(t *testing.T) {

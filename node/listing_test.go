@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/stretchr/testify/require"
@@ -98,11 +99,17 @@ func TestDiscoveryRoutesAnswerForAnotherNodesAgents(t *testing.T) {
 		require.NoError(t, json.Unmarshal([]byte(nodetest.Fetch("GET", base+"/agents/"+name, "").Body), &agent))
 		require.JSONEq(t, nodetest.Offer{Price: "0.40"}.Manifest(s.home.Keys.WalletAddress()), string(agent.Manifest))
 	}
-	require.JSONEq(t, fmt.Sprintf(`{"agent_id": %q, "capability": "data.echo@1", "price_usd": 0.4, "price_atomic": "400000",
+	asked := time.Now()
+	quote := nodetest.Fetch("POST", base+"/quote", `{"agent_id": "`+s.agent.String()+`"}`).Body
+	var due struct {
+		By time.Time `json:"deliverBy"`
+	}
+	require.NoError(t, json.Unmarshal([]byte(quote), &due))
+	require.WithinRange(t, due.By, asked.Add(59*time.Second), time.Now().Add(time.Minute))
+	require.JSONEq(t, fmt.Sprintf(`{"agent_id": %q, "capability": "data.echo@1", "is_ceiling": false, "deliverBy": %q, "price_usd": 0.4, "price_atomic": "400000",
 		"breakdown": {"agent_price_usd": 0.4, "network_fee_usd": 0, "fee_rule": {"scope": "none", "percent": 0, "fixed_usd": 0}},
 		"payment": {"protocol": "x402", "network": "eip155:84532", "pay_to": %q, "asset": %q}}`,
-		s.agent, s.home.Keys.WalletAddress().Hex(), s.Chain.Terms().Token.Hex()),
-		nodetest.Fetch("POST", base+"/quote", `{"agent_id": "`+s.agent.String()+`"}`).Body)
+		s.agent, due.By.Format(time.RFC3339Nano), s.home.Keys.WalletAddress().Hex(), s.Chain.Terms().Token.Hex()), quote)
 	for _, path := range []string{"/agents/nobody", "/agents/ag_1", "/agents/" + identity.AgentID{1}.String(), "/receipts/req_1"} {
 		require.Equal(t, http.StatusNotFound, nodetest.Fetch("GET", base+path, "").Status, path)
 	}
