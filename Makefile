@@ -33,3 +33,4 @@ bench:
 	$(BENCH) . -benchtime 1x ./dht
 	$(BENCH) . ./dht/manifest ./node ./node/api/basedagents ./node/registry/search
 	$(BENCH) CatchUp -benchtime 1x ./cmd/hanse
+	.ci/toploc bench
