@@ -1,7 +1,7 @@
 export GOTOOLCHAIN = go1.27.3
 export CGO_ENABLED = 0
 
-.PHONY: build demo demo-desk test race lint interop bench
+.PHONY: netns soak release build demo demo-desk test race lint interop bench
 
 build:
 	go build -o bin/ ./cmd/hanse
@@ -20,12 +20,22 @@ race:
 	CGO_ENABLED=1 go test -race -short ./...
 
 lint:
-	go vet -tags interop ./...
+	go vet -tags interop,netns,soak ./...
 	golangci-lint run
 
 # Outside clients against real nodes. .ci/run installs them.
 interop:
 	go test -tags interop -count 1 -run '^TestInterop' ./cmd/... ./node/... ./escrow/x402
+
+# These two take minutes of real time. The first needs root, ip, nsenter and nft.
+netns:
+	go test -tags netns -count 1 -v -parallel 4 -timeout 15m -run '^TestNetns' ./cmd/hanse
+
+soak:
+	go test -tags soak -count 1 -v -timeout 40m -run '^TestSoak' ./cmd/hanse
+
+release:
+	go run ./internal/release
 
 BENCH = go test -run '^$$' -timeout 1h -bench
 

@@ -117,7 +117,7 @@ func (n *Node) startWorker() error {
 	if err != nil {
 		return fmt.Errorf("%w; change desk.listen in %s", err, n.Folder.ConfigPath())
 	}
-	n.listen(listener, deskapi.Handler(worker, api.NewGate(n.keys.Token, settings.RequestsPerSecond)))
+	n.serveOn(listener, deskapi.Handler(worker, api.NewGate(n.keys.Token, settings.RequestsPerSecond)))
 	n.servers[0].RegisterOnShutdown(worker.Close)
 	return nil
 }

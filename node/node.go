@@ -4,12 +4,11 @@ package node
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"net"
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/libp2p/go-libp2p/core/host"
 
@@ -28,8 +27,10 @@ import (
 	"hanse/node/call"
 	"hanse/node/catalog"
 	"hanse/node/config"
+	"hanse/node/doctor"
 	"hanse/node/inbox"
 	"hanse/node/market"
+	"hanse/node/metrics"
 	"hanse/node/publish"
 	"hanse/node/registry"
 	"hanse/reputation"
@@ -78,20 +79,42 @@ type Node struct {
 	basedAgents *basedagents.Server
 	market      *market.Market
 	desk        deskParts
+	doctor      doctor.Doctor
+	metrics     *metrics.Metrics
 	// localRoutes is served on URL, and peerRoutes to other nodes.
 	localRoutes, peerRoutes *http.ServeMux
 	servers                 []*http.Server
 
 	// closers run last to first.
-	closers []func() error
-	stop    sync.Once
+	closers  []func() error
+	stop     sync.Once
+	stopping atomic.Bool
 }
 
 // Start runs a node until Stop. ctx bounds only the start.
 func Start(ctx context.Context, options Options) (*Node, error) {
 	n := &Node{Options: options, localRoutes: http.NewServeMux(), peerRoutes: http.NewServeMux()}
 	for _, step := range []func(context.Context) error{
-		n.openFolder, n.refuseRetired, n.startHost, n.loadNetwork, n.openStore, n.startLedger, n.openReputation, n.startDirectory, n.startPayments, n.openRegistry, n.openLinks, n.startCalls, n.startRegistry, n.startReputation, n.startMarket, n.openDesk, n.serve, n.startDeskRoles,
+		n.openFolder,
+		n.refuseRetired,
+		n.startHost,
+		n.loadNetwork,
+		n.openStore,
+		n.startLedger,
+		n.openReputation,
+		n.startRelay,
+		n.startDirectory,
+		n.startPayments,
+		n.openRegistry,
+		n.openLinks,
+		n.openMetrics,
+		n.startCalls,
+		n.startRegistry,
+		n.startReputation,
+		n.startMarket,
+		n.openDesk,
+		n.serve,
+		n.startDeskRoles,
 	} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, n.close())
@@ -107,6 +130,7 @@ func (n *Node) Stop() (err error) {
 		ctx, cancel := context.WithTimeout(context.Background(), n.Settings.ShutdownWait.Duration)
 		defer cancel()
 		n.Log.Info("stopping once the open calls have finished")
+		n.stopping.Store(true)
 		n.buyer.Refuse()
 		n.market.StopWaiting()
 		var withdrawing sync.WaitGroup
@@ -206,28 +230,6 @@ func (n *Node) serve(context.Context) error {
 		return err
 	}
 	n.routeDesk()
-
-	listener, err := net.Listen("tcp", n.Settings.API.Listen)
-	if err != nil {
-		return fmt.Errorf("%w; change api.listen in %s", err, n.Folder.ConfigPath())
-	}
-	n.listen(listener, n.localRoutes)
-	n.listen(n.homes.Web, n.peerRoutes)
-	address := *listener.Addr().(*net.TCPAddr)
-	if address.IP.IsUnspecified() {
-		address.IP = net.IPv4(127, 0, 0, 1)
-	}
-	n.URL = "http://" + address.String()
-	return n.Folder.SetAPI(n.URL)
-}
-
-func (n *Node) listen(listener net.Listener, routes http.Handler) {
-	server := api.NewServer(routes, n.Log)
-	n.servers = append(n.servers, server)
-	n.onClose(server.Close)
-	go func() {
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			n.Log.Error("stopped serving HTTP", "address", listener.Addr(), "error", err)
-		}
-	}()
+	n.routeDoctor()
+	return n.listen()
 }

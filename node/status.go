@@ -5,6 +5,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"hanse/internal/p2p"
 	"hanse/ledger/identity"
 	"hanse/node/api/native"
 )
@@ -20,7 +21,7 @@ func Version() string {
 func (n *Node) status(context.Context) (native.Status, error) {
 	status := native.Status{
 		Peer: identity.NodeOf(n.keys.Node), Agent: identity.AgentOf(n.keys.Agent), Version: Version(),
-		Network: n.network.Name, NetworkID: n.network.ID, Roles: n.roles(), API: n.URL,
+		Network: n.network.Name, NetworkID: n.network.ID, Roles: n.roles(), API: n.URL, Reachability: p2p.Reachability(n.host),
 		Peers: len(n.host.Network().Peers()), Heads: n.heads(), Services: n.publisher.Services(),
 	}
 	for _, address := range n.host.Addrs() {

@@ -34,7 +34,7 @@ type Web struct {
 
 // NewWeb speaks for one network on h. locate finds a peer whose known addresses fail.
 func NewWeb(h host.Host, networkID string, locate func(context.Context, peer.ID) (peer.AddrInfo, error)) *Web {
-	name := protocol.ID("/hanse/" + networkID + "/http/1")
+	name := webProtocol(networkID)
 	w := &Web{host: h, protocol: name, locate: locate, arrivals: make(chan net.Conn), closed: make(chan struct{})}
 	w.transport = &http.Transport{
 		DialContext:            w.dial,
@@ -51,6 +51,8 @@ func NewWeb(h host.Host, networkID string, locate func(context.Context, peer.ID)
 	})
 	return w
 }
+
+func webProtocol(networkID string) protocol.ID { return protocol.ID("/hanse/" + networkID + "/http/1") }
 
 // URL addresses a path at a peer, and notes where that peer says it can be dialled.
 func (w *Web) URL(id peer.ID, addresses []multiaddr.Multiaddr, path string) string {
@@ -82,17 +84,27 @@ func (w *Web) dial(ctx context.Context, _, hostAndPort string) (net.Conn, error)
 		near, far := net.Pipe()
 		return near, w.arrive(ctx, far)
 	}
-	if err := Connect(ctx, w.host, peer.AddrInfo{ID: id}); err != nil {
-		found, lost := w.locate(ctx, id)
-		if lost != nil || Connect(ctx, w.host, found) != nil {
-			return nil, err
-		}
+	if err := w.reach(ctx, id); err != nil {
+		return nil, err
 	}
 	stream, err := w.host.NewStream(ctx, id, w.protocol)
 	if err != nil {
 		return nil, err
 	}
 	return streamConn{stream}, nil
+}
+
+func (w *Web) reach(ctx context.Context, id peer.ID) error {
+	if w.host.Network().Connectedness(id) == network.Connected {
+		return nil
+	}
+	err := Connect(ctx, w.host, throughRelays(w.host, id))
+	if err != nil {
+		if found, lost := w.locate(ctx, id); lost == nil && Connect(ctx, w.host, found) == nil {
+			return nil
+		}
+	}
+	return err
 }
 
 // Connect dials a peer even if an earlier failure made libp2p back off: callers pace themselves.

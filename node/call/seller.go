@@ -52,7 +52,9 @@ type Config struct {
 	Custody      *Custody
 	// Observe, if set, hears how each of this node's calls ended. It must not block.
 	Observe func(Outcome)
-	Log     *slog.Logger
+	// Sold, if set, hears of each call that this node served. It must not block.
+	Sold func(Receipt)
+	Log  *slog.Logger
 }
 
 // ErrNoChain refuses whatever needs money on a node that has no chain.
@@ -333,6 +335,9 @@ func (s *Seller) conclude(receipt *Receipt, salt string, made product, failure *
 	}
 	answer.ProtocolVersion, answer.RequestID, answer.TraceID = protocolVersion, receipt.RequestID, receipt.TraceID
 	answer.Status, answer.Result, answer.Salt = receipt.Status, made.result, salt
+	if s.cfg.Sold != nil {
+		s.cfg.Sold(*receipt)
+	}
 	answer.Receipt, err = receipt.sign(s.cfg.Key, s.cfg.Network)
 	return answer, err
 }

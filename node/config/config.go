@@ -42,8 +42,13 @@ type Config struct {
 
 // API is the HTTP interface.
 type API struct {
-	Listen            string `toml:"listen" comment:"Where the HTTP API listens. Routes that spend or configure need the token in keys/api.token."`
-	RequestsPerSecond int    `toml:"requests_per_second" comment:"How many requests each client address, and each peer, may make without the token. 0 lifts the limit."`
+	Listen            string   `toml:"listen" comment:"Where the HTTP API listens. Routes that spend or configure need the token in keys/api.token."`
+	RequestsPerSecond int      `toml:"requests_per_second" comment:"How many requests each client address, and each peer, may make without the token. 0 lifts the limit."`
+	Proxies           []string `toml:"proxies" comment:"Addresses or ranges of reverse proxies, whose X-Forwarded-For then names the client."`
+	TLSListen         string   `toml:"tls_listen" comment:"Where to serve the same API over HTTPS, such as \":443\", with a certificate chain and key in PEM files. A renewed pair is taken up within a minute."`
+	TLSCert           string   `toml:"tls_cert"`
+	TLSKey            string   `toml:"tls_key"`
+	MetricsListen     string   `toml:"metrics_listen" comment:"Where to serve /metrics, /healthz and /readyz to anyone. Without it, only this machine gets the metrics."`
 }
 
 // P2P is how the node meets its peers.
@@ -51,6 +56,7 @@ type P2P struct {
 	Listen    []string `toml:"listen" comment:"Where peers reach this node, as multiaddrs. Open this port for UDP and TCP."`
 	Announce  []string `toml:"announce" comment:"The addresses to tell peers instead, such as \"/dns/node.example.org/tcp/7440\", if they differ."`
 	Bootstrap []string `toml:"bootstrap" comment:"Peers to dial besides the network file's, each ending in /p2p/ and a peer id."`
+	NoRelay   bool     `toml:"no_relay" comment:"Keep a bootstrap node from carrying the traffic of members who are behind NAT."`
 }
 
 // Listings is how services stay listed.
@@ -142,6 +148,16 @@ func (c Config) Validate() error {
 	}
 	check("shutdown_wait", c.ShutdownWait.within(0, 48*time.Hour))
 	check("api.listen", hostAndPort(c.API.Listen))
+	_, badProxy := c.API.ProxyRanges()
+	check("api.proxies", badProxy)
+	for setting, address := range map[string]string{"api.tls_listen": c.API.TLSListen, "api.metrics_listen": c.API.MetricsListen} {
+		if address != "" {
+			check(setting, hostAndPort(address))
+		}
+	}
+	if given := c.API.TLSListen != ""; given != (c.API.TLSCert != "") || given != (c.API.TLSKey != "") {
+		check("api.tls_listen", errors.New("goes with api.tls_cert and api.tls_key; give all three"))
+	}
 	if c.API.RequestsPerSecond < 0 {
 		check("api.requests_per_second", errors.New("must not be negative"))
 	}

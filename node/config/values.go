@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"net/url"
 	"strings"
 	"time"
@@ -64,6 +65,21 @@ func PeerAddresses(host, port string) []string {
 	}
 	base := "/" + family + "/" + host
 	return []string{base + "/udp/" + port + "/quic-v1", base + "/tcp/" + port}
+}
+
+// ProxyRanges parses the proxies.
+func (a API) ProxyRanges() (ranges []netip.Prefix, err error) {
+	for _, text := range a.Proxies {
+		prefix, err := netip.ParsePrefix(text)
+		if ip, notIP := netip.ParseAddr(text); notIP == nil {
+			prefix, err = ip.Prefix(ip.BitLen())
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%q is not an address or a range such as 10.0.0.0/8", text)
+		}
+		ranges = append(ranges, prefix)
+	}
+	return ranges, nil
 }
 
 func hostAndPort(text string) error {

@@ -21,7 +21,9 @@ type Status struct {
 	Roles     []string           `json:"roles"`
 	API       string             `json:"api"`
 	Addresses []string           `json:"addresses"`
-	Peers     int                `json:"peers"`
+	// Reachability is public, private or unknown.
+	Reachability string `json:"reachability"`
+	Peers        int    `json:"peers"`
 	// Heads counts the blocks held of each node's chain, by peer id.
 	Heads     map[string]uint64 `json:"heads"`
 	Services  []publish.Service `json:"services"`

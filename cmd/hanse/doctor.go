@@ -1,0 +1,87 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"hanse/internal/fault"
+	"hanse/node"
+	"hanse/node/api/native"
+	"hanse/node/doctor"
+)
+
+func init() { commands = append(commands, doctorCommand, readyCommand, versionCommand) }
+
+func doctorCommand(c *cli) *cobra.Command {
+	return &cobra.Command{
+		Use:   "doctor",
+		Short: "Say why the node cannot be reached, found or paid",
+		Long:  "Ask peers and the chain about this node, and say what to do. It exits 1 if a check fails.",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			report, err := ask[doctor.Report](cmd.Context(), c, http.MethodGet, "/v1/node/doctor", nil)
+			if fault.Is(err, "not_running") {
+				report, err = doctor.Report{Findings: []doctor.Finding{c.whyNotRunning(err)}}, nil
+			}
+			if err != nil {
+				return err
+			}
+			err = c.print(report, func(w io.Writer) {
+				for _, f := range report.Findings {
+					if fmt.Fprintf(w, "%s\t%s\t%s\n", f.Level, f.Area, inert(f.Says)); f.Advice != "" {
+						fmt.Fprintf(w, "\t\t%s\n", inert(f.Advice))
+					}
+				}
+			})
+			if err == nil && !report.Healthy {
+				return exitError{status: 1}
+			}
+			return err
+		},
+	}
+}
+
+// whyNotRunning finds what would stop `hanse run`, and makes no folder in looking.
+func (c *cli) whyNotRunning(notRunning error) doctor.Finding {
+	finding := doctor.Finding{Area: "running", Level: doctor.Fail, Says: notRunning.Error()}
+	_, err := c.folder().Network()
+	if _, missing := os.Stat(c.folder().ConfigPath()); err == nil && missing == nil {
+		if _, err = c.folder().Config(); err == nil {
+			_, err = c.folder().Keys()
+		}
+	}
+	if err != nil {
+		finding.Advice = "It would not start: " + err.Error()
+	}
+	return finding
+}
+
+func readyCommand(c *cli) *cobra.Command {
+	return &cobra.Command{
+		Use:   "ready",
+		Short: "Exit 0 if the node is ready for work, for a container's health check",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			client, err := native.Connect(cmd.Context(), c.folder())
+			if err != nil {
+				return err
+			}
+			return client.Copy(cmd.Context(), io.Discard, http.MethodGet, "/readyz", nil)
+		},
+	}
+}
+
+func versionCommand(c *cli) *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print this program's version",
+		Args:  cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			return c.print(map[string]string{"version": node.Version()}, func(w io.Writer) { fmt.Fprintln(w, node.Version()) })
+		},
+	}
+}

@@ -1,0 +1,139 @@
+package node
+
+import (
+	"context"
+	"io/fs"
+	"net"
+	"net/http"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"hanse/internal/fault"
+	"hanse/internal/p2p"
+	"hanse/node/api"
+	"hanse/node/call"
+	"hanse/node/metrics"
+	"hanse/node/publish"
+)
+
+// openMetrics comes after whoever else observes calls, and before the first call.
+func (n *Node) openMetrics(context.Context) error {
+	n.metrics = metrics.New(Version())
+	observe := n.calls.Observe
+	n.calls.Observe = func(o call.Outcome) {
+		if o.Failure != call.Unrefunded {
+			n.metrics.Call("buyer", o.Amount > 0, o.Failure == "")
+		}
+		if observe != nil {
+			observe(o)
+		}
+	}
+	n.calls.Sold = func(r call.Receipt) { n.metrics.Call("seller", r.Amount > 0, r.Status == call.Completed) }
+	return nil
+}
+
+func (n *Node) addGauges() {
+	gauge := n.metrics.Gauge
+	gauge("peers", "Connected peers.", func() int { return len(n.host.Network().Peers()) })
+	gauge("behind_nat", "1 if peers cannot dial this node.", func() int { return count(p2p.Reachability(n.host) == "private") })
+	gauge("relay_addresses", "Addresses at relays.", func() int { return countFunc(n.host.Addrs(), p2p.IsRelayed) })
+	gauge("ready", "1 while /readyz passes.", func() int { return count(n.unready() == nil) })
+	gauge("services", "Published services.", func() int { return len(n.publisher.Services()) })
+	gauge("services_unlisted", "Published services that fail their health check.", func() int {
+		return countFunc(n.publisher.Services(), func(s publish.Service) bool { return !s.Listed })
+	})
+	gauge("payments_unsettled", "Payments whose outcome is unknown.", func() int { return length(n.calls.Book.Unsettled()) })
+	gauge("refunds_unpaid", "Failed calls whose payers have not been paid back.", func() int { return length(n.seller.Unrefunded()) })
+	gauge("ledger_chains", "Chains held.", func() int { return len(n.ledger.Chains()) })
+	gauge("ledger_blocks", "Blocks held.", func() (blocks int) {
+		for _, chain := range n.ledger.Chains() {
+			blocks += int(chain.Blocks())
+		}
+		return blocks
+	})
+	gauge("ledger_untrusted_bytes", "What chains outside this node's trust use of their budget.", func() int {
+		spent, _ := n.ledger.Usage()
+		return int(spent)
+	})
+	gauge("files_bytes", "The size of the files that calls returned.", func() (size int) {
+		_ = filepath.WalkDir(n.Folder.FilesPath(), func(_ string, entry fs.DirEntry, err error) error {
+			if err != nil || entry.IsDir() {
+				return nil
+			}
+			if info, err := entry.Info(); err == nil {
+				size += int(info.Size())
+			}
+			return nil
+		})
+		return size
+	})
+}
+
+func count(holds bool) int {
+	if holds {
+		return 1
+	}
+	return 0
+}
+
+func countFunc[T any](items []T, holds func(T) bool) int {
+	return len(items) - len(slices.DeleteFunc(slices.Clone(items), holds))
+}
+
+// length is -1 for a list that could not be read.
+func length[T any](items []T, err error) int {
+	if err != nil {
+		return -1
+	}
+	return len(items)
+}
+
+// unready says why the node should be sent no work.
+func (n *Node) unready() error {
+	switch {
+	case n.stopping.Load():
+		return fault.New(http.StatusServiceUnavailable, "stopping", "the node is shutting down")
+	case n.store.HasRoom(0) != nil:
+		return fault.New(http.StatusServiceUnavailable, "disk_full", "the node's disk is full")
+	case len(n.host.Network().Peers()) == 0 && !n.isBootstrap():
+		return fault.New(http.StatusServiceUnavailable, "no_peers", "no peer is connected")
+	}
+	return nil
+}
+
+// routeMonitoring adds the routes for supervisors. mayScrape guards the metrics.
+func (n *Node) routeMonitoring(routes *http.ServeMux, mayScrape func(*http.Request) bool) {
+	answer := func(w http.ResponseWriter, problem error) {
+		status, body := http.StatusOK, map[string]any{"status": "ok"}
+		if problem != nil {
+			status, body = fault.From(problem).Status, map[string]any{"error": problem}
+		}
+		encoded, _ := api.Encode(body) // It holds only plain data.
+		api.Write(w, status, encoded)
+	}
+	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { answer(w, nil) })
+	routes.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { answer(w, n.unready()) })
+	scrape := n.metrics.Handler()
+	routes.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) {
+		if !mayScrape(r) {
+			answer(w, fault.New(http.StatusUnauthorized, "unauthorized", "metrics are for this machine and for api.metrics_listen"))
+			return
+		}
+		scrape.ServeHTTP(w, r)
+	})
+}
+
+// isLocal is true of a request made on this machine, and not by a proxy or a web page.
+func isLocal(r *http.Request) bool {
+	from, _ := netip.ParseAddrPort(r.RemoteAddr)
+	host, _, _ := net.SplitHostPort(r.Host)
+	to, _ := netip.ParseAddr(host)
+	for name := range r.Header {
+		if name == "Forwarded" || name == "X-Real-Ip" || strings.HasPrefix(name, "X-Forwarded-") {
+			return false
+		}
+	}
+	return r.TLS == nil && from.Addr().IsLoopback() && (to.IsLoopback() || host == "localhost")
+}

@@ -1,0 +1,39 @@
+package node
+
+import (
+	"context"
+	"net/http"
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"hanse/internal/p2p"
+	"hanse/node/config"
+	"hanse/node/doctor"
+)
+
+func (n *Node) isBootstrap() bool { return slices.Contains(n.roles(), config.Bootstrap) }
+
+// startRelay comes before any peer is dialled, so that each learns of it at once.
+func (n *Node) startRelay(context.Context) error {
+	if !n.isBootstrap() || n.Settings.P2P.NoRelay {
+		return nil
+	}
+	relay, err := p2p.Relay(n.host, n.network.ID.String())
+	if err == nil {
+		n.onClose(relay.Close)
+	}
+	return err
+}
+
+func (n *Node) routeDoctor() {
+	n.doctor = doctor.Doctor{
+		Host: n.host, Web: n.homes.Web, Directory: n.directory, IsBootstrap: n.isBootstrap, Calls: n.calls, Seller: n.seller, Publisher: n.publisher,
+		Bootstrap: func() []peer.AddrInfo {
+			peers, _ := n.withOwnBootstrap(n.network.Ticket()) // The settings were checked at the start.
+			return peers
+		},
+	}
+	n.peerRoutes.Handle("GET "+doctor.WitnessPath, n.native.Public(n.doctor.Witness))
+	n.localRoutes.Handle("GET /v1/node/doctor", n.native.Operator(func(r *http.Request) (any, error) { return n.doctor.Examine(r.Context()), nil }))
+}
