@@ -57,12 +57,12 @@ func asGuest[T any](t testing.TB, g guest, method, path string, body any) T {
 	return result
 }
 
-func (g guest) refusedWith(t testing.TB, status int, method, path string, body any) *fault.Error {
+func (g guest) refusedWith(t testing.TB, status int, method, path string, body any) fault.Error {
 	t.Helper()
 	_, err := basedagents.Do[any](t.Context(), g.Client, method, path, body)
 	require.Error(t, err)
 	require.Equal(t, status, fault.From(err).Status, err)
-	return fault.From(err)
+	return *fault.From(err)
 }
 
 // presigned returns a function that sends the very same request each time.

@@ -170,7 +170,7 @@ func (t *top) wants(number uint32) bool {
 func (t *top) offer(number uint32) {
 	switch h := t.heap; {
 	case len(h) < t.keep:
-		if t.heap = append(h, number); len(t.heap) == t.keep {
+		if t.heap = append(t.heap, number); len(t.heap) == t.keep {
 			slices.Reverse(t.sorted())
 		}
 	case t.wants(number):
