@@ -17,6 +17,7 @@ import (
 const (
 	ticketPrefix = "hanse1"
 	checksumSize = 4
+	closedFlag   = 1
 )
 
 var ticketEncoding = base32.NewEncoding("abcdefghijklmnopqrstuvwxyz234567").WithPadding(base32.NoPadding)
@@ -26,13 +27,22 @@ var ErrTicket = errors.New("the ticket is cut short or mistyped: copy the whole 
 
 // Ticket is enough to join an open network: any of its peers serves the file that the id vouches for.
 type Ticket struct {
-	Network   identity.NetworkID
+	Network identity.NetworkID
+	// Version is the file's when the ticket was made. It and Closed are hints, which nothing vouches for.
+	Version   uint32
+	Closed    bool
 	Bootstrap []peer.AddrInfo
 }
 
 func (t Ticket) String() string {
 	var b cryptobyte.Builder
 	b.AddBytes(t.Network[:])
+	b.AddUint24(t.Version)
+	var flags uint8
+	if t.Closed {
+		flags = closedFlag
+	}
+	b.AddUint8(flags)
 	for _, node := range t.Bootstrap {
 		b.AddUint8LengthPrefixed(func(b *cryptobyte.Builder) { b.AddBytes([]byte(node.ID)) })
 		b.AddUint24LengthPrefixed(func(b *cryptobyte.Builder) {
@@ -60,7 +70,9 @@ func ParseTicket(text string) (Ticket, error) {
 	}
 	var t Ticket
 	body := cryptobyte.String(raw[:end])
-	ok = body.CopyBytes(t.Network[:])
+	var flags uint8
+	ok = body.CopyBytes(t.Network[:]) && body.ReadUint24(&t.Version) && body.ReadUint8(&flags)
+	t.Closed = flags&closedFlag != 0
 	for ok && !body.Empty() {
 		var node peer.AddrInfo
 		node, ok = readPeer(&body)
