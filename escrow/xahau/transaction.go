@@ -15,6 +15,7 @@ const (
 	SetRequireTag, FlagRequireTag       uint32 = 1, 0x00020000
 	SetDisableMaster, FlagDisableMaster uint32 = 4, 0x00100000
 	SetDepositAuth, FlagDepositAuth     uint32 = 9, 0x01000000
+	SetCollect, FlagCollect             uint32 = 11, 0x02000000
 	SetRefuseRemit, FlagRefuseRemit     uint32 = 16, 0x80000000
 )
 

@@ -44,6 +44,7 @@ func init() {
 		"otxn_type": {0, func(r *run, _ []uint32) int64 {
 			return int64(defs.TransactionTypes[xahau.Get[string](r.tx, "TransactionType")])
 		}},
+		"otxn_burden":     {0, func(r *run, _ []uint32) int64 { return int64(burden(r.tx)) }},
 		"otxn_generation": {0, func(r *run, _ []uint32) int64 { return int64(r.generation()) }},
 		"otxn_field":      {3, func(r *run, a []uint32) int64 { return r.field(a, slot{defs.NameOf(a[2]), r.tx[defs.NameOf(a[2])]}) }},
 		"otxn_param":      {4, (*run).param},

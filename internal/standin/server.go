@@ -46,23 +46,48 @@ func (s *Server) Stop() {
 func (l *Ledger) Send(key *xahau.Key, tx xahau.Object) (hash xahau.Hash, result string, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	s, filled := l.sandbox(), xahau.Object{"Account": key.Account, "NetworkID": NetworkID, "Sequence": 0}
-	maps.Copy(filled, tx)
-	blob, err := defs.FeeQuery(filled)
+	filled, err := l.priced(xahau.Object{"Account": key.Account, "NetworkID": NetworkID, "Sequence": 0}, tx)
+	if err != nil {
+		return hash, "", err
+	}
+	filled["Sequence"] = xahau.Get[uint32](l.sandbox().account(sender(filled)), "Sequence")
+	blob, err := defs.Sign(filled, key)
 	if err == nil {
 		filled, err = defs.Decode(blob)
 	}
 	if err != nil {
 		return hash, "", err
 	}
-	filled["Fee"], filled["Sequence"] = s.minimumFee(filled), xahau.Get[uint32](s.account(sender(filled)), "Sequence")
-	if blob, err = defs.Sign(filled, key); err == nil {
-		filled, err = defs.Decode(blob)
-	}
-	if err != nil {
-		return hash, "", err
-	}
 	return xahau.HashOf(blob), l.submit(xahau.HashOf(blob), filled), nil
+}
+
+// Emit applies tx as if a hook on the account had emitted it with this burden.
+func (l *Ledger) Emit(account xahau.Account, tx xahau.Object, burden uint64) (xahau.Hash, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	details := xahau.Object{"EmitGeneration": 1, "EmitBurden": fmt.Sprintf("%016x", burden)}
+	filled, err := l.priced(xahau.Object{"Account": account, "Sequence": 0, "FirstLedgerSequence": l.index, "EmitDetails": details}, tx)
+	if err != nil {
+		return xahau.Hash{}, err
+	}
+	blob, err := defs.Encode(filled)
+	if err == nil {
+		l.apply(xahau.HashOf(blob), filled)
+	}
+	return xahau.HashOf(blob), err
+}
+
+// priced lays tx over the defaults, gives its members the types that Decode does, and adds the least fee.
+func (l *Ledger) priced(defaults, tx xahau.Object) (xahau.Object, error) {
+	maps.Copy(defaults, tx)
+	blob, err := defs.FeeQuery(defaults)
+	if err == nil {
+		tx, err = defs.Decode(blob)
+	}
+	if err == nil {
+		tx["Fee"] = l.sandbox().minimumFee(tx)
+	}
+	return tx, err
 }
 
 // Deploy sets up a desk by the transactions of `hanse desk deploy`, without waiting for a ledger after each.

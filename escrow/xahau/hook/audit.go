@@ -52,6 +52,10 @@ func (d Desk) Audit(ctx context.Context, c *xahau.Client) (Books, error) {
 		return unsafe("its master key still works")
 	case root.RegularKey != xahau.BlackHole:
 		return unsafe("its regular key is not " + xahau.BlackHole.String())
+	case root.Flags&xahau.FlagCollect != 0:
+		return unsafe("it pays for collect calls, with which anyone could burn its deposits")
+	case root.Flags&(xahau.FlagDepositAuth|xahau.FlagRequireTag) != 0:
+		return unsafe("it refuses plain payments, so it cannot be topped up")
 	case root.OwnerCount != root.HookStateCount+1:
 		return unsafe("it owns something besides the hook and its state, such as a signer list, a check or an offer")
 	}
@@ -59,7 +63,7 @@ func (d Desk) Audit(ctx context.Context, c *xahau.Client) (Books, error) {
 	if err != nil {
 		return Books{}, err
 	}
-	switch err := books.Check(); {
+	switch err := books.Check(latest.Index); {
 	case err != nil:
 		return unsafe(err.Error())
 	case books.Worker == xahau.Account{}:

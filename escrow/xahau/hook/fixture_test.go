@@ -62,7 +62,10 @@ func (b *bench) submit(key *xahau.Key, tx xahau.Object) xahau.Hash {
 
 // send returns the validated transaction, once any payout has had its ledger too.
 func (b *bench) send(key *xahau.Key, tx xahau.Object) *xahau.Transaction {
-	hash := b.submit(key, tx)
+	return b.validated(b.submit(key, tx))
+}
+
+func (b *bench) validated(hash xahau.Hash) *xahau.Transaction {
 	b.ledger.Close()
 	b.ledger.Close()
 	sent, err := b.client.Transaction(b.Context(), hash)

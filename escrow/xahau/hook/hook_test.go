@@ -17,7 +17,7 @@ import (
 )
 
 // These are what xahaud's own guard checker counts for desk.wasm. Run it again when they change.
-const hookCount, callbackCount = 2399, 354
+const hookCount, callbackCount = 2463, 354
 
 func TestGuardCounts(t *testing.T) {
 	counts, err := standin.CheckGuards(hook.Wasm)
@@ -128,6 +128,30 @@ func TestAWrongSignerCannotEndAJob(t *testing.T) {
 	payment := b.pays(worker, overriding(b.desk.End(hook.ActRelease, cref), hook.ParamProvider, worker.Account[:]))
 	require.Equal(t, provider.Account, payment.Receipt.PaidTo)
 	require.Equal(t, xahau.XAH, payment.Paid)
+}
+
+func TestAStrangerCannotBurnAPayoutInFees(t *testing.T) {
+	b := funded(t)
+	emit := func(key *xahau.Key, tx xahau.Object, burden uint64) *xahau.Transaction {
+		hash, err := b.ledger.Emit(key.Account, tx, burden)
+		require.NoError(t, err)
+		return b.validated(hash)
+	}
+	paid := func(cause *xahau.Transaction) xahau.Drops {
+		payment, err := b.desk.AwaitPayout(t.Context(), b.client, cause)
+		require.NoError(t, err)
+		return payment.Paid
+	}
+	cref := b.open()
+	// At this burden the payout's fee would be 0.95 of the job's 1 XAH.
+	const heavy = 7000
+	require.ErrorContains(t, b.desk.Accepted(emit(worker, b.desk.End(hook.ActRelease, cref), heavy)), "burden")
+	b.wait(time.Hour)
+	require.ErrorContains(t, b.desk.Accepted(emit(stranger, b.desk.End(hook.ActTimeout, cref), heavy)), "burden")
+	require.Equal(t, xahau.XAH, paid(emit(stranger, b.desk.End(hook.ActTimeout, cref), 1)))
+
+	// An agent that is itself a hook can always leave.
+	require.Equal(t, 9*xahau.XAH, paid(emit(agent, b.desk.Withdraw(), 2)))
 }
 
 func TestTheDeadlinesOwnSecondBelongsToTheRelease(t *testing.T) {
@@ -243,6 +267,8 @@ func TestAudit(t *testing.T) {
 	for _, p := range []planted{
 		{"master key still works", root, xahau.Object{"Flags": uint32(0)}},
 		{"regular key", root, xahau.Object{"RegularKey": stranger.Account}},
+		{"collect calls", root, xahau.Object{"Flags": xahau.FlagDisableMaster | xahau.FlagCollect}},
+		{"cannot be topped up", root, xahau.Object{"Flags": xahau.FlagDisableMaster | xahau.FlagDepositAuth}},
 		{"owns something besides", root, xahau.Object{"OwnerCount": uint32(5)}},
 		{"owes more than it holds", root, xahau.Object{"Balance": 5 * xahau.XAH}},
 		{"its hook is not", hooks, installed(xahau.Object{"HookHash": xahau.Hash{1}})},
@@ -254,6 +280,7 @@ func TestAudit(t *testing.T) {
 		plantState("do not add up", founder, hook.Agent{Balance: xahau.XAH}),
 		plantState("do not add up", founder, hook.Agent{Balance: 1 << 63, Withdrawing: 1 << 63}),
 		plantState("do not add up", founder, hook.Agent{Payout: hook.Payout{PayeeFee: 1, LastLedger: 1}}),
+		plantState("do not add up", founder, hook.Agent{Payout: hook.Payout{LastLedger: 1 << 31}}),
 		plantState("do not add up", xahau.Hash{1}, hook.Job{Agent: agent.Account}),
 		plantState("did not write", xahau.Hash{}, hook.Job{}),
 	} {

@@ -186,7 +186,7 @@ func (h *history) tick() {
 		h.replay(new(xahautest.As[xahau.Transaction](h, shown)))
 	}
 	books := h.books()
-	require.NoError(h, books.Check())
+	require.NoError(h, books.Check(h.model.ledger))
 	h.model.matches(h, books)
 	require.Equal(h, h.supply, h.allMoney(), "a drop was lost or made")
 	require.Equal(h, h.model.spare, h.feeBalance(), "the desk holds other than its debts, its reserve and its fee balance")

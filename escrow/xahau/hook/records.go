@@ -148,15 +148,16 @@ func (b *Books) Add(entry xahau.StateEntry) {
 	}
 }
 
-// Check says whether the records add up. Before it disabled its key, a desk's founder could have
-// written any state with another hook, such as a balance that no deposit backs.
-func (b Books) Check() error {
+// Check says whether the records of the numbered ledger add up. Before it disabled its key, a desk's
+// founder could have written any state with another hook, such as a balance that no deposit backs, or
+// a payout that stays on its way for years and so blocks an agent's withdrawals.
+func (b Books) Check(ledger uint32) error {
 	if len(b.strays) > 0 {
 		return fmt.Errorf("the hook did not write the entry %s", b.strays[0])
 	}
 	left, sound := b.Owed, b.Owed <= xahau.MaxDrops
 	owes := func(p Payout, held, idle xahau.Drops) {
-		sound = sound && p.PayeeFee <= held && (p.LastLedger != 0 || p == Payout{})
+		sound = sound && p.PayeeFee <= held && p.LastLedger <= ledger+PayoutWindow && (p.LastLedger != 0 || p == Payout{})
 		for _, amount := range []xahau.Drops{p.DeskFee, held, idle} {
 			sound, left = sound && amount <= left, left.Minus(amount)
 		}

@@ -18,6 +18,7 @@ int64_t IMPORT(hook_account)(void *out, uint32_t size);
 int64_t IMPORT(ledger_last_time)(void);
 int64_t IMPORT(ledger_seq)(void);
 int64_t IMPORT(meta_slot)(uint32_t into);
+int64_t IMPORT(otxn_burden)(void);
 int64_t IMPORT(otxn_field)(void *out, uint32_t size, uint32_t field);
 int64_t IMPORT(otxn_generation)(void);
 int64_t IMPORT(otxn_id)(void *out, uint32_t size, uint32_t flags);

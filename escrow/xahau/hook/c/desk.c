@@ -194,9 +194,11 @@ int64_t hook(uint32_t reserved) {
         } else {
             decide(action, now);
         }
+        const Account *payee = job.status == STATUS_RELEASED ? &job.provider : &owner;
+        // A payout inherits the burden of an emitted request, which multiplies the fee that its payee bears.
+        REQUIRE((otxn_burden() == 1) | same_account(&sender, payee), "only the payee may raise a payout's burden");
         if (!closes)
-            pay(payout, &self, job.status == STATUS_RELEASED ? &job.provider : &owner, &cref, amount, spare, ledger,
-                now);
+            pay(payout, &self, payee, &cref, amount, spare, ledger, now);
     }
 
     save(WHOLE(desk), TEXT(DESK_KEY));
