@@ -102,7 +102,7 @@ func (b *Book) Record(p Payment, also func(*store.Tx) error) error {
 			return ErrClaimed
 		}
 		if p.Kind == Spending {
-			if err := changeBudget(tx, func(budget *Budget) error { return budget.reserve(p.Transfer.Amount) }); err != nil {
+			if err := reserve(tx, p); err != nil {
 				return err
 			}
 		}

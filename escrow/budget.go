@@ -56,14 +56,6 @@ func (b Budget) on(now time.Time) Budget {
 	return b
 }
 
-func (b *Budget) reserve(amount money.Amount) error {
-	err := b.Allows(amount)
-	if err == nil {
-		b.Reserved += amount
-	}
-	return err
-}
-
 func (b *Budget) release(amount money.Amount, state State) {
 	b.Reserved = b.Reserved.Minus(amount)
 	if state == Settled {
@@ -71,8 +63,10 @@ func (b *Budget) release(amount money.Amount, state State) {
 	}
 }
 
-func loadBudget(r store.Reader) (Budget, error) {
-	budget, err := store.Load[Budget](r, budgetKey)
+func loadBudget(r store.Reader) (Budget, error) { return loadBudgetAt(r, budgetKey) }
+
+func loadBudgetAt(r store.Reader, key string) (Budget, error) {
+	budget, err := store.Load[Budget](r, key)
 	if errors.Is(err, store.ErrNotFound) {
 		err = nil
 	}
@@ -80,14 +74,18 @@ func loadBudget(r store.Reader) (Budget, error) {
 }
 
 func changeBudget(tx *store.Tx, change func(*Budget) error) error {
-	budget, err := loadBudget(tx)
+	return changeBudgetAt(tx, budgetKey, change)
+}
+
+func changeBudgetAt(tx *store.Tx, key string, change func(*Budget) error) error {
+	budget, err := loadBudgetAt(tx, key)
 	if err != nil {
 		return err
 	}
 	if err := change(&budget); err != nil {
 		return err
 	}
-	return tx.Save(budgetKey, budget)
+	return tx.Save(key, budget)
 }
 
 // adoptLimits takes a limit from the settings when it has changed there since the last start, so
@@ -115,15 +113,17 @@ func (b *Book) Budget() (Budget, error) { return loadBudget(b.cfg.Store) }
 
 // SetLimits changes the limits that are not nil.
 func (b *Book) SetLimits(perCall, perDay *money.Amount) error {
-	return b.cfg.Store.Update(func(tx *store.Tx) error {
-		return changeBudget(tx, func(budget *Budget) error {
-			if perCall != nil {
-				budget.PerCall = *perCall
-			}
-			if perDay != nil {
-				budget.PerDay = *perDay
-			}
-			return nil
-		})
-	})
+	return b.cfg.Store.Update(func(tx *store.Tx) error { return changeBudget(tx, setLimits(perCall, perDay)) })
+}
+
+func setLimits(perCall, perDay *money.Amount) func(*Budget) error {
+	return func(budget *Budget) error {
+		if perCall != nil {
+			budget.PerCall = *perCall
+		}
+		if perDay != nil {
+			budget.PerDay = *perDay
+		}
+		return nil
+	}
 }

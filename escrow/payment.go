@@ -31,6 +31,8 @@ type Payment struct {
 	Transfer Transfer `json:"transfer"`
 	// Request is the one thing that this payment pays for.
 	Request string `json:"request"`
+	// Allowance names the budget, besides the node's, that Spending counts against.
+	Allowance string `json:"allowance,omitempty"`
 	// Since is a block at which the nonce was unused.
 	Since   uint64    `json:"since"`
 	Created time.Time `json:"created"`

@@ -11,7 +11,6 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 
 	"hanse/internal/fault"
-	"hanse/internal/money"
 	"hanse/internal/store"
 )
 
@@ -120,9 +119,13 @@ func (b *Book) readOn(history History, r *recovery) (head time.Time, err error) 
 	if err != nil {
 		return head, err
 	}
+	allowances, err := b.allowances()
+	if err != nil {
+		return head, err
+	}
 	const perUpdate = 500
 	for some := range slices.Chunk(stretch.Payments, perUpdate) {
-		if err := b.cfg.Store.Update(func(tx *store.Tx) error { return noteRecovered(tx, some) }); err != nil {
+		if err := b.cfg.Store.Update(func(tx *store.Tx) error { return noteRecovered(tx, some, allowances) }); err != nil {
 			return head, err
 		}
 	}
@@ -142,7 +145,7 @@ func (b *Book) readOn(history History, r *recovery) (head time.Time, err error) 
 
 // noteRecovered counts each payment of today that has no record against the budget, for the logs do
 // not say which were purchases.
-func noteRecovered(tx *store.Tx, payments []Payment) error {
+func noteRecovered(tx *store.Tx, payments []Payment, allowances []string) error {
 	for _, p := range payments {
 		name := string(p.Transfer.Name())
 		known, err := anyStored(tx, recoveredPrefix+name, paymentPrefix+string(RefOf(Spending, Name(name))))
@@ -156,12 +159,9 @@ func noteRecovered(tx *store.Tx, payments []Payment) error {
 		if err != nil {
 			return err
 		}
-		err = errors.Join(tx.Save(recoveredPrefix+name, p), changeBudget(tx, func(budget *Budget) error {
-			if !isPayout && p.Outcome.Time.Format(time.DateOnly) >= budget.Day {
-				budget.Spent = min(budget.Spent+p.Transfer.Amount, money.Max)
-			}
-			return nil
-		}))
+		if err = tx.Save(recoveredPrefix+name, p); err == nil && !isPayout {
+			err = chargeUnknown(tx, allowances, p.Transfer.Amount, p.Outcome.Time)
+		}
 		if err != nil {
 			return err
 		}

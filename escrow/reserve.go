@@ -8,7 +8,7 @@ import (
 // Reserve counts spending on a rail that has no Payment against the budget, or refuses it. The caller
 // stores what it is for in the same update, and calls Release exactly once.
 func Reserve(tx *store.Tx, amount money.Amount) error {
-	return changeBudget(tx, func(budget *Budget) error { return budget.reserve(amount) })
+	return reserve(tx, Payment{Transfer: Transfer{Amount: amount}})
 }
 
 // Release ends a reservation, as spent or as returned.

@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 
@@ -22,6 +23,8 @@ func (n *Node) openLinks(context.Context) error {
 	n.calls.Guests = call.GuestLimits{CallsAtOnce: settings.CallsAtOnce, PaidCallsPerDay: settings.PaidCallsPerDay}
 	n.calls.Custody = new(call.Custody)
 	n.finally(n.calls.Links.Hub.Close)
+	n.calls.Links.Servers = link.NewServers(2*n.Settings.Listings.HealthInterval.Duration + 5*time.Second)
+	n.finally(n.calls.Links.Servers.Close)
 	return nil
 }
 

@@ -19,7 +19,11 @@ func (n *Node) listen() error {
 	if err != nil {
 		return err
 	}
-	clients := api.BehindProxies(proxies, n.metrics.Measure("client", n.localRoutes))
+	routes, err := n.routeEdges()
+	if err != nil {
+		return err
+	}
+	clients := api.BehindProxies(proxies, n.metrics.Measure("client", routes))
 
 	listener, err := n.listenOn("api.listen", settings.Listen)
 	if err != nil {

@@ -21,15 +21,24 @@ func init() { commands = append(commands, publishCommand, unpublishCommand) }
 
 func publishCommand(c *cli) *cobra.Command {
 	var service serviceFlags
+	var adopted adoptFlags
 	cmd := &cobra.Command{
-		Use:   "publish FILE",
+		Use:   "publish [FILE]",
 		Short: "List a service, and return once it can be found",
 		Long: "List the service that a manifest describes. It stays listed, across restarts, while it answers\n" +
-			"its health check. Publishing the same name again replaces it; a changed agent.json needs a higher version.",
-		Args: cobra.ExactArgs(1),
+			"its health check. Publishing the same name again replaces it; a changed agent.json needs a higher version.\n" +
+			"With --mcp or --a2a the manifest can be left out, and is then written from the service's own description.",
+		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			request, err := service.request(args[0])
+			request, err := service.request(append(args, "")[0])
+			if err == nil {
+				err = adopted.complete(cmd.Context(), c, &request)
+			}
 			if err != nil {
+				return err
+			}
+			if adopted.dryRun {
+				_, err := io.WriteString(c.rawOutput(), request.Manifest)
 				return err
 			}
 			published, err := ask[publish.Published](cmd.Context(), c, http.MethodPost, "/v1/node/services", request)
@@ -48,14 +57,15 @@ func publishCommand(c *cli) *cobra.Command {
 		},
 	}
 	service.addTo(cmd)
+	adopted.addTo(cmd)
 	return cmd
 }
 
 // serviceFlags say how a service is reached and paid.
 type serviceFlags struct {
 	publish.Request
-	to, headers []string
-	signature   string
+	to, headers, env []string
+	signature        string
 }
 
 func (f *serviceFlags) addTo(cmd *cobra.Command) {
@@ -69,17 +79,23 @@ func (f *serviceFlags) addTo(cmd *cobra.Command) {
 	settings(flags, "service-secret")
 	flags.StringVar(&f.Payout, "payout", "", "the `ADDRESS` that buyers pay; by default, the node's wallet")
 	flags.StringVar(&f.signature, "operator-signature", "", "the `SIGNATURE` of an operator who is not the node's wallet; publish says what to sign")
-	cmd.MarkFlagsMutuallyExclusive("to", "exec")
+	f.reachFlags(cmd)
 }
 
 func (f *serviceFlags) request(file string) (request publish.Request, err error) {
-	// The node has the last word on these two rules.
-	m, err := readManifest(file, manifest.Options{AllowLocalEndpoints: true, AllowAudit: true})
-	if err != nil {
+	request = f.Request
+	request.ToEach = map[string]string{}
+	if file != "" {
+		// The node has the last word on these two rules.
+		m, err := readManifest(file, manifest.Options{AllowLocalEndpoints: true, AllowAudit: true})
+		if err != nil {
+			return request, err
+		}
+		request.Manifest = string(m.Raw)
+	}
+	if err := f.launch(&request.Spec); err != nil {
 		return request, err
 	}
-	request = f.Request
-	request.Manifest, request.ToEach = string(m.Raw), map[string]string{}
 	for _, to := range f.to {
 		if name, target, ok := strings.Cut(to, "="); ok && manifest.ValidKey(name) {
 			request.ToEach[name] = target

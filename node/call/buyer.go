@@ -93,8 +93,8 @@ func (b *Buyer) Start(ctx context.Context, o Order) (Handle, error) {
 	if err := o.check(); err != nil {
 		return Handle{}, err
 	}
-	named, hash := o.ID != "", o.hash()
-	o.ID = cmp.Or(o.ID, NewID())
+	named, hash, account := o.ID != "", o.hash(), AccountOf(ctx)
+	o.ID = account.Scope(cmp.Or(o.ID, NewID()))
 	if named {
 		unlock, err := b.keys.Lock(ctx, o.ID)
 		if err != nil {
@@ -102,6 +102,7 @@ func (b *Buyer) Start(ctx context.Context, o Order) (Handle, error) {
 		}
 		defer unlock()
 		if earlier, stands, err := b.earlier(ctx, o.ID, hash); stands || err != nil {
+			earlier.viewer = account
 			return earlier, err
 		}
 	}
@@ -109,7 +110,7 @@ func (b *Buyer) Start(ctx context.Context, o Order) (Handle, error) {
 		return Handle{}, err
 	}
 	a, err := b.begin(o.ID, hash, func(life context.Context, a *attempt) {
-		paid, result, refusal := b.place(life, o, a)
+		paid, result, refusal := b.place(WithAccount(life, account), o, a)
 		if paid != nil {
 			b.collect(life, *paid, a)
 			return
@@ -122,12 +123,12 @@ func (b *Buyer) Start(ctx context.Context, o Order) (Handle, error) {
 			b.keepUnpaid(a)
 		}
 	})
-	return Handle{o.ID, b, a}, err
+	return Handle{o.ID, b, a, account}, err
 }
 
 // earlier finds the call that has an id. It does not stand if it cost nothing and brought no answer.
 func (b *Buyer) earlier(ctx context.Context, id, hash string) (h Handle, stands bool, err error) {
-	reused := fault.New(http.StatusConflict, "id_reused", "the id %s belongs to a call with another target or input", id)
+	reused := fault.New(http.StatusConflict, "id_reused", "the id %s belongs to a call with another target or input", ownerOf(id).Short(id))
 	if a := b.attempt(id); a != nil {
 		select {
 		case <-a.ended:
@@ -138,7 +139,7 @@ func (b *Buyer) earlier(ctx context.Context, id, hash string) (h Handle, stands 
 			if a.hash != hash {
 				return h, false, reused
 			}
-			return Handle{id, b, a}, true, nil
+			return Handle{ID: id, buyer: b, attempt: a}, true, nil
 		}
 	}
 	record, payment, err := b.purchase(id)

@@ -33,7 +33,7 @@ func (b *Buyer) place(ctx context.Context, o Order, a *attempt) (paid *delivery,
 			result, err = b.callFree(ctx, d, offer, a)
 			return err == nil, err
 		}
-		terms, err := b.askPrice(ctx, d, offer)
+		terms, err := b.askPrice(ctx, o, d, offer)
 		if err != nil {
 			return false, err
 		}
@@ -66,7 +66,7 @@ func (b *Buyer) Plan(ctx context.Context, o Order) (plan Plan, err error) {
 		if offer.Capability.Price == 0 {
 			return true, nil
 		}
-		terms, err := b.askPrice(ctx, newDelivery(o, offer), offer)
+		terms, err := b.askPrice(ctx, o, newDelivery(o, offer), offer)
 		if err != nil {
 			return false, err
 		}
@@ -87,7 +87,7 @@ func (b *Buyer) eachSeller(ctx context.Context, o Order, try func(catalog.Offer)
 	var refusals []error
 	asked := 0
 	for _, offer := range offers {
-		err := b.suits(o, offer)
+		err := b.suits(ctx, o, offer)
 		if err == nil {
 			var done bool
 			if done, err = try(offer); done {
@@ -130,7 +130,7 @@ func (b *Buyer) offers(ctx context.Context, o Order) ([]catalog.Offer, error) {
 }
 
 // suits makes the refusals that need no word with the seller.
-func (b *Buyer) suits(o Order, offer catalog.Offer) error {
+func (b *Buyer) suits(ctx context.Context, o Order, offer catalog.Offer) error {
 	if _, err := Fit(offer.Manifest, offer.Capability.ID, o.Input); err != nil {
 		return err
 	}
@@ -142,19 +142,23 @@ func (b *Buyer) suits(o Order, offer catalog.Offer) error {
 		return fault.New(http.StatusConflict, "score_below_min", "%s scores %.3f, which is under the minimum of %g", offer.Manifest.Name, *offer.Score, o.MinScore)
 	case price == 0:
 		return nil
-	case o.MaxPrice != nil && price > *o.MaxPrice:
-		return fault.New(http.StatusConflict, "price_above_max", "%s costs %s, which is over the maximum of %s", offer.Manifest.Name, price, *o.MaxPrice)
+	case o.MaxPrice != nil && !offer.Capability.Quoted() && price > *o.MaxPrice:
+		return errAboveMax(offer, *o.MaxPrice)
 	case b.cfg.Rail == nil:
 		return ErrNoChain
 	}
 	if err := b.cfg.roomFor(offer.Capability); err != nil {
 		return err
 	}
-	budget, err := b.cfg.Book.Budget()
-	if err != nil {
-		return err
+	// A quoted price is only a ceiling, and the 402 has the real one.
+	if offer.Capability.Quoted() {
+		return nil
 	}
-	return budget.Allows(price)
+	return b.cfg.Book.Affords(string(AccountOf(ctx)), price)
+}
+
+func errAboveMax(offer catalog.Offer, most money.Amount) error {
+	return fault.New(http.StatusConflict, "price_above_max", "%s costs %s, which is over the maximum of %s", offer.Manifest.Name, offer.Capability.Price, most)
 }
 
 // roomFor refuses, before payment, a call whose file might not fit.
@@ -182,8 +186,8 @@ func noSeller(refusals []error) error {
 	return &report
 }
 
-// askPrice fetches a 402, and holds it to the signed listing.
-func (b *Buyer) askPrice(ctx context.Context, d delivery, offer catalog.Offer) (terms x402.Offer, err error) {
+// askPrice fetches a 402, and holds it to the signed listing, the order and the budget.
+func (b *Buyer) askPrice(ctx context.Context, o Order, d delivery, offer catalog.Offer) (terms x402.Offer, err error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	reply, err := b.send(ctx, d)
@@ -196,7 +200,7 @@ func (b *Buyer) askPrice(ctx context.Context, d delivery, offer catalog.Offer) (
 		return terms, errChanged(offer)
 	case http.StatusPaymentRequired:
 	default:
-		return terms, reply.refusal()
+		return terms, reply.Refusal()
 	}
 	if terms, err = x402.ReadChallenge(reply.Challenge, *b.cfg.Chain); err != nil {
 		return terms, fault.New(http.StatusConflict, "bad_challenge", "%s cannot be paid from this node: %v", offer.Manifest.Name, err)
@@ -204,7 +208,10 @@ func (b *Buyer) askPrice(ctx context.Context, d delivery, offer catalog.Offer) (
 	if terms.Amount == 0 || terms.Amount > offer.Capability.Price || terms.PayTo != offer.Payout {
 		return terms, errChanged(offer)
 	}
-	return terms, nil
+	if o.MaxPrice != nil && terms.Amount > *o.MaxPrice {
+		return terms, fault.New(http.StatusConflict, PriceAboveMax, "%s quotes %s, which is over the maximum of %s", offer.Manifest.Name, terms.Amount, *o.MaxPrice)
+	}
+	return terms, b.cfg.Book.Affords(string(AccountOf(ctx)), terms.Amount)
 }
 
 func errChanged(offer catalog.Offer) error {
@@ -234,7 +241,7 @@ func (b *Buyer) callFree(ctx context.Context, d delivery, offer catalog.Offer, a
 	case reply.Status == http.StatusPaymentRequired:
 		return nil, errChanged(offer)
 	case reply.Status != http.StatusOK:
-		return nil, reply.refusal()
+		return nil, reply.Refusal()
 	}
 	answer, err := in.read(reply)
 	if err == nil {

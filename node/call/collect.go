@@ -147,7 +147,7 @@ func (in *intake) ask(ctx context.Context) (Answer, error) {
 	case reply.Status == http.StatusAccepted:
 		return Answer{Status: Pending}, nil
 	case reply.Status != http.StatusOK:
-		return Answer{}, reply.refusal()
+		return Answer{}, reply.Refusal()
 	}
 	answer, err := in.read(reply)
 	if fault.Is(err, "bad_answer") {

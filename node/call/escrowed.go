@@ -23,10 +23,17 @@ import (
 // Choose is the buyer's choice of seller, for a call that is paid in another way. Unless try is done,
 // the next seller is tried.
 func (b *Buyer) Choose(ctx context.Context, o Order, try func(catalog.Offer) (done bool, err error)) error {
+	o.ID = AccountOf(ctx).Short(o.ID)
 	if err := o.check(); err != nil {
 		return err
 	}
-	return b.eachSeller(ctx, o, try)
+	return b.eachSeller(ctx, o, func(offer catalog.Offer) (bool, error) {
+		// No quote is asked for, so the ceiling is what is paid.
+		if price := offer.Capability.Price; o.MaxPrice != nil && price > *o.MaxPrice {
+			return false, errAboveMax(offer, *o.MaxPrice)
+		}
+		return try(offer)
+	})
 }
 
 // Purpose is equal for two orders that ask the same.
@@ -72,7 +79,8 @@ func (b *Buyer) Spend(ctx context.Context, id, purpose string, to common.Address
 	if err != nil {
 		return escrow.Transfer{}, err
 	}
-	return transfer, b.cfg.Book.Record(escrow.Payment{Kind: escrow.Spending, Transfer: transfer, Request: purpose, Since: head}, func(tx *store.Tx) error {
+	payment := escrow.Payment{Kind: escrow.Spending, Transfer: transfer, Request: purpose, Since: head, Allowance: string(AccountOf(ctx))}
+	return transfer, b.cfg.Book.Record(payment, func(tx *store.Tx) error {
 		if also == nil {
 			return nil
 		}

@@ -19,14 +19,19 @@ type Handle struct {
 	buyer *Buyer
 	// attempt is nil for a call that had ended when it was looked up.
 	attempt *attempt
+	viewer  Account
 }
 
+// Find is Calls.Find for the operator.
+func (b *Buyer) Find(id string) Handle { return Calls{buyer: b}.Find(id) }
+
 // Find returns the call that has an id or a request id. If there is none, its Result says so.
-func (b *Buyer) Find(id string) Handle {
-	if own, err := b.cfg.Store.Get(byRequestPrefix + id); err == nil {
+func (c Calls) Find(id string) Handle {
+	if own, err := c.buyer.cfg.Store.Get(byRequestPrefix + id); err == nil && c.account.Sees(string(own)) {
 		id = string(own)
 	}
-	return Handle{id, b, b.attempt(id)}
+	id = c.account.Scope(id)
+	return Handle{id, c.buyer, c.buyer.attempt(id), c.account}
 }
 
 // Placed waits until a payment is on disk or a free request is on its way, or the call has ended.
@@ -107,6 +112,16 @@ func (h Handle) Result(ctx context.Context) (*Result, error) {
 
 // Now returns how the call stands, without waiting for it.
 func (h Handle) Now(ctx context.Context) (*Result, error) {
+	result, err := h.now(ctx)
+	if err != nil {
+		return nil, err
+	}
+	shown := *result
+	shown.ID = h.viewer.Short(h.ID)
+	return &shown, nil
+}
+
+func (h Handle) now(ctx context.Context) (*Result, error) {
 	a := h.attempt
 	if a == nil {
 		return h.buyer.stored(ctx, h.ID)
@@ -154,7 +169,7 @@ func (b *Buyer) stored(ctx context.Context, id string) (*Result, error) {
 		record.Refusal.Status = record.RefusalStatus
 		return nil, record.Refusal
 	}
-	result := &Result{ID: id, Agent: record.Agent, Answer: record.Answer}
+	result := &Result{ID: id, Agent: record.Agent, Answer: record.Answer, Refund: record.Refund}
 	switch result.Status {
 	case Pending:
 		if result.Progress = (&Progress{Stage: "running"}); payment.Outcome.State == escrow.Pending {

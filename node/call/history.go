@@ -25,18 +25,34 @@ type Summary struct {
 	Refund     RefundStatus `json:"refund,omitempty"`
 }
 
+// Recent is Calls.Recent for the operator.
+func (b *Buyer) Recent(limit int) ([]Summary, error) { return Calls{buyer: b}.Recent(limit) }
+
+// timeKeys are where the operator's history and its own account's list a call.
+func timeKeys(id string, created time.Time) []string {
+	tail := newestFirst(created) + id
+	return slices.Compact([]string{Account("").history() + tail, ownerOf(id).history() + tail})
+}
+
+func (a Account) history() string {
+	if a == "" {
+		return byTimePrefix
+	}
+	return byAccountPrefix + a.prefix()
+}
+
 // Recent lists the latest calls, newest first.
-func (b *Buyer) Recent(limit int) (summaries []Summary, err error) {
-	seen := map[string]bool{}
+func (c Calls) Recent(limit int) (summaries []Summary, err error) {
+	b, seen := c.buyer, map[string]bool{}
 	b.mu.Lock()
 	for id, a := range b.open {
-		if unpaid := a.described(); unpaid.Settlement == "" {
+		if unpaid := a.described(); unpaid.Settlement == "" && c.account.Sees(id) {
 			summaries, seen[id] = append(summaries, unpaid), true
 		}
 	}
 	b.mu.Unlock()
 	var ids []string
-	err = b.cfg.Store.Scan(byTimePrefix, "", func(_ string, id []byte) error {
+	err = b.cfg.Store.Scan(c.account.history(), "", func(_ string, id []byte) error {
 		if len(ids) == limit {
 			return store.Stop
 		}
@@ -55,6 +71,9 @@ func (b *Buyer) Recent(limit int) (summaries []Summary, err error) {
 			ID: id, RequestID: record.Answer.RequestID, Created: record.Created, Agent: record.Agent, Capability: record.Capability,
 			Status: record.Answer.Status, Amount: payment.Transfer.Amount, Settlement: payment.Outcome.State, Refund: record.Refund,
 		})
+	}
+	for i := range summaries {
+		summaries[i].ID = c.account.Short(summaries[i].ID)
 	}
 	slices.SortStableFunc(summaries, func(a, b Summary) int { return b.Created.Compare(a.Created) })
 	return summaries[:min(limit, len(summaries))], err

@@ -79,7 +79,7 @@ func (h Homes) Receipt(ctx context.Context, network identity.NetworkID, id strin
 		return nil, err
 	}
 	if reply.Close(); reply.Status != http.StatusOK {
-		return nil, reply.refusal()
+		return nil, reply.Refusal()
 	}
 	if receipt, err := VerifyReceipt(reply.Body, network); err != nil || receipt.RequestID != id {
 		return nil, fault.New(http.StatusBadGateway, "bad_answer", "the node %s sent a receipt that does not verify", node)
@@ -97,7 +97,7 @@ func (h Homes) File(ctx context.Context, home Home, path, byteRange string) (*ht
 	if err != nil {
 		return nil, err
 	}
-	return nil, reply.refusal()
+	return nil, reply.Refusal()
 }
 
 func (h Homes) send(ctx context.Context, home Home, method, path string, header http.Header, body []byte) (Reply, error) {
@@ -164,8 +164,8 @@ func (r Reply) SetHeaders(header http.Header) {
 	}
 }
 
-// refusal reads a home's error. Whether money moved is never taken from it.
-func (r Reply) refusal() *fault.Error {
+// Refusal reads a home's error. Whether money moved is never taken from it.
+func (r Reply) Refusal() *fault.Error {
 	var body struct {
 		Error jsontext.Value `json:"error"`
 	}

@@ -3,6 +3,7 @@ package call
 import (
 	"crypto/rand"
 	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"net/http"
 	"regexp"
 	"strings"
@@ -33,6 +34,8 @@ func (o Order) check() error {
 	switch {
 	case !orderID.MatchString(o.ID) || o.ID != "" && strings.Trim(o.ID, ".") == "":
 		return fault.New(http.StatusBadRequest, "bad_request", "a call's id is 1 to 200 ASCII characters without spaces, and not only dots")
+	case strings.HasPrefix(o.ID, accountMark):
+		return fault.New(http.StatusBadRequest, "bad_request", "a call's id cannot start with %s, which marks a buying token's calls", accountMark)
 	case !o.Input.IsValid():
 		return fault.New(http.StatusBadRequest, "invalid_input", "the input is missing or is not valid JSON")
 	case o.MinScore < 0 || o.MinScore > 1:
@@ -53,6 +56,8 @@ type Result struct {
 	ID    string           `json:"id"`
 	Agent identity.AgentID `json:"agent_id,omitzero"`
 	Answer
+	// Refund is what this node has itself seen of a failed call's money. The receipt has the seller's word.
+	Refund RefundStatus `json:"refund,omitempty"`
 	// Progress is set while the call is pending.
 	Progress *Progress `json:"progress,omitzero"`
 }
@@ -68,6 +73,15 @@ func (r *Result) File() (file File, ok bool) {
 	file, err := parseFile(r.Result)
 	return file, err == nil
 }
+
+// Signed reads the receipt, which the buyer's node has verified. It is zero if there is none.
+func (r *Result) Signed() (receipt Receipt) {
+	_ = json.Unmarshal(r.Receipt, &receipt)
+	return receipt
+}
+
+// Bought reports whether the call was paid for and completed.
+func (r *Result) Bought() bool { return r.Status == Completed && r.Signed().Amount > 0 }
 
 // Progress is how far a call has come.
 type Progress struct {

@@ -8,6 +8,7 @@ import (
 	"hanse/escrow"
 	"hanse/escrow/x402"
 	"hanse/internal/fault"
+	"hanse/internal/money"
 	"hanse/internal/store"
 	"hanse/ledger/identity"
 	"hanse/node/catalog"
@@ -18,9 +19,10 @@ const (
 	purchasePrefix = "purchase/"
 	deliveryPrefix = "purchase-delivery/"
 	resultPrefix   = "purchase-result/"
-	// These two lead to a purchase's id: from its request id, and from its time, newest first.
+	// These lead to a purchase's id: from its request id, from its time, newest first, and from its account and time.
 	byRequestPrefix = "purchase-request/"
 	byTimePrefix    = "purchase-time/"
+	byAccountPrefix = "purchase-account/"
 )
 
 // purchase is the buyer's record of a call. One that cost nothing has no Payment, and is kept for keepFree.
@@ -52,10 +54,14 @@ type delivery struct {
 }
 
 func newDelivery(o Order, offer catalog.Offer) delivery {
-	return delivery{
+	d := delivery{
 		ID: o.ID, Home: Home{offer.Home, offer.Addrs}, Agent: offer.Agent, Manifest: offer.Manifest.Raw,
 		Request: Request{Capability: offer.Capability.ID, Input: o.Input},
 	}
+	if o.MaxPrice != nil && offer.Capability.Quoted() {
+		d.Request.Budget.MaxPriceUSD = new(float64(*o.MaxPrice) / float64(money.USD))
+	}
+	return d
 }
 
 // pay signs once, and stores the signature with its reservation before it leaves.
@@ -74,7 +80,7 @@ func (b *Buyer) pay(ctx context.Context, o Order, d *delivery, offer catalog.Off
 	}
 	d.Payment = x402.PaymentHeader(*b.cfg.Chain, terms, transfer)
 	id := requestID(d.Home.Node, string(transfer.Name()), terms.Extra[secretMember])
-	payment := escrow.Payment{Kind: escrow.Spending, Transfer: transfer, Request: id, Since: head}
+	payment := escrow.Payment{Kind: escrow.Spending, Transfer: transfer, Request: id, Since: head, Allowance: string(AccountOf(ctx))}
 	record := purchase{
 		Created: time.Now().UTC(), OrderHash: o.hash(), Agent: d.Agent, Capability: d.Request.Capability, Payment: payment.Ref(),
 		Patience: int64((b.cfg.SignFor + offer.Capability.Timeout + time.Minute).Seconds()),
@@ -83,7 +89,9 @@ func (b *Buyer) pay(ctx context.Context, o Order, d *delivery, offer catalog.Off
 	b.cfg.Files.paid.Remove(boughtName(o.ID))
 	return b.cfg.Book.Record(payment, func(tx *store.Tx) error {
 		tx.Set(byRequestPrefix+id, []byte(o.ID))
-		tx.Set(byTimePrefix+newestFirst(record.Created)+o.ID, []byte(o.ID))
+		for _, key := range timeKeys(o.ID, record.Created) {
+			tx.Set(key, []byte(o.ID))
+		}
 		return errors.Join(tx.Save(purchasePrefix+o.ID, record), tx.Save(deliveryPrefix+o.ID, d))
 	})
 }
@@ -103,7 +111,9 @@ func (b *Buyer) keepUnpaid(a *attempt) {
 		if old, err := store.Load[purchase](tx, purchasePrefix+a.id); err == nil && old.Payment != "" && a.refusal != nil {
 			return nil
 		}
-		tx.SetFor(byTimePrefix+newestFirst(record.Created)+a.id, []byte(a.id), keepFree)
+		for _, key := range timeKeys(a.id, record.Created) {
+			tx.SetFor(key, []byte(a.id), keepFree)
+		}
 		if record.Answer.Status == Completed {
 			tx.SetFor(resultPrefix+a.id, a.result.Result, keepFree)
 		}

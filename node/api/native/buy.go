@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -25,6 +26,8 @@ type Purchase struct {
 	// Escrow has a house hold the price until a result fits the schema. House names one.
 	Escrow bool              `json:"escrow,omitzero"`
 	House  *identity.NodeKey `json:"house,omitzero"`
+	// Rejoin, without an id, takes up an equal call whose outcome has reached no caller.
+	Rejoin bool `json:"rejoin,omitzero"`
 }
 
 // History is the latest calls, newest first.
@@ -37,15 +40,16 @@ func (s *Server) call(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The header's specification puts the key in quotes, and most clients do not.
-	if key := strings.Trim(r.Header.Get("Idempotency-Key"), `"`); key != "" {
-		if purchase.ID != "" && purchase.ID != key {
-			return nil, fault.New(http.StatusBadRequest, "bad_request", `the Idempotency-Key header and "id" differ; give one`)
-		}
-		purchase.ID = key
+	if purchase.ID, err = idOf(r, purchase.ID); err != nil {
+		return nil, err
 	}
 	if purchase.DryRun {
 		return s.Buyer.Plan(r.Context(), purchase.Order)
+	}
+	if purchase.Rejoin && purchase.ID == "" {
+		if purchase.ID, err = s.Buyer.CallsOf(r.Context()).Rejoin(purchase.Order); err != nil {
+			return nil, err
+		}
 	}
 	if purchase.Detach && purchase.ID == "" {
 		purchase.ID = call.NewID()
@@ -79,6 +83,16 @@ func patienceOf(r *http.Request) (context.Context, context.CancelFunc, error) {
 	return patience, cancel, nil
 }
 
+// idOf takes an id from the Idempotency-Key header or from the body.
+func idOf(r *http.Request, inBody string) (string, error) {
+	// The header's specification puts the key in quotes, and most clients do not.
+	key := strings.Trim(r.Header.Get("Idempotency-Key"), `"`)
+	if key != "" && inBody != "" && key != inBody {
+		return "", fault.New(http.StatusBadRequest, "bad_request", `the Idempotency-Key header and "id" differ; give one`)
+	}
+	return cmp.Or(key, inBody), nil
+}
+
 // follow answers with a call's events if it has any and the client takes them, and else with its result.
 func follow(r *http.Request, handle call.Handle) (any, error) {
 	patience, cancel, err := patienceOf(r)
@@ -89,7 +103,7 @@ func follow(r *http.Request, handle call.Handle) (any, error) {
 	if strings.Contains(r.Header.Get("Accept"), call.EventStream) {
 		if events := handle.Events(r.Context(), patience); events != nil {
 			return call.Reply{Status: http.StatusOK, Stream: call.ThenAnswer(events, func() ([]byte, error) {
-				result, err := handle.Result(r.Context())
+				result, err := tell(r.Context(), r, handle)
 				if err != nil {
 					return nil, err
 				}
@@ -97,14 +111,24 @@ func follow(r *http.Request, handle call.Handle) (any, error) {
 			})}, nil
 		}
 	}
-	return handle.Result(patience)
+	return tell(patience, r, handle)
+}
+
+// tell returns how a call stands, and notes an outcome that has a caller to go to.
+func tell(patience context.Context, r *http.Request, handle call.Handle) (*call.Result, error) {
+	result, err := handle.Result(patience)
+	over := err == nil && result.Status != call.Pending || err != nil && !fault.From(err).Charged
+	if over && r.Context().Err() == nil {
+		handle.Told()
+	}
+	return result, err
 }
 
 func (s *Server) oneCall(r *http.Request) (any, error) {
-	if id := r.PathValue("id"); s.Market.HasJob(id) {
+	if id := call.AccountOf(r.Context()).Scope(r.PathValue("id")); s.Market.HasJob(id) {
 		return s.awaitJob(r, id, false)
 	}
-	return follow(r, s.Buyer.Find(r.PathValue("id")))
+	return follow(r, s.Buyer.CallsOf(r.Context()).Find(r.PathValue("id")))
 }
 
 func (s *Server) calls(r *http.Request) (any, error) {
@@ -112,14 +136,28 @@ func (s *Server) calls(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	calls, err := s.Buyer.Recent(limit)
-	jobs, unread := s.Market.Jobs(limit)
+	calls, err := s.Buyer.CallsOf(r.Context()).Recent(limit)
+	jobs, unread := s.jobsOf(call.AccountOf(r.Context()), limit)
 	calls = append(calls, jobs...)
 	slices.SortStableFunc(calls, func(a, b call.Summary) int { return b.Created.Compare(a.Created) })
 	return History{calls[:min(len(calls), limit)]}, errors.Join(err, unread)
 }
 
 func (s *Server) boughtFile(r *http.Request) (any, error) {
-	file, err := s.Buyer.File(r.PathValue("id"))
+	file, err := s.Buyer.CallsOf(r.Context()).File(r.PathValue("id"))
 	return api.File(file), err
+}
+
+// jobsOf looks for a token's escrowed calls among the node's latest.
+func (s *Server) jobsOf(account call.Account, limit int) ([]call.Summary, error) {
+	const searched = 1000
+	if account == "" {
+		return s.Market.Jobs(limit)
+	}
+	jobs, err := s.Market.Jobs(searched)
+	jobs = slices.DeleteFunc(jobs, func(job call.Summary) bool { return !account.Sees(job.ID) })
+	for i := range jobs {
+		jobs[i].ID = account.Short(jobs[i].ID)
+	}
+	return jobs, err
 }

@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 
@@ -10,6 +11,7 @@ import (
 
 // job makes an escrowed call.
 func (s *Server) job(r *http.Request, purchase Purchase) (*call.Result, error) {
+	purchase.ID = call.AccountOf(r.Context()).Scope(cmp.Or(purchase.ID, call.NewID()))
 	id, err := s.Market.StartJob(r.Context(), market.JobOrder{Order: purchase.Order, House: purchase.House})
 	if err != nil {
 		return nil, err
@@ -27,5 +29,13 @@ func (s *Server) awaitJob(r *http.Request, id string, detach bool) (*call.Result
 		patience, cancel = context.WithTimeout(patience, 0)
 		defer cancel()
 	}
-	return s.Market.AwaitJob(patience, id)
+	result, err := s.Market.AwaitJob(patience, id)
+	if err != nil {
+		return nil, err
+	}
+	if result.Status != call.Pending && r.Context().Err() == nil {
+		s.Buyer.CallsOf(r.Context()).Find(result.ID).Told()
+	}
+	result.ID = call.AccountOf(r.Context()).Short(result.ID)
+	return result, nil
 }

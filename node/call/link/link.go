@@ -1,4 +1,4 @@
-// Package link reaches the service behind an agent: by URL, by command, by the DexL envelope, by
+// Package link reaches the service behind an agent: by URL, by command, by MCP or A2A, by the DexL envelope, by
 // webhook, or over a websocket that the service opens.
 package link
 
@@ -42,6 +42,13 @@ type Spec struct {
 	// Exec is a shell command that takes the input on standard input. It runs in Dir.
 	Exec string `json:"exec,omitempty"`
 	Dir  string `json:"dir,omitempty"`
+	// MCP is the URL of an MCP server, or a shell command that starts one in Dir, with the variables Env.
+	// Specs with one Launch share one running server.
+	MCP    string   `json:"mcp,omitempty"`
+	Env    []Header `json:"env,omitempty"`
+	Launch string   `json:"launch,omitempty"`
+	// A2A is the URL of an A2A agent, or of its card.
+	A2A string `json:"a2a,omitempty"`
 	// QuoteTo is a URL that prices an input, for a service that has a URL or a command.
 	QuoteTo string `json:"quote_to,omitempty"`
 	// Secret signs what the node sends to the manifest's endpoint, and lets the service call the node.
@@ -52,7 +59,7 @@ type Spec struct {
 }
 
 // UsesEndpoint reports whether the node dials the manifest's own endpoint.
-func (s Spec) UsesEndpoint() bool { return s.Exec == "" && !s.hasURL() }
+func (s Spec) UsesEndpoint() bool { return s.Exec == "" && s.MCP == "" && s.A2A == "" && !s.hasURL() }
 
 func (s Spec) hasURL() bool { return s.To != "" || len(s.ToEach) > 0 }
 
@@ -101,7 +108,8 @@ func (f *Failure) Error() string { return f.Message + " " + f.Detail }
 
 // Env is what a node lends to its links.
 type Env struct {
-	Hub *Hub
+	Hub     *Hub
+	Servers *Servers
 	// Guard carries every request to a guest's service, whose proof is fetched again after ProveEvery.
 	Guard      http.RoundTripper
 	ProveEvery time.Duration
@@ -114,6 +122,12 @@ func New(spec Spec, m *manifest.Manifest, agent string, env Env) (link Link, err
 	case err != nil:
 	case spec.Exec != "" && spec.hasURL():
 		err = errors.New("give --to or --exec, not both")
+	case (spec.MCP != "" || spec.A2A != "") && (spec.Exec != "" || spec.hasURL() || spec.MCP != "" && spec.A2A != ""):
+		err = errors.New("give only one of --to, --exec, --mcp and --a2a")
+	case spec.MCP != "":
+		link = mcpLink{spec, env.Servers, m}
+	case spec.A2A != "":
+		link, err = newA2A(c, spec, m)
 	case spec.Exec != "":
 		link = command{spec}
 	case spec.hasURL():

@@ -1,0 +1,115 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"hanse/dht/manifest"
+	"hanse/internal/money"
+	"hanse/node/call/link"
+	"hanse/node/config"
+	"hanse/node/publish"
+	"hanse/node/publish/adopt"
+)
+
+// reachFlags name an MCP server or an A2A agent as the service.
+func (f *serviceFlags) reachFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.MCP, "mcp", "", "sell the tools of the MCP server that this shell `COMMAND` starts, or of the one at this URL")
+	flags.StringArrayVar(&f.env, "env", nil, "pass the variable `NAME`, or NAME=VALUE, to that command, which gets little else")
+	flags.StringVar(&f.A2A, "a2a", "", "sell the skills of the A2A agent whose card is at, or under, this `URL`")
+	cmd.MarkFlagsMutuallyExclusive("to", "exec", "mcp", "a2a")
+}
+
+// launch completes the spec of an MCP server. A variable that is not set here is read by the node.
+func (f *serviceFlags) launch(spec *link.Spec) (err error) {
+	if spec.MCP == "" {
+		if len(f.env) > 0 {
+			return errors.New("--env goes with --mcp")
+		}
+		return nil
+	}
+	for _, text := range f.env {
+		name, value, given := strings.Cut(text, "=")
+		variable := link.Header{Name: name, Value: value}
+		if !given {
+			if variable.Value = os.Getenv(name); variable.Value == "" {
+				variable.Env = name
+			}
+		}
+		spec.Env = append(spec.Env, variable)
+	}
+	spec.Launch = rand.Text()
+	spec.Dir, err = os.Getwd()
+	return err
+}
+
+// adoptFlags shape the manifest that is written for an MCP server or an A2A agent.
+type adoptFlags struct {
+	adopt.Request
+	prices []string
+	dryRun bool
+}
+
+const usualToolPrice = money.USD / 100
+
+func (f *adoptFlags) addTo(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.Name, "name", "", "without FILE: the agent's `NAME`; by default, the service's own")
+	flags.StringArrayVar(&f.prices, "price", nil, "without FILE: the price of a call in `USD`, 0.01 by default; TOOL=USD gives one tool or skill its own")
+	flags.StringSliceVar(&f.Only, "only", nil, "without FILE: sell only this `TOOL` or skill; may be repeated")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "without FILE: print the manifest, to edit and publish as FILE, and list nothing")
+}
+
+// complete gives a request without a manifest the one that the node writes.
+func (f *adoptFlags) complete(ctx context.Context, c *cli, request *publish.Request) error {
+	adopted := request.MCP != "" || request.A2A != ""
+	switch {
+	case request.Manifest == "" && !adopted:
+		return errors.New("name a manifest FILE, which `hanse init` writes, or give --mcp or --a2a")
+	case request.Manifest != "" && (f.Name != "" || f.prices != nil || f.Only != nil || f.dryRun):
+		return errors.New("--name, --price, --only and --dry-run are for --mcp or --a2a without a FILE")
+	case !adopted:
+		return nil
+	}
+	f.Spec, f.Price, f.Prices = request.Spec, usualToolPrice, map[string]money.Amount{}
+	for _, text := range f.prices {
+		var price config.Dollars
+		cut := strings.LastIndex(text, "=")
+		if err := price.UnmarshalText([]byte(text[cut+1:])); err != nil {
+			return fmt.Errorf("--price: %w", err)
+		}
+		if cut < 0 {
+			f.Price = price.Amount
+		} else {
+			f.Prices[text[:cut]] = price.Amount
+		}
+	}
+	draft, err := ask[adopt.Draft](ctx, c, http.MethodPost, "/v1/node/drafts", f.Request)
+	if request.Manifest != "" {
+		// That was to wait for a slow server's start. Publishing reports what is wrong with it.
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	request.Manifest, request.Generated = draft.Manifest, true
+	m, err := manifest.Parse([]byte(draft.Manifest))
+	if err != nil {
+		return err
+	}
+	for _, capability := range m.Capabilities {
+		c.note("For anyone, at %s: %s", priceText(capability.Price), capability.ID)
+	}
+	for _, why := range draft.Skipped {
+		c.note("Left out %s", why)
+	}
+	return nil
+}

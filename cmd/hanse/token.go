@@ -1,0 +1,85 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+
+	"github.com/spf13/cobra"
+
+	"hanse/node/api/native"
+	"hanse/node/tokens"
+)
+
+func init() { commands = append(commands, tokenCommand) }
+
+const tokensPath = "/v1/node/tokens"
+
+func tokenCommand(c *cli) *cobra.Command {
+	var limits tokens.Limits
+	withLimits := func(cmd *cobra.Command) *cobra.Command {
+		cmd.Flags().Var(dollarsFlag{&limits.PerCall}, "per-call", "the most that one call or bounty may cost")
+		cmd.Flags().Var(dollarsFlag{&limits.PerDay}, "per-day", "the most that the token may spend in a UTC day")
+		return cmd
+	}
+	change := func(method string) func(*cobra.Command, []string) error {
+		return func(cmd *cobra.Command, args []string) error {
+			token, err := ask[tokens.Token](cmd.Context(), c, method, tokensPath+"/"+url.PathEscape(args[0]), limits)
+			if err != nil {
+				return err
+			}
+			c.noteNodeBudget(cmd, token)
+			return c.print(token, func(w io.Writer) { printTokens(w, token) })
+		}
+	}
+	create := withLimits(&cobra.Command{
+		Use:   "create NAME",
+		Short: "Make a token, and print its secret once",
+		Long: fmt.Sprintf("Make a buying token, and print its secret once. Unless you say otherwise, it may spend %s a call\nand %s a day, within the node's own budget.",
+			tokens.Default.PerCall, tokens.Default.PerDay),
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			token, err := ask[tokens.Token](cmd.Context(), c, http.MethodPost, tokensPath, native.NewToken{Name: args[0], Limits: limits})
+			if err != nil {
+				return err
+			}
+			c.note("%s may spend %s a call and %s a day. Its secret is not shown again.", token.Name, token.PerCall, token.PerDay)
+			c.noteNodeBudget(cmd, token)
+			return c.print(token, func(w io.Writer) { fmt.Fprintln(w, token.Secret) })
+		},
+	})
+	set := withLimits(&cobra.Command{Use: "set NAME", Short: "Change a token's budget", Args: cobra.ExactArgs(1), RunE: change(http.MethodPatch)})
+	set.MarkFlagsOneRequired("per-call", "per-day")
+	list := &cobra.Command{
+		Use: "list", Short: "List the tokens, and what each has spent today", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			all, err := ask[native.TokenList](cmd.Context(), c, http.MethodGet, tokensPath, nil)
+			if err != nil {
+				return err
+			}
+			return c.print(all, func(w io.Writer) { printTokens(w, all.Tokens...) })
+		},
+	}
+	return group("token", "Let programs and assistants buy, each within its own budget", create, list, set,
+		&cobra.Command{Use: "revoke NAME", Short: "Stop a token at once; calls that it has paid for go on", Args: cobra.ExactArgs(1), RunE: change(http.MethodDelete)})
+}
+
+// noteNodeBudget warns of limits that the token could not reach.
+func (c *cli) noteNodeBudget(cmd *cobra.Command, token tokens.Token) {
+	whole, err := ask[native.Budget](cmd.Context(), c, http.MethodGet, "/v1/node/budget", nil)
+	if err == nil && (token.PerCall > whole.PerCall || token.PerDay > whole.PerDay) {
+		c.note("Note: the node's own budget, %s a call and %s a day, applies too; `hanse budget set` changes it.", whole.PerCall, whole.PerDay)
+	}
+}
+
+func printTokens(w io.Writer, all ...tokens.Token) {
+	fmt.Fprintln(w, "NAME\tSTATUS\tPER CALL\tPER DAY\tSPENT TODAY\tRESERVED")
+	for _, t := range all {
+		status := "active"
+		if !t.Revoked.IsZero() {
+			status = "revoked"
+		}
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\n", t.Name, status, t.PerCall, t.PerDay, t.Spent, t.Reserved)
+	}
+}

@@ -1,0 +1,92 @@
+package escrow
+
+import (
+	"errors"
+	"net/http"
+	"strings"
+	"time"
+
+	"hanse/internal/fault"
+	"hanse/internal/money"
+	"hanse/internal/store"
+)
+
+// An allowance is a named budget inside the node's own. A payment under one counts against both.
+const allowancePrefix = "budget/allowance/"
+
+// LoadAllowance returns an allowance's own limits and use. An unknown one allows nothing.
+func LoadAllowance(r store.Reader, name string) (Budget, error) {
+	return loadBudgetAt(r, allowancePrefix+name)
+}
+
+// SetAllowance changes the limits that are not nil. What is spent and reserved stays.
+func SetAllowance(tx *store.Tx, name string, perCall, perDay *money.Amount) error {
+	return changeBudgetAt(tx, allowancePrefix+name, setLimits(perCall, perDay))
+}
+
+// Affords says why the amount cannot be spent now, if it cannot. The allowance may be empty.
+func (b *Book) Affords(allowance string, amount money.Amount) error {
+	return affords(b.cfg.Store, allowance, amount)
+}
+
+// affords gives the holder of an allowance no advice on raising a limit, which is not for it to do.
+func affords(r store.Reader, allowance string, amount money.Amount) error {
+	whole, err := loadBudget(r)
+	if err != nil {
+		return err
+	}
+	if allowance == "" {
+		return whole.Allows(amount)
+	}
+	own, err := LoadAllowance(r, allowance)
+	perCall, left := min(own.PerCall, whole.PerCall), min(own.Remaining(), whole.Remaining())
+	switch {
+	case err != nil:
+		return err
+	case amount > perCall:
+		return fault.New(http.StatusForbidden, "over_budget", "%s is over the %s a call that the node's operator allows the token %s", amount, perCall, allowance)
+	case amount > left:
+		return fault.New(http.StatusForbidden, "over_budget", "%s is more than the %s that the token %s has left until midnight UTC", amount, left, allowance)
+	}
+	return nil
+}
+
+// reserve sets a payment's amount aside in every budget that it counts against, or refuses it.
+func reserve(tx *store.Tx, p Payment) error {
+	if err := affords(tx, p.Allowance, p.Transfer.Amount); err != nil {
+		return err
+	}
+	return changeBudgetsOf(tx, p, func(budget *Budget) error {
+		budget.Reserved += p.Transfer.Amount
+		return nil
+	})
+}
+
+func changeBudgetsOf(tx *store.Tx, p Payment, change func(*Budget) error) error {
+	if err := changeBudget(tx, change); err != nil || p.Allowance == "" {
+		return err
+	}
+	return changeBudgetAt(tx, allowancePrefix+p.Allowance, change)
+}
+
+// chargeUnknown counts a transfer that a restored node found on the chain. Any allowance may have made it.
+func chargeUnknown(tx *store.Tx, allowances []string, amount money.Amount, at time.Time) (err error) {
+	charge := func(budget *Budget) error {
+		if at.Format(time.DateOnly) >= budget.Day {
+			budget.Spent = min(budget.Spent+amount, money.Max)
+		}
+		return nil
+	}
+	for _, name := range allowances {
+		err = errors.Join(err, changeBudgetAt(tx, allowancePrefix+name, charge))
+	}
+	return errors.Join(err, changeBudget(tx, charge))
+}
+
+func (b *Book) allowances() (names []string, err error) {
+	err = b.cfg.Store.Scan(allowancePrefix, "", func(key string, _ []byte) error {
+		names = append(names, strings.TrimPrefix(key, allowancePrefix))
+		return nil
+	})
+	return names, err
+}

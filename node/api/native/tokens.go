@@ -1,0 +1,162 @@
+package native
+
+import (
+	"net/http"
+	"strings"
+
+	"hanse/escrow"
+	"hanse/internal/fault"
+	"hanse/internal/store"
+	"hanse/node/call"
+	"hanse/node/market"
+	"hanse/node/tokens"
+)
+
+// TokenRoutes are the operator's routes for buying tokens, and the few that such a token reaches.
+type TokenRoutes struct {
+	*Server
+	Store   *store.Store
+	Tokens  *tokens.Tokens
+	Tasks   tokens.Tasks
+	Ratings tokens.Ratings
+	// ShowTask makes the reply about a task.
+	ShowTask func(*market.File) any
+}
+
+// NewToken asks for a token.
+type NewToken struct {
+	Name string `json:"name"`
+	tokens.Limits
+}
+
+// TokenList is all of a node's tokens.
+type TokenList struct {
+	Tokens []tokens.Token `json:"tokens"`
+}
+
+// TaskIDs are a token's tasks, newest first.
+type TaskIDs struct {
+	Tasks []string `json:"task_ids"`
+}
+
+// Route adds the operator's routes to local. It returns local behind a switch that gives a buying token
+// a table of routes of its own, so that no route added to local can ever be reached with one.
+func (s TokenRoutes) Route(local *http.ServeMux) http.Handler {
+	local.Handle("GET /v1/node/tokens", s.Operator(func(*http.Request) (any, error) {
+		all, err := s.Tokens.List()
+		return TokenList{all}, err
+	}))
+	local.Handle("POST /v1/node/tokens", s.Operator(withBody(s.Server, func(_ *http.Request, asked NewToken) (any, error) {
+		return s.Tokens.Create(asked.Name, asked.Limits)
+	})))
+	local.Handle("PATCH /v1/node/tokens/{name}", s.Operator(withBody(s.Server, func(r *http.Request, limits tokens.Limits) (any, error) {
+		return s.Tokens.Set(r.PathValue("name"), limits)
+	})))
+	local.Handle("DELETE /v1/node/tokens/{name}", s.Operator(func(r *http.Request) (any, error) {
+		return s.Tokens.Revoke(r.PathValue("name"))
+	}))
+
+	buying := http.NewServeMux()
+	for pattern, handle := range map[string]Handler{
+		"POST /v1/node/calls":                s.call,
+		"GET /v1/node/calls":                 s.calls,
+		"GET /v1/node/calls/{id...}":         s.oneCall,
+		"GET " + call.BoughtPath + "{id...}": s.boughtFile,
+		"GET /v1/node/budget":                s.allowance,
+		"POST /v1/node/ratings":              withBody(s.Server, s.rate),
+		"POST /v1/node/tasks":                withBody(s.Server, s.postTask),
+		"GET /v1/node/tasks":                 s.tasks,
+		"POST /v1/node/tasks/{id}/{act}":     withBody(s.Server, s.actOnTask),
+		"/": func(*http.Request) (any, error) {
+			return nil, fault.New(http.StatusForbidden, "forbidden", "this route is not for a buying token")
+		},
+	} {
+		buying.Handle(pattern, s.AsToken(handle))
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.URL.Path, "/v1/node/") && strings.HasPrefix(Bearer(r), tokens.Prefix) {
+			buying.ServeHTTP(w, r)
+		} else {
+			local.ServeHTTP(w, r)
+		}
+	})
+}
+
+// Bearer returns a request's token.
+func Bearer(r *http.Request) string {
+	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		return strings.TrimSpace(token)
+	}
+	return ""
+}
+
+// AsToken serves only a buying token, whose account it puts in the request's context.
+func (s TokenRoutes) AsToken(handle Handler) http.Handler {
+	return s.serve(func(r *http.Request) (any, error) {
+		if !strings.HasPrefix(Bearer(r), tokens.Prefix) {
+			return nil, fault.New(http.StatusUnauthorized, "unauthorized", "this route needs \"Authorization: Bearer\" and a buying token, which `hanse token create` makes")
+		}
+		account, err := s.Tokens.Authenticate(Bearer(r))
+		if err != nil {
+			return nil, err
+		}
+		return handle(r.WithContext(call.WithAccount(r.Context(), account)))
+	}, func(*http.Request) error { return nil })
+}
+
+func withBody[T any](s *Server, handle func(*http.Request, T) (any, error)) Handler {
+	return func(r *http.Request) (any, error) {
+		body, err := Read[T](s, r)
+		if err != nil {
+			return nil, err
+		}
+		return handle(r, body)
+	}
+}
+
+// allowance shows what the token can really spend, which the node's own budget also bounds.
+func (s TokenRoutes) allowance(r *http.Request) (any, error) {
+	whole, err := s.Calls.Book.Budget()
+	if err != nil {
+		return nil, err
+	}
+	own, err := escrow.LoadAllowance(s.Store, string(call.AccountOf(r.Context())))
+	own.PerCall = min(own.PerCall, whole.PerCall)
+	return Budget{own, min(own.Remaining(), whole.Remaining())}, err
+}
+
+func (s TokenRoutes) rate(r *http.Request, rating tokens.Rating) (any, error) {
+	return s.Ratings.Rate(r.Context(), rating)
+}
+
+func (s TokenRoutes) postTask(r *http.Request, posting market.Posting) (_ any, err error) {
+	if posting.Key, err = idOf(r, posting.Key); err != nil {
+		return nil, err
+	}
+	return s.showTask(s.Tasks.Post(r.Context(), posting))
+}
+
+// TaskReview is the body of a token's act on its task.
+type TaskReview struct {
+	Review market.Review `json:"review,omitzero"`
+}
+
+func (s TokenRoutes) actOnTask(r *http.Request, body TaskReview) (any, error) {
+	return s.showTask(s.Tasks.Act(r.Context(), r.PathValue("id"), r.PathValue("act"), body.Review))
+}
+
+func (s TokenRoutes) showTask(file *market.File, err error) (any, error) {
+	if err != nil {
+		return nil, err
+	}
+	return s.ShowTask(file), nil
+}
+
+func (s TokenRoutes) tasks(r *http.Request) (any, error) {
+	limit, err := count(r.URL.Query(), "limit", defaultPage)
+	if err != nil {
+		return nil, err
+	}
+	ids, err := s.Tasks.Recent(r.Context(), limit)
+	return TaskIDs{ids}, err
+}

@@ -1,0 +1,97 @@
+package tokens
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net/http"
+	"time"
+
+	"hanse/internal/fault"
+	"hanse/internal/store"
+	"hanse/node/call"
+	"hanse/node/market"
+)
+
+const (
+	// The first says whose a task is, and the second lists a token's tasks, newest first.
+	taskOwnerPrefix = "token-task/"
+	taskListPrefix  = "token-tasks/"
+)
+
+// Tasks lets the token of a context post tasks as the operator's agent, and review those alone.
+type Tasks struct {
+	Store  *store.Store
+	Market *market.Market
+}
+
+var fromWallet = market.Payment{FromWallet: true}
+
+// Post puts a bounty in escrow at once. One that is paid at acceptance would be a debt that no budget bounds.
+func (t Tasks) Post(ctx context.Context, p market.Posting) (*market.File, error) {
+	account := call.AccountOf(ctx)
+	if p.Bounty != nil {
+		if p.Escrow != nil && !*p.Escrow {
+			return nil, fault.New(http.StatusForbidden, "forbidden", "a buying token's bounties go into escrow")
+		}
+		p.Escrow = new(true)
+	}
+	p.Key = account.Scope(cmp.Or(p.Key, call.NewID()))
+	file, err := t.Market.Post(ctx, t.Market.Operator(), p, fromWallet)
+	if err != nil {
+		return nil, err
+	}
+	id := file.Task.ID.String()
+	return file, t.Store.Update(func(tx *store.Tx) error {
+		if _, err := tx.Get(taskOwnerPrefix + id); !errors.Is(err, store.ErrNotFound) {
+			return err
+		}
+		tx.Set(taskOwnerPrefix+id, []byte(account))
+		tx.Set(fmt.Sprintf("%s%s/%016x%s", taskListPrefix, account, math.MaxInt64-time.Now().UnixNano(), id), []byte(id))
+		return nil
+	})
+}
+
+// Act is a poster's act on a task, or "result" to read it with what was delivered.
+func (t Tasks) Act(ctx context.Context, task, act string, review market.Review) (*market.File, error) {
+	id, err := market.ParseID(task)
+	if err != nil {
+		return nil, err
+	}
+	switch owner, err := t.Store.Get(taskOwnerPrefix + id.String()); {
+	case err != nil && !errors.Is(err, store.ErrNotFound):
+		return nil, err
+	case err != nil || call.Account(owner) != call.AccountOf(ctx):
+		return nil, fault.New(http.StatusNotFound, "not_found", "this token has posted no such task")
+	}
+	m, who := t.Market, t.Market.Operator()
+	switch act {
+	case "result":
+		return m.Content(ctx, who, id)
+	case "fund":
+		return m.Fund(ctx, who, id, fromWallet)
+	case "accept":
+		return m.Accept(ctx, who, id, review, fromWallet)
+	case "revise":
+		return m.Revise(ctx, who, id, review.Note)
+	case "dispute":
+		return m.Dispute(ctx, who, id, review)
+	case "cancel":
+		return m.Cancel(ctx, who, id, review.Note)
+	}
+	return nil, fault.New(http.StatusForbidden, "forbidden", "a buying token can accept, revise, dispute, cancel or fund its task, and read its result")
+}
+
+// Recent returns the ids of the token's latest tasks.
+func (t Tasks) Recent(ctx context.Context, limit int) (ids []string, err error) {
+	err = t.Store.Scan(taskListPrefix+string(call.AccountOf(ctx))+"/", "", func(_ string, id []byte) error {
+		if len(ids) == limit {
+			return store.Stop
+		}
+		ids = append(ids, string(id))
+		return nil
+	})
+	return ids, err
+}

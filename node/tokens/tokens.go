@@ -1,0 +1,198 @@
+// Package tokens keeps the buying tokens. Each lets a program or an assistant spend within a budget of
+// its own, and do nothing else.
+package tokens
+
+import (
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"net/http"
+	"regexp"
+	"strings"
+	"time"
+
+	"hanse/escrow"
+	"hanse/internal/fault"
+	"hanse/internal/money"
+	"hanse/internal/store"
+	"hanse/node/call"
+)
+
+const (
+	// Prefix starts every secret. The token's name follows, and then an underscore.
+	Prefix = "hanse_"
+	// Assistant is the token that every node has, for `hanse mcp`.
+	Assistant = "mcp"
+
+	recordPrefix = "token/"
+)
+
+// Default is a new token's budget.
+var Default = escrow.Limits{PerCall: money.USD / 2, PerDay: 2 * money.USD}
+
+var nameForm = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{0,39}$`)
+
+// record is kept after a revocation, because the name goes on owning its calls.
+type record struct {
+	Name    string    `json:"name"`
+	Hash    []byte    `json:"secret_sha256,omitzero"`
+	Created time.Time `json:"created"`
+	Revoked time.Time `json:"revoked,omitzero"`
+}
+
+// Token is how a token stands.
+type Token struct {
+	Name    string    `json:"name"`
+	Created time.Time `json:"created"`
+	Revoked time.Time `json:"revoked,omitzero"`
+	escrow.Budget
+	// Secret is shown once, when it is made.
+	Secret string `json:"secret,omitempty"`
+}
+
+// Limits changes those that it holds.
+type Limits struct {
+	PerCall *money.Amount `json:"per_call_atomic,omitzero"`
+	PerDay  *money.Amount `json:"per_day_atomic,omitzero"`
+}
+
+// Tokens is safe for concurrent use.
+type Tokens struct {
+	store    *store.Store
+	operator string
+}
+
+// Open makes the Assistant's token on a first start.
+func Open(db *store.Store, operatorToken string) (*Tokens, error) {
+	return &Tokens{db, operatorToken}, db.Update(func(tx *store.Tx) error {
+		if _, err := tx.Get(recordPrefix + Assistant); !errors.Is(err, store.ErrNotFound) {
+			return err
+		}
+		return errors.Join(
+			tx.Save(recordPrefix+Assistant, record{Name: Assistant, Created: time.Now().UTC()}),
+			escrow.SetAllowance(tx, Assistant, &Default.PerCall, &Default.PerDay))
+	})
+}
+
+// Borrow derives a secret for a token from the operator's, for a process that can read the node's folder.
+func Borrow(operatorToken, name string) string {
+	mac := hmac.New(sha256.New, []byte(operatorToken))
+	mac.Write([]byte("hanse/buying-token/" + name))
+	return Prefix + name + "_" + hex.EncodeToString(mac.Sum(nil))
+}
+
+func hashOf(secret string) []byte {
+	sum := sha256.Sum256([]byte(secret))
+	return sum[:]
+}
+
+// Authenticate returns the account that a secret opens.
+func (t *Tokens) Authenticate(secret string) (call.Account, error) {
+	name, _, _ := strings.Cut(strings.TrimPrefix(secret, Prefix), "_")
+	r, err := load(t.store, name)
+	borrowed := hmac.Equal([]byte(secret), []byte(Borrow(t.operator, name)))
+	switch {
+	case err != nil && !fault.Is(err, "not_found"):
+		return "", err
+	case err != nil && borrowed:
+		return "", fault.New(http.StatusUnauthorized, "unauthorized", "%v", err)
+	case !borrowed && !hmac.Equal(hashOf(secret), r.Hash):
+		return "", fault.New(http.StatusUnauthorized, "unauthorized", "that is no buying token of this node")
+	case !r.Revoked.IsZero():
+		return "", fault.New(http.StatusUnauthorized, "revoked", "the node's operator has revoked the token %s", name)
+	}
+	return call.Account(name), nil
+}
+
+func load(db store.Reader, name string) (r record, err error) {
+	if err = store.ErrNotFound; nameForm.MatchString(name) {
+		r, err = store.Load[record](db, recordPrefix+name)
+	}
+	if errors.Is(err, store.ErrNotFound) {
+		err = fault.New(http.StatusNotFound, "not_found", "this node has no token named %.50q; `hanse token list` shows them", name)
+	}
+	return r, err
+}
+
+func (r record) token(db store.Reader) (Token, error) {
+	budget, err := escrow.LoadAllowance(db, r.Name)
+	return Token{Name: r.Name, Created: r.Created, Revoked: r.Revoked, Budget: budget}, err
+}
+
+// change stores a token and its limits in one commit.
+func (t *Tokens) change(name string, edit func(r *record, missing error) (Limits, error)) (token Token, err error) {
+	err = t.store.Update(func(tx *store.Tx) error {
+		r, missing := load(tx, name)
+		if missing != nil && !fault.Is(missing, "not_found") {
+			return missing
+		}
+		limits, err := edit(&r, missing)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(tx.Save(recordPrefix+name, r), escrow.SetAllowance(tx, name, limits.PerCall, limits.PerDay)); err != nil {
+			return err
+		}
+		token, err = r.token(tx)
+		return err
+	})
+	return token, err
+}
+
+// Create makes a token. A revoked name gets a new secret, and keeps its calls and what it has spent.
+func (t *Tokens) Create(name string, limits Limits) (Token, error) {
+	if !nameForm.MatchString(name) {
+		return Token{}, fault.New(http.StatusBadRequest, "bad_request", "a token's name is 1 to 40 lower-case letters, digits or hyphens")
+	}
+	if limits.PerDay == nil {
+		limits.PerDay = &Default.PerDay
+	}
+	if limits.PerCall == nil {
+		limits.PerCall = new(min(Default.PerCall, *limits.PerDay))
+	}
+	secret := Prefix + name + "_" + strings.ToLower(rand.Text())
+	token, err := t.change(name, func(r *record, missing error) (Limits, error) {
+		if missing == nil && r.Revoked.IsZero() {
+			return limits, fault.New(http.StatusConflict, "token_exists", "there is a token named %s; change it with `hanse token set`, or revoke it first for a new secret", name)
+		}
+		*r = record{Name: name, Hash: hashOf(secret), Created: time.Now().UTC()}
+		return limits, nil
+	})
+	token.Secret = secret
+	return token, err
+}
+
+// Set changes a token's budget.
+func (t *Tokens) Set(name string, limits Limits) (Token, error) {
+	return t.change(name, func(r *record, missing error) (Limits, error) {
+		if missing == nil && !r.Revoked.IsZero() {
+			return limits, fault.New(http.StatusConflict, "revoked", "%s is revoked; `hanse token create %[1]s` makes it anew", name)
+		}
+		return limits, missing
+	})
+}
+
+// Revoke also empties the budget, which stops a request that is already under way from signing.
+func (t *Tokens) Revoke(name string) (Token, error) {
+	return t.change(name, func(r *record, missing error) (Limits, error) {
+		if r.Revoked.IsZero() {
+			r.Revoked = time.Now().UTC()
+		}
+		return Limits{new(money.Amount), new(money.Amount)}, missing
+	})
+}
+
+// List returns all tokens, by name.
+func (t *Tokens) List() (all []Token, err error) {
+	err = t.store.View(func(db store.Reader) error {
+		records, err := store.LoadAll[record](db, recordPrefix)
+		for _, r := range records {
+			token, unreadable := r.token(db)
+			all, err = append(all, token), errors.Join(err, unreadable)
+		}
+		return err
+	})
+	return all, err
+}
