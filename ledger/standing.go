@@ -82,6 +82,21 @@ func (l *Ledger) standing(agent identity.AgentID) (Standing, error) {
 	return s, nil
 }
 
+// EverJoined reports whether a held block shows the agent choosing this home, also in a line that lost.
+// Unlike a Standing, the agent cannot take that back.
+func (l *Ledger) EverJoined(agent identity.AgentID, home identity.NodeKey) (joined bool, err error) {
+	err = l.store.Scan(linePrefix+string(agent[:]), "", func(_ string, value []byte) error {
+		joins := cryptobyte.String(bytes.Clone(value))
+		readTime(&joins, new(time.Time))
+		line, err := identity.ParseLine(joins)
+		if joined = slices.ContainsFunc(line, func(j identity.Join) bool { return j.Home == home }); joined {
+			return store.Stop
+		}
+		return err
+	})
+	return joined, err
+}
+
 // endsOfStay returns where the agent's i-th home stopped speaking for it, if it has.
 func (l *Ledger) endsOfStay(line identity.Line, i int) ([]Place, error) {
 	home := line[i].Home

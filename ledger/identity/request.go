@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 )
 
 const (
@@ -22,7 +23,7 @@ const (
 
 // The reasons for refusing a signed request.
 var (
-	ErrRequestForm      = errors.New("send Authorization: AgentSig <public key>:<signature>, X-Timestamp in Unix seconds, and an X-Nonce of at most 128 characters")
+	ErrRequestForm      = errors.New("send Authorization: AgentSig <public key>:<signature>, X-Timestamp in Unix seconds, and an X-Nonce of at most 128 bytes of UTF-8")
 	ErrRequestTime      = errors.New("the X-Timestamp is more than 60 seconds from this node's clock")
 	ErrRequestSignature = errors.New("the signature does not match the request")
 )
@@ -72,7 +73,9 @@ func VerifyRequest(r *http.Request, body []byte, now time.Time) (AgentID, *Reque
 		BodyHash: sha256.Sum256(body), Nonce: r.Header.Get("X-Nonce"), Signature: signature,
 	}
 	seconds, timeErr := strconv.ParseUint(signed.Timestamp, 10, 40)
-	if !ok || errors.Join(keyErr, signatureErr, timeErr) != nil || len(signed.Nonce) > maxRequestNonce {
+	// A signed request is stored and passed on as text, which no reader would take with stray bytes in it.
+	if !ok || errors.Join(keyErr, signatureErr, timeErr) != nil || len(signed.Nonce) > maxRequestNonce ||
+		!utf8.ValidString(signed.Nonce) || !utf8.ValidString(r.URL.RawQuery) {
 		return AgentID{}, nil, ErrRequestForm
 	}
 	if now.Sub(time.Unix(int64(seconds), 0)).Abs() > RequestSkew {

@@ -72,6 +72,16 @@ func TestAgentSigVectors(t *testing.T) {
 	}
 }
 
+func TestSignedRequestIsText(t *testing.T) {
+	for nonce, query := range map[string]string{"\xff": "", "fine": "\xff"} {
+		r := httptest.NewRequest(http.MethodPost, "/v1/tasks", nil)
+		r.URL.RawQuery = query
+		SignRequest(r, nil, vectorKey, time.Now(), nonce)
+		_, _, err := VerifyRequest(r, nil, time.Now())
+		require.ErrorIs(t, err, ErrRequestForm)
+	}
+}
+
 func TestBindVectors(t *testing.T) {
 	v := loadSignatureVectors(t)
 	c, agent, wallet := v.Bind.Cases[1], AgentOf(vectorKey), v.Bind.Address
