@@ -75,6 +75,8 @@ type account struct {
 	// task is the best account of it, and epoch that of the entry.
 	task  Task
 	epoch uint32
+	// born is the epoch of its posting, in which no restore can have skipped a version.
+	born uint32
 	// earlier holds its other deposits.
 	earlier []Leg
 	// frozen means that an entry broke a rule, so that none after it can be believed.
@@ -123,14 +125,16 @@ func (m *Market) update(ctx context.Context, node identity.NodeKey, b *books) er
 		if known == nil && (t.Deposit == nil || m.checkChain(t) != nil) || known != nil && known.frozen {
 			return
 		}
+		adjacent := known != nil && known.epoch == block.Epoch() && (known.born == known.epoch || t.Version == known.task.Version+1)
 		if known == nil {
-			known = &account{task: *t, epoch: block.Epoch()}
+			if known = (&account{task: *t, epoch: block.Epoch()}); e.Type == TypePosted {
+				known.born = known.epoch
+			}
 			b.accounts[t.ID] = known
 		}
 		old := &known.task
-		from, ruled := precedes[e.Type]
 		if checkEntry(m.cfg.Ledger.Rules(), node, e) != nil || old.termsHash() != t.termsHash() || !old.postedBy(&t.Poster) || old.Poster.Home != t.Poster.Home ||
-			ruled && known.epoch == block.Epoch() && t.Version == old.Version+1 && !slices.Contains(from, old.Status) {
+			adjacent && !(&step{e.Type, *t}).follows(old) {
 			known.frozen = true
 			b.broken = append(b.broken, house.Finding{
 				Code: "broken_rule", Task: t.ID.String(), Message: "its " + e.Type.String() + " entry lacks a party's signature, or cannot follow the one before",

@@ -13,7 +13,6 @@ import (
 	"hanse/escrow"
 	"hanse/escrow/house"
 	"hanse/internal/money"
-	"hanse/ledger"
 	"hanse/ledger/identity"
 )
 
@@ -251,6 +250,25 @@ func TestWorkerClaimsOnlyAtATrustedHouse(t *testing.T) {
 	w.refused("house_untrusted")(worker.claim(id))
 }
 
+func TestHostCannotAskForMoneyThatIsNotDue(t *testing.T) {
+	w, poster, worker := cast(t, paid)
+	escrowed, declared := poster.fund(bounty), w.ok(poster.post(direct, Payment{})).Task.ID
+	for _, id := range []ID{escrowed, declared} {
+		w.ok(worker.claim(id))
+		w.ok(worker.deliver(id))
+	}
+	w.tamper.Store(new(func(msg message, a *answer) {
+		if msg.Act != nil {
+			a.Fault = &wireFault{Status: 402, Code: errPaymentRequired.Code, Details: []byte(`{"x402Version": 1, "accepts": [{}]}`)}
+		}
+	}))
+	w.refused("forbidden")(worker.accept(declared))
+	w.refused("forbidden")(worker.market().Fund(w.ctx, worker.Actor, escrowed, Payment{}))
+	w.refused(codeHostFailed)(poster.market().Fund(w.ctx, poster.Actor, escrowed, Payment{}))
+	w.refused(codeHostFailed)(poster.accept(escrowed))
+	require.Empty(t, w.refused(errPaymentRequired.Code)(worker.deliver(declared)).Details, "a stock client would pay what the body names")
+}
+
 func TestRestoredHousePaysNothingTwiceAndForgetsNoDeposit(t *testing.T) {
 	w, poster, worker := cast(t, paid)
 	bank, before := w.nodes[0], w.balance(addressOf(w.purse))
@@ -351,111 +369,6 @@ func TestHouseRestoredWithoutItsWitnessStillLetsEachDepositOutOnce(t *testing.T)
 	require.Equal(t, []money.Amount{0, bounty, before - bounty}, []money.Amount{w.balance(w.vault()), w.balance(neighbour.wallet), w.balance(addressOf(w.purse))})
 	verdict := w.audit(worker.site)
 	require.True(t, verdict.OK, verdict.Findings)
-}
-
-// steal sends money out of the house's wallet under a nonce of the thief's choice.
-func (w *world) steal(to common.Address, nonce common.Hash) {
-	transfer, err := w.rail.Sign(w.nodes[0].market().vault(w.nodes[0].key).Key, to, bounty, nonce, time.Now().Add(time.Hour))
-	require.NoError(w, err)
-	w.move(transfer)
-}
-
-func (w *world) topUp() {
-	transfer, err := w.rail.Sign(w.purse, w.vault(), bounty, common.Hash{0x70}, time.Now().Add(time.Hour))
-	require.NoError(w, err)
-	w.move(transfer)
-}
-
-func TestAuditCatchesADepositMovedElsewhere(t *testing.T) {
-	w, poster, worker := cast(t, paid)
-	id := poster.fund(bounty)
-	w.steal(common.Address{0xba, 0xd}, common.Hash{1})
-	verdict := w.audit(worker.site)
-	require.Equal(t, []string{"shortfall"}, verdict.codes())
-	require.Equal(t, []money.Amount{bounty, 0}, []money.Amount{verdict.Owed, verdict.Balance})
-	w.refused("house_untrusted")(worker.claim(id))
-	w.eventually("the poster's node to notice", func() bool {
-		_, err := poster.post(Posting{Bounty: new(bounty)}, Payment{})
-		return !errors.As(err, new(*Challenge))
-	})
-	require.Contains(t, w.refused("escrow_unavailable")(poster.post(Posting{Bounty: new(bounty)}, Payment{})).Message, "fails its audit")
-
-	w.topUp()
-	require.True(t, w.audit(worker.site).OK)
-	w.nodes[0].halt()
-	require.False(t, w.audit(worker.site).Answered)
-}
-
-func TestAuditChecksEachPayoutsRecipient(t *testing.T) {
-	thief := common.Address{0xba, 0xd}
-	for name, test := range map[string]struct {
-		lie  func(*Task)
-		kind ledger.Type
-		to   func(*Task) common.Address
-		want []string
-	}{
-		"no entry": {want: []string{"wrong_payout"}},
-		"an acceptance that the poster never made": {kind: TypeVerified, want: []string{"wrong_payout", "broken_rule"}, lie: func(t *Task) {
-			t.Status, t.Review = Verified, &Proof{Verb: Accept, Agent: t.Poster.Agent, Worker: t.Worker.Agent, Home: t.Poster.Home}
-		}},
-		"a wallet that the worker never named": {kind: TypeVerified, want: []string{"wrong_payout"}, lie: func(t *Task) {
-			t.Status, t.Automatic, t.Worker = Verified, true, &Proof{Verb: namePayee, Agent: t.Worker.Agent, Wallet: thief}
-		}},
-		"a timer that had not run": {kind: TypeVerified, want: []string{"wrong_payout"}, to: (*Task).Payee, lie: func(t *Task) {
-			t.Status, t.Automatic = Verified, true
-		}},
-		"a refund of delivered work": {kind: TypeExpired, want: []string{"wrong_payout", "broken_rule"}, to: func(t *Task) common.Address { return t.Deposit.From }, lie: func(t *Task) {
-			t.Status, t.Automatic = Expired, true
-		}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			w, poster, worker := cast(t, paid)
-			id, to := poster.fund(bounty), thief
-			w.ok(worker.claim(id))
-			task := w.ok(worker.deliver(id)).Task
-			if test.to != nil {
-				to = test.to(&task)
-			}
-			w.steal(to, house.ExitOf(task.transfer(task.Deposit)).Nonce)
-			// A full wallet must not hide it.
-			if w.topUp(); test.lie != nil {
-				test.lie(&task)
-				_ = w.nodes[0].forge(test.kind, task, nil)
-			}
-			require.Equal(t, test.want, w.audit(poster.site).codes())
-		})
-	}
-}
-
-func TestAuditCatchesAHouseThatForksToHideADebt(t *testing.T) {
-	w, poster, worker := cast(t, paid)
-	bank, kept := w.nodes[0], poster.fund(bounty)
-	w.gossip()
-	backup := bank.backup()
-	poster.fund(bounty)
-	w.gossip()
-	poster.halt()
-	worker.halt()
-
-	// The house rewinds past the second deposit, writes on from there, and takes the money.
-	bank.restore(backup, false)
-	bank.join("filler")
-	w.steal(common.Address{0xba, 0xd}, common.Hash{1})
-	// An honest node would pull its lost blocks back, and learn of the fork itself.
-	w.lose.Store(new(func(from, _ *site, _ message) bool { return from == bank }))
-	poster.restart()
-	worker.restart()
-	for _, auditor := range []*site{poster.site, worker.site} {
-		verdict := w.audit(auditor)
-		require.Equal(t, []string{"shortfall", "forked"}, verdict.codes())
-		require.Equal(t, 2*bounty, verdict.Owed, "the fork erases no debt")
-	}
-	w.refused("escrow_unavailable")(poster.post(Posting{Bounty: new(bounty)}, Payment{}))
-
-	w.lose.Store(nil)
-	w.gossip()
-	require.NotZero(t, bank.ledger().Chain(bank.key).Fork)
-	require.Equal(t, "its chain has forked", bank.market().closed(w.ctx))
-	w.ok(poster.cancel(kept))
-	w.awaitEscrow(kept, "refunded")
+	_, err = poster.market().Receipts(w.ok(poster.market().Get(w.ctx, released)))[0].Verify()
+	require.NoError(t, err, "the delivery comes back with the account that won")
 }

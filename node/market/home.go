@@ -138,7 +138,12 @@ func (m *Market) livedAt(p *Proof, id ID) bool {
 			return true
 		}
 	}
-	return !standing.Known()
+	if !standing.Known() {
+		return true
+	}
+	// Otherwise an agent could disown its acts with a longer line of joins, and so fail an honest house's audit.
+	joined, _ := m.cfg.Ledger.EverJoined(p.Agent, p.home(id))
+	return joined
 }
 
 func (m *Market) read(ctx context.Context, q inquiry) (*File, error) {

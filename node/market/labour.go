@@ -76,7 +76,7 @@ func (m *Market) answerQuote(from identity.NodeKey, q quote) error {
 	})
 }
 
-// startLabour takes a job on, once its deposit is seen on the chain. It returns the delivery if there is one.
+// startLabour takes a job on, once its deposit is seen on the chain. It returns the delivery of one that was paid for.
 func (m *Market) startLabour(ctx context.Context, from identity.NodeKey, s start) ([]byte, error) {
 	unlock, err := m.keys.Lock(ctx, labourPrefix+s.ID.key())
 	if err != nil {
@@ -87,6 +87,11 @@ func (m *Market) startLabour(ctx context.Context, from identity.NodeKey, s start
 		return nil, err
 	}
 	if done, err := load[made](m.cfg.Store, madePrefix+s.ID.key()); err == nil && done.Buyer == from {
+		// A job that the house has not accepted may still be refunded.
+		file, err := m.read(ctx, inquiry{ID: s.ID})
+		if err != nil || file.Task.Status != Verified {
+			return nil, err
+		}
 		return done.Body, nil
 	}
 	if !m.trusts(s.ID.Host()) || s.Input == nil {

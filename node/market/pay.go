@@ -91,10 +91,14 @@ func (m *Market) challenge(cause *fault.Error, t *Task, host identity.NodeKey, v
 
 // rechallenge adds what to sign to a host's refusal of a payment.
 func (m *Market) rechallenge(err error, t *Task, host identity.NodeKey, verb Verb) error {
-	if err == nil || fault.From(err).Status != http.StatusPaymentRequired && !fault.Is(err, codeMalformed) {
+	if !asksForMoney(err) {
 		return err
 	}
 	return m.challenge(fault.From(err), t, host, verb)
+}
+
+func asksForMoney(err error) bool {
+	return err != nil && fault.From(err).Status == http.StatusPaymentRequired || fault.Is(err, codeMalformed)
 }
 
 // Requirements says what the poster of a task can sign now, or why there is nothing.
@@ -155,7 +159,7 @@ func (m *Market) Fund(ctx context.Context, who Actor, id ID, pay Payment) (*File
 	if err != nil {
 		return nil, err
 	}
-	if t.fundable(new(m.vouch(Proof{Agent: who.agent}, id, identity.Hash{}))) == nil {
+	if t.fundable(m.voice(who, id)) == nil {
 		house, err := m.chooseHouse(ctx, new(id.Host()), func(limits) error { return nil })
 		if err != nil {
 			return nil, err
@@ -167,14 +171,32 @@ func (m *Market) Fund(ctx context.Context, who Actor, id ID, pay Payment) (*File
 	return m.sendPaying(ctx, who, t, act{Proof: Proof{Verb: Fund}}, pay)
 }
 
+// voice is an unsigned proof, for asking the rules who an actor is to a task.
+func (m *Market) voice(who Actor, id ID) *Proof {
+	p := &Proof{Agent: who.agent}
+	if id.Host() != m.self {
+		p.Home = m.self
+	}
+	return p
+}
+
 // sendPaying sends an act and, if the host wants money and the node's wallet is to pay, sends it again.
+// Any node can host a task, so this one decides for itself whether money can be due.
 func (m *Market) sendPaying(ctx context.Context, who Actor, t *Task, a act, pay Payment) (*File, error) {
+	poster := m.voice(who, t.ID)
+	if !t.postedBy(poster) || !m.livedAt(&t.Poster, t.ID) {
+		return nil, errNotPoster
+	}
 	a.Payment = pay.Header
 	file, err := m.send(ctx, who, t, a)
-	if file == nil || err == nil {
+	if !asksForMoney(err) {
 		return file, err
 	}
-	if file.Task.termsHash() != t.termsHash() || !m.believable(&file.Task) {
+	due := t.Bounty > 0 && !t.Escrowed()
+	if a.Proof.Verb == Fund {
+		due = t.fundable(poster) == nil
+	}
+	if !due || file == nil || file.Task.termsHash() != t.termsHash() || !m.believable(&file.Task) {
 		return nil, errBadAnswer(t.ID.Host())
 	}
 	if t = &file.Task; pay.FromWallet && fault.Is(err, errPaymentRequired.Code) {

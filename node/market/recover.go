@@ -174,6 +174,11 @@ func (m *Market) learn(ctx context.Context, record ledger.Record) error {
 // adopt takes back an entry that this node wrote and its store has lost.
 func (m *Market) adopt(ctx context.Context, record ledger.Record, body *entry) error {
 	t := &body.Task
+	if record.Type == TypeDelivered {
+		if err := m.adoptReceipt(record, body); err != nil {
+			return err
+		}
+	}
 	// The lock may be held over a slow payment, so the usual case does without it.
 	if h, err := m.loadHosted(t.ID); err == nil && !t.rank().beats(h.Task.rank()) && len(h.RawBrief) >= len(body.Brief) &&
 		(t.Deposit == nil || h.Task.Deposit.carries(t.transfer(t.Deposit))) {
@@ -211,22 +216,14 @@ func (m *Market) adopt(ctx context.Context, record ledger.Record, body *entry) e
 	if body.Brief != nil {
 		h.RawBrief = body.Brief
 	}
-	var place, before ledger.Tip
-	if wins && (record.Type == TypeDelivered || record.Type == TypeVerified) {
-		if before, place, err = m.placeOf(record); err != nil {
+	if wins && record.Type == TypeVerified {
+		_, place, err := m.placeOf(record)
+		if err != nil {
 			return err
 		}
+		h.Verified = tip(place)
 	}
 	err = m.cfg.Store.Update(func(tx *store.Tx) error {
-		switch {
-		case wins && record.Type == TypeVerified:
-			h.Verified = tip(place)
-		case wins && record.Type == TypeDelivered:
-			tx.Set(deliveredPrefix+t.ID.key()+string(t.Deliveries), encode(delivered{
-				Round: t.Deliveries, Agent: record.Agent, Time: millisOf(record.Time), Subject: record.Subject,
-				Previous: before.Hash, Sequence: place.Sequence, Request: body.Request,
-			}))
-		}
 		tx.Set(briefPrefix+t.ID.key(), h.RawBrief)
 		h.save(tx)
 		return nil
@@ -235,6 +232,30 @@ func (m *Market) adopt(ctx context.Context, record ledger.Record, body *entry) e
 		m.tend(h)
 	}
 	return err
+}
+
+// adoptReceipt takes back a delivery even from an account that loses, for a later step of that account may win.
+// It replaces none, since the content that is stored beside one is for that deliverer's eyes.
+func (m *Market) adoptReceipt(record ledger.Record, body *entry) error {
+	round := body.Task.Deliveries
+	key := deliveredPrefix + body.Task.ID.key() + string(round)
+	if _, err := m.cfg.Store.Get(key); !errors.Is(err, store.ErrNotFound) {
+		return err
+	}
+	before, place, err := m.placeOf(record)
+	if err != nil {
+		return err
+	}
+	return m.cfg.Store.Update(func(tx *store.Tx) error {
+		if _, err := tx.Get(key); !errors.Is(err, store.ErrNotFound) {
+			return err
+		}
+		tx.Set(key, encode(delivered{
+			Round: round, Agent: record.Agent, Time: millisOf(record.Time), Subject: record.Subject,
+			Previous: before.Hash, Sequence: place.Sequence, Request: body.Request,
+		}))
+		return nil
+	})
 }
 
 // strays reports whether the losing account of a task holds a deposit that nothing else would pay back.

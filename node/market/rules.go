@@ -2,6 +2,7 @@ package market
 
 import (
 	"net/http"
+	"slices"
 
 	"github.com/ethereum/go-ethereum/common"
 
@@ -276,8 +277,21 @@ func (t Task) decide(outcome escrow.Outcome, to common.Address, now Millis) step
 	return t.after(TypeSettled, now)
 }
 
-// precedes lists the statuses that each kind of entry can follow, for those who audit a host.
-var precedes = map[ledger.Type][]Status{
-	TypeClaimed: {Open}, TypeDelivered: {Claimed}, TypeVerified: {Submitted}, TypeRevised: {Submitted}, TypeDisputed: {Submitted},
-	TypeCancelled: {Open, Claimed, Submitted}, TypeExpired: {Open, Claimed}, TypeClaimExpired: {Claimed},
+// moves lists the kinds of entry that change a status.
+var moves = map[ledger.Type]struct {
+	from []Status
+	to   Status
+}{
+	TypeClaimed: {[]Status{Open}, Claimed}, TypeDelivered: {[]Status{Claimed}, Submitted}, TypeVerified: {[]Status{Submitted}, Verified},
+	TypeRevised: {[]Status{Submitted}, Claimed}, TypeCancelled: {[]Status{Open, Claimed, Submitted}, Cancelled},
+	TypeExpired: {[]Status{Open, Claimed}, Expired}, TypeClaimExpired: {[]Status{Claimed}, Open},
+}
+
+// follows reports whether the step can come right after a state, for those who audit a host.
+func (s *step) follows(before *Task) bool {
+	move, changes := moves[s.kind]
+	if !changes {
+		move.from, move.to = []Status{s.task.Status}, s.task.Status
+	}
+	return s.task.Version == before.Version+1 && s.task.Status == move.to && slices.Contains(move.from, before.Status)
 }

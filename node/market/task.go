@@ -80,7 +80,8 @@ func (t Terms) valid() bool {
 	case t.Bounty > money.Max, len(t.Chain) > 32, t.Escrowed() && t.Bounty == 0:
 		return false
 	case t.Job != nil:
-		return t.Escrowed() && within(t.Job.Within, MaxJobTime)
+		// An audit holds each automatic release to the review window, and a job's comes at once.
+		return t.Escrowed() && within(t.Job.Within, MaxJobTime) && t.ReviewWindow == 0
 	}
 	return within(t.Lifetime, MaxLifetime) && within(t.ClaimWindow, MaxClaimWindow) &&
 		within(t.ReviewWindow, MaxReviewWindow) && within(t.DisputeWindow, MaxDisputeWindow)

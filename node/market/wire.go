@@ -160,8 +160,10 @@ func (w *wireFault) read() *fault.Error {
 	e := fault.New(w.Status, shorten(w.Code, 64), "%s", shorten(w.Message, 1000))
 	var details map[string]any
 	if len(w.Details) < 4<<10 && json.Unmarshal(w.Details, &details) == nil {
-		delete(details, "error")
-		delete(details, "message")
+		// With the last two, an x402 client would take the body for an offer, and pay it.
+		for _, ours := range []string{"error", "message", "x402Version", "accepts"} {
+			delete(details, ours)
+		}
 		e.Details = details
 	}
 	return e

@@ -55,6 +55,8 @@ type world struct {
 	fate       func(*site, map[string][]byte) store.Fate
 	lose       atomic.Pointer[func(from, to *site, msg message) bool]
 	facilitate atomic.Pointer[func(t escrow.Transfer, submit func() error) error]
+	// tamper makes a node lie in its answers.
+	tamper atomic.Pointer[func(msg message, a *answer)]
 }
 
 // site is a node: a disk, and whichever process runs on it.
@@ -298,12 +300,17 @@ func (c wires) Send(ctx context.Context, to identity.NodeKey, raw []byte) ([]byt
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(p.life, cancel)()
-	answer := p.Serve(ctx, c.key, raw)
+	reply := p.Serve(ctx, c.key, raw)
 	msg, _ := decode[message](raw)
 	if lose := c.w.lose.Load(); p.dead.Load() || lose != nil && (*lose)(c.site, s, msg) {
 		return nil, errCut
 	}
-	return answer, nil
+	if tamper := c.w.tamper.Load(); tamper != nil {
+		a, _ := decode[answer](reply)
+		(*tamper)(msg, &a)
+		reply = encode(a)
+	}
+	return reply, nil
 }
 
 func (c wires) Fetch(ctx context.Context, node identity.NodeKey) {
