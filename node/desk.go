@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"net/http"
 	"slices"
 
@@ -113,11 +112,15 @@ func (n *Node) startWorker() error {
 		return err
 	}
 	n.finally(worker.Close)
-	listener, err := net.Listen("tcp", settings.Listen)
+	proxies, err := n.Settings.API.ProxyRanges()
 	if err != nil {
-		return fmt.Errorf("%w; change desk.listen in %s", err, n.Folder.ConfigPath())
+		return err
 	}
-	n.serveOn(listener, deskapi.Handler(worker, api.NewGate(n.keys.Token, settings.RequestsPerSecond)))
+	listener, err := n.listenOn("desk.listen", settings.Listen)
+	if err != nil {
+		return err
+	}
+	n.serveOn(listener, api.BehindProxies(proxies, deskapi.Handler(worker, api.NewGate(n.keys.Token, settings.RequestsPerSecond))))
 	n.servers[0].RegisterOnShutdown(worker.Close)
 	return nil
 }

@@ -159,6 +159,20 @@ func TestDeskAgentRefusesForFree(t *testing.T) {
 	require.Zero(t, d.budget(agent).Reserved)
 }
 
+func TestDeskOffersNoCeilingAfterAFailedSearch(t *testing.T) {
+	d := startDeskNet(t, 2)
+	agent := d.Nodes[0]
+	d.fund(agent, desk.Funding{Amount: xahau.XAH, Providers: &[]xahau.Account{d.outsider.Account}})
+	require.NoError(t, d.Nodes[1].Stop())
+	nodetest.Await(t, "a failed search", func() bool {
+		_, err := nodetest.Ask[[]desk.Offer](agent, http.MethodGet, "/v1/node/desk/providers", nil)
+		return err != nil
+	})
+	_, err := d.ask(agent, desk.Question{MaxPrice: new(xahau.XAH)})
+	d.refused(http.StatusServiceUnavailable, "the search failed", err)
+	require.Equal(t, xahau.XAH, d.standing(agent).Balance)
+}
+
 func TestDeskBudgetHoldsForConcurrentJobs(t *testing.T) {
 	d := startDeskNet(t, 2, func(s *config.Config) { s.Budget.PerDay.Amount = 5 * jobCost })
 	agent := d.Nodes[1]
@@ -301,8 +315,11 @@ func TestDeskAPIStatuses(t *testing.T) {
 	}
 
 	d.Nodes[0].Options.Settings.Desk.RequestsPerSecond = 1
+	d.Nodes[0].Options.Settings.API.Proxies = []string{"127.0.0.1"}
 	d.Nodes[0].Restart()
 	nodetest.Await(t, "the rate limit", func() bool { return nodetest.Fetch("GET", d.xahau.API+"/info", "").Status == 429 })
+	// One client behind a proxy cannot keep another's proof out.
+	require.Equal(t, 200, nodetest.Fetch("GET", d.xahau.API+"/info", "", "X-Forwarded-For", "192.0.2.1").Status)
 	d.Nodes[0].Restart()
 	d.xahau.Ledger.Stop()
 	fetch(502, "try again", "GET", "/health", "")

@@ -186,11 +186,13 @@ func (a *Agent) choose(ctx context.Context, q Question, model hub.Ref) (Offer, e
 		allowed = []xahau.Account{q.Provider}
 	}
 	offers, searchErr := a.Offers(ctx)
+	// A listed provider must not get the whole ceiling because its listing could not be read.
+	if searchErr != nil && (len(allowed) == 0 || q.MaxPrice != nil) {
+		return Offer{}, searchErr
+	}
 	offers = slices.DeleteFunc(offers, func(o Offer) bool { return len(allowed) > 0 && !slices.Contains(allowed, o.Provider) })
 	if len(offers) == 0 && len(allowed) > 0 {
 		offers = []Offer{{Provider: allowed[0], Models: []hub.Ref{model}, Price: *cmp.Or(q.MaxPrice, new(xahau.Drops))}}
-	} else if searchErr != nil {
-		return Offer{}, searchErr
 	}
 	ceiling := *cmp.Or(q.MaxPrice, new(DefaultMaxPrice))
 	for _, offer := range offers {
