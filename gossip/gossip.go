@@ -68,7 +68,7 @@ func Protocol(id identity.NetworkID) protocol.ID {
 // Topic names a network's GossipSub topic.
 func Topic(id identity.NetworkID) string { return "/hanse/" + id.String() + "/blocks/1" }
 
-// Dropped counts the messages that found one of this service's queues full. Pulling makes up for them.
+// Dropped counts the messages that came too fast, or found one of this service's queues full. Pulling makes up for them.
 func (s *Service) Dropped() uint64 { return s.dropped.Load() }
 
 // Close stops the service. It leaves the host and the ledger open.

@@ -14,6 +14,7 @@ import (
 	"github.com/multiformats/go-multiaddr"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/encoding/protodelim"
 
 	"hanse/internal/p2p"
 	"hanse/ledger"
@@ -160,6 +161,24 @@ func TestFetchOnDemandWithAFullBudget(t *testing.T) {
 		_, err = n.Agent(ann)
 		return err == nil
 	})
+}
+
+func TestAFloodOfIgnoredMessagesIsNotRemembered(t *testing.T) {
+	const flood = 4 * queueSize
+	n := serve(t, lt.New(t, "node"))
+	flooder, err := p2p.NewHost(lt.Key("flooder"), nil, nil, "test")
+	require.NoError(t, err)
+	defer flooder.Close()
+	require.NoError(t, flooder.Connect(t.Context(), peer.AddrInfo{ID: n.host.ID(), Addrs: n.host.Addrs()}))
+	var rpc pb.RPC
+	for i := range flood {
+		rpc.Publish = append(rpc.Publish, &pb.Message{Data: fmt.Append([]byte{9}, i), Topic: new(Topic(lt.Rules.Network))})
+	}
+	stream, err := flooder.NewStream(t.Context(), n.host.ID(), pubsub.GossipSubID_v11)
+	require.NoError(t, err)
+	_, err = protodelim.MarshalTo(stream, &rpc)
+	require.NoError(t, err)
+	eventually(t, func() bool { return n.service.Dropped() == flood })
 }
 
 func TestOnlyProvenFaultsAreRejected(t *testing.T) {

@@ -162,7 +162,7 @@ func (s *Source) resolve(ctx context.Context, r refusal) error {
 		return s.findFork(ctx, ledger.Place{Node: r.Node, Position: r.Position - 1})
 	case errors.Is(r.reason, ledger.ErrSequence), errors.Is(r.reason, ledger.ErrTooFast):
 		return r.reason // No honest peer holds such a block.
-	case !errors.Is(r.reason, ledger.ErrBudget) && !errors.Is(r.reason, ledger.ErrEpochs):
+	case !errors.Is(r.reason, ledger.ErrBudget):
 		s.unfinished = true
 	}
 	return nil

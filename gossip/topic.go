@@ -31,6 +31,9 @@ const (
 	relayBurst = 32 << 20
 	// leastCost is what the smallest message counts for, since each takes a signature check.
 	leastCost = 4 << 10
+	// GossipSub remembers every message for minutes, even one that is ignored. These bound how many it
+	// takes in a second, from one peer and from all.
+	peerMessageRate, messageRate = 500, 4000
 	// A block that overtook its parent is tried again until it is this old.
 	patience = 3 * time.Second
 )
@@ -53,6 +56,7 @@ func (s *Service) joinTopic(ctx context.Context) error {
 			return string(id[:])
 		}),
 		pubsub.WithMaxMessageSize(2*ledger.MaxBlock), pubsub.WithPeerOutboundQueueSize(queueSize), pubsub.WithValidateQueueSize(queueSize),
+		pubsub.WithAppSpecificRpcInspector(s.ration()),
 		pubsub.WithFloodPublish(true), pubsub.WithSubscriptionFilter(pubsub.NewAllowlistSubscriptionFilter(name)),
 		pubsub.WithPeerScore(s.scoring(name), &pubsub.PeerScoreThresholds{
 			GossipThreshold: -50, PublishThreshold: -200, GraylistThreshold: -400, AcceptPXThreshold: 100, OpportunisticGraftThreshold: 1,
@@ -83,6 +87,18 @@ func (s *Service) joinTopic(ctx context.Context) error {
 		}
 	})
 	return nil
+}
+
+// ration takes the messages out of an RPC that exceeds a rate, and leaves its control part.
+func (s *Service) ration() func(peer.ID, *pubsub.RPC) error {
+	each, all := newLimiters[peer.ID](peerMessageRate, 2*queueSize), rate.NewLimiter(messageRate, 8*queueSize)
+	return func(from peer.ID, rpc *pubsub.RPC) error {
+		if now, count := time.Now(), len(rpc.Publish); count > 0 && (!each.of(from).AllowN(now, count) || !all.AllowN(now, count)) {
+			rpc.Publish = nil
+			s.dropped.Add(uint64(count))
+		}
+		return nil
+	}
 }
 
 // scoring punishes only proven faults, and sets no quota of deliveries, for the topic may be quiet for hours.

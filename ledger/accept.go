@@ -4,7 +4,6 @@ import (
 	"encoding/json/v2"
 	"errors"
 	"maps"
-	"math"
 	"slices"
 
 	"hanse/internal/store"
@@ -71,14 +70,25 @@ func (t *batch) add(b *Block) error {
 		return ErrFuture
 	}
 	stored, x := b.row(), t.rules.index(b)
-	cost := int64(stored.weight() + weigh(x.rows) + (len(after.Heads)-len(before.Heads))*epochCost)
+	cost, resets := int64(stored.weight()+weigh(x.rows)), x.epochs || after.Fork != before.Fork
+	if b.Height() == 1 {
+		cost += epochCost
+	}
+	if resets {
+		cost += t.resetCost()
+	}
 	if err := t.pay(before, cost); err != nil {
 		return err
 	}
 	const headWeight = 400
-	weight := stored.weight() + 2*placeSize + len(after.Heads)*headWeight
+	weight := stored.weight() + 2*placeSize + len(after.Heads)*headWeight + 2*len(after.Proof)
 	if t.weight+weight > commitWeight*3/4 {
 		if err := t.commit(); err != nil {
+			return err
+		}
+	}
+	if after.Fork != before.Fork {
+		if _, err := t.noteVoided(before, after.Fork); err != nil {
 			return err
 		}
 	}
@@ -91,7 +101,7 @@ func (t *batch) add(b *Block) error {
 	t.indexes.rows = append(t.indexes.rows, x.rows...)
 	t.indexes.agents = append(t.indexes.agents, x.agents...)
 	t.indexes.lines = append(t.indexes.lines, x.lines...)
-	if x.epochs {
+	if resets {
 		t.reset = append(t.reset, b.Node)
 	}
 	return nil
@@ -134,11 +144,18 @@ func (t *batch) fork(f *Fork) error {
 	if before.Voids(f.Position) {
 		return ErrKnown
 	}
+	// The first proof against a held chain is always taken, and so is any against a trusted one.
+	var cost int64
 	if before.Bytes == 0 {
-		if err := t.pay(before, epochCost); err != nil {
+		cost = epochCost
+	} else if before.Fork != 0 && !t.Trusted(f.Node) {
+		cost = t.resetCost()
+	}
+	if cost > 0 {
+		if err := t.pay(before, cost); err != nil {
 			return err
 		}
-		before.Bytes = epochCost
+		before.Bytes += cost
 	}
 	var below *Block
 	var err error
@@ -147,26 +164,35 @@ func (t *batch) fork(f *Fork) error {
 			return err
 		}
 	}
-	// The void blocks' joins stand, so they must get onto a chain that other nodes will hold. They are
-	// noted first: if the node stops here, the proof comes again.
-	err = t.eachStored(f.Place, math.MaxUint64, func(b *Block) error {
-		x := t.rules.index(b)
-		t.indexes.agents = append(t.indexes.agents, x.agents...)
-		if !t.Trusted(f.Node) {
-			return nil
-		}
-		return t.write(witnessRows(x.lines))
-	})
+	voided, err := t.noteVoided(before, f.Position)
 	if err != nil {
 		return err
 	}
-	t.changed[f.Node], t.reset = before.cut(f, below), append(t.reset, f.Node)
+	// An author can sign ever lower proofs for nothing. Most change no entry's standing.
+	if t.changed[f.Node] = before.cut(f, below); voided || f.Epoch() != before.Fork.Epoch() {
+		t.reset = append(t.reset, f.Node)
+	}
 	if err := t.commit(); err != nil {
 		return err
 	}
-	t.log.Warn("a node signed two blocks at one height; its votes from there on are void", "node", f.Node, "at", f.Position)
+	if before.Fork == 0 {
+		t.log.Warn("a node signed two blocks at one height; its votes from there on are void", "node", f.Node, "at", f.Position)
+	}
 	t.tell(nil, f)
 	return nil
+}
+
+// noteVoided reports whether a new fork voids any stored block. Their joins stand, so those must get onto
+// a chain that other nodes will hold. They are noted first: if the node stops here, the fork comes again.
+func (t *batch) noteVoided(chain Chain, fork Position) (some bool, err error) {
+	err = t.eachStored(Place{chain.Node, fork}, chain.Last().Position, func(b *Block) error {
+		x := t.rules.index(b)
+		if some, t.indexes.agents = true, append(t.indexes.agents, x.agents...); !t.Trusted(chain.Node) {
+			return nil
+		}
+		return t.write(witnessRows(voidedPrefix, slices.DeleteFunc(x.lines, t.beyondCharity)))
+	})
+	return some, err
 }
 
 func (l *Ledger) tell(b *Block, f *Fork) {
@@ -189,7 +215,7 @@ func (t *batch) commit() error {
 		}
 		rows = append(rows, row{chainPrefix + string(node[:]), record})
 	}
-	later := slices.Concat(t.indexes.rows, witnessRows(t.departures(t.indexes.lines)))
+	later := slices.Concat(t.indexes.rows, t.departureRows(t.indexes.lines))
 	if weigh(rows)+weigh(later) > commitWeight {
 		var places []byte
 		for _, place := range t.places {
@@ -210,9 +236,7 @@ func (l *Ledger) publish(chains []Chain, reset []identity.NodeKey, x index) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, chain := range chains {
-		if !l.trusted(chain.Node) {
-			l.trust.spent += chain.Bytes - l.chains[chain.Node].Bytes
-		}
+		l.charge(chain.Node, chain.Bytes-l.chains[chain.Node].Bytes)
 		if l.chains[chain.Node] = chain; chain.Bytes == 0 {
 			delete(l.chains, chain.Node)
 		}
@@ -248,7 +272,7 @@ func (l *Ledger) finishIndexing() error {
 			return err
 		}
 		x := l.rules.index(b)
-		rows = append(append(rows, x.rows...), witnessRows(l.departures(x.lines))...)
+		rows = append(append(rows, x.rows...), l.departureRows(x.lines)...)
 	}
 	return l.write(append(rows, row{key: indexingKey}))
 }

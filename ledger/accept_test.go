@@ -94,15 +94,6 @@ func TestLargeBlocksMustPauseLonger(t *testing.T) {
 	require.Equal(t, []error{nil, ledger.ErrTooFast, nil}, accept(t, lt.New(t, "reader"), first, hasty.Notes(t, 1, "")[0], author.Notes(t, 1, "")[0]))
 }
 
-func TestEpochsAreBounded(t *testing.T) {
-	var blocks []*ledger.Block
-	for epoch := range uint32(ledger.MaxEpochs + 1) {
-		author := lt.NewAuthor("author", epoch+1)
-		blocks = append(blocks, author.Notes(t, 1, "")...)
-	}
-	require.Equal(t, append(make([]error, ledger.MaxEpochs), ledger.ErrEpochs), accept(t, lt.New(t, "reader"), blocks...))
-}
-
 func TestUnknownAndFailedEntriesAreKeptButNotShown(t *testing.T) {
 	author := lt.NewAuthor("author", 1)
 	forged := lt.Sign(lt.Key("ann"), []byte("forged"))

@@ -52,7 +52,6 @@ const (
 	ErrSequence Refusal = "wrong_sequence"
 	ErrTooFast  Refusal = "too_fast"
 	ErrFuture   Refusal = "from_the_future"
-	ErrEpochs   Refusal = "too_many_epochs"
 	ErrForked   Refusal = "chain_forked"
 	ErrBudget   Refusal = "over_budget"
 )

@@ -21,6 +21,32 @@ const (
 	demandLifetime = 10 * time.Minute
 )
 
+// resetCost is charged for what makes every follower read a chain again, which bounds how often that happens.
+func (l *Ledger) resetCost() int64 { return l.budget / 1024 }
+
+// trustedBytes is the size of the trusted chains of other nodes. The caller holds mu.
+func (l *Ledger) trustedBytes() int64 { return l.trust.total - l.trust.spent - l.chains[l.self].Bytes }
+
+// charge counts a chain's growth. The caller holds mu.
+func (l *Ledger) charge(node identity.NodeKey, growth int64) {
+	t := &l.trust
+	if !l.trusted(node) {
+		t.spent += growth
+	} else if free := t.budget/2 - l.trustedBytes(); node != l.self && free > 0 && growth >= free {
+		l.log.Warn("trusted chains fill half of ledger.trusted_mb, so the largest stop growing; see `hanse ledger show`")
+	}
+	t.total += growth
+}
+
+// mayGrow reports whether a trusted chain has room: one served call makes a chain trusted, and must not
+// buy the whole disk. Half of the budget goes to whoever comes, and half in equal shares. The caller holds mu.
+func (l *Ledger) mayGrow(node identity.NodeKey) bool {
+	t, used := &l.trust, l.trustedBytes()
+	anchored := func(anchor identity.AgentID) bool { return slices.Contains(t.homes[anchor], node) }
+	return used < t.budget/2 || used < t.budget && l.chains[node].Bytes < t.budget/2/int64(max(len(t.agents), 1)) ||
+		node == l.self || slices.Contains(t.keep, node) || slices.ContainsFunc(t.anchors, anchored)
+}
+
 // Usage says how full the budget for untrusted chains is, in bytes.
 func (l *Ledger) Usage() (spent, budget int64) {
 	l.mu.RLock()
@@ -40,7 +66,10 @@ func (l *Ledger) demanded(node identity.NodeKey) bool {
 func (l *Ledger) Wants(node identity.NodeKey) bool {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	return l.trusted(node) || l.chains[node].Bytes < l.budget/shares && (!l.trust.full || l.demanded(node))
+	if l.trusted(node) {
+		return l.mayGrow(node)
+	}
+	return l.chains[node].Bytes < l.budget/shares && (!l.trust.full || l.demanded(node))
 }
 
 // Appetite changes whenever Wants may have turned true for chains that nobody demanded.
@@ -53,10 +82,11 @@ func (l *Ledger) Appetite() uint64 {
 // pay finds room for a chain to grow by cost. Only a demand pushes other chains out: if any newcomer
 // could, a flood would have nodes fetch and drop the same chains for ever.
 func (t *batch) pay(chain Chain, cost int64) error {
-	if t.Trusted(chain.Node) {
+	trusted := t.Trusted(chain.Node)
+	if trusted && t.Wants(chain.Node) {
 		return nil
 	}
-	if chain.Bytes >= t.budget/shares {
+	if trusted || chain.Bytes >= t.budget/shares {
 		return ErrBudget
 	}
 	if spent, _ := t.Usage(); spent+t.spent+cost <= t.budget {
@@ -125,8 +155,14 @@ func (l *Ledger) finishDropping() error {
 		for _, r := range x.rows {
 			rows = append(rows, row{key: r.key})
 		}
-		rows, agents = append(rows, row{key: blockPrefix + b.key()}), append(agents, x.agents...)
-		return nil
+		// A chain that was trusted may be larger than memory. Each block goes after its index rows.
+		const rowsAtOnce = 4096
+		if rows, agents = append(rows, row{key: blockPrefix + b.key()}), append(agents, x.agents...); len(rows) < rowsAtOnce {
+			return nil
+		}
+		done := rows
+		rows = nil
+		return l.write(done)
 	})
 	if err != nil {
 		return err

@@ -92,3 +92,35 @@ func TestOneChainCannotTakeTheWholeBudget(t *testing.T) {
 	require.False(t, n.Wants(author.Node()))
 	require.True(t, n.Wants(identity.NodeKey{1}))
 }
+
+func TestATrustedChainCannotTakeTheDisk(t *testing.T) {
+	const room = 1 << 20
+	homes := map[string]*lt.Node{}
+	for _, name := range []string{"greedy", "modest", "anchor"} {
+		homes[name] = lt.New(t, name+"'s home")
+		homes[name].Join(name)
+	}
+	n := lt.New(t, "reader", small, func(c *ledger.Config) { c.TrustedBudget, c.Anchors = room, []identity.AgentID{lt.Agent("anchor")} })
+	require.NoError(t, n.Trust([]identity.AgentID{lt.Agent("greedy"), lt.Agent("modest")}))
+	grow := func(name string, blocks int) (whole bool) {
+		home := homes[name]
+		for range blocks {
+			home.Write(ledger.Entry{Type: lt.Note, Body: make([]byte, 32<<10)})
+		}
+		for _, b := range home.Held() {
+			accept(t, n, b)
+		}
+		return n.Chain(home.Self()).Digest() == home.Chain(home.Self()).Digest()
+	}
+	require.False(t, grow("greedy", 40))
+	require.Less(t, n.Chain(homes["greedy"].Self()).Bytes, int64(room*6/10))
+	require.False(t, n.Wants(homes["greedy"].Self()))
+	require.True(t, grow("modest", 3))
+	require.False(t, grow("modest", 7))
+
+	appetite := n.Appetite()
+	require.NoError(t, n.Trust([]identity.AgentID{lt.Agent("modest")}))
+	require.NotEqual(t, appetite, n.Appetite())
+	require.True(t, grow("modest", 0))
+	require.True(t, grow("anchor", 40))
+}

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -9,7 +10,7 @@ import (
 )
 
 const (
-	// MaxEpochs is how many epochs of one node are kept.
+	// MaxEpochs is the number of epochs at which a chain is closed, as if it had forked.
 	MaxEpochs = 256
 	// MaxSkew is how far ahead of the clock a block's time may be.
 	MaxSkew = 2 * time.Minute
@@ -39,6 +40,7 @@ type Chain struct {
 	// Heads has one head for each epoch, in order. None reaches the fork.
 	Heads []Head `json:"heads"`
 	// Fork is the lowest position at which the node is proven to have signed two blocks, or zero.
+	// For a chain of MaxEpochs it is at most the end of the last, which needs no Proof.
 	Fork  Position `json:"fork,omitzero"`
 	Proof []byte   `json:"proof,omitempty"`
 	// Bytes is what the chain counts against the budget.
@@ -94,13 +96,18 @@ func (c Chain) extended(b *Block) (Chain, error) {
 		return c, ErrSequence
 	case b.Time.UnixMilli() < head.Next:
 		return c, ErrTooFast
-	case !started && len(c.Heads) == MaxEpochs:
-		return c, ErrEpochs
 	}
 	if c.Heads = slices.Clone(c.Heads); started {
 		c.Heads[i] = b.head()
 	} else {
 		c.Heads = slices.Insert(c.Heads, i, b.head())
+	}
+	if len(c.Heads) >= MaxEpochs {
+		// The lowest epochs stay. If the first to arrive did, an author could leave nodes with different ones.
+		c.Heads = c.Heads[:MaxEpochs]
+		if end := At(c.Last().Position.Epoch(), math.MaxUint32); !c.Voids(end) {
+			c.Fork, c.Proof = end, nil
+		}
 	}
 	return c, nil
 }

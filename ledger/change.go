@@ -39,7 +39,8 @@ var (
 	})
 )
 
-// MaxCapabilities is the most that one profile may declare.
+// MaxCapabilities is the most that one profile may declare, and the length of its other lists. An empty
+// item takes 3 bytes on a chain, and up to 56 in memory.
 const MaxCapabilities = 256
 
 var errChangeForm = errors.New("the entry's body is malformed")
@@ -81,6 +82,10 @@ func (p *Profile) Declares(capability string) bool {
 		}
 	}
 	return false
+}
+
+func (p *Profile) longestList() int {
+	return max(len(p.Capabilities), len(p.Protocols), len(p.Offers), len(p.Needs), len(p.Tags), len(p.Skills))
 }
 
 func unversioned(capability string) string {
@@ -167,7 +172,7 @@ func checkChange(rules Rules, node identity.NodeKey, e Entry) error {
 	case line != nil && line.Last().Agent != e.Agent,
 		e.Type == TypeJoin && line.Last().Home != node,
 		(e.Type == TypeJoin || e.Type == TypeProfile) != (change.Profile != nil),
-		change.Profile != nil && len(change.Profile.Capabilities) > MaxCapabilities:
+		change.Profile != nil && change.Profile.longestList() > MaxCapabilities:
 		return errChangeForm
 	case change.Request != nil && !change.Request.SignedBy(e.Agent):
 		return identity.ErrRequestSignature

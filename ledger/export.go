@@ -110,7 +110,7 @@ func VerifyExport(ctx context.Context, from io.Reader, progress func(done, total
 	}
 	audit := Audit{v.Network, v.WorkBits, len(v.claimed), v.Blocks, v.Entries, v.Ignored, nil}
 	for _, chain := range v.claimed {
-		if chain.Proof != nil {
+		if v.Chains[chain.Node].Fork != 0 {
 			audit.Forked = append(audit.Forked, chain.Node)
 		}
 	}
@@ -165,7 +165,7 @@ func (v *exportVerifier) compareHeads() error {
 	for _, claim := range v.claimed {
 		listed[claim.Node] = true
 		found := v.Chains[claim.Node]
-		if !slices.Equal(found.Heads, claim.Heads) || (found.Fork != 0) != (claim.Proof != nil) {
+		if !slices.Equal(found.Heads, claim.Heads) || (found.Proof != nil) != (claim.Proof != nil) {
 			return fmt.Errorf("the blocks of %s do not end where its chain is said to", claim.Node)
 		}
 	}

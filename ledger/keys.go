@@ -28,7 +28,7 @@ const (
 	namePrefix       = "ledger/name/"    // term, agent, node
 	trustedPrefix    = "ledger/trusted/" // node
 	queuePrefix      = "ledger/queue/"   // sequence: an entry of ours that no block holds yet
-	witnessPrefix    = "ledger/witness/" // agent: a line to carry on our chain
+	witnessPrefix    = "ledger/witness/" // why, agent: a line to carry on our chain
 	stagedKey        = "ledger/staged"   // the Tip after the queue
 	authorKey        = "ledger/author"   // author
 	indexingKey      = "ledger/indexing" // the blocks whose index rows may be partly written

@@ -22,8 +22,11 @@ import (
 	"hanse/ledger/identity"
 )
 
-// DefaultBudget is the disk space that untrusted chains share, in bytes.
-const DefaultBudget = 256 << 20
+// The disk space, in bytes, that untrusted chains share, and that trusted ones do.
+const (
+	DefaultBudget        = 256 << 20
+	DefaultTrustedBudget = 16 << 30
+)
 
 // Config says whose ledger this is.
 type Config struct {
@@ -35,10 +38,11 @@ type Config struct {
 	Anchors []identity.AgentID
 	// Keep are nodes whose chains are trusted whoever lives there, such as houses.
 	Keep []identity.NodeKey
-	// Budget, Now and Log have defaults.
-	Budget int64
-	Now    func() time.Time
-	Log    *slog.Logger
+	// The rest have defaults.
+	Budget        int64
+	TrustedBudget int64
+	Now           func() time.Time
+	Log           *slog.Logger
 }
 
 // Ledger is safe for concurrent use. Its reads may be made inside a store update.
@@ -101,7 +105,7 @@ func Open(config Config) (*Ledger, error) {
 	if err := errors.Join(l.finishIndexing(), l.finishDropping()); err != nil {
 		return nil, err
 	}
-	return l, l.loadTrust(config.Anchors, config.Keep)
+	return l, l.loadTrust(config)
 }
 
 // Rules returns what blocks are checked by.

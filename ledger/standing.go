@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 	"time"
+	"unique"
 
 	"golang.org/x/crypto/cryptobyte"
 
@@ -21,8 +22,8 @@ type Standing struct {
 
 	// seen is when some chain says that it got the line.
 	seen time.Time
-	// ends are the last blocks that speak for the agent, one for each epoch that is closed to it.
-	ends []Place
+	// ended has the blocks that speak for the agent, for each stay that is over.
+	ended []past
 }
 
 // Known reports whether a held block shows the agent joining.
@@ -37,13 +38,7 @@ func (s Standing) Counts(at Place) bool {
 	if s.Known() && !s.Stranded && s.Home() == at.Node {
 		return true
 	}
-	return reaches(s.ends, at)
-}
-
-func reaches(ends []Place, at Place) bool {
-	return slices.ContainsFunc(ends, func(end Place) bool {
-		return end.Node == at.Node && end.Epoch() == at.Epoch() && at.Position <= end.Position
-	})
+	return slices.ContainsFunc(s.ended, func(p past) bool { return p.reaches(at) })
 }
 
 // Standing looks an agent up. A Feed tells when the answer may have changed.
@@ -70,9 +65,11 @@ func (l *Ledger) standing(agent identity.AgentID) (Standing, error) {
 		return store.Stop
 	})
 	for i := 0; err == nil && i < len(s.Line); i++ {
-		var ends []Place
-		ends, err = l.endsOfStay(s.Line, i)
-		s.ends = append(s.ends, ends...)
+		if end, ended := l.endOfStay(s.Line, i); ended {
+			var p past
+			p, err = l.history(end)
+			s.ended = append(s.ended, p)
+		}
 	}
 	if err != nil {
 		return Standing{}, err
@@ -97,8 +94,8 @@ func (l *Ledger) EverJoined(agent identity.AgentID, home identity.NodeKey) (join
 	return joined, err
 }
 
-// endsOfStay returns where the agent's i-th home stopped speaking for it, if it has.
-func (l *Ledger) endsOfStay(line identity.Line, i int) ([]Place, error) {
+// endOfStay returns where the agent's i-th home stopped speaking for it, if it has.
+func (l *Ledger) endOfStay(line identity.Line, i int) (end Place, ended bool) {
 	home := line[i].Home
 	var limits []Position
 	if i+1 < len(line) {
@@ -108,15 +105,32 @@ func (l *Ledger) endsOfStay(line identity.Line, i int) ([]Place, error) {
 		limits = append(limits, fork-1)
 	}
 	if limits == nil {
-		return nil, nil
+		return end, false
 	}
-	return l.history(Place{home, slices.Min(limits)})
+	return Place{home, slices.Min(limits)}, true
 }
 
-// history returns end, and the heads of the earlier epochs as the chain had listed them by then.
-// Counting earlier epochs whole would let a node add to them after an agent has left.
-func (l *Ledger) history(end Place) ([]Place, error) {
-	ends := []Place{end}
+// past is a chain up to end, with its earlier epochs as far as it had listed them by then. Counting
+// those whole would let a node add to them after an agent has left.
+type past struct {
+	end Place
+	// listed is the body of an epochs entry. It can be 2 KB for each join of each agent, so they share it.
+	listed unique.Handle[string]
+}
+
+func (p past) reaches(at Place) bool {
+	switch {
+	case at.Node != p.end.Node || at.Position > p.end.Position:
+		return false
+	case at.Epoch() == p.end.Epoch():
+		return true
+	}
+	heads, _ := parseEpochs([]byte(p.listed.Value())) // It has passed its check.
+	return slices.ContainsFunc(heads, func(head Position) bool { return head.Epoch() == at.Epoch() && at.Position <= head })
+}
+
+func (l *Ledger) history(end Place) (past, error) {
+	p := past{end, unique.Make("")}
 	prefix := epochsPrefix + string(end.Node[:])
 	err := l.store.Scan(prefix, prefix+falling(end.Position, MaxEntries), func(key string, value []byte) error {
 		at := fallingAtEnd(key)
@@ -126,18 +140,10 @@ func (l *Ledger) history(end Place) ([]Place, error) {
 		if !l.chains[end.Node].Holds(at) {
 			return nil
 		}
-		heads, err := parseEpochs(value)
-		if err != nil {
-			return err
-		}
-		for _, head := range heads {
-			if head.Epoch() < end.Epoch() {
-				ends = append(ends, Place{end.Node, head})
-			}
-		}
+		p.listed = unique.Make(string(value))
 		return store.Stop
 	})
-	return ends, err
+	return p, err
 }
 
 // NextJoin returns the agent's line so far and the join, still to be salted and signed, that would

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	"hanse/internal/store"
@@ -61,7 +62,7 @@ func (l *Ledger) listEpochs(ctx context.Context) error {
 	for _, head := range chain.Heads {
 		if head.Position.Epoch() != last.Epoch() {
 			body = append(body, number(uint64(head.Position))...)
-			complete = complete && reaches(listed, Place{l.self, head.Position})
+			complete = complete && listed.reaches(Place{l.self, head.Position})
 		}
 	}
 	// An epoch later than ours is another machine's. Answering it would have the two outbid each other.
@@ -72,19 +73,25 @@ func (l *Ledger) listEpochs(ctx context.Context) error {
 	return err
 }
 
-// departures picks the lines of agents that have just left this node. A peer that trusts this chain
+// Why a line waits under witnessPrefix.
+const (
+	voidedPrefix   = witnessPrefix + "voided/"
+	departedPrefix = witnessPrefix + "departed/"
+)
+
+// departureRows keeps the lines of agents that have just left this node. A peer that trusts this chain
 // and has no room for the new home's must still learn of the move.
-func (l *Ledger) departures(lines []identity.Line) []identity.Line {
-	return slices.DeleteFunc(slices.Clone(lines), func(line identity.Line) bool {
+func (l *Ledger) departureRows(lines []identity.Line) []row {
+	return witnessRows(departedPrefix, slices.DeleteFunc(slices.Clone(lines), func(line identity.Line) bool {
 		return len(line) < 2 || line[len(line)-2].Home != l.self || line.Last().Home == l.self
-	})
+	}))
 }
 
 // witnessRows keeps lines until witness has dealt with them.
-func witnessRows(lines []identity.Line) (rows []row) {
+func witnessRows(why string, lines []identity.Line) (rows []row) {
 	for _, line := range lines {
 		last := line.Last()
-		rows = append(rows, row{witnessPrefix + string(last.Agent[:]) + string(last.Signature[:16]), line.Bytes()})
+		rows = append(rows, row{why + string(last.Agent[:]) + string(last.Signature[:16]), line.Bytes()})
 	}
 	return rows
 }
@@ -94,6 +101,8 @@ func (l *Ledger) witness(ctx context.Context) error {
 	for {
 		var done []row
 		var lines []identity.Line
+		// A fork writes its rows before it takes effect, when their lines would still seem held.
+		l.writing.Lock()
 		err := l.store.Scan(witnessPrefix, "", func(key string, value []byte) error {
 			line, err := identity.ParseLine(bytes.Clone(value))
 			if done, lines = append(done, row{key: key}), append(lines, line); err == nil && len(lines) == batch {
@@ -101,12 +110,12 @@ func (l *Ledger) witness(ctx context.Context) error {
 			}
 			return err
 		})
-		if err != nil || len(lines) == 0 {
+		if l.writing.Unlock(); err != nil || len(lines) == 0 {
 			return err
 		}
 		var entries []Entry
-		for _, line := range lines {
-			needed, err := l.needsWitness(line)
+		for i, line := range lines {
+			needed, err := l.needsWitness(line, strings.HasPrefix(done[i].key, departedPrefix))
 			if err != nil {
 				return err
 			}
@@ -127,19 +136,20 @@ func (l *Ledger) witness(ctx context.Context) error {
 
 // needsWitness is true for a line that beats every held one, and for a winning departure that this
 // node took part in and does not carry yet.
-func (l *Ledger) needsWitness(line identity.Line) (bool, error) {
+func (l *Ledger) needsWitness(line identity.Line, departed bool) (bool, error) {
 	agent := line.Last().Agent
+	if departed {
+		// Anyone can name this node as a past home, so it answers only for agents that it took in.
+		if hosted, err := l.hasRows(facts(agent, TypeJoin, l.self)); err != nil || !hosted {
+			return false, err
+		}
+	}
 	standing, err := l.Standing(agent)
 	if err != nil || !standing.Known() {
 		return true, err
 	}
-	if order := line.Compare(standing.Line, l.rules.Network); order != 0 || len(l.departures([]identity.Line{line})) == 0 {
+	if order := line.Compare(standing.Line, l.rules.Network); order != 0 || !departed {
 		return order > 0, nil
-	}
-	// Anyone can name this node as a past home, so it answers only for agents that it took in.
-	hosted, err := l.hasRows(facts(agent, TypeJoin, l.self))
-	if err != nil || !hosted {
-		return false, err
 	}
 	carried, err := l.hasRows(l.rules.lineRows(line) + string(l.self[:]))
 	return !carried, err

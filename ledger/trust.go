@@ -1,21 +1,24 @@
 package ledger
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/time/rate"
 
 	"hanse/ledger/identity"
 )
 
-// trust says which chains are kept whatever the budget: the homes, past and present, of trusted agents.
+// trust says which chains no flood can push out: the homes, past and present, of trusted agents.
 type trust struct {
 	// setting is held through each call of Trust.
 	setting sync.Mutex
 	anchors []identity.AgentID
+	keep    []identity.NodeKey
 	homes   map[identity.AgentID][]identity.NodeKey
 	// agents counts the trusted agents of each home, and one more for a node that is always kept.
 	agents map[identity.NodeKey]int
@@ -23,20 +26,24 @@ type trust struct {
 	saved   map[identity.NodeKey]bool
 	current bool
 
+	charity *rate.Limiter
 	demands *lru.Cache[identity.NodeKey, time.Time]
 	// spent is the size of the untrusted chains, and full says that they have no more room.
 	spent    int64
 	full     bool
 	appetite uint64
+	// total is the size of all chains, and budget the room for the trusted ones.
+	total, budget int64
 }
 
 func (t *trust) reopen() { t.full, t.appetite = false, t.appetite+1 }
 
-func (l *Ledger) loadTrust(anchors []identity.AgentID, keep []identity.NodeKey) error {
+func (l *Ledger) loadTrust(config Config) error {
 	t := &l.trust
-	t.anchors, t.homes, t.agents = anchors, map[identity.AgentID][]identity.NodeKey{}, map[identity.NodeKey]int{}
-	t.saved = map[identity.NodeKey]bool{}
-	for _, node := range keep {
+	t.anchors, t.keep, t.budget = config.Anchors, config.Keep, cmp.Or(config.TrustedBudget, DefaultTrustedBudget)
+	t.homes, t.agents = map[identity.AgentID][]identity.NodeKey{}, map[identity.NodeKey]int{}
+	t.saved, t.charity = map[identity.NodeKey]bool{}, rate.NewLimiter(charityRate, charityBytes)
+	for _, node := range t.keep {
 		t.agents[node]++
 	}
 	t.demands, _ = lru.New[identity.NodeKey, time.Time](1024) // Only a size below 1 fails.
@@ -48,7 +55,7 @@ func (l *Ledger) loadTrust(anchors []identity.AgentID, keep []identity.NodeKey) 
 		return err
 	}
 	l.recount()
-	return l.addTrust(anchors)
+	return l.addTrust(t.anchors)
 }
 
 // Trusted reports whether this node's trust reaches a chain.
@@ -62,8 +69,19 @@ func (l *Ledger) trusted(node identity.NodeKey) bool {
 	return node == l.self || l.trust.agents[node] > 0 || !l.trust.current && l.trust.saved[node]
 }
 
+// charityBytes is how much of untrusted agents' voided lines a node carries on its own chain, and
+// charityRate how many bytes a second it adds to that. Otherwise forks could fill every node's chain.
+const charityBytes, charityRate = 1 << 20, 1
+
+func (l *Ledger) beyondCharity(line identity.Line) bool {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	_, trusted := l.trust.homes[line.Last().Agent]
+	return !trusted && !l.trust.charity.AllowN(l.now(), len(line.Bytes()))
+}
+
 // Trust says which agents, besides the anchors, this node's trust reaches. Their homes' chains are
-// fetched and kept whatever the budget, and followed through moves. The agents need not be known
+// fetched and kept outside the untrusted budget, and followed through moves. The agents need not be known
 // yet. Each call replaces the last, also over a restart; only new agents cost a read.
 func (l *Ledger) Trust(agents []identity.AgentID) error {
 	t := &l.trust
@@ -120,7 +138,10 @@ func (l *Ledger) keepTrust(keep map[identity.AgentID]bool) (rows []row) {
 			}
 		}
 	}
-	maps.DeleteFunc(t.agents, func(_ identity.NodeKey, count int) bool { return count == 0 })
+	homes := len(t.agents)
+	if maps.DeleteFunc(t.agents, func(_ identity.NodeKey, count int) bool { return count == 0 }); len(t.agents) < homes {
+		t.appetite++ // The rest have more room.
+	}
 	for node := range t.saved {
 		if t.agents[node] == 0 {
 			delete(t.saved, node)
@@ -138,9 +159,9 @@ func (l *Ledger) keepTrust(keep map[identity.AgentID]bool) (rows []row) {
 }
 
 func (l *Ledger) recount() {
-	l.trust.spent = 0
+	l.trust.spent, l.trust.total = 0, 0
 	for node, chain := range l.chains {
-		if !l.trusted(node) {
+		if l.trust.total += chain.Bytes; !l.trusted(node) {
 			l.trust.spent += chain.Bytes
 		}
 	}

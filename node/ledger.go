@@ -15,7 +15,7 @@ func (n *Node) openLedger() (err error) {
 		Rules: ledger.Rules{Network: n.network.ID, WorkBits: n.network.WorkBits}, Store: n.store, Key: n.keys.Node,
 		Anchors: append(slices.Clone(n.network.Anchors), identity.AgentOf(n.keys.Agent)),
 		Keep:    n.houses(),
-		Budget:  int64(n.Settings.Ledger.UntrustedMB) << 20, Log: n.Log,
+		Budget:  int64(n.Settings.Ledger.UntrustedMB) << 20, TrustedBudget: int64(n.Settings.Ledger.TrustedMB) << 20, Log: n.Log,
 	})
 	return err
 }

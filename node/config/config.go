@@ -68,6 +68,7 @@ type Listings struct {
 // Ledger is how much of other nodes' chains is kept.
 type Ledger struct {
 	UntrustedMB int `toml:"untrusted_mb" comment:"The disk space shared by the chains that this node's trust does not reach. Raise it on a bootstrap node, which serves history."`
+	TrustedMB   int `toml:"trusted_mb" comment:"The disk space for the chains that trust reaches. Past half of it, the largest stop growing, except those of anchors and houses."`
 }
 
 // Payments is the chain and the facilitator.
@@ -115,7 +116,7 @@ func Default() Config {
 		ShutdownWait: Duration{5 * time.Minute},
 		API:          API{RequestsPerSecond: 200},
 		Listings:     Listings{Lifetime: Duration{2 * time.Minute}, HealthInterval: Duration{5 * time.Second}},
-		Ledger:       Ledger{UntrustedMB: ledger.DefaultBudget >> 20},
+		Ledger:       Ledger{UntrustedMB: ledger.DefaultBudget >> 20, TrustedMB: ledger.DefaultTrustedBudget >> 20},
 		Registry:     defaultRegistry(),
 		Hosting:      defaultHosting,
 		Payments: Payments{
@@ -169,8 +170,10 @@ func (c Config) Validate() error {
 	check("p2p.bootstrap", err)
 	check("listings.lifetime", c.Listings.Lifetime.within(10*time.Second, 10*time.Minute))
 	check("listings.health_interval", c.Listings.HealthInterval.within(10*time.Millisecond, 10*time.Minute))
-	if c.Ledger.UntrustedMB < 1 || c.Ledger.UntrustedMB > 1<<30 {
-		check("ledger.untrusted_mb", errors.New("must be a number of megabytes, 1 or more"))
+	for setting, size := range map[string]int{"ledger.untrusted_mb": c.Ledger.UntrustedMB, "ledger.trusted_mb": c.Ledger.TrustedMB} {
+		if size < 1 || size > 1<<30 {
+			check(setting, errors.New("must be a number of megabytes, 1 or more"))
+		}
 	}
 	c.Registry.validate(check)
 	c.Hosting.validate(check)
