@@ -314,6 +314,9 @@ func TestRefundThatIsOwedIsPaidByHandOnceOrCountsAsUnpaid(t *testing.T) {
 	_, err = buyer.Call(call.Order{})
 	require.NoError(t, err)
 	nodetest.Await(t, "the verdict", func() bool { return history(buyer)[0].Refund == call.RefundUnpaid })
+	nodetest.Await(t, "two failed calls and the unpaid refund to count against the seller", func() bool {
+		return whyOf(buyer, failed.Agent).Reports[0].Calls.Failed == 3
+	})
 }
 
 func TestEarningsAsCSVKeepBuyersTextAsText(t *testing.T) {

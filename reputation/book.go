@@ -64,6 +64,11 @@ func (b *Book) enter(id identity.AgentID) agent {
 	return a
 }
 
+// size counts the rows of the tables that never shrink.
+func (b *Book) size() int {
+	return len(b.rows) + len(b.raters) + len(b.capabilities.sets) + len(b.capabilities.declarers) + len(b.skills.sets) + len(b.skills.declarers)
+}
+
 // Add takes an observation. Taking one twice changes nothing, nor does an agent's word on itself.
 func (b *Book) Add(o Observation) { b.add(o, 0) }
 

@@ -52,9 +52,10 @@ type Config struct {
 type Engine struct {
 	config Config
 	self   identity.AgentID
-	book   *Book
-	own    *totals
-	view   atomic.Pointer[View]
+	// book is Run's alone.
+	book *Book
+	own  *totals
+	view atomic.Pointer[View]
 	// loaded is closed by the first recompute, and stopped by the end of Run.
 	loaded, stopped chan struct{}
 	// wake asks for a recompute, and hurry for one with no rest before it.
@@ -84,9 +85,8 @@ func Open(config Config) (*Engine, error) {
 	}
 	e.loaded, e.lesson = e.next, e.next
 	e.view.Store(e.book.Compute(nil, config.Now()))
-	var err error
-	e.own, err = loadTotals(config.Store)
-	return e, err
+	e.own = &totals{open: map[totalKey]*total{}, news: map[totalKey]statement{}, unsaved: map[totalKey]bool{}}
+	return e, e.own.load(config.Store)
 }
 
 // Self is the operator's agent.
@@ -178,17 +178,19 @@ func (e *Engine) Run(ctx context.Context, changed func(Change)) {
 			signal(reach)
 			changed(change)
 		})
-		if f.feed.Close(); ctx.Err() == nil {
+		if f.feed.Close(); err != nil && ctx.Err() == nil {
 			e.config.Log.Error("scores are out of date until the ledger can be read", "error", err)
-			for node := range f.concerned {
-				f.forget(node)
-			}
 			pause(ctx, 10*tick, nil)
 		}
+		e.book = NewBook()
 	}
 }
 
+// follow fills an empty Book and keeps it up to date. It returns nil when a new Book would be much smaller.
 func (e *Engine) follow(ctx context.Context, f *follower, tell func(Change)) error {
+	if err := e.own.load(e.config.Store); err != nil {
+		return err
+	}
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	for first := true; ; first = false {
@@ -199,6 +201,9 @@ func (e *Engine) follow(ctx context.Context, f *follower, tell func(Change)) err
 		changed, err := f.read(ctx.Done())
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return err
+		}
+		if !first && f.wasteful() {
+			return nil
 		}
 		for _, o := range e.own.unread(e.self) {
 			e.book.Add(o)
@@ -215,6 +220,9 @@ func (e *Engine) follow(ctx context.Context, f *follower, tell func(Change)) err
 				before = nil
 			}
 			tell(Change{before, e.View(), f.verdicts})
+		}
+		if first {
+			f.needed = f.size()
 		}
 		for _, done := range e.owed {
 			close(done)

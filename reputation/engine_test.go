@@ -192,8 +192,36 @@ func TestPrivateCallsStayOffTheChainAndSurviveRestarts(t *testing.T) {
 	require.Len(t, buyer.Held(), blocks)
 }
 
+func TestChainsThatComeAndGoLeaveNothingInMemory(t *testing.T) {
+	reader := newHost(t, "anchor", func(c *Config) { c.PrivateCalls = true })
+	reader.engine.Record(Outcome{Target: id("old"), Result: Pass})
+	reader.skip(days)
+	require.NoError(t, reader.engine.flushTotals(true))
+	reader.engine.Record(Outcome{Target: id("new"), Result: Pass})
+	reader.view()
+
+	liar := ledgertest.NewAuthor("liar", 1)
+	twin, named := liar, 0
+	for named < leastWaste {
+		statements := make([]statement, maxStatements)
+		for i := range statements {
+			statements[i], named = statement{Target: numbered(named), Time: noon.UnixMilli(), Tally: Pass.tally()}, named+1
+		}
+		entry, err := callList.sign(ledgertest.Key("liar"), ledgertest.Rules.Network, statements)
+		require.NoError(t, err)
+		_, err = reader.Accept(liar.Block(t, entry))
+		require.NoError(t, err)
+	}
+	require.Greater(t, len(reader.view().ids), named)
+	_, err := reader.Accept(twin.Notes(t, 1, "")...)
+	require.NoError(t, err)
+	require.Less(t, len(reader.view().ids), 10)
+	require.True(t, reader.rated("old"))
+	require.True(t, reader.rated("new"))
+}
+
 func TestAVeryBusyDayKeepsItsPassRate(t *testing.T) {
-	var s statement
+	s := statement{Target: id("b")}
 	for i := range 3 * math.MaxUint16 {
 		s.add(Outcome{Result: map[bool]Result{true: Fail, false: Pass}[i%10 == 0], Paid: true}, noon)
 	}
@@ -224,6 +252,9 @@ func TestPeersRefuseForgedAndImpossibleEntries(t *testing.T) {
 		raw(fmt.Sprintf(`{"assignment_id":"x","result":"great","target_id":%q}`, id("b"))),
 		raw(fmt.Sprintf(`{"assignment_id":"x","coherence_score":7,"result":"pass","target_id":%q}`, id("b"))),
 	}
+	aimless, err := callList.sign(key, ledgertest.Rules.Network, make([]statement, 1))
+	require.NoError(t, err)
+	bad = append(bad, aimless)
 	for _, entry := range good {
 		require.NoError(t, n.Check(entry))
 		entry.Agent = id("c")

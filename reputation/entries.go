@@ -107,7 +107,7 @@ func (l list) read(r ledger.Record) (t testimony, err error) {
 		return t, errStatement
 	}
 	for _, s := range statements {
-		if s.Time < 0 || s.Paid > s.Passed || int(s.Streak) > s.missed() || len(s.Confirmed) > maxConfirmed ||
+		if s.Target == (identity.AgentID{}) || s.Time < 0 || s.Paid > s.Passed || int(s.Streak) > s.missed() || len(s.Confirmed) > maxConfirmed ||
 			l.kind == Pin && (s.Passed > 1 || s.missed() > 0) {
 			return testimony{}, errStatement
 		}

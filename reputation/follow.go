@@ -28,7 +28,19 @@ type follower struct {
 	// verdicts holds the new ones of the last read that count as their authors'.
 	verdicts []Observation
 	since    time.Time
+	// needed is the size after the first read, and forgot says that a chain has since been forgotten.
+	needed int
+	forgot bool
 }
+
+// leastWaste is how far a Book must have grown before it is worth making anew.
+const leastWaste = 20_000
+
+// wasteful reports whether most of the Book may be what forgotten chains left behind. A flood of
+// chains that push each other out would otherwise grow it for ever.
+func (f *follower) wasteful() bool { return f.forgot && f.size() > 2*f.needed+leastWaste }
+
+func (f *follower) size() int { return f.book.size() + len(f.origins) + len(f.nodes) }
 
 type source struct {
 	// chain holds the record, and home spoke for its author at position.
@@ -145,6 +157,7 @@ func (f *follower) forget(node identity.NodeKey) {
 		f.stale[a] = struct{}{}
 	}
 	delete(f.concerned, node)
+	f.forgot = true
 }
 
 func (f *follower) refresh(a agent) error {

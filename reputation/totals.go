@@ -90,13 +90,22 @@ type totals struct {
 	unsaved map[totalKey]bool
 }
 
-func loadTotals(s *store.Store) (*totals, error) {
-	t := &totals{open: map[totalKey]*total{}, news: map[totalKey]statement{}, unsaved: map[totalKey]bool{}}
+// load adds the stored totals, and makes all of them news.
+func (t *totals) load(s *store.Store) error {
+	t.flushing.Lock()
+	defer t.flushing.Unlock()
 	saved, err := store.LoadAll[total](s, totalPrefix)
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	for _, one := range saved {
-		t.open[one.key()], t.news[one.key()] = &one, one.Now
+		if t.open[one.key()] == nil {
+			t.open[one.key()] = &one
+		}
 	}
-	return t, err
+	for key, one := range t.open {
+		t.news[key] = one.Now
+	}
+	return err
 }
 
 // add reports whether the outcome is worth a recompute at once.
