@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -63,7 +64,23 @@ func (w *Web) URL(id peer.ID, addresses []multiaddr.Multiaddr, path string) stri
 }
 
 // RoundTrip sends a request for a URL that URL made.
-func (w *Web) RoundTrip(r *http.Request) (*http.Response, error) { return w.transport.RoundTrip(r) }
+func (w *Web) RoundTrip(r *http.Request) (*http.Response, error) {
+	if id, err := peerNamed(r.URL.Hostname()); err == nil && !w.isDirect(id) {
+		// A stream that was kept would stay on the relay after a hole has been punched.
+		r = r.WithContext(r.Context())
+		r.Close = true
+	}
+	return w.transport.RoundTrip(r)
+}
+
+func peerNamed(hostname string) (peer.ID, error) {
+	raw, err := hex.DecodeString(hostname)
+	return peer.ID(raw), err
+}
+
+func (w *Web) isDirect(id peer.ID) bool {
+	return id == w.host.ID() || slices.ContainsFunc(w.host.Network().ConnsToPeer(id), func(c network.Conn) bool { return !IsRelayed(c.RemoteMultiaddr()) })
+}
 
 // FromSelf reports whether this node sent the request to itself.
 func (w *Web) FromSelf(r *http.Request) bool { return r.RemoteAddr == selfAddress }
@@ -73,13 +90,12 @@ const selfAddress = "pipe"
 
 func (w *Web) dial(ctx context.Context, _, hostAndPort string) (net.Conn, error) {
 	name, _, _ := net.SplitHostPort(hostAndPort)
-	raw, err := hex.DecodeString(name)
+	id, err := peerNamed(name)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	id := peer.ID(raw)
 	if id == w.host.ID() {
 		near, far := net.Pipe()
 		return near, w.arrive(ctx, far)
