@@ -32,7 +32,7 @@ func demoCommand(c *cli) *cobra.Command {
 	var keep bool
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Publish a service, find it and pay for a call, on a local network",
+		Short: "Pay for a call, then release one bounty and refund another, on a local network",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			dir, err := os.MkdirTemp("", "hanse-demo-")
@@ -44,7 +44,7 @@ func demoCommand(c *cli) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			// With --json the story is progress, and the result is the last call's.
+			// With --json the story is progress, and the result is the paid call's.
 			story := &cli{stdin: c.stdin, stdout: c.stdout, stderr: c.stderr}
 			if c.json {
 				story.stdout = c.stderr
@@ -63,6 +63,9 @@ func demoCommand(c *cli) *cobra.Command {
 			go http.Serve(listener, textstats.Handler()) //nolint:errcheck // It ends with the listener.
 
 			result, err := d.paidCall(cmd.Context(), "http://"+listener.Addr().String())
+			if err == nil {
+				err = d.bounties(cmd.Context())
+			}
 			if err == nil && c.json {
 				err = writeJSON(c.stdout, result)
 			}

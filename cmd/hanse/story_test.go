@@ -19,10 +19,11 @@ import (
 	"hanse/node/config"
 )
 
-func TestDemoEndsWithAReceiptOnTheChain(t *testing.T) {
+func TestDemoPaysACallAndSettlesTwoBounties(t *testing.T) {
 	got := hanseIn(t, t.TempDir(), "demo", "--json")
 	require.Zero(t, got.status, got.stderr)
 	require.Contains(t, got.stderr, "of the local chain")
+	require.Contains(t, got.stderr, "0 held, 1 released, 1 refunded")
 	var result struct {
 		Result  map[string]any `json:"result"`
 		Receipt call.Receipt   `json:"receipt"`
