@@ -42,5 +42,6 @@ BENCH = go test -run '^$$' -timeout 1h -bench
 bench:
 	$(BENCH) . -benchtime 1x ./dht
 	$(BENCH) . ./dht/manifest ./node ./node/api/basedagents ./node/registry/search
+	$(BENCH) Edges ./cmd/hanse
 	$(BENCH) CatchUp -benchtime 1x ./cmd/hanse
 	.ci/toploc bench
