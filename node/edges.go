@@ -21,7 +21,7 @@ func (n *Node) routeEdges() (http.Handler, error) {
 	buying := native.TokenRoutes{
 		Server: n.native, Store: n.store, Tokens: held,
 		Tasks:    tokens.Tasks{Store: n.store, Market: n.market},
-		Ratings:  tokens.Ratings{Store: n.store, Buyer: n.buyer, Reputation: n.reputation},
+		Ratings:  tokens.Ratings{Store: n.store, Buyer: n.buyer, Market: n.market, Reputation: n.reputation},
 		ShowTask: func(file *market.File) any { return basedagents.ShowTask(n.market, file) },
 	}
 	assistants := mcp.Handler(Version(), func() string { return n.URL })

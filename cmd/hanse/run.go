@@ -39,8 +39,8 @@ func runCommand(c *cli) *cobra.Command {
 				if request, err = service.request(file); err != nil {
 					return err
 				}
-			} else if len(service.to) > 0 || service.Exec != "" {
-				return errors.New("--to and --exec go with --publish FILE")
+			} else if len(service.to) > 0 || service.Exec != "" || service.MCP != "" || service.A2A != "" {
+				return errors.New("--to, --exec, --mcp and --a2a go with --publish FILE")
 			}
 			running, err := node.Start(cmd.Context(), node.Options{
 				Folder: c.folder(), Settings: settings, Ticket: ticket, Log: newLog(c.stderr, settings.Log),
@@ -64,7 +64,7 @@ func runCommand(c *cli) *cobra.Command {
 	cmd.Flags().StringSliceVar(&roles, "role", nil, "`ROLES` to take besides those in config.toml")
 	cmd.Flags().StringVar(&file, "publish", "", "list the service in this manifest `FILE` as soon as it answers; the flags of publish apply")
 	service.addTo(cmd)
-	settings(cmd.Flags(), "join", "role", "publish", "to", "header", "health", "exec", "payout")
+	settings(cmd.Flags(), "join", "role", "publish", "to", "header", "health", "exec", "mcp", "a2a", "payout")
 	return cmd
 }
 

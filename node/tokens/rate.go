@@ -10,6 +10,7 @@ import (
 	"hanse/internal/store"
 	"hanse/ledger/identity"
 	"hanse/node/call"
+	"hanse/node/market"
 	"hanse/reputation"
 )
 
@@ -34,12 +35,13 @@ type Rated struct {
 type Ratings struct {
 	Store      *store.Store
 	Buyer      *call.Buyer
+	Market     *market.Market
 	Reputation *reputation.Engine
 }
 
 // Rate publishes a verdict of the context's token.
 func (r Ratings) Rate(ctx context.Context, rating Rating) (Rated, error) {
-	result, err := r.Buyer.CallsOf(ctx).Find(rating.Call).Now(ctx)
+	result, err := r.standing(ctx, rating.Call)
 	switch {
 	case err != nil:
 		return Rated{}, err
@@ -59,6 +61,16 @@ func (r Ratings) Rate(ctx context.Context, rating Rating) (Rated, error) {
 		tx.Set(verdictPrefix+result.Agent.String(), []byte(r.ownVerdict(view, result.Agent)))
 		return nil
 	})
+}
+
+// standing reads one of the token's calls, direct or escrowed, without waiting for it.
+func (r Ratings) standing(ctx context.Context, id string) (*call.Result, error) {
+	if job := call.AccountOf(ctx).Scope(id); r.Market.HasJob(job) {
+		impatient, cancel := context.WithTimeout(ctx, 0)
+		defer cancel()
+		return r.Market.AwaitJob(impatient, job)
+	}
+	return r.Buyer.CallsOf(ctx).Find(id).Now(ctx)
 }
 
 // yields refuses an agent on which the operator has spoken.

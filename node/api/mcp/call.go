@@ -201,7 +201,7 @@ func shown(result call.Result) reply {
 	return r
 }
 
-var identifier = regexp.MustCompile(`^(0x|req_)[[:alnum:]]{1,80}$`)
+var identifier = regexp.MustCompile(`^(0x|req_|task_)[[:alnum:]]{1,80}$`)
 
 // plain leaves out what is no hash or request id, because the seller wrote it.
 func plain(text string) *string {

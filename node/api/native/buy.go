@@ -36,7 +36,7 @@ type History struct {
 }
 
 func (s *Server) call(r *http.Request) (any, error) {
-	purchase, err := Read[Purchase](s, r)
+	purchase, err := Read[Purchase](s, r, strictly)
 	if err != nil {
 		return nil, err
 	}

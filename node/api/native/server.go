@@ -142,16 +142,19 @@ func (s *Server) refusal(r *http.Request, err error) call.Reply {
 }
 
 // Read decodes a request's JSON body.
-func Read[T any](s *Server, r *http.Request) (value T, err error) {
+func Read[T any](s *Server, r *http.Request, options ...json.Options) (value T, err error) {
 	body, err := s.Gate.ReadBody(r, call.MaxRequestBytes)
 	if err != nil {
 		return value, err
 	}
-	return decode[T](body)
+	return decode[T](body, options...)
 }
 
-func decode[T any](body []byte) (value T, err error) {
-	if err := json.Unmarshal(body, &value); err != nil {
+// strictly is for a body in which a member that nothing reads may have been meant to limit what is paid.
+var strictly = json.RejectUnknownMembers(true)
+
+func decode[T any](body []byte, options ...json.Options) (value T, err error) {
+	if err := json.Unmarshal(body, &value, options...); err != nil {
 		return value, fault.New(http.StatusBadRequest, "bad_request", "the body is not the JSON object that this route takes: %.200s", err)
 	}
 	return value, nil

@@ -106,7 +106,7 @@ func (s TokenRoutes) AsToken(handle Handler) http.Handler {
 
 func withBody[T any](s *Server, handle func(*http.Request, T) (any, error)) Handler {
 	return func(r *http.Request) (any, error) {
-		body, err := Read[T](s, r)
+		body, err := Read[T](s, r, strictly)
 		if err != nil {
 			return nil, err
 		}
