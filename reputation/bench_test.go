@@ -61,10 +61,11 @@ func BenchmarkNewReport(b *testing.B) {
 	require.Greater(b, h.view().Totals().Rated, agents*9/10)
 	time.Sleep(3 * time.Second) // The ledger is still being told whom to trust.
 	for n := 0; b.Loop(); n++ {
-		before := h.engine.View().Score(ids[n%agents]).Verifications
-		view, err := h.engine.Rate(b.Context(), Report{Target: ids[n%agents], Result: Pass})
+		target := ids[20+n%(agents-20)]
+		view, err := h.engine.Rate(b.Context(), Report{Target: target, Result: Pass})
 		require.NoError(b, err)
-		require.Equal(b, before+1, view.Score(ids[n%agents]).Verifications)
+		rated, _ := view.find(target)
+		require.Greater(b, view.nodes[rated].found.good, float32(verdictCalls-1), "pre-trust's findings hold the new report")
 	}
 	b.ReportMetric(load.Seconds(), "s/start")
 }

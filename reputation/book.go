@@ -2,6 +2,7 @@ package reputation
 
 import (
 	"iter"
+	"maps"
 	"math"
 	"slices"
 	"sync"
@@ -106,7 +107,8 @@ func (b *Book) add(o Observation, from origin) {
 // tidy merges new records into their rows.
 func (b *Book) tidy() {
 	var fresh []record
-	for author := range b.unsorted {
+	// Rows of neighbouring authors are often neighbours in memory.
+	for _, author := range slices.Sorted(maps.Keys(b.unsorted)) {
 		fresh = b.tidyRow(author, fresh)
 	}
 	// A map keeps its size when it is emptied.

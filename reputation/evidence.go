@@ -108,7 +108,10 @@ func (s *speaker) weigh(target *evidence) weight {
 func (v *View) gather(preorder []agent) {
 	var row []opinion
 	var branch agent
-	for _, a := range preorder {
+	for place, a := range preorder {
+		if place%warmAtOnce == 0 {
+			v.warm(preorder[place:min(place+warmAtOnce, len(preorder))], true)
+		}
 		n := &v.nodes[a]
 		if n.parent == nobody || v.nodes[n.parent].parent == nobody {
 			branch = a

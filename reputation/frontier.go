@@ -20,6 +20,8 @@ type candidate struct {
 	agent agent
 }
 
+func (c candidate) strength() float32 { return math.Float32frombits(uint32(c.key >> 32)) }
+
 func (f *frontier) before(a, b candidate) bool {
 	if a.key != b.key {
 		return a.key > b.key
@@ -39,7 +41,7 @@ func (f *frontier) raise(hole int, c candidate) {
 	f.heap[hole] = c
 }
 
-func (f *frontier) pop() (agent, float32) {
+func (f *frontier) pop() candidate {
 	top, last, hole := f.heap[0], len(f.heap)-1, 0
 	for child := 1; child < last; child = 2*hole + 1 {
 		if child+1 < last && f.before(f.heap[child+1], f.heap[child]) {
@@ -49,5 +51,5 @@ func (f *frontier) pop() (agent, float32) {
 	}
 	f.raise(hole, f.heap[last])
 	f.heap = f.heap[:last]
-	return top.agent, math.Float32frombits(uint32(top.key >> 32))
+	return top
 }

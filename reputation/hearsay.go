@@ -24,7 +24,7 @@ type rumours struct {
 // puts an agent last among the unrated, which spares a young network most of its bad first purchases.
 func (v *View) rankByHearsay() {
 	n := len(v.nodes)
-	r := rumours{View: v, say: make([]int64, n), balance: make([]int64, n), asked: make([]bool, n)}
+	r := rumours{View: v, say: make([]int64, n), balance: make([]int64, n), asked: make([]bool, n), next: make([]agent, 0, len(v.order))}
 	for _, a := range v.order {
 		if v.nodes[a].voice == heard {
 			r.say[a], r.next = int64(v.nodes[a].trust*hearsayUnit), append(r.next, a)

@@ -44,18 +44,33 @@ func (v *View) spread(roots []agent, barred map[agent]bool) {
 	}
 	var row []opinion
 	for len(frontier.heap) > 0 {
-		a, strength := frontier.pop()
-		author := &v.nodes[a]
-		if strength < author.strength {
-			continue
+		done := len(v.order)
+		v.settle(&frontier)
+		v.warm(v.order[done:], false)
+		for _, a := range v.order[done:] {
+			author := &v.nodes[a]
+			row = opinions(row, v.book.rows[a], v.today)
+			if author.voice = v.audit(author, row); barred[a] {
+				author.voice = careless
+			}
+			if author.voice == heard {
+				v.cast(a, row, &frontier)
+			}
 		}
-		v.order = append(v.order, a)
-		row = opinions(row, v.book.rows[a], v.today)
-		if author.voice = v.audit(author, row); barred[a] {
-			author.voice = careless
-		}
-		if author.voice == heard {
-			v.cast(a, row, &frontier)
+	}
+}
+
+// settle moves the next few agents to the order: those so near the strongest that no vote can overtake them.
+func (v *View) settle(frontier *frontier) {
+	var next [warmAtOnce]candidate
+	count, floor := 0, frontier.heap[0].strength()*(passedOn+0.01)
+	for ; count < len(next) && len(frontier.heap) > 0 && frontier.heap[0].strength() > floor; count++ {
+		next[count] = frontier.pop()
+	}
+	for _, c := range next[:count] {
+		// The others have been reached by a stronger path since.
+		if c.strength() == v.nodes[c.agent].strength {
+			v.order = append(v.order, c.agent)
 		}
 	}
 }

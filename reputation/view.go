@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"math"
+	"runtime"
 	"slices"
 	"time"
 
@@ -35,6 +36,10 @@ type Totals struct {
 	Rated, Suspended int
 }
 
+// manyAgents is the size from which old Views are freed before a new one is made. Left to itself, the
+// collector lets them pile up until they are as large as the Book.
+const manyAgents = 250_000
+
 // Compute scores everyone. The result depends on the set of observations, the pre-trust and the UTC day.
 func (b *Book) Compute(preTrusted []identity.AgentID, now time.Time) *View {
 	var roots []agent
@@ -46,8 +51,11 @@ func (b *Book) Compute(preTrusted []identity.AgentID, now time.Time) *View {
 	b.mu.Unlock()
 
 	n := len(b.rows)
+	if n > manyAgents {
+		runtime.GC()
+	}
 	v := &View{
-		book: b, today: dayOf(now), ids: b.names.ids, nodes: make([]node, n), evidence: make([]evidence, n),
+		book: b, today: dayOf(now), ids: b.names.ids, order: make([]agent, 0, n), nodes: make([]node, n), evidence: make([]evidence, n),
 		confirmation: make([]float32, n), ranks: make([]Rank, n),
 	}
 	v.spreadAndAudit(roots)

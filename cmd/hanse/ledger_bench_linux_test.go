@@ -22,6 +22,7 @@ import (
 	"github.com/multiformats/go-multiaddr"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"hanse/gossip"
 	"hanse/internal/devnet"
@@ -146,6 +147,14 @@ func (m measured) memory(b *testing.B, name string) float64 {
 	return kilobytes / 1024
 }
 
+// used is the processor time of the process so far.
+func (m measured) used(b *testing.B) time.Duration {
+	const schedulerClock = 2
+	var t unix.Timespec
+	require.NoError(b, unix.ClockGettime(int32(^m.Process.Pid<<3|schedulerClock), &t))
+	return time.Duration(t.Nano())
+}
+
 // stop returns the processor time that the node used.
 func (m measured) stop(b *testing.B) time.Duration {
 	require.NoError(b, errors.Join(m.Process.Signal(os.Interrupt), m.Wait()))
@@ -219,6 +228,12 @@ func BenchmarkCatchUpThenIdle(b *testing.B) {
 
 	m, ready := startMeasured(b, folder)
 	b.ReportMetric(float64(ready.Milliseconds()), "ready-ms")
+	b.ReportMetric(float64(m.used(b).Milliseconds()), "ready-cpu-ms")
+	client, err := native.Connect(b.Context(), folder)
+	require.NoError(b, err)
+	_, err = native.Do[node.PreTrust](b.Context(), client, http.MethodGet, "/v1/node/trust", nil)
+	require.NoError(b, err)
+	b.ReportMetric(m.used(b).Seconds(), "scores-cpu-s")
 	if *benchPeers > 0 {
 		m.idle(b, shared)
 	}
