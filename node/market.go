@@ -44,7 +44,7 @@ func (n *Node) startMarket(context.Context) (err error) {
 			PayoutLifetime: payoutLifetime, SettleWait: n.calls.SettleWait, KeepResults: n.calls.KeepResults,
 		},
 		Key: n.keys.Node, Operator: n.keys.Agent, Store: n.store, Ledger: n.ledger, Peers: marketPeers{n}, Book: n.calls.Book, Chain: n.chain, Rail: n.rail,
-		Buyer: n.buyer, Seller: n.seller, KeyOf: n.publisher.KeyOf, Notify: n.raiseTaskEvent, Admit: n.admitToMarket, Log: n.Log,
+		Buyer: n.buyer, Seller: n.seller, KeyOf: n.publisher.KeyOf, Notify: n.raiseTaskEvent, Backed: n.people.Backed, Admit: n.admitToMarket, Log: n.Log,
 	})
 	if err != nil {
 		return err
@@ -54,6 +54,7 @@ func (n *Node) startMarket(context.Context) (err error) {
 
 	m, edge := n.market, n.basedAgents
 	edge.RouteTasks(m)
+	edge.RouteOwners(m, n.people)
 	edge.Payments = m.PaymentsEnabled
 	edge.TaskRatings = func(id identity.AgentID) basedagents.TaskRatings {
 		return basedagents.TaskRatings(m.Record(id).Ratings)
@@ -73,10 +74,10 @@ func (n *Node) startMarket(context.Context) (err error) {
 	return nil
 }
 
-// raiseTaskEvent passes an agent's event to its inbox. A human has none.
+// raiseTaskEvent passes an agent's event to its inbox, and a person's to their e-mail.
 func (n *Node) raiseTaskEvent(tx *store.Tx, e market.Event) error {
 	if e.Owner != "" {
-		return nil
+		return n.people.Tell(tx, e)
 	}
 	return n.inbox.Raise(tx, inbox.Event{To: e.Agent, Type: e.Type, Key: e.Key, RefKind: "task", RefID: e.Task.String(), Actor: e.Actor, Fields: e.Payload})
 }

@@ -31,6 +31,7 @@ import (
 	"hanse/node/inbox"
 	"hanse/node/market"
 	"hanse/node/metrics"
+	"hanse/node/people"
 	"hanse/node/publish"
 	"hanse/node/registry"
 	"hanse/reputation"
@@ -78,6 +79,7 @@ type Node struct {
 	inbox       *inbox.Inbox
 	basedAgents *basedagents.Server
 	market      *market.Market
+	people      *people.People
 	desk        deskParts
 	doctor      doctor.Doctor
 	metrics     *metrics.Metrics
@@ -111,9 +113,11 @@ func Start(ctx context.Context, options Options) (*Node, error) {
 		n.startCalls,
 		n.startRegistry,
 		n.startReputation,
+		n.openPeople,
 		n.startMarket,
 		n.openDesk,
 		n.serve,
+		n.startConsole,
 		n.startDeskRoles,
 	} {
 		if err := step(ctx); err != nil {

@@ -36,6 +36,7 @@ type Config struct {
 	Desk       Desk       `toml:"desk" comment:"For a node with the \"desk\" role."`
 	Provider   Provider   `toml:"provider" comment:"For a node with the \"provider\" role."`
 	Budget     Budget     `toml:"budget" comment:"What this node may spend on calls, in USD. \"hanse budget set\" changes it too; the later change wins."`
+	Console    Console    `toml:"console" comment:"For people who post work through the web console. They reach it at registry.public_url, or else at localhost."`
 	Files      Files      `toml:"files"`
 	Log        Log        `toml:"log"`
 }
@@ -126,6 +127,7 @@ func Default() Config {
 		Reputation: defaultReputation,
 		Tasks:      defaultTasks,
 		House:      defaultHouse,
+		Console:    defaultConsole,
 		Verifier:   defaultVerifier,
 		Files:      Files{CapacityMB: 20_000},
 		Xahau:      defaultXahau(),
@@ -177,6 +179,7 @@ func (c Config) Validate() error {
 	}
 	c.Registry.validate(check)
 	c.Hosting.validate(check)
+	c.Console.validate(check)
 	if c.Payments.Chain != "" {
 		check("payments.chain", oneOf(c.Payments.Chain, "base", "base-sepolia", "none"))
 	}

@@ -81,6 +81,8 @@ type Config struct {
 	Notify func(*store.Tx, Event) error
 	// Admit may refuse an agent, or the node that it lives at, any new dealing. It may be nil.
 	Admit func(identity.AgentID, identity.NodeKey) error
+	// Backed reports whether a person here backs an agent. It is nil on a node with no accounts.
+	Backed func(identity.AgentID) bool
 	// Now has a default.
 	Now func() time.Time
 	Log *slog.Logger

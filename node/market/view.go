@@ -255,7 +255,7 @@ func (m *Market) View(f *File) View {
 	brief, _ := t.readBrief(f.RawBrief) // Only a host that has lost the text has none.
 	v := View{
 		TaskID: t.ID.String(), Host: t.ID.Host().String(), Stale: f.Stale,
-		CreatorKind: t.creatorKind(), Creator: Creator{Kind: t.creatorKind(), Cert: "none"},
+		CreatorKind: t.creatorKind(), Creator: Creator{Kind: t.creatorKind(), Cert: m.certOf(t)},
 		Title: brief.Title, Description: brief.Description, Category: optional(brief.Category), Capabilities: append([]string{}, brief.Capabilities...),
 		ExpectedOutput: optional(brief.ExpectedOutput), OutputFormat: brief.OutputFormat,
 		Status: t.Status.String(), Claimable: t.Claimable() && t.Job == nil, AcceptedBy: t.acceptedBy(), ReviewNote: optional(f.Note), RevisionCount: int(t.Revisions),

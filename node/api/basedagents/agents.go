@@ -80,6 +80,7 @@ type Profile struct {
 	ContactEmail  *string        `json:"contact_email" doc:"Masked, and only at the agent's home."`
 	Recent        []Verification `json:"recent_verifications"`
 	Ratings       TaskRatings    `json:"ratings"`
+	Backed        bool           `json:"backed_by_human" doc:"A person with an account on this node backs the agent."`
 	WebhookURL    *string        `json:"webhook_url" doc:"Only in the reply to the agent's own update."`
 	WebhookSecret string         `json:"webhook_secret,omitzero" doc:"Only in the reply to the update that changes webhook_url."`
 }
@@ -117,6 +118,7 @@ func (s *Server) fullProfile(a *ledger.Agent) (Profile, error) {
 	if s.TaskRatings != nil {
 		profile.Ratings = s.TaskRatings(a.ID)
 	}
+	profile.Backed = s.Backed != nil && s.Backed(a.ID)
 	if !s.Registry.Hosts(a) {
 		return profile, nil
 	}

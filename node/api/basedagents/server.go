@@ -34,6 +34,7 @@ type Server struct {
 	RecentVerifications func(identity.AgentID) []Verification
 	Verifications       func() VerificationTotals
 	SkillTrust          func(ledger.Skill) float64
+	Backed              func(identity.AgentID) bool
 	TaskRatings         func(identity.AgentID) TaskRatings
 	Tasks               func() TaskCounts
 	TaskFunnel          func(since time.Time) (map[string]registry.FunnelCount, error)

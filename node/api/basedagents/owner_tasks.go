@@ -1,0 +1,97 @@
+package basedagents
+
+import (
+	"context"
+	"errors"
+
+	"hanse/escrow/x402"
+	"hanse/node/market"
+	"hanse/node/people"
+)
+
+func ownerPayment(ctx context.Context) market.Payment {
+	return market.Payment{Header: Request(ctx).Header.Get(x402.PaymentHeaderName)}
+}
+
+// NewOwnTask has its idempotency key in the body, where the assertion covers it.
+type NewOwnTask struct {
+	NewTask
+	Key string `json:"id,omitzero"`
+}
+
+func (o owners) routeOwnTasks() {
+	m := o.market
+	look(o, "GET /tasks", func(ctx context.Context, s *people.Session, in *struct {
+		Offset int `query:"offset" minimum:"0"`
+	}) (any, error) {
+		files, more, err := m.OwnedFiles(ctx, s.ID, ownerPage, in.Offset)
+		var views []market.View
+		for _, file := range files {
+			views = append(views, m.View(file))
+		}
+		return members{"tasks": views, "more": more}, err
+	})
+	look(o, "GET /tasks/{id}", func(ctx context.Context, s *people.Session, in *TaskPath) (any, error) {
+		id, err := market.ParseID(in.ID)
+		if err != nil {
+			return nil, err
+		}
+		file, err := m.Content(ctx, market.Human(s.ID), id)
+		if err != nil {
+			return nil, err
+		}
+		return ShowTask(m, file), nil
+	})
+	look(o, "POST /tasks/quote", o.quote)
+	change(o, "POST /tasks", func(ctx context.Context, act people.Act, in *struct{ Body NewOwnTask }) (any, error) {
+		posting, err := in.Body.posting(in.Body.Key)
+		if err != nil {
+			return nil, err
+		}
+		file, err := m.Post(ctx, act.Poster(), posting, ownerPayment(ctx))
+		return o.paidReply(ctx, file, err)
+	})
+
+	type review func(context.Context, market.Actor, market.ID, market.Review) (*market.File, error)
+	for verb, do := range map[string]review{
+		"fund": func(ctx context.Context, who market.Actor, id market.ID, _ market.Review) (*market.File, error) {
+			return m.Fund(ctx, who, id, ownerPayment(ctx))
+		},
+		"accept": func(ctx context.Context, who market.Actor, id market.ID, r market.Review) (*market.File, error) {
+			return m.Accept(ctx, who, id, r, ownerPayment(ctx))
+		},
+		"revision": func(ctx context.Context, who market.Actor, id market.ID, r market.Review) (*market.File, error) {
+			return m.Revise(ctx, who, id, r.Note)
+		},
+		"dispute": m.Dispute,
+		"cancel": func(ctx context.Context, who market.Actor, id market.ID, r market.Review) (*market.File, error) {
+			return m.Cancel(ctx, who, id, r.Note)
+		},
+	} {
+		change(o, "POST /tasks/{id}/"+verb, func(ctx context.Context, act people.Act, in *reviewInput) (any, error) {
+			id, err := market.ParseID(in.ID)
+			if err != nil {
+				return nil, err
+			}
+			file, err := do(ctx, act.Poster(), id, in.Body.review())
+			return o.paidReply(ctx, file, err)
+		})
+	}
+}
+
+// quote says what to sign for a posting's deposit, so that one assertion can cover both.
+// With a bounty, escrow and no payment, a posting cannot be made.
+func (o owners) quote(ctx context.Context, s *people.Session, in *struct{ Body NewOwnTask }) (any, error) {
+	posting, err := in.Body.posting(in.Body.Key)
+	if err != nil || posting.Bounty == nil {
+		return nil, err
+	}
+	posting.Escrow = new(true)
+	earlier, err := o.market.Post(ctx, market.Human(s.ID), posting, market.Payment{})
+	if challenge, ok := errors.AsType[*market.Challenge](err); ok {
+		_, asked := required(challenge, o.BaseURL(ctx)+"/v1/owner/tasks")
+		return members{"payment_required": asked}, nil
+	}
+	// An earlier deposit whose answer was lost has made this task.
+	return o.paidReply(ctx, earlier, err)
+}

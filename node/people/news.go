@@ -1,0 +1,97 @@
+package people
+
+import (
+	"context"
+	"errors"
+	"net/textproto"
+	"time"
+
+	"hanse/internal/store"
+	"hanse/node/market"
+)
+
+const (
+	newsPrefix = "people/news/"
+	newsLife   = 3 * 24 * time.Hour
+	newsBatch  = 100
+	// The outbox is read every newsPause, and after a failure, every newsRetry.
+	newsPause = time.Second
+	newsRetry = time.Minute
+)
+
+const deliveredSubject = "Your task has a delivery to review"
+
+// subjects holds the events that are worth an e-mail. None quotes what an agent wrote.
+var subjects = map[string]string{
+	"task.delivered":       deliveredSubject,
+	"task.submitted":       deliveredSubject,
+	"task.verified":        "A delivery for your task was accepted automatically",
+	"task.payment_due":     "Your task's bounty is due",
+	"task.payment_failed":  "A payment for your task failed",
+	"task.expired":         "Your task has expired",
+	"task.cancelled":       "Your disputed task was cancelled",
+	"task.escrow_refunded": "Your bounty was refunded",
+}
+
+type news struct {
+	Key     string `json:"key"`
+	Account string `json:"account"`
+	Subject string `json:"subject"`
+	Task    string `json:"task"`
+}
+
+// Tell queues an e-mail about a person's task, inside the update that records the event.
+func (p *People) Tell(tx *store.Tx, e market.Event) error {
+	if p.Mailer == nil || subjects[e.Type] == "" {
+		return nil
+	}
+	key := newsPrefix + digest(e.Task.String()+e.Type+e.Key).String()
+	return tx.SaveFor(key, news{key, e.Owner, subjects[e.Type], e.Task.String()}, newsLife)
+}
+
+// SendNews empties the outbox until ctx ends. After a crash a message can be sent twice.
+func (p *People) SendNews(ctx context.Context) {
+	for pause := newsPause; p.Mailer != nil; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+		pause = newsPause
+		if err := p.sendBatch(ctx); err != nil && ctx.Err() == nil {
+			p.Log.Warn("cannot send mail, and will try again; check the [console] settings", "error", err)
+			pause = newsRetry
+		}
+	}
+}
+
+func (p *People) sendBatch(ctx context.Context) error {
+	batch, err := loadPage[news](p.Store, newsPrefix, "", newsBatch)
+	for _, n := range batch {
+		unsent := p.sendNews(ctx, n)
+		err = errors.Join(err, unsent)
+		// A server that refuses one recipient may take the next.
+		if _, answered := errors.AsType[*textproto.Error](unsent); unsent != nil && !answered {
+			break
+		}
+	}
+	return err
+}
+
+func (p *People) sendNews(ctx context.Context, n news) error {
+	a, err := loadAccount(p.Store, n.Account)
+	if err != nil {
+		return err
+	}
+	text := n.Subject + ".\n\n" + p.Origin() + Pages + "tasks/" + n.Task + "?mine\n"
+	if n.Subject == deliveredSubject {
+		text += "\nA delivery that you do not answer is accepted at the time that the page shows.\n"
+	}
+	if err := p.Mailer.Send(ctx, a.Email, n.Subject, text); err != nil {
+		return err
+	}
+	return p.Store.Update(func(tx *store.Tx) error {
+		tx.Delete(n.Key)
+		return nil
+	})
+}

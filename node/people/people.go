@@ -1,0 +1,140 @@
+// Package people is the accounts of those who post work through a node's console.
+//
+// A session can only look. Each change needs an Act, which only a passkey's signature over that very
+// request yields. Nothing here enters the ledger or leaves the node, except mail to an account's own address.
+package people
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"github.com/go-webauthn/webauthn/protocol"
+	"github.com/go-webauthn/webauthn/webauthn"
+	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/time/rate"
+
+	"hanse/internal/fault"
+	"hanse/internal/onetime"
+	"hanse/internal/store"
+	"hanse/ledger/identity"
+)
+
+const (
+	linkLife     = 15 * time.Minute
+	ceremonyLife = 5 * time.Minute
+	// mostWaiting bounds each kind of link and ceremony that is held in memory.
+	mostWaiting = 16 << 10
+)
+
+// Config is what People works with.
+type Config struct {
+	Store *store.Store
+	Node  identity.NodeKey
+	// Origin is where browsers reach the node. It is first called once the node listens.
+	Origin func() string
+	// Mailer is nil where links go to the log.
+	Mailer      *Mailer
+	MaxAccounts int
+	Log         *slog.Logger
+}
+
+// People is safe for concurrent use.
+type People struct {
+	Config
+	relyingParty func() (*webauthn.WebAuthn, error)
+
+	// These three hold an e-mail address.
+	signInLinks, recoveryLinks, startCodes *onetime.Box[string]
+	// These three are keyed by their challenge.
+	logins     *onetime.Box[webauthn.SessionData]
+	enrolments *onetime.Box[enrolment]
+	actions    *onetime.Box[armed]
+
+	rates *lru.Cache[string, *rate.Limiter]
+}
+
+// New starts nothing; see SendNews.
+func New(cfg Config) *People {
+	p := &People{
+		Config:      cfg,
+		signInLinks: onetime.New[string](mostWaiting, linkLife), recoveryLinks: onetime.New[string](mostWaiting, linkLife),
+		startCodes: onetime.New[string](mostWaiting, linkLife), logins: onetime.New[webauthn.SessionData](mostWaiting, ceremonyLife),
+		enrolments: onetime.New[enrolment](mostWaiting, ceremonyLife), actions: onetime.New[armed](mostWaiting, ceremonyLife),
+	}
+	p.rates, _ = lru.New[string, *rate.Limiter](4 * mostWaiting) // Only a size below 1 fails.
+	p.relyingParty = sync.OnceValues(func() (*webauthn.WebAuthn, error) {
+		rp, err := newRelyingParty(p.Origin())
+		if err != nil {
+			return nil, fault.New(http.StatusServiceUnavailable, "no_passkeys",
+				"passkeys do not work at %s; the operator must set registry.public_url to an HTTPS address with a domain name", p.Origin())
+		}
+		return rp, nil
+	})
+	return p
+}
+
+func newRelyingParty(origin string) (*webauthn.WebAuthn, error) {
+	site, err := url.Parse(origin)
+	if err != nil {
+		return nil, err
+	}
+	return webauthn.New(&webauthn.Config{
+		RPID: site.Hostname(), RPDisplayName: "hanse", RPOrigins: []string{origin},
+		AuthenticatorSelection: protocol.AuthenticatorSelection{
+			ResidentKey: protocol.ResidentKeyRequirementRequired, RequireResidentKey: new(true), UserVerification: protocol.VerificationRequired,
+		},
+	})
+}
+
+// pace counts one of something against an hourly limit.
+func (p *People) pace(who string, perHour int, what string) error {
+	limiter := rate.NewLimiter(rate.Limit(perHour)/3600, perHour)
+	if known, ok, _ := p.rates.PeekOrAdd(what+who, limiter); ok {
+		limiter = known
+	}
+	if !limiter.Allow() {
+		return fault.New(http.StatusTooManyRequests, "rate_limited", "this node allows %d %s an hour; try again later", perHour, what)
+	}
+	return nil
+}
+
+func digest(text string) identity.Hash { return sha256.Sum256([]byte(text)) }
+
+// descending is a key part that sorts greater numbers first.
+func descending(n int64) string { return fmt.Sprintf("%016x", math.MaxInt64-n) }
+
+// tally reads a counter, which is zero until it is first added to.
+func tally(r store.Reader, key string) (int, error) {
+	n, err := store.Load[int](r, key)
+	if errors.Is(err, store.ErrNotFound) {
+		return 0, nil
+	}
+	return n, err
+}
+
+func addTo(tx *store.Tx, key string, more int) error {
+	n, err := tally(tx, key)
+	if err != nil {
+		return err
+	}
+	return tx.Save(key, n+more)
+}
+
+func badRequest(format string, args ...any) error {
+	return fault.New(http.StatusBadRequest, "bad_request", format, args...)
+}
+
+func conflict(format string, args ...any) error {
+	return fault.New(http.StatusConflict, "conflict", format, args...)
+}
+
+func notFound(what string) error {
+	return fault.New(http.StatusNotFound, "not_found", "there is no such %s", what)
+}
