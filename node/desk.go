@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net/http"
 	"slices"
+	"sync/atomic"
 
 	"hanse/escrow/toploc/hub"
 	"hanse/escrow/xahau"
@@ -30,6 +31,8 @@ type deskParts struct {
 	agent  *desk.Agent
 	shelf  *desk.Shelf
 	models []hub.Ref
+	// worker is set on a node with the desk role, after its API has begun to serve.
+	worker atomic.Pointer[desk.Worker]
 }
 
 var errNoDesk = fault.New(http.StatusConflict, "no_desk",
@@ -112,6 +115,7 @@ func (n *Node) startWorker() error {
 		return err
 	}
 	n.finally(worker.Close)
+	n.desk.worker.Store(worker)
 	proxies, err := n.Settings.API.ProxyRanges()
 	if err != nil {
 		return err

@@ -35,6 +35,12 @@ func (n *Node) routeDesk() {
 	}
 	agent := n.desk.agent
 	route("GET /v1/node/desk", func(r *http.Request) (any, error) { return agent.Standing(r.Context()), nil })
+	route("GET /v1/node/desk/docket", func(r *http.Request) (any, error) {
+		if worker := n.desk.worker.Load(); worker != nil {
+			return worker.Docket(r.Context())
+		}
+		return nil, fault.New(http.StatusConflict, "not_a_desk", "this node does not have the desk role")
+	})
 	route("GET /v1/node/desk/providers", func(r *http.Request) (any, error) { return agent.Offers(r.Context()) })
 	route("POST /v1/node/desk/fund", deskRequest(n, agent.Fund))
 	route("POST /v1/node/desk/jobs", deskRequest(n, agent.Ask))

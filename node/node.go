@@ -235,5 +235,6 @@ func (n *Node) serve(context.Context) error {
 	}
 	n.routeDesk()
 	n.routeDoctor()
+	n.routeConsole()
 	return n.listen()
 }

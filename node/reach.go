@@ -8,6 +8,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"hanse/internal/p2p"
+	"hanse/ledger/identity"
 	"hanse/node/config"
 	"hanse/node/doctor"
 )
@@ -29,6 +30,10 @@ func (n *Node) startRelay(context.Context) error {
 func (n *Node) routeDoctor() {
 	n.doctor = doctor.Doctor{
 		Host: n.host, Web: n.homes.Web, Directory: n.directory, IsBootstrap: n.isBootstrap, Calls: n.calls, Seller: n.seller, Publisher: n.publisher,
+		Blocks: func(id peer.ID) uint64 {
+			node, _ := identity.NodeOfPeer(id) // No chain is held of a peer with another kind of key.
+			return n.ledger.Chain(node).Blocks()
+		},
 		Bootstrap: func() []peer.AddrInfo {
 			peers, _ := n.withOwnBootstrap(n.network.Ticket()) // The settings were checked at the start.
 			return peers

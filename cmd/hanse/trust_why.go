@@ -12,14 +12,6 @@ import (
 	"hanse/reputation"
 )
 
-var hearingText = map[reputation.Hearing]string{
-	reputation.Circular:            "praise ignored: it is trusted only through this agent",
-	reputation.NoPath:              "ignored: nobody you trust vouches for it",
-	reputation.FailedPreTrust:      "ignored: it failed you or an agent you pre-trust",
-	reputation.ContradictsPreTrust: "ignored: it keeps contradicting you or the agents you pre-trust",
-	reputation.VouchesForCheats:    "ignored: it keeps vouching for agents that turn out bad",
-}
-
 func standingText(s reputation.Score) string {
 	text := scoreText(s.Shown())
 	if s.Rated {
@@ -68,7 +60,7 @@ func writeWhy(w io.Writer, why node.Why) {
 		fmt.Fprintln(w, "\nStrongest path")
 	}
 	for _, step := range why.Path {
-		fmt.Fprintf(w, "  %s → %s\t%s\n", shortName(why, step.Author), shortName(why, step.Target), wordText(step))
+		fmt.Fprintf(w, "  %s → %s\t%s\n", shortName(why, step.Author), shortName(why, step.Target), step.Summary())
 	}
 	writeReports(w, why)
 	fmt.Fprintf(w, "\n%s\n", advice(why))
@@ -81,7 +73,7 @@ func voiceText(why node.Why) string {
 	case why.Voice == reputation.Counted:
 		return fmt.Sprintf("count %.3g times as much as yours", why.Trust)
 	}
-	return hearingText[why.Voice]
+	return why.Voice.Reason()
 }
 
 func writeReports(w io.Writer, why node.Why) {
@@ -89,7 +81,7 @@ func writeReports(w io.Writer, why node.Why) {
 		fmt.Fprintln(w, "\nReports on it")
 	}
 	for _, report := range why.Reports {
-		fmt.Fprintf(w, "  %s: %s, last on %s\n    %s\n", fullName(why, report.Author), wordText(report.Word), report.Last.Format(time.DateOnly), weightText(why, report))
+		fmt.Fprintf(w, "  %s: %s, last on %s\n    %s\n", fullName(why, report.Author), report.Summary(), report.Last.Format(time.DateOnly), weightText(why, report))
 	}
 	unlisted := -len(why.Reports)
 	for _, count := range why.Authors {
@@ -102,7 +94,7 @@ func writeReports(w io.Writer, why node.Why) {
 
 func weightText(why node.Why, report reputation.Testimonial) string {
 	if report.Hearing != reputation.Counted {
-		return hearingText[report.Hearing]
+		return report.Hearing.Reason()
 	}
 	weight := fmt.Sprintf("%.1f%% of the weight", 100*report.Share)
 	if !report.Pinned && report.Verdict == "" && report.Calls == report.Jobs && report.Jobs == (reputation.Counts{}) {
@@ -116,25 +108,6 @@ func weightText(why node.Why, report reputation.Testimonial) string {
 		path = append(path, shortName(why, id))
 	}
 	return weight + "; trusted through " + strings.Join(path, " → ")
-}
-
-func wordText(word reputation.Word) string {
-	var parts []string
-	if word.Pinned {
-		parts = append(parts, "pinned")
-	}
-	if word.Verdict != "" {
-		parts = append(parts, "rated "+string(word.Verdict))
-	}
-	if word.Unsafe {
-		parts = append(parts, "reported unsafe")
-	}
-	for i, counts := range []reputation.Counts{word.Calls, word.Jobs, word.Probes} {
-		if all := counts.Passed + counts.Failed; all > 0 {
-			parts = append(parts, fmt.Sprintf("%d of %d %s passed", counts.Passed, all, []string{"calls", "tasks", "probes"}[i]))
-		}
-	}
-	return strings.Join(parts, ", ")
 }
 
 func advice(why node.Why) string {

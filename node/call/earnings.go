@@ -60,24 +60,28 @@ func (s *Seller) Sales(since time.Time, visit func(Sale) error) error {
 // Earnings sums the sales made since a time, and lists up to limit of them.
 func (s *Seller) Earnings(since time.Time, limit int) (e Earnings, err error) {
 	err = s.Sales(since, func(sold Sale) error {
-		if e.Count++; len(e.Sales) < limit {
+		if e.Add(sold); len(e.Sales) < limit {
 			e.Sales = append(e.Sales, sold)
-		}
-		if sold.Settlement != string(escrow.Settled) {
-			return nil
-		}
-		switch e.Taken += sold.Amount; {
-		case sold.Direct:
-			e.Hosted += sold.Amount
-		case sold.Refund != nil && sold.Refund.Status == Refunded:
-			e.Refunded += sold.Amount
-		case sold.Refund != nil:
-			e.Owed += sold.Amount
-		case sold.Fee > 0 || sold.Share != nil:
-			e.Hosted, e.Fees = e.Hosted+sold.Revenue, e.Fees+sold.Fee
 		}
 		return nil
 	})
-	e.Net = e.Taken - e.Refunded - e.Owed - e.Hosted
 	return e, err
+}
+
+// Add counts a sale into the sums.
+func (e *Earnings) Add(sold Sale) {
+	if e.Count++; sold.Settlement != string(escrow.Settled) {
+		return
+	}
+	switch e.Taken += sold.Amount; {
+	case sold.Direct:
+		e.Hosted += sold.Amount
+	case sold.Refund != nil && sold.Refund.Status == Refunded:
+		e.Refunded += sold.Amount
+	case sold.Refund != nil:
+		e.Owed += sold.Amount
+	case sold.Fee > 0 || sold.Share != nil:
+		e.Hosted, e.Fees = e.Hosted+sold.Revenue, e.Fees+sold.Fee
+	}
+	e.Net = e.Taken - e.Refunded - e.Owed - e.Hosted
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ethereum/go-ethereum/common"
+
 	"hanse/escrow"
 	"hanse/internal/money"
 	"hanse/internal/store"
@@ -21,8 +23,9 @@ type Summary struct {
 	Status     Status           `json:"status"`
 	Amount     money.Amount     `json:"amount_atomic"`
 	// Settlement is empty where nothing was signed.
-	Settlement escrow.State `json:"settlement"`
-	Refund     RefundStatus `json:"refund,omitempty"`
+	Settlement  escrow.State `json:"settlement"`
+	Refund      RefundStatus `json:"refund,omitempty"`
+	Transaction common.Hash  `json:"transaction,omitzero"`
 }
 
 // Recent is Calls.Recent for the operator.
@@ -70,6 +73,7 @@ func (c Calls) Recent(limit int) (summaries []Summary, err error) {
 		summaries = append(summaries, Summary{
 			ID: id, RequestID: record.Answer.RequestID, Created: record.Created, Agent: record.Agent, Capability: record.Capability,
 			Status: record.Answer.Status, Amount: payment.Transfer.Amount, Settlement: payment.Outcome.State, Refund: record.Refund,
+			Transaction: payment.Outcome.Transaction,
 		})
 	}
 	for i := range summaries {

@@ -175,7 +175,8 @@ func (w *Worker) HandOff(ctx context.Context, h HandOff) (JobView, error) {
 		if _, err := w.docket(tx, h.Cref); !errors.Is(err, store.ErrNotFound) {
 			return err
 		}
-		return w.file(tx, h.Cref, docket{Spec: spec, Agent: job.Agent, Provider: job.Provider, JobHash: job.Hash, Proofs: job.Proofs, Card: h.Card})
+		filed := docket{Spec: spec, Agent: job.Agent, Provider: job.Provider, JobHash: job.Hash, Proofs: job.Proofs, Card: h.Card}
+		return errors.Join(w.file(tx, h.Cref, filed), w.noteArrival(tx, h.Cref))
 	})
 	if err != nil {
 		return JobView{}, err

@@ -54,9 +54,11 @@ type Doctor struct {
 	Bootstrap func() []peer.AddrInfo
 	// IsBootstrap says whether newcomers dial this node.
 	IsBootstrap func() bool
-	Calls       call.Config
-	Seller      *call.Seller
-	Publisher   *publish.Publisher
+	// Blocks counts those held of a node's chain.
+	Blocks    func(peer.ID) uint64
+	Calls     call.Config
+	Seller    *call.Seller
+	Publisher *publish.Publisher
 }
 
 // findings collects one area's.

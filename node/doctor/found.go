@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"golang.org/x/sync/errgroup"
 
 	"hanse/dht/manifest"
@@ -31,7 +32,10 @@ const (
 type Testimony struct {
 	Time  time.Time          `json:"time"`
 	Found []identity.AgentID `json:"found"`
-	skew  time.Duration
+	// Blocks counts those of its own chain.
+	Blocks uint64 `json:"blocks"`
+	skew   time.Duration
+	node   peer.ID
 }
 
 // Witness answers a peer's doctor.
@@ -50,7 +54,7 @@ func (d Doctor) Witness(r *http.Request) (any, error) {
 		})
 	}
 	err := looks.Wait()
-	return Testimony{Time: time.Now(), Found: slices.DeleteFunc(found, func(a identity.AgentID) bool { return a == identity.AgentID{} })}, err
+	return Testimony{Time: time.Now(), Blocks: d.Blocks(d.Host.ID()), Found: slices.DeleteFunc(found, func(a identity.AgentID) bool { return a == identity.AgentID{} })}, err
 }
 
 func (d Doctor) found(ctx context.Context, f *findings) {
@@ -62,6 +66,7 @@ func (d Doctor) found(ctx context.Context, f *findings) {
 	}
 	heard := d.askPeers(ctx, query)
 	if len(heard) > 0 {
+		d.synced(heard, f)
 		slices.SortFunc(heard, func(a, b Testimony) int { return int(a.skew.Abs() - b.skew.Abs()) })
 		if skew := heard[0].skew.Round(time.Second); skew.Abs() > worryingSkew {
 			f.add(Fail, "Set the clock, and keep it set with NTP. Listings, blocks and payments all carry times.", "This machine's clock is %s off its peers'.", skew.Abs())
@@ -102,6 +107,7 @@ func (d Doctor) askPeers(ctx context.Context, query url.Values) (heard []Testimo
 	for _, id := range peers {
 		go func() {
 			t, _ := d.ask(ctx, d.Web.URL(id, nil, WitnessPath+"?"+query.Encode())) // A silent peer says nothing of this node.
+			t.node = id
 			answers <- t
 		}()
 	}

@@ -438,6 +438,7 @@ func (m *Market) Jobs(limit int) (jobs []call.Summary, err error) {
 			seen[id], jobs = true, append(jobs, call.Summary{
 				ID: id, RequestID: p.Task.String(), Created: time.UnixMilli(int64(p.Created)).UTC(), Agent: p.Terms.Job.Seller,
 				Capability: p.Capability, Status: p.Status, Amount: p.Terms.Bounty, Settlement: payment.Outcome.State, Refund: orZero(p.refund()).Status,
+				Transaction: payment.Outcome.Transaction,
 			})
 		}
 	}

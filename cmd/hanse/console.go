@@ -1,0 +1,33 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+
+	"github.com/spf13/cobra"
+
+	"hanse/node/console"
+)
+
+func init() { commands = append(commands, consoleCommand) }
+
+func consoleCommand(c *cli) *cobra.Command {
+	return &cobra.Command{
+		Use:   "console",
+		Short: "Print a one-time link that signs you in to the web console",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			link, err := ask[console.Link](cmd.Context(), c, http.MethodPost, "/v1/node/console/links", nil)
+			if err != nil {
+				return err
+			}
+			c.note("Open this link within %.0f minutes. It works once, and whoever opens it can spend from this node's wallet.", console.LinkLife.Minutes())
+			return c.print(link, func(w io.Writer) {
+				if fmt.Fprintln(w, link.URL); link.PublicURL != "" {
+					fmt.Fprintln(w, link.PublicURL)
+				}
+			})
+		},
+	}
+}

@@ -1,0 +1,119 @@
+// Package console is the node's web pages: the operator's, and those of people who post work.
+//
+// The pages hold no rules. The operator's read and act through the node's own HTTP API, and people's
+// changes go from the browser to /v1/owner.
+package console
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"hanse/internal/onetime"
+	"hanse/ledger/identity"
+	"hanse/node/api"
+	"hanse/node/api/native"
+	"hanse/node/call"
+	"hanse/node/market"
+	"hanse/node/people"
+	"hanse/reputation"
+)
+
+const (
+	root     = "/console/"
+	pageSize = 25
+	// chainPatience bounds a page's wait for a payment chain, which may be down.
+	chainPatience = 4 * time.Second
+)
+
+// Config is the parts of a node that the pages reach.
+type Config struct {
+	Node identity.NodeKey
+	// API is first called once the node listens.
+	API    func() native.Client
+	Gate   *api.Gate
+	Seller *call.Seller
+	Market *market.Market
+	People *people.People
+	Score  func(identity.AgentID) reputation.Score
+	Name   func(identity.AgentID) string
+	// IsHouse and UsesDesk say which of those pages the node has.
+	IsHouse  func() bool
+	UsesDesk bool
+	Log      *slog.Logger
+}
+
+// Console is safe for concurrent use.
+type Console struct {
+	Config
+	links *onetime.Box[struct{}]
+	// sessions holds each one's key for changes.
+	sessions      *onetime.Box[string]
+	earned, spent tally
+}
+
+// New makes a console with nobody signed in.
+func New(cfg Config) *Console {
+	c := &Console{Config: cfg, links: onetime.New[struct{}](mostSessions, LinkLife), sessions: onetime.New[string](mostSessions, sessionLife)}
+	c.earned.read, c.spent.read = c.readSales, c.readPurchases
+	return c
+}
+
+// Route adds the console to the node's listener.
+func (c *Console) Route(local *http.ServeMux) {
+	routes := http.NewServeMux()
+	for pattern, show := range map[string]view{
+		"{$}": c.health, "checks": c.checks, "money": c.money, "search": c.search, "agents/{agent}": c.agent, "calls/{id...}": c.call,
+		"ledger": c.chains, "ledger/{node}": c.entries, "house": c.house, "house/audit": c.audit, "desk": c.desk, "board": c.moderation,
+	} {
+		routes.Handle("GET "+root+pattern, c.operatorPage(show))
+	}
+	for pattern, write := range map[string]download{
+		"sales.csv": c.salesSheet, "purchases.csv": c.purchasesSheet, "answers/{id...}": c.answerFile, "files/{id...}": c.boughtFile,
+	} {
+		routes.Handle("GET "+root+pattern, c.operatorFile(write))
+	}
+	for name, do := range map[string]action{
+		"call": c.buy, "budget": c.setBudget, "refund": c.refund, "pin": c.pin, "pause": c.pause, "moderate": c.moderate, "leave": c.leave,
+	} {
+		routes.Handle("POST "+root+"do/"+name, c.operatorAction(do))
+	}
+	routes.Handle("GET "+root+"enter", c.page(plain("enter", "Signing in")))
+	routes.HandleFunc("POST "+root+"do/enter", c.enter)
+	c.routePeople(routes)
+	routes.Handle("GET "+root+"static/", staticFiles())
+	routes.Handle("GET "+root, c.page(func(*http.Request) (page, error) { return page{}, errNoPage }))
+
+	guarded := new(http.CrossOriginProtection).Handler(routes)
+	local.HandleFunc(root, func(w http.ResponseWriter, r *http.Request) {
+		for name, value := range securityHeaders {
+			w.Header().Set(name, value)
+		}
+		if err := c.Gate.Admit(r); err != nil {
+			c.render(w, r, page{}, err)
+			return
+		}
+		guarded.ServeHTTP(w, r)
+	})
+}
+
+var securityHeaders = map[string]string{
+	"Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+		"form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+	"X-Content-Type-Options":       "nosniff",
+	"Referrer-Policy":              "same-origin",
+	"Cross-Origin-Opener-Policy":   "same-origin-allow-popups",
+	"Cross-Origin-Resource-Policy": "same-origin",
+}
+
+// get reads the node's API as its operator.
+func get[T any](ctx context.Context, c *Console, path string) (T, error) {
+	return native.Do[T](ctx, c.API(), http.MethodGet, path, nil)
+}
+
+// send changes something through the node's API, and drops the reply.
+func (c *Console) send(ctx context.Context, method, path string, body any) error {
+	_, err := native.Do[any](ctx, c.API(), method, path, body)
+	return err
+}

@@ -1,0 +1,150 @@
+package console
+
+import (
+	"bytes"
+	"encoding/json/jsontext"
+	"fmt"
+	"html/template"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"hanse/internal/money"
+)
+
+const (
+	// A page shows this much of a result or a delivery, and indents JSON that is no deeper than this.
+	mostShown    = 200 << 10
+	deepestShown = 24
+)
+
+var helpers = template.FuncMap{
+	"usd":       func(a money.Amount) string { return "$" + a.Dollars() },
+	"percent":   func(part float64) string { return fmt.Sprintf("%.0f%%", 100*part) },
+	"size":      size,
+	"short":     short,
+	"shortPath": shortPath,
+	"cut":       cut,
+	"moment":    momentOf,
+	"sentence":  sentence,
+	"pieces":    func(text string) []string { return strings.Split(text, "`") },
+	"odd":       func(i int) bool { return i%2 == 1 },
+	"words":     func(code any) string { return strings.ReplaceAll(fmt.Sprint(code), "_", " ") },
+	"pretty":    pretty,
+	"plural":    plural,
+	"escape":    url.PathEscape,
+	"isWeb": func(link string) bool {
+		return strings.HasPrefix(link, "https://") || strings.HasPrefix(link, "http://")
+	},
+}
+
+func plural(n int, thing string) string {
+	if n != 1 {
+		thing += "s"
+	}
+	return strconv.Itoa(n) + " " + thing
+}
+
+func size(n int64) string {
+	switch {
+	case n >= 1e9:
+		return fmt.Sprintf("%.1f GB", float64(n)/1e9)
+	case n >= 1e6:
+		return fmt.Sprintf("%.1f MB", float64(n)/1e6)
+	case n >= 1e3:
+		return fmt.Sprintf("%.1f kB", float64(n)/1e3)
+	}
+	return fmt.Sprintf("%d B", n)
+}
+
+// short keeps both ends of an id, since all ids of one kind start alike.
+func short(id any) string {
+	letters := []rune(fmt.Sprint(id))
+	if len(letters) <= 18 {
+		return string(letters)
+	}
+	return string(letters[:9]) + "…" + string(letters[len(letters)-6:])
+}
+
+func shortPath(path string) string {
+	parts := strings.Split(path, "/")
+	for i := range parts {
+		parts[i] = short(parts[i])
+	}
+	return strings.Join(parts, "/")
+}
+
+func cut(most int, text string) string {
+	if utf8.RuneCountInString(text) <= most {
+		return text
+	}
+	return string([]rune(text)[:most-1]) + "…"
+}
+
+// sentence makes one of an error's message.
+func sentence(text string) string {
+	first, width := utf8.DecodeRuneInString(text)
+	if width == 0 {
+		return ""
+	}
+	return string(unicode.ToUpper(first)) + strings.TrimSuffix(text[width:], ".") + "."
+}
+
+// moment is a time in words that hold in any time zone.
+type moment struct{ Exact, Relative string }
+
+// momentOf takes a time, or one as the API writes it.
+func momentOf(value any) moment {
+	var t time.Time
+	switch v := value.(type) {
+	case time.Time:
+		t = v
+	case string:
+		t, _ = time.Parse(time.RFC3339, v) // The node wrote it.
+	case *string:
+		return momentOf(*v)
+	}
+	m, away := moment{Exact: t.UTC().Format(time.RFC3339)}, time.Since(t).Abs()
+	switch {
+	case away < time.Minute:
+		m.Relative = "under a minute"
+	case away < time.Hour:
+		m.Relative = plural(int(away.Minutes()), "minute")
+	case away < 48*time.Hour:
+		m.Relative = plural(int(away.Hours()), "hour")
+	default:
+		m.Relative = plural(int(away.Hours()/24), "day")
+	}
+	switch {
+	case t.After(time.Now()):
+		m.Relative = "in " + m.Relative
+	case away < time.Minute:
+		m.Relative = "just now"
+	default:
+		m.Relative += " ago"
+	}
+	return m
+}
+
+// pretty indents text that is JSON, and leaves any other as it is.
+func pretty(text string) string {
+	if len(text) > mostShown {
+		return strings.ToValidUTF8(text[:mostShown], "") + "\n… (cut short)"
+	}
+	for tokens := jsontext.NewDecoder(strings.NewReader(text)); ; {
+		if _, err := tokens.ReadToken(); err != nil {
+			break
+		}
+		if tokens.StackDepth() > deepestShown {
+			return text
+		}
+	}
+	value := jsontext.Value(text)
+	if value.Indent(jsontext.WithIndent("  ")) != nil {
+		return text
+	}
+	return string(bytes.TrimSpace(value))
+}

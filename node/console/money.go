@@ -1,0 +1,174 @@
+package console
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"hanse/escrow"
+	"hanse/internal/money"
+	"hanse/internal/sheet"
+	"hanse/internal/store"
+	"hanse/node/api/native"
+	"hanse/node/call"
+	"hanse/node/config"
+)
+
+const (
+	latestReceipts = 10
+	// refundWatch is how long a failed call's refund is waited for before the charts take it as spent.
+	refundWatch = 2 * day
+)
+
+var periods = []int{7, 30, longestPeriod}
+
+type moneyPage struct {
+	Days    int
+	Periods []int
+	Charts  [2]chart
+	// Wallet has no address if the chain did not answer in time.
+	Wallet    native.Wallet
+	Budget    native.Budget
+	Tokens    native.TokenList
+	Status    native.Status
+	Sales     []call.Sale
+	Purchases native.History
+}
+
+// Committed is what counts against today's budget.
+func (p moneyPage) Committed() money.Amount { return p.Budget.Spent + p.Budget.Reserved }
+
+func (c *Console) money(r *http.Request) (page, error) {
+	p, now := moneyPage{Days: 30, Periods: periods}, time.Now()
+	if days, _ := strconv.Atoi(r.URL.Query().Get("days")); slices.Contains(periods, days) {
+		p.Days = days
+	}
+	reads, ctx := errgroup.WithContext(r.Context())
+	for i, t := range []*tally{&c.earned, &c.spent} {
+		reads.Go(func() error {
+			sums, err := t.days(ctx, now)
+			p.Charts[i] = newChart([]string{"Earned", "Spent on calls"}[i], sums, now, p.Days)
+			return err
+		})
+	}
+	reads.Go(func() error {
+		ctx, cancel := context.WithTimeout(ctx, chainPatience)
+		defer cancel()
+		p.Wallet, _ = get[native.Wallet](ctx, c, "/v1/node/wallet") // The page says that it is missing.
+		return nil
+	})
+	reads.Go(into(ctx, c, &p.Budget, "/v1/node/budget"))
+	reads.Go(into(ctx, c, &p.Tokens, "/v1/node/tokens"))
+	reads.Go(into(ctx, c, &p.Status, "/v1/node/status"))
+	reads.Go(into(ctx, c, &p.Purchases, fmt.Sprint("/v1/node/calls?limit=", latestReceipts)))
+	reads.Go(func() error {
+		return c.Seller.Sales(time.Time{}, func(sale call.Sale) error {
+			if p.Sales = append(p.Sales, sale); len(p.Sales) == latestReceipts {
+				return store.Stop
+			}
+			return nil
+		})
+	})
+	err := reads.Wait()
+	return page{Template: "money", Title: "Money", Section: "money", Data: p}, err
+}
+
+func into[T any](ctx context.Context, c *Console, value *T, path string) func() error {
+	return func() (err error) {
+		*value, err = get[T](ctx, c, path)
+		return err
+	}
+}
+
+func (c *Console) readSales(ctx context.Context, since time.Time) (movements []movement, err error) {
+	err = c.Seller.Sales(since, func(sale call.Sale) error {
+		var one call.Earnings
+		one.Add(sale)
+		movements = append(movements, movement{sale.Created, one.Net, sale.Status == call.Pending || sale.Settlement == string(escrow.Pending)})
+		return ctx.Err()
+	})
+	return movements, err
+}
+
+func (c *Console) readPurchases(ctx context.Context, since time.Time) (movements []movement, err error) {
+	calls, err := c.purchasesSince(ctx, since)
+	for _, p := range calls {
+		m := movement{At: p.Created, Open: p.Status == call.Pending || p.Settlement == escrow.Pending}
+		if p.Settlement == escrow.Settled && p.Refund != call.Refunded {
+			m.Amount, m.Open = p.Amount, m.Open || p.Status == call.Failed && time.Since(p.Created) < refundWatch
+		}
+		movements = append(movements, m)
+	}
+	return movements, err
+}
+
+// purchasesSince asks for ever more of the history, until it reaches back far enough.
+func (c *Console) purchasesSince(ctx context.Context, since time.Time) ([]call.Summary, error) {
+	for limit := 32; ; limit *= 16 {
+		history, err := get[native.History](ctx, c, fmt.Sprint("/v1/node/calls?limit=", limit))
+		if end := slices.IndexFunc(history.Calls, func(s call.Summary) bool { return s.Created.Before(since) }); end >= 0 {
+			return history.Calls[:end], nil
+		}
+		if err != nil || len(history.Calls) < limit {
+			return history.Calls, err
+		}
+	}
+}
+
+func (c *Console) salesSheet(_ *http.Request, start func(string) io.Writer) error {
+	return native.WriteSales(start("sales.csv"), c.Seller, time.Time{})
+}
+
+func (c *Console) purchasesSheet(r *http.Request, start func(string) io.Writer) error {
+	calls, err := c.purchasesSince(r.Context(), time.Time{})
+	if err != nil {
+		return err
+	}
+	rows := sheet.NewWriter(start("purchases.csv"), "time", "id", "request_id", "agent_id", "agent_name", "capability", "status", "amount_usd", "payment", "transaction", "refund")
+	for _, p := range calls {
+		var transaction string
+		if p.Settlement == escrow.Settled {
+			transaction = p.Transaction.Hex()
+		}
+		if err := rows.Row(p.Created.Format(time.RFC3339), p.ID, p.RequestID, p.Agent.String(), c.Name(p.Agent), p.Capability,
+			string(p.Status), p.Amount.Dollars(), string(p.Settlement), transaction, string(p.Refund)); err != nil {
+			return err
+		}
+	}
+	return rows.Finish()
+}
+
+// dollars reads an amount as people type it. It is nil for none.
+func dollars(what, typed string) (*money.Amount, error) {
+	if typed = strings.TrimSpace(typed); typed == "" {
+		return nil, nil
+	}
+	var amount config.Dollars
+	if err := amount.UnmarshalText([]byte(strings.TrimPrefix(typed, "$"))); err != nil {
+		return nil, badRequest("%s: %.200s", what, err)
+	}
+	return &amount.Amount, nil
+}
+
+func (c *Console) setBudget(r *http.Request, f form) (_ string, err error) {
+	var limits native.NewLimits
+	if limits.PerCall, err = dollars("the limit for a call", f["per_call"]); err != nil {
+		return "", err
+	}
+	if limits.PerDay, err = dollars("the limit for a day", f["per_day"]); err != nil {
+		return "", err
+	}
+	return "", c.send(r.Context(), http.MethodPatch, "/v1/node/budget", limits)
+}
+
+func (c *Console) refund(r *http.Request, f form) (string, error) {
+	return "", c.send(r.Context(), http.MethodPost, "/v1/node/earnings/"+url.PathEscape(f["request"])+"/refund", nil)
+}

@@ -1,0 +1,45 @@
+/** A request that the node answered with an error. */
+export class Refusal extends Error {
+  /**
+   * @param {number} status
+   * @param {string} message
+   */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/**
+ * Sends a request to this node, and returns the JSON of a success.
+ * @param {string} method
+ * @param {string} path
+ * @param {string} [body]
+ * @param {Record<string, string>} [headers]
+ * @returns {Promise<any>}
+ */
+export async function request(method, path, body, headers = {}) {
+  const response = await fetch(path, { method, body, headers: { "Content-Type": "application/json", ...headers } }).catch(() => {
+    throw new Error("the node did not answer; it is safe to try again from this page");
+  });
+  const reply = await response.json().catch(() => ({}));
+  if (!response.ok) {
+    throw new Refusal(response.status, reply.message ?? `the node answered ${response.status}`);
+  }
+  return reply;
+}
+
+/**
+ * @param {string} path
+ * @param {unknown} [value]
+ */
+export const post = (path, value) => request("POST", path, JSON.stringify(value));
+
+/** @param {ArrayBuffer | Uint8Array} bytes */
+export const hex = (bytes) => Array.from(new Uint8Array(bytes), (b) => b.toString(16).padStart(2, "0")).join("");
+
+/** @param {ArrayBuffer | Uint8Array} bytes */
+export const base64 = (bytes) => btoa(String.fromCharCode(...new Uint8Array(bytes)));
+
+/** @param {string} text */
+export const utf8 = (text) => new TextEncoder().encode(text);
