@@ -82,6 +82,7 @@ func TestARestoredNodeNeitherForksNorPaysAgain(t *testing.T) {
 	budget := mustJSON[native.Budget](t, buyer.Dir, "budget")
 	if budget.Day == started { // Midnight starts the count again.
 		require.Equal(t, 2*price+sent, budget.Spent+budget.Reserved)
+		require.Positive(t, mustJSON[native.TokenList](t, buyer.Dir, "token", "list").Tokens[0].Spent, "any token may have made the unknown payments")
 	}
 	require.Equal(t, call.Completed, mustJSON[call.Result](t, buyer.Dir, buy("new")...).Status)
 	require.EqualValues(t, 3, service.Runs.Load())

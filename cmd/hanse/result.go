@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json/v2"
 	"fmt"
 	"io"
 	"net/http"
@@ -55,7 +54,7 @@ func (c *cli) receive(ctx context.Context, id, output, method, path string, body
 
 // printResult puts the result alone on standard output, so that it can be piped.
 func (c *cli) printResult(result call.Result, delivered bool) error {
-	receipt := receiptOf(result)
+	receipt := result.Signed()
 	if result.Error != nil {
 		if receipt.Refund != nil {
 			result.Error.Message += fmt.Sprintf("; refund of %s: %s", receipt.Amount, receipt.Refund.Status)
@@ -87,11 +86,6 @@ func (c *cli) printResult(result call.Result, delivered bool) error {
 		c.note("The result is a file; `hanse calls %s --output FILE` saves it.", quoted(result.ID))
 	}
 	return writeJSON(c.stdout, result.Result)
-}
-
-func receiptOf(result call.Result) (receipt call.Receipt) {
-	_ = json.Unmarshal(result.Receipt, &receipt) // A call that was never answered has none.
-	return receipt
 }
 
 // rawOutput passes other people's bytes on unchanged, except to a terminal.

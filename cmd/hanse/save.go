@@ -85,6 +85,6 @@ func (s *saving) download(ctx context.Context, client native.Client, path string
 func notSaved(result call.Result, path string, cause error) error {
 	failure := fault.New(http.StatusServiceUnavailable, "not_saved", "the call succeeded, but its result was not saved: %v\n`hanse calls %s --output %s` tries again, and pays nothing.",
 		cause, quoted(result.ID), quoted(path))
-	failure.Charged = receiptOf(result).Amount > 0
+	failure.Charged = result.Signed().Amount > 0
 	return failure
 }

@@ -69,21 +69,21 @@ const unreadPrefix = "purchase-unread/"
 
 // Rejoin names an order that has no id. While an equal order's outcome has reached no caller, it gives
 // that one's id again, so that a caller who lost the reply, and the id with it, does not pay twice.
-func (c Calls) Rejoin(o Order) (id string, err error) {
+func (c Calls) Rejoin(o Order) (id string, rejoined bool, err error) {
 	if err := o.check(); err != nil {
-		return "", err
+		return "", false, err
 	}
 	stem := o.hash()[:12]
 	key := unreadPrefix + c.account.Scope(stem)
 	err = c.buyer.cfg.Store.Update(func(tx *store.Tx) error {
 		earlier, err := tx.Get(key)
-		if id = string(earlier); errors.Is(err, store.ErrNotFound) {
+		if id, rejoined = string(earlier), err == nil; errors.Is(err, store.ErrNotFound) {
 			id, err = stem+"."+NewID()[:10], nil
 			tx.SetFor(key, []byte(id), keepFree)
 		}
 		return err
 	})
-	return id, err
+	return id, rejoined, err
 }
 
 // Told records that the call's own account has its outcome, so that Rejoin starts an equal order anew.

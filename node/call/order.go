@@ -58,6 +58,8 @@ type Result struct {
 	Answer
 	// Refund is what this node has itself seen of a failed call's money. The receipt has the seller's word.
 	Refund RefundStatus `json:"refund,omitempty"`
+	// Rejoined says that an order without an id took up an earlier call, whose result may be a day old.
+	Rejoined bool `json:"rejoined,omitzero"`
 	// Progress is set while the call is pending.
 	Progress *Progress `json:"progress,omitzero"`
 }

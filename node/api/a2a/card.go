@@ -51,20 +51,13 @@ func (s Server) listing(r *http.Request) (*dht.Listing, error) {
 	return listing, err
 }
 
-func origin(r *http.Request) string {
-	if r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https" {
-		return "https://" + r.Host
-	}
-	return "http://" + r.Host
-}
-
 // card is one that clients of A2A 1.0 and of 0.3 can both read.
 func (s Server) card(r *http.Request) (any, error) {
 	listing, err := s.listing(r)
 	if err != nil {
 		return nil, err
 	}
-	m, url := listing.Manifest, origin(r)+prefix+listing.Agent.String()
+	m, url := listing.Manifest, native.Origin(r)+prefix+listing.Agent.String()
 	card := &a2a.AgentCard{
 		Name: m.Name, Description: m.Description, Version: m.Version,
 		DefaultInputModes: []string{jsonType, "text/plain"}, DefaultOutputModes: []string{jsonType},

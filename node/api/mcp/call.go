@@ -79,7 +79,11 @@ func buy(ctx context.Context, u *use, in callInput) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	return u.follow(ctx, result, deadline, 0)
+	r, err := u.follow(ctx, result, deadline, 0)
+	if result.Rejoined {
+		r.tell("rejoined", "This is an equal, earlier call, whose outcome you had not been given. For a fresh result, call again with a new id.")
+	}
+	return r, err
 }
 
 func lostNode(next string) error {

@@ -46,11 +46,20 @@ func (s *Server) call(r *http.Request) (any, error) {
 	if purchase.DryRun {
 		return s.Buyer.Plan(r.Context(), purchase.Order)
 	}
+	var rejoined bool
 	if purchase.Rejoin && purchase.ID == "" {
-		if purchase.ID, err = s.Buyer.CallsOf(r.Context()).Rejoin(purchase.Order); err != nil {
+		if purchase.ID, rejoined, err = s.Buyer.CallsOf(r.Context()).Rejoin(purchase.Order); err != nil {
 			return nil, err
 		}
 	}
+	reply, err := s.buy(r, purchase)
+	if result, ok := reply.(*call.Result); ok && err == nil {
+		result.Rejoined = rejoined
+	}
+	return reply, err
+}
+
+func (s *Server) buy(r *http.Request, purchase Purchase) (any, error) {
 	if purchase.Detach && purchase.ID == "" {
 		purchase.ID = call.NewID()
 	}

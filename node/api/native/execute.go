@@ -14,6 +14,14 @@ import (
 // forwardSlack is what a forwarded call may take beyond the service's own time limit.
 const forwardSlack = 3 * time.Minute
 
+// Origin is this node's address as the request's sender knows it.
+func Origin(r *http.Request) string {
+	if r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https" {
+		return "https://" + r.Host
+	}
+	return "http://" + r.Host
+}
+
 // executeAnywhere serves a call to any agent, passing it to the agent's home if that is another node.
 func (s *Server) executeAnywhere(r *http.Request) (any, error) {
 	body, err := s.Gate.ReadBody(r, call.MaxRequestBytes)
@@ -21,10 +29,7 @@ func (s *Server) executeAnywhere(r *http.Request) (any, error) {
 		return nil, err
 	}
 	payment := r.Header.Get(x402.PaymentHeaderName)
-	resource := "http://" + r.Host + r.URL.EscapedPath()
-	if r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https" {
-		resource = "https://" + r.Host + r.URL.EscapedPath()
-	}
+	resource := Origin(r) + r.URL.EscapedPath()
 
 	listing, unlisted := s.resolve(r, r.PathValue("agent"))
 	agent, notAnID := identity.ParseAgentID(r.PathValue("agent"))
