@@ -28,6 +28,8 @@ const (
 	tick = time.Second
 	// restFactor is how many times as long as a recompute the engine then rests, unless someone waits.
 	restFactor = 4
+	// A read of backlog entries means that the node is catching up, which needs the processor more.
+	backlog, backlogRest = 1000, 5 * time.Second
 	// patience is how long a search waits for the scores to take in this node's latest call.
 	patience = 100 * time.Millisecond
 )
@@ -228,7 +230,11 @@ func (e *Engine) follow(ctx context.Context, f *follower, tell func(Change)) err
 			close(done)
 		}
 		e.owed = e.owed[:0]
-		if changed && pause(ctx, restFactor*time.Since(started), e.hurry) {
+		rest := restFactor * time.Since(started)
+		if !first && f.taken >= backlog {
+			rest = max(rest, min(10*rest, backlogRest))
+		}
+		if changed && pause(ctx, rest, e.hurry) {
 			continue
 		}
 		select {

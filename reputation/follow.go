@@ -28,6 +28,8 @@ type follower struct {
 	// verdicts holds the new ones of the last read that count as their authors'.
 	verdicts []Observation
 	since    time.Time
+	// taken counts the entries of the last read.
+	taken int
 	// needed is the size after the first read, and forgot says that a chain has since been forgotten.
 	needed int
 	forgot bool
@@ -58,12 +60,12 @@ func newFollower(book *Book, l *ledger.Ledger, since time.Time) *follower {
 
 // read takes what is new, and reports whether there was any. It gives up when stop is closed.
 func (f *follower) read(stop <-chan struct{}) (changed bool, err error) {
-	f.stale, f.verdicts = map[agent]struct{}{}, nil
+	f.stale, f.verdicts, f.taken = map[agent]struct{}{}, nil, 0
 	err = errors.Join(f.feed.Read(ledger.Follower{
 		Forget:  f.forget,
 		Changed: func(id identity.AgentID) { f.stale[f.enter(id)] = struct{}{} },
 		Add: func(r ledger.Record) {
-			if changed = true; err == nil && !closed(stop) {
+			if changed, f.taken = true, f.taken+1; err == nil && !closed(stop) {
 				err = f.add(r)
 			}
 		},
