@@ -43,5 +43,6 @@ bench:
 	$(BENCH) . -benchtime 1x ./dht
 	$(BENCH) . ./dht/manifest ./node ./node/api/basedagents ./node/registry/search
 	$(BENCH) Edges ./cmd/hanse
-	$(BENCH) CatchUp -benchtime 1x ./cmd/hanse
+	$(BENCH) . -benchtime 3s ./reputation
+	$(BENCH) 'CatchUp|Idle' -benchtime 1x ./cmd/hanse
 	.ci/toploc bench
