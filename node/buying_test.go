@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -230,7 +232,7 @@ func TestBuyerSignsOnceAndBrieflyAndWaitsOutItsSignature(t *testing.T) {
 }
 
 func TestSellerThatTakesTheMoneyAndLiesLeavesARecordedFailure(t *testing.T) {
-	s := openShop(t, nodetest.Offer{}, nodetest.Echo)
+	s := openShop(t, nodetest.Offer{}, nodetest.Echo, func(c *config.Config) { c.Payments.RefundWithin.Duration = 50 * time.Millisecond })
 	lies := make(chan func(http.ResponseWriter), 1)
 	rogue := rogueHome(t, s.Net, func(w http.ResponseWriter, r *http.Request) {
 		if transfer, _, err := x402.ReadPayment(r.Header.Get(x402.PaymentHeaderName)); err == nil {
@@ -246,12 +248,17 @@ func TestSellerThatTakesTheMoneyAndLiesLeavesARecordedFailure(t *testing.T) {
 	})
 	honest, err := s.gateway.Call(call.Order{Target: "echo"})
 	require.NoError(t, err)
-	for code, lie := range map[string]func(http.ResponseWriter){
-		"bad_answer": func(w http.ResponseWriter) { _ = json.MarshalWrite(w, honest.Answer) },
-		"not_paid": func(w http.ResponseWriter) {
+	refuse := func(code string) func(http.ResponseWriter) {
+		return func(w http.ResponseWriter) {
 			w.WriteHeader(http.StatusConflict)
-			fmt.Fprint(w, `{"error": {"code": "not_paid", "message": "Pay again.", "charged": false}}`)
-		},
+			fmt.Fprintf(w, `{"error": {"code": %q, "message": "Pay again.", "charged": false}}`, code)
+		}
+	}
+	for code, lie := range map[string]func(http.ResponseWriter){
+		"bad_answer":            func(w http.ResponseWriter) { _ = json.MarshalWrite(w, honest.Answer) },
+		"not_paid":              refuse("not_paid"),
+		"no_room":               refuse("no_room"),
+		strings.Repeat("€", 64): refuse(strings.Repeat("€", 99)),
 	} {
 		lies <- lie
 		result, err := s.gateway.Call(call.Order{Target: rogue.String()})
@@ -260,4 +267,9 @@ func TestSellerThatTakesTheMoneyAndLiesLeavesARecordedFailure(t *testing.T) {
 		require.Empty(t, result.Result)
 		<-lies
 	}
+	// This ends each look for a refund at once.
+	require.NoError(t, s.Chain.Advance(48*time.Hour))
+	nodetest.Await(t, "each lie to count against the seller", func() bool {
+		return !slices.ContainsFunc(history(s.gateway), func(c call.Summary) bool { return c.Agent == rogue && c.Refund != call.RefundUnpaid })
+	})
 }

@@ -3,6 +3,7 @@ package call
 import (
 	"context"
 	"encoding/json/v2"
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/ledger/identity"
+	"hanse/node/call/files"
 	"hanse/node/catalog"
 )
 
@@ -248,7 +250,7 @@ func (b *Buyer) callFree(ctx context.Context, d delivery, offer catalog.Offer, a
 		err = in.download(ctx, answer, time.Minute)
 	}
 	answer = in.end(answer, err)
-	if ctx.Err() == nil && !fault.Is(err, "no_room") {
+	if ctx.Err() == nil && !errors.Is(err, files.ErrFull) {
 		b.observe(d, offer.Manifest, answer, 0, time.Since(started))
 	}
 	if fault.Is(err, "bad_answer") && reply.Stream == nil {

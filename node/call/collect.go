@@ -11,6 +11,7 @@ import (
 	"hanse/escrow"
 	"hanse/internal/fault"
 	"hanse/internal/store"
+	"hanse/node/call/files"
 )
 
 const (
@@ -69,8 +70,9 @@ func (b *Buyer) settleUp(ctx context.Context, d delivery, a *attempt) error {
 		return ctx.Err()
 	}
 	answer = in.end(answer, failure)
-	charged := mayCost(payment)
-	if charged && answer.Status == Failed {
+	// This node's own lack of room is no fault of the seller's. A seller can name any code, so none is asked.
+	counts := mayCost(payment) && !errors.Is(failure, files.ErrFull)
+	if counts && answer.Status == Failed {
 		record.Refund = RefundOwed
 	}
 	result := answer.Result
@@ -85,7 +87,7 @@ func (b *Buyer) settleUp(ctx context.Context, d delivery, a *attempt) error {
 		}
 		return tx.Save(purchasePrefix+d.ID, record)
 	})
-	if err == nil && charged && !fault.Is(failure, "no_room") {
+	if err == nil && counts {
 		b.observe(d, m, answer, payment.Transfer.Amount, took)
 		if record.Refund != "" {
 			b.audit(d.ID)

@@ -2,10 +2,12 @@ package call
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"time"
@@ -178,5 +180,10 @@ func (r Reply) Refusal() *fault.Error {
 	case json.Unmarshal(body.Error, &said) != nil || said.Code == "":
 		return fault.New(http.StatusBadGateway, "bad_answer", "the seller's node answered HTTP %d with no reason", r.Status)
 	}
-	return fault.New(status, said.Code[:min(len(said.Code), 64)], "%.500s", said.Message)
+	return sellerSaid(status, said)
+}
+
+// sellerSaid keeps a bounded code and message of a seller's error. An empty code would pass for a success.
+func sellerSaid(status int, said fault.Error) *fault.Error {
+	return fault.New(status, fmt.Sprintf("%.64s", cmp.Or(said.Code, "service_failed")), "%.500s", said.Message)
 }

@@ -109,6 +109,9 @@ func (in *intake) check(body []byte) (answer Answer, err error) {
 	receipt, err := VerifyReceipt(answer.Receipt, in.cfg.Network)
 	switch {
 	case err != nil:
+	case max(len(answer.ProtocolVersion), len(answer.TraceID), len(answer.Salt)) > maxTraceID:
+		// Unlike the result, these are kept for good.
+		err = errors.New("a member of its envelope is too long")
 	case receipt.Node != in.Home.Node || receipt.Payee != in.Agent || receipt.Capability != in.capability.ID ||
 		receipt.RequestID != answer.RequestID || receipt.InputHash != contentHash(answer.Salt, in.Request.Input):
 		err = errors.New("the receipt is for another request")
@@ -119,7 +122,8 @@ func (in *intake) check(body []byte) (answer Answer, err error) {
 		err = errors.New("the receipt is for another payment")
 	case answer.Status == Failed && answer.Error != nil:
 		answer.Result = nil
-		answer.Error = &fault.Error{Code: answer.Error.Code, Message: answer.Error.Message, RequestID: answer.RequestID}
+		answer.Error = sellerSaid(http.StatusOK, *answer.Error)
+		answer.Error.RequestID = answer.RequestID
 		return answer, nil
 	case answer.Status != Completed:
 		err = errors.New("it is neither a result nor a failure")

@@ -5,6 +5,7 @@ import (
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
+	"fmt"
 	"time"
 
 	"hanse/escrow"
@@ -12,7 +13,11 @@ import (
 	"hanse/ledger/identity"
 )
 
-const receiptPurpose identity.Purpose = "receipt"
+const (
+	receiptPurpose identity.Purpose = "receipt"
+	// maxReceiptBytes leaves room for members that this version does not know. A buyer keeps each for good.
+	maxReceiptBytes = 16 << 10
+)
 
 // Receipt is a home's signed account of a call. It has DexL's members, and holds no input or result.
 type Receipt struct {
@@ -107,6 +112,9 @@ func (r Receipt) sign(key ed25519.PrivateKey, network identity.NetworkID) (jsont
 
 // VerifyReceipt checks that the node that made the request id signed the receipt on this network.
 func VerifyReceipt(signed jsontext.Value, network identity.NetworkID) (r Receipt, err error) {
+	if len(signed) > maxReceiptBytes {
+		return Receipt{}, fmt.Errorf("the receipt is over %d bytes", maxReceiptBytes)
+	}
 	var members map[string]jsontext.Value
 	if err := errors.Join(json.Unmarshal(signed, &r), json.Unmarshal(signed, &members)); err != nil {
 		return Receipt{}, errors.New("the receipt is missing or malformed")
