@@ -81,7 +81,7 @@ func (b *Book) settle(ref Ref, f *follower) error {
 	}
 	p.Outcome = outcome
 	b.cfg.Log.Info("payment decided", "kind", p.Kind, "state", outcome.State, "amount", p.Transfer.Amount.String(), "request", p.Request)
-	return b.cfg.Store.Update(func(tx *store.Tx) error {
+	return b.cfg.Store.Insist(b.ctx, func(tx *store.Tx) error {
 		if p.Kind == Spending {
 			err := changeBudgetsOf(tx, p, func(budget *Budget) error {
 				budget.release(p.Transfer.Amount, outcome.State)

@@ -55,7 +55,7 @@ func (b *Buyer) awaitRefund(ctx context.Context, id string) error {
 	if payment.Outcome.State != escrow.Settled {
 		record.Refund = ""
 	}
-	err = b.cfg.Store.Update(func(tx *store.Tx) error {
+	err = b.cfg.Store.Insist(ctx, func(tx *store.Tx) error {
 		tx.Delete(refundDuePrefix + id)
 		// An id whose payment never landed may have been used again.
 		if now, err := store.Load[purchase](tx, purchasePrefix+id); err != nil || now.Payment != record.Payment {

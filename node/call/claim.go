@@ -136,6 +136,9 @@ func (s *Seller) claim(ctx context.Context, w wanted, transfer escrow.Transfer, 
 		tx.Set(saleByTimePrefix+newestFirst(record.Created)+id, []byte(id))
 		return errors.Join(tx.Save(salePrefix+id, record), tx.Save(orderPrefix+id, work))
 	})
+	if errors.Is(err, store.ErrDiskFull) {
+		return s.cannotSettle(err)
+	}
 	if err != nil {
 		// A failed commit may still have reached the disk.
 		return errUnknown(id, err)

@@ -77,7 +77,7 @@ func (b *Buyer) settleUp(ctx context.Context, d delivery, a *attempt) error {
 	}
 	result := answer.Result
 	record.Answer, record.Answer.Result = answer, nil
-	err = b.cfg.Store.Update(func(tx *store.Tx) error {
+	err = b.cfg.Store.Insist(ctx, func(tx *store.Tx) error {
 		tx.Delete(deliveryPrefix + d.ID)
 		if answer.Status == Completed {
 			tx.SetFor(resultPrefix+d.ID, result, b.cfg.KeepResults)

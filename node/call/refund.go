@@ -77,7 +77,7 @@ func (s *Seller) refundIfPending(record sale, paid escrow.Payment) {
 			if outcome.State == escrow.Settled {
 				refund = Refund{Status: Refunded, From: s.cfg.walletAddress().Hex(), Transaction: outcome.Transaction.Hex()}
 			}
-			err = s.setRefund(id, refund)
+			err = s.setRefund(ctx, id, refund)
 		}
 		if err != nil && ctx.Err() == nil {
 			s.cfg.Log.Error("a refund is stuck; a restart takes it up again", "request", id, "error", err)
@@ -85,8 +85,8 @@ func (s *Seller) refundIfPending(record sale, paid escrow.Payment) {
 	})
 }
 
-func (s *Seller) setRefund(id string, refund Refund) error {
-	return s.cfg.Store.Update(func(tx *store.Tx) error {
+func (s *Seller) setRefund(ctx context.Context, id string, refund Refund) error {
+	return s.cfg.Store.Insist(ctx, func(tx *store.Tx) error {
 		record, err := store.Load[sale](tx, salePrefix+id)
 		if err != nil || record.Receipt.Refund.Status == Refunded {
 			return err
@@ -126,7 +126,7 @@ func (s *Seller) Refund(ctx context.Context, id string) (Sale, error) {
 			return Sale{}, err
 		}
 		record.Receipt.Refund = &Refund{Status: RefundPending, From: s.cfg.walletAddress().Hex()}
-		if err := s.setRefund(id, *record.Receipt.Refund); err != nil {
+		if err := s.setRefund(ctx, id, *record.Receipt.Refund); err != nil {
 			return Sale{}, err
 		}
 		s.refundIfPending(record, paid)

@@ -128,11 +128,11 @@ func (s *Seller) deliver(ctx context.Context, f *fulfilment) error {
 	}
 	switch {
 	case payment.Outcome.State != escrow.Settled:
-		return s.finish(f, payment, product{}, &link.Failure{
+		return s.finish(ctx, f, payment, product{}, &link.Failure{
 			Code: "payment_" + string(payment.Outcome.State), Message: "the payment did not go through: it is " + string(payment.Outcome.State),
 		})
 	case f.Started:
-		return s.finish(f, payment, product{}, errInterrupted)
+		return s.finish(ctx, f, payment, product{}, errInterrupted)
 	}
 
 	capability, err := Choose(f.service.Manifest, f.Receipt.Capability)
@@ -145,16 +145,16 @@ func (s *Seller) deliver(ctx context.Context, f *fulfilment) error {
 		}
 	}
 	f.Started = true
-	if err := s.cfg.Store.Update(func(tx *store.Tx) error { return tx.Save(salePrefix+f.RequestID, f.sale) }); err != nil {
+	if err := s.cfg.Store.Insist(ctx, func(tx *store.Tx) error { return tx.Save(salePrefix+f.RequestID, f.sale) }); err != nil {
 		return err
 	}
 	made, failure := f.service.run(ctx, capability, f.Receipt.job(f.Input), s.spool(&f.Receipt, f.Salt, f.feed))
 	f.giveUpPlace()
-	return s.finish(f, payment, made, failure)
+	return s.finish(ctx, f, payment, made, failure)
 }
 
 // finish stores the answer before anyone hears it.
-func (s *Seller) finish(f *fulfilment, payment escrow.Payment, made product, failure *link.Failure) error {
+func (s *Seller) finish(ctx context.Context, f *fulfilment, payment escrow.Payment, made product, failure *link.Failure) error {
 	if failure != nil && payment.Outcome.State == escrow.Settled {
 		f.Receipt.Refund = s.firstRefund(payment)
 	} else if fee := f.Terms.Fee; failure == nil && fee != nil && f.Receipt.Amount > f.Receipt.Fee {
@@ -168,7 +168,7 @@ func (s *Seller) finish(f *fulfilment, payment escrow.Payment, made product, fai
 	if err != nil {
 		return err
 	}
-	err = s.cfg.Store.Update(func(tx *store.Tx) error {
+	err = s.cfg.Store.Insist(ctx, func(tx *store.Tx) error {
 		tx.Delete(orderPrefix + f.RequestID)
 		tx.SetFor(answerPrefix+f.RequestID, body, s.cfg.KeepResults)
 		if made.file != nil && isEventStream(made.file.Type) {

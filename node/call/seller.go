@@ -269,7 +269,8 @@ func (s *Seller) ready(ctx context.Context, w wanted) error {
 	if s.cfg.Rail == nil {
 		return s.cannotSettle(ErrNoChain)
 	}
-	if _, err := s.cfg.Rail.Ready(ctx); err != nil {
+	_, err := s.cfg.Rail.Ready(ctx)
+	if err = cmp.Or(err, s.cfg.Store.HasRoom(uint64(len(w.Request.Input)))); err != nil {
 		return s.cannotSettle(err)
 	}
 	return nil

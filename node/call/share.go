@@ -64,7 +64,7 @@ func (s *Seller) payShare(record sale, paid escrow.Payment) {
 				share.Status, share.Transaction = SharePaid, outcome.Transaction.Hex()
 			}
 			record.Receipt.Share = &share
-			err = s.cfg.Store.Update(func(tx *store.Tx) error {
+			err = s.cfg.Store.Insist(ctx, func(tx *store.Tx) error {
 				tx.Delete(unsharedPrefix + id)
 				return tx.Save(salePrefix+id, record)
 			})

@@ -13,6 +13,7 @@ import (
 	"hanse/escrow"
 	"hanse/internal/fault"
 	"hanse/internal/money"
+	"hanse/internal/store"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
 )
@@ -27,7 +28,7 @@ type Payout struct {
 	Amount money.Amount
 	// Since is a block before which it cannot have been paid.
 	Since uint64
-	// Insist signs again each time that the transfer expires.
+	// Insist signs again each time that the transfer expires, and waits out a full disk.
 	Insist bool
 }
 
@@ -39,7 +40,10 @@ func (c Config) PayOut(ctx context.Context, p Payout) (escrow.Outcome, error) {
 			return escrow.Outcome{}, err
 		}
 		payment := escrow.Payment{Kind: escrow.Payout, Transfer: transfer, Request: p.For, Since: p.Since}
-		if err := c.Book.Record(payment, nil); err != nil && !errors.Is(err, escrow.ErrClaimed) {
+		switch err := c.Book.Record(payment, nil); {
+		case errors.Is(err, store.ErrDiskFull) && p.Insist && pause(ctx, time.Second) == nil:
+			continue
+		case err != nil && !errors.Is(err, escrow.ErrClaimed):
 			return escrow.Outcome{}, err
 		}
 		payment, err = c.Book.Wait(ctx, payment.Ref())
