@@ -102,7 +102,8 @@ func (to spool) store(body io.Reader, mediaType string, limit int64) (made produ
 		err = draft.Finish()
 	}
 	if err == nil {
-		made.file = &File{Type: mediaType, Size: draft.Size(), SHA256: draft.SHA256()}
+		// A header can hold a file's name in Latin-1, which JSON cannot.
+		made.file = &File{Type: strings.ToValidUTF8(mediaType, "_"), Size: draft.Size(), SHA256: draft.SHA256()}
 		made.result, err = json.Marshal(made.file)
 		return made, err
 	}

@@ -50,7 +50,9 @@ type fulfilment struct {
 	sale
 	order
 	service *Service
-	feed    *feed
+	// unreachable is why a restarted node has no service for the call, such as a key that is gone.
+	unreachable error
+	feed        *feed
 	// leave frees the call's place, and is nil while it has none. release frees the payer's balance.
 	leave, release func()
 }
@@ -65,9 +67,7 @@ func (s *Seller) resume() error {
 		if f.sale, err = store.Load[sale](s.cfg.Store, salePrefix+work.RequestID); err != nil {
 			return err
 		}
-		if f.service, err = s.NewService(work.Terms); err != nil {
-			return err
-		}
+		f.service, f.unreachable = s.NewService(work.Terms)
 		payment, err := s.cfg.Book.Get(f.Payment)
 		if err != nil {
 			return err
@@ -133,6 +133,8 @@ func (s *Seller) deliver(ctx context.Context, f *fulfilment) error {
 		})
 	case f.Started:
 		return s.finish(ctx, f, payment, product{}, errInterrupted)
+	case f.unreachable != nil:
+		return s.finish(ctx, f, payment, product{}, lostService(f.unreachable))
 	}
 
 	capability, err := Choose(f.service.Manifest, f.Receipt.Capability)

@@ -109,7 +109,11 @@ func (s *Service) run(ctx context.Context, capability *manifest.Capability, job 
 	case told:
 		return made, failure
 	}
-	return made, &link.Failure{Code: "service_failed", Message: "the seller's node lost its service", Detail: err.Error()}
+	return made, lostService(err)
+}
+
+func lostService(cause error) *link.Failure {
+	return &link.Failure{Code: "service_failed", Message: "the seller's node lost its service", Detail: cause.Error()}
 }
 
 // Perform runs a job that was paid for in another way, once the service has room. Its result must be
