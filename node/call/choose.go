@@ -111,8 +111,11 @@ func (b *Buyer) offers(ctx context.Context, o Order) ([]catalog.Offer, error) {
 	byID := strings.HasPrefix(o.Target, identity.AgentPrefix)
 	if !byID && o.Capability == "" {
 		offers, err := b.catalog.Search(ctx, catalog.Query{Capability: o.Target})
-		if len(offers) > 0 || (err != nil && !fault.Is(err, "bad_capability")) {
-			return offers, err
+		if len(offers) > 0 {
+			return offers, b.notAName(ctx, o.Target)
+		}
+		if err != nil && !fault.Is(err, "bad_capability") {
+			return nil, err
 		}
 	}
 	// A capability that nobody offers must not fall to an agent whose name merely resembles it.
@@ -129,6 +132,25 @@ func (b *Buyer) offers(ctx context.Context, o Order) ([]catalog.Offer, error) {
 	}
 	score, err := b.catalog.Score(ctx, listing.Agent)
 	return []catalog.Offer{{Listing: listing, Capability: capability, Score: score.Shown()}}, err
+}
+
+// notAName refuses a capability that is also the name of an agent who does not sell it. Anyone can list
+// a capability, and would otherwise take the calls that were meant for that agent.
+func (b *Buyer) notAName(ctx context.Context, target string) error {
+	if strings.ContainsAny(target, ".@") {
+		return nil
+	}
+	named, err := b.catalog.Resolve(ctx, target)
+	if fault.Is(err, "not_found") {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if _, sells := named.Manifest.Capability(strings.ToLower(target)); sells && named.Manifest.Visibility == manifest.Public {
+		return nil
+	}
+	return fault.New(http.StatusConflict, "ambiguous_name",
+		"%.80q is both a capability and the name of %s; call that id, or one from `hanse find`", target, named.Agent)
 }
 
 // suits makes the refusals that need no word with the seller.
