@@ -98,7 +98,7 @@ func (g *Gate) ReadBody(r *http.Request, limit int64) ([]byte, error) {
 	if r.ContentLength > limit {
 		return nil, tooLarge()
 	}
-	body, err := io.ReadAll(&counted{ctx: r.Context(), reader: http.MaxBytesReader(nil, r.Body, limit), memory: g.memory, credit: smallBody})
+	body, err := io.ReadAll(g.Count(r.Context(), http.MaxBytesReader(nil, r.Body, limit)))
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
 		return nil, tooLarge()
 	}
@@ -106,6 +106,11 @@ func (g *Gate) ReadBody(r *http.Request, limit int64) ([]byte, error) {
 		return nil, fault.New(http.StatusBadRequest, "bad_request", "the body did not arrive whole")
 	}
 	return body, err
+}
+
+// Count holds what is read of a body against the memory for large ones, until ctx ends.
+func (g *Gate) Count(ctx context.Context, body io.Reader) io.Reader {
+	return &counted{ctx: ctx, reader: body, memory: g.memory, credit: smallBody}
 }
 
 // counted takes memory as bytes really arrive, so that merely promising a large body holds none.

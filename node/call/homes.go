@@ -40,7 +40,11 @@ func PaidHome(payment string) (home Home, ok bool) {
 }
 
 // Homes sends requests to agents' home nodes.
-type Homes struct{ Web *p2p.Web }
+type Homes struct {
+	Web *p2p.Web
+	// Count, if set, bounds the memory that replies take until their contexts end.
+	Count func(context.Context, io.Reader) io.Reader
+}
 
 // Execute posts a request envelope to an agent's home.
 func (h Homes) Execute(ctx context.Context, home Home, agent identity.AgentID, body []byte, payment, resource string) (Reply, error) {
@@ -95,7 +99,7 @@ func (h Homes) File(ctx context.Context, home Home, path, byteRange string) (*ht
 	if err != nil || response.StatusCode == http.StatusOK || response.StatusCode == http.StatusPartialContent {
 		return response, err
 	}
-	reply, err := readReply(home, response)
+	reply, err := h.readReply(ctx, home, response)
 	if err != nil {
 		return nil, err
 	}
@@ -107,7 +111,7 @@ func (h Homes) send(ctx context.Context, home Home, method, path string, header 
 	if err != nil {
 		return Reply{}, err
 	}
-	return readReply(home, response)
+	return h.readReply(ctx, home, response)
 }
 
 func (h Homes) open(ctx context.Context, home Home, method, path string, header http.Header, body []byte) (*http.Response, error) {
@@ -123,7 +127,7 @@ func (h Homes) open(ctx context.Context, home Home, method, path string, header 
 	return response, nil
 }
 
-func readReply(home Home, response *http.Response) (reply Reply, err error) {
+func (h Homes) readReply(ctx context.Context, home Home, response *http.Response) (reply Reply, err error) {
 	reply = Reply{
 		Status:    response.StatusCode,
 		Challenge: response.Header.Get(x402.ChallengeHeaderName),
@@ -134,7 +138,11 @@ func readReply(home Home, response *http.Response) (reply Reply, err error) {
 		return reply, nil
 	}
 	defer response.Body.Close()
-	if reply.Body, err = io.ReadAll(http.MaxBytesReader(nil, response.Body, maxReplyBytes)); err != nil {
+	var body io.Reader = http.MaxBytesReader(nil, response.Body, maxReplyBytes)
+	if h.Count != nil {
+		body = h.Count(ctx, body)
+	}
+	if reply.Body, err = io.ReadAll(body); err != nil {
 		return Reply{}, unreachable(home, err)
 	}
 	if reply.Status < http.StatusOK || reply.Status > 599 {
