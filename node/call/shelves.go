@@ -17,6 +17,8 @@ import (
 // keepFree is how long the result of a free call can be fetched again.
 const keepFree = 24 * time.Hour
 
+const mostFreeFiles = 20_000
+
 // Shelves hold the files that calls return, both sold and bought. They are apart so that free calls,
 // which anyone can make, never push out a file that was paid for.
 type Shelves struct{ paid, free *files.Shelf }
@@ -26,6 +28,7 @@ func OpenShelves(options files.Options) (s Shelves, err error) {
 	paid, free := options, options
 	paid.Dir = filepath.Join(options.Dir, "paid")
 	free.Dir, free.Capacity, free.Keep, free.Evict = filepath.Join(options.Dir, "free"), options.Capacity/4, keepFree, true
+	free.MostFiles = mostFreeFiles
 	if s.paid, err = files.Open(paid); err == nil {
 		s.free, err = files.Open(free)
 	}

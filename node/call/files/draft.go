@@ -34,11 +34,8 @@ type Draft struct {
 
 // Draft opens a file for writing, after whatever an earlier draft of that name left.
 func (s *Shelf) Draft(name string, limit int64) (d *Draft, err error) {
-	s.mu.Lock()
-	s.writing[name] = true
-	s.mu.Unlock()
 	d = &Draft{shelf: s, name: name, limit: limit, hash: sha256.New(), grown: make(chan struct{})}
-	if d.file, err = os.OpenFile(s.Path(name), os.O_RDWR|os.O_CREATE, 0o600); err == nil {
+	if d.file, err = s.create(name); err == nil {
 		d.size, err = io.Copy(d.hash, d.file)
 	}
 	if err != nil {

@@ -69,6 +69,20 @@ func TestEvictionDropsTheOldest(t *testing.T) {
 	})
 }
 
+func TestTinyFilesAreBoundedByTheirNumber(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o := options(t)
+		o.MostFiles = 2
+		s, err := Open(o)
+		require.NoError(t, err)
+		for _, name := range []string{"c", "b", "a"} {
+			require.NoError(t, put(t, s, name, 0))
+			time.Sleep(time.Minute)
+		}
+		require.Equal(t, []bool{false, true, true}, []bool{has(s, "c"), has(s, "b"), has(s, "a")})
+	})
+}
+
 func TestHalfAFileIsFollowedAndResumedButNotServed(t *testing.T) {
 	s, err := Open(options(t))
 	require.NoError(t, err)

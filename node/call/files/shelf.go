@@ -28,6 +28,8 @@ type Options struct {
 	Keep time.Duration
 	// Evict makes room by dropping the oldest finished files early.
 	Evict bool
+	// MostFiles, unless it is zero, drops the oldest too: tiny files take far more of a disk than their size.
+	MostFiles int
 	// DiskRoom fails if the disk cannot spare that many bytes.
 	DiskRoom func(uint64) error
 }
@@ -39,6 +41,7 @@ type Shelf struct {
 
 	mu      sync.Mutex
 	used    int64
+	count   int
 	writing map[string]bool
 }
 
@@ -50,6 +53,7 @@ func Open(options Options) (*Shelf, error) {
 	}
 	for _, file := range s.idle() {
 		s.used += file.Size()
+		s.count++
 	}
 	return s, nil
 }
@@ -102,6 +106,27 @@ func (s *Shelf) Remove(name string) {
 	}
 }
 
+// create opens a file for its one writer.
+func (s *Shelf) create(name string) (*os.File, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.writing[name] = true
+	if s.MostFiles > 0 && s.count >= s.MostFiles {
+		for _, file := range s.idle() {
+			if s.count >= s.MostFiles-s.MostFiles/10 {
+				s.remove(file)
+			}
+		}
+	}
+	file, err := os.OpenFile(s.Path(name), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if errors.Is(err, fs.ErrExist) {
+		return os.OpenFile(s.Path(name), os.O_RDWR, 0)
+	} else if err == nil {
+		s.count++
+	}
+	return file, err
+}
+
 // take counts size more bytes.
 func (s *Shelf) take(size int64) error {
 	s.mu.Lock()
@@ -137,5 +162,6 @@ func (s *Shelf) idle() (files []fs.FileInfo) {
 func (s *Shelf) remove(file fs.FileInfo) {
 	if err := os.Remove(s.Path(file.Name())); err == nil || errors.Is(err, fs.ErrNotExist) {
 		s.used -= file.Size()
+		s.count--
 	}
 }
