@@ -7,6 +7,7 @@ import (
 
 	"hanse/ledger/identity"
 	"hanse/node/api"
+	"hanse/node/api/native"
 	"hanse/node/hosted"
 )
 
@@ -35,7 +36,7 @@ func (s *Server) verify(r *http.Request) (any, error) {
 }
 
 func (s *Server) rotate(r *http.Request) (any, error) {
-	return withSecret(s.Gateway.Rotate(api.Client(r), bearer(r)))
+	return withSecret(s.Gateway.Rotate(api.Client(r), native.Bearer(r)))
 }
 
 func withSecret(account hosted.Account, secret string, err error) (any, error) {

@@ -6,7 +6,6 @@ import (
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"net/http"
-	"strings"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ipfs/go-cid"
@@ -53,17 +52,9 @@ func (s *Server) Route(local *http.ServeMux) {
 	}
 }
 
-func bearer(r *http.Request) string {
-	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if !strings.EqualFold(scheme, "Bearer") {
-		return ""
-	}
-	return strings.TrimSpace(secret)
-}
-
 func (s *Server) signedIn(handle func(*http.Request, hosted.Account) (any, error)) native.Handler {
 	return func(r *http.Request) (any, error) {
-		account, err := s.Gateway.Authenticate(bearer(r))
+		account, err := s.Gateway.Authenticate(native.Bearer(r))
 		if err != nil {
 			return nil, err
 		}
@@ -87,10 +78,10 @@ func read[T any](s *Server, r *http.Request) (value T, err error) {
 func (s *Server) Private(r *http.Request, idOrName string) *dht.Listing {
 	var owner common.Address
 	if !s.Gate.IsOperator(r) {
-		if bearer(r) == "" {
+		if native.Bearer(r) == "" {
 			return nil
 		}
-		account, err := s.Gateway.Authenticate(bearer(r))
+		account, err := s.Gateway.Authenticate(native.Bearer(r))
 		if owner = account.Address; err != nil {
 			return nil
 		}
