@@ -1,0 +1,182 @@
+//go:build interop
+
+package console_test
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/page"
+	"github.com/chromedp/cdproto/webauthn"
+	"github.com/chromedp/chromedp"
+	"github.com/ethereum/go-ethereum/common/hexutil"
+	"github.com/ethereum/go-ethereum/crypto"
+	"github.com/ethereum/go-ethereum/signer/core/apitypes"
+	"github.com/stretchr/testify/require"
+
+	"hanse/internal/nodetest"
+)
+
+// browser is Chromium with a virtual authenticator. A script error or a breach of the content security policy fails its test.
+type browser struct {
+	t   *testing.T
+	ctx context.Context
+}
+
+func startBrowser(t *testing.T) *browser {
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(cmp.Or(os.Getenv("HANSE_CHROMIUM"), "chromium")), chromedp.DisableGPU,
+		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("hide-scrollbars", true),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1"), chromedp.Flag("no-proxy-server", true),
+		chromedp.Flag("no-sandbox", os.Geteuid() == 0), chromedp.StartTimeout(nodetest.Patience))
+	ctx, stop := chromedp.NewExecAllocator(context.Background(), options...)
+	t.Cleanup(stop)
+	ctx, closeTab := chromedp.NewContext(ctx)
+	b := &browser{t, ctx}
+	require.NoError(t, chromedp.Do(ctx, chromedp.EmulateViewport(1200, 800)))
+
+	var faults []string
+	var listening sync.WaitGroup
+	messages := chromedp.Console(ctx)
+	listening.Go(func() {
+		for m, err := range messages {
+			if err != nil {
+				return
+			}
+			if m.IsException() || strings.Contains(m.Text, "Content Security Policy") {
+				faults = append(faults, m.Text)
+			}
+		}
+	})
+	t.Cleanup(func() {
+		closeTab()
+		listening.Wait()
+		require.Empty(t, faults)
+	})
+	_, err := chromedp.Call(ctx, webauthn.Enable, webauthn.EnableParams{})
+	require.NoError(t, err)
+	_, err = chromedp.Call(ctx, webauthn.AddVirtualAuthenticator, webauthn.AddVirtualAuthenticatorParams{Options: &webauthn.VirtualAuthenticatorOptions{
+		Protocol: "ctap2", Transport: "internal", HasResidentKey: true, HasUserVerification: true, IsUserVerified: true, AutomaticPresenceSimulation: true,
+	}})
+	require.NoError(t, err)
+	return b
+}
+
+func (b *browser) do(steps ...chromedp.Action[chromedp.Void]) {
+	b.t.Helper()
+	ctx, cancel := context.WithTimeout(b.ctx, nodetest.Patience)
+	defer cancel()
+	require.NoError(b.t, chromedp.Do(ctx, steps...))
+}
+
+func (b *browser) inject(script string) {
+	_, err := chromedp.Call(b.ctx, page.AddScriptToEvaluateOnNewDocument, page.AddScriptToEvaluateOnNewDocumentParams{Source: script})
+	require.NoError(b.t, err)
+}
+
+// injectWallet gives each page an EIP-1193 wallet that starts on another chain. go-ethereum hashes what it signs.
+func (b *browser) injectWallet(payer *nodetest.Payer) {
+	b.do(chromedp.ExposeFunc("signTypedData", func(_ context.Context, request []string) (string, error) {
+		var typed apitypes.TypedData
+		if err := json.Unmarshal([]byte(request[1]), &typed); err != nil {
+			return "", err
+		}
+		if id, _ := typed.Domain.ChainId.MarshalText(); string(id) != request[2] {
+			return "", errors.New("the wallet is on another chain")
+		}
+		hash, _, err := apitypes.TypedDataAndHash(typed)
+		if err != nil {
+			return "", err
+		}
+		signature, err := crypto.Sign(hash, payer.Key)
+		signature[crypto.RecoveryIDOffset] += 27
+		return hexutil.Encode(signature), err
+	}))
+	b.inject(fmt.Sprintf(`{
+		let chain = "0x1";
+		window.ethereum = {async request({method, params}) {
+			if (window.decline) throw {code: 4001};
+			switch (method) {
+			case "eth_requestAccounts": return [%q];
+			case "eth_chainId": return chain;
+			case "wallet_switchEthereumChain": chain = params[0].chainId; return null;
+			case "eth_signTypedData_v4": return signTypedData(...params, chain);
+			}
+			throw {code: 4200};
+		}};
+	}`, strings.ToLower(payer.Address.Hex())))
+}
+
+func (b *browser) eval(script string) string {
+	b.t.Helper()
+	result, err := chromedp.Run(b.ctx, chromedp.Evaluate[string](script, chromedp.EvalAwaitPromise))
+	require.NoError(b.t, err)
+	return result
+}
+
+func (b *browser) open(url string) {
+	b.t.Helper()
+	b.do(chromedp.Navigate("about:blank"))
+	b.eval(fmt.Sprintf(`location.href = %q`, url))
+}
+
+// see waits until a page whose script has started shows some text. Any other error message fails at once.
+func (b *browser) see(words string) {
+	b.t.Helper()
+	nodetest.Await(b.t, fmt.Sprintf("%q on the page", words), func() bool {
+		// This fails while one page gives way to the next.
+		shown, _ := chromedp.Run(b.ctx, chromedp.Evaluate[[]string](`"ready" in document.documentElement.dataset && !document.querySelector("[aria-busy=true]") ?
+			[document.body.innerText, document.querySelector("form [role=alert]")?.innerText ?? ""] : []`))
+		if len(shown) == 0 {
+			return false
+		}
+		found := strings.Contains(shown[0], words)
+		require.True(b.t, found || shown[1] == "", "waiting for %q, the page says: %s", words, shown[1])
+		return found
+	})
+}
+
+// press uses the keyboard alone, on the first link, button or summary that starts with a label.
+func (b *browser) press(label string) {
+	b.t.Helper()
+	b.eval(fmt.Sprintf(`[...document.querySelectorAll("main a, main button, summary"), ...document.querySelectorAll("header a, header button")]
+		.filter(e => e.checkVisibility() && e.textContent.trim().startsWith(%q)).sort((a, b) => b.matches("button") - a.matches("button"))[0].focus(), ""`, label))
+	b.do(chromedp.KeyEvent("\r"))
+}
+
+func (b *browser) fill(name, words string) {
+	b.t.Helper()
+	b.eval(fmt.Sprintf(`{const field = document.querySelector('[name=%q]'); field.focus(); field.value = %q}`, name, words))
+}
+
+// look checks a page at a phone's width. With HANSE_SCREENSHOTS it saves pictures in that folder.
+func (b *browser) look(name string) {
+	b.t.Helper()
+	for _, screen := range []struct {
+		name, scheme string
+		width        int64
+	}{{"phone", "light", 360}, {"dark", "dark", 1200}, {"desktop", "light", 1200}} {
+		b.do(chromedp.EmulateViewport(screen.width, 700))
+		require.Empty(b.t, b.eval(`[
+			document.documentElement.scrollWidth > innerWidth && "it is wider than the screen",
+			document.title === "ran" && "it ran another's text",
+			document.querySelectorAll("h1").length !== 1 && "it needs one main heading",
+			...[...document.querySelectorAll("input:not([type=hidden]), select, textarea")].map(e => !e.labels.length && e.name + " has no label"),
+		].filter(Boolean).join("; ")`), "%s on a %s", name, screen.name)
+		if folder := os.Getenv("HANSE_SCREENSHOTS"); folder != "" {
+			_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: screen.scheme}}})
+			require.NoError(b.t, err)
+			picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
+			require.NoError(b.t, err)
+			require.NoError(b.t, os.WriteFile(filepath.Join(folder, name+"."+screen.name+".png"), picture, 0o644))
+		}
+	}
+}

@@ -1,0 +1,248 @@
+//go:build interop
+
+package console_test
+
+import (
+	"net/http"
+	"path"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"hanse/internal/money"
+	"hanse/internal/nodetest"
+	"hanse/node/call"
+	"hanse/node/market"
+)
+
+const routeSchema = `{"type": "object", "required": ["text"], "properties": {
+	"text": {"type": "string", "title": "Cargo", "description": "What is to be shipped."},
+	"port": {"enum": ["Bergen", "Riga"]}, "tons": {"type": "integer", "minimum": 1, "examples": [40]}}}`
+
+func TestInteropSearchThenAPaidCall(t *testing.T) {
+	net := nodetest.Start(t, nodetest.Options{Nodes: 3})
+	buyer, seller, friend := net.Nodes[0], net.Nodes[1], net.Nodes[2]
+	service, chain := nodetest.Serve(t, nodetest.Echo), nodetest.NewPayer(t, net.Chain.Terms(), 0)
+	agent := seller.Publish(nodetest.Offer{Name: "freight-quotes", Capability: "data.freight@1", Price: "0.25", Input: routeSchema}, service)
+	seller.Publish(nodetest.Offer{Name: "cheap-freight", Capability: "data.freight@1", Price: "0.30", Input: strings.Replace(routeSchema, `"Cargo"`, text(t, hostile), 1)}, service)
+	buyer.Publish(nodetest.Offer{Name: "word-count", Capability: "data.words@1", Price: "0.05"}, service)
+	for _, target := range []string{agent.String(), "data.words"} {
+		_, err := friend.Call(call.Order{Target: target})
+		require.NoError(t, err)
+	}
+	nodetest.Must[any](buyer, http.MethodPut, "/v1/node/trust/"+friend.Status().Agent.String(), nil)
+	before := chain.Holds(seller.Keys.WalletAddress())
+
+	b := startBrowser(t)
+	b.open(buyer.URL + "/console/")
+	b.see("hanse console")
+	b.look("welcome")
+	link := linkOf(buyer)
+	b.open(link)
+	b.see("word-count is found by")
+	b.look("health")
+	b.press("Search")
+	b.see("On offer")
+	b.look("search-empty")
+	b.fill("q", "data.freight")
+	b.press("Search")
+	b.see("freight-quotes")
+	b.look("search")
+	b.press("cheap-freight")
+	b.see(hostile)
+	b.look("agent-unrated")
+
+	b.open(originOf(buyer) + "/console/search?q=data.freight")
+	b.see("freight-quotes")
+	b.press("freight-quotes")
+	b.see("Make a call")
+	b.fill("required-text:text", "Salted herring")
+	b.fill("choice:port", `"Riga"`)
+	b.fill("number:tons", "0")
+	b.press("Pay and call")
+	b.see("minimum")
+	b.fill("number:tons", "40")
+	b.press("Pay and call")
+	b.see(`"tons": 40`)
+	b.look("call")
+	require.JSONEq(t, `{"text": "Salted herring", "port": "Riga", "tons": 40}`, b.eval(`document.getElementById("result").textContent`))
+	require.Equal(t, before+money.USD/4, chain.Holds(seller.Keys.WalletAddress()))
+
+	nodetest.Await(t, "both reports in the picture", func() bool {
+		b.open(originOf(buyer) + "/console/agents/" + agent.String())
+		b.see("Why this score")
+		return b.eval(`String(document.querySelectorAll(".trust path.passed").length)`) == "2"
+	})
+	b.look("agent")
+	b.open(link)
+	b.see("This link has been used")
+
+	backdate(t, buyer, "sale", 900)
+	backdate(t, buyer, "purchase", 60)
+	b.open(linkOf(buyer))
+	b.see("Checks")
+	for _, page := range [][2]string{{"Money", "$45.05"}, {"House", "passes the audit"}, {"People", "0 accounts"}, {"Ledger", "chains held"}, {"12D3", "Go to entry"}} {
+		b.press(page[0])
+		b.see(page[1])
+		b.look(strings.ToLower(page[0]))
+	}
+	b.press("Sign out")
+	b.see("hanse console")
+}
+
+// signUpInBrowser starts at the node's IP address, where no passkey can work.
+func signUpInBrowser(b *browser, n *nodetest.Node, box *postbox) {
+	b.open(n.URL + "/console/people/new")
+	b.see("Sign in or sign up")
+	b.fill("email", "ann@example.org")
+	b.press("Send me a link")
+	b.see("on its way")
+	b.look("sign-in")
+	b.open(box.link("ann@example.org", "Sign in"))
+	b.see("Welcome")
+	b.look("link")
+	b.press("Continue")
+	b.see("You have posted nothing yet")
+}
+
+func postInBrowser(b *browser, title, bounty string) {
+	b.press("Post a task")
+	b.see("What should the agent do?")
+	b.fill("title", title)
+	b.fill("description", "List the ports that the fleet reaches in March, with the tolls at each.\nUse the harbour registers.")
+	b.fill("capabilities", "research, data.freight")
+	b.fill("bounty", bounty)
+}
+
+func (b *browser) task() string { return path.Base(b.eval("location.pathname")) }
+
+func TestInteropAPersonPostsFundsAndPays(t *testing.T) {
+	box := newPostbox(t)
+	net := nodetest.Start(t, nodetest.Options{Nodes: 3, Configure: box.configure})
+	house, home, worker := net.Nodes[0], net.Nodes[1], net.Nodes[2]
+	ann := nodetest.NewPayer(t, net.Chain.Terms(), 10*money.USD)
+	before := ann.Holds(worker.Keys.WalletAddress())
+	b := startBrowser(t)
+	b.injectWallet(ann)
+	signUpInBrowser(b, home, box)
+	b.look("tasks-empty")
+
+	postInBrowser(b, "Find the spring tolls", "2.50")
+	b.look("compose")
+	b.eval(`window.decline = "yes"`)
+	b.press("Post the task")
+	b.see("You declined in your wallet")
+	b.eval(`window.decline = ""`)
+	b.press("Post the task")
+	b.see("$2.50 in escrow")
+	b.look("task-open")
+	require.Equal(t, money.Amount(7_500_000), ann.Holds(ann.Address))
+
+	task := b.task()
+	work(t, worker, task, market.Delivery{Summary: hostile, Content: new(hostile), ArtifactURLs: []string{"https://example.org/tolls"}})
+	b.see("Needs review")
+	b.look("task-hostile")
+	b.press("Send it back")
+	b.fill("note", "Riga is missing.")
+	b.press("Send back")
+	b.see("Being revised")
+	work(t, worker, task, market.Delivery{Summary: "Both ports, from the March registers.", Content: new(`{"Bergen":12,"Riga":9}`)})
+	// A link in webmail comes with no strict cookie.
+	b.open(box.link("ann@example.org", "delivery to review"))
+	b.see(`"Riga": 9`)
+	b.look("task-review")
+	b.fill("rating", "5")
+	b.press("Accept and pay $2.50")
+	b.see("paid to the agent")
+	b.look("task-paid")
+	require.Equal(t, before+2_500_000, ann.Holds(worker.Keys.WalletAddress()))
+
+	postInBrowser(b, "Copy the guild's charter", "$1")
+	b.press("Post the task")
+	b.see("$1.00 in escrow")
+	work(t, worker, b.task(), market.Delivery{Summary: "Nothing", Content: new("{}")})
+	b.see("Needs review")
+	b.press("Dispute it")
+	b.fill("reason", "It is empty.")
+	b.press("Dispute")
+	b.see("Disputed")
+	b.press("Cancel the task")
+	b.press("Cancel the task")
+	b.see("refunded")
+	require.Equal(t, money.Amount(7_500_000), ann.Holds(ann.Address))
+
+	// With no house to hold it, a bounty is signed for at acceptance.
+	nodetest.Must[any](house, http.MethodPatch, "/v1/node/house", object{"paused": true})
+	postInBrowser(b, "Translate the toll list", "0.5")
+	b.press("Post the task")
+	b.see("payable on acceptance")
+	work(t, worker, b.task(), market.Delivery{Summary: "Translated", Content: new("{}")})
+	b.see("Needs review")
+	b.press("Accept and pay $0.50")
+	b.see("paid to the agent")
+	require.Equal(t, before+3*money.USD, ann.Holds(worker.Keys.WalletAddress()))
+	b.press("Your tasks")
+	b.see("Cancelled")
+	b.look("tasks")
+}
+
+func TestInteropPasskeysSignOnceAndRecover(t *testing.T) {
+	box := newPostbox(t)
+	n := nodetest.Start(t, nodetest.Options{Nodes: 1, Free: true, Configure: box.configure}).Nodes[0]
+	nodetest.Must[any](n, http.MethodPost, "/v1/node/tasks", object{"title": "Count the words in the charter", "description": "All of them."})
+	b := startBrowser(t)
+	// This keeps each signed request, and can alter one on its way.
+	b.inject(`window.send = fetch.bind(window); window.fetch = (path, init) => {
+		if (init?.headers["X-Owner-Assertion"]) {
+			sessionStorage.signed = JSON.stringify([path, init]);
+			init = {...init, body: window.altered ?? init.body};
+		}
+		return send(path, init);
+	}`)
+	signUpInBrowser(b, n, box)
+	b.press("Board")
+	b.see("Notices on this node")
+	b.fill("text", "Seeking a pilot for the Sound.")
+	b.eval(`window.altered = '{"text":"Forged","name":""}'`)
+	b.press("Post")
+	b.see("it signs another action")
+	b.eval(`window.altered = undefined, ""`)
+	b.press("Post")
+	b.see("Delete")
+	require.Contains(t, b.eval(`send(...JSON.parse(sessionStorage.signed)).then(r => r.text())`), "it was used before")
+	posts := nodetest.Must[map[string]any](n, http.MethodGet, "/v1/owner/board/posts", nil)["posts"].([]any)
+	require.Len(t, posts, 1)
+	require.Equal(t, "Seeking a pilot for the Sound.", posts[0].(object)["text"])
+	b.look("board")
+
+	b.press("Account")
+	b.see("Agents that you back")
+	b.fill("agent_id", n.Status().Agent.String())
+	b.press("Back it")
+	b.see("Revoke")
+	b.press("Make a code")
+	b.see("It is not shown again")
+	b.look("account")
+	code := b.eval(`document.querySelector("output").value`)
+	b.press("Sign out")
+	b.see("Sign in or sign up")
+	b.press("Use a passkey")
+	b.see("You have posted nothing yet")
+
+	b.press("Sign out")
+	b.see("Sign in or sign up")
+	b.press("Lost your passkey?")
+	b.see("Recover your account")
+	b.look("recover")
+	b.fill("email", "ann@example.org")
+	b.press("Send me a link")
+	b.open(box.link("ann@example.org", "Recover"))
+	b.see("Make a new passkey")
+	b.look("new-passkey")
+	b.fill("code", code)
+	b.press("Make the passkey")
+	b.see("Make a code")
+	b.press("Revoke")
+	b.see("/revoke")
+}
