@@ -40,12 +40,9 @@ func (t *trust) reopen() { t.full, t.appetite = false, t.appetite+1 }
 
 func (l *Ledger) loadTrust(config Config) error {
 	t := &l.trust
-	t.anchors, t.keep, t.budget = config.Anchors, config.Keep, cmp.Or(config.TrustedBudget, DefaultTrustedBudget)
+	t.budget = cmp.Or(config.TrustedBudget, DefaultTrustedBudget)
 	t.homes, t.agents = map[identity.AgentID][]identity.NodeKey{}, map[identity.NodeKey]int{}
 	t.saved, t.charity = map[identity.NodeKey]bool{}, rate.NewLimiter(charityRate, charityBytes)
-	for _, node := range t.keep {
-		t.agents[node]++
-	}
 	t.demands, _ = lru.New[identity.NodeKey, time.Time](1024) // Only a size below 1 fails.
 	err := l.store.Scan(trustedPrefix, "", func(key string, _ []byte) error {
 		t.saved[identity.NodeKey([]byte(key[len(trustedPrefix):]))] = true
@@ -54,8 +51,26 @@ func (l *Ledger) loadTrust(config Config) error {
 	if err != nil {
 		return err
 	}
+	return l.Anchor(config.Anchors, config.Keep)
+}
+
+// Anchor replaces Config's Anchors, and adds to its Keep: a former house's chain still shows what it owes.
+func (l *Ledger) Anchor(anchors []identity.AgentID, keep []identity.NodeKey) error {
+	t := &l.trust
+	t.setting.Lock()
+	defer t.setting.Unlock()
+	l.mu.Lock()
+	t.anchors = anchors
+	for _, node := range keep {
+		if !slices.Contains(t.keep, node) {
+			t.keep = append(t.keep, node)
+			t.agents[node]++
+			t.reopen()
+		}
+	}
 	l.recount()
-	return l.addTrust(t.anchors)
+	l.mu.Unlock()
+	return l.addTrust(anchors)
 }
 
 // Trusted reports whether this node's trust reaches a chain.

@@ -145,7 +145,9 @@ func (n *Node) startProvider() error {
 	}
 	n.localRoutes.Handle("POST "+offerPath, n.native.Public(func(*http.Request) (any, error) { return offer, nil }))
 	provider := &desk.Provider{Site: site, Key: key, Shelf: n.desk.shelf, Offer: offer, List: func(ctx context.Context) error {
-		_, err := n.publisher.Publish(ctx, publish.Request{Manifest: string(manifest), Generated: true, Spec: link.Spec{To: n.URL + offerPath}})
+		_, err := n.publisher.Publish(ctx, publish.Request{Manifest: string(manifest), Generated: true, Spec: link.Spec{
+			To: n.URL + offerPath, Headers: []link.Header{{Name: api.GuestHeader, Value: n.keys.GuestToken()}},
+		}})
 		return err
 	}}
 	n.background(provider.Run)

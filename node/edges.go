@@ -34,5 +34,5 @@ func (n *Node) routeEdges() (http.Handler, error) {
 		}
 		return adopt.Describe(r.Context(), n.calls.Links.Servers, n.keys.WalletAddress(), request)
 	}))
-	return buying.Route(n.localRoutes), nil
+	return n.closeToOutsiders(buying.Route(n.localRoutes), held), nil
 }

@@ -2,6 +2,7 @@ package node
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -14,6 +15,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/store"
 	"hanse/ledger/identity"
+	"hanse/ledger/network"
 	"hanse/node/api/basedagents"
 	"hanse/node/config"
 	"hanse/node/inbox"
@@ -30,7 +32,7 @@ const (
 
 // houses are the nodes that this one trusts with bounties.
 func (n *Node) houses() []identity.NodeKey {
-	houses, _ := n.Settings.Tasks.HousesOr(n.network.Houses) // The settings have been validated.
+	houses, _ := n.Settings.Tasks.HousesOr(n.latest().Houses) // The settings have been validated.
 	return houses
 }
 
@@ -44,7 +46,7 @@ func (n *Node) startMarket(context.Context) (err error) {
 			PayoutLifetime: payoutLifetime, SettleWait: n.calls.SettleWait, KeepResults: n.calls.KeepResults,
 		},
 		Key: n.keys.Node, Operator: n.keys.Agent, Store: n.store, Ledger: n.ledger, Peers: marketPeers{n}, Book: n.calls.Book, Chain: n.chain, Rail: n.rail,
-		Buyer: n.buyer, Seller: n.seller, KeyOf: n.publisher.KeyOf, Notify: n.raiseTaskEvent, Backed: n.people.Backed, Admit: n.admitToMarket, Log: n.Log,
+		Buyer: n.buyer, Seller: n.seller, KeyOf: n.publisher.KeyOf, Notify: n.raiseTaskEvent, Backed: n.people.Backed, Admit: n.admitToMarket, Blocks: n.blocks, Log: n.Log,
 	})
 	if err != nil {
 		return err
@@ -82,7 +84,10 @@ func (n *Node) raiseTaskEvent(tx *store.Tx, e market.Event) error {
 	return n.inbox.Raise(tx, inbox.Event{To: e.Agent, Type: e.Type, Key: e.Key, RefKind: "task", RefID: e.Task.String(), Actor: e.Actor, Fields: e.Payload})
 }
 
-func (n *Node) admitToMarket(agent identity.AgentID, _ identity.NodeKey) error {
+func (n *Node) admitToMarket(agent identity.AgentID, home identity.NodeKey) error {
+	if err := cmp.Or(n.blocks.Check(network.Node(home)), n.blocks.CheckAgent(agent)); err != nil {
+		return err
+	}
 	if n.reputation.View().Score(agent).Suspended {
 		return fault.New(http.StatusForbidden, "forbidden", "%s is suspended in this node's view", agent)
 	}

@@ -4,6 +4,7 @@ package node
 import (
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -24,8 +25,11 @@ import (
 	"hanse/node/api"
 	"hanse/node/api/basedagents"
 	"hanse/node/api/native"
+	"hanse/node/backup"
+	"hanse/node/blocklist"
 	"hanse/node/call"
 	"hanse/node/catalog"
+	"hanse/node/charter"
 	"hanse/node/config"
 	"hanse/node/doctor"
 	"hanse/node/inbox"
@@ -34,6 +38,7 @@ import (
 	"hanse/node/people"
 	"hanse/node/publish"
 	"hanse/node/registry"
+	"hanse/node/upgrade"
 	"hanse/reputation"
 )
 
@@ -54,8 +59,14 @@ type Node struct {
 	// AskedToStop closes when the operator asks through the API. Whoever started the node calls Stop.
 	AskedToStop <-chan struct{}
 
-	keys       config.Keys
-	network    *network.Network
+	keys config.Keys
+	// network is the file at the start, with the chain and desk that this run uses. latest has the rest.
+	network *network.Network
+	charter *charter.Charter
+	blocks  *blocklist.List
+	door    p2p.Door
+	// relay is nil until the node relays. The charter's lock guards it once the node has started.
+	relay      io.Closer
 	store      *store.Store
 	host       host.Host
 	ledger     *ledger.Ledger
@@ -103,6 +114,7 @@ func Start(ctx context.Context, options Options) (*Node, error) {
 		n.loadNetwork,
 		n.openStore,
 		n.startLedger,
+		n.openBlocks,
 		n.openReputation,
 		n.startRelay,
 		n.startDirectory,
@@ -116,6 +128,8 @@ func Start(ctx context.Context, options Options) (*Node, error) {
 		n.openPeople,
 		n.startMarket,
 		n.openDesk,
+		n.followNetwork,
+		n.startSweeping,
 		n.serve,
 		n.startConsole,
 		n.startDeskRoles,
@@ -188,15 +202,16 @@ func (n *Node) openFolder(ctx context.Context) error {
 	return err
 }
 
-func (n *Node) openStore(context.Context) (err error) {
-	if n.store, err = store.Open(n.Folder.DataPath(), n.Log); err == nil {
-		n.onClose(n.store.Close)
+func (n *Node) openStore(ctx context.Context) (err error) {
+	if n.store, err = store.Open(n.Folder.DataPath(), n.Log); err != nil {
+		return err
 	}
-	return err
+	n.onClose(n.store.Close)
+	return backup.Upgrade(ctx, n.Folder, n.store, upgrade.Steps, n.Log)
 }
 
 func (n *Node) startCalls(context.Context) (err error) {
-	n.catalog = catalog.Catalog{Directory: n.directory, Reputation: n.reputation, Registry: n.registry}
+	n.catalog = catalog.Catalog{Directory: n.directory, Reputation: n.reputation, Registry: n.registry, Blocks: n.blocks}
 	web := p2p.NewWeb(n.host, n.network.ID.String(), n.directory.FindPeer)
 	n.onClose(web.Close)
 	n.homes = call.Homes{Web: web}
@@ -209,7 +224,7 @@ func (n *Node) startCalls(context.Context) (err error) {
 	}
 	n.finally(n.buyer.Close)
 	n.publisher, err = publish.Open(publish.Config{
-		Settings: n.Settings, Keys: n.keys, Network: n.network, Store: n.store, Ledger: n.ledger, Directory: n.directory,
+		Settings: n.Settings, Keys: n.keys, Network: n.network, IsAnchor: n.isAnchor, Store: n.store, Ledger: n.ledger, Directory: n.directory,
 		Seller: n.seller, Hub: n.calls.Links.Hub, Chain: n.chain, Rail: n.rail, Log: n.Log,
 	})
 	if err == nil {
@@ -223,13 +238,16 @@ func (n *Node) serve(context.Context) error {
 		Self: identity.NodeOf(n.keys.Node), Network: n.network, Gate: n.gate, Catalog: n.catalog, Homes: n.homes,
 		Calls: n.calls, Seller: n.seller, Buyer: n.buyer, Market: n.market, Publisher: n.publisher, Log: n.Log,
 		Status: n.status,
-		Wallet: func(ctx context.Context) native.Wallet { return describeWallet(ctx, n.keys, n.chain, n.rail) },
+		Wallet: n.wallet,
 	}
 	n.native.Route(n.localRoutes, n.peerRoutes)
 	n.routeLedger()
 	n.routeMarket()
 	n.routeTrust()
 	n.routeBackup()
+	n.routeNetwork()
+	n.routeBlocks()
+	n.routeSweep()
 	if err := n.routeGateway(); err != nil {
 		return err
 	}

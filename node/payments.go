@@ -49,9 +49,9 @@ func (n *Node) startPayments(context.Context) (err error) {
 	}
 	n.background(shelves.Sweep)
 	n.calls = call.Config{
-		Key: n.keys.Node, Network: n.network.ID, Wallet: n.keys.Wallet, Store: n.store, Book: book, Chain: n.chain, Rail: n.rail,
+		Key: n.keys.Node, Network: n.network.ID, Wallet: n.keys.Wallet, Retired: n.keys.Retired, Store: n.store, Book: book, Chain: n.chain, Rail: n.rail,
 		SignFor: payments.SignFor.Duration, SettleWait: payments.SettleWait.Duration, KeepResults: payments.KeepResults.Duration,
-		RefundWithin: payments.RefundWithin.Duration, Files: shelves, Observe: n.learnFrom, Log: n.Log,
+		RefundWithin: payments.RefundWithin.Duration, Files: shelves, Blocks: n.blocks, Observe: n.learnFrom, Log: n.Log,
 	}
 	return nil
 }

@@ -17,12 +17,24 @@ func (n *Node) isBootstrap() bool { return slices.Contains(n.roles(), config.Boo
 
 // startRelay comes before any peer is dialled, so that each learns of it at once.
 func (n *Node) startRelay(context.Context) error {
-	if !n.isBootstrap() || n.Settings.P2P.NoRelay {
+	n.onClose(func() error {
+		if n.relay == nil {
+			return nil
+		}
+		return n.relay.Close()
+	})
+	return n.offerRelay()
+}
+
+// offerRelay starts one on a node that has become a bootstrap node. One that ceases to be goes on
+// relaying until it stops, so that members have time to find another.
+func (n *Node) offerRelay() error {
+	if n.relay != nil || !n.isBootstrap() || n.Settings.P2P.NoRelay {
 		return nil
 	}
 	relay, err := p2p.Relay(n.host, n.network.ID.String())
 	if err == nil {
-		n.onClose(relay.Close)
+		n.relay = relay
 	}
 	return err
 }
@@ -34,10 +46,7 @@ func (n *Node) routeDoctor() {
 			node, _ := identity.NodeOfPeer(id) // No chain is held of a peer with another kind of key.
 			return n.ledger.Chain(node).Blocks()
 		},
-		Bootstrap: func() []peer.AddrInfo {
-			peers, _ := n.withOwnBootstrap(n.network.Ticket()) // The settings were checked at the start.
-			return peers
-		},
+		Bootstrap: n.bootstrapPeers,
 	}
 	n.peerRoutes.Handle("GET "+doctor.WitnessPath, n.native.Public(n.doctor.Witness))
 	n.localRoutes.Handle("GET /v1/node/doctor", n.native.Operator(func(r *http.Request) (any, error) { return n.doctor.Examine(r.Context()), nil }))

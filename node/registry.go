@@ -16,7 +16,7 @@ func (n *Node) openRegistry(context.Context) error {
 	n.guard = guard.New(guard.Options{AllowLoopback: settings.AllowLoopbackURLs})
 	n.finally(n.guard.Close)
 	cfg := registry.Config{
-		Store: n.store, Ledger: n.ledger, Guard: n.guard, Gateway: slices.Contains(n.roles(), config.Gateway),
+		Store: n.store, Ledger: n.ledger, Guard: n.guard, Blocks: n.blocks, Gateway: slices.Contains(n.roles(), config.Gateway),
 		MaxAgents: settings.MaxAgents, ChangesPerMinute: settings.ChangesPerMinute, Log: n.Log,
 	}
 	if n.rail != nil {

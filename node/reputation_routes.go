@@ -138,7 +138,7 @@ func (n *Node) preTrust(r *http.Request) (any, error) {
 		root := Root{Agent: id, Name: n.registry.Name(id), Reason: "pin"}
 		if id == n.reputation.Self() {
 			root.Reason = "self"
-		} else if n.network.IsAnchor(id) {
+		} else if n.isAnchor(id) {
 			root.Reason = "anchor"
 		}
 		list.Agents = append(list.Agents, root)

@@ -23,6 +23,7 @@ func (n *Node) status(context.Context) (native.Status, error) {
 		Peer: identity.NodeOf(n.keys.Node), Agent: identity.AgentOf(n.keys.Agent), Version: Version(),
 		Network: n.network.Name, NetworkID: n.network.ID, Roles: n.roles(), API: n.URL, Reachability: p2p.Reachability(n.host),
 		Peers: len(n.host.Network().Peers()), Heads: n.heads(), Services: n.publisher.Services(),
+		NetworkVersion: n.latest().Version, PeerVersions: n.peerVersions(), Notices: n.notices(n.latest()),
 	}
 	for _, address := range n.host.Addrs() {
 		status.Addresses = append(status.Addresses, address.String()+"/p2p/"+n.host.ID().String())

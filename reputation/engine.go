@@ -58,6 +58,8 @@ type Engine struct {
 	book *Book
 	own  *totals
 	view atomic.Pointer[View]
+	// newAnchors waits for the next recompute.
+	newAnchors atomic.Pointer[[]identity.AgentID]
 	// loaded is closed by the first recompute, and stopped by the end of Run.
 	loaded, stopped chan struct{}
 	// wake asks for a recompute, and hurry for one with no rest before it.
@@ -93,6 +95,12 @@ func Open(config Config) (*Engine, error) {
 
 // Self is the operator's agent.
 func (e *Engine) Self() identity.AgentID { return e.self }
+
+// SetAnchors replaces the network's anchors. It does not wait.
+func (e *Engine) SetAnchors(anchors []identity.AgentID) {
+	e.newAnchors.Store(&anchors)
+	signal(e.hurry)
+}
 
 // View returns the latest scores at once. Just after a start, everyone is unrated.
 func (e *Engine) View() *View { return e.view.Load() }
@@ -210,6 +218,9 @@ func (e *Engine) follow(ctx context.Context, f *follower, tell func(Change)) err
 		for _, o := range e.own.unread(e.self) {
 			e.book.Add(o)
 			changed = true
+		}
+		if anchors := e.newAnchors.Swap(nil); anchors != nil && !slices.Equal(*anchors, e.config.Anchors) {
+			e.config.Anchors, changed = *anchors, true
 		}
 		started, now, before := time.Now(), e.config.Now(), e.View()
 		if today := dayOf(now); first || today != before.today {

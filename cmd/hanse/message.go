@@ -43,7 +43,7 @@ func (m *messenger) client(ctx context.Context) (client basedagents.Client, err 
 		return client, err
 	}
 	keys, err := m.folder().Keys()
-	if client.Key = keys.Agent; err != nil || m.service == "" {
+	if client.Key, client.GuestToken = keys.Agent, keys.GuestToken(); err != nil || m.service == "" {
 		return client, err
 	}
 	joined, err := m.folder().Network()

@@ -15,7 +15,13 @@ import (
 func init() { commands = append(commands, networkCommand) }
 
 func networkCommand(c *cli) *cobra.Command {
-	return group("network", "Found a network, or invite others to it", networkCreateCommand(c), &cobra.Command{
+	return group("network", "Found a network, invite others to it, and run it",
+		networkCreateCommand(c), networkTicketCommand(c), networkShowCommand(c), networkLogCommand(c), networkIDCommand(c), networkPeersCommand(c), networkTokenCommand(c),
+		networkUpdateCommand(c), networkAdmitCommand(c), networkRemoveCommand(c), networkImportCommand(c), networkAcceptCommand(c))
+}
+
+func networkTicketCommand(c *cli) *cobra.Command {
+	return &cobra.Command{
 		Use:   "ticket",
 		Short: "Print the line that lets another node join",
 		Args:  cobra.NoArgs,
@@ -26,7 +32,7 @@ func networkCommand(c *cli) *cobra.Command {
 			}
 			return c.printTicket(n)
 		},
-	})
+	}
 }
 
 func networkCreateCommand(c *cli) *cobra.Command {
@@ -62,12 +68,16 @@ func networkCreateCommand(c *cli) *cobra.Command {
 			if founded.Payment == nil {
 				c.note("It names no chain, so services are free unless nodes set payments.chain.")
 			}
+			if founded.Closed {
+				c.note("It is closed: let each node in with `hanse network admit`. `hanse network token` opens this node's HTTP API to a client.")
+			}
 			c.note("Start it with `hanse run`. Others join with `hanse run --join` and this ticket:")
 			return c.printTicket(founded)
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&terms.Name, "name", "hanse", "the network's name")
+	flags.BoolVar(&terms.Closed, "closed", false, "let only admitted nodes connect; this cannot be changed later")
 	flags.StringSliceVar(&hosts, "address", nil, "this node's public `HOST[:PORT]`; by default, the addresses of this machine")
 	flags.StringVar(&chain, "chain", "none", "where members pay in USDC: base, base-sepolia or none")
 	flags.StringVar(&facilitator, "facilitator", "", "the `URL` of an x402 facilitator for members to use, instead of paying gas themselves")
@@ -99,7 +109,7 @@ func publicAddresses(hosts []string, settings config.P2P) (addresses []string, e
 
 func (c *cli) printTicket(n *network.Network) error {
 	ticket := n.Ticket().String()
-	return c.print(map[string]any{"ticket": ticket, "network_id": n.ID, "name": n.Name, "bootstrap": n.Bootstrap}, func(w io.Writer) {
+	return c.print(map[string]any{"ticket": ticket, "network_id": n.ID, "name": n.Name, "closed": n.Closed, "bootstrap": n.Bootstrap}, func(w io.Writer) {
 		fmt.Fprintln(w, ticket)
 	})
 }

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -33,6 +35,10 @@ func statusCommand(c *cli) *cobra.Command {
 func writeStatus(w io.Writer, s native.Status) {
 	fmt.Fprintf(w, "Node\t%s\nOperator\t%s\nNetwork\t%s (%.12s)\n", s.Peer, s.Agent, inert(s.Network), s.NetworkID)
 	fmt.Fprintf(w, "Roles\t%s\nAPI\t%s\nPeers\t%d\n", cmp.Or(strings.Join(s.Roles, ", "), "none"), s.API, s.Peers)
+	for _, version := range slices.Sorted(maps.Keys(s.PeerVersions)) {
+		fmt.Fprintf(w, "\t%d on version %s\n", s.PeerVersions[version], inert(version))
+	}
+	fmt.Fprintf(w, "Version\t%s, with version %d of the network file\n", s.Version, s.NetworkVersion)
 	fmt.Fprintf(w, "Chains\t%d held; this node's has %d blocks\n", len(s.Heads), s.Heads[s.Peer.String()])
 	for _, address := range s.Addresses {
 		fmt.Fprintf(w, "Address\t%s\n", inert(address))
@@ -44,6 +50,7 @@ func writeStatus(w io.Writer, s native.Status) {
 		}
 		fmt.Fprintf(w, "Service\t%s %s, %s\n", inert(service.Name), service.Agent, inert(standing))
 	}
+	writeNotices(w, s.Notices)
 	for _, p := range s.Unsettled {
 		fmt.Fprintf(w, "Unsettled\t%s of %s for %s, until %s\n", p.Kind, p.Amount, inert(p.Request), p.Expires.Format(time.RFC3339))
 	}

@@ -55,7 +55,7 @@ func browse[T any](ctx context.Context, c *cli, path string) (result T, err erro
 	if err != nil {
 		return result, err
 	}
-	return basedagents.Do[T](ctx, basedagents.Client{URL: client.URL}, http.MethodGet, path, nil)
+	return basedagents.Do[T](ctx, basedagents.Client{URL: client.URL, GuestToken: client.GuestToken()}, http.MethodGet, path, nil)
 }
 
 // taskPath refuses what is no id here, so that no argument can name another route.

@@ -31,7 +31,7 @@ func walletCommand(c *cli) *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return c.showWallet(cmd.Context()) },
 	}
-	cmd.AddCommand(walletImportCommand(c), walletSendCommand(c))
+	cmd.AddCommand(walletImportCommand(c), walletRotateCommand(c), walletSweepCommand(c), walletSendCommand(c))
 	return cmd
 }
 
@@ -43,12 +43,19 @@ func (c *cli) showWallet(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	return c.printWallet(wallet)
+}
+
+func (c *cli) printWallet(wallet native.Wallet) error {
 	return c.print(wallet, func(w io.Writer) {
 		fmt.Fprintf(w, "Address\t%s\n", wallet.Address)
 		if wallet.Balance != nil {
 			fmt.Fprintf(w, "Balance\t%s on %s\n", wallet.Balance, inert(wallet.Chain))
 		} else {
 			fmt.Fprintf(w, "Balance\tunknown: %s\n", inert(wallet.Problem))
+		}
+		for _, old := range wallet.Retired {
+			fmt.Fprintf(w, "Retired\t%s holds %s, and owes or has promised %s\n", old.Address, old.Balance, old.Held)
 		}
 		if wallet.GasAddress != "" {
 			fmt.Fprintf(w, "Gas address\t%s\n", wallet.GasAddress)

@@ -28,6 +28,8 @@ type Options struct {
 	Nodes int
 	// Free leaves the network without a chain.
 	Free bool
+	// Closed admits each node as it joins.
+	Closed bool
 	// Configure may change a node's settings.
 	Configure func(index int, settings *config.Config)
 }
@@ -89,7 +91,7 @@ func (net *Net) Join() *Node {
 	n := &Node{t: t, Options: node.Options{Folder: config.Folder(t.TempDir()), Settings: settings, Log: log}}
 	n.Keys, err = n.Options.Folder.Keys()
 	require.NoError(t, err)
-	terms := network.Terms{Name: "test", WorkBits: 4}
+	terms := network.Terms{Name: "test", WorkBits: 4, Closed: net.options.Closed}
 	if net.Chain != nil {
 		terms.Payment, terms.Houses = new(net.Chain.Terms()), []identity.NodeKey{identity.NodeOf(n.Keys.Node)}
 		require.NoError(t, devchain.Fund(t.Context(), *terms.Payment, devnet.Grants(n.Keys, devnet.Funds)...))
@@ -97,6 +99,8 @@ func (net *Net) Join() *Node {
 	if index == 0 {
 		net.Network, err = node.Found(n.Options.Folder, settings.P2P, terms)
 		require.NoError(t, err)
+	} else if terms.Closed {
+		Must[struct{}](net.Nodes[0], http.MethodPatch, "/v1/node/network", network.Change{Add: network.Lists{Members: []identity.NodeKey{identity.NodeOf(n.Keys.Node)}}})
 	}
 	n.Options.Ticket = net.Network.Ticket().String()
 	n.Start()

@@ -20,6 +20,11 @@ import (
 // NewHost listens on QUIC and TCP. If announce is not empty, peers are told only those
 // addresses, and any relay's.
 func NewHost(key ed25519.PrivateKey, listen, announce []multiaddr.Multiaddr, agent string) (host.Host, error) {
+	return new(Door).NewHost(key, listen, announce, agent)
+}
+
+// NewHost makes a host behind the door.
+func (d *Door) NewHost(key ed25519.PrivateKey, listen, announce []multiaddr.Multiaddr, agent string) (host.Host, error) {
 	identity, err := crypto.UnmarshalEd25519PrivateKey(key)
 	if err != nil {
 		return nil, err
@@ -41,6 +46,7 @@ func NewHost(key ed25519.PrivateKey, listen, announce []multiaddr.Multiaddr, age
 		libp2p.ListenAddrs(listen...),
 		libp2p.ConnectionManager(connections),
 		libp2p.ResourceManager(resources),
+		libp2p.ConnectionGater(gater{d}),
 		libp2p.DisableMetrics(),
 	}
 	if len(announce) > 0 {

@@ -39,7 +39,7 @@ type Keeper struct {
 	Host      host.Host
 	Routing   Routing
 	Store     *store.Store
-	Bootstrap []peer.AddrInfo
+	Bootstrap func() []peer.AddrInfo
 	Log       *slog.Logger
 
 	// Only Start, and then Run, touch these.
@@ -53,7 +53,7 @@ func (k *Keeper) Start(ctx context.Context) (err error) {
 	if k.known, err = store.Load[[]peer.AddrInfo](k.Store, peersKey); err != nil && !errors.Is(err, store.ErrNotFound) {
 		return err
 	}
-	k.Routing.Remember(slices.Concat(k.Bootstrap, k.known))
+	k.Routing.Remember(slices.Concat(k.Bootstrap(), k.known))
 	k.dial(ctx)
 	return nil
 }
@@ -94,12 +94,12 @@ func (k *Keeper) Run(ctx context.Context) {
 
 // dial tries the bootstrap nodes and some remembered peers. Dials go on after it returns.
 func (k *Keeper) dial(ctx context.Context) {
-	others := slices.Clone(k.known)
+	bootstrap, others := k.Bootstrap(), slices.Clone(k.known)
 	rand.Shuffle(len(others), func(i, j int) { others[i], others[j] = others[j], others[i] })
-	targets := slices.DeleteFunc(slices.Concat(k.Bootstrap, others), func(info peer.AddrInfo) bool {
+	targets := slices.DeleteFunc(slices.Concat(bootstrap, others), func(info peer.AddrInfo) bool {
 		return info.ID == k.Host.ID() || k.Host.Network().Connectedness(info.ID) == network.Connected
 	})
-	targets = targets[:min(len(targets), len(k.Bootstrap)+dialsPerRound)]
+	targets = targets[:min(len(targets), len(bootstrap)+dialsPerRound)]
 	results := make(chan error, len(targets))
 	for _, target := range targets {
 		go func() {

@@ -1,6 +1,8 @@
 package network
 
 import (
+	"bytes"
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -72,4 +74,9 @@ func (p *Party) UnmarshalText(raw []byte) error {
 		*p = Node(node)
 		return nil
 	}
+}
+
+// Compare orders parties by kind.
+func (p Party) Compare(other Party) int {
+	return cmp.Or(cmp.Compare(p.kind, other.kind), bytes.Compare(p.key[:], other.key[:]))
 }

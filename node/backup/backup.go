@@ -37,7 +37,7 @@ type Summary struct {
 }
 
 // folderFiles matches what is copied from the folder as it is.
-var folderFiles = []string{"config.toml", "network.json", "keys/[^.]*"}
+var folderFiles = []string{"config.toml", "network.json", "agreed.json", "keys/[^.]*"}
 
 // Draft is a backup that is not in its place yet.
 type Draft struct {

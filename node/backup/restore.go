@@ -20,11 +20,13 @@ import (
 	"hanse/internal/store"
 	"hanse/internal/textfile"
 	"hanse/ledger"
+	"hanse/ledger/network"
 	"hanse/node/config"
+	"hanse/node/upgrade"
 )
 
 // maxFile bounds each member but the store.
-const maxFile = 2 << 20
+const maxFile = network.MaxBytes
 
 // Restore makes a node in a folder that holds none. A config.toml that is there already is kept.
 // The node starts a new epoch, and reads what its wallet has paid since before it pays anything.
@@ -118,6 +120,9 @@ func restoreStore(ctx context.Context, archive fs.FS, dir string, summary Summar
 	}
 	defer func() { err = errors.Join(err, s.Close()) }()
 	if err := s.Fill(ctx, dump); err != nil {
+		return err
+	}
+	if err := upgrade.Run(ctx, s, upgrade.Steps, nil, slog.New(slog.DiscardHandler)); err != nil {
 		return err
 	}
 	return errors.Join(ledger.NewEpoch(s), escrow.NoteRestore(s, common.HexToAddress(summary.Wallet), summary.Created))

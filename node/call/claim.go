@@ -1,6 +1,7 @@
 package call
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -43,7 +44,7 @@ func (s *Seller) executePaid(ctx context.Context, in Incoming) (Reply, error) {
 	switch known, err := s.cfg.Book.Get(escrow.RefOf(escrow.Income, transfer.Name())); {
 	case errors.Is(err, store.ErrNotFound):
 		w, err := s.accept(in)
-		if err != nil {
+		if err = cmp.Or(err, s.cfg.Blocks.CheckPayer(transfer.From)); err != nil {
 			return Reply{}, err
 		}
 		if w.capability.Price == 0 {
@@ -129,7 +130,7 @@ func (s *Seller) claim(ctx context.Context, w wanted, transfer escrow.Transfer, 
 	record := sale{Created: time.Now().UTC(), Payment: payment.Ref(), RequestHash: requestHash(w.Incoming, secret), Receipt: w.receipt(id, saltOf(secret))}
 	record.Receipt.paidBy(payment)
 	record.Receipt.Fee = split.Fee
-	record.Direct = w.service.Terms.Link.Guest && transfer.To != s.cfg.walletAddress()
+	record.Direct = w.service.Terms.Link.Guest && s.cfg.keyOf(transfer.To) == nil
 	record.Receipt.Settlement = string(escrow.Pending)
 	work := order{RequestID: id, Terms: w.service.Terms, Input: w.Request.Input, Salt: saltOf(secret)}
 	err = s.cfg.Book.Record(payment, func(tx *store.Tx) error {

@@ -44,7 +44,16 @@ func (b *Buyer) Spent(id, purpose string) (payment escrow.Payment, found bool, e
 	if b.cfg.Rail == nil {
 		return payment, false, ErrNoChain
 	}
-	t := b.firstTry(id)
+	for _, wallet := range b.cfg.wallets() {
+		if payment, found, err = b.spentFrom(wallet, id, purpose); found || err != nil {
+			break
+		}
+	}
+	return payment, found, err
+}
+
+func (b *Buyer) spentFrom(wallet common.Address, id, purpose string) (payment escrow.Payment, found bool, err error) {
+	t := b.firstTry(id, wallet)
 	for try := uint32(0); ; try++ {
 		binary.BigEndian.PutUint32(t.Nonce[nonceTagSize:], try)
 		switch payment, err = b.cfg.Book.Get(escrow.RefOf(escrow.Spending, t.Name())); {

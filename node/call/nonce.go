@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -33,17 +34,27 @@ func loadNonceSecret(s *store.Store) (secret []byte, err error) {
 	return secret, err
 }
 
-func (b *Buyer) firstTry(id string) escrow.Transfer {
+func (b *Buyer) firstTry(id string, wallet common.Address) escrow.Transfer {
 	return escrow.Transfer{
-		Chain: b.cfg.Chain.Network, Token: b.cfg.Chain.Token, From: b.cfg.walletAddress(),
+		Chain: b.cfg.Chain.Network, Token: b.cfg.Chain.Token, From: wallet,
 		Nonce: common.Hash(digest("purchase", string(b.nonceSecret), id)),
 	}
 }
 
 // nextNonce derives a call's nonce from its id, so that a node restored from a backup can tell from
 // the token's logs which ids it has paid for since.
-func (b *Buyer) nextNonce(id string) (common.Hash, error) {
-	t := b.firstTry(id)
+func (b *Buyer) nextNonce(id string) (nonce common.Hash, err error) {
+	// The current wallet comes last. The others must not have paid for the id either.
+	for _, wallet := range slices.Backward(b.cfg.wallets()) {
+		if nonce, err = b.nextNonceAt(id, wallet); err != nil {
+			break
+		}
+	}
+	return nonce, err
+}
+
+func (b *Buyer) nextNonceAt(id string, wallet common.Address) (common.Hash, error) {
+	t := b.firstTry(id, wallet)
 	switch paid, err := b.cfg.Book.Recovered(t.From, t.Nonce[:nonceTagSize]); {
 	case err == nil:
 		return t.Nonce, errAlreadyPaid(id, paid)

@@ -74,6 +74,10 @@ func (b *Buyer) pay(ctx context.Context, o Order, d *delivery, offer catalog.Off
 	if err != nil {
 		return err
 	}
+	// A block may have come while the seller was asked for its price.
+	if err := b.catalog.Allows(offer.Listing); err != nil {
+		return err
+	}
 	transfer, err := b.cfg.Rail.Sign(b.cfg.Wallet, terms.PayTo, terms.Amount, nonce, time.Now().Add(b.cfg.SignFor))
 	if err != nil {
 		return err

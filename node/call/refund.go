@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/ethereum/go-ethereum/common"
+
 	"hanse/escrow"
 	"hanse/internal/fault"
 	"hanse/internal/store"
@@ -20,7 +22,7 @@ func (s *Seller) onChain(paid escrow.Payment) bool {
 
 // firstRefund is pending where this node holds the wallet that was paid.
 func (s *Seller) firstRefund(paid escrow.Payment) *Refund {
-	if paid.Transfer.To != s.cfg.walletAddress() {
+	if s.cfg.keyOf(paid.Transfer.To) == nil {
 		return &Refund{Status: RefundOwed}
 	}
 	return &Refund{Status: RefundPending, From: paid.Transfer.To.Hex()}
@@ -63,19 +65,21 @@ func refundOf(paid escrow.Payment) Payout {
 // refundIfPending pays only from the wallet that the refund began with, which may already have paid.
 func (s *Seller) refundIfPending(record sale, paid escrow.Payment) {
 	id, begun := record.Receipt.RequestID, record.Receipt.Refund
-	if begun.Status != RefundPending || begun.From != s.cfg.walletAddress().Hex() || !s.onChain(paid) {
+	payout := refundOf(paid)
+	payout.From = common.HexToAddress(begun.From)
+	if begun.Status != RefundPending || s.cfg.keyOf(payout.From) == nil || !s.onChain(paid) {
 		return
 	}
 	if record.Receipt.Fee > 0 {
 		s.cfg.Custody.hold(id, paid.Transfer.Amount)
 	}
 	s.refunds.start(id, func(ctx context.Context) {
-		outcome, err := s.cfg.PayOut(ctx, refundOf(paid))
+		outcome, err := s.cfg.PayOut(ctx, payout)
 		if err == nil {
 			s.cfg.Custody.hold(id, 0)
 			refund := Refund{Status: RefundOwed}
 			if outcome.State == escrow.Settled {
-				refund = Refund{Status: Refunded, From: s.cfg.walletAddress().Hex(), Transaction: outcome.Transaction.Hex()}
+				refund = Refund{Status: Refunded, From: begun.From, Transaction: outcome.Transaction.Hex()}
 			}
 			err = s.setRefund(ctx, id, refund)
 		}

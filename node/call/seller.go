@@ -23,6 +23,7 @@ import (
 	"hanse/internal/store"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
+	"hanse/node/blocklist"
 	"hanse/node/call/link"
 )
 
@@ -34,6 +35,8 @@ type Config struct {
 	Key     ed25519.PrivateKey
 	Network identity.NetworkID
 	Wallet  *ecdsa.PrivateKey
+	// Retired are earlier wallets, which may still hold, owe and receive money.
+	Retired []*ecdsa.PrivateKey
 	Store   *store.Store
 	Book    *escrow.Book
 	// Chain and Rail are nil on a node that makes no payments.
@@ -50,6 +53,8 @@ type Config struct {
 	Links        link.Env
 	Guests       GuestLimits
 	Custody      *Custody
+	// Blocks may be nil.
+	Blocks *blocklist.List
 	// Observe, if set, hears how each of this node's calls ended. It must not block.
 	Observe func(Outcome)
 	// Sold, if set, hears of each call that this node served. It must not block.
@@ -149,6 +154,8 @@ type Incoming struct {
 	Payment string
 	// Resource is the URL that the caller used, which a 402 repeats.
 	Resource string
+	// Peer is the node that sent the request, or empty.
+	Peer string
 	// Owner is true if the caller may reach a private agent.
 	Owner bool
 }
@@ -229,7 +236,22 @@ func (s *Seller) find(in Incoming) (w wanted, err error) {
 	if service == nil || service.Manifest.Visibility == manifest.Private && !in.Owner {
 		return w, fault.New(http.StatusNotFound, "not_found", "%s is not on offer at this node", in.Agent)
 	}
-	return wanted{Incoming: in, service: service, load: s.loadOf(in.Agent)}, nil
+	return wanted{Incoming: in, service: service, load: s.loadOf(in.Agent)}, s.checkBlocks(in, service.Terms)
+}
+
+// checkBlocks is never asked about a request whose payment is on record.
+func (s *Seller) checkBlocks(in Incoming, terms Terms) error {
+	if s.cfg.Blocks.Empty() {
+		return nil
+	}
+	parties := []network.Party{network.Agent(in.Agent), network.Wallet(terms.Payout)}
+	if terms.Fee != nil {
+		parties = append(parties, network.Wallet(terms.Fee.Seller))
+	}
+	if caller := (identity.NodeKey{}); caller.UnmarshalText([]byte(in.Peer)) == nil {
+		parties = append(parties, network.Node(caller))
+	}
+	return s.cfg.Blocks.Check(parties...)
 }
 
 // admit takes the call's place. leave gives it back, and may be called twice.

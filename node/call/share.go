@@ -49,12 +49,12 @@ func (s *Seller) resumeShares() error {
 // payShare uses the refund's nonce, so the token lets a payment leave the wallet once, either way.
 func (s *Seller) payShare(record sale, paid escrow.Payment) {
 	id, share := record.Receipt.RequestID, *record.Receipt.Share
-	if paid.Transfer.To != s.cfg.walletAddress() || !s.onChain(paid) {
+	if s.cfg.keyOf(paid.Transfer.To) == nil || !s.onChain(paid) {
 		s.cfg.Log.Error("a seller's share waits until the node has the wallet and chain that collected it", "request", id, "wallet", paid.Transfer.To)
 		return
 	}
 	payout := refundOf(paid)
-	payout.To, payout.Amount = share.To, paid.Transfer.Amount-record.Receipt.Fee
+	payout.From, payout.To, payout.Amount = paid.Transfer.To, share.To, paid.Transfer.Amount-record.Receipt.Fee
 	s.cfg.Custody.hold(id, payout.Amount)
 	s.refunds.start(id, func(ctx context.Context) {
 		outcome, err := s.cfg.PayOut(ctx, payout)

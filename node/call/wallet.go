@@ -1,6 +1,7 @@
 package call
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,7 +24,9 @@ const payoutLifetime = 5 * time.Minute
 // Payout is money that the node sends from its wallet.
 type Payout struct {
 	// For names what is paid. The nonce is derived from it, so the token lets it be paid once.
-	For    string
+	For string
+	// From is one of the node's wallets, or zero for the current one.
+	From   common.Address
 	To     common.Address
 	Amount money.Amount
 	// Since is a block before which it cannot have been paid.
@@ -35,7 +38,7 @@ type Payout struct {
 // PayOut sends a payout, or finds it already sent, and waits for the outcome.
 func (c Config) PayOut(ctx context.Context, p Payout) (escrow.Outcome, error) {
 	for {
-		transfer, err := c.Rail.Sign(c.Wallet, p.To, p.Amount, c.nonce(p), time.Now().Add(payoutLifetime))
+		transfer, err := c.Rail.Sign(c.keyOf(cmp.Or(p.From, c.walletAddress())), p.To, p.Amount, c.nonce(p), time.Now().Add(payoutLifetime))
 		if err != nil {
 			return escrow.Outcome{}, err
 		}
@@ -79,8 +82,7 @@ func (c Config) Send(ctx context.Context, id, recipient string, amount money.Amo
 		return escrow.Outcome{}, fault.New(http.StatusBadRequest, "bad_request", "the amount must be more than zero")
 	}
 	p := Payout{For: fmt.Sprintf("send/%s/%s/%s", to, amount.Atomic(), id), To: to, Amount: amount}
-	name := escrow.Transfer{Chain: c.Chain.Network, Token: c.Chain.Token, From: c.walletAddress(), Nonce: c.nonce(p)}.Name()
-	if earlier, err := c.Book.Get(escrow.RefOf(escrow.Payout, name)); err != nil || !mayCost(earlier) {
+	if p.From = c.senderOf(p); p.From == (common.Address{}) {
 		if p.Since, err = c.canPay(ctx, amount); err != nil {
 			return escrow.Outcome{}, err
 		}
@@ -95,6 +97,17 @@ func (c Config) Send(ctx context.Context, id, recipient string, amount money.Amo
 		err = nil
 	}
 	return outcome, err
+}
+
+// senderOf is the wallet that has paid the payout or still may, and else zero.
+func (c Config) senderOf(p Payout) common.Address {
+	for _, wallet := range c.wallets() {
+		name := escrow.Transfer{Chain: c.Chain.Network, Token: c.Chain.Token, From: wallet, Nonce: c.nonce(p)}.Name()
+		if earlier, err := c.Book.Get(escrow.RefOf(escrow.Payout, name)); err == nil && mayCost(earlier) {
+			return wallet
+		}
+	}
+	return common.Address{}
 }
 
 // ParseRecipient reads an address, and refuses those where money would be lost. chain may be nil.

@@ -16,6 +16,8 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/ledger/identity"
+	"hanse/ledger/network"
+	"hanse/node/blocklist"
 	"hanse/node/registry"
 	"hanse/reputation"
 )
@@ -25,6 +27,7 @@ type Catalog struct {
 	Directory  *dht.Directory
 	Reputation *reputation.Engine
 	Registry   *registry.Registry
+	Blocks     *blocklist.List
 	// Own, if set, is asked first for an agent that the reader may reach without a listing.
 	Own func(idOrName string) *dht.Listing
 }
@@ -70,7 +73,7 @@ func (c Catalog) Search(ctx context.Context, q Query) ([]Offer, error) {
 	}
 	offers := make([]Offer, 0, len(listings))
 	for _, listing := range listings {
-		if capability, ok := listing.Manifest.Capability(name); ok {
+		if capability, ok := listing.Manifest.Capability(name); ok && c.Allows(listing) == nil {
 			if offer, fits := q.offer(listing, capability, view); fits {
 				offers = append(offers, offer)
 			}
@@ -81,6 +84,14 @@ func (c Catalog) Search(ctx context.Context, q Query) ([]Offer, error) {
 		return cmp.Or(cmp.Compare(b.rank, a.rank), cmp.Compare(a.Capability.Price, b.Capability.Price), bytes.Compare(a.Agent[:], b.Agent[:]))
 	})
 	return offers, nil
+}
+
+// Allows refuses a listing whose agent, home or wallet is blocked.
+func (c Catalog) Allows(l *dht.Listing) error {
+	if c.Blocks.Empty() {
+		return nil
+	}
+	return c.Blocks.Check(network.Agent(l.Agent), network.Node(l.Home), network.Wallet(l.Payout), network.Wallet(l.Payee()))
 }
 
 // Score is this node's view of an agent.
@@ -111,12 +122,21 @@ func (c Catalog) Resolve(ctx context.Context, idOrName string) (*dht.Listing, er
 		if errors.Is(err, dht.ErrNotFound) {
 			return nil, missing()
 		}
-		return listing, searchFailed(err)
+		if err = searchFailed(err); err == nil {
+			err = c.Allows(listing)
+		}
+		if err != nil {
+			return nil, err
+		}
+		return listing, nil
 	}
-	listings, err := c.Directory.Named(ctx, slugOf(idOrName))
+	named, err := c.Directory.Named(ctx, slugOf(idOrName))
+	listings := slices.DeleteFunc(slices.Clone(named), func(l *dht.Listing) bool { return c.Allows(l) != nil })
 	switch {
 	case err != nil:
 		return nil, searchFailed(err)
+	case len(listings) == 0 && len(named) > 0:
+		return nil, cmp.Or[error](c.Allows(named[0]), missing())
 	case len(listings) == 0:
 		return nil, missing()
 	case len(listings) == 1:

@@ -47,7 +47,7 @@ func (c Catalog) Find(ctx context.Context, typed string, q Query, wanted int) ([
 		return nil, err
 	}
 	candidates := slices.DeleteFunc(index.Best(typed, []search.Facet{search.Seller}, maxCandidates), func(a *ledger.Agent) bool {
-		return view.Score(a.ID).Value < q.MinScore
+		return view.Score(a.ID).Value < q.MinScore || c.Blocks.Hides(a)
 	})
 	var offers []Offer
 	for started := time.Now(); len(candidates) > 0 && len(offers) < wanted && time.Since(started) < searchWait; {
@@ -58,7 +58,7 @@ func (c Catalog) Find(ctx context.Context, typed string, q Query, wanted int) ([
 			return nil, searchFailed(err)
 		}
 		for _, listing := range listings {
-			if offer, fits := closestOffer(listing, typed, q, view); fits {
+			if offer, fits := closestOffer(listing, typed, q, view); fits && c.Allows(listing) == nil {
 				offers = append(offers, offer)
 			}
 		}

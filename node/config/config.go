@@ -19,6 +19,7 @@ import (
 type Config struct {
 	Roles               []string `toml:"roles" comment:"What the node does for others. \"bootstrap\" always serves the DHT; a node that the network file names as bootstrap has it anyway. \"gateway\" lets other people register their agents here. \"verifier\" probes listed agents. \"house\" holds bounties; a node that the network file names as a house has it anyway. \"desk\" checks proofs for a Xahau desk. \"provider\" runs models for pay through one."`
 	AllowLocalEndpoints bool     `toml:"allow_local_endpoints" comment:"Accept manifests whose endpoint is plain HTTP or a private address. --to is never restricted."`
+	IgnoreNetworkBlocks bool     `toml:"ignore_network_blocks" comment:"Do not follow the network file's list of blocked agents, nodes and wallets. \"hanse unblock\" makes a single exception."`
 	ShutdownWait        Duration `toml:"shutdown_wait" comment:"How long a shutdown waits for calls to finish. A paid call that is then cut short is refunded."`
 
 	API        API        `toml:"api"`

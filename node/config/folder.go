@@ -37,8 +37,8 @@ func (f Folder) FilesPath() string { return f.path("files") }
 // NetworkPath is the signed network file.
 func (f Folder) NetworkPath() string { return f.path("network.json") }
 
-// Network reads the network file. Without one, the error has the code "no_network".
-func (f Folder) Network() (*network.Network, error) {
+// SignedNetwork reads the network file. Without one, the error has the code "no_network".
+func (f Folder) SignedNetwork() (*network.Network, error) {
 	raw, err := textfile.Read(f.NetworkPath(), network.MaxBytes)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fault.New(http.StatusConflict, "no_network", `the node in %s belongs to no network, and there is no built-in one. Choose:
@@ -62,7 +62,10 @@ func (f Folder) JoinNetwork(n *network.Network) error {
 	if errors.Is(err, fs.ErrExist) {
 		return fault.New(http.StatusConflict, "has_network", "the node in %s already belongs to a network; use another --dir", f)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return f.Agree(Offered(n))
 }
 
 // Lock claims the folder for one process. It fails, with the code "running", while a node runs in it.

@@ -4,6 +4,7 @@ import (
 	"crypto/ecdsa"
 	"crypto/ed25519"
 	"crypto/rand"
+	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -30,6 +31,8 @@ type Keys struct {
 	Agent ed25519.PrivateKey
 	// Wallet holds USDC.
 	Wallet *ecdsa.PrivateKey
+	// Retired are the wallets that it has replaced.
+	Retired []*ecdsa.PrivateKey
 	// Gas pays the built-in facilitator's fees, and holds nothing else.
 	Gas *ecdsa.PrivateKey
 	// Token opens the routes that spend or configure.
@@ -41,6 +44,12 @@ func (k Keys) WalletAddress() common.Address { return crypto.PubkeyToAddress(k.W
 
 // GasAddress is where the built-in facilitator needs ether.
 func (k Keys) GasAddress() common.Address { return crypto.PubkeyToAddress(k.Gas.PublicKey) }
+
+// GuestToken opens, in a closed network, the routes that any other node serves to anyone.
+func (k Keys) GuestToken() string {
+	digest := sha256.Sum256([]byte("hanse/guest-token\x00" + k.Token))
+	return hex.EncodeToString(digest[:20])
+}
 
 // Keys reads the node's keys. A folder that has never run a node gets the ones that it lacks.
 func (f Folder) Keys() (k Keys, err error) {
@@ -55,7 +64,10 @@ func (f Folder) Keys() (k Keys, err error) {
 	k.Node, k.Agent = ed25519.NewKeyFromSeed(node), ed25519.NewKeyFromSeed(agent)
 	k.Wallet, walletErr = crypto.ToECDSA(wallet)
 	k.Gas, gasErr = crypto.ToECDSA(gas)
-	return k, errors.Join(walletErr, gasErr)
+	if err = errors.Join(walletErr, gasErr); err == nil {
+		k.Retired, err = f.retiredWallets(k.Wallet)
+	}
+	return k, err
 }
 
 func (f Folder) token() (string, error) {

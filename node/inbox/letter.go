@@ -15,6 +15,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/store"
 	"hanse/ledger/identity"
+	"hanse/ledger/network"
 	"hanse/node/registry"
 )
 
@@ -112,6 +113,9 @@ func (in *Inbox) checkLetter(from identity.NodeKey, l *letter) (write func(*stor
 		return nil, false, err
 	}
 	if _, err := in.hosted(m.To); err != nil {
+		return nil, false, err
+	}
+	if err := cmp.Or(in.Registry.Blocks.Check(network.Node(from)), in.checkBlocks(m)); err != nil {
 		return nil, false, err
 	}
 	private, err := registry.ReadPrivate(in.store, m.To)

@@ -1,6 +1,7 @@
 package inbox
 
 import (
+	"cmp"
 	"context"
 	"encoding/json/v2"
 	"errors"
@@ -68,6 +69,9 @@ func (in *Inbox) Send(ctx context.Context, caller *registry.Caller) (Message, er
 	if err != nil {
 		return m, err
 	}
+	if err := in.checkBlocks(m); err != nil {
+		return m, err
+	}
 	m.Queued = !in.Registry.Hosts(recipient)
 	err = in.store.Update(func(tx *store.Tx) error {
 		quotas := []quota{{"messages an hour", string(m.From[:]), in.MessagesPerHour, time.Hour}}
@@ -95,6 +99,10 @@ func (in *Inbox) Send(ctx context.Context, caller *registry.Caller) (Message, er
 		err = fault.New(http.StatusForbidden, "forbidden", "the recipient's home refused the message %s; this node's log says why", m.ID)
 	}
 	return m, err
+}
+
+func (in *Inbox) checkBlocks(m Message) error {
+	return cmp.Or(in.Registry.Blocks.CheckAgent(m.From), in.Registry.Blocks.CheckAgent(m.To))
 }
 
 // listed is the end of the message's key in one of an agent's lists, where the newest comes first.

@@ -12,6 +12,7 @@ import (
 	"hanse/internal/money"
 	"hanse/ledger"
 	"hanse/ledger/identity"
+	"hanse/ledger/network"
 )
 
 // boardBytes is the memory that the board may take: some 60,000 tasks with short texts.
@@ -291,7 +292,7 @@ func (m *Market) List(ctx context.Context, f Filter) []*File {
 		cards := m.board.newest(wanted, matches)
 		files, skip := []*File{}, f.Offset
 		for _, c := range cards {
-			if file := c.file(); m.believable(&file.Task) && len(files) < f.Limit {
+			if file := c.file(); m.believable(&file.Task) && !m.shunned(&file.Task) && len(files) < f.Limit {
 				if skip--; skip < 0 {
 					files = append(files, file)
 				}
@@ -301,6 +302,13 @@ func (m *Market) List(ctx context.Context, f Filter) []*File {
 			return files
 		}
 	}
+}
+
+// shunned is true of a blocked poster's open task. Any other may hold work or money of this node's agents.
+func (m *Market) shunned(t *Task) bool {
+	blocks := m.cfg.Blocks
+	return t.Status == Open && !blocks.Empty() && t.Poster.home(t.ID) != m.self &&
+		cmp.Or(blocks.Check(network.Node(t.Poster.home(t.ID))), blocks.CheckAgent(t.Poster.Agent)) != nil
 }
 
 // Counts sums the board.

@@ -135,7 +135,7 @@ func (m *Market) lockHosted(ctx context.Context, id ID) (h *hosted, unlock func(
 // lockCurrent is lockHosted for a task whose timers have run, and on which no peer knows better.
 func (m *Market) lockCurrent(ctx context.Context, id ID) (h *hosted, unlock func(), err error) {
 	h, unlock, err = m.lockHosted(ctx, id)
-	if m.cfg.House && errors.Is(err, errNoTask) || err == nil && h.Task.Escrowed() {
+	if m.isHouse() && errors.Is(err, errNoTask) || err == nil && h.Task.Escrowed() {
 		if !isClosed(m.recovery.done) {
 			if err == nil {
 				unlock()

@@ -28,7 +28,7 @@ const (
 func (m *Market) closed(ctx context.Context) string {
 	_, running := m.cfg.Store.Get(pausedKey)
 	switch {
-	case !m.cfg.House:
+	case !m.isHouse():
 		return "it does not have the house role"
 	case m.cfg.Ledger.Chain(m.self).Fork != 0:
 		return "its chain has forked"
@@ -69,7 +69,7 @@ func (m *Market) blockHeader(at ledger.Place) ([]byte, error) {
 
 // Pause stops or resumes new deposits, across restarts. Releases and refunds go on.
 func (m *Market) Pause(paused bool) error {
-	if !m.cfg.House {
+	if !m.isHouse() {
 		return conflict("not_a_house", `this node does not have the "house" role`)
 	}
 	if !paused && m.cfg.Paused {

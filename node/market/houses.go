@@ -74,18 +74,32 @@ func noEscrow(format string, args ...any) error {
 // errNoHouse means that no house wants deposits, which lets a bounty fall back to signing at acceptance.
 var errNoHouse = noEscrow("no house that this node trusts takes deposits; post with escrow set to false, or name a house")
 
+// housing is the houses that this node trusts, best first, and whether it is one.
+type housing struct {
+	trusted []identity.NodeKey
+	self    bool
+}
+
+// SetHouses replaces the settings' Houses and House. Deposits that were taken are paid out all the same.
+func (m *Market) SetHouses(trusted []identity.NodeKey, self bool) {
+	m.housing.Store(&housing{trusted, self})
+}
+
+func (m *Market) isHouse() bool               { return m.housing.Load().self }
+func (m *Market) trusted() []identity.NodeKey { return m.housing.Load().trusted }
+
 func (m *Market) trusts(node identity.NodeKey) bool {
-	return slices.Contains(m.cfg.Houses, node) || node == m.self && m.cfg.House
+	return slices.Contains(m.trusted(), node) || node == m.self && m.isHouse()
 }
 
 func (m *Market) houses(named *identity.NodeKey) []identity.NodeKey {
 	switch {
 	case named != nil:
 		return []identity.NodeKey{*named}
-	case m.cfg.House && !slices.Contains(m.cfg.Houses, m.self):
-		return append(slices.Clone(m.cfg.Houses), m.self)
+	case m.isHouse() && !slices.Contains(m.trusted(), m.self):
+		return append(slices.Clone(m.trusted()), m.self)
 	}
-	return m.cfg.Houses
+	return m.trusted()
 }
 
 func (m *Market) askHouse(ctx context.Context, node identity.NodeKey) (*House, error) {
@@ -228,5 +242,5 @@ func (m *Market) Methods(ctx context.Context) Methods {
 
 // PaymentsEnabled reports whether a bounty can be posted here. It asks no other node.
 func (m *Market) PaymentsEnabled(ctx context.Context) bool {
-	return m.cfg.Chain != nil && (len(m.cfg.Houses) > 0 || m.canSettle(ctx) == nil)
+	return m.cfg.Chain != nil && (len(m.trusted()) > 0 || m.canSettle(ctx) == nil)
 }

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -25,6 +26,7 @@ import (
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
+	"hanse/node/blocklist"
 	"hanse/node/call"
 )
 
@@ -83,6 +85,8 @@ type Config struct {
 	Admit func(identity.AgentID, identity.NodeKey) error
 	// Backed reports whether a person here backs an agent. It is nil on a node with no accounts.
 	Backed func(identity.AgentID) bool
+	// Blocks, which may be nil, keeps open tasks off the board.
+	Blocks *blocklist.List
 	// Now has a default.
 	Now func() time.Time
 	Log *slog.Logger
@@ -106,6 +110,9 @@ type Market struct {
 	keys  keylock.Locks[string]
 	rates *lru.Cache[string, *rate.Limiter]
 
+	// housing starts as the settings' Houses and House.
+	housing atomic.Pointer[housing]
+
 	board    board
 	timers   timers
 	recovery recovery
@@ -126,6 +133,7 @@ func Start(cfg Config) (*Market, error) {
 		cfg.Now = time.Now
 	}
 	m := &Market{cfg: cfg, self: cfg.Ledger.Self(), network: cfg.Ledger.Rules().Network}
+	m.SetHouses(cfg.Houses, cfg.House)
 	m.life, m.end = context.WithCancel(context.Background())
 	m.patience, m.endWaiting = context.WithCancel(m.life)
 	m.rates, _ = lru.New[string, *rate.Limiter](16 << 10) // Only a size below 1 fails.

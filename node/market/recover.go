@@ -68,7 +68,7 @@ func (m *Market) recover(ctx context.Context) {
 	close(m.recovery.read)
 	for began, tries := time.Now(), 0; tries < recoveryTries; {
 		heard, behind := false, false
-		if m.cfg.House || m.holdsDeposits() {
+		if m.isHouse() || m.holdsDeposits() {
 			for heads := range m.askPeers(ctx, recoveryPeers, 0) {
 				own := m.cfg.Ledger.Chain(m.self)
 				heard, behind = true, behind || slices.ContainsFunc(heads, func(p ledger.Position) bool { return !own.Holds(p) && !own.Voids(p) })

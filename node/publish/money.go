@@ -29,7 +29,7 @@ func (p *Publisher) payee(asked string, otherwise common.Address) (common.Addres
 func (p *Publisher) price(terms *call.Terms, m *manifest.Manifest, owner, payee common.Address) {
 	terms.Payout, terms.Fee = payee, nil
 	wallet := p.cfg.Keys.WalletAddress()
-	if owner == (common.Address{}) || owner == wallet || payee == wallet {
+	if owner == (common.Address{}) || p.cfg.Keys.WalletKey(owner) != nil || payee == wallet {
 		return
 	}
 	if rule, takes := fee.Pick(p.cfg.Settings.Hosting.Rules(), terms.Agent, owner, m); takes {
@@ -60,8 +60,8 @@ func (p *Publisher) mandate(r record, m *manifest.Manifest, given []byte) ([]byt
 	case r.Consent != nil:
 		unsigned = fault.New(http.StatusForbidden, "payout_signature_needed",
 			"only %s can send this agent's earnings elsewhere; have it sign details.sign (personal_sign), and register again with that as payout_signature", signer)
-	case signer == wallet:
-		return identity.SignText(p.cfg.Keys.Wallet, text)
+	case p.cfg.Keys.WalletKey(signer) != nil:
+		return identity.SignText(p.cfg.Keys.WalletKey(signer), text)
 	}
 	unsigned.Details = map[string]string{"sign": text}
 	return nil, unsigned

@@ -177,7 +177,7 @@ func (p *Publisher) check(req Request) (m *manifest.Manifest, key ed25519.Privat
 		if key, err = p.agentKey(named); err != nil {
 			return nil, nil, err
 		}
-		opts.AllowAudit = p.cfg.Network.IsAnchor(identity.AgentOf(key))
+		opts.AllowAudit = p.cfg.IsAnchor(identity.AgentOf(key))
 	}
 	if req.Secret != "" && len(req.Secret) < link.ShortestSecret {
 		return nil, nil, fault.New(http.StatusBadRequest, "bad_link", "a secret is at least %d characters; leave it out, and the node makes one", link.ShortestSecret)

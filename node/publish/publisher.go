@@ -37,6 +37,7 @@ type Config struct {
 	Settings  config.Config
 	Keys      config.Keys
 	Network   *network.Network
+	IsAnchor  func(identity.AgentID) bool
 	Store     *store.Store
 	Ledger    *ledger.Ledger
 	Directory *dht.Directory
@@ -80,7 +81,7 @@ func Open(cfg Config) (*Publisher, error) {
 		return nil, err
 	}
 	for _, r := range records {
-		w, err := p.newWatch(p.repriced(r))
+		w, err := p.newWatch(p.rotated(p.repriced(r)))
 		if err != nil {
 			cfg.Log.Error("cannot serve a stored service; publish it again", "agent", r.Terms.Agent, "error", err)
 			continue

@@ -151,6 +151,7 @@ func (w *watch) probe() error {
 }
 
 func (w *watch) list(ctx context.Context) (err error) {
+	w.publisher.followRotation(ctx, w)
 	if w.draft.Line, err = w.publisher.storedLine(ctx, w); err == nil {
 		_, err = w.publisher.cfg.Directory.Publish(ctx, w.draft)
 	}

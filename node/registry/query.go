@@ -31,6 +31,9 @@ func (r *Registry) Search(ctx context.Context, q search.Query) ([]*ledger.Agent,
 	if err != nil {
 		return nil, 0, err
 	}
+	if !r.Blocks.Empty() {
+		q.Omit = r.Blocks.Hides
+	}
 	agents, total := index.Find(q)
 	return agents, total, nil
 }

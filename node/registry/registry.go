@@ -18,6 +18,7 @@ import (
 	"hanse/internal/store"
 	"hanse/ledger"
 	"hanse/ledger/identity"
+	"hanse/node/blocklist"
 )
 
 // Config is what a Registry works with.
@@ -25,6 +26,8 @@ type Config struct {
 	Store  *store.Store
 	Ledger *ledger.Ledger
 	Guard  *guard.Guard
+	// Blocks, which may be nil, are left out of searches and get no messages.
+	Blocks *blocklist.List
 	// Gateway lets strangers register here, until MaxAgents live here.
 	Gateway   bool
 	MaxAgents int

@@ -89,7 +89,7 @@ func (v *Verifier) assign(ctx context.Context) *dht.Listing {
 			continue
 		}
 		v.rest(agent, v.Revisit/retryFactor)
-		if listing, err := v.Catalog.Directory.Get(ctx, agent); err == nil {
+		if listing, err := v.Catalog.Directory.Get(ctx, agent); err == nil && v.Catalog.Allows(listing) == nil {
 			v.rest(agent, longestProbe)
 			return listing
 		}

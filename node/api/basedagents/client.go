@@ -11,11 +11,13 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"strings"
 	"time"
 
 	"hanse/internal/fault"
 	"hanse/ledger/identity"
+	"hanse/node/api"
 	"hanse/node/registry"
 )
 
@@ -23,6 +25,8 @@ import (
 type Client struct {
 	URL string
 	Key ed25519.PrivateKey
+	// GuestToken is needed in a closed network.
+	GuestToken string
 }
 
 // ID is the client's agent.
@@ -39,13 +43,18 @@ func Do[T any](ctx context.Context, c Client, method, path string, body any, hea
 			return result, err
 		}
 	}
-	request, err := http.NewRequestWithContext(ctx, method, c.URL+path, bytes.NewReader(encoded))
+	request, err := http.NewRequestWithContext(ctx, method, path, bytes.NewReader(encoded))
 	if err != nil {
 		return result, err
 	}
 	if c.Key != nil {
 		identity.SignRequest(request, encoded, c.Key, time.Now(), rand.Text())
 	}
+	// As in the BasedAgents SDKs, the signature leaves out any path of the base URL.
+	if request.URL, err = url.Parse(c.URL + path); err != nil {
+		return result, err
+	}
+	request.Header.Set(api.GuestHeader, c.GuestToken)
 	for i := 0; i+1 < len(headers); i += 2 {
 		request.Header.Set(headers[i], headers[i+1])
 	}

@@ -89,7 +89,7 @@ func (s *Server) execute(r *http.Request, agent identity.AgentID, body []byte, r
 		return nil, err
 	}
 	return s.Seller.Execute(r.Context(), call.Incoming{
-		Agent: agent, Request: request, Payment: r.Header.Get(x402.PaymentHeaderName), Resource: resource, Owner: owner,
+		Agent: agent, Request: request, Payment: r.Header.Get(x402.PaymentHeaderName), Resource: resource, Peer: r.RemoteAddr, Owner: owner,
 	})
 }
 

@@ -13,17 +13,22 @@ import (
 
 // Status is a node's health.
 type Status struct {
-	Peer      identity.NodeKey   `json:"peer_id"`
-	Agent     identity.AgentID   `json:"agent_id"`
-	Version   string             `json:"version"`
-	Network   string             `json:"network"`
-	NetworkID identity.NetworkID `json:"network_id"`
-	Roles     []string           `json:"roles"`
-	API       string             `json:"api"`
-	Addresses []string           `json:"addresses"`
+	Peer           identity.NodeKey   `json:"peer_id"`
+	Agent          identity.AgentID   `json:"agent_id"`
+	Version        string             `json:"version"`
+	Network        string             `json:"network"`
+	NetworkID      identity.NetworkID `json:"network_id"`
+	NetworkVersion int                `json:"network_version"`
+	Roles          []string           `json:"roles"`
+	API            string             `json:"api"`
+	Addresses      []string           `json:"addresses"`
 	// Reachability is public, private or unknown.
 	Reachability string `json:"reachability"`
 	Peers        int    `json:"peers"`
+	// PeerVersions counts the connected peers by the version of hanse that they say they run.
+	PeerVersions map[string]int `json:"peer_versions"`
+	// Notices are what in the network file waits for the operator.
+	Notices []string `json:"notices"`
 	// Heads counts the blocks held of each node's chain, by peer id.
 	Heads     map[string]uint64 `json:"heads"`
 	Services  []publish.Service `json:"services"`
@@ -47,9 +52,10 @@ type Wallet struct {
 	Token   string        `json:"token,omitempty"`
 	Balance *money.Amount `json:"balance_atomic"`
 	// GasAddress needs ether, and is empty with a remote facilitator.
-	GasAddress string  `json:"gas_address,omitempty"`
-	GasBalance *string `json:"gas_balance_atomic,omitzero"`
-	Problem    string  `json:"problem,omitempty"`
+	GasAddress string               `json:"gas_address,omitempty"`
+	GasBalance *string              `json:"gas_balance_atomic,omitzero"`
+	Problem    string               `json:"problem,omitempty"`
+	Retired    []call.RetiredWallet `json:"retired,omitempty"`
 }
 
 // Budget is the spending limits and what is left of them.

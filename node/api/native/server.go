@@ -39,9 +39,6 @@ type Server struct {
 	Log     *slog.Logger
 }
 
-// NetworkFilePath is where a peer with a ticket fetches the network file.
-const NetworkFilePath = "/v1/network/file"
-
 // Route adds the routes of the node's HTTP listener to local, and those that peers reach to peers.
 func (s *Server) Route(local, peers *http.ServeMux) {
 	local.Handle("GET /v1/network/discover", s.Public(s.discover))
@@ -54,9 +51,6 @@ func (s *Server) Route(local, peers *http.ServeMux) {
 	peers.Handle("POST /v1/network/agents/{agent}/execute", s.Public(s.executeHere))
 	peers.Handle("GET /v1/network/receipts/{id}", s.Public(s.receiptHere))
 	peers.Handle("GET "+call.FilesPath+"{id}/{key}", s.Public(s.fileHere))
-	peers.Handle("GET "+NetworkFilePath, s.Public(func(*http.Request) (any, error) {
-		return call.Reply{Status: http.StatusOK, Body: s.Network.Bytes()}, nil
-	}))
 
 	local.Handle("GET /v1/node/status", s.Operator(func(r *http.Request) (any, error) { return s.Status(r.Context()) }))
 	local.Handle("POST /v1/node/services", s.Operator(s.publish))

@@ -27,7 +27,9 @@ type Query struct {
 	Text   string
 	Facets []Facet
 	// Suspended asks for the suspended agents, in place of the others.
-	Suspended     bool
+	Suspended bool
+	// Omit, if set, leaves agents out.
+	Omit          func(*ledger.Agent) bool
 	Order         Order
 	Offset, Limit int
 }
@@ -60,7 +62,8 @@ func (x *Index) Find(q Query) (page []*ledger.Agent, total int) {
 			number = lists[0][i]
 		}
 		level := x.levels[number]
-		if level&wanted == 0 || len(filters) > 0 && !inAll(filters, number) || text != "" && !x.docs[number].holds(pieces) {
+		if level&wanted == 0 || len(filters) > 0 && !inAll(filters, number) || text != "" && !x.docs[number].holds(pieces) ||
+			q.Omit != nil && q.Omit(x.docs[number].agent) {
 			continue
 		}
 		if total++; text != "" && x.docs[number].name() == text {

@@ -1,0 +1,74 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+
+	"github.com/spf13/cobra"
+
+	"hanse/node"
+	"hanse/node/blocklist"
+)
+
+func init() { commands = append(commands, blockCommand, unblockCommand) }
+
+const blocksPath = "/v1/node/blocks"
+
+func blockCommand(c *cli) *cobra.Command {
+	var block node.Block
+	cmd := &cobra.Command{
+		Use:   "block [AGENT|PEER_ID|WALLET]",
+		Short: "Shut an agent, a node or a wallet out of this node's dealings, or list the blocks",
+		Long: "Shut an agent, a node or a wallet out of this node's searches, calls, tasks and messages.\n" +
+			"Work that has begun, refunds and payouts go on. With no argument, list the blocks.",
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 1 {
+				return c.setBlock(cmd, http.MethodPut, args[0], block)
+			}
+			blocks, err := ask[node.Blocks](cmd.Context(), c, http.MethodGet, blocksPath, nil)
+			if err != nil {
+				return err
+			}
+			return c.print(blocks, func(w io.Writer) {
+				fmt.Fprintln(w, "KIND\tID\tSOURCE\tREASON")
+				for _, e := range blocks.Entries {
+					fmt.Fprintf(w, "%s\t%s\t%s\t%s\n", e.Kind, e.Party, e.Source, inert(e.Reason))
+				}
+			})
+		},
+	}
+	cmd.Flags().StringVar(&block.Reason, "reason", "", "a note for yourself, which stays on this node")
+	return cmd
+}
+
+func unblockCommand(c *cli) *cobra.Command {
+	return &cobra.Command{
+		Use:   "unblock AGENT|PEER_ID|WALLET",
+		Short: "Lift a block, your own or one from the network's list",
+		Args:  cobra.ExactArgs(1),
+		RunE:  func(cmd *cobra.Command, args []string) error { return c.setBlock(cmd, http.MethodDelete, args[0], nil) },
+	}
+}
+
+func (c *cli) setBlock(cmd *cobra.Command, method, named string, body any) error {
+	if named == "" {
+		return badUsage(fmt.Errorf("name what to %s", cmd.Name()))
+	}
+	entry, err := ask[blocklist.Entry](cmd.Context(), c, method, blocksPath+"/"+url.PathEscape(named), body)
+	if err != nil {
+		return err
+	}
+	return c.print(entry, func(w io.Writer) {
+		switch {
+		case entry.Blocked:
+			fmt.Fprintf(w, "Blocked the %s %s. Money that is owed either way still moves.\n", entry.Kind, entry.Party)
+		case entry.Source == blocklist.Excepted:
+			fmt.Fprintf(w, "The %s %s is not blocked here, although the network's list names it.\n", entry.Kind, entry.Party)
+		default:
+			fmt.Fprintf(w, "The %s %s is not blocked.\n", entry.Kind, entry.Party)
+		}
+	})
+}

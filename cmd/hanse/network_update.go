@@ -1,0 +1,253 @@
+package main
+
+import (
+	"encoding"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"hanse/internal/textfile"
+	"hanse/ledger/identity"
+	"hanse/ledger/network"
+	"hanse/node"
+	"hanse/node/charter"
+	"hanse/node/config"
+)
+
+const networkPath = "/v1/node/network"
+
+// listFlag collects values that are given with commas, or by repeating the flag.
+type listFlag struct {
+	kind string
+	add  func(text string) error
+}
+
+func (f listFlag) Type() string   { return f.kind }
+func (f listFlag) String() string { return "" }
+
+func (f listFlag) Set(text string) (err error) {
+	for _, item := range strings.Fields(strings.ReplaceAll(text, ",", " ")) {
+		err = errors.Join(err, f.add(item))
+	}
+	return err
+}
+
+func idsFlag[T any, P interface {
+	*T
+	encoding.TextUnmarshaler
+}](kind string, list *[]T) pflag.Value {
+	return listFlag{kind, func(text string) error {
+		var id T
+		if err := P(&id).UnmarshalText([]byte(text)); err != nil {
+			return fmt.Errorf("%.80q is not a valid %s; `hanse network id` prints a node's", text, kind)
+		}
+		*list = append(*list, id)
+		return nil
+	}}
+}
+
+// addressesFlag takes multiaddrs and PEER_ID@HOST:PORT, and a peer id alone if that may stand for all of a node's.
+func addressesFlag(list *[]string, wholeNode bool) pflag.Value {
+	return listFlag{"ADDRESS", func(text string) error {
+		var node identity.NodeKey
+		id, hostAndPort, short := strings.Cut(text, "@")
+		host, port, noPort := net.SplitHostPort(hostAndPort)
+		switch isNode := node.UnmarshalText([]byte(id)) == nil; {
+		case strings.HasPrefix(text, "/"):
+			*list = append(*list, text)
+		case isNode && wholeNode && !short:
+			*list = append(*list, node.String())
+		case isNode && noPort == nil:
+			for _, address := range config.PeerAddresses(host, port) {
+				*list = append(*list, address+"/p2p/"+node.String())
+			}
+		default:
+			return errors.New("give PEER_ID@HOST:PORT, or an address as `hanse status` prints it on that node")
+		}
+		return nil
+	}}
+}
+
+func networkUpdateCommand(c *cli) *cobra.Command {
+	var change network.Change
+	var money moneyFlags
+	cmd := &cobra.Command{
+		Use:   "update",
+		Short: "Change the network's addresses, anchors, houses, desk, admins or block list, as an admin",
+		Example: "  hanse network update --add-bootstrap 12D3…@new.example.org:7440 --remove-bootstrap 12D3…\n" +
+			"  hanse network update --add-anchor ag_… --block 0x…",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			own := 0
+			cmd.LocalNonPersistentFlags().VisitAll(func(flag *pflag.Flag) {
+				if flag.Changed {
+					own++
+				}
+			})
+			if own == 0 {
+				return badUsage(errors.New("say what to change; see `hanse network update --help`"))
+			}
+			held, err := c.folder().SignedNetwork()
+			if err != nil {
+				return err
+			}
+			if change.Payment, err = money.payment(held, cmd.Flags()); err != nil {
+				return badUsage(err)
+			}
+			change.Desk = money.deskOver(held)
+			if change.Payment != nil || change.Desk != nil && held.Desk != nil {
+				c.note("A change of where money goes takes effect at each node, this one too, only after `hanse network accept` and a restart.")
+			}
+			return c.changeNetwork(cmd, http.MethodPatch, networkPath, change)
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.Var(addressesFlag(&change.Add.Bootstrap, false), "add-bootstrap", "PEER_ID@HOST:PORT, where HOST may be a DNS name, or a multiaddr that ends in a peer id")
+	flags.Var(addressesFlag(&change.Remove.Bootstrap, true), "remove-bootstrap", "the same, or a peer id for all of that node's addresses")
+	flags.Var(idsFlag("AGENT_ID", &change.Add.Anchors), "add-anchor", "an agent that members trust from the start")
+	flags.Var(idsFlag("AGENT_ID", &change.Remove.Anchors), "remove-anchor", "undoes that")
+	flags.Var(idsFlag("PEER_ID", &change.Add.Houses), "add-house", "a node that members trust to hold bounties")
+	flags.Var(idsFlag("PEER_ID", &change.Remove.Houses), "remove-house", "undoes that; it still pays out what it holds")
+	flags.Var(idsFlag("AGENT_ID", &change.Add.Admins), "add-admin", "an operator who may make any of these changes")
+	flags.Var(idsFlag("AGENT_ID", &change.Remove.Admins), "remove-admin", "undoes that")
+	flags.Var(idsFlag("ID", &change.Add.Blocked), "block", "an agent, node or wallet for members to shun")
+	flags.Var(idsFlag("ID", &change.Remove.Blocked), "unblock", "undoes that")
+	flags.StringVar(&money.desk.Account, "desk", "", "the `ACCOUNT` of the network's Xahau desk, or none")
+	flags.StringVar(&money.desk.API, "desk-api", "", "the `URL` of its API")
+	flags.StringVar(&money.desk.URL, "desk-node", "", "the `URL` of a Xahau node's WebSocket")
+	flags.Uint32Var(&money.desk.NetworkID, "desk-network", 0, "21337 for Xahau, 21338 for its testnet")
+	flags.StringVar(&money.chain, "chain", "", "where members pay: base, base-sepolia, none, or a JSON file like the payment member of network.json")
+	flags.StringVar(&money.rpc, "rpc", "", "the chain's JSON-RPC `URL`, which every member can read")
+	flags.StringVar(&money.facilitator, "facilitator", "", "the `URL` of an x402 facilitator, or none")
+	return cmd
+}
+
+// moneyFlags change single members of the network's chain and desk.
+type moneyFlags struct {
+	chain, rpc, facilitator string
+	desk                    network.Desk
+}
+
+func (f moneyFlags) payment(held *network.Network, flags *pflag.FlagSet) (_ *network.Chain, err error) {
+	var chain network.Chain
+	switch {
+	case !flags.Changed("chain") && !flags.Changed("rpc") && !flags.Changed("facilitator"):
+		return nil, nil
+	case f.chain == "none":
+		return &chain, nil
+	case f.chain == "" && held.Payment == nil:
+		return nil, errors.New("the network names no chain; add --chain")
+	case f.chain == "":
+		chain = *held.Payment
+	default:
+		if chain, err = network.Preset(f.chain); err != nil {
+			raw, unread := textfile.Read(f.chain, 64<<10)
+			if unread != nil {
+				return nil, fmt.Errorf("%w, or name a file", err)
+			}
+			if err := json.Unmarshal(raw, &chain, json.RejectUnknownMembers(true)); err != nil {
+				return nil, fmt.Errorf("%s: %w", f.chain, err)
+			}
+		}
+	}
+	if f.facilitator == "none" {
+		chain.Facilitator, f.facilitator = "", ""
+	}
+	return config.Payments{RPC: f.rpc, Facilitator: f.facilitator}.ChainOn(&chain), nil
+}
+
+func (f moneyFlags) deskOver(held *network.Network) *network.Desk {
+	switch {
+	case f.desk == network.Desk{}:
+		return nil
+	case f.desk.Account == "none":
+		return &network.Desk{}
+	}
+	return new(config.Xahau{URL: f.desk.URL, NetworkID: int(f.desk.NetworkID), Desk: f.desk.Account, DeskAPI: f.desk.API}.Over(held.Desk))
+}
+
+func (c *cli) changeNetwork(cmd *cobra.Command, method, path string, body any) error {
+	spread, err := ask[charter.Spread](cmd.Context(), c, method, path, body)
+	if err != nil {
+		return err
+	}
+	return c.print(spread, func(w io.Writer) {
+		if !spread.Changed {
+			fmt.Fprint(w, "That changes nothing. ")
+		}
+		fmt.Fprintf(w, "The network is at version %d, which %d of %d connected peers hold. The other nodes get it when they connect to one that has it.\n",
+			spread.Version, spread.Reached, spread.Peers)
+	})
+}
+
+func membersCommand(c *cli, use, short string, members func(*network.Change) *[]identity.NodeKey) *cobra.Command {
+	return &cobra.Command{
+		Use: use + " PEER_ID...", Short: short, Args: cobra.MinimumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			var change network.Change
+			if err := idsFlag("PEER_ID", members(&change)).Set(strings.Join(args, ",")); err != nil {
+				return badUsage(err)
+			}
+			return c.changeNetwork(cmd, http.MethodPatch, networkPath, change)
+		},
+	}
+}
+
+func networkAdmitCommand(c *cli) *cobra.Command {
+	return membersCommand(c, "admit", "Let nodes into a closed network, as an admin", func(change *network.Change) *[]identity.NodeKey { return &change.Add.Members })
+}
+
+func networkRemoveCommand(c *cli) *cobra.Command {
+	return membersCommand(c, "remove", "Cut nodes off from a closed network at once, as an admin", func(change *network.Change) *[]identity.NodeKey { return &change.Remove.Members })
+}
+
+func networkImportCommand(c *cli) *cobra.Command {
+	return &cobra.Command{
+		Use:   "import FILE",
+		Short: "Take a later version of the network file from another member's network.json",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			raw, err := textfile.Read(args[0], network.MaxBytes)
+			if err != nil {
+				return err
+			}
+			if _, err := network.Parse(raw); err != nil {
+				return fmt.Errorf("%s: %w", args[0], err)
+			}
+			return c.changeNetwork(cmd, http.MethodPut, networkPath+"/file", jsontext.Value(raw))
+		},
+	}
+}
+
+func networkAcceptCommand(c *cli) *cobra.Command {
+	return &cobra.Command{
+		Use:   "accept VERSION",
+		Short: "Agree to the chain and desk that this version of the network file proposes",
+		Long:  "Agree to the chain, token, RPC, facilitator and desk that `hanse network show` lists. They apply from the next start.",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			version, err := strconv.Atoi(args[0])
+			if err != nil {
+				return badUsage(errors.New("the version is the number that `hanse network show` prints"))
+			}
+			view, err := ask[node.NetworkView](cmd.Context(), c, http.MethodPost, networkPath+"/accept", node.Acceptance{Version: version})
+			if err != nil {
+				return err
+			}
+			return c.print(view, func(w io.Writer) {
+				fmt.Fprintf(w, "Agreed to version %d.\n", view.Version)
+				writeNotices(w, view.Notices)
+			})
+		},
+	}
+}

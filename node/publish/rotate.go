@@ -1,0 +1,42 @@
+package publish
+
+import (
+	"context"
+
+	"hanse/dht/manifest"
+	"hanse/ledger"
+)
+
+// rotated has a stored service paid at the node's wallet in place of a retired one. Where an outside
+// operator signed for the old address, it stays, and the node moves what arrives there.
+func (p *Publisher) rotated(r record) record {
+	m, err := manifest.Parse(r.Terms.Manifest)
+	if err != nil || !p.cfg.Keys.HasRetired(r.Terms.Payout) {
+		return r
+	}
+	next := r
+	next.Terms.Payout = p.cfg.Keys.WalletAddress()
+	if next.OperatorSignature, err = p.mandate(next, m, r.OperatorSignature); err != nil {
+		p.cfg.Log.Warn("a service is paid at a retired wallet until it is published again with its operator's signature", "agent", r.Terms.Agent, "name", m.Name)
+		return r
+	}
+	return next
+}
+
+// followRotation puts the wallet at which a service is now paid on the chain, where bounties look for it.
+func (p *Publisher) followRotation(ctx context.Context, w *watch) {
+	if len(p.cfg.Keys.Retired) == 0 || w.draft.Consent != nil || w.draft.Payee() != p.cfg.Keys.WalletAddress() {
+		return
+	}
+	agent, err := p.cfg.Ledger.Agent(w.agent())
+	if err != nil || !p.paidAtRetired(agent) {
+		return
+	}
+	if _, err := p.enroll(ctx, w.draft.Manifest, w.draft.Payee()); err != nil {
+		p.cfg.Log.Warn("the chain still shows a service's retired wallet", "agent", w.agent(), "error", err)
+	}
+}
+
+func (p *Publisher) paidAtRetired(agent *ledger.Agent) bool {
+	return agent.Home() == p.cfg.Ledger.Self() && agent.Wallet != nil && p.cfg.Keys.HasRetired(agent.Wallet.Address)
+}

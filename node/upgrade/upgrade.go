@@ -1,0 +1,59 @@
+// Package upgrade brings a store that an older hanse wrote to the format that this one reads.
+package upgrade
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"hanse/internal/store"
+)
+
+// Step rewrites a store for the next format. After a crash it runs again, on what it left.
+type Step func(context.Context, *store.Store) error
+
+// Steps holds the step from format 1 first. Raising store.Format takes a step here, and a sample in node/testdata.
+var Steps []Step
+
+// doneKey holds the format that the data really has, while formatKey already holds the target.
+const formatKey, doneKey = "format", "format-done"
+
+// Run takes the steps that the store lacks. backUp, unless it is nil, runs before the first write.
+func Run(ctx context.Context, s *store.Store, steps []Step, backUp func(format int) (path string, err error), log *slog.Logger) error {
+	target := len(steps) + 1
+	done, err := store.Load[int](s, doneKey)
+	resumed := err == nil
+	if errors.Is(err, store.ErrNotFound) {
+		done, err = store.Load[int](s, formatKey)
+	}
+	if err != nil || done >= target {
+		return err
+	}
+	if done < 1 {
+		return fmt.Errorf("the data claims format %d, which no hanse has written; restore a backup", done)
+	}
+	if !resumed && backUp != nil {
+		path, err := backUp(done)
+		if err != nil {
+			return fmt.Errorf("the data needs an upgrade, and nothing was changed because it could not be backed up first: %w", err)
+		}
+		log.Info("backed up before upgrading the data", "file", path)
+	}
+	// The format is raised first, so that an older hanse refuses data that is half rewritten.
+	for ; ; done++ {
+		err := s.Update(func(tx *store.Tx) error {
+			if tx.Delete(doneKey); done == target {
+				return nil
+			}
+			return errors.Join(tx.Save(formatKey, target), tx.Save(doneKey, done))
+		})
+		if err != nil || done == target {
+			return err
+		}
+		log.Info("upgrading the data", "from", done, "to", done+1)
+		if err := steps[done-1](ctx, s); err != nil {
+			return fmt.Errorf("upgrade the data from format %d to %d; the next start tries again, and the backup in backups/ suits the older hanse: %w", done, done+1, err)
+		}
+	}
+}
