@@ -57,7 +57,8 @@ func TestCallsRankSellersAtOnceAndThenForOthers(t *testing.T) {
 	}
 	ranked := []string{"good", "untried", "cheap"}
 	require.Equal(t, ranked, buyer.Find(nodetest.Capability))
-	nodetest.Await(t, "the buyer's totals", func() bool { return slices.Equal(ranked, newcomer.Find(nodetest.Capability)) })
+	nodetest.Await(t, "the buyer's totals", func() bool { return whyOf(newcomer, good).Rated && whyOf(newcomer, cheap).Rated })
+	require.Equal(t, ranked, newcomer.Find(nodetest.Capability))
 	page := nodetest.Must[native.Page](newcomer, http.MethodGet, "/v1/network/discover?min_score=0.1&capability="+nodetest.Capability, nil)
 	require.Len(t, page.Agents, 1)
 	require.Equal(t, 0.17, *page.Agents[0].Score)
