@@ -122,6 +122,7 @@ func (b *browser) eval(script string) string {
 	return result
 }
 
+// open follows a link from another site, as one in webmail is. The browser sends no strict cookie with it.
 func (b *browser) open(url string) {
 	b.t.Helper()
 	b.do(chromedp.Navigate("about:blank"))

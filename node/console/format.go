@@ -22,20 +22,20 @@ const (
 )
 
 var helpers = template.FuncMap{
-	"usd":       func(a money.Amount) string { return "$" + a.Dollars() },
-	"percent":   func(part float64) string { return fmt.Sprintf("%.0f%%", 100*part) },
-	"size":      size,
-	"short":     short,
-	"shortPath": shortPath,
-	"cut":       cut,
-	"moment":    momentOf,
-	"sentence":  sentence,
-	"pieces":    func(text string) []string { return strings.Split(text, "`") },
-	"odd":       func(i int) bool { return i%2 == 1 },
-	"words":     func(code any) string { return strings.ReplaceAll(fmt.Sprint(code), "_", " ") },
-	"pretty":    pretty,
-	"plural":    plural,
-	"escape":    url.PathEscape,
+	"usd":      func(a money.Amount) string { return "$" + a.Dollars() },
+	"percent":  func(part float64) string { return fmt.Sprintf("%.0f%%", 100*part) },
+	"size":     size,
+	"short":    short,
+	"deed":     deed,
+	"cut":      cut,
+	"moment":   momentOf,
+	"sentence": sentence,
+	"pieces":   func(text string) []string { return strings.Split(text, "`") },
+	"odd":      func(i int) bool { return i%2 == 1 },
+	"words":    func(code any) string { return strings.ReplaceAll(fmt.Sprint(code), "_", " ") },
+	"pretty":   pretty,
+	"plural":   plural,
+	"escape":   url.PathEscape,
 	"isWeb": func(link string) bool {
 		return strings.HasPrefix(link, "https://") || strings.HasPrefix(link, "http://")
 	},
@@ -62,19 +62,14 @@ func size(n int64) string {
 
 // short keeps both ends of an id, since all ids of one kind start alike.
 func short(id any) string {
+	if optional, ok := id.(*string); ok {
+		id = *optional
+	}
 	letters := []rune(fmt.Sprint(id))
 	if len(letters) <= 18 {
 		return string(letters)
 	}
 	return string(letters[:9]) + "…" + string(letters[len(letters)-6:])
-}
-
-func shortPath(path string) string {
-	parts := strings.Split(path, "/")
-	for i := range parts {
-		parts[i] = short(parts[i])
-	}
-	return strings.Join(parts, "/")
 }
 
 func cut(most int, text string) string {
@@ -112,11 +107,11 @@ func momentOf(value any) moment {
 	case away < time.Minute:
 		m.Relative = "under a minute"
 	case away < time.Hour:
-		m.Relative = plural(int(away.Minutes()), "minute")
+		m.Relative = plural(int(away.Round(time.Minute).Minutes()), "minute")
 	case away < 48*time.Hour:
-		m.Relative = plural(int(away.Hours()), "hour")
+		m.Relative = plural(int(away.Round(time.Hour).Hours()), "hour")
 	default:
-		m.Relative = plural(int(away.Hours()/24), "day")
+		m.Relative = plural(int(away.Round(day)/day), "day")
 	}
 	switch {
 	case t.After(time.Now()):

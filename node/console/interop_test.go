@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/require"
 
 	"hanse/internal/money"
@@ -53,7 +54,7 @@ func TestInteropSearchThenAPaidCall(t *testing.T) {
 	b.see(hostile)
 	b.look("agent-unrated")
 
-	b.open(originOf(buyer) + "/console/search?q=data.freight")
+	b.do(chromedp.Navigate(originOf(buyer) + "/console/search?q=data.freight"))
 	b.see("freight-quotes")
 	b.press("freight-quotes")
 	b.see("Make a call")
@@ -70,7 +71,7 @@ func TestInteropSearchThenAPaidCall(t *testing.T) {
 	require.Equal(t, before+money.USD/4, chain.Holds(seller.Keys.WalletAddress()))
 
 	nodetest.Await(t, "both reports in the picture", func() bool {
-		b.open(originOf(buyer) + "/console/agents/" + agent.String())
+		b.do(chromedp.Navigate(originOf(buyer) + "/console/agents/" + agent.String()))
 		b.see("Why this score")
 		return b.eval(`String(document.querySelectorAll(".trust path.passed").length)`) == "2"
 	})
@@ -142,13 +143,13 @@ func TestInteropAPersonPostsFundsAndPays(t *testing.T) {
 	task := b.task()
 	work(t, worker, task, market.Delivery{Summary: hostile, Content: new(hostile), ArtifactURLs: []string{"https://example.org/tolls"}})
 	b.see("Needs review")
+	b.see(worker.Status().Agent.String()[:9] + "…")
 	b.look("task-hostile")
 	b.press("Send it back")
 	b.fill("note", "Riga is missing.")
 	b.press("Send back")
 	b.see("Being revised")
 	work(t, worker, task, market.Delivery{Summary: "Both ports, from the March registers.", Content: new(`{"Bergen":12,"Riga":9}`)})
-	// A link in webmail comes with no strict cookie.
 	b.open(box.link("ann@example.org", "delivery to review"))
 	b.see(`"Riga": 9`)
 	b.look("task-review")
@@ -244,5 +245,5 @@ func TestInteropPasskeysSignOnceAndRecover(t *testing.T) {
 	b.press("Make the passkey")
 	b.see("Make a code")
 	b.press("Revoke")
-	b.see("/revoke")
+	b.see("Stop backing an agent")
 }

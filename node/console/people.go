@@ -4,7 +4,9 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"path"
 	"regexp"
+	"strings"
 
 	"hanse/node/people"
 )
@@ -81,6 +83,25 @@ type accountPage struct {
 	*people.Session
 	Backed []backed
 	Log    []people.Logged
+}
+
+// deeds has a phrase for each signed route, with * for an id.
+var deeds = map[string]string{
+	"POST tasks": "Post a task", "POST tasks/*/fund": "Fund a task", "POST tasks/*/accept": "Accept a delivery",
+	"POST tasks/*/revision": "Send a delivery back", "POST tasks/*/dispute": "Dispute a delivery", "POST tasks/*/cancel": "Cancel a task",
+	"POST delegations": "Back an agent", "POST delegations/*/revoke": "Stop backing an agent",
+	"POST board/posts": "Write a notice", "DELETE board/posts/*": "Delete a notice",
+	"POST register/begin": "Add a passkey", "DELETE passkeys/*": "Remove a passkey", "POST recovery-code": "Make a recovery code",
+}
+
+func deed(r people.Request) string {
+	route := r.Method + " " + strings.TrimPrefix(r.Path, "/v1/owner/")
+	for pattern, phrase := range deeds {
+		if matches, _ := path.Match(pattern, route); matches {
+			return phrase
+		}
+	}
+	return route
 }
 
 type backed struct {

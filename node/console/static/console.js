@@ -81,6 +81,10 @@ document.addEventListener("submit", (event) => {
   }
 });
 
+// Neither a newer link to this very page nor the back button would load it again.
+addEventListener("hashchange", () => location.hash.length > "#main".length && location.reload());
+addEventListener("pageshow", (event) => event.persisted && location.reload());
+
 // Passkeys work at one origin. The node cannot redirect, since behind a proxy it does not see the browser's.
 const home = document.body.dataset.origin;
 const [retry] = all("[data-retry]");

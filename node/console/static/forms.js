@@ -13,8 +13,8 @@ const operatorKey = "hanse-console-key";
 /** @param {HTMLFormElement} form */
 const target = (form) => form.getAttribute("action") ?? "";
 
-/** The secret in a link. */
-const secret = () => location.hash.slice(1);
+/** The secret in the link that opened this page. */
+const secret = location.hash.slice(1);
 
 /**
  * @param {HTMLFormElement} form
@@ -56,7 +56,7 @@ async function paid(path, body, requirements) {
 /** @type {Record<string, Handler>} */
 export const handlers = {
   async enter(form) {
-    const { key } = await post(target(form), { code: secret() });
+    const { key } = await post(target(form), { code: secret });
     localStorage.setItem(operatorKey, key);
     history.replaceState(null, "", "/console/");
     return "";
@@ -73,7 +73,7 @@ export const handlers = {
   },
 
   async followLink() {
-    const { start_code } = await post("/v1/owner/start/finish", { token: secret() });
+    const { start_code } = await post("/v1/owner/start/finish", { token: secret });
     if (start_code) {
       await post("/v1/owner/start/buyer", { start_code });
     }
@@ -92,7 +92,7 @@ export const handlers = {
   },
 
   async recover(_, { code }) {
-    const { publicKey } = await post("/v1/owner/recover/options", { token: secret(), code });
+    const { publicKey } = await post("/v1/owner/recover/options", { token: secret, code });
     await post("/v1/owner/recover/finish", await create(publicKey));
     return `${people}account`;
   },
