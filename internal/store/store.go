@@ -33,8 +33,9 @@ var (
 type Store struct {
 	db      *badger.DB
 	updates chan *update
-	closing chan struct{}
-	workers sync.WaitGroup
+	// stopped closes after closing, once the writer has answered all that it took.
+	closing, stopped chan struct{}
+	workers          sync.WaitGroup
 	// reads counts Views, to tell when the store is idle.
 	reads atomic.Int64
 
@@ -82,7 +83,7 @@ func open(opts badger.Options) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the store: %w", err)
 	}
-	s := &Store{db: db, updates: make(chan *update), closing: make(chan struct{})}
+	s := &Store{db: db, updates: make(chan *update, maxGroup), closing: make(chan struct{}), stopped: make(chan struct{})}
 	s.workers.Go(s.write)
 	if !opts.InMemory {
 		s.workers.Go(s.collectGarbage)

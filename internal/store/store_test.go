@@ -23,6 +23,32 @@ func openIn(t *testing.T, dir string) *Store {
 	return s
 }
 
+func TestQueuedUpdatesKeepTheirOrderAndAreAnsweredAtAClose(t *testing.T) {
+	dir := t.TempDir()
+	s := openIn(t, dir)
+	var waits []func() error
+	for i := range 500 {
+		waits = append(waits, s.Queue(func(tx *Tx) error {
+			count, _ := Load[int](tx, "count")
+			assert.Equal(t, i, count)
+			return tx.Save("count", count+1)
+		}))
+	}
+	require.NoError(t, waits[9]())
+	require.NoError(t, s.Close())
+	committed := 10
+	for _, wait := range waits[10:] {
+		if err := wait(); err == nil {
+			committed++
+		} else {
+			require.ErrorIs(t, err, ErrClosed)
+		}
+	}
+	count, err := Load[int](openIn(t, dir), "count")
+	require.NoError(t, err)
+	require.Equal(t, committed, count)
+}
+
 func TestConcurrentUpdatesAreSerialAndDurable(t *testing.T) {
 	dir := t.TempDir()
 	s := openIn(t, dir)

@@ -24,17 +24,31 @@ type update struct {
 //
 // While the disk is nearly full, updates that write get ErrDiskFull.
 // After a failed commit nobody knows what the disk holds, so every later update fails too.
-func (s *Store) Update(change func(*Tx) error) error {
+func (s *Store) Update(change func(*Tx) error) error { return s.Queue(change)() }
+
+// Queue is Update with the wait left to the caller, who calls it once. The change runs before that of
+// any later call, and is committed no later, so the two can share one sync.
+func (s *Store) Queue(change func(*Tx) error) (wait func() error) {
 	u := &update{change: change, done: make(chan error, 1)}
 	select {
 	case s.updates <- u:
-		return <-u.done
 	case <-s.closing:
+	}
+	return func() error {
+		select {
+		case err := <-u.done:
+			return err
+		case <-s.stopped:
+		}
+		if len(u.done) > 0 {
+			return <-u.done
+		}
 		return ErrClosed
 	}
 }
 
 func (s *Store) write() {
+	defer close(s.stopped)
 	w := writer{db: s.db, room: s.checkRoom}
 	for {
 		select {

@@ -1,9 +1,11 @@
 package registry
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"net/http"
+	"sync"
 	"time"
 
 	"hanse/internal/fault"
@@ -25,9 +27,13 @@ type Caller struct {
 	// Proof lets anyone check the signature. Body is what Proof.BodyHash is the hash of.
 	Proof *identity.Request
 	Body  []byte
+
+	// Recorded waits until the signature's use is on disk. No reply may leave before it has returned nil.
+	Recorded func() error
 }
 
-// Authenticate checks a request's AgentSig. The signature's use is on disk before it returns.
+// Authenticate checks a request's AgentSig. The signature's use is queued for the disk ahead of all that
+// the request will write, so that one sync serves both.
 // An agent of another home gets 421: a signature names no node, so only one node may honour it.
 func (r *Registry) Authenticate(request *http.Request, body []byte) (*Caller, error) {
 	now := r.Now()
@@ -44,19 +50,27 @@ func (r *Registry) Authenticate(request *http.Request, body []byte) (*Caller, er
 	case !r.Hosts(agent):
 		return nil, Misdirected(agent.Home())
 	}
-	caller := &Caller{agent, proof, body}
+	caller := &Caller{Agent: agent, Proof: proof, Body: body}
 	key := caller.usedKey()
-	return caller, r.Store.Update(func(tx *store.Tx) error {
-		if _, err := tx.Get(key); !errors.Is(err, store.ErrNotFound) {
-			if err == nil {
-				err = unauthorized("this signature was used before; sign each request afresh, with a new X-Nonce")
-			}
-			return err
-		}
+	if _, taken := r.unrecorded.LoadOrStore(key, true); taken {
+		return nil, errReplayed
+	}
+	if _, err := r.Store.Get(key); !errors.Is(err, store.ErrNotFound) {
+		r.unrecorded.Delete(key)
+		return nil, cmp.Or(err, errReplayed)
+	}
+	wait := r.Store.Queue(func(tx *store.Tx) error {
 		tx.SetFor(key, nil, usedFor)
 		return tx.Save(seenPrefix+string(id[:]), now.UnixMilli())
 	})
+	caller.Recorded = sync.OnceValue(func() error {
+		defer r.unrecorded.Delete(key)
+		return wait()
+	})
+	return caller, nil
 }
+
+var errReplayed = unauthorized("this signature was used before; sign each request afresh, with a new X-Nonce")
 
 // Release lets a request that changed nothing be sent again as it is, which clients do after a 402 or a 429.
 func (r *Registry) Release(caller *Caller) error {

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -52,6 +53,8 @@ type Registry struct {
 	names    keylock.Locks[string]
 	packages keylock.Locks[string]
 	ratings  atomic.Pointer[Ratings]
+	// unrecorded holds the signatures whose use is on its way to the disk.
+	unrecorded sync.Map
 }
 
 // New makes a Registry. Run must follow, for searches.

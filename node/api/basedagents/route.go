@@ -2,6 +2,7 @@ package basedagents
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"io"
 	"net/http"
@@ -149,6 +150,9 @@ func (a adapter) Handle(op *huma.Operation, handle func(huma.Context)) {
 			r.Header.Set("Content-Type", "application/json")
 			x.request.Body = io.NopCloser(bytes.NewReader(x.received))
 			handle(humago.NewContext(op, x.request, x))
+		}
+		if x.caller != nil {
+			x.err = cmp.Or(x.caller.Recorded(), x.err)
 		}
 		if x.err != nil {
 			a.refuse(x)
