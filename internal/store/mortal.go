@@ -16,7 +16,7 @@ const (
 // Mortal returns a handle on the store that can crash at any write, for simulations. fate sees each
 // update's values by key, one update at a time, and Queue keeps no order. Close the store itself, and never the handle.
 func (s *Store) Mortal(fate func(writes map[string][]byte) Fate) *Store {
-	handle := &Store{db: s.db, updates: make(chan *update), closing: s.closing, stopped: s.stopped}
+	handle := &Store{db: s.db, updates: make(chan *update), closing: s.closing, stopped: s.stopped, latest: s.latest}
 	dead := false // Only the store's writer touches it.
 	run := func(change func(*Tx) error) error {
 		var end Fate

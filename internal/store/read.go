@@ -20,7 +20,7 @@ type Reader interface {
 	Scan(prefix, from string, visit func(key string, value []byte) error) error
 }
 
-// View runs read on one consistent snapshot of committed data. read must not call the Store.
+// View runs read on one consistent snapshot of committed data, and waits for no commit. read must not call the Store.
 func (s *Store) View(read func(Reader) error) error {
 	s.open.RLock()
 	defer s.open.RUnlock()
@@ -28,7 +28,9 @@ func (s *Store) View(read func(Reader) error) error {
 		return ErrClosed
 	}
 	s.reads.Add(1)
-	return s.db.View(func(txn *badger.Txn) error { return read(snapshot{txn}) })
+	now := s.latest.hold()
+	defer now.release()
+	return read(snapshot{now.txn})
 }
 
 // Get reads committed data.

@@ -36,6 +36,7 @@ type Store struct {
 	// stopped closes after closing, once the writer has answered all that it took.
 	closing, stopped chan struct{}
 	workers          sync.WaitGroup
+	latest           *latest
 	// reads counts Views, to tell when the store is idle.
 	reads atomic.Int64
 
@@ -83,7 +84,8 @@ func open(opts badger.Options) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the store: %w", err)
 	}
-	s := &Store{db: db, updates: make(chan *update, maxGroup), closing: make(chan struct{}), stopped: make(chan struct{})}
+	s := &Store{db: db, updates: make(chan *update, maxGroup), closing: make(chan struct{}), stopped: make(chan struct{}), latest: new(latest)}
+	s.latest.renew(db)
 	s.workers.Go(s.write)
 	if !opts.InMemory {
 		s.workers.Go(s.collectGarbage)

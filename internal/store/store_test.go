@@ -49,6 +49,27 @@ func TestQueuedUpdatesKeepTheirOrderAndAreAnsweredAtAClose(t *testing.T) {
 	require.Equal(t, committed, count)
 }
 
+func TestAViewKeepsItsSnapshotAndAnAnsweredUpdateIsSeen(t *testing.T) {
+	s := openIn(t, t.TempDir())
+	var writers sync.WaitGroup
+	require.NoError(t, s.View(func(old Reader) error {
+		for writer := range 8 {
+			writers.Go(func() {
+				for i, key := 0, fmt.Sprint("count/", writer); i < 20; i++ {
+					assert.NoError(t, s.Update(func(tx *Tx) error { return tx.Save(key, i) }))
+					seen, err := LoadAll[int](s, key)
+					assert.NoError(t, err)
+					assert.Equal(t, []int{i}, seen)
+				}
+			})
+		}
+		writers.Wait()
+		seen, err := LoadAll[int](old, "count/")
+		assert.Empty(t, seen)
+		return err
+	}))
+}
+
 func TestConcurrentUpdatesAreSerialAndDurable(t *testing.T) {
 	dir := t.TempDir()
 	s := openIn(t, dir)

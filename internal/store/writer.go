@@ -49,7 +49,7 @@ func (s *Store) Queue(change func(*Tx) error) (wait func() error) {
 
 func (s *Store) write() {
 	defer close(s.stopped)
-	w := writer{db: s.db, room: s.checkRoom}
+	w := writer{db: s.db, latest: s.latest, room: s.checkRoom}
 	for {
 		select {
 		case <-s.closing:
@@ -71,12 +71,13 @@ func (s *Store) write() {
 
 // writer gathers updates into one Badger transaction.
 type writer struct {
-	db    *badger.DB
-	room  func(size uint64) error
-	txn   *badger.Txn
-	group []member
-	size  int64
-	count int64
+	db     *badger.DB
+	latest *latest
+	room   func(size uint64) error
+	txn    *badger.Txn
+	group  []member
+	size   int64
+	count  int64
 	// bytes is the size of the group's writes, and cleared how much of that the disk is known to hold.
 	bytes, cleared uint64
 	broken         error
@@ -181,6 +182,8 @@ func (w *writer) commit() {
 		if w.broken == nil {
 			if err := w.txn.Commit(); err != nil {
 				w.fail(err)
+			} else {
+				w.latest.renew(w.db)
 			}
 		}
 		w.txn.Discard()
