@@ -90,8 +90,9 @@ func (m *Market) tend(h *hosted) {
 func (c *change) entry(s step, file *File) ledger.Entry {
 	t := &s.task
 	body := entry{Task: *t}
-	if cause := s.cause(); c.act != nil && cause != nil && cause.Verb == c.act.Proof.Verb {
+	if cause := s.cause(); c.act != nil && c.act.Request != nil && cause != nil && cause.Verb == c.act.Proof.Verb {
 		body.Request = c.act.Request
+		checkedAtDoor.Add(body.Request.key(t.ID, cause), struct{}{})
 	}
 	file.Signatures.note(s.kind, body.Request)
 	e := ledger.Entry{Type: s.kind, Agent: s.agent(), Time: t.Updated.Time()}

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"hanse/ledger"
 	"hanse/ledger/identity"
 )
@@ -82,6 +84,15 @@ func (s *step) agent() identity.AgentID {
 	return identity.AgentID{}
 }
 
+// checkedAtDoor holds the requests in this node's entries that await a block. It spares the host a second
+// check of each signature, which is a seventh of a task's CPU time.
+var checkedAtDoor, _ = lru.New[identity.Hash, struct{}](4096) // Only a size below 1 fails.
+
+// key covers all that proves reads.
+func (s *signed) key(id ID, p *Proof) identity.Hash {
+	return sha256.Sum256(slices.Concat(id[:], p.Agent[:], []byte{byte(p.Verb)}, encode(s)))
+}
+
 func checkEntry(rules ledger.Rules, node identity.NodeKey, e ledger.Entry) error {
 	body, err := decode[entry](e.Body)
 	if err != nil {
@@ -92,7 +103,7 @@ func checkEntry(rules ledger.Rules, node identity.NodeKey, e ledger.Entry) error
 	switch {
 	case t.ID.Host() != node, e.Agent != s.agent(),
 		e.Type == TypeRevised && !cause.is(Revise),
-		body.Request != nil && (cause == nil || !body.Request.proves(t.ID, cause)):
+		body.Request != nil && (cause == nil || !checkedAtDoor.Remove(body.Request.key(t.ID, cause)) && !body.Request.proves(t.ID, cause)):
 		return errMalformed
 	case e.Type == TypePosted:
 		if _, err := t.readBrief(body.Brief); err != nil {
