@@ -28,6 +28,9 @@ func (n *Node) status(context.Context) (native.Status, error) {
 	for _, address := range n.host.Addrs() {
 		status.Addresses = append(status.Addresses, address.String()+"/p2p/"+n.host.ID().String())
 	}
+	if n.network.Closed && status.Peers == 0 && !n.isBootstrap() {
+		status.Notices = append(status.Notices, "No peer is connected. A closed network does not tell a node that it was removed, so if this lasts, ask an admin.")
+	}
 	unsettled, err := n.calls.Book.Unsettled()
 	if err != nil {
 		return status, err

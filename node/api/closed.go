@@ -38,6 +38,7 @@ func (g *Gate) Closed(guestToken string, known func(*http.Request) bool, next ht
 	// Cookies ignore ports, so each node's has its own name.
 	cookieName := "hanse_guest_" + guestToken[:6]
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Add("Vary", GuestHeader+", Authorization, Cookie")
 		rest, prefixed := strings.CutPrefix(r.URL.Path, GuestPrefix)
 		if given, _, _ := strings.Cut(rest, "/"); prefixed && isToken(given) {
 			// A page's links lack the prefix.
