@@ -61,7 +61,7 @@ func (tr *trap) serve(t *testing.T, next http.Handler) string {
 	return server.URL
 }
 
-func publishOffer(t *testing.T, n *devnet.Node, offer nodetest.Offer, link ...string) string {
+func publishOffer(t testing.TB, n *devnet.Node, offer nodetest.Offer, link ...string) string {
 	t.Helper()
 	keys, err := n.Folder().Keys()
 	require.NoError(t, err)

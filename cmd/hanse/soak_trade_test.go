@@ -88,7 +88,8 @@ func (tr *trade) step(random *rand.Rand) {
 	case roll < 17:
 		tr.task("bounty signed at acceptance", from, to, id, soakBounty, "--bounty", "0.10", "--escrow=false")
 	case roll < 18:
-		tr.act(from, "cancel", tr.post(from, id, "--bounty", "0.10"))
+		cancelled := func(got outcome) bool { return succeeds(got) || strings.Contains(got.stdout, "already cancelled") }
+		tr.insist(from, cancelled, "task", "cancel", tr.post(from, id, "--bounty", "0.10"))
 		tr.record("cancelled bounty", from, to, 0)
 	default:
 		tr.insist(from, succeeds, "rate", tr.agents[to], "pass")

@@ -23,7 +23,7 @@ func InstallOnAnvil(ctx context.Context, rpcURL string) (network.Chain, error) {
 			return network.Chain{}, fmt.Errorf("install the token; is this anvil? %w", err)
 		}
 	}
-	if err := anvil.CallContext(ctx, nil, "anvil_setBalance", faucetAddress, (*hexutil.Big)(faucetBalance)); err != nil {
+	if err := anvil.CallContext(ctx, nil, "anvil_setBalance", faucetAddress(), (*hexutil.Big)(faucetBalance)); err != nil {
 		return network.Chain{}, fmt.Errorf("fill the faucet: %w", err)
 	}
 	// A read at a named block sees the code only once a block holds it.

@@ -74,7 +74,7 @@ func TestFundRefusesOtherChains(t *testing.T) {
 	for _, terms := range []network.Chain{sepolia, chain.Terms()} {
 		require.ErrorIs(t, Fund(t.Context(), terms, Grant{Address: account, Gas: true}), ErrNotDev)
 	}
-	sent, err := client.PendingNonceAt(t.Context(), faucetAddress)
+	sent, err := client.PendingNonceAt(t.Context(), faucetAddress())
 	require.NoError(t, err)
 	require.Zero(t, sent)
 }

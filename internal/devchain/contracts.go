@@ -1,8 +1,10 @@
 package devchain
 
 import (
+	"crypto/ecdsa"
 	_ "embed"
 	"math/big"
+	"sync"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/crypto"
@@ -27,11 +29,15 @@ var (
 	// MulticallAddress is where Multicall3 lives on public chains, and its tryAggregate here.
 	MulticallAddress = common.HexToAddress("0xcA11bde05977b3631167028862bE2a173976CA11")
 
-	// The faucet's key is public. It guards nothing but play money.
-	faucetKey     = crypto.ToECDSAUnsafe(crypto.Keccak256([]byte("hanse dev chain faucet")))
-	faucetAddress = crypto.PubkeyToAddress(faucetKey.PublicKey)
 	faucetBalance = ether(1e12)
 )
+
+// faucetKey is public, and guards nothing but play money. Deriving it at start-up would slow every command.
+var faucetKey = sync.OnceValue(func() *ecdsa.PrivateKey {
+	return crypto.ToECDSAUnsafe(crypto.Keccak256([]byte("hanse dev chain faucet")))
+})
+
+func faucetAddress() common.Address { return crypto.PubkeyToAddress(faucetKey().PublicKey) }
 
 func contracts() map[common.Address][]byte {
 	return map[common.Address][]byte{

@@ -100,7 +100,7 @@ func withoutURL(err error) error {
 
 // tryGrant reports false if another caller's transaction seems to have taken the faucet's nonce.
 func tryGrant(ctx context.Context, client *ethclient.Client, id common.Hash, grants []Grant) (bool, error) {
-	nonce, err := client.PendingNonceAt(ctx, faucetAddress)
+	nonce, err := client.PendingNonceAt(ctx, faucetAddress())
 	if err != nil {
 		return false, err
 	}
@@ -116,7 +116,7 @@ func tryGrant(ctx context.Context, client *ethclient.Client, id common.Hash, gra
 		return false, err
 	}
 	for ; ; time.Sleep(fundingPoll) {
-		mined, err := client.NonceAt(ctx, faucetAddress, nil)
+		mined, err := client.NonceAt(ctx, faucetAddress(), nil)
 		if err != nil {
 			return false, err
 		}
@@ -151,7 +151,7 @@ func grantTransaction(nonce uint64, id common.Hash, grants []Grant) (*types.Tran
 	for _, word := range words {
 		data = append(data, common.BigToHash(word).Bytes()...)
 	}
-	return types.SignNewTx(faucetKey, types.LatestSignerForChainID(big.NewInt(chainID)), &types.DynamicFeeTx{
+	return types.SignNewTx(faucetKey(), types.LatestSignerForChainID(big.NewInt(chainID)), &types.DynamicFeeTx{
 		Nonce: nonce, To: &tokenAddress, Value: total, Data: data, Gas: gasPerGrant * uint64(len(grants)+1),
 		GasTipCap: big.NewInt(params.GWei / 1000), GasFeeCap: big.NewInt(50 * params.GWei),
 	})

@@ -52,7 +52,7 @@ func ethConfig(options Options) *ethconfig.Config {
 	code := contracts()
 	maps.Copy(code, options.Contracts)
 	accounts := core.SystemContractAllocs()
-	accounts[faucetAddress] = types.Account{Balance: faucetBalance}
+	accounts[faucetAddress()] = types.Account{Balance: faucetBalance}
 	for address, bytecode := range code {
 		accounts[address] = types.Account{Code: bytecode, Balance: new(big.Int)}
 	}
