@@ -80,7 +80,7 @@ func (s Server) card(r *http.Request) (any, error) {
 			Price  string          `json:"price_atomic"`
 			Input  json.RawMessage `json:"input_schema,omitempty"`
 			Output json.RawMessage `json:"output_schema,omitempty"`
-		}{c.Price.Atomic(), json.RawMessage(c.Input.Raw()), json.RawMessage(c.Output.Raw())}
+		}{c.Price.Atomic(), c.Input.Raw(), c.Output.Raw()}
 	}
 	card.Capabilities.Extensions = []a2a.AgentExtension{{
 		URI: SkillsExtension, Description: `Each skill's price and schemas. A message names its skill as "skill" in its metadata.`,

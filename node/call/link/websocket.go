@@ -57,7 +57,7 @@ func (s *socket) send(f Frame) {
 // connect needs the Hub's lock. It closes the connection that it replaces.
 func (box *mailbox) connect(next *socket, code websocket.StatusCode, why string) {
 	if old := box.socket; old != nil {
-		go old.conn.Close(code, why) //nolint:errcheck // It is closed either way.
+		go old.conn.Close(code, why)
 	}
 	box.socket = next
 	close(box.changed)
@@ -71,7 +71,7 @@ func (h *Hub) Serve(w http.ResponseWriter, r *http.Request, identify func(Hello)
 	if err != nil {
 		return
 	}
-	defer conn.CloseNow()
+	defer func() { _ = conn.CloseNow() }()
 	ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
 	defer cancel()
 	hello, err := readHello(ctx, conn)
