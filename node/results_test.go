@@ -187,7 +187,7 @@ func firstEvent(t *testing.T, url, body string, headers ...string) io.Reader {
 	for i := 0; i < len(headers); i += 2 {
 		request.Header.Set(headers[i], headers[i+1])
 	}
-	response, err := (&http.Client{Timeout: nodetest.Patience}).Do(request) //nolint:bodyclose // The cleanup does.
+	response, err := (&http.Client{Timeout: nodetest.Patience}).Do(request)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = response.Body.Close() })
 	stream := bufio.NewReader(response.Body)
