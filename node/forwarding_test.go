@@ -4,13 +4,17 @@ import (
 	"context"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"hanse/escrow"
+	"hanse/escrow/x402"
 	"hanse/internal/money"
 	"hanse/internal/nodetest"
+	"hanse/ledger/network"
 	"hanse/node/api/native"
 	"hanse/node/call/link"
 )
@@ -57,4 +61,20 @@ func TestAPaidRequestGetsItsAnswerAgainAfterTheAgentHasMoved(t *testing.T) {
 	g.finish(application, service)
 	require.Equal(t, next.Status().Peer, nodetest.Must[native.Agent](next, http.MethodGet, "/v1/network/agents/"+agent.String(), nil).Node)
 	require.Equal(t, first.Body, payer.Pay(url, nodetest.Envelope, offer, transfer).Body)
+}
+
+func TestABusyHomeDecidesNothingOfAPaymentThatMayHaveReachedIt(t *testing.T) {
+	t.Parallel()
+	net := nodetest.Start(t, nodetest.Options{Nodes: 1, Free: true})
+	var tries atomic.Int32
+	rogue := rogueHome(t, net, func(w http.ResponseWriter, _ *http.Request) {
+		switch tries.Add(1) {
+		case 1:
+			w.Header().Set("Content-Length", "1") // The reply breaks off.
+		case 2:
+			w.WriteHeader(http.StatusTooManyRequests)
+		}
+	})
+	payment := x402.PaymentHeader(network.Chain{Network: "eip155:1"}, x402.Offer{}, escrow.Transfer{Signature: []byte{1}})
+	require.Equal(t, http.StatusOK, nodetest.Fetch(http.MethodPost, net.Nodes[0].ExecuteURL(rogue), nodetest.Envelope, x402.PaymentHeaderName, payment).Status)
 }

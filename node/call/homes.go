@@ -66,7 +66,9 @@ func (h Homes) Forward(ctx context.Context, home Home, agent identity.AgentID, b
 		return reply, err
 	}
 	for giveUp := time.Now().Add(patience); time.Now().Before(giveUp) && pause(ctx, time.Second) == nil; {
-		if reply, err = h.Execute(ctx, home, agent, body, payment, resource); err == nil {
+		// A home that is too busy to look says nothing of the first try.
+		reply, err = h.Execute(ctx, home, agent, body, payment, resource)
+		if err == nil && reply.Status != http.StatusTooManyRequests && reply.Status != http.StatusServiceUnavailable {
 			return reply, nil
 		}
 	}
