@@ -4,6 +4,8 @@ run:
 linters:
   enable: [bodyclose, copyloopvar, errorlint, gocritic, misspell, nolintlint, unconvert, usestdlibvars, wastedassign]
   settings:
+    errcheck:
+      exclude-functions: [(*github.com/coder/websocket.Conn).CloseNow]
     nolintlint:
       require-explanation: true
       require-specific: true
