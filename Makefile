@@ -41,7 +41,7 @@ BENCH = go test -run '^$$' -timeout 1h -bench
 
 bench:
 	$(BENCH) . -benchtime 1x ./dht
-	$(BENCH) . ./dht/manifest ./node ./node/api/basedagents ./node/registry/search
+	$(BENCH) . ./dht/manifest ./ledger/network ./node ./node/api/basedagents ./node/registry/search
 	$(BENCH) Edges ./cmd/hanse
 	$(BENCH) . -benchtime 3s ./reputation
 	$(BENCH) 'CatchUp|Idle' -benchtime 1x ./cmd/hanse

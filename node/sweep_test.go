@@ -11,7 +11,6 @@ import (
 
 	"hanse/escrow"
 	"hanse/internal/devchain"
-	"hanse/internal/devnet"
 	"hanse/internal/money"
 	"hanse/internal/nodetest"
 	"hanse/node/api/basedagents"
@@ -19,6 +18,9 @@ import (
 	"hanse/node/call"
 	"hanse/node/config"
 )
+
+// pocketMoney moves without the wait for more blocks that a large sum gets.
+const pocketMoney = 2 * money.USD
 
 // rotate stops a node, rotates its wallet and starts it.
 func rotate(t *testing.T, n *nodetest.Node) (old common.Address) {
@@ -38,7 +40,7 @@ func sweep(n *nodetest.Node) native.Wallet {
 func TestRotationMovesServicesAndMoneyAndRefundsFromTheOldWallet(t *testing.T) {
 	t.Parallel()
 	const price = money.USD / 4
-	net := nodetest.Start(t, nodetest.Options{Nodes: 2, Configure: func(_ int, c *config.Config) { c.ShutdownWait.Duration = 100 * time.Millisecond }})
+	net := nodetest.Start(t, nodetest.Options{Nodes: 2, Funds: pocketMoney, Configure: func(_ int, c *config.Config) { c.ShutdownWait.Duration = 100 * time.Millisecond }})
 	buyer, seller := net.Nodes[0], net.Nodes[1]
 	var runs atomic.Int64
 	service := nodetest.Serve(t, func(w http.ResponseWriter, r *http.Request) {
@@ -56,7 +58,7 @@ func TestRotationMovesServicesAndMoneyAndRefundsFromTheOldWallet(t *testing.T) {
 	old := rotate(t, seller)
 	nodetest.Await(t, "the refund, and the rest to move", func() bool { return sweep(seller).Retired[0].Balance == 0 })
 	require.Equal(t, money.USD, payer.Holds(payer.Address))
-	require.Equal(t, devnet.Funds, balanceOf(seller))
+	require.Equal(t, pocketMoney, balanceOf(seller))
 
 	nodetest.Await(t, "the new listing and profile", func() bool {
 		found := nodetest.Must[native.Page](buyer, http.MethodGet, "/v1/network/discover?capability="+nodetest.Capability, nil).Agents
@@ -72,19 +74,19 @@ func TestRotationMovesServicesAndMoneyAndRefundsFromTheOldWallet(t *testing.T) {
 	result, err := buyer.Call(call.Order{})
 	require.NoError(t, err)
 	require.Equal(t, call.Completed, result.Status)
-	require.Equal(t, devnet.Funds+price, balanceOf(seller))
+	require.Equal(t, pocketMoney+price, balanceOf(seller))
 
 	// Money that arrives two rotations later is not lost either.
 	rotate(t, seller)
 	require.NoError(t, devchain.Fund(t.Context(), net.Chain.Terms(), devchain.Grant{Address: old, USDC: 1}))
 	require.Len(t, sweep(seller).Retired, 2)
-	require.Equal(t, devnet.Funds+price+1, balanceOf(seller))
+	require.Equal(t, pocketMoney+price+1, balanceOf(seller))
 }
 
 func TestRotationKeepsWhatIsPromisedAndPaysNoIDTwice(t *testing.T) {
 	t.Parallel()
 	const price, bounty = money.USD / 4, money.USD / 2
-	net := nodetest.Start(t, nodetest.Options{Nodes: 2})
+	net := nodetest.Start(t, nodetest.Options{Nodes: 2, Funds: pocketMoney, Configure: func(_ int, c *config.Config) { c.Payments.SignFor.Duration = 5 * time.Minute }})
 	seller, buyer := net.Nodes[0], net.Nodes[1]
 	service := nodetest.Serve(t, nodetest.Echo)
 	seller.Publish(nodetest.Offer{Price: "0.25"}, service)
@@ -104,7 +106,7 @@ func TestRotationKeepsWhatIsPromisedAndPaysNoIDTwice(t *testing.T) {
 	nodetest.Await(t, "the signature", func() bool { return budgetOf(buyer).Reserved == price })
 	old := rotate(t, buyer)
 	buyer.AwaitPeers(1)
-	left := devnet.Funds - 2*price - bounty
+	left := pocketMoney - 2*price - bounty
 	require.Equal(t, call.RetiredWallet{Address: old, Balance: price, Held: price}, func() call.RetiredWallet {
 		sweep(buyer)
 		return nodetest.Must[native.Wallet](buyer, http.MethodGet, "/v1/node/wallet", nil).Retired[0]

@@ -25,6 +25,7 @@ import (
 	"hanse/internal/devchain"
 	"hanse/internal/devnet"
 	"hanse/internal/nodetest"
+	"hanse/ledger/identity"
 	"hanse/ledger/network"
 	"hanse/node"
 	"hanse/node/api/native"
@@ -36,9 +37,12 @@ const insideNamespace = "TEST_INSIDE_NAMESPACE"
 // internet is a network of namespaces with no way out. libp2p tests reachability only at public
 // addresses, so these look public.
 type internet struct {
-	t       *testing.T
-	terms   network.Chain
-	local   network.Chain
+	t     *testing.T
+	terms network.Chain
+	local network.Chain
+	// closed is set before the first node starts, and admin by it.
+	closed  bool
+	admin   *farNode
 	founded *network.Network
 	links   atomic.Int32
 }
@@ -151,8 +155,11 @@ func (m machine) start() *farNode {
 		address := strings.Fields(m.sh("hostname -I"))[0]
 		public, err := publicAddresses([]string{address}, settings.P2P)
 		require.NoError(t, err)
-		m.founded, err = node.Found(folder, settings.P2P, network.Terms{Name: "far", WorkBits: 4, Payment: &m.terms, Bootstrap: public})
+		m.founded, err = node.Found(folder, settings.P2P, network.Terms{Name: "far", WorkBits: 4, Payment: &m.terms, Bootstrap: public, Closed: m.closed})
 		require.NoError(t, err)
+		m.admin = n
+	} else if m.closed {
+		m.admin.must("network", "admit", identity.NodeOf(n.keys.Node).String())
 	}
 	n.run()
 	t.Cleanup(func() {

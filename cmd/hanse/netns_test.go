@@ -65,6 +65,25 @@ func TestNetnsOnlyARelayWorks(t *testing.T) {
 	require.Contains(t, seller.must("wallet"), "1001.00 USDC")
 }
 
+func TestNetnsClosedNetworkTestsReachabilityAndRelaysForMembers(t *testing.T) {
+	in, inside := isolated(t)
+	if !inside {
+		return
+	}
+	in.closed = true
+	relay, public := in.server().start(), in.server().start()
+	buyer, seller := in.behindNAT("fully-random").start(), in.behindNAT("fully-random").start()
+	seller.sell(nodetest.Offer{Price: "0.25"}, "cat")
+	in.await("a dial-back under a stranger's identity", func() bool { return public.status().Reachability == "public" })
+	in.awaitRelay(seller)
+	require.JSONEq(t, nodetest.Input, buyer.must("call", "data.echo", "--input", nodetest.Input))
+
+	relay.must("network", "remove", buyer.status().Peer.String())
+	in.await("the buyer to be cut off", func() bool { return buyer.status().Peers == 0 })
+	require.NotZero(t, buyer.hanse("call", "data.echo", "--input", nodetest.Input).status)
+	require.Contains(t, seller.must("wallet"), "1000.25 USDC")
+}
+
 func TestNetnsHoleIsPunched(t *testing.T) {
 	in, inside := isolated(t)
 	if !inside {

@@ -2,6 +2,7 @@
 package nodetest
 
 import (
+	"cmp"
 	"io"
 	"log/slog"
 	"net/http"
@@ -13,6 +14,7 @@ import (
 
 	"hanse/internal/devchain"
 	"hanse/internal/devnet"
+	"hanse/internal/money"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
 	"hanse/node"
@@ -30,6 +32,8 @@ type Options struct {
 	Free bool
 	// Closed admits each node as it joins.
 	Closed bool
+	// Funds is each wallet's first balance, if not devnet.Funds.
+	Funds money.Amount
 	// Configure may change a node's settings.
 	Configure func(index int, settings *config.Config)
 }
@@ -94,7 +98,7 @@ func (net *Net) Join() *Node {
 	terms := network.Terms{Name: "test", WorkBits: 4, Closed: net.options.Closed}
 	if net.Chain != nil {
 		terms.Payment, terms.Houses = new(net.Chain.Terms()), []identity.NodeKey{identity.NodeOf(n.Keys.Node)}
-		require.NoError(t, devchain.Fund(t.Context(), *terms.Payment, devnet.Grants(n.Keys, devnet.Funds)...))
+		require.NoError(t, devchain.Fund(t.Context(), *terms.Payment, devnet.Grants(n.Keys, cmp.Or(net.options.Funds, devnet.Funds))...))
 	}
 	if index == 0 {
 		net.Network, err = node.Found(n.Options.Folder, settings.P2P, terms)

@@ -155,6 +155,6 @@ func (s *Seller) sweep(ctx context.Context, wallet *RetiredWallet, amount money.
 			"%s has not left the retired wallet %s yet, and the node keeps trying", amount, wallet.Address), err)
 	}
 	wallet.Balance, wallet.Moved = wallet.Balance-amount, amount
-	s.cfg.Log.Info("moved money from a retired wallet", "from", wallet.Address, "amount", amount, "transaction", outcome.Transaction)
+	s.cfg.Log.Info("moved money from a retired wallet", "from", wallet.Address.Hex(), "amount", amount.String(), "transaction", outcome.Transaction)
 	return nil
 }
