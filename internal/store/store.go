@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -15,6 +16,8 @@ import (
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/options"
+
+	"hanse/internal/fault"
 )
 
 // Format is the version of the stored data that this build reads and writes.
@@ -97,13 +100,20 @@ func open(opts badger.Options) (*Store, error) {
 	return s, nil
 }
 
+// StoredFormat may be older than Format. Whoever opens such a store upgrades it.
+func (s *Store) StoredFormat() (int, error) { return Load[int](s, formatKey) }
+
+// SetFormat is for an upgrade.
+func (tx *Tx) SetFormat(format int) error { return tx.Save(formatKey, format) }
+
 func checkFormat(tx *Tx) error {
 	found, err := Load[int](tx, formatKey)
 	if errors.Is(err, ErrNotFound) {
 		return tx.Save(formatKey, Format)
 	}
-	if err == nil && found != Format {
-		return fmt.Errorf("the data has format %d and this hanse reads format %d: run a newer hanse", found, Format)
+	if err == nil && found > Format {
+		return fault.New(http.StatusConflict, "newer_data", "the data has format %d and this hanse reads up to format %d, so nothing was changed: "+
+			"run a newer hanse, or restore the backup that the upgrade left in the folder's backups/", found, Format)
 	}
 	return err
 }

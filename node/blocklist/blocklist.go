@@ -60,7 +60,7 @@ type Entry struct {
 type Config struct {
 	Store  *store.Store
 	Ledger *ledger.Ledger
-	// Own are the node, its operator and its wallets, which are never blocked here.
+	// Own are the node, its operator and its wallet, which are never blocked here.
 	Own []network.Party
 	// IgnoreNetwork leaves out the network file's list.
 	IgnoreNetwork bool

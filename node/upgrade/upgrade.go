@@ -16,8 +16,8 @@ type Step func(context.Context, *store.Store) error
 // Steps holds the step from format 1 first. Raising store.Format takes a step here, and a sample in node/testdata.
 var Steps []Step
 
-// doneKey holds the format that the data really has, while formatKey already holds the target.
-const formatKey, doneKey = "format", "format-done"
+// doneKey holds the format that the data really has, while the store already claims the target.
+const doneKey = "format-done"
 
 // Run takes the steps that the store lacks. backUp, unless it is nil, runs before the first write.
 func Run(ctx context.Context, s *store.Store, steps []Step, backUp func(format int) (path string, err error), log *slog.Logger) error {
@@ -25,7 +25,7 @@ func Run(ctx context.Context, s *store.Store, steps []Step, backUp func(format i
 	done, err := store.Load[int](s, doneKey)
 	resumed := err == nil
 	if errors.Is(err, store.ErrNotFound) {
-		done, err = store.Load[int](s, formatKey)
+		done, err = s.StoredFormat()
 	}
 	if err != nil || done >= target {
 		return err
@@ -46,7 +46,7 @@ func Run(ctx context.Context, s *store.Store, steps []Step, backUp func(format i
 			if tx.Delete(doneKey); done == target {
 				return nil
 			}
-			return errors.Join(tx.Save(formatKey, target), tx.Save(doneKey, done))
+			return errors.Join(tx.SetFormat(target), tx.Save(doneKey, done))
 		})
 		if err != nil || done == target {
 			return err
