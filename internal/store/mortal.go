@@ -11,6 +11,8 @@ const (
 	// DiesBefore loses the update, and DiesAfter commits it. Either fails it, and all that follow.
 	DiesBefore
 	DiesAfter
+	// FindsNoRoom refuses this update alone, as a full disk does.
+	FindsNoRoom
 )
 
 // Mortal returns a handle on the store that can crash at any write, for simulations. fate sees each
@@ -31,7 +33,9 @@ func (s *Store) Mortal(fate func(writes map[string][]byte) Fate) *Store {
 			for key, write := range tx.writes {
 				writes[key] = write.value
 			}
-			end = fate(writes)
+			if end = fate(writes); end == FindsNoRoom {
+				return ErrDiskFull
+			}
 			if dead = end != Lives; end == DiesBefore {
 				return ErrClosed
 			}

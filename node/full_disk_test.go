@@ -1,0 +1,76 @@
+package node_test
+
+import (
+	"context"
+	"crypto/ed25519"
+	"log/slog"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"hanse/escrow"
+	"hanse/escrow/x402"
+	"hanse/internal/devchain"
+	"hanse/internal/money"
+	"hanse/internal/nodetest"
+	"hanse/internal/store"
+	"hanse/ledger/identity"
+	"hanse/node/call"
+	"hanse/node/call/link"
+)
+
+func TestAFailedSaleIsRefundedThoughEachWriteFirstMeetsAFullDisk(t *testing.T) {
+	t.Parallel()
+	chain, err := devchain.Start(devchain.Options{})
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, chain.Close()) })
+	terms, log := chain.Terms(), slog.New(slog.DiscardHandler)
+	wallet, payer := nodetest.NewPayer(t, terms, 0), nodetest.NewPayer(t, terms, money.USD)
+	db, err := store.OpenMemory()
+	require.NoError(t, err)
+	defer db.Close()
+	full := true
+	disk := db.Mortal(func(map[string][]byte) store.Fate {
+		if full = !full; full {
+			return store.FindsNoRoom
+		}
+		return store.Lives
+	})
+	book, err := escrow.Open(escrow.Config{Store: disk, Rail: wallet.Rail, Chain: terms.Network, Token: terms.Token, Log: log})
+	require.NoError(t, err)
+	defer book.Close()
+	_, key, _ := ed25519.GenerateKey(nil)
+	seller, err := call.NewSeller(call.Config{
+		Key: key, Wallet: wallet.Key, Store: disk, Book: book, Chain: &terms, Rail: wallet.Rail, SettleWait: time.Minute, KeepResults: time.Hour, Log: log,
+	})
+	require.NoError(t, err)
+	defer seller.Close()
+	broken := nodetest.Serve(t, http.NotFound)
+	service, err := seller.NewService(call.Terms{
+		Agent: identity.AgentOf(key), Manifest: []byte(nodetest.Offer{Price: "0.40"}.Manifest(wallet.Address)), Payout: wallet.Address, Link: link.Spec{To: broken.URL},
+	})
+	require.NoError(t, err)
+	seller.Offer(service)
+
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	in := call.Incoming{Agent: service.Terms.Agent, Request: call.Request{Input: []byte(nodetest.Input)}}
+	reply, err := seller.Execute(ctx, in)
+	require.NoError(t, err)
+	offer, err := x402.ReadChallenge(reply.Challenge, terms)
+	require.NoError(t, err)
+	in.Payment = x402.PaymentHeader(terms, offer, payer.Authorize(offer))
+	_, err = seller.Execute(ctx, in)
+	requireRefusal(t, "cannot_settle", err)
+	reply, err = seller.Execute(ctx, in)
+	require.NoError(t, err)
+	require.Contains(t, string(reply.Body), "service_failed")
+	nodetest.Await(t, "the refund", func() bool {
+		open, err := seller.Unrefunded()
+		return err == nil && len(open) == 0
+	})
+	require.Equal(t, money.USD, payer.Holds(payer.Address))
+	require.EqualValues(t, 1, broken.Runs.Load())
+}
