@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -154,4 +155,14 @@ func TestEmptyLogsLeftByACrashDoNotKeepTheStoreShut(t *testing.T) {
 	s, err := Open(dir, slog.New(slog.DiscardHandler))
 	require.NoError(t, err)
 	require.NoError(t, s.Close())
+}
+
+func TestAKeyThatCannotBeStoredFailsOnlyItsOwnUpdate(t *testing.T) {
+	s := openIn(t, t.TempDir())
+	set := func(size int) error {
+		return s.Update(func(tx *Tx) error { return tx.Save(strings.Repeat("k", size), 1) })
+	}
+	require.Error(t, set(0))
+	require.Error(t, set(maxKeyBytes+1))
+	require.NoError(t, set(maxKeyBytes))
 }

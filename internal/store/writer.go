@@ -12,7 +12,10 @@ import (
 // 32 KB counts as a few bytes.
 var ErrTooBig = errors.New("the update is too large for one commit")
 
-const maxGroup = 1024
+const (
+	maxGroup    = 1024
+	maxKeyBytes = 65_000
+)
 
 type update struct {
 	change func(*Tx) error
@@ -101,6 +104,12 @@ func (w *writer) apply(change func(*Tx) error) error {
 	tx := &Tx{snapshot: snapshot{w.transaction()}, writes: map[string]write{}}
 	if err := change(tx); err != nil {
 		return err
+	}
+	// Badger would refuse such a key only half way through the update, which stops the store.
+	for key := range tx.writes {
+		if key == "" || len(key) > maxKeyBytes {
+			return fmt.Errorf("a key of %d bytes cannot be stored", len(key))
+		}
 	}
 	size, count := w.weigh(tx)
 	if !w.fits(size, count) {
