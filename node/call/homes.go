@@ -109,7 +109,7 @@ func (h Homes) File(ctx context.Context, home Home, path, byteRange string) (*ht
 }
 
 func (h Homes) send(ctx context.Context, home Home, method, path string, header http.Header, body []byte) (Reply, error) {
-	response, err := h.open(ctx, home, method, path, header, body) //nolint:bodyclose // The reply takes it over.
+	response, err := h.open(ctx, home, method, path, header, body)
 	if err != nil {
 		return Reply{}, err
 	}
