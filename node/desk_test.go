@@ -11,6 +11,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/libp2p/go-libp2p"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
@@ -164,11 +167,17 @@ func TestDeskOffersNoCeilingAfterAFailedSearch(t *testing.T) {
 	agent := d.Nodes[0]
 	d.fund(agent, desk.Funding{Amount: xahau.XAH, Providers: &[]xahau.Account{d.outsider.Account}})
 	require.NoError(t, d.Nodes[1].Stop())
+	// A peer that stops in order can be forgotten, and a node that knows no peer finds nothing without failing.
+	mute, err := libp2p.New(libp2p.NoListenAddrs)
+	require.NoError(t, err)
+	defer mute.Close()
+	mute.SetStreamHandler(protocol.ID("/hanse/"+d.Network.ID.String()+"/listings/1"), func(s network.Stream) { _ = s.Reset() })
+	require.NoError(t, mute.Connect(t.Context(), d.Network.Ticket().Bootstrap[0]))
 	nodetest.Await(t, "a failed search", func() bool {
 		_, err := nodetest.Ask[[]desk.Offer](agent, http.MethodGet, "/v1/node/desk/providers", nil)
 		return err != nil
 	})
-	_, err := d.ask(agent, desk.Question{MaxPrice: new(xahau.XAH)})
+	_, err = d.ask(agent, desk.Question{MaxPrice: new(xahau.XAH)})
 	d.refused(http.StatusServiceUnavailable, "the search failed", err)
 	require.Equal(t, xahau.XAH, d.standing(agent).Balance)
 }
