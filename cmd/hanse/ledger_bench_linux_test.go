@@ -41,7 +41,7 @@ import (
 var (
 	benchReports = flag.Int("reports", 1_000_000, "how many reports the new node fetches")
 	benchHistory = flag.String("history", "", "a folder that keeps the signed reports for later runs")
-	benchPeers   = flag.Int("peers", 50, "how many peers the idle node has; 0 skips that part")
+	benchPeers   = flag.Int("peers", 50, "how many peers the idle node has")
 )
 
 const historyHomes, agentsPerHome, reportsPerBlock = 20, 500, 100
@@ -190,9 +190,9 @@ func benchSettings(b *testing.B, shared *network.Network, untrustedMB int, boots
 	return folder, settings
 }
 
-// BenchmarkCatchUpThenIdle has a new node process fetch the whole history from one peer, start again,
-// and sit among 50 other nodes.
-func BenchmarkCatchUpThenIdle(b *testing.B) {
+// BenchmarkCatchUp has a new node process fetch the whole history from one peer, start again and rest.
+// It gets no more peers, for each would fetch that history too.
+func BenchmarkCatchUp(b *testing.B) {
 	shared, history := openHistory(b)
 	host, err := p2p.NewHost(history.Config.Key, []multiaddr.Multiaddr{multiaddr.StringCast("/ip4/127.0.0.1/udp/0/quic-v1")}, nil, "bench")
 	require.NoError(b, err)
@@ -234,9 +234,8 @@ func BenchmarkCatchUpThenIdle(b *testing.B) {
 	_, err = native.Do[node.PreTrust](b.Context(), client, http.MethodGet, "/v1/node/trust", nil)
 	require.NoError(b, err)
 	b.ReportMetric(m.used(b).Seconds(), "scores-cpu-s")
-	if *benchPeers > 0 {
-		m.idle(b, shared)
-	}
+	time.Sleep(30 * time.Second)
+	b.ReportMetric(m.memory(b, "VmRSS"), "resting-MB")
 }
 
 // BenchmarkIdle has a node that holds only its peers' chains sit among 50 others.
@@ -245,11 +244,7 @@ func BenchmarkIdle(b *testing.B) {
 	require.NoError(b, err)
 	folder, _ := benchSettings(b, shared, ledger.DefaultBudget>>20)
 	m, _ := startMeasured(b, folder)
-	m.idle(b, shared)
 	b.ReportMetric(0, "ns/op")
-}
-
-func (m measured) idle(b *testing.B, shared *network.Network) {
 	for range *benchPeers {
 		folder, settings := benchSettings(b, shared, 1, m.status(b).Addresses[0])
 		peer, err := node.Start(b.Context(), node.Options{Folder: folder, Settings: settings, Log: slog.New(slog.DiscardHandler)})

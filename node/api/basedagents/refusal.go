@@ -28,12 +28,21 @@ func init() {
 	huma.NewErrorWithContext = func(ctx huma.Context, status int, message string, causes ...error) huma.StatusError {
 		if ctx != nil {
 			if x, ours := ctx.Context().Value(exchangeKey{}).(*exchange); ours {
-				x.err, causes = invalid(message, causes), nil
+				x.err = invalid(message, causes)
+				return placeholder(status)
 			}
 		}
 		return standard(ctx, status, message, causes...)
 	}
 }
+
+// placeholder is what huma writes before refuse replaces it. Its own errors are problem+json, and it
+// would complain on stderr each time that it has no such format.
+type placeholder int
+
+func (p placeholder) GetStatus() int { return int(p) }
+
+func (p placeholder) Error() string { return http.StatusText(int(p)) }
 
 func invalid(message string, causes []error) error {
 	var p registry.Problems
