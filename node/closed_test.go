@@ -1,9 +1,9 @@
 package node_test
 
 import (
-	"fmt"
 	"context"
 	"crypto/ed25519"
+	"fmt"
 	"net/http"
 	"net/http/cookiejar"
 	"regexp"
