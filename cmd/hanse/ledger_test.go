@@ -82,7 +82,8 @@ func TestKillingANodeUnderWriteLoad(t *testing.T) {
 			writers.Go(func() {
 				for i := 0; ; i++ {
 					offer := nodetest.Offer{Name: fmt.Sprint("writer-", writer), Capability: fmt.Sprintf("data.r%d-w%d-n%d@1", round, writer, i+1)}
-					request := publish.Request{Manifest: offer.Manifest(keys.WalletAddress()), Spec: link.Spec{To: service.URL}}
+					raised := strings.Replace(offer.Manifest(keys.WalletAddress()), `"1.0.0"`, fmt.Sprintf(`"1.%d.%d"`, round, i), 1)
+					request := publish.Request{Manifest: raised, Spec: link.Spec{To: service.URL}}
 					_, err := native.Do[publish.Published](t.Context(), client, http.MethodPost, "/v1/node/services", request)
 					if err == nil {
 						acknowledged.Store(offer.Capability, true)
