@@ -100,7 +100,12 @@ func TestEscrowedCallOutlivesKillsOfAllThreeNodes(t *testing.T) {
 	require.Equal(t, "job_started", failure(t, buyer.Dir, "task", "cancel", started.RequestID).Code)
 
 	// The job keeps the terms that it was funded with.
-	publishOffer(t, seller, nodetest.Offer{Price: "0.90", Output: `{"type": "array"}`}, "--to", nodetest.Serve(t, nodetest.Echo).URL)
+	keys, err := seller.Folder().Keys()
+	require.NoError(t, err)
+	dearer := nodetest.Offer{Price: "0.90", Within: "1s"}.Manifest(keys.WalletAddress())
+	update := filepath.Join(t.TempDir(), "agent.json")
+	require.NoError(t, os.WriteFile(update, []byte(strings.Replace(dearer, `"1.0.0"`, `"2.0.0"`, 1)), 0o600))
+	mustJSON[map[string]any](t, seller.Dir, "publish", update, "--to", nodetest.Serve(t, nodetest.Echo).URL)
 	for _, n := range d.Nodes {
 		n.Kill()
 	}
