@@ -18,7 +18,7 @@ func (n *Node) routeConsole() {
 		API:      func() native.Client { return native.Client{URL: n.URL, Token: n.keys.Token} },
 		Score:    func(agent identity.AgentID) reputation.Score { return n.reputation.View().Score(agent) },
 		IsHouse:  func() bool { return slices.Contains(n.roles(), config.HouseRole) },
-		UsesDesk: n.desk.agent != nil, Log: n.Log,
+		UsesDesk: n.desk.agent != nil, Closed: n.network.Closed, Log: n.Log,
 	})
 	pages.Route(n.localRoutes)
 	n.localRoutes.Handle("POST /v1/node/console/links", n.native.Operator(func(*http.Request) (any, error) { return pages.NewLink(n.localOrigin()), nil }))

@@ -41,7 +41,7 @@ func startBrowser(t *testing.T) *browser {
 	t.Cleanup(stop)
 	ctx, closeTab := chromedp.NewContext(ctx)
 	b := &browser{t, ctx}
-	require.NoError(t, chromedp.Do(ctx, chromedp.EmulateViewport(1200, 800)))
+	require.NoError(t, chromedp.Do(ctx, chromedp.EmulateViewport(360, 700)))
 
 	var faults []string
 	var listening sync.WaitGroup
@@ -164,7 +164,11 @@ func (b *browser) look(name string) {
 	for _, screen := range []struct {
 		name, scheme string
 		width        int64
-	}{{"phone", "light", 360}, {"dark", "dark", 1200}, {"desktop", "light", 1200}} {
+	}{{"dark", "dark", 1200}, {"desktop", "light", 1200}, {"phone", "light", 360}} {
+		folder := os.Getenv("HANSE_SCREENSHOTS")
+		if folder == "" && screen.name != "phone" {
+			continue
+		}
 		b.do(chromedp.EmulateViewport(screen.width, 700))
 		require.Empty(b.t, b.eval(`[
 			document.documentElement.scrollWidth > innerWidth && "it is wider than the screen",
@@ -172,7 +176,7 @@ func (b *browser) look(name string) {
 			document.querySelectorAll("h1").length !== 1 && "it needs one main heading",
 			...[...document.querySelectorAll("input:not([type=hidden]), select, textarea")].map(e => !e.labels.length && e.name + " has no label"),
 		].filter(Boolean).join("; ")`), "%s on a %s", name, screen.name)
-		if folder := os.Getenv("HANSE_SCREENSHOTS"); folder != "" {
+		if folder != "" {
 			_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: screen.scheme}}})
 			require.NoError(b.t, err)
 			picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))

@@ -41,7 +41,9 @@ type Config struct {
 	// IsHouse and UsesDesk say which of those pages the node has.
 	IsHouse  func() bool
 	UsesDesk bool
-	Log      *slog.Logger
+	// Closed networks keep the pages for people behind their guest token.
+	Closed bool
+	Log    *slog.Logger
 }
 
 // Console is safe for concurrent use.

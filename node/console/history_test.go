@@ -33,7 +33,7 @@ func backdate(t testing.TB, n *nodetest.Node, kind string, copies int) {
 	for left := copies; left > 0; left -= 500 {
 		require.NoError(t, db.Update(func(tx *store.Tx) (err error) {
 			for range min(left, 500) {
-				id, at := call.NewID(), time.Now().Add(-time.Hour-time.Duration(random.Float64()*random.Float64()*float64(29*24*time.Hour)))
+				id, at := call.NewID(), time.Now().Add(-time.Hour-time.Duration(random.Float64()*random.Float64()*float64(28*24*time.Hour)))
 				record["created"] = at
 				tx.Set(fmt.Sprintf("%s-time/%016x%s", kind, math.MaxInt64-at.UnixNano(), id), []byte(id))
 				err = errors.Join(err, tx.Save(kind+"/"+id, record))

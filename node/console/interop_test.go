@@ -62,7 +62,7 @@ func TestInteropSearchThenAPaidCall(t *testing.T) {
 	b.fill("choice:port", `"Riga"`)
 	b.fill("number:tons", "0")
 	b.press("Pay and call")
-	b.see("minimum")
+	b.see("must be at least 1")
 	b.fill("number:tons", "40")
 	b.press("Pay and call")
 	b.see(`"tons": 40`)

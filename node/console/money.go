@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"net/url"
 	"slices"
@@ -110,9 +111,9 @@ func (c *Console) readPurchases(ctx context.Context, since time.Time) (movements
 	return movements, err
 }
 
-// purchasesSince asks for ever more of the history, until it reaches back far enough.
+// purchasesSince asks for more of the history until it reaches back far enough. The pace of the latest calls says how much.
 func (c *Console) purchasesSince(ctx context.Context, since time.Time) ([]call.Summary, error) {
-	for limit := 32; ; limit *= 16 {
+	for limit := 32; ; {
 		history, err := get[native.History](ctx, c, fmt.Sprint("/v1/node/calls?limit=", limit))
 		if end := slices.IndexFunc(history.Calls, func(s call.Summary) bool { return s.Created.Before(since) }); end >= 0 {
 			return history.Calls[:end], nil
@@ -120,6 +121,8 @@ func (c *Console) purchasesSince(ctx context.Context, since time.Time) ([]call.S
 		if err != nil || len(history.Calls) < limit {
 			return history.Calls, err
 		}
+		growth := max(4, 2*time.Since(since).Seconds()/max(1, time.Since(history.Calls[limit-1].Created).Seconds()))
+		limit = int(min(float64(limit)*growth, math.MaxInt32))
 	}
 }
 

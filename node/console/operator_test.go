@@ -10,6 +10,7 @@ import (
 
 	"hanse/internal/money"
 	"hanse/internal/nodetest"
+	"hanse/node/api/basedagents"
 	"hanse/node/api/native"
 	"hanse/node/call"
 )
@@ -99,4 +100,18 @@ func TestTheOperatorBuysAndSeesTheMoney(t *testing.T) {
 	shop.ok(shop.do("pause", object{"paused": "true"}))
 	require.Contains(t, shop.page("/console/house"), "Resume deposits")
 	require.NotContains(t, shopper.page("/console/"), "/console/house")
+}
+
+func TestAClosedNetworksConsoleShowsStrangersNothing(t *testing.T) {
+	t.Parallel()
+	n := nodetest.Start(t, nodetest.Options{Nodes: 1, Free: true, Closed: true}).Nodes[0]
+	task := nodetest.Must[basedagents.TaskDetail](n, http.MethodPost, "/v1/node/tasks", object{"title": "Members only", "description": "d"}).Task.TaskID
+	stranger := &client{t: t, node: n}
+	require.Contains(t, stranger.page("/console/"), "ask the node's operator for a guest link")
+	for _, path := range []string{"/console/people/board", "/console/people/tasks/" + task, "/v1/owner/board/posts", "/console/board", "/console/search"} {
+		require.Equal(t, http.StatusUnauthorized, stranger.fetch(http.MethodGet, path, "").Status, path)
+	}
+	signInAsOperator(t, n).page("/console/search")
+	stranger.page("/guest/" + n.Keys.GuestToken() + "/console/people/board")
+	require.Contains(t, stranger.page("/console/people/tasks/"+task), "Members only")
 }

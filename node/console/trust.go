@@ -12,7 +12,7 @@ import (
 // The picture's measures, in pixels.
 const (
 	boxWidth, boxHeight = 128, 44
-	columnStep, rowStep = 180, 58
+	columnStep, rowStep = 164, 58
 	margin              = 4
 
 	// mostDrawn is how many reports it follows back to pre-trust.
@@ -74,7 +74,7 @@ func drawTrust(w why, name string) picture {
 		} else {
 			unheard = append(unheard, report.Author)
 		}
-		link(arrow{from: report.Author, to: w.Agent, Class: classOf(report), Width: 1.5 + 3.5*report.Share, Says: report.Word.Summary()})
+		link(arrow{from: report.Author, to: w.Agent, Class: classOf(report), Width: 1.5 + 3.5*report.Share, Says: report.Summary()})
 	}
 	for _, id := range unheard {
 		place(id, max(0, columns-1), "ignored")
