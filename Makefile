@@ -42,6 +42,7 @@ BENCH = go test -run '^$$' -timeout 1h -bench
 bench:
 	$(BENCH) . -benchtime 1x ./dht
 	$(BENCH) . ./dht/manifest ./ledger/network ./node ./node/api/basedagents ./node/registry/search
+	$(BENCH) . -benchtime 20x ./node/console
 	$(BENCH) Edges ./cmd/hanse
 	$(BENCH) . -benchtime 3s ./reputation
 	$(BENCH) 'CatchUp|Idle' -benchtime 1x ./cmd/hanse
