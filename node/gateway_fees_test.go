@@ -123,3 +123,41 @@ func TestAnAgentJSONSellerBearsTheFeeAndIsPaidOnceAcrossARestart(t *testing.T) {
 	own := s.home.Publish(nodetest.Offer{Name: "own", Price: "0.40", Payout: operator.address.Hex()}, service)
 	require.Equal(t, operator.address, s.payer.Ask(s.home.ExecuteURL(own)).PayTo, "the node takes no fee of its own agents")
 }
+
+func TestARaisedFeeNeverTakesAStoredGuestsWholePrice(t *testing.T) {
+	t.Parallel()
+	s, service := feeShop(t), newOrigin(t)
+	g := newGuest(t, s.home)
+	agent := g.join(strings.Replace(nodetest.Offer{Price: "0.40"}.Manifest(g.address), `"websocket"`, `"webhook", "url": "`+service.URL+`"`, 1), service)
+	s.home.Options.Settings.Hosting.Fees = []config.FeeRule{{Percent: config.Percentage{Percent: 100_000_000}}}
+	s.home.Restart()
+	nodetest.Await(t, "the listing", func() bool { return len(s.home.Find(nodetest.Capability)) == 1 })
+	require.Contains(t, nodetest.Fetch(http.MethodPost, s.home.URL+"/v1/network/quote", `{"agent_id": "`+agent.String()+`"}`).Body, `"network_fee_usd":0.004`)
+}
+
+func TestPurchasesAtOnceLeaveASellersShareAlone(t *testing.T) {
+	t.Parallel()
+	s := feeShop(t)
+	service := newOrigin(t)
+	url := s.home.ExecuteURL(newGuest(t, s.home).join(pricedDexL(service.URL), service))
+	s.gateway.Publish(nodetest.Offer{Price: "0.0011"}, nodetest.Serve(t, nodetest.Echo))
+	nodetest.Must[native.Sent](s.home, http.MethodPost, "/v1/node/wallet/transfers", native.Transfer{To: s.payer.Address.Hex(), Amount: devnet.Funds - 1100})
+	service.working.Store(new(s.Chain.Pause))
+	offer := s.payer.Ask(url)
+	_, receipt := s.answer(t, s.payer.Pay(url, nodetest.Envelope, offer, s.payer.Authorize(offer)))
+	require.Equal(t, call.SharePending, receipt.Share.Status)
+
+	// The wallet would cover three purchases, and the node's own money covers one.
+	ended := make(chan error, 3)
+	for range cap(ended) {
+		go func() {
+			_, err := s.home.Call(call.Order{})
+			ended <- err
+		}()
+	}
+	requireRefusal(t, "insufficient_funds", <-ended)
+	requireRefusal(t, "insufficient_funds", <-ended)
+	s.Chain.Resume()
+	require.NoError(t, <-ended)
+	s.awaitShare(t, receipt.RequestID)
+}

@@ -128,6 +128,8 @@ type origin struct {
 	*httptest.Server
 	token, secret atomic.Value
 	posts, runs   atomic.Int64
+	// working, if set, runs during each call.
+	working atomic.Pointer[func()]
 }
 
 func signedBody(r *http.Request, header, secret string) ([]byte, bool) {
@@ -162,6 +164,9 @@ func newOrigin(t *testing.T) *origin {
 		case "quote":
 			result = `{"price_usd": 0.0007, "answer": "leaked"}`
 		case "execute":
+			if working := o.working.Load(); working != nil {
+				(*working)()
+			}
 			if o.runs.Add(1); strings.Contains(result, "fail") {
 				status = "failed"
 			} else if strings.Contains(result, "flood") {

@@ -224,3 +224,10 @@ func TestMeteringChangesNoVerdict(t *testing.T) {
 		}
 	})
 }
+
+func TestValueWithNoSchemaIsBoundedInDepth(t *testing.T) {
+	nested := func(depth int) []byte { return []byte(strings.Repeat("[", depth) + strings.Repeat("]", depth)) }
+	var none *Schema
+	require.NoError(t, none.Validate(nested(1000)))
+	require.ErrorContains(t, none.Validate(nested(10_000)), "1000 levels")
+}

@@ -51,13 +51,21 @@ func decode(text []byte) (any, *problem) {
 	return value, decodingProblem(d.Decoder, err)
 }
 
+// maxSkimmedDepth leaves room below the JSON library's own limit for the envelopes that a value travels in.
+const maxSkimmedDepth = 1000
+
 // skim checks that text is one JSON value, without building it.
 func skim(text []byte) *problem {
-	if jsontext.Value(text).IsValid() {
-		return nil
+	if !jsontext.Value(text).IsValid() {
+		_, p := decode(text)
+		return p
 	}
-	_, p := decode(text)
-	return p
+	for d := jsontext.NewDecoder(bytes.NewBuffer(text)); d.StackDepth() <= maxSkimmedDepth; {
+		if _, err := d.ReadToken(); err != nil {
+			return nil
+		}
+	}
+	return &problem{"", fmt.Sprintf("nesting is over the limit of %d levels", maxSkimmedDepth)}
 }
 
 func decodingProblem(d *jsontext.Decoder, err error) *problem {

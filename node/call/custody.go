@@ -12,6 +12,8 @@ type Custody struct {
 	mu     sync.Mutex
 	bySale map[string]money.Amount
 	total  money.Amount
+	// spending is held from a look at the balance until the payment is on record.
+	spending sync.Mutex
 }
 
 // hold replaces what is held for a sale. Zero ends it.
@@ -28,6 +30,15 @@ func (c *Custody) hold(id string, amount money.Amount) {
 	if c.bySale[id] = amount; amount == 0 {
 		delete(c.bySale, id)
 	}
+}
+
+// takeTurn keeps two purchases from counting on the same money, while some of the wallet is other people's.
+func (c *Custody) takeTurn() (done func()) {
+	if c.held() == 0 {
+		return func() {}
+	}
+	c.spending.Lock()
+	return c.spending.Unlock
 }
 
 func (c *Custody) held() money.Amount {

@@ -76,6 +76,7 @@ func errIDPaid(id string) error {
 // Spend signs a transfer from the wallet within the budget, and stores it, with whatever also writes,
 // before it can leave. An id pays once.
 func (b *Buyer) Spend(ctx context.Context, id, purpose string, to common.Address, amount money.Amount, also func(*store.Tx, escrow.Transfer) error) (escrow.Transfer, error) {
+	defer b.cfg.Custody.takeTurn()()
 	head, err := b.cfg.canPay(ctx, amount)
 	if err != nil {
 		return escrow.Transfer{}, err

@@ -17,8 +17,11 @@ import (
 	"hanse/node/call/files"
 )
 
-// stallTimeout ends one try at a download that has stopped moving.
-const stallTimeout = 30 * time.Second
+const (
+	// stallTimeout ends one try at a download that has not moved by a downloadStep.
+	stallTimeout = 30 * time.Second
+	downloadStep = 64 << 10
+)
 
 // intake receives one call's answer: its events as they come, its envelope, and then its file.
 type intake struct {
@@ -156,7 +159,7 @@ func (in *intake) checkFile(result jsontext.Value) error {
 	return nil
 }
 
-// download fetches what is missing of an answer's file, until no byte has come for as long as patience.
+// download fetches what is missing of an answer's file, until it has stalled for as long as patience.
 func (in *intake) download(ctx context.Context, answer Answer, patience time.Duration) error {
 	if answer.FileURL == "" {
 		return nil
@@ -169,7 +172,7 @@ func (in *intake) download(ctx context.Context, answer Answer, patience time.Dur
 	for moved := time.Now(); in.draft.Size() < file.Size; {
 		before := in.draft.Size()
 		err := in.fetch(ctx, filePath(answer.RequestID, answer.Salt), file.Size-before)
-		if in.draft.Size() > before {
+		if in.draft.Size()-before >= downloadStep {
 			moved = time.Now()
 		}
 		if err != nil && (!in.mayPass(err) || time.Since(moved) > patience || pause(ctx, resendAfter(moved)) != nil) {
@@ -207,8 +210,7 @@ func (in *intake) fetch(ctx context.Context, path string, missing int64) error {
 	}
 	defer response.Body.Close()
 	for missing > 0 {
-		const step = 64 << 10
-		n, err := io.CopyN(in.draft, response.Body, min(missing, step))
+		n, err := io.CopyN(in.draft, response.Body, min(missing, downloadStep))
 		if err != nil {
 			return in.broken(err)
 		}

@@ -70,6 +70,7 @@ func (b *Buyer) pay(ctx context.Context, o Order, d *delivery, offer catalog.Off
 	if err != nil {
 		return err
 	}
+	defer b.cfg.Custody.takeTurn()()
 	head, err := b.cfg.canPay(ctx, terms.Amount)
 	if err != nil {
 		return err

@@ -133,6 +133,11 @@ func (c Config) canPay(ctx context.Context, amount money.Amount) (head uint64, e
 	if c.Rail == nil {
 		return 0, ErrNoChain
 	}
+	// The budget is read first, so that a payment that lands in between counts twice and not never.
+	budget, err := c.Book.Budget()
+	if err != nil {
+		return 0, err
+	}
 	wallet := c.walletAddress()
 	var balance money.Amount
 	if head, err = c.Rail.Head(ctx); err == nil {
@@ -144,8 +149,9 @@ func (c Config) canPay(ctx context.Context, amount money.Amount) (head uint64, e
 	case balance < amount:
 		return 0, fault.New(http.StatusConflict, "insufficient_funds", "this takes %s and the wallet holds %s; send USDC on %s to %s", amount, balance, c.Chain.Network, wallet)
 	}
-	if held := c.Custody.held(); balance.Minus(held) < amount {
-		return 0, fault.New(http.StatusConflict, "insufficient_funds", "this takes %s, and of the wallet's %s, %s is held for hosted agents' calls", amount, balance, held)
+	if held := c.Custody.held(); held > 0 && balance.Minus(held+budget.Reserved) < amount {
+		return 0, fault.New(http.StatusConflict, "insufficient_funds",
+			"this takes %s, and of the wallet's %s, %s is held for hosted agents' calls and %s is signed away", amount, balance, held, budget.Reserved)
 	}
 	return head, nil
 }

@@ -37,12 +37,30 @@ func (p *Publisher) price(terms *call.Terms, m *manifest.Manifest, owner, payee 
 	}
 }
 
-// repriced applies today's rules to a stored guest. Any other agent keeps the fee that its operator signed for.
+// repriced applies today's rules to a stored guest, unless they would leave it nothing. Any other
+// agent keeps the fee that its operator signed for.
 func (p *Publisher) repriced(r record) record {
-	if m, err := manifest.Parse(r.Terms.Manifest); err == nil && r.Consent != nil {
-		p.price(&r.Terms, m, r.Consent.Owner, r.draft(m).Payee())
+	m, err := manifest.Parse(r.Terms.Manifest)
+	if err != nil || r.Consent == nil {
+		return r
 	}
+	terms := r.Terms
+	p.price(&terms, m, r.Consent.Owner, r.draft(m).Payee())
+	if err := leavesAShare(m, terms.Fee); err != nil {
+		p.cfg.Log.Warn("a hosted agent keeps its earlier fee", "agent", terms.Agent, "reason", err)
+		return r
+	}
+	r.Terms = terms
 	return r
+}
+
+func leavesAShare(m *manifest.Manifest, taken *fee.Fee) error {
+	for _, capability := range m.Capabilities {
+		if capability.Price > 0 && taken.Split(m.Dialect, capability.Price).Share == 0 {
+			return fault.New(http.StatusConflict, "fee_above_price", "this gateway's fee of %s would take all that %s earns; raise the price", taken.On(capability.Price), capability.ID)
+		}
+	}
+	return nil
 }
 
 // mandate returns the signature by which the agent's operator or owner agrees to where its money goes.
@@ -88,14 +106,11 @@ func (p *Publisher) checkPayments(ctx context.Context, m *manifest.Manifest, tak
 			warnings = append(warnings, fmt.Sprintf("settling one call costs about %s of gas, with ether at %s USD, which exceeds the %s that %s earns; raise the price or use a remote facilitator",
 				gas, p.cfg.Settings.Payments.EtherPrice.Amount.Dollars(), capability.Price, capability.ID))
 		}
-		if taken.Split(m.Dialect, capability.Price).Share == 0 {
-			return nil, fault.New(http.StatusConflict, "fee_above_price", "this gateway's fee of %s would take all that %s earns; raise the price", taken.On(capability.Price), capability.ID)
-		}
 		if capability.Metered() {
 			warnings = append(warnings, fmt.Sprintf("each call to %s is charged its ceiling of %s", capability.ID, capability.Price))
 		}
 	}
-	return warnings, nil
+	return warnings, leavesAShare(m, taken)
 }
 
 func (p *Publisher) inDollars(wei *big.Int) money.Amount {
