@@ -14,14 +14,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/multiformats/go-multiaddr"
-	"golang.org/x/time/rate"
 
 	"hanse/escrow"
 	"hanse/escrow/x402"
 	"hanse/internal/keylock"
 	"hanse/internal/money"
+	"hanse/internal/pace"
 	"hanse/internal/store"
 	"hanse/ledger"
 	"hanse/ledger/identity"
@@ -108,7 +107,7 @@ type Market struct {
 	// request that spends under a key.
 	tasks keylock.Locks[ID]
 	keys  keylock.Locks[string]
-	rates *lru.Cache[string, *rate.Limiter]
+	rates pace.Limits
 
 	// housing starts as the settings' Houses and House.
 	housing atomic.Pointer[housing]
@@ -136,7 +135,7 @@ func Start(cfg Config) (*Market, error) {
 	m.SetHouses(cfg.Houses, cfg.House)
 	m.life, m.end = context.WithCancel(context.Background())
 	m.patience, m.endWaiting = context.WithCancel(m.life)
-	m.rates, _ = lru.New[string, *rate.Limiter](16 << 10) // Only a size below 1 fails.
+	m.rates = pace.New(16 << 10)
 	m.board.init(boardBytes, cfg.Ledger.Trusted)
 	m.timers.init(m.now())
 	m.recovery.init()
@@ -184,12 +183,5 @@ func (m *Market) waiting(ctx context.Context, longest time.Duration) (context.Co
 
 // allow counts one of something against an hourly limit.
 func (m *Market) allow(what string, perHour int) bool {
-	if perHour == 0 {
-		return true
-	}
-	limiter := rate.NewLimiter(rate.Limit(perHour)/3600, perHour)
-	if known, ok, _ := m.rates.PeekOrAdd(what, limiter); ok {
-		limiter = known
-	}
-	return limiter.Allow()
+	return perHour == 0 || m.rates.Allow(what, perHour, time.Hour, time.Now())
 }

@@ -17,11 +17,10 @@ import (
 
 	"github.com/go-webauthn/webauthn/protocol"
 	"github.com/go-webauthn/webauthn/webauthn"
-	lru "github.com/hashicorp/golang-lru/v2"
-	"golang.org/x/time/rate"
 
 	"hanse/internal/fault"
 	"hanse/internal/onetime"
+	"hanse/internal/pace"
 	"hanse/internal/store"
 	"hanse/ledger/identity"
 )
@@ -57,7 +56,7 @@ type People struct {
 	enrolments *onetime.Box[enrolment]
 	actions    *onetime.Box[armed]
 
-	rates *lru.Cache[string, *rate.Limiter]
+	rates pace.Limits
 }
 
 // New starts nothing; see SendNews.
@@ -68,7 +67,7 @@ func New(cfg Config) *People {
 		startCodes: onetime.New[string](mostWaiting, linkLife), logins: onetime.New[webauthn.SessionData](mostWaiting, ceremonyLife),
 		enrolments: onetime.New[enrolment](mostWaiting, ceremonyLife), actions: onetime.New[armed](mostWaiting, ceremonyLife),
 	}
-	p.rates, _ = lru.New[string, *rate.Limiter](4 * mostWaiting) // Only a size below 1 fails.
+	p.rates = pace.New(4 * mostWaiting)
 	p.relyingParty = sync.OnceValues(func() (*webauthn.WebAuthn, error) {
 		rp, err := newRelyingParty(p.Origin())
 		if err != nil {
@@ -95,11 +94,7 @@ func newRelyingParty(origin string) (*webauthn.WebAuthn, error) {
 
 // pace counts one of something against an hourly limit.
 func (p *People) pace(who string, perHour int, what string) error {
-	limiter := rate.NewLimiter(rate.Limit(perHour)/3600, perHour)
-	if known, ok, _ := p.rates.PeekOrAdd(what+who, limiter); ok {
-		limiter = known
-	}
-	if !limiter.Allow() {
+	if !p.rates.Allow(what+who, perHour, time.Hour, time.Now()) {
 		return fault.New(http.StatusTooManyRequests, "rate_limited", "this node allows %d %s an hour; try again later", perHour, what)
 	}
 	return nil

@@ -16,6 +16,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/guard"
 	"hanse/internal/keylock"
+	"hanse/internal/pace"
 	"hanse/internal/store"
 	"hanse/ledger"
 	"hanse/ledger/identity"
@@ -47,7 +48,7 @@ type Registry struct {
 	Config
 	follower
 	challenges *lru.Cache[string, Challenge]
-	pace       *pace
+	rates      pace.Limits
 	// agents comes before names.
 	agents   keylock.Locks[identity.AgentID]
 	names    keylock.Locks[string]
@@ -59,7 +60,7 @@ type Registry struct {
 
 // New makes a Registry. Run must follow, for searches.
 func New(config Config) *Registry {
-	r := &Registry{Config: config, follower: newFollower(), pace: newPace(config.ChangesPerMinute)}
+	r := &Registry{Config: config, follower: newFollower(), rates: pace.New(pacedClients)}
 	if r.Log = cmp.Or(r.Log, slog.New(slog.DiscardHandler)); r.Now == nil {
 		r.Now = time.Now
 	}
