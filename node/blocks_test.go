@@ -123,6 +123,25 @@ func TestBlockedBuyerIsRefusedBeforePaymentAndStillRefunded(t *testing.T) {
 	require.EqualValues(t, 1, service.Runs.Load())
 }
 
+func TestHouseHeedsThePostersBlocksWhileItsNodeIsUp(t *testing.T) {
+	t.Parallel()
+	net := nodetest.Start(t, nodetest.Options{Nodes: 3})
+	worker, poster := net.Nodes[1], net.Nodes[2]
+	var ids [2]string
+	for i := range ids {
+		posted, err := postBounty(poster, money.USD/2)
+		require.NoError(t, err)
+		ids[i] = posted.TaskID
+	}
+	block(poster, operatorOf(worker)[0])
+	requireRefusal(t, "blocked", actOn(worker, ids[0], "claim"))
+	unblock(poster, operatorOf(worker)[0])
+	require.NoError(t, actOn(worker, ids[0], "claim"))
+
+	require.NoError(t, poster.Stop())
+	require.NoError(t, actOn(worker, ids[1], "claim"))
+}
+
 func TestBlockStopsNewTasksAndMessagesButNoPayout(t *testing.T) {
 	t.Parallel()
 	const bounty = money.USD / 2

@@ -40,6 +40,9 @@ func (m *Market) host(ctx context.Context, from identity.NodeKey, a *act) (*File
 	if err := m.checkAuthor(ctx, from, a); err != nil {
 		return nil, err
 	}
+	if err := m.askPoster(ctx, from, a); err != nil {
+		return nil, err
+	}
 	decide := m.hostAct
 	if a.Proof.Verb == Post {
 		decide = m.hostPost

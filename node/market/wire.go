@@ -24,14 +24,15 @@ const (
 
 // message is what one node asks of another. Exactly one member is set.
 type message struct {
-	Act     *act             `cbor:"1,keyasint,omitzero"`
-	Read    *inquiry         `cbor:"2,keyasint,omitzero"`
-	Payee   *Task            `cbor:"3,keyasint,omitzero"`
-	Notices []notice         `cbor:"4,keyasint,omitzero"`
-	House   bool             `cbor:"5,keyasint,omitzero"`
-	Hold    *ledger.Position `cbor:"6,keyasint,omitzero"`
-	Quote   *quote           `cbor:"7,keyasint,omitzero"`
-	Start   *start           `cbor:"8,keyasint,omitzero"`
+	Act      *act             `cbor:"1,keyasint,omitzero"`
+	Read     *inquiry         `cbor:"2,keyasint,omitzero"`
+	Payee    *Task            `cbor:"3,keyasint,omitzero"`
+	Notices  []notice         `cbor:"4,keyasint,omitzero"`
+	House    bool             `cbor:"5,keyasint,omitzero"`
+	Hold     *ledger.Position `cbor:"6,keyasint,omitzero"`
+	Quote    *quote           `cbor:"7,keyasint,omitzero"`
+	Start    *start           `cbor:"8,keyasint,omitzero"`
+	Claimant *claimant        `cbor:"9,keyasint,omitzero"`
 }
 
 // answer has the member that the message asked for, or a fault.
@@ -110,6 +111,8 @@ func (m *Market) handle(ctx context.Context, from identity.NodeKey, msg *message
 		a.File, err = m.show(ctx, *msg.Read)
 	case msg.Payee != nil:
 		a.Proof, err = m.vouchForPayee(from, msg.Payee)
+	case msg.Claimant != nil:
+		err = m.admitClaimant(from, msg.Claimant)
 	case msg.Notices != nil:
 		err = m.hear(from, msg.Notices)
 	case msg.House:
