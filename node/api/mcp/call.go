@@ -135,7 +135,7 @@ func (u *use) follow(ctx context.Context, result call.Result, deadline time.Time
 			stage = now
 		}
 		next, streamed, err := u.node.Result(waiting, events, http.MethodGet, path+"?wait=1", nil)
-		events.read = streamed || next.Status != call.Pending
+		events.read = err == nil && (streamed || next.Status != call.Pending)
 		switch {
 		case err == nil:
 			result = next
