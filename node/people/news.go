@@ -1,6 +1,7 @@
 package people
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/textproto"
@@ -58,24 +59,29 @@ func (p *People) SendNews(ctx context.Context) {
 		case <-time.After(pause):
 		}
 		pause = newsPause
-		if err := p.sendBatch(ctx); err != nil && ctx.Err() == nil {
+		if err := p.sendWaiting(ctx); err != nil && ctx.Err() == nil {
 			p.Log.Warn("cannot send mail, and will try again; check the [console] settings", "error", err)
 			pause = newsRetry
 		}
 	}
 }
 
-func (p *People) sendBatch(ctx context.Context) error {
-	batch, err := loadPage[news](p.Store, newsPrefix, "", newsBatch)
-	for _, n := range batch {
-		unsent := p.sendNews(ctx, n)
-		err = errors.Join(err, unsent)
-		// A server that refuses one recipient may take the next.
-		if _, answered := errors.AsType[*textproto.Error](unsent); unsent != nil && !answered {
-			break
+// sendWaiting tries the whole outbox, so that mail which is refused holds up no other.
+func (p *People) sendWaiting(ctx context.Context) (refusal error) {
+	for from := ""; ; {
+		batch, err := loadPage[news](p.Store, newsPrefix, from, newsBatch)
+		if err != nil || len(batch) == 0 {
+			return cmp.Or(err, refusal)
+		}
+		for _, n := range batch {
+			err := p.sendNews(ctx, n)
+			// A server that refuses one recipient may take the next.
+			if _, answered := errors.AsType[*textproto.Error](err); err != nil && !answered {
+				return err
+			}
+			refusal, from = cmp.Or(refusal, err), n.Key+"\x00"
 		}
 	}
-	return err
 }
 
 func (p *People) sendNews(ctx context.Context, n news) error {
