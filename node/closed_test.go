@@ -159,6 +159,11 @@ func TestClosedNetworkGivesAnOutsiderNothing(t *testing.T) {
 		buying := nodetest.Must[map[string]any](member, http.MethodPost, "/v1/node/tokens", map[string]string{"name": "assistant"})["secret"]
 		require.Contains(t, nodetest.Fetch(http.MethodGet, member.URL+"/v1/tasks", "", "Authorization", fmt.Sprint("Bearer ", buying)).Body, "confidential-task")
 
+		card := "/a2a/" + agent.String()
+		require.Contains(t, nodetest.Fetch(http.MethodGet, base+card, "").Body, base+card, "the card leads where its reader can go")
+		require.NotContains(t, nodetest.Fetch(http.MethodGet, member.URL+card, "", api.GuestHeader, token).Body, token)
+		require.Contains(t, nodetest.Fetch(http.MethodGet, base+"/v1/status", "", "X-Forwarded-Proto", "https").Header.Get("Set-Cookie"), "; Secure")
+
 		jar, _ := cookiejar.New(nil)
 		for _, url := range []string{base + "/v1/status", member.URL + "/v1/tasks"} {
 			response, err := (&http.Client{Jar: jar}).Get(url)

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"crypto/subtle"
 	"net/http"
 	"path"
@@ -42,8 +43,9 @@ func (g *Gate) Closed(guestToken string, known func(*http.Request) bool, next ht
 		rest, prefixed := strings.CutPrefix(r.URL.Path, GuestPrefix)
 		if given, _, _ := strings.Cut(rest, "/"); prefixed && isToken(given) {
 			// A page's links lack the prefix.
-			http.SetCookie(w, &http.Cookie{Name: cookieName, Value: guestToken, Path: "/", HttpOnly: true, Secure: r.TLS != nil, SameSite: http.SameSiteLaxMode})
-			http.StripPrefix(GuestPrefix+guestToken, next).ServeHTTP(w, r)
+			http.SetCookie(w, &http.Cookie{Name: cookieName, Value: guestToken, Path: "/", HttpOnly: true, Secure: isSecure(r), SameSite: http.SameSiteLaxMode})
+			mount := GuestPrefix + guestToken
+			http.StripPrefix(mount, next).ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), mountKey{}, mount)))
 			return
 		}
 		cookie, absent := r.Cookie(cookieName)

@@ -13,7 +13,7 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
 	"hanse/internal/fault"
-	"hanse/node/api/native"
+	"hanse/node/api"
 	"hanse/node/call"
 )
 
@@ -101,7 +101,7 @@ func (x *exchange) stateOf(t task, answer call.Answer, settled string) *a2a.Task
 func (x *exchange) part(answer call.Answer) *a2a.Part {
 	var file call.File
 	if answer.FileURL != "" && answer.FileURL[0] == '/' && json.Unmarshal(answer.Result, &file) == nil {
-		part := a2a.NewFileURLPart(a2a.URL(native.Origin(x.r)+answer.FileURL), file.Type)
+		part := a2a.NewFileURLPart(a2a.URL(api.OwnBase(x.r)+answer.FileURL), file.Type)
 		part.Metadata = map[string]any{"size": file.Size, "sha256": file.SHA256}
 		return part
 	}

@@ -15,6 +15,7 @@ import (
 	"hanse/dht"
 	"hanse/dht/manifest"
 	"hanse/internal/fault"
+	"hanse/node/api"
 	"hanse/node/api/native"
 	"hanse/node/call"
 )
@@ -57,7 +58,7 @@ func (s Server) card(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	m, url := listing.Manifest, native.Origin(r)+prefix+listing.Agent.String()
+	m, url := listing.Manifest, api.OwnBase(r)+prefix+listing.Agent.String()
 	card := &a2a.AgentCard{
 		Name: m.Name, Description: m.Description, Version: m.Version,
 		DefaultInputModes: []string{jsonType, "text/plain"}, DefaultOutputModes: []string{jsonType},

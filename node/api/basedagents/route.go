@@ -85,14 +85,7 @@ func Header(ctx context.Context) http.Header { return exchangeOf(ctx).header }
 
 // BaseURL is where the client reached this node.
 func (s *Server) BaseURL(ctx context.Context) string {
-	r := Request(ctx)
-	switch {
-	case s.PublicURL != "":
-		return strings.TrimSuffix(s.PublicURL, "/")
-	case r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https":
-		return "https://" + r.Host
-	}
-	return "http://" + r.Host
+	return cmp.Or(strings.TrimSuffix(s.PublicURL, "/"), api.Origin(Request(ctx)))
 }
 
 // Stamp writes a time as BasedAgents does, or gives null for the zero time.

@@ -8,19 +8,12 @@ import (
 	"hanse/escrow/x402"
 	"hanse/internal/fault"
 	"hanse/ledger/identity"
+	"hanse/node/api"
 	"hanse/node/call"
 )
 
 // forwardSlack is what a forwarded call may take beyond the service's own time limit.
 const forwardSlack = 3 * time.Minute
-
-// Origin is this node's address as the request's sender knows it.
-func Origin(r *http.Request) string {
-	if r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https" {
-		return "https://" + r.Host
-	}
-	return "http://" + r.Host
-}
 
 // forStrangers counts replies as large bodies, since a stranger can choose the home that sends them.
 func (s *Server) forStrangers() call.Homes { return call.Homes{Web: s.Homes.Web, Count: s.Gate.Count} }
@@ -32,7 +25,7 @@ func (s *Server) executeAnywhere(r *http.Request) (any, error) {
 		return nil, err
 	}
 	payment := r.Header.Get(x402.PaymentHeaderName)
-	resource := Origin(r) + r.URL.EscapedPath()
+	resource := api.Origin(r) + r.URL.EscapedPath()
 
 	listing, unlisted := s.resolve(r, r.PathValue("agent"))
 	agent, notAnID := identity.ParseAgentID(r.PathValue("agent"))
