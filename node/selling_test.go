@@ -316,7 +316,7 @@ func TestBadRequestsCostNothing(t *testing.T) {
 		"large input":       {pay(`{"input":{"text":"`+strings.Repeat("a", 1<<20)+`"}}`, same), 413, "input_too_large"},
 		"deep input":        {pay(`{"input":{"text":"","x":`+strings.Repeat("[", 5000)+strings.Repeat("]", 5000)+`}}`, same), 422, "invalid_input"},
 		"other capability":  {pay(`{"capability":"data.other","input":{"text":""}}`, same), 400, "data.echo@1"},
-		"other action":      {pay(`{"action":"cancel","input":{"text":""}}`, same), 400, "free"},
+		"other action":      {pay(`{"action":"cancel","input":{"text":""}}`, same), 400, "execute, quote or describe"},
 		"over its budget":   {pay(`{"budget":{"max_price_usd":0.39},"input":{"text":""}}`, same), 409, "price_above_max"},
 	} {
 		assert.Equal(t, c.status, c.response.Status, "%s: %s", name, c.response.Body)

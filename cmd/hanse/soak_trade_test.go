@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -88,8 +89,7 @@ func (tr *trade) step(random *rand.Rand) {
 	case roll < 17:
 		tr.task("bounty signed at acceptance", from, to, id, soakBounty, "--bounty", "0.10", "--escrow=false")
 	case roll < 18:
-		cancelled := func(got outcome) bool { return succeeds(got) || strings.Contains(got.stdout, "already cancelled") }
-		tr.insist(from, cancelled, "task", "cancel", tr.post(from, id, "--bounty", "0.10"))
+		tr.act(from, "cancel", tr.post(from, id, "--bounty", "0.10"))
 		tr.record("cancelled bounty", from, to, 0)
 	default:
 		tr.insist(from, succeeds, "rate", tr.agents[to], "pass")
@@ -136,8 +136,11 @@ func (tr *trade) post(poster int, id string, flags ...string) string {
 	return posted.Task.TaskID
 }
 
+// alreadyDone is the answer to a repeat whose first try arrived just before the actor's own node was killed.
+var alreadyDone = regexp.MustCompile(`already (cancelled|(claimed|delivered) by this agent)`)
+
 func (tr *trade) act(node int, args ...string) {
-	tr.insist(node, succeeds, append([]string{"task"}, args...)...)
+	tr.insist(node, func(got outcome) bool { return succeeds(got) || alreadyDone.MatchString(got.stdout) }, append([]string{"task"}, args...)...)
 }
 
 func (tr *trade) task(what string, poster, worker int, id string, bounty money.Amount, flags ...string) {

@@ -5,11 +5,9 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 
-	"github.com/ethereum/go-ethereum/common"
 	reasons "github.com/x402-foundation/x402/go/v2/mechanisms/evm/exact/facilitator"
 
 	"hanse/escrow"
@@ -91,6 +89,8 @@ func (s *Seller) claim(ctx context.Context, w wanted, transfer escrow.Transfer, 
 	case transfer.Amount != split.Total:
 		return &x402.InvalidError{Reason: reasons.ErrAuthorizationValueMismatch, Detail: "pay exactly " + w.capability.Price.String()}
 	}
+	balanceOutdated, unwatch := s.holds.watch(transfer.From)
+	defer unwatch()
 	since, err := s.cfg.Rail.Verify(ctx, transfer)
 	if err != nil {
 		return s.refusalFor(err)
@@ -111,7 +111,7 @@ func (s *Seller) claim(ctx context.Context, w wanted, transfer escrow.Transfer, 
 			leave()
 		}
 	}()
-	if len(ahead) > 0 {
+	if len(ahead) > 0 || balanceOutdated() {
 		covered, err := s.cfg.Rail.Covers(ctx, transfer.From, append(ahead, transfer))
 		if err != nil {
 			return s.cannotSettle(err)
@@ -165,29 +165,4 @@ func errUnknown(id string, cause error) error {
 		"the seller's node cannot tell how this call stands; do not pay again, but send the same request later")
 	unknown.Charged, unknown.RequestID = true, id
 	return errors.Join(unknown, cause)
-}
-
-// holds lists each payer's undecided payments, so that one balance is not promised to several calls.
-type holds struct {
-	mu      sync.Mutex
-	byPayer map[common.Address][]escrow.Transfer
-}
-
-// add returns the payer's earlier payments. release may be called twice.
-func (h *holds) add(t escrow.Transfer) (ahead []escrow.Transfer, release func()) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.byPayer == nil {
-		h.byPayer = map[common.Address][]escrow.Transfer{}
-	}
-	ahead = slices.Clone(h.byPayer[t.From])
-	h.byPayer[t.From] = append(h.byPayer[t.From], t)
-	return ahead, sync.OnceFunc(func() {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		h.byPayer[t.From] = slices.DeleteFunc(h.byPayer[t.From], func(held escrow.Transfer) bool { return held.Nonce == t.Nonce })
-		if len(h.byPayer[t.From]) == 0 {
-			delete(h.byPayer, t.From)
-		}
-	})
 }

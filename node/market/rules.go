@@ -89,6 +89,8 @@ func (t Task) claim(p *Proof, now Millis) (step, error) {
 		return step{}, badRequest("an agent cannot claim its own task")
 	case p.human(), t.Job != nil && !t.assignedTo(p):
 		return step{}, forbidden("the task is not open to this claimant")
+	case t.Status == Claimed && t.heldBy(p):
+		return step{}, conflict("conflict", "the task is already claimed by this agent, which can go on to deliver")
 	case t.Status != Open:
 		return step{}, conflict("conflict", "the task is %s, and only an open one can be claimed", t.Status)
 	case !t.Claimable():
@@ -113,6 +115,8 @@ func (t Task) deliver(p *Proof, now Millis) (step, error) {
 	switch {
 	case !t.heldBy(p), t.Job != nil && !t.assignedTo(p):
 		return step{}, errNotWorker
+	case t.Status == Submitted:
+		return step{}, conflict("conflict", "the task is already delivered by this agent, and awaits its review")
 	case t.Status != Claimed:
 		return step{}, conflict("conflict", "the task is %s, and only a claimed one takes a delivery", t.Status)
 	}

@@ -126,7 +126,7 @@ func TestProfilesAndSearchSpanTheNetwork(t *testing.T) {
 	require.NoError(t, err)
 	change.Network, change.Proof.Signature = "", hexutil.Encode(signature)
 	bound := asGuest[basedagents.AgentWallet](t, ada, "PATCH", ada.path+"/wallet", change)
-	ada.refusedWith(t, 400, "PATCH", ada.path+"/wallet", map[string]any{"wallet_adress": nil})
+	ada.refusedWith(t, 400, "PATCH", ada.path+"/wallet", map[string]any{"wallet_adr": nil})
 
 	var found basedagents.Found
 	nodetest.Await(t, "the wallet to spread", func() bool {
