@@ -1,6 +1,7 @@
 package main
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -103,4 +104,13 @@ func TestClosedNetworkBlocksAndRotationOnTheCommandLine(t *testing.T) {
 	require.NoError(t, running.Stop())
 	require.NotZero(t, hanseIn(t, founder, "wallet", "rotate", "-").status, "an empty key is not a request for a new one")
 	require.NotEqual(t, before, mustJSON[native.Wallet](t, founder, "wallet", "rotate").Address)
+}
+
+func TestFoundingNeedsAFixedPort(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, os.WriteFile(config.Folder(dir).ConfigPath(), []byte("roles = ['gateway']\n"), 0o600))
+	for _, flags := range [][]string{nil, {"--address", "127.0.0.1"}, {"--address", "127.0.0.1:7440"}} {
+		require.Contains(t, failure(t, dir, append([]string{"network", "create"}, flags...)...).Message, "p2p.listen")
+	}
+	require.NoFileExists(t, config.Folder(dir).NetworkPath())
 }
