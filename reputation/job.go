@@ -33,8 +33,6 @@ type Job struct {
 	Ending        Ending
 	// Rating is from 1 to 5, or 0 for none.
 	Rating int
-	// Late says that the delivery came after its deadline.
-	Late bool
 	// Vouched is the buyer's home and where its chain stood, if the entry's Check verified that home's
 	// signature on the buyer's last act. If it is zero, the entry itself must be on the home's chain.
 	Vouched ledger.Place
@@ -70,9 +68,6 @@ func (j Job) Observation(ended time.Time) Observation {
 		o.Failed = 1
 	case Missed:
 		o.TimedOut = 1
-	}
-	if j.Late {
-		o.marks |= late
 	}
 	if j.Rating >= 1 && j.Rating <= bestRating {
 		o.Coherence = new(float64(j.Rating-1) / (bestRating - 1))

@@ -37,7 +37,6 @@ const (
 	unsafe
 	deliberate
 	unreviewed
-	late
 )
 
 func (r *record) is(m marks) bool { return r.marks&m != 0 }

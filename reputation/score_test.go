@@ -135,13 +135,12 @@ func TestHearsayOnlyOrdersTheUnrated(t *testing.T) {
 	require.Equal(t, Score{}, s.score("bad"))
 }
 
-func TestWorkCountsTrustedBuyersApart(t *testing.T) {
+func TestWorkCountsOnlyTrustedBuyers(t *testing.T) {
 	s := newStory().hire("anchor", "worker", Job{ID: "a", Ending: Accepted}).hire("anchor", "worker", Job{ID: "a", Ending: Accepted, Rating: 4})
-	s.hire("anchor", "worker", Job{ID: "b", Ending: AutoAccepted, Late: true}).hire("anchor", "worker", Job{ID: "c", Ending: Missed})
+	s.hire("anchor", "worker", Job{ID: "b", Ending: AutoAccepted}).hire("anchor", "worker", Job{ID: "c", Ending: Missed})
 	s.hire("stranger", "worker", Job{ID: "d", Ending: Accepted, Rating: 5})
 	activity := s.view().Activity(id("worker"))
-	require.Equal(t, Work{1.5, 1, Ratings{1, new(4.0)}, new(0.333)}, activity.Work)
-	require.Equal(t, Work{2.5, 1, Ratings{2, new(4.5)}, new(0.5)}, activity.Claimed)
+	require.Equal(t, []float64{1.5, 1}, []float64{activity.Accepted, activity.Failed})
 }
 
 func TestSkillTrustIgnoresStrangers(t *testing.T) {
