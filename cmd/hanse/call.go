@@ -8,14 +8,12 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"hanse/dht/manifest"
 	"hanse/internal/fault"
-	"hanse/internal/textfile"
 	"hanse/node/api/native"
 	"hanse/node/call"
 )
@@ -88,14 +86,9 @@ func mayHavePaid(err error, id string) error {
 }
 
 func (c *cli) readInput(given string) (input jsontext.Value, err error) {
-	text := []byte(given)
-	if path, isFile := strings.CutPrefix(given, "@"); isFile {
-		text, err = textfile.Read(path, manifest.MaxInputBytes)
-	} else if given == "-" {
-		text, err = textfile.ReadFrom(c.stdin, "standard input", manifest.MaxInputBytes)
-	}
+	text, err := c.readText(given, manifest.MaxInputBytes)
 	if err == nil {
-		err = json.Unmarshal(text, &input)
+		err = json.Unmarshal([]byte(text), &input)
 	}
 	if err != nil {
 		return nil, fault.New(http.StatusBadRequest, "invalid_input", `--input takes JSON, such as '{"text": "hello"}': %v`, err)

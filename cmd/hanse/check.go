@@ -57,10 +57,7 @@ func readManifest(path string, opts manifest.Options) (*manifest.Manifest, error
 
 // invalidManifest gives each fault a line that starts with file:line:column, which editors can follow.
 func invalidManifest(path string, faults manifest.Faults) *fault.Error {
-	lines := []string{fmt.Sprintf("%s has %d faults:", path, len(faults))}
-	if len(faults) == 1 {
-		lines[0] = path + " has 1 fault:"
-	}
+	lines := []string{fmt.Sprintf("%s has %s:", path, counted(len(faults), "fault"))}
 	for _, f := range faults {
 		lines = append(lines, inert(path+":"+f.String()))
 	}

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -178,14 +177,4 @@ func commandLine(program string, n *devnet.Node, args ...string) string {
 		line += " " + quoted(arg)
 	}
 	return line
-}
-
-var plainWord = regexp.MustCompile(`^[\w./:@=-]+$`)
-
-// quoted writes one word for a POSIX shell.
-func quoted(word string) string {
-	if plainWord.MatchString(word) {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }

@@ -34,10 +34,6 @@ func init() {
 	})
 }
 
-func badUsage(err error) error {
-	return exitError{usageStatus, fault.New(http.StatusBadRequest, "usage", "%v", err)}
-}
-
 func parseXAH(text string) (xahau.Drops, error) {
 	var amount config.XAH
 	err := amount.UnmarshalText([]byte(text))
@@ -122,15 +118,11 @@ func deskProvidersCommand(c *cli) *cobra.Command {
 		func(w io.Writer, offers []desk.Offer) {
 			fmt.Fprintln(w, "PROVIDER\tPRICE\tSCORE\tMODELS")
 			for _, o := range offers {
-				score := "unrated"
-				if o.Score != nil {
-					score = fmt.Sprintf("%.2f", *o.Score)
-				}
 				var models []string
 				for _, ref := range o.Models {
 					models = append(models, ref.Model)
 				}
-				fmt.Fprintf(w, "%s\t%s\t%s\t%.200s\n", o.Provider, o.Price, score, inert(strings.Join(models, ", ")))
+				fmt.Fprintf(w, "%s\t%s\t%s\t%.200s\n", o.Provider, o.Price, scoreText(o.Score), inert(strings.Join(models, ", ")))
 			}
 		})
 }

@@ -89,8 +89,7 @@ func awaitProvider(ctx context.Context, net *devnet.Devnet) error {
 			return nil
 		}
 	}
-	log, _ := os.ReadFile(net.Nodes[1].LogPath())
-	return fmt.Errorf("the provider is not listed; its log ends:\n%s", log[max(0, len(log)-1000):])
+	return fmt.Errorf("the provider is not listed; its log ends:\n%s", net.Nodes[1].LogTail())
 }
 
 func (d demo) cheatedJob(ctx context.Context) error {

@@ -10,7 +10,6 @@ import (
 
 	"hanse/internal/fault"
 	"hanse/node"
-	"hanse/node/api/native"
 	"hanse/node/doctor"
 )
 
@@ -66,11 +65,7 @@ func readyCommand(c *cli) *cobra.Command {
 		Short: "Exit 0 if the node is ready for work, for a container's health check",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			client, err := native.Connect(cmd.Context(), c.folder())
-			if err != nil {
-				return err
-			}
-			return client.Copy(cmd.Context(), io.Discard, http.MethodGet, "/readyz", nil)
+			return c.download(cmd.Context(), io.Discard, http.MethodGet, "/readyz", nil)
 		},
 	}
 }

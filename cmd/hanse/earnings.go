@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"hanse/internal/fault"
-	"hanse/node/api/native"
 	"hanse/node/call"
 )
 
@@ -28,11 +27,7 @@ func earningsCommand(c *cli) *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			path := "/v1/node/earnings?" + url.Values{"since": {since}, "limit": {strconv.Itoa(limit)}}.Encode()
 			if asCSV {
-				client, err := native.Connect(cmd.Context(), c.folder())
-				if err != nil {
-					return err
-				}
-				return client.Copy(cmd.Context(), c.rawOutput(), http.MethodGet, path+"&format=csv", nil)
+				return c.download(cmd.Context(), c.rawOutput(), http.MethodGet, path+"&format=csv", nil)
 			}
 			earnings, err := ask[call.Earnings](cmd.Context(), c, http.MethodGet, path, nil)
 			if err != nil {
@@ -58,7 +53,7 @@ func writeEarnings(w io.Writer, e call.Earnings) {
 		}
 		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", s.Created.Format(time.RFC3339), s.Capability, s.Status, s.Amount, s.Settlement, refund, s.RequestID)
 	}
-	fmt.Fprintf(w, "%d sales took %s. Refunded: %s. Owed: %s. Net: %s.\n", e.Count, e.Taken, e.Refunded, e.Owed, e.Net)
+	fmt.Fprintf(w, "%s took %s. Refunded: %s. Owed: %s. Net: %s.\n", counted(e.Count, "sale"), e.Taken, e.Refunded, e.Owed, e.Net)
 	if e.Hosted+e.Fees > 0 {
 		fmt.Fprintf(w, "Hosted agents' own: %s. Fees on their calls: %s.\n", e.Hosted, e.Fees)
 	}

@@ -46,6 +46,8 @@ func findCommand(c *cli) *cobra.Command {
 			switch next := page.Offset + len(page.Agents) + len(page.Capabilities); {
 			case len(page.Suggestions) > 0:
 				c.note("No live agent matches. Try: %s", inert(strings.Join(page.Suggestions, ", ")))
+			case page.Total == 0 && (maxPrice != nil || minScore > 0):
+				c.note("No live agent matches within that --max-price or --min-score.")
 			case page.Total == 0 && len(args) == 0:
 				c.note("Nothing is on offer yet.")
 			case page.Total == 0:

@@ -59,8 +59,8 @@ func writeHouseStatus(w io.Writer, s market.HouseStatus) {
 	if s.Balance != nil {
 		balance = s.Balance.String()
 	}
-	fmt.Fprintf(w, "Deposits\t%s\nWallet\t%s\nBalance\t%s\nOwed\t%s, for %d tasks\nUnder way\t%d\nStuck\t%d\n",
-		deposits, s.Wallet, balance, s.Owed, s.Held, s.Moving, len(s.Stuck))
+	fmt.Fprintf(w, "Deposits\t%s\nWallet\t%s\nBalance\t%s\nOwed\t%s, for %s\nUnder way\t%d\nStuck\t%d\n",
+		deposits, s.Wallet, balance, s.Owed, counted(s.Held, "task"), s.Moving, len(s.Stuck))
 	for _, stuck := range s.Stuck {
 		fmt.Fprintf(w, "\n%s of %s for %s, since %s (%s)\n  %s\n", stuck.Leg, stuck.Amount, stuck.Task, stuck.Since.Format(time.RFC3339), stuck.Code, inert(stuck.Advice))
 	}

@@ -18,7 +18,6 @@ import (
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/node"
-	"hanse/node/api/native"
 )
 
 func init() {
@@ -131,15 +130,6 @@ func (c *cli) exportLedger(ctx context.Context, to io.Writer, nodes []identity.N
 		return c.download(ctx, to, http.MethodPost, "/v1/node/ledger/export", nodes)
 	}
 	return node.WithLedger(ctx, c.folder(), func(v node.LedgerView) error { return v.Export(ctx, to, nodes) })
-}
-
-// download copies a long answer of the running node.
-func (c *cli) download(ctx context.Context, to io.Writer, method, path string, body any) error {
-	client, err := native.Connect(ctx, c.folder())
-	if err != nil {
-		return err
-	}
-	return client.Copy(ctx, to, method, path, body)
 }
 
 func ledgerVerifyCommand(c *cli) *cobra.Command {

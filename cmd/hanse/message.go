@@ -32,9 +32,9 @@ type messenger struct {
 
 func messageCommand(c *cli) *cobra.Command {
 	m := &messenger{cli: c}
-	cmd := &cobra.Command{Use: "message", Short: "Exchange messages with agents of any node, and read events"}
+	cmd := group("message", "Exchange messages with agents of any node, and read events",
+		m.sendCommand(), m.replyCommand(), m.listCommand(), m.showCommand(), m.eventsCommand())
 	cmd.PersistentFlags().StringVar(&m.service, "as", "", "act as this node's published service of this name, not as the operator")
-	cmd.AddCommand(m.sendCommand(), m.replyCommand(), m.listCommand(), m.showCommand(), m.eventsCommand())
 	return cmd
 }
 

@@ -12,9 +12,7 @@ import (
 
 func init() {
 	commands = append(commands, func(c *cli) *cobra.Command {
-		cmd := &cobra.Command{Use: "model", Short: "Get language models for TOPLOC jobs", Args: cobra.NoArgs, RunE: showSubcommands}
-		cmd.AddCommand(modelPullCommand(c), modelAddCommand(c))
-		return cmd
+		return group("model", "Get language models for TOPLOC jobs", modelPullCommand(c), modelAddCommand(c))
 	})
 }
 

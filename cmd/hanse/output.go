@@ -71,3 +71,21 @@ func inertLines(text string) string {
 	}
 	return strings.Join(lines, "\n")
 }
+
+var plainWord = regexp.MustCompile(`^[\w./:@=-]+$`)
+
+// quoted writes one word for a POSIX shell.
+func quoted(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
+
+// counted is a number with its noun, for those whose plural ends in s.
+func counted(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

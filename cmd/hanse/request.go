@@ -2,8 +2,11 @@ package main
 
 import (
 	"context"
+	"io"
+	"strings"
 
 	"hanse/internal/money"
+	"hanse/internal/textfile"
 	"hanse/node/api/native"
 	"hanse/node/config"
 )
@@ -36,4 +39,24 @@ func (f dollarsFlag) Set(text string) error {
 	err := dollars.UnmarshalText([]byte(text))
 	*f.amount = &dollars.Amount
 	return err
+}
+
+// download copies a long answer of the running node.
+func (c *cli) download(ctx context.Context, to io.Writer, method, path string, body any) error {
+	client, err := native.Connect(ctx, c.folder())
+	if err != nil {
+		return err
+	}
+	return client.Copy(ctx, to, method, path, body)
+}
+
+// readText takes a flag's value as it is, or from @FILE, or from standard input for "-".
+func (c *cli) readText(given string, limit int64) (string, error) {
+	text, err := []byte(given), error(nil)
+	if path, isFile := strings.CutPrefix(given, "@"); isFile {
+		text, err = textfile.Read(path, limit)
+	} else if given == "-" {
+		text, err = textfile.ReadFrom(c.stdin, "standard input", limit)
+	}
+	return string(text), err
 }

@@ -128,3 +128,7 @@ func group(name, short string, children ...*cobra.Command) *cobra.Command {
 	cmd.AddCommand(children...)
 	return cmd
 }
+
+func badUsage(err error) error {
+	return exitError{usageStatus, fault.New(http.StatusBadRequest, "usage", "%v", err)}
+}

@@ -123,3 +123,11 @@ func TestJoiningADevnetByHandWithAnImportedWallet(t *testing.T) {
 	require.Equal(t, devnet.Funds, *mustJSON[native.Wallet](t, dir, "wallet").Balance)
 	require.EqualValues(t, 3_500_000, mustJSON[native.Budget](t, dir, "budget").Remaining)
 }
+
+func TestMistypedSubcommandIsAUsageError(t *testing.T) {
+	for _, command := range commands {
+		if group := command(&cli{}); group.HasSubCommands() {
+			require.Equal(t, usageStatus, hanseIn(t, t.TempDir(), group.Name(), "mistyped").status, group.Name())
+		}
+	}
+}

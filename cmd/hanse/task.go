@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"hanse/internal/fault"
-	"hanse/internal/textfile"
 	"hanse/ledger/identity"
 	"hanse/node"
 	"hanse/node/api/basedagents"
@@ -67,18 +66,6 @@ func taskPath(prefix, given string) (string, error) {
 	return prefix + id.String(), nil
 }
 
-// readText takes a flag's value as it is, or from @FILE, or from standard input for "-".
-func (c *cli) readText(given string) (string, error) {
-	const limit = market.MaxDeliveryBytes
-	text, err := []byte(given), error(nil)
-	if path, isFile := strings.CutPrefix(given, "@"); isFile {
-		text, err = textfile.Read(path, limit)
-	} else if given == "-" {
-		text, err = textfile.ReadFrom(c.stdin, "standard input", limit)
-	}
-	return string(text), err
-}
-
 // houseFlag is a peer id that stays nil unless it is given.
 type houseFlag struct{ house **identity.NodeKey }
 
@@ -110,7 +97,7 @@ func taskPostCommand(c *cli) *cobra.Command {
 			if cmd.Flags().Changed("escrow") {
 				p.Escrow = &escrow
 			}
-			if p.Description, err = c.readText(p.Description); err != nil {
+			if p.Description, err = c.readText(p.Description, market.MaxDeliveryBytes); err != nil {
 				return err
 			}
 			detail, err := ask[basedagents.TaskDetail](cmd.Context(), c, http.MethodPost, "/v1/node/tasks", p)
@@ -236,7 +223,7 @@ func taskDeliverCommand(c *cli) *cobra.Command {
 		flags.StringVar(&commit, "commit", "", "a commit's `HASH`")
 		_ = cmd.MarkFlagRequired("summary") // It fails only for an unknown flag.
 		cmd.PreRunE = func(*cobra.Command, []string) error {
-			text, err := c.readText(content)
+			text, err := c.readText(content, market.MaxDeliveryBytes)
 			d.Content, d.CommitHash, d.PRURL = basedagents.OrNull(text), basedagents.OrNull(commit), basedagents.OrNull(pr)
 			switch d.Type = "json"; {
 			case pr != "":

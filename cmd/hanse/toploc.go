@@ -21,15 +21,9 @@ const (
 
 func init() {
 	commands = append(commands, func(c *cli) *cobra.Command {
-		cmd := &cobra.Command{Use: "toploc", Short: "Prove and verify that a language model ran a job", Args: cobra.NoArgs, RunE: showSubcommands}
-		cmd.AddCommand(toplocProveCommand(c), toplocVerifyCommand(c))
-		return cmd
+		return group("toploc", "Prove and verify that a language model ran a job", toplocProveCommand(c), toplocVerifyCommand(c))
 	})
 }
-
-// showSubcommands makes a group runnable, so that a mistyped subcommand is an error and not a help
-// page with status 0, which a script would take for a match.
-func showSubcommands(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 
 func toplocProveCommand(c *cli) *cobra.Command {
 	cmd := &cobra.Command{

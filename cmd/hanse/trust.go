@@ -31,8 +31,7 @@ func trustCommand(c *cli) *cobra.Command {
 			},
 		}
 	}
-	cmd := &cobra.Command{Use: "trust", Short: "Choose whom trust starts at, and see what lies behind a score"}
-	cmd.AddCommand(
+	return group("trust", "Choose whom trust starts at, and see what lies behind a score",
 		about("add", "Pin an agent: trust it as you trust the network's anchors, in public", http.MethodPut, func(w io.Writer, why node.Why) {
 			fmt.Fprintf(w, "Pinned %s. Its reports now count here as much as your own, and you vouch for it in public.\n", fullName(why, why.Agent))
 		}),
@@ -42,7 +41,6 @@ func trustCommand(c *cli) *cobra.Command {
 		about("why", "Show the paths and reports behind an agent's score", http.MethodGet, writeWhy),
 		trustListCommand(c),
 	)
-	return cmd
 }
 
 func trustListCommand(c *cli) *cobra.Command {

@@ -86,6 +86,12 @@ func (n *Node) Folder() config.Folder { return config.Folder(n.Dir) }
 // LogPath is where the node's log goes.
 func (n *Node) LogPath() string { return filepath.Join(n.Dir, "node.log") }
 
+// LogTail is the end of the node's log, if it has one.
+func (n *Node) LogTail() []byte {
+	log, _ := os.ReadFile(n.LogPath())
+	return log[max(0, len(log)-1000):]
+}
+
 // Start runs the node, and returns when its API answers.
 func (n *Node) Start(ctx context.Context) error {
 	log, err := os.OpenFile(n.LogPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
@@ -110,7 +116,8 @@ func (n *Node) Start(ctx context.Context) error {
 // isForOneNode picks the settings that would point a dev node at the user's real network or money.
 func isForOneNode(variable string) bool {
 	return slices.ContainsFunc([]string{
-		"JOIN=", "PUBLISH=", "TO=", "EXEC=", "API_LISTEN=", "P2P_", "PAYMENTS_CHAIN=", "PAYMENTS_RPC=", "PAYMENTS_FACILITATOR=", "PAYMENTS_CDP_",
+		"JOIN=", "PUBLISH=", "TO=", "EXEC=", "MCP=", "A2A=", "API_LISTEN=", "API_TLS_", "API_METRICS_LISTEN=", "P2P_",
+		"PAYMENTS_CHAIN=", "PAYMENTS_RPC=", "PAYMENTS_FACILITATOR=", "PAYMENTS_CDP_",
 		"XAHAU_URL=", "XAHAU_NETWORK_ID=", "XAHAU_DESK", "DESK_LISTEN=",
 	}, func(name string) bool { return strings.HasPrefix(variable, "HANSE_"+name) })
 }
@@ -126,8 +133,7 @@ func (n *Node) AwaitPeers(ctx context.Context, count int) error {
 		}
 		select {
 		case <-n.ended:
-			log, _ := os.ReadFile(n.LogPath())
-			return fmt.Errorf("the node in %s ended; its log ends:\n%s", n.Dir, log[max(0, len(log)-1000):])
+			return fmt.Errorf("the node in %s ended; its log ends:\n%s", n.Dir, n.LogTail())
 		case <-ctx.Done():
 			return fmt.Errorf("the node in %s is not ready; see %s: %w", n.Dir, n.LogPath(), ctx.Err())
 		case <-time.After(20 * time.Millisecond):

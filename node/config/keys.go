@@ -80,9 +80,7 @@ const tokenFile = "api.token"
 
 func (f Folder) secret(name string) ([]byte, error) {
 	path := f.path("keys", name)
-	info, err := os.Stat(path)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		if _, err := os.Stat(f.DataPath()); err == nil && name != tokenFile {
 			return nil, fmt.Errorf("%s is missing although this node has run before; restore it from a backup, or start anew in another --dir", path)
 		}
@@ -91,14 +89,8 @@ func (f Folder) secret(name string) ([]byte, error) {
 		if err := textfile.Create(path, secretText(fresh)); err != nil && !errors.Is(err, fs.ErrExist) {
 			return nil, err
 		}
-	case err != nil:
-		return nil, err
-	case info.Mode().Perm()&0o077 != 0:
-		if err := os.Chmod(path, 0o600); err != nil {
-			return nil, fmt.Errorf("others can read %s, and that cannot be changed: %w", path, err)
-		}
 	}
-	text, err := textfile.Read(path, 1024)
+	text, err := readPrivate(path)
 	if err != nil {
 		return nil, err
 	}
@@ -107,6 +99,16 @@ func (f Folder) secret(name string) ([]byte, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return secret, nil
+}
+
+// readPrivate reads a key's file, and closes it to other users if they could read it.
+func readPrivate(path string) ([]byte, error) {
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Mode().Perm()&0o077 != 0 {
+		if err := os.Chmod(path, 0o600); err != nil {
+			return nil, fmt.Errorf("others can read %s, and that cannot be changed: %w", path, err)
+		}
+	}
+	return textfile.Read(path, 1024)
 }
 
 func secretText(secret []byte) []byte { return []byte(hex.EncodeToString(secret) + "\n") }

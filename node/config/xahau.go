@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"net/url"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -143,14 +142,9 @@ func (f Folder) SeedPath(seed Seed) string { return f.path("keys", string(seed))
 
 // ReadSeed fails with fs.ErrNotExist where there is none.
 func (f Folder) ReadSeed(seed Seed) (*xahau.Key, error) {
-	text, err := textfile.Read(f.SeedPath(seed), 1024)
+	text, err := readPrivate(f.SeedPath(seed))
 	if err != nil {
 		return nil, err
-	}
-	if info, err := os.Stat(f.SeedPath(seed)); err == nil && info.Mode().Perm()&0o077 != 0 {
-		if err := os.Chmod(f.SeedPath(seed), 0o600); err != nil {
-			return nil, fmt.Errorf("others can read %s, and that cannot be changed: %w", f.SeedPath(seed), err)
-		}
 	}
 	key, err := xahau.ParseSeed(strings.TrimSpace(string(text)))
 	if err != nil {
