@@ -13,11 +13,11 @@ demo-desk: build
 	bin/hanse desk demo
 
 test:
-	go test ./...
+	go test -vet=off ./...
 
 # The race detector needs a C compiler.
 race:
-	CGO_ENABLED=1 go test -race -short ./...
+	CGO_ENABLED=1 go test -vet=off -race -short ./...
 
 lint:
 	go vet -tags interop,netns,soak ./...
@@ -25,7 +25,7 @@ lint:
 
 # Outside clients against real nodes. .ci/run installs them.
 interop:
-	go test -tags interop -count 1 -run '^TestInterop' ./cmd/... ./node/... ./escrow/x402
+	go test -vet=off -tags interop -count 1 -run '^TestInterop' ./cmd/... ./node/... ./escrow/x402
 
 # These two take minutes of real time. The first needs root, ip, nsenter and nft.
 netns:
@@ -43,7 +43,7 @@ bench:
 	$(BENCH) . -benchtime 1x ./dht
 	$(BENCH) . ./dht/manifest ./ledger/network ./node ./node/api/basedagents ./node/registry/search
 	$(BENCH) . -benchtime 20x ./node/console
-	$(BENCH) Edges ./cmd/hanse
+	$(BENCH) 'Edges|Interfaces' ./cmd/hanse
 	$(BENCH) . -benchtime 3s ./reputation
 	$(BENCH) 'CatchUp|Idle' -benchtime 1x ./cmd/hanse
 	.ci/toploc bench

@@ -47,7 +47,7 @@ func newHost(t testing.TB, name string, options ...func(*Config)) *host {
 	h := &host{t: t}
 	h.Node = ledgertest.New(t, name+"'s node", h.clock)
 	h.Join(name)
-	h.config = Config{Ledger: h.Ledger, Store: h.Node.Config.Store, Key: ledgertest.Key(name), Anchors: []identity.AgentID{id("anchor")}, Now: h.now}
+	h.config = Config{Ledger: h.Ledger, Store: h.Config.Store, Key: ledgertest.Key(name), Anchors: []identity.AgentID{id("anchor")}, Now: h.now}
 	for _, option := range options {
 		option(&h.config)
 	}

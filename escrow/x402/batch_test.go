@@ -54,7 +54,7 @@ func TestTransfersShareATransactionAndEachIsJudgedAlone(t *testing.T) {
 	signature, err := crypto.Sign(digest, walletOwner)
 	require.NoError(t, err)
 	signature[crypto.RecoveryIDOffset] += 27
-	transfers[1].Signature = append(signature, 0)
+	transfers[1].Signature = slices.Concat(signature, []byte{0})
 	w.submitAll(r, transfers)
 	require.EqualValues(t, 3, w.pooled(w.gas), "the first, the contract wallet's and the batch")
 

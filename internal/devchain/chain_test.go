@@ -4,6 +4,7 @@ import (
 	"math/big"
 	"net/url"
 	"strconv"
+	"slices"
 	"testing"
 	"time"
 
@@ -33,7 +34,7 @@ func start(t *testing.T, options Options) (*Chain, *ethclient.Client) {
 }
 
 func balance(t *testing.T, client *ethclient.Client, owner common.Address) money.Amount {
-	data := append(crypto.Keccak256([]byte("balanceOf(address)"))[:4], common.LeftPadBytes(owner[:], 32)...)
+	data := slices.Concat(crypto.Keccak256([]byte("balanceOf(address)"))[:4], common.LeftPadBytes(owner[:], 32))
 	word, err := client.CallContract(t.Context(), ethereum.CallMsg{To: &tokenAddress, Data: data}, nil)
 	require.NoError(t, err)
 	return money.Amount(new(big.Int).SetBytes(word).Uint64())

@@ -110,7 +110,7 @@ func (g *Gateway) Register(ctx context.Context, client string, owner common.Addr
 		if published, err := g.activate(ctx, guest.Agent); err != nil {
 			result.Problem = g.told(err)
 		} else {
-			result.Status, result.Listed, result.Warnings = Active, published.Listed, append(warnings, published.Warnings...)
+			result.Status, result.Listed, result.Warnings = Active, published.Listed, append(result.Warnings, published.Warnings...)
 		}
 	}
 	return result, nil

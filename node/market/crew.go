@@ -3,7 +3,6 @@ package market
 import (
 	"context"
 	"errors"
-	"maps"
 	"sync"
 	"time"
 )
@@ -111,12 +110,6 @@ func (c *crew[K]) standing(key K) standing {
 		return s.standing
 	}
 	return standing{}
-}
-
-func (c *crew[K]) all() map[K]*shift {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return maps.Clone(c.shifts)
 }
 
 func signal(c chan struct{}) {

@@ -137,10 +137,10 @@ func (m *model) facilitator(t escrow.Transfer, submit func() error) error {
 	case m.chance(8):
 		m.note("lost requests to the facilitator")
 		return errSilence
-	case m.chance(8):
+	case m.chance(7):
 		m.note("lost replies from the facilitator")
 		return errors.Join(submit(), errSilence)
-	case m.chance(8):
+	case m.chance(6):
 		m.note("late submissions and replies")
 		m.lateOnes.Go(func() {
 			time.Sleep(delay)

@@ -3,6 +3,7 @@ package market
 import (
 	"encoding/binary"
 	"errors"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -164,7 +165,7 @@ func pathOf(id ID, verb Verb) string {
 
 // asks reports whether the request is for this verb on this task. It checks no signature.
 func (s *signed) asks(id ID, verb Verb) bool {
-	if s.Method != "POST" || len(s.Path)+len(s.Timestamp)+len(s.Nonce)+len(s.Signature) > maxSignedBytes {
+	if s.Method != http.MethodPost || len(s.Path)+len(s.Timestamp)+len(s.Nonce)+len(s.Signature) > maxSignedBytes {
 		return false
 	}
 	path, _, _ := strings.Cut(s.Path, "?")

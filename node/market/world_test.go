@@ -423,12 +423,12 @@ func (w *world) ok(file *File, err error) *File {
 }
 
 // refused returns a check that an act fails with this code.
-func (w *world) refused(code string) func(*File, error) *fault.Error {
-	return func(_ *File, err error) *fault.Error {
+func (w *world) refused(code string) func(*File, error) fault.Error {
+	return func(_ *File, err error) fault.Error {
 		w.Helper()
 		require.Error(w, err)
 		require.Equal(w, code, fault.From(err).Code, err.Error())
-		return fault.From(err)
+		return *fault.From(err)
 	}
 }
 
