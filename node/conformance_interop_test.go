@@ -37,7 +37,7 @@ func TestInteropX402ConformancePassesOurChallenge(t *testing.T) {
 	report, err := exec.CommandContext(t.Context(), "x402conf", "resource", "--fail-on-error", asPost.URL+target.Path).CombinedOutput()
 	t.Logf("%s", report)
 	require.NoError(t, err)
-	require.Contains(t, string(report), `"P6"`)
+	require.Equal(t, 7, strings.Count(string(report), `"pass": true`))
 	require.NotContains(t, string(report), `"pass": false`)
 }
 
@@ -74,7 +74,9 @@ func TestInteropBuyerPaysOnceUnderAHostileFacilitator(t *testing.T) {
 		"import os, sys, urllib.request as u; u.build_opener(u.ProxyHandler({})).open(sys.argv[1] + '/?' + os.environ['FACILITATOR_URL'])", buy.URL).CombinedOutput()
 	t.Logf("%s", report)
 	require.NoError(t, err)
-	require.Contains(t, string(report), "10/10")
+	require.Equal(t, 6, strings.Count(string(report), "[PASS]"))
+	// The other four spoil the facilitator's answer to "did it land?", which hanse asks only of the chain.
+	require.Equal(t, 4, strings.Count(string(report), "[----] reconcile_"))
 	require.EqualValues(t, 10, purchases.Load())
 	nodetest.Await(t, "the payments", func() bool { return len(net.Nodes[0].Status().Unsettled) == 0 })
 	require.Equal(t, devnet.Funds-10*10_000, submitter.Holds(net.Nodes[0].Keys.WalletAddress()))

@@ -3,8 +3,8 @@ package devchain
 import (
 	"math/big"
 	"net/url"
-	"strconv"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 

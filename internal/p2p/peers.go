@@ -68,16 +68,18 @@ func (k *Keeper) Run(ctx context.Context) {
 		count := len(k.Host.Network().Peers())
 		switch {
 		case count > 0 && !connected:
-			if err := k.Routing.Refresh(ctx); err != nil {
-				k.Log.Debug("cannot refresh the routing table", "error", err)
-			}
+			k.refresh(ctx)
+			pause, nextDial = quickestRedial, time.Now().Add(quickestRedial)
 		case count == 0 && connected:
 			k.Log.Warn("no peer is connected; redialling")
 			pause, nextDial = quickestRedial, time.Now()
 		}
 		connected = count > 0
 		if count < wantedPeers && time.Now().After(nextDial) {
-			k.dial(ctx)
+			// Nodes that start together ask before the others have arrived, so the first rounds ask again.
+			if k.dial(ctx); connected && pause < slowestRedial {
+				k.refresh(ctx)
+			}
 			pause = min(2*pause, slowestRedial)
 			nextDial = time.Now().Add(pause)
 		}
@@ -89,6 +91,12 @@ func (k *Keeper) Run(ctx context.Context) {
 			return
 		case <-ticker.C:
 		}
+	}
+}
+
+func (k *Keeper) refresh(ctx context.Context) {
+	if err := k.Routing.Refresh(ctx); err != nil {
+		k.Log.Debug("cannot refresh the routing table", "error", err)
 	}
 }
 

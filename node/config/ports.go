@@ -8,8 +8,9 @@ import (
 	"sync"
 )
 
-// handedOut keeps two nodes that one process sets up, and has not started yet, off the same port.
-var handedOut sync.Map
+// marks holds a UDP socket at each API address that this process has handed out. The API is on TCP, so
+// the mark only keeps other nodes, of any process, off the ports of one that is down or has yet to start.
+var marks sync.Map
 
 // OnFreePorts returns the default settings with peers on the given IP address and the API on loopback.
 func OnFreePorts(ip string) (Config, error) {
@@ -19,12 +20,20 @@ func OnFreePorts(ip string) (Config, error) {
 	for range 100 {
 		port := lowest + 2*rand.IntN(count/2)
 		peers, api := strconv.Itoa(port), net.JoinHostPort("127.0.0.1", strconv.Itoa(port+1))
-		if _, taken := handedOut.LoadOrStore(port, true); !taken && isFree(net.JoinHostPort(ip, peers)) && isFree(api) {
+		if isFree(net.JoinHostPort(ip, peers)) && isFree(api) && mark(api) {
 			c.P2P.Listen, c.API.Listen = PeerAddresses(ip, peers), api
 			return c, nil
 		}
 	}
 	return c, errors.New("cannot find a free port to listen on")
+}
+
+func mark(address string) bool {
+	socket, err := net.ListenPacket("udp", address)
+	if err == nil {
+		marks.Store(address, socket)
+	}
+	return err == nil
 }
 
 func isFree(address string) bool {
