@@ -25,11 +25,15 @@ import (
 
 // watching returns a paused chain and a rail that sees it through a proxy.
 func watching(t *testing.T, confirmations uint64) (*world, *Rail, *proxy) {
+	return watchingWith(t, confirmations, quickPatience)
+}
+
+func watchingWith(t *testing.T, confirmations uint64, waits patience) (*world, *Rail, *proxy) {
 	w := newWorld(t)
 	w.chain.Pause()
 	config, rpc := w.proxied(w.config())
 	config.Chain.Confirmations = confirmations
-	return w, w.open(config, quickPatience), rpc
+	return w, w.open(config, waits), rpc
 }
 
 // batch has a stranger submit transfers in one transaction, each free to fail alone.
@@ -185,7 +189,10 @@ func TestLargerSumsWaitDeeper(t *testing.T) {
 }
 
 func TestReorganisedPaymentIsSentAgain(t *testing.T) {
-	w, r, rpc := watching(t, 3)
+	// A transaction judged stuck just as it is mined is emptied, and the payment would take a second one.
+	neverStuck := quickPatience
+	neverStuck.stuck = time.Hour
+	w, r, rpc := watchingWith(t, 3, neverStuck)
 	transfer, since := w.offer(r, price)
 	require.NoError(t, r.Submit(w.ctx, transfer))
 	outcomes := w.watch(r, transfer, since)

@@ -92,8 +92,15 @@ func (n *Node) LogTail() []byte {
 	return log[max(0, len(log)-1000):]
 }
 
-// Start runs the node, and returns when its API answers.
+// Start runs the node, once any earlier process of it has ended, and returns when its API answers.
 func (n *Node) Start(ctx context.Context) error {
+	if n.ended != nil {
+		select {
+		case <-n.ended:
+		case <-ctx.Done():
+			return fmt.Errorf("the node in %s still runs: %w", n.Dir, ctx.Err())
+		}
+	}
 	log, err := os.OpenFile(n.LogPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
