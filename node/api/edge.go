@@ -27,6 +27,8 @@ const (
 	// Bodies over smallBody share largeBodies bytes of memory, so that they cannot crowd out small ones.
 	smallBody   = 64 << 10
 	largeBodies = 256 << 20
+	// A body that is over its limit by no more than this is read to its end before it is refused.
+	overshoot = 4 << 20
 	// A client may save up this many seconds of its rate.
 	burstSeconds   = 5
 	trackedClients = 16 << 10
@@ -93,6 +95,10 @@ func Client(r *http.Request) string {
 // ReadBody reads at most limit bytes. The memory stays counted until the request ends.
 func (g *Gate) ReadBody(r *http.Request, limit int64) ([]byte, error) {
 	tooLarge := func() error {
+		// A client that is still sending would see a reset connection, and not the reason.
+		if r.ContentLength <= limit+overshoot && r.Header.Get("Expect") == "" {
+			_, _ = io.CopyN(io.Discard, r.Body, limit+overshoot)
+		}
 		return fault.New(http.StatusRequestEntityTooLarge, "input_too_large", "the body is over the limit of %d bytes", limit)
 	}
 	if r.ContentLength > limit {

@@ -388,10 +388,15 @@ func TestBoardDropsAFloodersTasksFirst(t *testing.T) {
 func FuzzServe(f *testing.F) {
 	w := newWorld(f)
 	poster, worker := w.nodes[1].join("poster"), w.nodes[2].join("worker")
-	record := func(_, _ *site, msg message) bool { f.Add(encode(msg)); return false }
+	// Messages come from the nodes' goroutines, some of them late, and only this one may add seeds.
+	seeds := make(chan []byte, 1024)
+	record := func(_, _ *site, msg message) bool { seeds <- encode(msg); return false }
 	w.lose.Store(&record)
 	id := w.submitted(poster, worker)
 	w.lose.Store(nil)
+	for range len(seeds) {
+		f.Add(<-seeds)
+	}
 	f.Add(encode(&entry{Task: w.ok(poster.accept(id)).Task}))
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		_, err := decode[answer](poster.market().Serve(t.Context(), worker.site.key, raw))
