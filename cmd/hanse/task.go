@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -101,6 +102,9 @@ func taskPostCommand(c *cli) *cobra.Command {
 				return err
 			}
 			detail, err := ask[basedagents.TaskDetail](cmd.Context(), c, http.MethodPost, "/v1/node/tasks", p)
+			if unknown, ok := errors.AsType[*fault.Error](err); ok && unknown.Charged {
+				unknown.Message += fmt.Sprintf("\nTo send the same request, repeat the command with --id %s.", quoted(p.Key))
+			}
 			if err != nil {
 				return mayHavePaid(err, p.Key)
 			}

@@ -131,6 +131,22 @@ func TestUnansweredDepositIsNotAskedForAgain(t *testing.T) {
 	w.refused("payment_required")(poster.post(posting, Payment{}))
 }
 
+func TestUnansweredDepositIsNoAnswerToAnotherPosting(t *testing.T) {
+	w, poster, _ := cast(t, paid)
+	posting := Posting{Bounty: new(bounty), Key: "first"}
+	_, err := poster.post(posting, Payment{})
+	pay, _ := w.sign(w.offer(err), time.Hour)
+	w.lose.Store(new(func(_, _ *site, msg message) bool { return msg.Act != nil }))
+	unknown := w.refused(codeUnreachable)(poster.post(posting, pay))
+	w.lose.Store(nil)
+
+	for _, other := range []Posting{{Key: "second"}, {}, {Key: "first", Account: "assistant"}} {
+		other.Bounty = posting.Bounty
+		w.refused("payment_required")(poster.post(other, Payment{}))
+	}
+	require.Equal(t, unknown.Details.(map[string]any)["task_id"], w.ok(poster.post(posting, Payment{})).Task.ID.String())
+}
+
 func TestDepositWaitsForASecondNodeAndCanBeMadeAgain(t *testing.T) {
 	w, poster, worker := cast(t, paid, hurried)
 	var submitted atomic.Bool

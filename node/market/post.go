@@ -18,6 +18,7 @@ import (
 	"hanse/internal/money"
 	"hanse/internal/store"
 	"hanse/ledger/identity"
+	"hanse/node/call"
 )
 
 const (
@@ -42,6 +43,8 @@ type Posting struct {
 	House  *identity.NodeKey `json:"house,omitzero"`
 	// Key makes a second posting with the same key return the first.
 	Key string `json:"id,omitzero"`
+	// Account is the buying token that posts, if any. Each has its own keys.
+	Account call.Account `json:"-"`
 }
 
 // Post makes a task. A bounty in escrow needs a payment, and without one the error is a *Challenge.
@@ -72,7 +75,7 @@ func (m *Market) Post(ctx context.Context, who Actor, p Posting, pay Payment) (*
 	}
 	id := randomID(m.self)
 	if p.Key != "" {
-		id = derivedID(m.self, "key", string(m.cfg.Operator.Seed()), who.name(), p.Key)
+		id = derivedID(m.self, "key", string(m.cfg.Operator.Seed()), who.name(), p.Account.Scope(p.Key))
 	}
 	if err := m.count(who, "post"); err != nil {
 		return nil, err
@@ -162,10 +165,13 @@ func depositID(house identity.NodeKey, deposit escrow.Transfer) ID {
 
 func (m *Market) postEscrowed(ctx context.Context, who Actor, p Posting, pay Payment, terms Terms, a act) (*File, error) {
 	purpose := "task/" + digest(who.name(), string(encode(terms))).String()
-	if file, err := m.findUnsure(ctx, purpose); file != nil || err != nil {
+	// Equal terms under another key are another task, not a retry of this one.
+	request := digest(purpose, p.Account.Scope(p.Key)).String()
+	if file, err := m.findUnsure(ctx, request); file != nil || err != nil {
 		return file, err
 	}
 	if pay.FromWallet {
+		p.Key = p.Account.Scope(cmp.Or(p.Key, call.NewID()))
 		unlock, err := m.lockWallet(ctx, who, &p.Key)
 		if err != nil {
 			return nil, err
@@ -202,13 +208,13 @@ func (m *Market) postEscrowed(ctx context.Context, who Actor, p Posting, pay Pay
 		return nil, err
 	}
 	id := depositID(house.Node, deposit)
-	file, err := m.whileUnsure(purpose, id, func() (*File, error) { return m.sendPost(ctx, who, id, terms, a) })
+	file, err := m.whileUnsure(request, id, func() (*File, error) { return m.sendPost(ctx, who, id, terms, a) })
 	return file, m.rechallenge(err, &Task{Terms: terms}, house.Node, Post)
 }
 
 // whileUnsure notes on disk that a deposit is on its way, until the house has answered.
-func (m *Market) whileUnsure(purpose string, id ID, send func() (*File, error)) (*File, error) {
-	key := unsurePostPrefix + purpose + id.key()
+func (m *Market) whileUnsure(request string, id ID, send func() (*File, error)) (*File, error) {
+	key := unsurePostPrefix + request + id.key()
 	m.posting.Store(key, true)
 	defer m.posting.Delete(key)
 	if err := m.cfg.Store.Update(func(tx *store.Tx) error { tx.SetFor(key, nil, unsureFor); return nil }); err != nil {
@@ -227,9 +233,9 @@ func (m *Market) whileUnsure(purpose string, id ID, send func() (*File, error)) 
 }
 
 // findUnsure returns the task that an unanswered deposit made, so that a retry is not asked for another.
-func (m *Market) findUnsure(ctx context.Context, purpose string) (*File, error) {
+func (m *Market) findUnsure(ctx context.Context, request string) (*File, error) {
 	var keys []string
-	err := m.cfg.Store.Scan(unsurePostPrefix+purpose, "", func(key string, _ []byte) error {
+	err := m.cfg.Store.Scan(unsurePostPrefix+request, "", func(key string, _ []byte) error {
 		keys = append(keys, key)
 		return nil
 	})
@@ -240,7 +246,7 @@ func (m *Market) findUnsure(ctx context.Context, purpose string) (*File, error) 
 		if _, err := m.cfg.Store.Get(key); errors.Is(err, store.ErrNotFound) {
 			continue
 		}
-		file, err := m.read(ctx, inquiry{ID: ID([]byte(strings.TrimPrefix(key, unsurePostPrefix+purpose)))})
+		file, err := m.read(ctx, inquiry{ID: ID([]byte(strings.TrimPrefix(key, unsurePostPrefix+request)))})
 		if err != nil && !fault.Is(err, errNoTask.Code) {
 			return nil, err
 		}

@@ -1,7 +1,6 @@
 package tokens
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,7 +37,7 @@ func (t Tasks) Post(ctx context.Context, p market.Posting) (*market.File, error)
 		}
 		p.Escrow = new(true)
 	}
-	p.Key = account.Scope(cmp.Or(p.Key, call.NewID()))
+	p.Account = account
 	file, err := t.Market.Post(ctx, t.Market.Operator(), p, fromWallet)
 	if err != nil {
 		return nil, err
