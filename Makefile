@@ -43,9 +43,13 @@ BENCH = go test -run '^$$' -timeout 1h -bench
 
 bench:
 	$(BENCH) . -benchtime 1x ./dht
-	$(BENCH) . ./dht/manifest ./ledger/network ./node ./node/api/basedagents ./node/registry/search
+	$(BENCH) . ./dht/manifest ./ledger/network ./node/api/basedagents ./node/registry/search
+	$(BENCH) PaidCalls -benchtime 1x ./node
+	$(BENCH) FreeCall -benchtime 2s ./node
+	$(BENCH) FreeTask -benchtime 4000x ./node
 	$(BENCH) . -benchtime 20x ./node/console
-	$(BENCH) 'Edges|Interfaces' ./cmd/hanse
+	$(BENCH) Edges -benchtime 100x ./cmd/hanse
+	$(BENCH) Interfaces -benchtime 10x ./cmd/hanse
 	$(BENCH) . -benchtime 3s ./reputation
 	$(BENCH) 'CatchUp|Idle' -benchtime 1x ./cmd/hanse
 	.ci/toploc bench

@@ -48,8 +48,9 @@ const (
 // BenchmarkPaidCalls has stock x402 clients call without pause, against a node and against the SDK's
 // own middleware and facilitator. The clients, the seller and the chain share the process.
 func BenchmarkPaidCalls(b *testing.B) {
-	for _, payers := range []int{512, 2048} {
-		for _, seller := range []string{"hanse", "sdk"} {
+	// The baseline stalls under 4,096 payers, which may be the fault of its signer here.
+	for seller, crowds := range map[string][]int{"hanse": {512, 2048, 4096}, "sdk": {512, 2048}} {
+		for _, payers := range crowds {
 			b.Run(fmt.Sprint(seller, "/payers=", payers), func(b *testing.B) {
 				net := nodetest.Start(b, nodetest.Options{Nodes: 1})
 				eth, clients := dialChain(b, net), fundedClients(b, net, payers)
