@@ -45,7 +45,7 @@ bench:
 	$(BENCH) . -benchtime 1x ./dht
 	$(BENCH) . ./dht/manifest ./ledger/network ./node/api/basedagents ./node/registry/search
 	$(BENCH) PaidCalls -benchtime 1x ./node
-	$(BENCH) FreeCall -benchtime 2s ./node
+	$(BENCH) 'FreeCall|WebsocketCall' -benchtime 2s ./node
 	$(BENCH) FreeTask -benchtime 4000x ./node
 	$(BENCH) . -benchtime 20x ./node/console
 	$(BENCH) Edges -benchtime 100x ./cmd/hanse

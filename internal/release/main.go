@@ -74,7 +74,7 @@ func (p platform) archive(out, version string) (path string, err error) {
 	defer os.RemoveAll(stage)
 	name := fmt.Sprintf("hanse-%s-%s-%s", version, p.system, p.processor)
 	root := filepath.Join(stage, name)
-	if _, err := p.goCommand("build", "-trimpath", "-ldflags=-s -w", "-o", root+"/", "./cmd/hanse"); err != nil {
+	if _, err := p.goCommand("build", "-buildvcs=true", "-trimpath", "-ldflags=-s -w", "-o", root+"/", "./cmd/hanse"); err != nil {
 		return "", err
 	}
 	tracked, err := exec.Command("git", "ls-files", "LICENSE", "README.md", "docs", "deploy/hanse.service").Output()
