@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"hanse/internal/fault"
+
 	"github.com/ethereum/go-ethereum/rpc"
 )
 
@@ -95,12 +97,10 @@ func (e *endpoint) failure(err error) error {
 			return fmt.Errorf("%s did not answer: %w", e, ended)
 		}
 	}
-	if request, ok := errors.AsType[*url.Error](err); ok {
-		err = request.Err
-	} else if reply, ok := errors.AsType[rpc.HTTPError](err); ok {
+	if reply, ok := errors.AsType[rpc.HTTPError](err); ok {
 		err = errors.New(reply.Status)
 	}
-	return fmt.Errorf("%s failed: %s", e, e.redact(err.Error()))
+	return fmt.Errorf("%s failed: %s", e, e.redact(fault.WithoutURL(err).Error()))
 }
 
 type boundedTransport struct{ http.RoundTripper }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"net/url"
 	"sync"
 	"time"
 
@@ -78,11 +77,7 @@ func IsRefusal(err error, code string) bool {
 const Unreachable = "ledger_unreachable"
 
 func unreachable(cause error) error {
-	// A URL may hold a provider's secret, and strangers see this message.
-	if inner, ok := errors.AsType[*url.Error](cause); ok {
-		cause = inner.Err
-	}
-	return fault.New(http.StatusBadGateway, Unreachable, "no answer from the Xahau node: %v", cause)
+	return fault.New(http.StatusBadGateway, Unreachable, "no answer from the Xahau node: %v", fault.WithoutURL(cause))
 }
 
 // Do sends a command and decodes its result.

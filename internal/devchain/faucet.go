@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"math/big"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -19,6 +18,7 @@ import (
 	"github.com/ethereum/go-ethereum/ethclient"
 	"github.com/ethereum/go-ethereum/params"
 
+	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/ledger/network"
 )
@@ -76,26 +76,18 @@ func Fund(ctx context.Context, chain network.Chain, grants ...Grant) error {
 func dial(ctx context.Context, rpcURL string) (*ethclient.Client, error) {
 	client, err := ethclient.DialContext(ctx, rpcURL)
 	if err != nil {
-		return nil, fmt.Errorf("reach the dev chain: %w", withoutURL(err))
+		return nil, fmt.Errorf("reach the dev chain: %w", fault.WithoutURL(err))
 	}
 	id, err := client.ChainID(ctx)
 	if err != nil {
 		client.Close()
-		return nil, fmt.Errorf("the dev chain does not answer; is it running? %w", withoutURL(err))
+		return nil, fmt.Errorf("the dev chain does not answer; is it running? %w", fault.WithoutURL(err))
 	}
 	if id.Uint64() != chainID {
 		client.Close()
 		return nil, fmt.Errorf("%w: its id is %d, not %d", ErrNotDev, id, chainID)
 	}
 	return client, nil
-}
-
-// withoutURL drops the address from an HTTP failure, since a mistaken one may hold an API key.
-func withoutURL(err error) error {
-	if failure, ok := errors.AsType[*url.Error](err); ok {
-		return failure.Err
-	}
-	return err
 }
 
 // tryGrant reports false if another caller's transaction seems to have taken the faucet's nonce.

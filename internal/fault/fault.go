@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 )
 
 // Error says what went wrong, whether it cost money and whether to try again.
@@ -43,3 +44,11 @@ func From(err error) *Error {
 
 // Is reports whether err carries the code.
 func Is(err error, code string) bool { return err != nil && From(err).Code == code }
+
+// WithoutURL drops the address from an HTTP client's failure, since it may hold a secret.
+func WithoutURL(err error) error {
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		return failure.Err
+	}
+	return err
+}

@@ -39,8 +39,9 @@ func (s *Seller) listed(prefix string) (ids []string, err error) {
 	return ids, err
 }
 
-func (s *Seller) resumeRefunds() error {
-	ids, err := s.Unrefunded()
+// resumePayouts starts pay again for each sale that is listed under prefix.
+func (s *Seller) resumePayouts(prefix string, pay func(sale, escrow.Payment)) error {
+	ids, err := s.listed(prefix)
 	if err != nil {
 		return err
 	}
@@ -49,7 +50,7 @@ func (s *Seller) resumeRefunds() error {
 		if err != nil {
 			return err
 		}
-		s.refundIfPending(record, paid)
+		pay(record, paid)
 	}
 	return nil
 }

@@ -75,7 +75,7 @@ func (s *Seller) resume() error {
 		_, f.release = s.holds.add(payment.Transfer)
 		s.fulfil(f)
 	}
-	return errors.Join(s.resumeRefunds(), s.resumeShares())
+	return errors.Join(s.resumePayouts(unrefundedPrefix, s.refundIfPending), s.resumePayouts(unsharedPrefix, s.payShare))
 }
 
 func (s *Seller) fulfil(f fulfilment) {

@@ -31,21 +31,6 @@ const (
 	ShareVoid ShareStatus = "void"
 )
 
-func (s *Seller) resumeShares() error {
-	ids, err := s.listed(unsharedPrefix)
-	if err != nil {
-		return err
-	}
-	for _, id := range ids {
-		record, paid, err := s.sale(id)
-		if err != nil {
-			return err
-		}
-		s.payShare(record, paid)
-	}
-	return nil
-}
-
 // payShare uses the refund's nonce, so the token lets a payment leave the wallet once, either way.
 func (s *Seller) payShare(record sale, paid escrow.Payment) {
 	id, share := record.Receipt.RequestID, *record.Receipt.Share

@@ -10,9 +10,9 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"time"
 
+	"hanse/internal/fault"
 	"hanse/internal/store"
 	"hanse/ledger/identity"
 	"hanse/node/registry"
@@ -74,11 +74,8 @@ func (in *Inbox) callWebhook(ctx context.Context, to registry.Private, event Sto
 		return err
 	}
 	response, err := in.Registry.Guard.Client(webhookTimeout).Do(request)
-	if failed, ok := errors.AsType[*url.Error](err); ok {
-		return failed.Err // The URL may hold a secret, and this is logged.
-	}
 	if err != nil {
-		return err
+		return fault.WithoutURL(err)
 	}
 	defer response.Body.Close()
 	_, _ = io.CopyN(io.Discard, response.Body, 4<<10) // So that the connection can be used again.

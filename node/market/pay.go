@@ -15,7 +15,6 @@ import (
 	"hanse/internal/money"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
-	"hanse/node/call"
 )
 
 // This file is the poster's side of money, at its home.
@@ -202,7 +201,7 @@ func (m *Market) sendPaying(ctx context.Context, who Actor, t *Task, a act, pay 
 	if t = &file.Task; pay.FromWallet && fault.Is(err, errPaymentRequired.Code) {
 		// Each try has its own key, because a deposit that failed leaves its signature behind.
 		key := fmt.Sprintf("%s/%d", t.ID, t.Attempts)
-		unlock, err := m.lockWallet(ctx, who, &key)
+		unlock, err := m.lockWallet(ctx, who, key)
 		if err != nil {
 			return nil, err
 		}
@@ -218,13 +217,12 @@ func (m *Market) sendPaying(ctx context.Context, who Actor, t *Task, a act, pay 
 	return nil, m.rechallenge(err, t, t.ID.Host(), a.Proof.Verb)
 }
 
-// lockWallet lets one request at a time spend under a key, and makes a key if there is none.
-func (m *Market) lockWallet(ctx context.Context, who Actor, key *string) (unlock func(), err error) {
+// lockWallet lets one request at a time spend under a key.
+func (m *Market) lockWallet(ctx context.Context, who Actor, key string) (unlock func(), err error) {
 	if who.key == nil || who.agent != identity.AgentOf(m.cfg.Operator) {
 		return nil, forbidden("only the operator can pay from the node's wallet")
 	}
-	*key = cmp.Or(*key, call.NewID())
-	return m.keys.Lock(ctx, *key)
+	return m.keys.Lock(ctx, key)
 }
 
 // signedEarlier returns the header of a payment under this key that landed or still can, if there is one.

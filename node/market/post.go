@@ -172,7 +172,7 @@ func (m *Market) postEscrowed(ctx context.Context, who Actor, p Posting, pay Pay
 	}
 	if pay.FromWallet {
 		p.Key = p.Account.Scope(cmp.Or(p.Key, call.NewID()))
-		unlock, err := m.lockWallet(ctx, who, &p.Key)
+		unlock, err := m.lockWallet(ctx, who, p.Key)
 		if err != nil {
 			return nil, err
 		}

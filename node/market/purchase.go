@@ -66,7 +66,8 @@ func (m *Market) StartJob(ctx context.Context, o JobOrder) (id string, err error
 	if m.cfg.Chain == nil {
 		return "", call.ErrNoChain
 	}
-	unlock, err := m.lockWallet(ctx, m.Operator(), &o.ID)
+	o.ID = cmp.Or(o.ID, call.NewID())
+	unlock, err := m.lockWallet(ctx, m.Operator(), o.ID)
 	if err != nil {
 		return "", err
 	}

@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"net/url"
 	"time"
+
+	"hanse/internal/fault"
 )
 
 const errorBodyBytes = 8 << 10
@@ -67,10 +69,7 @@ func (c caller) send(ctx context.Context, method, target string, header http.Hea
 		request.Header.Set(SignatureHeader, Sign(c.secret, time.Now(), body))
 	}
 	response, err := c.client.Do(request)
-	if failure, ok := errors.AsType[*url.Error](err); ok {
-		err = failure.Err
-	}
-	return response, err
+	return response, fault.WithoutURL(err)
 }
 
 // call sends a job's request, and takes any status but 2xx for a failure.
