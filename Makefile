@@ -37,7 +37,7 @@ soak:
 	go test -tags soak -count 1 -v -timeout 40m -run '^TestSoak' ./cmd/hanse
 
 release:
-	go run ./internal/release
+	go run ./internal/dev/release
 
 BENCH = go test -run '^$$' -timeout 1h -bench
 

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hanse/dht/manifest"
-	"hanse/internal/simnet"
+	"hanse/internal/dev/simnet"
 	"hanse/ledger/identity"
 )
 

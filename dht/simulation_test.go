@@ -23,7 +23,7 @@ import (
 	"github.com/multiformats/go-multihash"
 	"github.com/stretchr/testify/require"
 
-	"hanse/internal/simnet"
+	"hanse/internal/dev/simnet"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hanse/internal/simnet"
+	"hanse/internal/dev/simnet"
 )
 
 func TestWalkAgainstASortOfAllNodes(t *testing.T) {

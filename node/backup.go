@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"sync"
 
-	"hanse/node/backup"
+	"hanse/node/upkeep/backup"
 )
 
 func (n *Node) refuseRetired(context.Context) error { return backup.CheckNotRetired(n.Folder) }

@@ -7,8 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
-	"hanse/internal/nodetest"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
 	"hanse/node/api/basedagents"

@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hanse/internal/nodetest"
+	"hanse/internal/dev/nodetest"
 )
 
 // BenchmarkFreeCall takes turns between a direct request and the same one through two nodes, and

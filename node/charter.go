@@ -16,9 +16,9 @@ import (
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
 	"hanse/node/api/native"
-	"hanse/node/charter"
 	"hanse/node/config"
 	"hanse/node/tokens"
+	"hanse/node/upkeep/netfile"
 )
 
 // loadNetwork comes before the host serves any protocol, so that an outsider never meets one.
@@ -27,15 +27,15 @@ func (n *Node) loadNetwork(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	cfg := charter.Config{Host: n.host, Door: &n.door, Folder: n.Folder, Operator: n.keys.Agent, Log: n.Log}
-	file, err := charter.Load(ctx, cfg, n.Ticket, own)
+	cfg := netfile.Config{Host: n.host, Door: &n.door, Folder: n.Folder, Operator: n.keys.Agent, Log: n.Log}
+	file, err := netfile.Load(ctx, cfg, n.Ticket, own)
 	if err != nil {
 		return err
 	}
 	if n.network, err = n.Folder.Following(file); err != nil {
 		return err
 	}
-	n.charter = charter.Start(cfg, file)
+	n.charter = netfile.Start(cfg, file)
 	n.finally(n.charter.Close)
 	return nil
 }

@@ -17,23 +17,23 @@ import (
 	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/proto"
 	"github.com/stretchr/testify/require"
 
+	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
-	"hanse/internal/nodetest"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
 	"hanse/node"
 	"hanse/node/api/basedagents"
 	"hanse/node/api/native"
 	"hanse/node/call"
-	"hanse/node/charter"
 	"hanse/node/config"
 	"hanse/node/market"
+	"hanse/node/upkeep/netfile"
 )
 
 const networkRoute = "/v1/node/network"
 
-func amend(admin *nodetest.Node, change network.Change) charter.Spread {
-	return nodetest.Must[charter.Spread](admin, http.MethodPatch, networkRoute, change)
+func amend(admin *nodetest.Node, change network.Change) netfile.Spread {
+	return nodetest.Must[netfile.Spread](admin, http.MethodPatch, networkRoute, change)
 }
 
 func networkAt(n *nodetest.Node) node.NetworkView {
@@ -59,9 +59,9 @@ func TestOlderOrUnsignedNetworkFileIsRefused(t *testing.T) {
 	net := nodetest.Start(t, nodetest.Options{Nodes: 2, Free: true})
 	admin, member := net.Nodes[0], net.Nodes[1]
 	change := network.Change{Add: network.Lists{Anchors: operatorOf(member)}}
-	_, err := nodetest.Ask[charter.Spread](member, http.MethodPatch, networkRoute, change)
+	_, err := nodetest.Ask[netfile.Spread](member, http.MethodPatch, networkRoute, change)
 	require.ErrorContains(t, err, "only an admin")
-	require.Equal(t, charter.Spread{Version: 2, Changed: true, Reached: 1, Peers: 1}, amend(admin, change))
+	require.Equal(t, netfile.Spread{Version: 2, Changed: true, Reached: 1, Peers: 1}, amend(admin, change))
 
 	held, err := member.Folder.SignedNetwork()
 	require.NoError(t, err)
@@ -83,7 +83,7 @@ func TestOlderOrUnsignedNetworkFileIsRefused(t *testing.T) {
 		require.NoError(t, err)
 	}
 	for why, raw := range map[string][]byte{"older": net.Network.Bytes(), "not what an admin signed": forged} {
-		_, err := nodetest.Ask[charter.Spread](member, http.MethodPut, networkRoute+"/file", jsontext.Value(raw))
+		_, err := nodetest.Ask[netfile.Spread](member, http.MethodPut, networkRoute+"/file", jsontext.Value(raw))
 		require.ErrorContains(t, err, why)
 		push(raw)
 		require.Equal(t, 2, networkAt(member).Version)

@@ -9,9 +9,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hanse/escrow/xahau"
-	"hanse/internal/nodetest"
+	"hanse/internal/dev/nodetest"
 	"hanse/node/console"
-	"hanse/node/desk"
+	"hanse/node/role/desk"
 )
 
 // operatorSees signs in to a node's console, and returns one page.

@@ -18,8 +18,8 @@ import (
 	deskapi "hanse/node/api/desk"
 	"hanse/node/call/link"
 	"hanse/node/config"
-	"hanse/node/desk"
 	"hanse/node/publish"
+	"hanse/node/role/desk"
 )
 
 // offerPath is the service behind a provider's listing.

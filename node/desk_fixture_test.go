@@ -18,12 +18,12 @@ import (
 	"hanse/escrow/xahau"
 	"hanse/escrow/xahau/hook"
 	"hanse/escrow/xahau/xahautest"
-	"hanse/internal/devnet"
+	"hanse/internal/dev/devnet"
+	"hanse/internal/dev/nodetest"
+	"hanse/internal/dev/standin"
 	"hanse/internal/fault"
-	"hanse/internal/nodetest"
-	"hanse/internal/standin"
 	"hanse/node/config"
-	"hanse/node/desk"
+	"hanse/node/role/desk"
 )
 
 // deskNet is a network whose node 0 is a desk's worker, on a stand-in ledger whose clock stands still.

@@ -10,7 +10,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/store"
 	"hanse/node/api/native"
-	"hanse/node/desk"
+	"hanse/node/role/desk"
 )
 
 // DeskJob names one job. For a reclaim, no cref means all of the node's own.

@@ -21,13 +21,13 @@ import (
 	"hanse/escrow/xahau"
 	"hanse/escrow/xahau/hook"
 	"hanse/escrow/xahau/xahautest"
-	"hanse/internal/devnet"
+	"hanse/internal/dev/devnet"
+	"hanse/internal/dev/nodetest"
 	"hanse/internal/fault"
 	"hanse/internal/money"
-	"hanse/internal/nodetest"
 	"hanse/node"
 	"hanse/node/config"
-	"hanse/node/desk"
+	"hanse/node/role/desk"
 )
 
 // jobCost is the least job at the default price of XAH.

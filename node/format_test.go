@@ -13,18 +13,18 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/stretchr/testify/require"
 
-	"hanse/internal/devnet"
+	"hanse/internal/dev/devnet"
+	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
-	"hanse/internal/nodetest"
 	"hanse/internal/store"
 	"hanse/node"
 	"hanse/node/api/basedagents"
 	"hanse/node/api/native"
-	"hanse/node/backup"
 	"hanse/node/call"
 	"hanse/node/call/link"
 	"hanse/node/config"
 	"hanse/node/publish"
+	"hanse/node/upkeep/backup"
 )
 
 var writeSample = flag.Bool("write-sample", false, "write the sample of the current data format")

@@ -12,8 +12,8 @@ import (
 
 	"hanse/escrow"
 	"hanse/escrow/x402"
+	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
-	"hanse/internal/nodetest"
 	"hanse/ledger/network"
 	"hanse/node/api/native"
 	"hanse/node/call/link"

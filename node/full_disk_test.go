@@ -12,9 +12,9 @@ import (
 
 	"hanse/escrow"
 	"hanse/escrow/x402"
-	"hanse/internal/devchain"
+	"hanse/internal/dev/devchain"
+	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
-	"hanse/internal/nodetest"
 	"hanse/internal/store"
 	"hanse/ledger/identity"
 	"hanse/node/call"

@@ -13,7 +13,7 @@ import (
 	"hanse/node/call/link"
 	"hanse/node/catalog"
 	"hanse/node/config"
-	"hanse/node/hosted"
+	"hanse/node/role/gateway"
 )
 
 // openLinks gives the seller what it needs to reach services, before it takes up any call.
@@ -35,7 +35,7 @@ func (n *Node) withOwnAgents(c catalog.Catalog) catalog.Catalog {
 }
 
 func (n *Node) routeGateway() error {
-	gateway, err := hosted.Open(hosted.Config{
+	gateway, err := gateway.Open(gateway.Config{
 		Settings: n.Settings.Hosting, Open: slices.Contains(n.roles(), config.Gateway), Secret: n.keys.Agent.Seed(),
 		Store: n.store, Ledger: n.ledger, Publisher: n.publisher, Guard: n.guard, FetchAgent: n.gossip.FetchAgent,
 		Pace: n.registry.Pace, Unpaced: n.Settings.Registry.ChangesPerMinute == 0, Log: n.Log,

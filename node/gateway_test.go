@@ -19,16 +19,16 @@ import (
 	"github.com/ethereum/go-ethereum/crypto"
 	"github.com/stretchr/testify/require"
 
+	"hanse/internal/dev/nodetest"
 	"hanse/internal/fault"
-	"hanse/internal/nodetest"
 	"hanse/ledger/identity"
 	"hanse/node/api/dexl"
 	"hanse/node/api/native"
 	"hanse/node/call"
 	"hanse/node/call/link"
 	"hanse/node/config"
-	"hanse/node/hosted"
 	"hanse/node/publish"
+	"hanse/node/role/gateway"
 )
 
 // guest is a stranger with a wallet, signed in at one gateway.
@@ -246,8 +246,8 @@ func TestAGuestIsListedOnlyWhileItsEndpointIsProven(t *testing.T) {
 	requireRefusal(t, "challenge_expired", err)
 
 	agent := registered.Agent.ID
-	require.Equal(t, hosted.Pending, registered.Agent.Status)
-	require.Equal(t, string(hosted.Pending), nodetest.Must[native.Agent](home, http.MethodGet, "/v1/network/agents/"+agent.String(), nil).Status)
+	require.Equal(t, gateway.Pending, registered.Agent.Status)
+	require.Equal(t, string(gateway.Pending), nodetest.Must[native.Agent](home, http.MethodGet, "/v1/network/agents/"+agent.String(), nil).Status)
 	requireRefusal(t, "endpoint_unproven", g.verify(agent))
 	require.Equal(t, http.StatusNotFound, nodetest.Fetch(http.MethodPost, home.ExecuteURL(agent), nodetest.Envelope).Status)
 	require.Empty(t, far.Find("text.echo"))
@@ -279,7 +279,7 @@ func TestAGuestIsListedOnlyWhileItsEndpointIsProven(t *testing.T) {
 
 	updated, err := g.submit(g.application(strings.Replace(manifest, "text.echo", "text.repeat", 1)))
 	require.NoError(t, err)
-	require.Equal(t, []any{agent, hosted.Active, registered.Secret}, []any{updated.Agent.ID, updated.Agent.Status, updated.Secret})
+	require.Equal(t, []any{agent, gateway.Active, registered.Secret}, []any{updated.Agent.ID, updated.Agent.Status, updated.Secret})
 	listed := func() bool { return len(far.Find("text.repeat")) == 1 }
 	require.True(t, listed())
 

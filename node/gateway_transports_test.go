@@ -18,8 +18,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hanse/escrow/x402"
+	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
-	"hanse/internal/nodetest"
 	"hanse/node/api/native"
 	"hanse/node/call"
 	"hanse/node/call/link"

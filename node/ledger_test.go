@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hanse/gossip"
+	"hanse/internal/dev/nodetest"
 	"hanse/internal/fault"
-	"hanse/internal/nodetest"
 	"hanse/internal/p2p"
 	"hanse/ledger"
 	"hanse/ledger/identity"

@@ -11,8 +11,8 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/stretchr/testify/require"
 
+	"hanse/internal/dev/nodetest"
 	"hanse/internal/fault"
-	"hanse/internal/nodetest"
 	"hanse/ledger/identity"
 	"hanse/node/api/native"
 	"hanse/node/call"

@@ -10,10 +10,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hanse/internal/devnet"
+	"hanse/internal/dev/devnet"
+	"hanse/internal/dev/nodetest"
 	"hanse/internal/fault"
 	"hanse/internal/money"
-	"hanse/internal/nodetest"
 	"hanse/ledger/identity"
 	"hanse/node/api/basedagents"
 	"hanse/node/api/native"

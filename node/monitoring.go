@@ -14,8 +14,8 @@ import (
 	"hanse/internal/p2p"
 	"hanse/node/api"
 	"hanse/node/call"
-	"hanse/node/metrics"
 	"hanse/node/publish"
+	"hanse/node/upkeep/metrics"
 )
 
 // openMetrics comes after whoever else observes calls, and before the first call.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hanse/internal/nodetest"
+	"hanse/internal/dev/nodetest"
 	"hanse/node/call"
 	"hanse/node/call/link"
 	"hanse/node/publish"

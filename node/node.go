@@ -25,20 +25,20 @@ import (
 	"hanse/node/api"
 	"hanse/node/api/basedagents"
 	"hanse/node/api/native"
-	"hanse/node/backup"
 	"hanse/node/blocklist"
 	"hanse/node/call"
 	"hanse/node/catalog"
-	"hanse/node/charter"
 	"hanse/node/config"
-	"hanse/node/doctor"
 	"hanse/node/inbox"
 	"hanse/node/market"
-	"hanse/node/metrics"
 	"hanse/node/people"
 	"hanse/node/publish"
 	"hanse/node/registry"
-	"hanse/node/upgrade"
+	"hanse/node/upkeep/backup"
+	"hanse/node/upkeep/doctor"
+	"hanse/node/upkeep/metrics"
+	"hanse/node/upkeep/netfile"
+	"hanse/node/upkeep/upgrade"
 	"hanse/reputation"
 )
 
@@ -62,7 +62,7 @@ type Node struct {
 	keys config.Keys
 	// network is the file at the start, with the chain and desk that this run uses. latest has the rest.
 	network *network.Network
-	charter *charter.Charter
+	charter *netfile.Charter
 	blocks  *blocklist.List
 	door    p2p.Door
 	// relay is nil until the node relays. The charter's lock guards it once the node has started.

@@ -14,10 +14,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hanse/internal/nodetest"
+	"hanse/internal/dev/nodetest"
 	"hanse/node/call"
 	"hanse/node/config"
-	"hanse/node/doctor"
+	"hanse/node/upkeep/doctor"
 )
 
 func freeAddress(t *testing.T) string {

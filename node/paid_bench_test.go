@@ -35,9 +35,9 @@ import (
 	exactserver "github.com/x402-foundation/x402/go/v2/mechanisms/evm/exact/server"
 	signers "github.com/x402-foundation/x402/go/v2/signers/evm"
 
-	"hanse/internal/devchain"
+	"hanse/internal/dev/devchain"
+	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
-	"hanse/internal/nodetest"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"hanse/internal/p2p"
 	"hanse/ledger/identity"
 	"hanse/node/config"
-	"hanse/node/doctor"
+	"hanse/node/upkeep/doctor"
 )
 
 func (n *Node) isBootstrap() bool { return slices.Contains(n.roles(), config.Bootstrap) }

@@ -13,7 +13,7 @@ import (
 	"hanse/node/config"
 	"hanse/node/inbox"
 	"hanse/node/registry"
-	"hanse/node/verifier"
+	"hanse/node/role/verifier"
 	"hanse/reputation"
 )
 

@@ -20,7 +20,7 @@ import (
 
 	"hanse/dht"
 	"hanse/dht/manifest"
-	"hanse/internal/nodetest"
+	"hanse/internal/dev/nodetest"
 	"hanse/internal/p2p"
 	"hanse/ledger/identity"
 	"hanse/ledger/ledgertest"

@@ -17,8 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hanse/gossip"
+	"hanse/internal/dev/nodetest"
 	"hanse/internal/fault"
-	"hanse/internal/nodetest"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/ledger/ledgertest"

@@ -19,8 +19,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hanse/escrow/x402"
-	"hanse/internal/devnet"
-	"hanse/internal/nodetest"
+	"hanse/internal/dev/devnet"
+	"hanse/internal/dev/nodetest"
 	"hanse/node/api/native"
 	"hanse/node/call"
 	"hanse/node/config"

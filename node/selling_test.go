@@ -15,9 +15,9 @@ import (
 
 	"hanse/escrow"
 	"hanse/escrow/x402"
-	"hanse/internal/devnet"
+	"hanse/internal/dev/devnet"
+	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
-	"hanse/internal/nodetest"
 	"hanse/ledger/identity"
 	"hanse/node/api/native"
 	"hanse/node/call"

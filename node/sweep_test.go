@@ -10,9 +10,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hanse/escrow"
-	"hanse/internal/devchain"
+	"hanse/internal/dev/devchain"
+	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
-	"hanse/internal/nodetest"
 	"hanse/node/api/basedagents"
 	"hanse/node/api/native"
 	"hanse/node/call"

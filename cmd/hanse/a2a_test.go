@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hanse/escrow/x402"
+	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
-	"hanse/internal/nodetest"
 	edge "hanse/node/api/a2a"
 	"hanse/node/config"
 )

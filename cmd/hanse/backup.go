@@ -13,7 +13,7 @@ import (
 	"hanse/internal/store"
 	"hanse/node"
 	"hanse/node/api/native"
-	"hanse/node/backup"
+	"hanse/node/upkeep/backup"
 )
 
 func init() { commands = append(commands, backupCommand) }

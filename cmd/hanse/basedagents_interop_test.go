@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hanse/internal/devnet"
+	"hanse/internal/dev/devnet"
 )
 
 // runRegistryClient runs a program in a folder of its own, where it can import the scripts of interop/registry.

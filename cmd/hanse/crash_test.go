@@ -18,10 +18,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hanse/internal/devchain"
-	"hanse/internal/devnet"
+	"hanse/internal/dev/devchain"
+	"hanse/internal/dev/devnet"
+	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
-	"hanse/internal/nodetest"
 	"hanse/node/api/native"
 	"hanse/node/call"
 	"hanse/node/config"

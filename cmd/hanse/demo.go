@@ -17,7 +17,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"hanse/examples/textstats"
-	"hanse/internal/devnet"
+	"hanse/internal/dev/devnet"
 	"hanse/internal/textfile"
 	"hanse/node/api/native"
 	"hanse/node/call"

@@ -22,7 +22,7 @@ import (
 	"hanse/node"
 	"hanse/node/api/native"
 	"hanse/node/config"
-	"hanse/node/desk"
+	"hanse/node/role/desk"
 )
 
 func init() {

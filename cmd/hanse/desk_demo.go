@@ -15,10 +15,10 @@ import (
 	"hanse/escrow/toploc/hub"
 	"hanse/escrow/xahau"
 	"hanse/escrow/xahau/hook"
-	"hanse/internal/devnet"
+	"hanse/internal/dev/devnet"
 	"hanse/internal/fault"
 	"hanse/node/api/native"
-	"hanse/node/desk"
+	"hanse/node/role/desk"
 )
 
 const deskDemoPrompt = "In one sentence, what is an escrow?"

@@ -17,7 +17,7 @@ import (
 	"hanse/internal/store"
 	"hanse/node"
 	"hanse/node/config"
-	"hanse/node/desk"
+	"hanse/node/role/desk"
 )
 
 func deskDeployCommand(c *cli) *cobra.Command {

@@ -17,8 +17,8 @@ import (
 	"hanse/escrow/toploc"
 	"hanse/escrow/xahau"
 	"hanse/escrow/xahau/hook"
-	"hanse/internal/devnet"
-	"hanse/node/desk"
+	"hanse/internal/dev/devnet"
+	"hanse/node/role/desk"
 )
 
 // These tests use the real model, and .ci/desk runs them.

@@ -13,7 +13,7 @@ import (
 	"hanse/escrow/toploc"
 	"hanse/escrow/xahau"
 	"hanse/internal/fault"
-	"hanse/node/desk"
+	"hanse/node/role/desk"
 )
 
 const disagreesStatus = 1

@@ -14,11 +14,11 @@ import (
 	"hanse/escrow/xahau"
 	"hanse/escrow/xahau/hook"
 	"hanse/escrow/xahau/xahautest"
-	"hanse/internal/devnet"
-	"hanse/internal/nodetest"
-	"hanse/internal/standin"
+	"hanse/internal/dev/devnet"
+	"hanse/internal/dev/nodetest"
+	"hanse/internal/dev/standin"
 	"hanse/node/config"
-	"hanse/node/desk"
+	"hanse/node/role/desk"
 )
 
 func TestDeskCommands(t *testing.T) {

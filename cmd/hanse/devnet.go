@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hanse/internal/devchain"
-	"hanse/internal/devnet"
+	"hanse/internal/dev/devchain"
+	"hanse/internal/dev/devnet"
 	"hanse/internal/fault"
 	"hanse/node"
 	"hanse/node/call"

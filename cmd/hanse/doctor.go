@@ -10,7 +10,7 @@ import (
 
 	"hanse/internal/fault"
 	"hanse/node"
-	"hanse/node/doctor"
+	"hanse/node/upkeep/doctor"
 )
 
 func init() { commands = append(commands, doctorCommand, readyCommand, versionCommand) }

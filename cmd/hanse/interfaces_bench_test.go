@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"hanse/internal/devnet"
-	"hanse/internal/nodetest"
+	"hanse/internal/dev/devnet"
+	"hanse/internal/dev/nodetest"
 	"hanse/node/api/basedagents"
 	"hanse/node/config"
 )

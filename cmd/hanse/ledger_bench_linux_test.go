@@ -25,7 +25,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"hanse/gossip"
-	"hanse/internal/devnet"
+	"hanse/internal/dev/devnet"
 	"hanse/internal/p2p"
 	"hanse/internal/store"
 	"hanse/ledger"

@@ -15,9 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
 
-	"hanse/internal/devnet"
+	"hanse/internal/dev/devnet"
+	"hanse/internal/dev/nodetest"
 	"hanse/internal/fault"
-	"hanse/internal/nodetest"
 	"hanse/ledger"
 	"hanse/node"
 	"hanse/node/api/native"

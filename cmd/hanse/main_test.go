@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hanse/internal/devnet"
+	"hanse/internal/dev/devnet"
 )
 
 // actAsHanse makes the test binary the real program, so that tests run node processes with no second build.

@@ -11,9 +11,9 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/stretchr/testify/require"
 
+	"hanse/internal/dev/nodetest"
 	"hanse/internal/fault"
 	"hanse/internal/money"
-	"hanse/internal/nodetest"
 	"hanse/node/api/native"
 )
 

@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hanse/internal/nodetest"
+	"hanse/internal/dev/nodetest"
 	"hanse/ledger/identity"
 	"hanse/node/api/basedagents"
 	"hanse/node/api/native"

@@ -22,9 +22,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hanse/internal/devchain"
-	"hanse/internal/devnet"
-	"hanse/internal/nodetest"
+	"hanse/internal/dev/devchain"
+	"hanse/internal/dev/devnet"
+	"hanse/internal/dev/nodetest"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
 	"hanse/node"

@@ -8,13 +8,13 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hanse/internal/devnet"
-	"hanse/internal/nodetest"
+	"hanse/internal/dev/devnet"
+	"hanse/internal/dev/nodetest"
 	"hanse/node"
 	"hanse/node/api/native"
 	"hanse/node/blocklist"
-	"hanse/node/charter"
 	"hanse/node/config"
+	"hanse/node/upkeep/netfile"
 )
 
 func TestBootstrapNodeIsReplacedOnARunningDevnet(t *testing.T) {
@@ -31,9 +31,9 @@ func TestBootstrapNodeIsReplacedOnARunningDevnet(t *testing.T) {
 	require.Contains(t, failure(t, member.Dir, "network", "update", "--add-anchor", anchor.String()).Message, "only an admin")
 	require.Equal(t, "usage", failure(t, admin.Dir, "network", "update", "--add-bootstrap", "localhost:1").Code)
 	require.Equal(t, usageStatus, hanseIn(t, admin.Dir, "network", "update").status)
-	mustJSON[charter.Spread](t, admin.Dir, "network", "update", "--add-bootstrap", named)
+	mustJSON[netfile.Spread](t, admin.Dir, "network", "update", "--add-bootstrap", named)
 	earlierTicket := strings.TrimSpace(hanseIn(t, admin.Dir, "network", "ticket").stdout)
-	spread := mustJSON[charter.Spread](t, admin.Dir, "network", "update", "--remove-bootstrap", admin.Peer.String(), "--add-anchor", anchor.String())
+	spread := mustJSON[netfile.Spread](t, admin.Dir, "network", "update", "--remove-bootstrap", admin.Peer.String(), "--add-anchor", anchor.String())
 	require.Equal(t, []int{3, 2}, []int{spread.Version, spread.Reached})
 	require.NoError(t, admin.Stop())
 
@@ -83,7 +83,7 @@ func TestClosedNetworkBlocksAndRotationOnTheCommandLine(t *testing.T) {
 	id := mustJSON[native.Status](t, other, "network", "id").Peer.String()
 	_, err = start(other, ticket)
 	require.ErrorContains(t, err, "hanse network admit "+id)
-	mustJSON[charter.Spread](t, founder, "network", "admit", id)
+	mustJSON[netfile.Spread](t, founder, "network", "admit", id)
 	_, err = start(other, ticket)
 	require.NoError(t, err)
 	token := strings.TrimSpace(hanseIn(t, founder, "network", "token").stdout)
@@ -95,7 +95,7 @@ func TestClosedNetworkBlocksAndRotationOnTheCommandLine(t *testing.T) {
 	require.False(t, mustJSON[blocklist.Entry](t, founder, "unblock", id).Blocked)
 	require.Equal(t, "bad_request", failure(t, founder, "block", id[:30]).Code)
 
-	mustJSON[charter.Spread](t, founder, "network", "remove", id)
+	mustJSON[netfile.Spread](t, founder, "network", "remove", id)
 	require.Zero(t, mustJSON[native.Status](t, founder, "status").Peers)
 	require.Contains(t, failure(t, founder, "network", "remove", id).Message, "is not a member")
 

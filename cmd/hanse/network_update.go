@@ -19,8 +19,8 @@ import (
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
 	"hanse/node"
-	"hanse/node/charter"
 	"hanse/node/config"
+	"hanse/node/upkeep/netfile"
 )
 
 const networkPath = "/v1/node/network"
@@ -177,7 +177,7 @@ func (f moneyFlags) deskOver(held *network.Network) *network.Desk {
 }
 
 func (c *cli) changeNetwork(cmd *cobra.Command, method, path string, body any) error {
-	spread, err := ask[charter.Spread](cmd.Context(), c, method, path, body)
+	spread, err := ask[netfile.Spread](cmd.Context(), c, method, path, body)
 	if err != nil {
 		return err
 	}

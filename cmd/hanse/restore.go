@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hanse/node/backup"
+	"hanse/node/upkeep/backup"
 )
 
 func init() { commands = append(commands, restoreCommand) }

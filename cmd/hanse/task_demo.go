@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"net/http"
 
-	"hanse/internal/devnet"
+	"hanse/internal/dev/devnet"
 	"hanse/node/api/basedagents"
 )
 

@@ -15,7 +15,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hanse/internal/devnet"
+	"hanse/internal/dev/devnet"
 	"hanse/internal/money"
 	"hanse/ledger"
 	"hanse/ledger/identity"

@@ -13,9 +13,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"hanse/internal/dev/nodetest"
 	"hanse/internal/fault"
 	"hanse/internal/money"
-	"hanse/internal/nodetest"
 	"hanse/node/api/native"
 	"hanse/node/call"
 	"hanse/node/tokens"

@@ -12,9 +12,9 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/stretchr/testify/require"
 
-	"hanse/internal/devchain/anviltest"
-	"hanse/internal/devnet"
-	"hanse/internal/nodetest"
+	"hanse/internal/dev/devchain/anviltest"
+	"hanse/internal/dev/devnet"
+	"hanse/internal/dev/nodetest"
 	"hanse/ledger/network"
 	"hanse/node/call"
 )

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"hanse/escrow"
-	"hanse/internal/devchain"
-	"hanse/internal/devchain/anviltest"
+	"hanse/internal/dev/devchain"
+	"hanse/internal/dev/devchain/anviltest"
 	"hanse/internal/money"
 )
 

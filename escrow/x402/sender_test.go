@@ -12,7 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"hanse/escrow"
-	"hanse/internal/devchain"
+	"hanse/internal/dev/devchain"
 	"hanse/internal/money"
 )
 

@@ -15,7 +15,7 @@ import (
 	reasons "github.com/x402-foundation/x402/go/v2/mechanisms/evm/exact/facilitator"
 
 	"hanse/escrow"
-	"hanse/internal/devchain"
+	"hanse/internal/dev/devchain"
 	"hanse/internal/money"
 )
 

@@ -19,7 +19,7 @@ import (
 	"github.com/x402-foundation/x402/go/v2/mechanisms/evm"
 
 	"hanse/escrow"
-	"hanse/internal/devchain"
+	"hanse/internal/dev/devchain"
 	"hanse/internal/money"
 )
 

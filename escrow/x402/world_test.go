@@ -25,7 +25,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hanse/escrow"
-	"hanse/internal/devchain"
+	"hanse/internal/dev/devchain"
 	"hanse/internal/money"
 	"hanse/internal/store"
 	"hanse/ledger/network"

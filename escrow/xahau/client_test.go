@@ -16,8 +16,8 @@ import (
 
 	"hanse/escrow/xahau"
 	"hanse/escrow/xahau/xahautest"
+	"hanse/internal/dev/standin"
 	"hanse/internal/fault"
-	"hanse/internal/standin"
 	"hanse/internal/store"
 )
 

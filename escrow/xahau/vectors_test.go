@@ -15,7 +15,7 @@ import (
 
 	"hanse/escrow/xahau"
 	"hanse/escrow/xahau/xahautest"
-	"hanse/internal/standin"
+	"hanse/internal/dev/standin"
 )
 
 func vectors[T any](t testing.TB, name string) (value T) {

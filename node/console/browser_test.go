@@ -23,7 +23,7 @@ import (
 	"github.com/ethereum/go-ethereum/signer/core/apitypes"
 	"github.com/stretchr/testify/require"
 
-	"hanse/internal/nodetest"
+	"hanse/internal/dev/nodetest"
 )
 
 // browser is Chromium with a virtual authenticator. A script error or a breach of the content security policy fails its test.

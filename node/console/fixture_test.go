@@ -25,7 +25,7 @@ import (
 	"github.com/fxamacker/cbor/v2"
 	"github.com/stretchr/testify/require"
 
-	"hanse/internal/nodetest"
+	"hanse/internal/dev/nodetest"
 	"hanse/node"
 	"hanse/node/api/basedagents"
 	"hanse/node/config"

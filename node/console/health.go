@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"hanse/node/api/native"
-	"hanse/node/doctor"
+	"hanse/node/upkeep/doctor"
 )
 
 type healthPage struct {

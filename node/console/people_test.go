@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hanse/escrow/x402"
-	"hanse/internal/nodetest"
+	"hanse/internal/dev/nodetest"
 	"hanse/node"
 	"hanse/node/api/basedagents"
 	"hanse/node/config"

@@ -8,8 +8,8 @@ import (
 
 	"hanse/internal/fault"
 	"hanse/internal/money"
-	"hanse/node/desk"
 	"hanse/node/market"
+	"hanse/node/role/desk"
 )
 
 type housePage struct {

@@ -24,7 +24,7 @@ import (
 
 	"hanse/escrow"
 	"hanse/escrow/x402"
-	"hanse/internal/devchain"
+	"hanse/internal/dev/devchain"
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/internal/store"

@@ -22,7 +22,7 @@ import (
 	"hanse/escrow"
 	"hanse/escrow/x402"
 	"hanse/gossip"
-	"hanse/internal/devchain"
+	"hanse/internal/dev/devchain"
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/internal/store"

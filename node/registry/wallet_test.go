@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hanse/escrow/x402"
-	"hanse/internal/devchain"
+	"hanse/internal/dev/devchain"
 	"hanse/internal/fault"
 	"hanse/ledger"
 	"hanse/ledger/identity"

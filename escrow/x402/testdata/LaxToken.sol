@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.39;
 
-import {Token} from "internal/devchain/contracts/Token.sol";
+import {Token} from "internal/dev/devchain/contracts/Token.sol";
 
 /// A faulty token: it never reverts, and announces AuthorizationUsed without moving anything.
 contract LaxToken is Token {

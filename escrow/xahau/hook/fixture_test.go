@@ -9,7 +9,7 @@ import (
 	"hanse/escrow/xahau"
 	"hanse/escrow/xahau/hook"
 	"hanse/escrow/xahau/xahautest"
-	"hanse/internal/standin"
+	"hanse/internal/dev/standin"
 )
 
 var (

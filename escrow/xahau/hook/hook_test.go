@@ -12,8 +12,8 @@ import (
 	"hanse/escrow/xahau"
 	"hanse/escrow/xahau/hook"
 	"hanse/escrow/xahau/xahautest"
+	"hanse/internal/dev/standin"
 	"hanse/internal/fault"
-	"hanse/internal/standin"
 )
 
 // These are what xahaud's own guard checker counts for desk.wasm. Run it again when they change.

@@ -8,7 +8,7 @@ import (
 
 	"hanse/escrow/xahau"
 	"hanse/escrow/xahau/hook"
-	"hanse/internal/standin"
+	"hanse/internal/dev/standin"
 )
 
 // model is the desk's rules, written a second time from the docs and sharing nothing with the C.

@@ -14,7 +14,7 @@ import (
 	"hanse/escrow/xahau"
 	"hanse/escrow/xahau/hook"
 	"hanse/escrow/xahau/xahautest"
-	"hanse/internal/standin"
+	"hanse/internal/dev/standin"
 )
 
 var seeds = flag.Int("seeds", 8, "how many random histories TestHookAgainstModel plays")

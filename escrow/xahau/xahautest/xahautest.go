@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hanse/escrow/xahau"
-	"hanse/internal/standin"
+	"hanse/internal/dev/standin"
 )
 
 // Key is the same for the same name.

@@ -13,8 +13,8 @@ import (
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/stretchr/testify/require"
 
+	"hanse/internal/dev/nodetest"
 	"hanse/internal/fault"
-	"hanse/internal/nodetest"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/ledger/ledgertest"

@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hanse/internal/nodetest"
+	"hanse/internal/dev/nodetest"
 	"hanse/ledger"
 	"hanse/ledger/ledgertest"
 	"hanse/node/api/basedagents"

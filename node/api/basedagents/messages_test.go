@@ -15,7 +15,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hanse/internal/nodetest"
+	"hanse/internal/dev/nodetest"
 	"hanse/node/api/basedagents"
 	"hanse/node/config"
 	"hanse/node/inbox"

@@ -11,7 +11,7 @@ import (
 	"hanse/escrow/xahau"
 	"hanse/internal/fault"
 	"hanse/node/api"
-	"hanse/node/desk"
+	"hanse/node/role/desk"
 )
 
 type server struct {

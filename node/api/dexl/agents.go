@@ -14,8 +14,8 @@ import (
 	"hanse/node/api/native"
 	"hanse/node/call"
 	"hanse/node/call/link"
-	"hanse/node/hosted"
 	"hanse/node/publish"
+	"hanse/node/role/gateway"
 )
 
 // Agent is a registration as its owner sees it.
@@ -26,7 +26,7 @@ type Agent struct {
 	Name       string              `json:"name"`
 	Slug       string              `json:"slug"`
 	Version    string              `json:"version"`
-	Status     hosted.Status       `json:"status"`
+	Status     gateway.Status      `json:"status"`
 	Visibility manifest.Visibility `json:"visibility"`
 	Listed     bool                `json:"listed"`
 	Problem    string              `json:"problem,omitempty"`
@@ -38,7 +38,7 @@ type Agent struct {
 	manifest.Pin
 }
 
-func (s *Server) agentOf(a hosted.Agent) Agent {
+func (s *Server) agentOf(a gateway.Agent) Agent {
 	m := a.Draft.Manifest
 	shown := Agent{
 		ID: a.ID, AgentID: a.ID, Name: m.Name, Slug: m.Slug(), Version: m.Version, Status: a.Status, Visibility: m.Visibility, Listed: a.Listed,
@@ -51,7 +51,7 @@ func (s *Server) agentOf(a hosted.Agent) Agent {
 	return shown
 }
 
-func (s *Server) challengeManifest(r *http.Request, account hosted.Account) (any, error) {
+func (s *Server) challengeManifest(r *http.Request, account gateway.Account) (any, error) {
 	c, err := s.Gateway.ChallengeManifest(api.Client(r), account.Address)
 	return map[string]string{
 		"nonce": c.Nonce, "issued_at": identity.Stamp(c.Issued), "expires_at": identity.Stamp(c.Expires), "message_template": c.Template,
@@ -81,7 +81,7 @@ type Registered struct {
 	Warnings []string `json:"warnings"`
 }
 
-func (s *Server) register(r *http.Request, account hosted.Account) (any, error) {
+func (s *Server) register(r *http.Request, account gateway.Account) (any, error) {
 	asked, err := read[Registration](s, r)
 	if err != nil {
 		return nil, err
@@ -89,7 +89,7 @@ func (s *Server) register(r *http.Request, account hosted.Account) (any, error) 
 	if asked.Manifest.Kind() != '{' {
 		return nil, fault.New(http.StatusBadRequest, "bad_request", `the body needs "manifest" as a JSON object, "signature" and "signature_nonce"`)
 	}
-	taken, err := s.Gateway.Register(r.Context(), api.Client(r), account.Address, hosted.Application{
+	taken, err := s.Gateway.Register(r.Context(), api.Client(r), account.Address, gateway.Application{
 		Manifest: asked.Manifest, Signature: common.FromHex(asked.Signature), Nonce: asked.Nonce, Agent: asked.Agent,
 		MoveSignature: common.FromHex(asked.MoveSignature), Payout: asked.Payout, PayoutSignature: common.FromHex(asked.PayoutSignature),
 		NewSecret: asked.NewSecret,
@@ -109,7 +109,7 @@ func (s *Server) register(r *http.Request, account hosted.Account) (any, error) 
 	return call.Reply{Status: http.StatusCreated, Body: body}, err
 }
 
-func (s *Server) verifyEndpoint(r *http.Request, account hosted.Account) (any, error) {
+func (s *Server) verifyEndpoint(r *http.Request, account gateway.Account) (any, error) {
 	started := time.Now()
 	agent, err := s.Gateway.VerifyEndpoint(r.Context(), api.Client(r), account.Address, r.PathValue("agent"))
 	if err != nil {
@@ -118,7 +118,7 @@ func (s *Server) verifyEndpoint(r *http.Request, account hosted.Account) (any, e
 	return map[string]any{"agent": s.agentOf(agent), "latency_ms": time.Since(started).Milliseconds()}, nil
 }
 
-func (s *Server) delete(r *http.Request, account hosted.Account) (any, error) {
+func (s *Server) delete(r *http.Request, account gateway.Account) (any, error) {
 	agent, err := s.Gateway.Delete(r.Context(), account.Address, r.PathValue("agent"))
 	return native.Unpublished{Agent: agent}, err
 }

@@ -8,7 +8,7 @@ import (
 	"hanse/ledger/identity"
 	"hanse/node/api"
 	"hanse/node/api/native"
-	"hanse/node/hosted"
+	"hanse/node/role/gateway"
 )
 
 func (s *Server) challenge(r *http.Request) (any, error) {
@@ -39,15 +39,15 @@ func (s *Server) rotate(r *http.Request) (any, error) {
 	return withSecret(s.Gateway.Rotate(api.Client(r), native.Bearer(r)))
 }
 
-func withSecret(account hosted.Account, secret string, err error) (any, error) {
+func withSecret(account gateway.Account, secret string, err error) (any, error) {
 	return map[string]any{"identity": identityOf(account), "secret": secret}, err
 }
 
-func identityOf(a hosted.Account) map[string]string {
+func identityOf(a gateway.Account) map[string]string {
 	return map[string]string{"id": a.Address.Hex(), "address": a.Address.Hex(), "label": a.Label, "created_at": identity.Stamp(a.Created)}
 }
 
-func (s *Server) whoami(_ *http.Request, account hosted.Account) (any, error) {
+func (s *Server) whoami(_ *http.Request, account gateway.Account) (any, error) {
 	agents, err := s.Gateway.Agents(account.Address)
 	var shown []Agent
 	for _, agent := range agents {

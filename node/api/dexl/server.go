@@ -17,8 +17,8 @@ import (
 	"hanse/node/api/native"
 	"hanse/node/call"
 	"hanse/node/call/link"
-	"hanse/node/hosted"
 	"hanse/node/publish"
+	"hanse/node/role/gateway"
 )
 
 // maxBody leaves room for a manifest that is too large to be told so.
@@ -27,7 +27,7 @@ const maxBody = 4 * manifest.MaxBytes
 // Server holds the parts of a node that the routes reach.
 type Server struct {
 	*native.Server
-	Gateway *hosted.Gateway
+	Gateway *gateway.Gateway
 	Hub     *link.Hub
 	// Token is the operator's.
 	Token string
@@ -52,7 +52,7 @@ func (s *Server) Route(local *http.ServeMux) {
 	}
 }
 
-func (s *Server) signedIn(handle func(*http.Request, hosted.Account) (any, error)) native.Handler {
+func (s *Server) signedIn(handle func(*http.Request, gateway.Account) (any, error)) native.Handler {
 	return func(r *http.Request) (any, error) {
 		account, err := s.Gateway.Authenticate(native.Bearer(r))
 		if err != nil {
@@ -96,7 +96,7 @@ func (s *Server) Pending(id string) *dht.Listing {
 		return nil
 	}
 	agent, err := s.Gateway.Agent(parsed)
-	if err != nil || agent.Status != hosted.Pending || agent.Draft.Manifest.Visibility == manifest.Private {
+	if err != nil || agent.Status != gateway.Pending || agent.Draft.Manifest.Visibility == manifest.Private {
 		return nil
 	}
 	return &dht.Listing{Draft: agent.Draft, Agent: parsed, Home: s.Self}

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"hanse/escrow/xahau"
-	"hanse/internal/standin"
+	"hanse/internal/dev/standin"
 	"hanse/ledger/network"
 	"hanse/node/config"
 )

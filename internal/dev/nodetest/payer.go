@@ -15,7 +15,7 @@ import (
 
 	"hanse/escrow"
 	"hanse/escrow/x402"
-	"hanse/internal/devchain"
+	"hanse/internal/dev/devchain"
 	"hanse/internal/money"
 	"hanse/internal/store"
 	"hanse/ledger/network"

@@ -12,9 +12,9 @@ import (
 
 	"hanse/internal/fault"
 	"hanse/internal/store"
-	"hanse/node/backup"
 	"hanse/node/config"
-	"hanse/node/upgrade"
+	"hanse/node/upkeep/backup"
+	"hanse/node/upkeep/upgrade"
 )
 
 var quiet = slog.New(slog.DiscardHandler)

@@ -6,21 +6,22 @@ import (
 	"io"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
-	"hanse/internal/devchain"
+	"hanse/internal/dev/devchain"
 	"hanse/ledger/network"
 )
 
 // Start runs anvil on loopback, with the dev chain's contracts, until the test ends.
 func Start(t testing.TB) network.Chain {
-	_, here, _, _ := runtime.Caller(0)
+	module, err := exec.Command("go", "env", "GOMOD").Output()
+	require.NoError(t, err)
+	root := filepath.Dir(strings.TrimSpace(string(module)))
 	// The package's own launcher would leave anvil running when it is killed.
-	binaries, _ := filepath.Glob(filepath.Join(here, "../../../../interop/node_modules/@foundry-rs/anvil-*/bin/anvil"))
+	binaries, _ := filepath.Glob(filepath.Join(root, "interop/node_modules/@foundry-rs/anvil-*/bin/anvil"))
 	require.NotEmpty(t, binaries, "run `npm ci --ignore-scripts` in interop/")
 	anvil := exec.Command(binaries[0], "--host", "127.0.0.1", "--port", "0", "--chain-id", "84532")
 	output, err := anvil.StdoutPipe()

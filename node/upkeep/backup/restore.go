@@ -22,7 +22,7 @@ import (
 	"hanse/ledger"
 	"hanse/ledger/network"
 	"hanse/node/config"
-	"hanse/node/upgrade"
+	"hanse/node/upkeep/upgrade"
 )
 
 // maxFile bounds each member but the store.

@@ -1,5 +1,5 @@
-// Package hosted is the gateway: it takes in the agents of strangers who have only a wallet.
-package hosted
+// Package gateway is the gateway: it takes in the agents of strangers who have only a wallet.
+package gateway
 
 import (
 	"context"

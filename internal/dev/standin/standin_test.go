@@ -8,7 +8,7 @@ import (
 
 	"hanse/escrow/xahau"
 	"hanse/escrow/xahau/xahautest"
-	"hanse/internal/standin"
+	"hanse/internal/dev/standin"
 )
 
 var payer, payee = xahautest.Key("payer"), xahautest.Key("payee")

@@ -11,7 +11,7 @@ import (
 
 	"hanse/internal/store"
 	"hanse/node/config"
-	"hanse/node/upgrade"
+	"hanse/node/upkeep/upgrade"
 )
 
 // Upgrade brings the folder's open store up to date. If that takes any step, a backup goes into backups/ first.

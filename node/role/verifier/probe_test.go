@@ -12,8 +12,8 @@ import (
 
 	"hanse/dht"
 	"hanse/dht/manifest"
+	"hanse/internal/dev/simnet"
 	"hanse/internal/p2p"
-	"hanse/internal/simnet"
 	"hanse/ledger/identity"
 	"hanse/node/call"
 	"hanse/reputation"

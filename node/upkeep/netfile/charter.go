@@ -1,5 +1,5 @@
-// Package charter keeps a node's network file up to date with its peers', and shuts out whoever it does not admit.
-package charter
+// Package netfile keeps a node's network file up to date with its peers', and shuts out whoever it does not admit.
+package netfile
 
 import (
 	"context"

@@ -16,9 +16,9 @@ import (
 	"github.com/ethereum/go-ethereum/crypto"
 	"golang.org/x/sync/errgroup"
 
-	"hanse/internal/devchain"
+	"hanse/internal/dev/devchain"
+	"hanse/internal/dev/standin"
 	"hanse/internal/money"
-	"hanse/internal/standin"
 	"hanse/internal/textfile"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"

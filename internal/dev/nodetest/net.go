@@ -12,8 +12,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hanse/internal/devchain"
-	"hanse/internal/devnet"
+	"hanse/internal/dev/devchain"
+	"hanse/internal/dev/devnet"
 	"hanse/internal/money"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
