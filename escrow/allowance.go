@@ -2,7 +2,6 @@ package escrow
 
 import (
 	"errors"
-	"net/http"
 	"strings"
 	"time"
 
@@ -44,9 +43,9 @@ func affords(r store.Reader, allowance string, amount money.Amount) error {
 	case err != nil:
 		return err
 	case amount > perCall:
-		return fault.New(http.StatusForbidden, "over_budget", "%s is over the %s a call that the node's operator allows the token %s", amount, perCall, allowance)
+		return fault.New("over_budget", "%s is over the %s a call that the node's operator allows the token %s", amount, perCall, allowance)
 	case amount > left:
-		return fault.New(http.StatusForbidden, "over_budget", "%s is more than the %s that the token %s has left until midnight UTC", amount, left, allowance)
+		return fault.New("over_budget", "%s is more than the %s that the token %s has left until midnight UTC", amount, left, allowance)
 	}
 	return nil
 }

@@ -2,7 +2,6 @@ package escrow
 
 import (
 	"errors"
-	"net/http"
 	"time"
 
 	"hanse/internal/fault"
@@ -38,10 +37,10 @@ func (b Budget) Remaining() money.Amount { return b.PerDay.Minus(b.Spent + b.Res
 func (b Budget) Allows(amount money.Amount) error {
 	switch {
 	case amount > b.PerCall:
-		return fault.New(http.StatusForbidden, "over_budget",
+		return fault.New("over_budget",
 			"%s is over the limit of %s a call; raise it with `hanse budget set --per-call`", amount, b.PerCall)
 	case amount > b.Remaining():
-		return fault.New(http.StatusForbidden, "over_budget",
+		return fault.New("over_budget",
 			"%s is more than the %s left of today's %s; wait for midnight UTC or raise it with `hanse budget set --per-day`",
 			amount, b.Remaining(), b.PerDay)
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net/http"
 	"slices"
 	"time"
 
@@ -178,7 +177,7 @@ func anyStored(r store.Reader, keys ...string) (bool, error) {
 	return false, nil
 }
 
-var errRecovering = fault.New(http.StatusServiceUnavailable, "recovering",
+var errRecovering = fault.New("recovering",
 	"this node was restored from a backup, and pays nothing until it has read what its wallet paid since; if this lasts, check payments.rpc and the node's log")
 
 func (b *Book) awaitRecovery() error {

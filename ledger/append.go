@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net/http"
 	"time"
 
 	"golang.org/x/crypto/cryptobyte"
@@ -25,8 +24,8 @@ const (
 
 // The reasons why this node cannot write.
 var (
-	ErrBusy    error = fault.New(http.StatusServiceUnavailable, "chain_busy", "this node's chain is taking entries as fast as it may; try again shortly")
-	ErrOwnFork error = fault.New(http.StatusConflict, "chain_forked", "this node's key has signed two blocks at one height, so its chain is closed; its operator must stop it and run `hanse ledger restart`")
+	ErrBusy    error = fault.New("chain_busy", "this node's chain is taking entries as fast as it may; try again shortly")
+	ErrOwnFork error = fault.New("chain_forked", "this node's key has signed two blocks at one height, so its chain is closed; its operator must stop it and run `hanse ledger restart`")
 )
 
 // author is the state of this node's own writing.

@@ -66,7 +66,7 @@ func (n *Node) setBlock(ctx context.Context, named string, block bool, reason st
 	})
 	if id, isAgent := party.AsAgent(); err == nil && !block && isAgent {
 		if still := n.blocks.CheckAgent(id); still != nil {
-			return entry, fault.New(http.StatusConflict, blocklist.Code, "the agent has no block of its own now, but %v; unblock that too", still)
+			return entry, fault.New(blocklist.Code, "the agent has no block of its own now, but %v; unblock that too", still)
 		}
 	}
 	return entry, err
@@ -79,7 +79,7 @@ func (n *Node) partyNamed(ctx context.Context, named string) (party network.Part
 		return party, nil
 	}
 	if slices.ContainsFunc([]string{identity.AgentPrefix, "0x", "12D3"}, func(start string) bool { return strings.HasPrefix(named, start) }) {
-		return party, fault.New(http.StatusBadRequest, "bad_request", "%v", malformed)
+		return party, fault.New("bad_request", "%v", malformed)
 	}
 	agent, err := n.registry.Resolve(named)
 	if err == nil {

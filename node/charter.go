@@ -149,7 +149,7 @@ func (n *Node) notices(file *network.Network) []string {
 func (n *Node) accept(ctx context.Context, version int) error {
 	return n.charter.Hold(func(file *network.Network) error {
 		if file.Version != version {
-			return fault.New(http.StatusConflict, "wrong_version", "the network file is at version %d; read what it proposes with `hanse network show`", file.Version)
+			return fault.New("wrong_version", "the network file is at version %d; read what it proposes with `hanse network show`", file.Version)
 		}
 		if next := n.Settings.Payments.ChainOn(file.Payment); n.chain != nil && (next == nil || next.Network != n.chain.Network || next.Token != n.chain.Token) {
 			if err := n.requireSettled(ctx); err != nil {
@@ -168,7 +168,7 @@ func (n *Node) requireSettled(ctx context.Context) error {
 	}
 	house, err := n.market.HouseStatus(ctx)
 	if open := len(status.Unsettled) + len(status.Unrefunded) + house.Held + house.Moving + len(house.Stuck); err == nil && open > 0 {
-		return fault.New(http.StatusConflict, "money_open",
+		return fault.New("money_open",
 			"%d payments, refunds or deposits are still open on %s; `hanse status` and `hanse house` show them, and `hanse house pause` stops new deposits", open, n.chain.Network)
 	}
 	return err

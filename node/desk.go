@@ -35,7 +35,7 @@ type deskParts struct {
 	worker atomic.Pointer[desk.Worker]
 }
 
-var errNoDesk = fault.New(http.StatusConflict, "no_desk",
+var errNoDesk = fault.New("no_desk",
 	"this network names no Xahau desk; set url, network_id, desk and desk_api under [xahau] in config.toml, or make one with `hanse desk deploy`")
 
 func (n *Node) openDesk(context.Context) error {

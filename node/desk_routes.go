@@ -39,7 +39,7 @@ func (n *Node) routeDesk() {
 		if worker := n.desk.worker.Load(); worker != nil {
 			return worker.Docket(r.Context())
 		}
-		return nil, fault.New(http.StatusConflict, "not_a_desk", "this node does not have the desk role")
+		return nil, fault.New("not_a_desk", "this node does not have the desk role")
 	})
 	route("GET /v1/node/desk/providers", func(r *http.Request) (any, error) { return agent.Offers(r.Context()) })
 	route("POST /v1/node/desk/fund", deskRequest(n, agent.Fund))
@@ -55,7 +55,7 @@ func (n *Node) routeDesk() {
 	route("GET /v1/node/desk/evidence/{cref}", withCref(func(cref xahau.Hash) (any, error) {
 		evidence, err := agent.Evidence(cref)
 		if errors.Is(err, store.ErrNotFound) {
-			err = fault.New(http.StatusNotFound, "not_found", "this node has no proof for that job; its provider has one, and so has its agent if it paid")
+			err = fault.New("not_found", "this node has no proof for that job; its provider has one, and so has its agent if it paid")
 		}
 		return evidence, err
 	}))
@@ -79,7 +79,7 @@ func withCref(act func(xahau.Hash) (any, error)) native.Handler {
 	return func(r *http.Request) (any, error) {
 		cref, err := xahau.ParseHash(r.PathValue("cref"))
 		if err != nil {
-			return nil, fault.New(http.StatusBadRequest, "bad_request", "%v", err)
+			return nil, fault.New("bad_request", "%v", err)
 		}
 		return act(cref)
 	}

@@ -25,7 +25,7 @@ func (n *Node) startInbox() {
 func (n *Node) receiveParcels(r *http.Request) (any, error) {
 	var from identity.NodeKey
 	if err := from.UnmarshalText([]byte(r.RemoteAddr)); err != nil {
-		return nil, fault.New(http.StatusForbidden, "forbidden", "only a node may bring parcels")
+		return nil, fault.New("forbidden", "only a node may bring parcels")
 	}
 	body, err := n.gate.ReadBody(r, inbox.MaxParcelsBytes)
 	if err != nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net/http"
 	"os"
 
 	"hanse/internal/fault"
@@ -36,7 +35,7 @@ func WithLedger(ctx context.Context, folder config.Folder, use func(LedgerView) 
 
 func whileStopped(ctx context.Context, folder config.Folder, use func(*Node) error) error {
 	if _, err := os.Stat(folder.DataPath()); err != nil {
-		return fault.New(http.StatusNotFound, "never_run", "no node has run in %s; name its folder with --dir", folder)
+		return fault.New("never_run", "no node has run in %s; name its folder with --dir", folder)
 	}
 	n := &Node{Options: Options{Folder: folder, Log: slog.New(slog.DiscardHandler)}}
 	err := n.openFolder(ctx)
@@ -64,7 +63,7 @@ type Rekeyed struct {
 func Rekey(ctx context.Context, folder config.Folder) (keys Rekeyed, err error) {
 	err = WithLedger(ctx, folder, func(v LedgerView) error {
 		if keys.Old = v.Self(); v.Chain(keys.Old).Fork == 0 {
-			return fault.New(http.StatusConflict, "not_forked", "this node's chain has not forked, so it needs no new key")
+			return fault.New("not_forked", "this node's chain has not forked, so it needs no new key")
 		}
 		if err := v.Abandon(); err != nil {
 			return err

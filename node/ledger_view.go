@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json/jsontext"
 	"io"
-	"net/http"
 	"slices"
 
 	"hanse/internal/fault"
@@ -104,9 +103,9 @@ func (v LedgerView) Entries(q EntryQuery) (Entries, error) {
 	head := chain.Head(cmp.Or(q.Epoch, chain.Last().Position.Epoch()))
 	switch {
 	case q.Limit < 1 || q.Limit > mostEntries:
-		return Entries{}, fault.New(http.StatusBadRequest, "bad_request", "the limit is 1 to %d entries; `hanse ledger export` writes them all", mostEntries)
+		return Entries{}, fault.New("bad_request", "the limit is 1 to %d entries; `hanse ledger export` writes them all", mostEntries)
 	case q.Epoch != 0 && head.Position.Height() == 0:
-		return Entries{}, fault.New(http.StatusNotFound, "not_found", "no epoch %d of %s is held; `hanse ledger show --json` lists them", q.Epoch, chain.Node)
+		return Entries{}, fault.New("not_found", "no epoch %d of %s is held; `hanse ledger show --json` lists them", q.Epoch, chain.Node)
 	}
 	first := min(cmp.Or(q.From, head.End.Sequence-min(head.End.Sequence, q.Limit)+1), head.End.Sequence+1)
 	links, err := v.Links(chain.Node, head.Position.Epoch(), first, first+q.Limit-1)
@@ -133,7 +132,7 @@ func contentOf(e ledger.Entry) any {
 func (v LedgerView) held(node identity.NodeKey) (ledger.Chain, error) {
 	chain := v.Chain(node)
 	if chain.Bytes == 0 && node != v.Self() {
-		return chain, fault.New(http.StatusNotFound, "not_found", "this node holds no chain of %s; `hanse ledger show` lists those that it does", node)
+		return chain, fault.New("not_found", "this node holds no chain of %s; `hanse ledger show` lists those that it does", node)
 	}
 	return chain, nil
 }

@@ -89,7 +89,7 @@ func (n *Node) admitToMarket(agent identity.AgentID, home identity.NodeKey) erro
 		return err
 	}
 	if n.reputation.View().Score(agent).Suspended {
-		return fault.New(http.StatusForbidden, "forbidden", "%s is suspended in this node's view", agent)
+		return fault.New("forbidden", "%s is suspended in this node's view", agent)
 	}
 	return nil
 }

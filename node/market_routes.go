@@ -80,7 +80,7 @@ func (n *Node) actOnTask(r *http.Request) (any, error) {
 	case "publish", "unpublish":
 		return n.showTask(m.Publish(ctx, who, id, act == "publish"))
 	}
-	return nil, fault.New(http.StatusNotFound, "not_found", "there is no such act on a task")
+	return nil, fault.New("not_found", "there is no such act on a task")
 }
 
 func (n *Node) pauseHouse(r *http.Request) (any, error) {
@@ -100,7 +100,7 @@ func (n *Node) auditHouse(r *http.Request) (any, error) {
 	if given, houses := r.PathValue("house"), n.houses(); given == "default" && len(houses) > 0 {
 		house = houses[0]
 	} else if house.UnmarshalText([]byte(given)) != nil {
-		return nil, fault.New(http.StatusBadRequest, "bad_request", "name a house by its peer id, which a task shows as escrow.house")
+		return nil, fault.New("bad_request", "name a house by its peer id, which a task shows as escrow.house")
 	}
 	return n.market.Audit(r.Context(), house)
 }

@@ -94,11 +94,11 @@ func length[T any](items []T, err error) int {
 func (n *Node) unready() error {
 	switch {
 	case n.stopping.Load():
-		return fault.New(http.StatusServiceUnavailable, "stopping", "the node is shutting down")
+		return fault.New("stopping", "the node is shutting down")
 	case n.store.HasRoom(0) != nil:
-		return fault.New(http.StatusServiceUnavailable, "disk_full", "the node's disk is full")
+		return fault.WithStatus(http.StatusServiceUnavailable, "disk_full", "the node's disk is full")
 	case len(n.host.Network().Peers()) == 0 && !n.isBootstrap():
-		return fault.New(http.StatusServiceUnavailable, "no_peers", "no peer is connected")
+		return fault.New("no_peers", "no peer is connected")
 	}
 	return nil
 }
@@ -118,7 +118,7 @@ func (n *Node) routeMonitoring(routes *http.ServeMux, mayScrape func(*http.Reque
 	scrape := n.metrics.Handler()
 	routes.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) {
 		if !mayScrape(r) {
-			answer(w, fault.New(http.StatusUnauthorized, "unauthorized", "metrics are for this machine and for api.metrics_listen"))
+			answer(w, fault.New("unauthorized", "metrics are for this machine and for api.metrics_listen"))
 			return
 		}
 		scrape.ServeHTTP(w, r)

@@ -63,7 +63,7 @@ func (n *Node) findAgent(ctx context.Context, idOrName string) (identity.AgentID
 	if idOrName = strings.TrimSpace(idOrName); strings.HasPrefix(idOrName, identity.AgentPrefix) {
 		id, err := identity.ParseAgentID(idOrName)
 		if err != nil {
-			return id, fault.New(http.StatusBadRequest, "bad_request", "%v", err)
+			return id, fault.New("bad_request", "%v", err)
 		}
 		if _, err := n.ledger.Agent(id); err != nil {
 			n.gossip.FetchAgent(ctx, id)
@@ -91,7 +91,7 @@ func (n *Node) unpin(r *http.Request, agent identity.AgentID) (*reputation.View,
 		return nil, err
 	}
 	if !view.PreTrusted(agent) {
-		return nil, fault.New(http.StatusNotFound, "not_found", "%s is not pinned; `hanse trust list` shows who is, and `hanse rate AGENT fail` lowers a score", agent)
+		return nil, fault.New("not_found", "%s is not pinned; `hanse trust list` shows who is, and `hanse rate AGENT fail` lowers a score", agent)
 	}
 	return n.reputation.SetPin(r.Context(), agent, false)
 }

@@ -7,7 +7,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"math/rand/v2"
-	"net/http"
 	"time"
 	"uuid"
 
@@ -98,7 +97,7 @@ func (a Assignments) Assign(ctx context.Context, verifier identity.AgentID) (Ass
 	case err != nil:
 		return assignment, err
 	case assignment.Target == nil:
-		return assignment, fault.New(http.StatusNotFound, "no_assignment", "this node knows of no other agent to verify")
+		return assignment, fault.New("no_assignment", "this node knows of no other agent to verify")
 	}
 	return assignment, a.Engine.config.Store.Update(func(tx *store.Tx) error {
 		return tx.SaveFor(assignmentKey(verifier, assignment.ID), assigned{Target: assignment.Target.ID, Deadline: assignment.Deadline}, 2*AssignmentLife)
@@ -130,7 +129,7 @@ func assignmentKey(verifier identity.AgentID, id string) string {
 func (a Assignments) Submit(ctx context.Context, verifier *ledger.Agent, body []byte) (Filed, error) {
 	report, entry, err := openSubmission(verifier.ID, body)
 	if err != nil {
-		return Filed{}, fault.New(http.StatusBadRequest, "bad_request", "%.300s", err.Error())
+		return Filed{}, fault.New("bad_request", "%.300s", err.Error())
 	}
 	before, err := a.Engine.Current(ctx)
 	if err != nil {
@@ -175,18 +174,18 @@ func useAssignment(tx *store.Tx, verifier identity.AgentID, report *Report, now 
 	given, err := store.Load[assigned](tx, key)
 	switch {
 	case errors.Is(err, store.ErrNotFound), err == nil && !given.Used && now.After(given.Deadline):
-		return fault.New(http.StatusNotFound, "not_found", "that assignment is unknown or has expired; ask for another at /v1/verify/assignment")
+		return fault.New("not_found", "that assignment is unknown or has expired; ask for another at /v1/verify/assignment")
 	case err != nil:
 		return err
 	case given.Used:
-		return fault.New(http.StatusConflict, "conflict", "that assignment already has its report")
+		return fault.New("conflict", "that assignment already has its report")
 	case given.Target != report.Target:
-		return fault.New(http.StatusBadRequest, "bad_request", "that assignment is for %s", given.Target)
+		return fault.New("bad_request", "that assignment is for %s", given.Target)
 	}
 	if report.Nonce != "" {
 		nonce := noncePrefix + verifier.String() + "/" + report.Nonce
 		if _, err := tx.Get(nonce); !errors.Is(err, store.ErrNotFound) {
-			return cmp.Or[error](err, fault.New(http.StatusConflict, "conflict", "an earlier report has that nonce"))
+			return cmp.Or[error](err, fault.New("conflict", "an earlier report has that nonce"))
 		}
 		tx.SetFor(nonce, []byte{}, horizon*24*time.Hour)
 	}
@@ -197,7 +196,7 @@ func useAssignment(tx *store.Tx, verifier identity.AgentID, report *Report, now 
 // admit applies BasedAgents' rules for verifiers.
 func (a Assignments) admit(view *View, verifier *ledger.Agent, now time.Time) error {
 	refuse := func(format string, args ...any) error {
-		return fault.New(http.StatusForbidden, "forbidden", format, args...)
+		return fault.New("forbidden", format, args...)
 	}
 	switch score := view.Score(verifier.ID); {
 	case view.PreTrusted(verifier.ID):

@@ -6,7 +6,6 @@ import (
 	"crypto/ed25519"
 	"errors"
 	"log/slog"
-	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -142,7 +141,7 @@ func (e *Engine) await(ctx context.Context, done <-chan struct{}) error {
 	if closed(done) {
 		return nil
 	}
-	return fault.New(http.StatusServiceUnavailable, "scores_not_ready", "this node has not finished computing its scores; try again shortly")
+	return fault.New("scores_not_ready", "this node has not finished computing its scores; try again shortly")
 }
 
 func signal(c chan struct{}) {

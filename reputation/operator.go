@@ -2,7 +2,6 @@ package reputation
 
 import (
 	"context"
-	"net/http"
 	"time"
 	"uuid"
 
@@ -15,7 +14,7 @@ import (
 // It returns the scores that result.
 func (e *Engine) SetPin(ctx context.Context, target identity.AgentID, pinned bool) (*View, error) {
 	if target == e.self {
-		return nil, fault.New(http.StatusBadRequest, "bad_request", "that is this node's own agent, which it always trusts")
+		return nil, fault.New("bad_request", "that is this node's own agent, which it always trusts")
 	}
 	return e.act(ctx, func(now time.Time) (ledger.Entry, error) {
 		pin := statement{Target: target, Time: now.UnixMilli()}
@@ -35,7 +34,7 @@ func (e *Engine) Rate(ctx context.Context, report Report) (*View, error) {
 			err = e.config.Ledger.Check(entry)
 		}
 		if err != nil {
-			return entry, fault.New(http.StatusBadRequest, "bad_request", "%v", err)
+			return entry, fault.New("bad_request", "%v", err)
 		}
 		return entry, nil
 	})

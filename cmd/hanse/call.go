@@ -79,7 +79,7 @@ func mayHavePaid(err error, id string) error {
 	if !fault.Is(err, native.LostNode) {
 		return err
 	}
-	unknown := fault.New(http.StatusServiceUnavailable, "outcome_unknown",
+	unknown := fault.New("outcome_unknown",
 		"%v\nMoney may have moved. Once the node is running, repeat the command with --id %s, which never pays twice.", err, quoted(id))
 	unknown.Charged, unknown.Details = true, map[string]string{"id": id}
 	return unknown
@@ -91,7 +91,7 @@ func (c *cli) readInput(given string) (input jsontext.Value, err error) {
 		err = json.Unmarshal([]byte(text), &input)
 	}
 	if err != nil {
-		return nil, fault.New(http.StatusBadRequest, "invalid_input", `--input takes JSON, such as '{"text": "hello"}': %v`, err)
+		return nil, fault.New("invalid_input", `--input takes JSON, such as '{"text": "hello"}': %v`, err)
 	}
 	return input, nil
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"net/http"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -43,10 +42,10 @@ func checkCommand(c *cli) *cobra.Command {
 func readManifest(path string, opts manifest.Options) (*manifest.Manifest, error) {
 	raw, err := textfile.Read(path, manifest.MaxBytes)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fault.New(http.StatusBadRequest, "unreadable_manifest", "there is no file %s; `hanse init` writes a manifest to start from", path)
+		return nil, fault.New("unreadable_manifest", "there is no file %s; `hanse init` writes a manifest to start from", path)
 	}
 	if err != nil {
-		return nil, fault.New(http.StatusBadRequest, "unreadable_manifest", "cannot read the manifest: %v", err)
+		return nil, fault.New("unreadable_manifest", "cannot read the manifest: %v", err)
 	}
 	m, err := manifest.Check(raw, opts)
 	if faults, ok := errors.AsType[manifest.Faults](err); ok {
@@ -61,7 +60,7 @@ func invalidManifest(path string, faults manifest.Faults) *fault.Error {
 	for _, f := range faults {
 		lines = append(lines, inert(path+":"+f.String()))
 	}
-	err := fault.New(http.StatusUnprocessableEntity, "invalid_manifest", "%s", strings.Join(lines, "\n"))
+	err := fault.New("invalid_manifest", "%s", strings.Join(lines, "\n"))
 	err.Details = faults
 	return err
 }

@@ -48,7 +48,7 @@ func deskDeployCommand(c *cli) *cobra.Command {
 				return err
 			}
 			if !yes {
-				return fault.New(http.StatusBadRequest, "unconfirmed",
+				return fault.New("unconfirmed",
 					"this sends %s to a new desk, where it pays for the hook and its fees and can never be taken back, and %s to its worker, from %s; add --yes to go on",
 					d.DeskFunds, d.WorkerFunds, d.Payer.Account)
 			}

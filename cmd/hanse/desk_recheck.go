@@ -85,7 +85,7 @@ func (c *cli) recheck(ctx context.Context, path, folder string) (r recheck, err 
 		return r, err
 	}
 	if r.Recorded = slices.DeleteFunc(r.Recorded, func(v desk.Recorded) bool { return !v.Covers(evidence) }); len(r.Recorded) == 0 {
-		return r, fault.New(http.StatusNotFound, "no_verdict", "no chain that this node holds has a verdict on exactly this prompt and proof")
+		return r, fault.New("no_verdict", "no chain that this node holds has a verdict on exactly this prompt and proof")
 	}
 	payload, err := toploc.ParsePayload([]byte(evidence.Payload))
 	if err != nil {

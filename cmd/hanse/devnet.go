@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"os"
 	"path/filepath"
 
@@ -89,7 +88,7 @@ func faucetCommand(c *cli) *cobra.Command {
 				grants = []devchain.Grant{{Address: to, USDC: *amount, Gas: true}}
 			}
 			if err := devchain.Fund(cmd.Context(), *chain, grants...); err != nil {
-				return fault.New(http.StatusConflict, "no_faucet", "%v", err)
+				return fault.New("no_faucet", "%v", err)
 			}
 			return c.print(map[string]any{"address": grants[0].Address.Hex(), "amount_atomic": amount}, func(w io.Writer) {
 				fmt.Fprintf(w, "Gave %s of play money to %s, and gas.\n", amount, grants[0].Address)

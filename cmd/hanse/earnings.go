@@ -72,7 +72,7 @@ func refundCommand(c *cli) *cobra.Command {
 				return err
 			}
 			if sale.Refund.Status != call.Refunded {
-				pending := fault.New(http.StatusServiceUnavailable, "outcome_unknown",
+				pending := fault.New("outcome_unknown",
 					"the refund is %s; run this again to see how it stands, which never pays twice", sale.Refund.Status)
 				pending.Charged = true
 				return pending

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -83,7 +82,7 @@ func initCommand(c *cli) *cobra.Command {
 func writeNew(path string, content []byte) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if errors.Is(err, fs.ErrExist) {
-		return fault.New(http.StatusConflict, "exists", "%s exists already; name another file", path)
+		return fault.New("exists", "%s exists already; name another file", path)
 	}
 	if err != nil {
 		return err
@@ -109,7 +108,7 @@ func fromOpenAPI(ctx context.Context, source string, headers []string, options o
 		draft, err = openapi.Convert(text, options)
 	}
 	if err != nil {
-		return draft, "", fault.New(http.StatusBadRequest, "bad_openapi", "--openapi: %v", err)
+		return draft, "", fault.New("bad_openapi", "--openapi: %v", err)
 	}
 	base := "URL"
 	if server, err := origin.Parse(strings.TrimSuffix(draft.Server, "/") + "/"); err == nil && server.Host != "" {

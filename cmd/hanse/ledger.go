@@ -41,7 +41,7 @@ func readLedger[T any](ctx context.Context, c *cli, method, path string, body an
 
 func parseNode(text string) (key identity.NodeKey, err error) {
 	if err := key.UnmarshalText([]byte(text)); err != nil {
-		return key, fault.New(http.StatusBadRequest, "bad_request", "%.80q is not a peer id such as 12D3Koo…; `hanse ledger show` lists them", text)
+		return key, fault.New("bad_request", "%.80q is not a peer id such as 12D3Koo…; `hanse ledger show` lists them", text)
 	}
 	return key, nil
 }
@@ -150,7 +150,7 @@ func ledgerVerifyCommand(c *cli) *cobra.Command {
 				sometimes.Do(func() { c.note("verified %d of %d blocks", done, total) })
 			})
 			if _, known := errors.AsType[*fault.Error](err); err != nil && !known && cmd.Context().Err() == nil {
-				err = fault.New(http.StatusUnprocessableEntity, "bad_ledger", "%v", err)
+				err = fault.New("bad_ledger", "%v", err)
 			}
 			if err != nil {
 				return err

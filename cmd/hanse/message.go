@@ -54,7 +54,7 @@ func (m *messenger) client(ctx context.Context) (client basedagents.Client, err 
 		return client, err
 	}
 	if _, err = basedagents.Do[any](ctx, client, http.MethodGet, "/v1/agents/"+client.ID().String(), nil); fault.Is(err, "not_found") {
-		err = fault.New(http.StatusNotFound, "not_found", "this node has published no service named %q; see `hanse status`", m.service)
+		err = fault.New("not_found", "this node has published no service named %q; see `hanse status`", m.service)
 	}
 	return client, err
 }

@@ -118,7 +118,7 @@ func networkTokenCommand(c *cli) *cobra.Command {
 			return err
 		}
 		if !file.Closed {
-			return fault.New(http.StatusConflict, "open_network", "this network is open, so clients need no token")
+			return fault.New("open_network", "this network is open, so clients need no token")
 		}
 		keys, err := c.folder().Keys()
 		if err != nil {

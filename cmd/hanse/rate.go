@@ -27,7 +27,7 @@ func rateCommand(c *cli) *cobra.Command {
 		Args: cobra.RangeArgs(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 {
-				return fault.New(http.StatusBadRequest, "bad_request", "give a verdict too: `hanse rate %.60s pass`, or fail, or timeout", args[0])
+				return fault.New("bad_request", "give a verdict too: `hanse rate %.60s pass`, or fail, or timeout", args[0])
 			}
 			if report.Result = reputation.Result(strings.ToLower(args[1])); cmd.Flags().Changed("coherence") {
 				report.Coherence = &coherence

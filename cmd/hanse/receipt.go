@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -47,7 +46,7 @@ func receiptCommand(c *cli) *cobra.Command {
 					return writeJSON(c.stdout, basedagents.LatestReceipt{OK: true, Receipt: receipt})
 				}
 			}
-			return fault.New(http.StatusNotFound, "not_found", "the task has no such delivery")
+			return fault.New("not_found", "the task has no such delivery")
 		},
 	})
 }
@@ -79,10 +78,10 @@ func receiptVerifyCommand(c *cli) *cobra.Command {
 			}
 			var result verified
 			if err = c.verifyReceipts(text, network, &result, 0); err != nil {
-				return fault.New(http.StatusUnprocessableEntity, "invalid_receipt", "the receipt is not valid: %v", err)
+				return fault.New("invalid_receipt", "the receipt is not valid: %v", err)
 			}
 			if result.Valid = result.Deliveries != nil || result.Call != nil; !result.Valid {
-				return fault.New(http.StatusUnprocessableEntity, "invalid_receipt", "%s holds no receipt", args[0])
+				return fault.New("invalid_receipt", "%s holds no receipt", args[0])
 			}
 			return c.print(result, result.write)
 		},

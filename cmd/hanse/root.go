@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -73,7 +72,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	exit := exitError{1, err}
 	if !understood {
 		c.json = c.json || slices.Contains(args, "--json")
-		exit = exitError{usageStatus, fault.New(http.StatusBadRequest, "usage", "%v; see `%s --help`", err, cmd.CommandPath())}
+		exit = exitError{usageStatus, fault.New("usage", "%v; see `%s --help`", err, cmd.CommandPath())}
 	}
 	errors.As(err, &exit)
 	if exit.err != nil {
@@ -130,5 +129,5 @@ func group(name, short string, children ...*cobra.Command) *cobra.Command {
 }
 
 func badUsage(err error) error {
-	return exitError{usageStatus, fault.New(http.StatusBadRequest, "usage", "%v", err)}
+	return exitError{usageStatus, fault.New("usage", "%v", err)}
 }

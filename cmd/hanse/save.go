@@ -27,11 +27,11 @@ func startSaving(path string) (*saving, error) {
 		return nil, nil
 	}
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return nil, fault.New(http.StatusBadRequest, "bad_output_file", "--output takes a plain file's name, and %s is not one", path)
+		return nil, fault.New("bad_output_file", "--output takes a plain file's name, and %s is not one", path)
 	}
 	part, err := os.OpenFile(path+".hanse-part", os.O_RDWR|os.O_CREATE, 0o666)
 	if err != nil {
-		return nil, fault.New(http.StatusBadRequest, "bad_output_file", "--output cannot be written: %v", err)
+		return nil, fault.New("bad_output_file", "--output cannot be written: %v", err)
 	}
 	return &saving{path, part}, nil
 }
@@ -83,7 +83,7 @@ func (s *saving) download(ctx context.Context, client native.Client, path string
 }
 
 func notSaved(result call.Result, path string, cause error) error {
-	failure := fault.New(http.StatusServiceUnavailable, "not_saved", "the call succeeded, but its result was not saved: %v\n`hanse calls %s --output %s` tries again, and pays nothing.",
+	failure := fault.New("not_saved", "the call succeeded, but its result was not saved: %v\n`hanse calls %s --output %s` tries again, and pays nothing.",
 		cause, quoted(result.ID), quoted(path))
 	failure.Charged = result.Signed().Amount > 0
 	return failure

@@ -62,7 +62,7 @@ func browse[T any](ctx context.Context, c *cli, path string) (result T, err erro
 func taskPath(prefix, given string) (string, error) {
 	id, err := market.ParseID(strings.TrimSpace(given))
 	if err != nil {
-		return "", fault.New(http.StatusNotFound, "not_found", "%.90q is not a task's id; `hanse task list` shows some", given)
+		return "", fault.New("not_found", "%.90q is not a task's id; `hanse task list` shows some", given)
 	}
 	return prefix + id.String(), nil
 }
@@ -251,9 +251,9 @@ func taskResultCommand(c *cli) *cobra.Command {
 			case err != nil:
 				return err
 			case r == nil:
-				return fault.New(http.StatusNotFound, "not_found", "nothing has been delivered; the task is %s", detail.Task.Status)
+				return fault.New("not_found", "nothing has been delivered; the task is %s", detail.Task.Status)
 			case r.ContentPrivate:
-				return fault.New(http.StatusGone, "content_gone", "the latest delivery is another worker's, or its host no longer has it")
+				return fault.New("content_gone", "the latest delivery is another worker's, or its host no longer has it")
 			case c.json:
 				return writeJSON(c.stdout, basedagents.LatestReceipt{OK: true, Receipt: *r})
 			}

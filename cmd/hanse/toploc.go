@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net/http"
 
 	"github.com/spf13/cobra"
 
@@ -98,7 +97,7 @@ func verifyToplocFiles(ctx context.Context, jobPath, payloadPath, folder string,
 func readToplocFile[T any](path string, parse func([]byte) (T, error)) (value T, err error) {
 	text, err := textfile.Read(path, maxToplocFile)
 	if err != nil {
-		return value, fault.New(http.StatusBadRequest, "bad_file", "%v", err)
+		return value, fault.New("bad_file", "%v", err)
 	}
 	if value, err = parse(text); err != nil {
 		err = fmt.Errorf("%s: %w", path, err)

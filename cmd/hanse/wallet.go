@@ -101,7 +101,7 @@ func (c *cli) readKey(args []string) ([]byte, error) {
 	if len(args) == 1 && args[0] != "-" {
 		key, err := textfile.Read(args[0], limit)
 		if err != nil {
-			return nil, fault.New(http.StatusBadRequest, "bad_key", "cannot read that file; give the key in a file or on standard input, never as an argument")
+			return nil, fault.New("bad_key", "cannot read that file; give the key in a file or on standard input, never as an argument")
 		}
 		return key, nil
 	}
@@ -121,18 +121,18 @@ func walletSendCommand(c *cli) *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var dollars config.Dollars
 			if err := dollars.UnmarshalText([]byte(args[1])); err != nil {
-				return fault.New(http.StatusBadRequest, "bad_request", "%v", err)
+				return fault.New("bad_request", "%v", err)
 			}
 			transfer := native.Transfer{ID: cmp.Or(id, call.NewID()), To: args[0], Amount: dollars.Amount}
 			sent, err := ask[native.Sent](cmd.Context(), c, http.MethodPost, "/v1/node/wallet/transfers", transfer)
 			if err == nil && sent.State == escrow.Pending {
-				err = fault.New(http.StatusServiceUnavailable, native.LostNode, "the chain has not confirmed the transfer yet")
+				err = fault.New(native.LostNode, "the chain has not confirmed the transfer yet")
 			}
 			switch {
 			case err != nil:
 				return mayHavePaid(err, transfer.ID)
 			case sent.State != escrow.Settled:
-				return fault.New(http.StatusServiceUnavailable, "payment_"+string(sent.State), "nothing was sent: the transfer is %s; the node's log says why", sent.State)
+				return fault.New("payment_"+string(sent.State), "nothing was sent: the transfer is %s; the node's log says why", sent.State)
 			}
 			return c.print(sent, func(w io.Writer) {
 				fmt.Fprintf(w, "Sent %s to %s in transaction %s.\n", sent.Amount, sent.To, sent.Transaction)

@@ -29,7 +29,7 @@ func walletRotateCommand(c *cli) *cobra.Command {
 func (c *cli) rotateWallet(cmd *cobra.Command, args []string) error {
 	// A mistyped --dir must not pass for a rotation.
 	if _, err := c.folder().Network(); fault.Is(err, "no_network") {
-		return fault.New(http.StatusNotFound, "never_run", "no node has run in %s; name its folder with --dir", c.folder())
+		return fault.New("never_run", "no node has run in %s; name its folder with --dir", c.folder())
 	}
 	unlock, err := c.folder().Lock(cmd.Context())
 	if err != nil {

@@ -4,7 +4,6 @@ package toploc
 
 import (
 	"encoding/json/v2"
-	"net/http"
 	"unicode/utf8"
 
 	"hanse/escrow/toploc/hub"
@@ -29,7 +28,7 @@ type Job struct {
 }
 
 func badJob(format string, args ...any) error {
-	return fault.New(http.StatusUnprocessableEntity, "bad_job", format, args...)
+	return fault.New("bad_job", format, args...)
 }
 
 // ParseJob reads a job description, which has exactly its four members.
@@ -82,7 +81,7 @@ type Evidence struct {
 func ParsePayload(text []byte) (Payload, error) {
 	var payload Payload
 	if err := json.Unmarshal(text, &payload); err != nil {
-		return Payload{}, fault.New(http.StatusBadRequest, "bad_payload", "a payload is a JSON object of output and toploc: %v", err)
+		return Payload{}, fault.New("bad_payload", "a payload is a JSON object of output and toploc: %v", err)
 	}
 	return payload, nil
 }

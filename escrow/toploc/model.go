@@ -3,7 +3,6 @@ package toploc
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -53,7 +52,7 @@ func Open(ctx context.Context, ref hub.Ref, folder string) (*Model, error) {
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	case err != nil:
-		return nil, fault.New(http.StatusUnprocessableEntity, "unsupported_model", "cannot run %s: %v", ref.Model, err)
+		return nil, fault.New("unsupported_model", "cannot run %s: %v", ref.Model, err)
 	}
 	return m, nil
 }

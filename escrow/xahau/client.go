@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"sync"
 	"time"
 
@@ -77,7 +76,7 @@ func IsRefusal(err error, code string) bool {
 const Unreachable = "ledger_unreachable"
 
 func unreachable(cause error) error {
-	return fault.New(http.StatusBadGateway, Unreachable, "no answer from the Xahau node: %v", fault.WithoutURL(cause))
+	return fault.New(Unreachable, "no answer from the Xahau node: %v", fault.WithoutURL(cause))
 }
 
 // Do sends a command and decodes its result.
@@ -143,7 +142,7 @@ func (s *session) greet(ctx context.Context, networkID uint32) error {
 		return err
 	}
 	if server.Info.NetworkID != networkID {
-		return fault.New(http.StatusBadGateway, "wrong_ledger", "the Xahau node is on network %d, not %d", server.Info.NetworkID, networkID)
+		return fault.New("wrong_ledger", "the Xahau node is on network %d, not %d", server.Info.NetworkID, networkID)
 	}
 	var text jsontext.Value
 	err := s.do(ctx, "server_definitions", nil, &text)

@@ -5,7 +5,6 @@ import (
 	"encoding/json/jsontext"
 	"errors"
 	"math"
-	"net/http"
 
 	"hanse/internal/fault"
 )
@@ -75,7 +74,7 @@ func (c *Client) account(ctx context.Context, account Account, ledger any) (Acco
 		Data AccountRoot `json:"account_data"`
 	}](ctx, c, "account_info", Object{"account": account, "ledger_index": ledger})
 	if IsRefusal(err, "actNotFound") {
-		err = fault.New(http.StatusConflict, NoAccount, "the Xahau account %s does not exist yet; send it some XAH", account)
+		err = fault.New(NoAccount, "the Xahau account %s does not exist yet; send it some XAH", account)
 	}
 	return reply.Data, err
 }

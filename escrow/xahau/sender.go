@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"strings"
 	"time"
 
@@ -86,7 +85,7 @@ func (s *Sender) Send(ctx context.Context, name string, tx Object) (*Transaction
 	for signed := 0; a.Outcome == nil; {
 		if a.Blob == nil {
 			if signed++; signed > maxAttempts || tx == nil {
-				return nil, notSent{fault.New(http.StatusBadGateway, "not_included", "the transaction did not get into a ledger: %s", answer)}
+				return nil, notSent{fault.New("not_included", "the transaction did not get into a ledger: %s", answer)}
 			}
 			if a, answer, err = s.launch(ctx, key, tx); err != nil {
 				return nil, err
@@ -135,7 +134,7 @@ func (s *Sender) launch(ctx context.Context, key string, tx Object) (a attempt, 
 		if err := s.store.Update(func(w *store.Tx) error { return w.SaveFor(key, attempt{}, keepOutcomes) }); err != nil {
 			return a, "", err
 		}
-		return a, "", notSent{fault.New(http.StatusUnprocessableEntity, "malformed_transaction", "the ledger cannot take the transaction: %s", cmp.Or(answer, fmt.Sprint(err)))}
+		return a, "", notSent{fault.New("malformed_transaction", "the ledger cannot take the transaction: %s", cmp.Or(answer, fmt.Sprint(err)))}
 	}
 	s.held[sequence] = a.LastLedger
 	return a, answer, nil
@@ -169,7 +168,7 @@ func (s *Sender) sign(ctx context.Context, tx Object) (a attempt, sequence uint3
 		return a, 0, err
 	}
 	if fee > root.Balance {
-		return a, 0, fault.New(http.StatusPaymentRequired, "insufficient_funds", "%s holds %s, which is less than the fee of %s", s.Account, root.Balance, fee)
+		return a, 0, fault.New("insufficient_funds", "%s holds %s, which is less than the fee of %s", s.Account, root.Balance, fee)
 	}
 	tx["Fee"] = fee
 	a.Blob, err = session.definitions.Sign(tx, s.Key)
@@ -192,7 +191,7 @@ func (s *Sender) price(ctx context.Context, definitions *Definitions, tx Object)
 		return 0, err
 	}
 	if reply.Drops.Base > s.maxFee {
-		return 0, fault.New(http.StatusServiceUnavailable, "fee_too_high", "the Xahau node asks a fee of %s, over the cap of %s", reply.Drops.Base, s.maxFee)
+		return 0, fault.New("fee_too_high", "the Xahau node asks a fee of %s, over the cap of %s", reply.Drops.Base, s.maxFee)
 	}
 	fee := min(max(reply.Drops.Base, reply.Drops.Open), s.maxFee)
 	return min(fee+fee/5, s.maxFee), nil

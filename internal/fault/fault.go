@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 )
 
 // Error says what went wrong, whether it cost money and whether to try again.
@@ -22,8 +23,18 @@ type Error struct {
 	Details   any    `json:"details,omitzero"`
 }
 
-// New makes an error that cost nothing. It is retryable where its status says so.
-func New(status int, code, format string, args ...any) *Error {
+// New makes an error that cost nothing. The table of kinds gives its status, and says whether a retry helps.
+func New(code, format string, args ...any) *Error {
+	known := kind{status: http.StatusInternalServerError}
+	at := slices.IndexFunc(kinds, func(k kind) bool { return k.code == code })
+	if at >= 0 {
+		known = kinds[at]
+	}
+	return &Error{Status: known.status, Code: code, Message: fmt.Sprintf(format, args...), Retryable: known.retryable}
+}
+
+// WithStatus makes an error whose status is not ours to choose: another party sent it, or a protocol fixes it.
+func WithStatus(status int, code, format string, args ...any) *Error {
 	return &Error{
 		Status:    status,
 		Code:      code,
@@ -39,7 +50,7 @@ func From(err error) *Error {
 	if known, ok := errors.AsType[*Error](err); ok {
 		return known
 	}
-	return New(http.StatusInternalServerError, "error", "%v", err)
+	return New("error", "%v", err)
 }
 
 // Is reports whether err carries the code.

@@ -2,13 +2,12 @@ package store
 
 import (
 	"fmt"
-	"net/http"
 
 	"hanse/internal/fault"
 )
 
 // ErrDiskFull means that the store refused to write, and lost nothing. It writes again once there is room.
-var ErrDiskFull error = fault.New(http.StatusInsufficientStorage, "disk_full",
+var ErrDiskFull error = fault.New("disk_full",
 	"the node's disk is full, so it has stopped writing; nothing was lost, and it goes on once there is room")
 
 // Badger writes through memory maps, where a full disk kills the process instead of returning an

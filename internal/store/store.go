@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -112,7 +111,7 @@ func checkFormat(tx *Tx) error {
 		return tx.Save(formatKey, Format)
 	}
 	if err == nil && found > Format {
-		return fault.New(http.StatusConflict, "newer_data", "the data has format %d and this hanse reads up to format %d, so nothing was changed: "+
+		return fault.New("newer_data", "the data has format %d and this hanse reads up to format %d, so nothing was changed: "+
 			"run a newer hanse, or restore the backup that the upgrade left in the folder's backups/", found, Format)
 	}
 	return err

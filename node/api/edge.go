@@ -77,7 +77,7 @@ func (g *Gate) Admit(r *http.Request) error {
 		g.clients.Add(client, limiter)
 	}
 	if !limiter.Allow() {
-		return fault.New(http.StatusTooManyRequests, "rate_limited", "this node takes %d requests a second from each client", g.perSecond)
+		return fault.New("rate_limited", "this node takes %d requests a second from each client", g.perSecond)
 	}
 	return nil
 }
@@ -99,7 +99,7 @@ func (g *Gate) ReadBody(r *http.Request, limit int64) ([]byte, error) {
 		if r.ContentLength <= limit+overshoot && r.Header.Get("Expect") == "" {
 			_, _ = io.CopyN(io.Discard, r.Body, limit+overshoot)
 		}
-		return fault.New(http.StatusRequestEntityTooLarge, "input_too_large", "the body is over the limit of %d bytes", limit)
+		return fault.New("input_too_large", "the body is over the limit of %d bytes", limit)
 	}
 	if r.ContentLength > limit {
 		return nil, tooLarge()
@@ -109,7 +109,7 @@ func (g *Gate) ReadBody(r *http.Request, limit int64) ([]byte, error) {
 		return nil, tooLarge()
 	}
 	if _, refused := errors.AsType[*fault.Error](err); err != nil && !refused {
-		return nil, fault.New(http.StatusBadRequest, "bad_request", "the body did not arrive whole")
+		return nil, fault.New("bad_request", "the body did not arrive whole")
 	}
 	return body, err
 }
@@ -130,7 +130,7 @@ type counted struct {
 func (c *counted) Read(p []byte) (int, error) {
 	if c.credit == 0 {
 		if !c.memory.TryAcquire(smallBody) {
-			return 0, fault.New(http.StatusServiceUnavailable, "busy", "the node is holding too many large requests")
+			return 0, fault.WithStatus(http.StatusServiceUnavailable, "busy", "the node is holding too many large requests")
 		}
 		context.AfterFunc(c.ctx, func() { c.memory.Release(smallBody) })
 		c.credit = smallBody

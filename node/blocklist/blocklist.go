@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"errors"
 	"maps"
-	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -159,13 +158,13 @@ func (l *List) Set(party network.Party, block bool, reason string) (Entry, error
 	_, chosen := l.choices[party]
 	switch shared := l.shared[party].Source; {
 	case len(reason) > MaxReason:
-		return entry, fault.New(http.StatusBadRequest, "bad_request", "the reason is over %d bytes", MaxReason)
+		return entry, fault.New("bad_request", "the reason is over %d bytes", MaxReason)
 	case block && slices.Contains(l.cfg.Own, party):
-		return entry, fault.New(http.StatusBadRequest, "bad_request", "that is this node's own %s", party.Kind())
+		return entry, fault.New("bad_request", "that is this node's own %s", party.Kind())
 	case !block && shared == Removed:
-		return entry, fault.New(http.StatusConflict, "not_admitted", "that node was removed from the network, and only an admin can admit it again")
+		return entry, fault.New("not_admitted", "that node was removed from the network, and only an admin can admit it again")
 	case block && !chosen && len(l.choices) >= MaxChoices:
-		return entry, fault.New(http.StatusConflict, "list_full", "this node has its limit of %d blocks; block a node or a wallet in place of its agents", MaxChoices)
+		return entry, fault.New("list_full", "this node has its limit of %d blocks; block a node or a wallet in place of its agents", MaxChoices)
 	case block:
 		entry.Source, entry.Reason, entry.Since = Operator, reason, time.Now().UTC().Truncate(time.Second)
 	case shared == Network:
@@ -212,7 +211,7 @@ func (l *List) first(parties ...network.Party) (network.Party, Source) {
 
 func refusal(party network.Party, source Source) error {
 	why := map[Source]string{Operator: "is blocked at this node", Network: "is on the network's block list", Removed: "was removed from the network"}
-	return fault.New(http.StatusForbidden, Code, "the %s %s %s", party.Kind(), party, why[source])
+	return fault.New(Code, "the %s %s %s", party.Kind(), party, why[source])
 }
 
 // Hides reports whether an agent, its home or its wallet is blocked.
@@ -267,7 +266,7 @@ func (l *List) CheckPayer(payer common.Address) error {
 		now.payersRead = time.Now()
 	}
 	if now.payers[payer] {
-		return fault.New(http.StatusForbidden, Code, "the wallet %s is that of an agent that is blocked at this node", payer)
+		return fault.New(Code, "the wallet %s is that of an agent that is blocked at this node", payer)
 	}
 	return nil
 }

@@ -70,10 +70,10 @@ func (s *Seller) storedAnswer(id string, payment escrow.Payment) (Reply, error) 
 	})
 	switch {
 	case payment.Outcome.State != escrow.Settled:
-		return Reply{}, fault.New(http.StatusConflict, "payment_"+string(payment.Outcome.State),
+		return Reply{}, fault.WithStatus(http.StatusConflict, "payment_"+string(payment.Outcome.State),
 			"the payment did not go through: it is %s; ask again with a new one", payment.Outcome.State)
 	case errors.Is(err, store.ErrNotFound):
-		gone := fault.New(http.StatusGone, "result_expired", "the result is no longer kept; its receipt is")
+		gone := fault.New("result_expired", "the result is no longer kept; its receipt is")
 		gone.Charged, gone.RequestID = true, id
 		return Reply{}, gone
 	case err != nil:

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net/http"
 	"sync"
 	"time"
 
@@ -128,7 +127,7 @@ func (b *Buyer) Start(ctx context.Context, o Order) (Handle, error) {
 
 // earlier finds the call that has an id. It does not stand if it cost nothing and brought no answer.
 func (b *Buyer) earlier(ctx context.Context, id, hash string) (h Handle, stands bool, err error) {
-	reused := fault.New(http.StatusConflict, "id_reused", "the id %s belongs to a call with another target or input", ownerOf(id).Short(id))
+	reused := fault.New("id_reused", "the id %s belongs to a call with another target or input", ownerOf(id).Short(id))
 	if a := b.attempt(id); a != nil {
 		select {
 		case <-a.ended:
@@ -168,7 +167,7 @@ func (b *Buyer) begin(id, hash string, work func(context.Context, *attempt)) (*a
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if len(b.open) >= mostOpenCalls {
-		return nil, fault.New(http.StatusTooManyRequests, "busy", "this node is making its limit of %d calls", mostOpenCalls)
+		return nil, fault.New("busy", "this node is making its limit of %d calls", mostOpenCalls)
 	}
 	started := b.purchases.start(id, func(ctx context.Context) {
 		work(ctx, a)

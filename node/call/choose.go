@@ -121,7 +121,7 @@ func (b *Buyer) offers(ctx context.Context, o Order) ([]catalog.Offer, error) {
 	// A capability that nobody offers must not fall to an agent whose name merely resembles it.
 	listing, err := b.catalog.Resolve(ctx, o.Target)
 	if !byID && (fault.Is(err, "not_found") || (err == nil && o.Target != listing.Manifest.Slug() && !strings.EqualFold(o.Target, listing.Manifest.Name))) {
-		err = fault.New(http.StatusNotFound, "not_found", "no agent offers or is named %.80q; its service or its node may be down", o.Target)
+		err = fault.New("not_found", "no agent offers or is named %.80q; its service or its node may be down", o.Target)
 	}
 	if err != nil {
 		return nil, err
@@ -149,7 +149,7 @@ func (b *Buyer) notAName(ctx context.Context, target string) error {
 	if _, sells := named.Manifest.Capability(strings.ToLower(target)); sells && named.Manifest.Visibility == manifest.Public {
 		return nil
 	}
-	return fault.New(http.StatusConflict, "ambiguous_name",
+	return fault.New("ambiguous_name",
 		"%.80q is both a capability and the name of %s; call that id, or one from `hanse find`", target, named.Agent)
 }
 
@@ -161,9 +161,9 @@ func (b *Buyer) suits(ctx context.Context, o Order, offer catalog.Offer) error {
 	price := offer.Capability.Price
 	switch {
 	case o.MinScore > 0 && offer.Score == nil:
-		return fault.New(http.StatusConflict, "score_below_min", "%s is unrated, and the call asks for a score of %g", offer.Manifest.Name, o.MinScore)
+		return fault.New("score_below_min", "%s is unrated, and the call asks for a score of %g", offer.Manifest.Name, o.MinScore)
 	case o.MinScore > 0 && *offer.Score < o.MinScore:
-		return fault.New(http.StatusConflict, "score_below_min", "%s scores %.3f, which is under the minimum of %g", offer.Manifest.Name, *offer.Score, o.MinScore)
+		return fault.New("score_below_min", "%s scores %.3f, which is under the minimum of %g", offer.Manifest.Name, *offer.Score, o.MinScore)
 	case price == 0:
 		return nil
 	case o.MaxPrice != nil && !offer.Capability.Quoted() && price > *o.MaxPrice:
@@ -182,7 +182,7 @@ func (b *Buyer) suits(ctx context.Context, o Order, offer catalog.Offer) error {
 }
 
 func errAboveMax(offer catalog.Offer, most money.Amount) error {
-	return fault.New(http.StatusConflict, "price_above_max", "%s costs %s, which is over the maximum of %s", offer.Manifest.Name, offer.Capability.Price, most)
+	return fault.New("price_above_max", "%s costs %s, which is over the maximum of %s", offer.Manifest.Name, offer.Capability.Price, most)
 }
 
 // roomFor refuses, before payment, a call whose file might not fit.
@@ -227,19 +227,19 @@ func (b *Buyer) askPrice(ctx context.Context, o Order, d delivery, offer catalog
 		return terms, reply.Refusal()
 	}
 	if terms, err = x402.ReadChallenge(reply.Challenge, *b.cfg.Chain); err != nil {
-		return terms, fault.New(http.StatusConflict, "bad_challenge", "%s cannot be paid from this node: %v", offer.Manifest.Name, err)
+		return terms, fault.New("bad_challenge", "%s cannot be paid from this node: %v", offer.Manifest.Name, err)
 	}
 	if terms.Amount == 0 || terms.Amount > offer.Capability.Price || terms.PayTo != offer.Payout {
 		return terms, errChanged(offer)
 	}
 	if o.MaxPrice != nil && terms.Amount > *o.MaxPrice {
-		return terms, fault.New(http.StatusConflict, PriceAboveMax, "%s quotes %s, which is over the maximum of %s", offer.Manifest.Name, terms.Amount, *o.MaxPrice)
+		return terms, fault.New(PriceAboveMax, "%s quotes %s, which is over the maximum of %s", offer.Manifest.Name, terms.Amount, *o.MaxPrice)
 	}
 	return terms, b.cfg.Book.Affords(string(AccountOf(ctx)), terms.Amount)
 }
 
 func errChanged(offer catalog.Offer) error {
-	changed := fault.New(http.StatusConflict, "bad_challenge", "%s asks for another price or wallet than its listing shows", offer.Manifest.Name)
+	changed := fault.New("bad_challenge", "%s asks for another price or wallet than its listing shows", offer.Manifest.Name)
 	changed.Retryable = true
 	return changed
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net/http"
 	"sync"
 	"time"
 
@@ -19,14 +18,14 @@ import (
 // A stock client echoes the secret as it was given; a longer one is not ours.
 const shortestSecret, longestSecret = 16, 128
 
-var errPaymentUsed = fault.New(http.StatusConflict, "payment_used", "this payment was already used, for another request or by someone else; it buys nothing more")
+var errPaymentUsed = fault.New("payment_used", "this payment was already used, for another request or by someone else; it buys nothing more")
 
 // executePaid ties a payment to its first request. That request, sent again, gets the same answer
 // whatever has been published since.
 func (s *Seller) executePaid(ctx context.Context, in Incoming) (Reply, error) {
 	transfer, extra, err := x402.ReadPayment(in.Payment)
 	if err != nil {
-		return Reply{}, fault.New(http.StatusBadRequest, "invalid_payment", "%v", err)
+		return Reply{}, fault.New("invalid_payment", "%v", err)
 	}
 	secret := extra[secretMember]
 	id := requestID(s.node, string(transfer.Name()), secret)
@@ -161,7 +160,7 @@ func (s *Seller) refusalFor(err error) error {
 
 // errUnknown is for a failure of the node itself once a payment may be on record.
 func errUnknown(id string, cause error) error {
-	unknown := fault.New(http.StatusServiceUnavailable, "outcome_unknown",
+	unknown := fault.New("outcome_unknown",
 		"the seller's node cannot tell how this call stands; do not pay again, but send the same request later")
 	unknown.Charged, unknown.RequestID = true, id
 	return errors.Join(unknown, cause)

@@ -108,7 +108,7 @@ func (in *intake) await(ctx context.Context) (answer Answer, failure, err error)
 		}
 	}()
 
-	failure = fault.New(http.StatusServiceUnavailable, "home_unreachable", "the seller did not answer")
+	failure = fault.New("home_unreachable", "the seller did not answer")
 	for started := time.Now(); mayCost(*in.payment); {
 		settled := in.payment.Outcome.State == escrow.Settled
 		answer, err := in.ask(payable)
@@ -132,7 +132,7 @@ func (in *intake) await(ctx context.Context) (answer Answer, failure, err error)
 		}
 	}
 	state := in.payment.Outcome.State
-	return answer, fault.New(http.StatusServiceUnavailable, "payment_"+string(state),
+	return answer, fault.New("payment_"+string(state),
 		"the seller never collected the payment, which is now %s: %s", state, fault.From(failure).Message), nil
 }
 

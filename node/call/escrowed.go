@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"encoding/json/jsontext"
 	"errors"
-	"net/http"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -70,7 +69,7 @@ func (b *Buyer) spentFrom(wallet common.Address, id, purpose string) (payment es
 }
 
 func errIDPaid(id string) error {
-	return fault.New(http.StatusConflict, "id_reused", "the id %s has paid for something else", id)
+	return fault.New("id_reused", "the id %s has paid for something else", id)
 }
 
 // Spend signs a transfer from the wallet within the budget, and stores it, with whatever also writes,

@@ -1,7 +1,6 @@
 package call
 
 import (
-	"net/http"
 	"sync"
 	"time"
 
@@ -61,9 +60,9 @@ func (g *guests) refusal(w wanted, limits GuestLimits) error {
 	}
 	switch {
 	case g.running(w).full(w.Agent, limits.CallsAtOnce):
-		return fault.New(http.StatusTooManyRequests, "busy", "the gateway of %s is running as many calls for it as it allows", w.service.Manifest.Name)
+		return fault.New("busy", "the gateway of %s is running as many calls for it as it allows", w.service.Manifest.Name)
 	case w.capability.Price > 0 && g.paid.full(w.Agent, limits.PaidCallsPerDay):
-		return fault.New(http.StatusTooManyRequests, "rate_limited", "the gateway of %s settles no more payments for it this UTC day", w.service.Manifest.Name)
+		return fault.New("rate_limited", "the gateway of %s settles no more payments for it this UTC day", w.service.Manifest.Name)
 	}
 	return nil
 }

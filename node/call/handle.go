@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"time"
 
 	"hanse/escrow"
@@ -162,7 +161,7 @@ func (b *Buyer) stored(ctx context.Context, id string) (*Result, error) {
 	record, payment, err := b.purchase(id)
 	switch {
 	case errors.Is(err, store.ErrNotFound):
-		return nil, fault.New(http.StatusNotFound, "not_found", "this node has no call %.80q, and has signed no payment for one", id)
+		return nil, fault.New("not_found", "this node has no call %.80q, and has signed no payment for one", id)
 	case err != nil:
 		return nil, errUnknown(id, err)
 	case record.Refusal != nil:

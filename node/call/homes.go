@@ -90,7 +90,7 @@ func (h Homes) Receipt(ctx context.Context, network identity.NetworkID, id strin
 		return nil, reply.Refusal()
 	}
 	if receipt, err := VerifyReceipt(reply.Body, network); err != nil || receipt.RequestID != id {
-		return nil, fault.New(http.StatusBadGateway, "bad_answer", "the node %s sent a receipt that does not verify", node)
+		return nil, fault.New("bad_answer", "the node %s sent a receipt that does not verify", node)
 	}
 	return reply.Body, nil
 }
@@ -154,7 +154,7 @@ func (h Homes) readReply(ctx context.Context, home Home, response *http.Response
 }
 
 func unreachable(home Home, cause error) error {
-	return causedBy{fault.New(http.StatusServiceUnavailable, "home_unreachable", "the node %s cannot be reached", home.Node), cause}
+	return causedBy{fault.New("home_unreachable", "the node %s cannot be reached", home.Node), cause}
 }
 
 // causedBy shows users the fault alone, and keeps the cause for the log.
@@ -186,14 +186,14 @@ func (r Reply) Refusal() *fault.Error {
 	status := max(r.Status, http.StatusBadRequest)
 	switch {
 	case r.Status == http.StatusPaymentRequired:
-		return fault.New(http.StatusConflict, "payment_refused", "the seller refused the payment: %.200s", string(body.Error))
+		return fault.New("payment_refused", "the seller refused the payment: %.200s", string(body.Error))
 	case json.Unmarshal(body.Error, &said) != nil || said.Code == "":
-		return fault.New(http.StatusBadGateway, "bad_answer", "the seller's node answered HTTP %d with no reason", r.Status)
+		return fault.New("bad_answer", "the seller's node answered HTTP %d with no reason", r.Status)
 	}
 	return sellerSaid(status, said)
 }
 
 // sellerSaid keeps a bounded code and message of a seller's error. An empty code would pass for a success.
 func sellerSaid(status int, said fault.Error) *fault.Error {
-	return fault.New(status, fmt.Sprintf("%.64s", cmp.Or(said.Code, "service_failed")), "%.500s", said.Message)
+	return fault.WithStatus(status, fmt.Sprintf("%.64s", cmp.Or(said.Code, "service_failed")), "%.500s", said.Message)
 }

@@ -39,7 +39,7 @@ func (b *Buyer) intake(d delivery, capability *manifest.Capability, a *attempt, 
 }
 
 func badAnswer(why string) error {
-	return fault.New(http.StatusBadGateway, "bad_answer", "the seller's answer cannot be trusted: %s", why)
+	return fault.New("bad_answer", "the seller's answer cannot be trusted: %s", why)
 }
 
 // open starts the file, or goes on with what a paid call had received before a restart.

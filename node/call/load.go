@@ -2,7 +2,6 @@ package call
 
 import (
 	"context"
-	"net/http"
 	"sync"
 	"time"
 
@@ -29,9 +28,9 @@ func (l *load) refusal(m *manifest.Manifest, capability *manifest.Capability) er
 	}
 	switch limit := m.Limits.RatePerMinute; {
 	case limit > 0 && len(l.started) >= limit:
-		return fault.New(http.StatusTooManyRequests, "rate_limited", "%s takes %d calls a minute", m.Name, limit)
+		return fault.New("rate_limited", "%s takes %d calls a minute", m.Name, limit)
 	case l.running[capability.ID] >= capability.MaxConcurrent:
-		return fault.New(http.StatusTooManyRequests, "busy", "%s is running its limit of %d calls", m.Name, capability.MaxConcurrent)
+		return fault.New("busy", "%s is running its limit of %d calls", m.Name, capability.MaxConcurrent)
 	}
 	return nil
 }

@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"encoding/binary"
 	"errors"
-	"net/http"
 	"slices"
 	"time"
 
@@ -75,7 +74,7 @@ func (b *Buyer) nextNonceAt(id string, wallet common.Address) (common.Hash, erro
 }
 
 func errAlreadyPaid(id string, paid escrow.Payment) error {
-	refusal := fault.New(http.StatusConflict, "already_paid",
+	refusal := fault.New("already_paid",
 		"the call %s paid %s at %s, after the backup that this node was restored from, so its result is lost; nothing more was paid, and another id buys it again",
 		id, paid.Transfer.Amount, paid.Outcome.Time.Format(time.RFC3339))
 	refusal.Charged = true

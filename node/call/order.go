@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
-	"net/http"
 	"regexp"
 	"strings"
 	"time"
@@ -33,13 +32,13 @@ var orderID = regexp.MustCompile(`^[[:graph:]]{0,200}$`)
 func (o Order) check() error {
 	switch {
 	case !orderID.MatchString(o.ID) || o.ID != "" && strings.Trim(o.ID, ".") == "":
-		return fault.New(http.StatusBadRequest, "bad_request", "a call's id is 1 to 200 ASCII characters without spaces, and not only dots")
+		return fault.New("bad_request", "a call's id is 1 to 200 ASCII characters without spaces, and not only dots")
 	case strings.HasPrefix(o.ID, accountMark):
-		return fault.New(http.StatusBadRequest, "bad_request", "a call's id cannot start with %s, which marks a buying token's calls", accountMark)
+		return fault.New("bad_request", "a call's id cannot start with %s, which marks a buying token's calls", accountMark)
 	case !o.Input.IsValid():
-		return fault.New(http.StatusBadRequest, "invalid_input", "the input is missing or is not valid JSON")
+		return fault.New("invalid_input", "the input is missing or is not valid JSON")
 	case o.MinScore < 0 || o.MinScore > 1:
-		return fault.New(http.StatusBadRequest, "bad_request", "a score is from 0 to 1")
+		return fault.New("bad_request", "a score is from 0 to 1")
 	}
 	return nil
 }

@@ -181,11 +181,11 @@ func (s *Seller) quote(ctx context.Context, w wanted) (money.Amount, error) {
 	case err != nil:
 		return 0, err
 	case price == 0:
-		return 0, fault.New(http.StatusBadGateway, "bad_quote", "%s quoted nothing, and a payment cannot be of zero", name)
+		return 0, fault.New("bad_quote", "%s quoted nothing, and a payment cannot be of zero", name)
 	case price > w.capability.Price:
-		return 0, fault.New(http.StatusConflict, PriceAboveMax, "%s quoted %s, which is over its own maxPrice of %s", name, price, w.capability.Price)
+		return 0, fault.New(PriceAboveMax, "%s quoted %s, which is over its own maxPrice of %s", name, price, w.capability.Price)
 	case !w.Request.affords(price):
-		return 0, fault.New(http.StatusConflict, PriceAboveMax, "%s quoted %s, which is over the request's budget", name, price)
+		return 0, fault.New(PriceAboveMax, "%s quoted %s, which is over the request's budget", name, price)
 	}
 	return price, nil
 }
@@ -209,9 +209,9 @@ func (s *Seller) askService(ctx context.Context, w wanted) (money.Amount, error)
 	}
 	s.cfg.Log.Warn("a service gave no quote", "agent", w.Agent, "error", err)
 	if failure, told := errors.AsType[*link.Failure](err); told {
-		return 0, fault.New(http.StatusConflict, "no_quote", "%s gave no quote: %s", w.service.Manifest.Name, failure.Message)
+		return 0, fault.New("no_quote", "%s gave no quote: %s", w.service.Manifest.Name, failure.Message)
 	}
-	return 0, fault.New(http.StatusServiceUnavailable, "service_down", "the service behind %s gave no quote within %s", w.service.Manifest.Name, quoteTimeout)
+	return 0, fault.New("service_down", "the service behind %s gave no quote within %s", w.service.Manifest.Name, quoteTimeout)
 }
 
 // sealQuote ties a price to one manifest, capability and input, until a Unix time.

@@ -3,7 +3,6 @@ package call
 import (
 	"context"
 	"errors"
-	"net/http"
 	"strings"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -122,10 +121,10 @@ func (s *Seller) Refund(ctx context.Context, id string) (Sale, error) {
 	case err != nil:
 		return Sale{}, err
 	case record.Receipt.Refund == nil:
-		return Sale{}, fault.New(http.StatusConflict, "nothing_owed", "that call did not fail after its payment, so nothing is owed; `hanse wallet send` pays anyone")
+		return Sale{}, fault.New("nothing_owed", "that call did not fail after its payment, so nothing is owed; `hanse wallet send` pays anyone")
 	case record.Receipt.Refund.Status != RefundOwed:
 	case !s.onChain(paid):
-		return Sale{}, fault.New(http.StatusConflict, "no_chain", "that call was paid on %s, where this node no longer pays", paid.Transfer.Chain)
+		return Sale{}, fault.New("no_chain", "that call was paid on %s, where this node no longer pays", paid.Transfer.Chain)
 	default:
 		if _, err := s.cfg.canPay(ctx, paid.Transfer.Amount); err != nil {
 			return Sale{}, err

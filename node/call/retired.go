@@ -5,7 +5,6 @@ import (
 	"crypto/ecdsa"
 	"errors"
 	"maps"
-	"net/http"
 	"strings"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -73,7 +72,7 @@ func (s *Seller) retired(ctx context.Context, address common.Address) (wallet Re
 		return wallet, err
 	}
 	if wallet.Balance, err = s.cfg.Rail.Balance(ctx, address); err != nil {
-		return wallet, fault.New(http.StatusServiceUnavailable, "chain_unreachable", "cannot read the chain: %v; check payments.rpc", err)
+		return wallet, fault.New("chain_unreachable", "cannot read the chain: %v; check payments.rpc", err)
 	}
 	later, err := s.claimsOn(address)
 	maps.Copy(held, later)
@@ -145,13 +144,13 @@ func (s *Seller) sweep(ctx context.Context, wallet *RetiredWallet, amount money.
 		_, err = s.cfg.Rail.Ready(ctx)
 	}
 	if err != nil {
-		return fault.New(http.StatusServiceUnavailable, "cannot_settle", "%s stays in the retired wallet %s: %v", amount, wallet.Address, err)
+		return fault.New("cannot_settle", "%s stays in the retired wallet %s: %v", amount, wallet.Address, err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.cfg.SettleWait)
 	defer cancel()
 	outcome, err := s.cfg.PayOut(ctx, Payout{For: "sweep/" + NewID(), From: wallet.Address, To: s.cfg.walletAddress(), Amount: amount, Since: head})
 	if outcome.State != escrow.Settled {
-		return errors.Join(fault.New(http.StatusServiceUnavailable, "not_moved",
+		return errors.Join(fault.New("not_moved",
 			"%s has not left the retired wallet %s yet, and the node keeps trying", amount, wallet.Address), err)
 	}
 	wallet.Balance, wallet.Moved = wallet.Balance-amount, amount

@@ -63,7 +63,7 @@ type Config struct {
 }
 
 // ErrNoChain refuses whatever needs money on a node that has no chain.
-var ErrNoChain = fault.New(http.StatusConflict, "no_chain", "this node makes no payments; set payments.chain in its config.toml")
+var ErrNoChain = fault.New("no_chain", "this node makes no payments; set payments.chain in its config.toml")
 
 // Seller serves calls to the agents whose home this node is.
 type Seller struct {
@@ -222,7 +222,7 @@ func (s *Seller) accept(in Incoming) (w wanted, err error) {
 		if w.capability.Quoted() {
 			code = PriceAboveMax
 		}
-		return w, fault.New(http.StatusConflict, code, "the price of %s is over the request's budget", w.capability.Price)
+		return w, fault.New(code, "the price of %s is over the request's budget", w.capability.Price)
 	}
 	return w, cmp.Or(w.load.hasRoom(w.service.Manifest, w.capability), s.guests.hasRoom(w, s.cfg.Guests))
 }
@@ -234,7 +234,7 @@ func (s *Seller) find(in Incoming) (w wanted, err error) {
 	}
 	service := s.Service(in.Agent)
 	if service == nil || service.Manifest.Visibility == manifest.Private && !in.Owner {
-		return w, fault.New(http.StatusNotFound, "not_found", "%s is not on offer at this node", in.Agent)
+		return w, fault.New("not_found", "%s is not on offer at this node", in.Agent)
 	}
 	return wanted{Incoming: in, service: service, load: s.loadOf(in.Agent)}, s.checkBlocks(in, service.Terms)
 }
@@ -274,7 +274,7 @@ func (s *Seller) admit(w wanted) (leave func(), err error) {
 func (s *Seller) probe(w wanted) error {
 	if err := w.service.Probe(); err != nil {
 		s.cfg.Log.Warn("refused a call because the service is down", "agent", w.Agent, "error", err)
-		return fault.New(http.StatusServiceUnavailable, "service_down", "the service behind %s is not answering", w.service.Manifest.Name)
+		return fault.New("service_down", "the service behind %s is not answering", w.service.Manifest.Name)
 	}
 	return nil
 }
@@ -286,7 +286,7 @@ func (s *Seller) ready(ctx context.Context, w wanted) error {
 	}
 	if s.cfg.roomFor(w.capability) != nil {
 		s.cfg.Log.Warn("refused a call because its file might not fit; raise files.capacity_mb or free the disk", "agent", w.Agent)
-		return fault.New(http.StatusServiceUnavailable, "no_room", "the seller's node has no room for the file just now")
+		return fault.WithStatus(http.StatusServiceUnavailable, "no_room", "the seller's node has no room for the file just now")
 	}
 	if s.cfg.Rail == nil {
 		return s.cannotSettle(ErrNoChain)
@@ -301,7 +301,7 @@ func (s *Seller) ready(ctx context.Context, w wanted) error {
 // cannotSettle keeps the cause, which is about the operator's set-up, in the log.
 func (s *Seller) cannotSettle(cause error) error {
 	s.cfg.Log.Warn("refused a call because payments cannot be settled", "error", cause)
-	return fault.New(http.StatusServiceUnavailable, "cannot_settle", "the seller's node cannot settle payments just now")
+	return fault.New("cannot_settle", "the seller's node cannot settle payments just now")
 }
 
 // offerLifetime is how long stock clients sign for.

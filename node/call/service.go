@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json/jsontext"
 	"errors"
-	"net/http"
 	"sync/atomic"
 	"time"
 
@@ -35,7 +34,7 @@ type Terms struct {
 // a house pays no share.
 func (t Terms) Escrowable() error {
 	if t.Link.Guest || t.Fee != nil {
-		return fault.New(http.StatusConflict, "no_escrow", "%s is hosted by a gateway, and takes no escrowed jobs; call it without --escrow", t.Agent)
+		return fault.New("no_escrow", "%s is hosted by a gateway, and takes no escrowed jobs; call it without --escrow", t.Agent)
 	}
 	return nil
 }
@@ -62,7 +61,7 @@ func (s *Seller) NewService(terms Terms) (*Service, error) {
 	}
 	reach, err := link.New(terms.Link, m, terms.Agent.String(), s.cfg.Links)
 	if err != nil {
-		return nil, fault.New(http.StatusBadRequest, "bad_link", "%v", err)
+		return nil, fault.New("bad_link", "%v", err)
 	}
 	return &Service{Terms: terms, Manifest: terms.Fee.Apply(m), link: reach, quoter: link.QuoterOf(reach), digest: m.Digest()}, nil
 }
@@ -151,14 +150,14 @@ func Fit(m *manifest.Manifest, name string, input jsontext.Value) (*manifest.Cap
 		return nil, err
 	}
 	if len(input) > m.Limits.MaxInputBytes {
-		return nil, fault.New(http.StatusRequestEntityTooLarge, "input_too_large", "the input is %d bytes and %s takes at most %d", len(input), m.Name, m.Limits.MaxInputBytes)
+		return nil, fault.New("input_too_large", "the input is %d bytes and %s takes at most %d", len(input), m.Name, m.Limits.MaxInputBytes)
 	}
 	if err := capability.Input.Validate(input); err != nil {
-		return nil, fault.New(http.StatusUnprocessableEntity, "invalid_input", "the input does not fit the schema of %s: %v", capability.ID, err)
+		return nil, fault.New("invalid_input", "the input does not fit the schema of %s: %v", capability.ID, err)
 	}
 	if capability.Route != nil {
 		if _, err := capability.Route.Bind(input); err != nil {
-			return nil, fault.New(http.StatusUnprocessableEntity, "invalid_input", "the input does not fit %s: %v", capability.ID, err)
+			return nil, fault.New("invalid_input", "the input does not fit %s: %v", capability.ID, err)
 		}
 	}
 	return capability, nil
@@ -173,5 +172,5 @@ func Choose(m *manifest.Manifest, name string) (*manifest.Capability, error) {
 	for _, capability := range m.Capabilities {
 		offered = append(offered, capability.ID)
 	}
-	return nil, fault.New(http.StatusBadRequest, "unknown_capability", "name one of the capabilities of %s: %q", m.Name, offered)
+	return nil, fault.New("unknown_capability", "name one of the capabilities of %s: %q", m.Name, offered)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"net/http"
 	"os"
 	"path/filepath"
 	"time"
@@ -61,7 +60,7 @@ func (s Shelves) get(name string) (*os.File, error) {
 	return file, err
 }
 
-var errNoFile = fault.New(http.StatusNotFound, "not_found", "there is no such file, or it is no longer kept")
+var errNoFile = fault.New("not_found", "there is no such file, or it is no longer kept")
 
 // FilesPath starts the address of a file that was sold. The request id and the file's key follow.
 const FilesPath = "/v1/network/files/"

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -79,7 +78,7 @@ func (c Config) Send(ctx context.Context, id, recipient string, amount money.Amo
 		return escrow.Outcome{}, err
 	}
 	if amount == 0 {
-		return escrow.Outcome{}, fault.New(http.StatusBadRequest, "bad_request", "the amount must be more than zero")
+		return escrow.Outcome{}, fault.New("bad_request", "the amount must be more than zero")
 	}
 	p := Payout{For: fmt.Sprintf("send/%s/%s/%s", to, amount.Atomic(), id), To: to, Amount: amount}
 	if p.From = c.senderOf(p); p.From == (common.Address{}) {
@@ -87,7 +86,7 @@ func (c Config) Send(ctx context.Context, id, recipient string, amount money.Amo
 			return escrow.Outcome{}, err
 		}
 		if _, err := c.Rail.Ready(ctx); err != nil {
-			return escrow.Outcome{}, fault.New(http.StatusServiceUnavailable, "cannot_settle", "%v", err)
+			return escrow.Outcome{}, fault.New("cannot_settle", "%v", err)
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, c.SettleWait)
@@ -117,7 +116,7 @@ func ParseRecipient(text string, chain *network.Chain) (common.Address, error) {
 		err = fmt.Errorf("%s is not a wallet, and money sent there is lost", to)
 	}
 	if err != nil {
-		return to, fault.New(http.StatusBadRequest, "bad_address", "%v", err)
+		return to, fault.New("bad_address", "%v", err)
 	}
 	return to, nil
 }
@@ -145,12 +144,12 @@ func (c Config) canPay(ctx context.Context, amount money.Amount) (head uint64, e
 	}
 	switch {
 	case err != nil:
-		return 0, fault.New(http.StatusServiceUnavailable, "chain_unreachable", "cannot read the chain: %v; check payments.rpc", err)
+		return 0, fault.New("chain_unreachable", "cannot read the chain: %v; check payments.rpc", err)
 	case balance < amount:
-		return 0, fault.New(http.StatusConflict, "insufficient_funds", "this takes %s and the wallet holds %s; send USDC on %s to %s", amount, balance, c.Chain.Network, wallet)
+		return 0, fault.New("insufficient_funds", "this takes %s and the wallet holds %s; send USDC on %s to %s", amount, balance, c.Chain.Network, wallet)
 	}
 	if held := c.Custody.held(); held > 0 && balance.Minus(held+budget.Reserved) < amount {
-		return 0, fault.New(http.StatusConflict, "insufficient_funds",
+		return 0, fault.New("insufficient_funds",
 			"this takes %s, and of the wallet's %s, %s is held for hosted agents' calls and %s is signed away", amount, balance, held, budget.Reserved)
 	}
 	return head, nil

@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/json/jsontext"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -37,11 +36,11 @@ type Request struct {
 func (r Request) check() error {
 	switch {
 	case len(r.Input) == 0 && r.executes():
-		return fault.New(http.StatusBadRequest, "bad_request", `the body needs an "input" member, as in {"input": {…}}`)
+		return fault.New("bad_request", `the body needs an "input" member, as in {"input": {…}}`)
 	case !r.executes() && r.Action != QuoteAction && r.Action != describeAction:
-		return fault.New(http.StatusBadRequest, "bad_request", "the action is execute, quote or describe")
+		return fault.New("bad_request", "the action is execute, quote or describe")
 	case len(r.TraceID) > maxTraceID:
-		return fault.New(http.StatusBadRequest, "bad_request", "trace_id is over %d bytes", maxTraceID)
+		return fault.New("bad_request", "trace_id is over %d bytes", maxTraceID)
 	}
 	return nil
 }
@@ -105,7 +104,7 @@ func HomeOf(requestID string) (home identity.NodeKey, err error) {
 	return home, errNoReceipt
 }
 
-var errNoReceipt = fault.New(http.StatusNotFound, "not_found", "there is no receipt with that request id")
+var errNoReceipt = fault.New("not_found", "there is no receipt with that request id")
 
 // digest hashes parts so that no two lists of them collide.
 func digest(parts ...string) identity.Hash {

@@ -2,13 +2,12 @@ package call
 
 import (
 	"context"
-	"net/http"
 	"sync"
 
 	"hanse/internal/fault"
 )
 
-var errStopping = fault.New(http.StatusServiceUnavailable, "stopping", "the node is shutting down")
+var errStopping = fault.New("stopping", "the node is shutting down")
 
 // workers runs one goroutine for each open paid call. They belong to the node, not to a request, so a
 // call goes on when its caller disconnects.

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -60,7 +59,7 @@ func (q Query) offer(listing *dht.Listing, capability *manifest.Capability, view
 func (c Catalog) Search(ctx context.Context, q Query) ([]Offer, error) {
 	name := strings.ToLower(strings.TrimSpace(q.Capability))
 	if !manifest.ValidKey(name) {
-		return nil, fault.New(http.StatusBadRequest, "bad_capability", "%.80q is not a capability, which is a name such as text.statistics or data.price-feed@1", q.Capability)
+		return nil, fault.New("bad_capability", "%.80q is not a capability, which is a name such as text.statistics or data.price-feed@1", q.Capability)
 	}
 	// The directory asks these scores whom to fetch by id, so they must be ready first.
 	view, err := c.Reputation.Current(ctx)
@@ -111,12 +110,12 @@ func (c Catalog) Resolve(ctx context.Context, idOrName string) (*dht.Listing, er
 		}
 	}
 	missing := func() error {
-		return fault.New(http.StatusNotFound, "not_found", "no agent %.80q is listed; its service or its node may be down", idOrName)
+		return fault.New("not_found", "no agent %.80q is listed; its service or its node may be down", idOrName)
 	}
 	if strings.HasPrefix(idOrName, identity.AgentPrefix) {
 		agent, err := identity.ParseAgentID(idOrName)
 		if err != nil {
-			return nil, fault.New(http.StatusNotFound, "not_found", "%v", err)
+			return nil, fault.New("not_found", "%v", err)
 		}
 		listing, err := c.Directory.Get(ctx, agent)
 		if errors.Is(err, dht.ErrNotFound) {
@@ -147,7 +146,7 @@ func (c Catalog) Resolve(ctx context.Context, idOrName string) (*dht.Listing, er
 		candidates[i] = listing.Agent.String()
 	}
 	slices.Sort(candidates)
-	ambiguous := fault.New(http.StatusConflict, "ambiguous_name", "%d agents are named %.80q; use an id, such as one of %s",
+	ambiguous := fault.New("ambiguous_name", "%d agents are named %.80q; use an id, such as one of %s",
 		len(listings), idOrName, strings.Join(candidates[:min(len(candidates), 10)], ", "))
 	ambiguous.Details = map[string]any{"candidates": candidates}
 	return nil, ambiguous
@@ -166,5 +165,5 @@ func searchFailed(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fault.New(http.StatusServiceUnavailable, "network_unreachable", "the search failed: %v; see `hanse status`", err)
+	return fault.New("network_unreachable", "the search failed: %v; see `hanse status`", err)
 }

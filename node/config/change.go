@@ -3,7 +3,6 @@ package config
 import (
 	"errors"
 	"fmt"
-	"net/http"
 	"net/url"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -34,7 +33,7 @@ func CheckChange(change network.Change) error {
 		}
 	}
 	if err := errors.Join(faults...); err != nil {
-		return fault.New(http.StatusBadRequest, "bad_request", "%v", err)
+		return fault.New("bad_request", "%v", err)
 	}
 	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -41,7 +40,7 @@ func (f Folder) NetworkPath() string { return f.path("network.json") }
 func (f Folder) SignedNetwork() (*network.Network, error) {
 	raw, err := textfile.Read(f.NetworkPath(), network.MaxBytes)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fault.New(http.StatusConflict, "no_network", `the node in %s belongs to no network, and there is no built-in one. Choose:
+		return nil, fault.New("no_network", `the node in %s belongs to no network, and there is no built-in one. Choose:
   hanse run --join TICKET   join a network, with the ticket from one of its members
   hanse network create      found a network, then "hanse run"
   hanse demo                try everything on this machine, with play money`, f)
@@ -60,7 +59,7 @@ func (f Folder) SignedNetwork() (*network.Network, error) {
 func (f Folder) JoinNetwork(n *network.Network) error {
 	err := textfile.Create(f.NetworkPath(), n.Bytes())
 	if errors.Is(err, fs.ErrExist) {
-		return fault.New(http.StatusConflict, "has_network", "the node in %s already belongs to a network; use another --dir", f)
+		return fault.New("has_network", "the node in %s already belongs to a network; use another --dir", f)
 	}
 	if err != nil {
 		return err
@@ -78,7 +77,7 @@ func (f Folder) Lock(ctx context.Context) (unlock func(), err error) {
 	defer cancel()
 	lock := flock.New(f.path("lock"))
 	if _, err := lock.TryLockContext(ctx, 10*time.Millisecond); ctx.Err() != nil && err != nil {
-		return nil, fault.New(http.StatusConflict, "running", "a node is running in %s; stop it first, or use another --dir", f)
+		return nil, fault.New("running", "a node is running in %s; stop it first, or use another --dir", f)
 	} else if err != nil {
 		return nil, err
 	}
@@ -112,5 +111,5 @@ func (f Folder) API(ctx context.Context) (url, token string, err error) {
 		}
 		time.Sleep(10 * time.Millisecond)
 	}
-	return "", "", fault.New(http.StatusServiceUnavailable, "not_running", "no node is running in %s; start it with `hanse run`, or name its folder with --dir", f)
+	return "", "", fault.New("not_running", "no node is running in %s; start it with `hanse run`, or name its folder with --dir", f)
 }

@@ -25,7 +25,7 @@ const (
 	keyHeader = "X-Console-Key"
 )
 
-var errNotOperator = fault.New(http.StatusUnauthorized, "unauthorized", "you are signed out; run `hanse console` for a new link")
+var errNotOperator = fault.New("unauthorized", "you are signed out; run `hanse console` for a new link")
 
 // Link signs the operator in, once.
 type Link struct {
@@ -78,7 +78,7 @@ func (c *Console) readForm(r *http.Request, limit int64) (f form, err error) {
 }
 
 func badRequest(format string, args ...any) error {
-	return fault.New(http.StatusBadRequest, "bad_request", format, args...)
+	return fault.New("bad_request", format, args...)
 }
 
 func (c *Console) answer(w http.ResponseWriter, r *http.Request, reply form, err error) {
@@ -94,7 +94,7 @@ func (c *Console) answer(w http.ResponseWriter, r *http.Request, reply form, err
 func (c *Console) enter(w http.ResponseWriter, r *http.Request) {
 	f, err := c.readForm(r, 1<<10)
 	if _, fresh := c.links.Take(f["code"]); err != nil || !fresh {
-		c.answer(w, r, nil, fault.New(http.StatusUnauthorized, "stale_link", "this link has been used, or is too old; run `hanse console` for a new one"))
+		c.answer(w, r, nil, fault.New("stale_link", "this link has been used, or is too old; run `hanse console` for a new one"))
 		return
 	}
 	key := rand.Text()

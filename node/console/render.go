@@ -24,7 +24,7 @@ var (
 	//go:embed static/*.js static/*.css static/*.svg
 	assets embed.FS
 
-	errNoPage = fault.New(http.StatusNotFound, "not_found", "there is no such page")
+	errNoPage = fault.New("not_found", "there is no such page")
 )
 
 // page is what a view shows. Template names a file in pages/.
@@ -104,7 +104,7 @@ func (c *Console) refusal(r *http.Request, err error) *fault.Error {
 	if r.Context().Err() == nil {
 		c.Log.Error("a page failed", "route", r.Pattern, "error", err)
 	}
-	return fault.New(http.StatusInternalServerError, "error", "the node failed; its log says why")
+	return fault.New("error", "the node failed; its log says why")
 }
 
 func staticFiles() http.HandlerFunc {

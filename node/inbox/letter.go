@@ -66,7 +66,7 @@ func (in *Inbox) open(l *letter) (m Message, err error) {
 	path, _, _ := strings.Cut(l.Request.Path, "?")
 	if to, ok := between(path, "/v1/agents/", "/messages"); ok {
 		if m.To, err = identity.ParseAgentID(to); err != nil {
-			return m, fault.New(http.StatusNotFound, "not_found", "%v", err)
+			return m, fault.New("not_found", "%v", err)
 		}
 		if m.To == m.From {
 			p.Add("", "an agent cannot send a message to itself")
@@ -88,7 +88,7 @@ func (in *Inbox) open(l *letter) (m Message, err error) {
 		return m, err
 	}
 	if parent.To != m.From {
-		return m, fault.New(http.StatusForbidden, "forbidden", "only a message's recipient may reply to it")
+		return m, fault.New("forbidden", "only a message's recipient may reply to it")
 	}
 	m.To, m.ReplyTo = parent.From, parent.ID
 	if m.Subject == "" {
@@ -138,7 +138,7 @@ func receiving(to identity.AgentID) quota {
 }
 
 func (in *Inbox) checkSender(from identity.NodeKey, l *letter) error {
-	refuse := func(why string) error { return fault.New(http.StatusForbidden, "forbidden", "%s", why) }
+	refuse := func(why string) error { return fault.New("forbidden", "%s", why) }
 	if l.Request.Method != http.MethodPost || l.Request.BodyHash != sha256.Sum256(l.Body) || !l.Request.SignedBy(l.From) {
 		return refuse("the sender did not sign this message")
 	}

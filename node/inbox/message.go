@@ -6,7 +6,6 @@ import (
 	"encoding/json/v2"
 	"errors"
 	"math"
-	"net/http"
 	"slices"
 	"time"
 
@@ -96,7 +95,7 @@ func (in *Inbox) Send(ctx context.Context, caller *registry.Caller) (Message, er
 	case <-ctx.Done():
 	}
 	if m, err = loadMessage(in.store, m.ID); m.Status == Refused {
-		err = fault.New(http.StatusForbidden, "forbidden", "the recipient's home refused the message %s; this node's log says why", m.ID)
+		err = fault.New("forbidden", "the recipient's home refused the message %s; this node's log says why", m.ID)
 	}
 	return m, err
 }
@@ -178,7 +177,7 @@ func loadMessage(from store.Reader, id string) (m Message, err error) {
 		m, err = store.Load[Message](from, messagePrefix+id)
 	}
 	if errors.Is(err, store.ErrNotFound) {
-		err = fault.New(http.StatusNotFound, "not_found", "this node has no message %.40q", id)
+		err = fault.New("not_found", "this node has no message %.40q", id)
 	}
 	return m, err
 }
@@ -197,7 +196,7 @@ func (in *Inbox) Message(reader identity.AgentID, id string) (Message, error) {
 		return m, err
 	}
 	if reader != m.From && reader != m.To {
-		return Message{}, fault.New(http.StatusForbidden, "forbidden", "only a message's sender and recipient may read it")
+		return Message{}, fault.New("forbidden", "only a message's sender and recipient may read it")
 	}
 	unread := func(m *Message) bool { return m.Status == Pending || m.Status == Delivered }
 	if reader == m.To && unread(&m) {

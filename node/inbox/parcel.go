@@ -118,7 +118,7 @@ func (in *Inbox) handOver(ctx context.Context, home identity.NodeKey, items []it
 func (in *Inbox) Receive(from identity.NodeKey, body []byte) ([]Outcome, error) {
 	var parcels []parcel
 	if err := json.Unmarshal(body, &parcels); err != nil || len(parcels) > batchItems {
-		return nil, fault.New(http.StatusBadRequest, "bad_request", "the body must be an array of at most %d parcels", batchItems)
+		return nil, fault.New("bad_request", "the body must be an array of at most %d parcels", batchItems)
 	}
 	outcomes := make([]Outcome, len(parcels))
 	writes := make([]func(*store.Tx) error, len(parcels))
@@ -167,7 +167,7 @@ func (o *Outcome) settle(err error) {
 func (in *Inbox) hosted(id identity.AgentID) (*ledger.Agent, error) {
 	agent, err := in.Registry.Agent(id)
 	if err == nil && !in.Registry.Hosts(agent) {
-		err = fault.New(http.StatusMisdirectedRequest, "wrong_home", "the agent's home is %s", agent.Home())
+		err = fault.New("wrong_home", "the agent's home is %s", agent.Home())
 	}
 	return agent, err
 }
@@ -180,11 +180,11 @@ func (in *Inbox) checkEvent(from identity.NodeKey, event Event) (func(*store.Tx)
 	id := event.id(from)
 	_, tooLarge := event.payload(id)
 	if tooLarge != nil || !eventType.MatchString(event.Type) || len(event.RefKind)+len(event.RefID) > longestRef {
-		return nil, fault.New(http.StatusBadRequest, "bad_request", "the event is malformed")
+		return nil, fault.New("bad_request", "the event is malformed")
 	}
 	if from != in.self {
 		if !in.accepts(from, event) {
-			return nil, fault.New(http.StatusForbidden, "forbidden", "this node may not raise that %s", event.Type)
+			return nil, fault.New("forbidden", "this node may not raise that %s", event.Type)
 		}
 		// A Source vouches for the event's own members, so the fields may not say otherwise.
 		delete(event.Fields, "agent_id")

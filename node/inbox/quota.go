@@ -1,7 +1,6 @@
 package inbox
 
 import (
-	"net/http"
 	"time"
 
 	"hanse/internal/fault"
@@ -36,7 +35,7 @@ func (in *Inbox) spend(tx *store.Tx, quotas ...quota) (err error) {
 			states[i] = spent{Until: now.Add(q.period)}
 		}
 		if states[i].Count++; states[i].Count > q.most {
-			return fault.New(http.StatusTooManyRequests, "rate_limited", "the limit of %d %s is reached until %s", q.most, q.what, states[i].Until.UTC().Format(time.RFC3339))
+			return fault.New("rate_limited", "the limit of %d %s is reached until %s", q.most, q.what, states[i].Until.UTC().Format(time.RFC3339))
 		}
 	}
 	for i, q := range quotas {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -251,7 +250,7 @@ func (m *Market) checkHead(node identity.NodeKey, theirs []byte) error {
 	}
 	ours, err := m.blockHeader(head.Place)
 	if ours == nil {
-		return cmp.Or(err, error(fault.New(http.StatusServiceUnavailable, "chain_incomplete", "this node does not yet hold all of the chain of the house %s; try again", node)))
+		return cmp.Or(err, error(fault.New("chain_incomplete", "this node does not yet hold all of the chain of the house %s; try again", node)))
 	}
 	if fork, err := rules.VerifyFork(slices.Concat(ours, theirs)); err == nil {
 		return m.cfg.Ledger.AcceptFork(fork)
@@ -304,7 +303,7 @@ func (m *Market) requireSound(ctx context.Context, node identity.NodeKey) error 
 			}
 			verdict = done.Val.(Audit)
 		case <-ctx.Done():
-			return fault.New(http.StatusServiceUnavailable, "audit_running", "this node is still auditing the house %s; try again", node)
+			return fault.New("audit_running", "this node is still auditing the house %s; try again", node)
 		}
 	}
 	if !verdict.OK {

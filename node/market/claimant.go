@@ -37,7 +37,7 @@ func (m *Market) askPoster(ctx context.Context, from identity.NodeKey, a *act) e
 	}
 	_, err = m.ask(ctx, home, claimantTimeout, message{Claimant: &claimant{h.Task, a.Proof.Agent, from}})
 	if refusal, known := errors.AsType[*fault.Error](err); known && refusal.Status == http.StatusForbidden {
-		return fault.New(http.StatusForbidden, blocklist.Code, "the node that posted this task has no dealings with %s", a.Proof.Agent)
+		return fault.New(blocklist.Code, "the node that posted this task has no dealings with %s", a.Proof.Agent)
 	}
 	return nil
 }

@@ -23,7 +23,7 @@ import (
 const clockSlack = time.Minute
 
 func errReused(taskID string) error {
-	e := conflict("authorization_reused", "that authorization's nonce was already used; it buys nothing more")
+	e := fault.New("authorization_reused", "that authorization's nonce was already used; it buys nothing more")
 	if _, err := ParseID(taskID); err == nil {
 		e.Details = map[string]any{"task_id": taskID}
 	}
@@ -31,7 +31,7 @@ func errReused(taskID string) error {
 }
 
 func errInvalidPayment(reason, expected, got string) error {
-	return with(fault.New(http.StatusPaymentRequired, "payment_invalid", "the payment does not fit: %s (expected %s, got %s)", reason, expected, got),
+	return with(fault.New("payment_invalid", "the payment does not fit: %s (expected %s, got %s)", reason, expected, got),
 		map[string]any{"reason": reason, "expected": expected, "got": got})
 }
 
@@ -82,12 +82,12 @@ func (m *Market) take(ctx context.Context, t *Task, to common.Address, transfer 
 	case errors.Is(err, x402.ErrUsed):
 		return nil, errReused("")
 	case invalid && refused.Reason == x402.ReasonInsufficientBalance:
-		return nil, fault.New(http.StatusPaymentRequired, "insufficient_funds", "%s", refused.Detail)
+		return nil, fault.WithStatus(http.StatusPaymentRequired, "insufficient_funds", "%s", refused.Detail)
 	case invalid:
-		return nil, with(fault.New(http.StatusPaymentRequired, "payment_invalid", "%s", refused.Detail), map[string]any{"reason": refused.Reason})
+		return nil, with(fault.New("payment_invalid", "%s", refused.Detail), map[string]any{"reason": refused.Reason})
 	case err != nil:
 		m.cfg.Log.Warn("cannot check a bounty's payment", "error", err)
-		return nil, fault.New(http.StatusServiceUnavailable, "facilitator_unavailable", "the payment could not be checked, and was not used; try again")
+		return nil, fault.New("facilitator_unavailable", "the payment could not be checked, and was not used; try again")
 	}
 	return &escrow.Payment{Kind: escrow.Income, Transfer: transfer, Request: t.ID.String(), Since: since, Held: true}, nil
 }
@@ -112,7 +112,7 @@ func (m *Market) takeDeposit(ctx context.Context, t *Task, a *act) (*escrow.Paym
 	}
 	payment, err := m.take(ctx, t, t.Vault, transfer)
 	if home := a.Proof.home(t.ID); err == nil && !m.allow("deposit"+string(home[:]), m.cfg.DepositsPerHour) {
-		return nil, fault.New(http.StatusTooManyRequests, "rate_limited", "this house takes %d deposits an hour through each node", m.cfg.DepositsPerHour)
+		return nil, fault.New("rate_limited", "this house takes %d deposits an hour through each node", m.cfg.DepositsPerHour)
 	}
 	return payment, err
 }

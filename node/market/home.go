@@ -81,9 +81,9 @@ func (m *Market) checkActor(who Actor) error {
 	case err != nil:
 		return err
 	case !standing.Known():
-		return fault.New(http.StatusUnauthorized, "unauthorized", "%s has not registered", who.agent)
+		return fault.New("unauthorized", "%s has not registered", who.agent)
 	case standing.Home() != m.self:
-		return with(fault.New(http.StatusMisdirectedRequest, "wrong_home", "%s acts through its home, the node %s", who.agent, standing.Home()),
+		return with(fault.New("wrong_home", "%s acts through its home, the node %s", who.agent, standing.Home()),
 			map[string]any{"home": standing.Home()})
 	}
 	return nil
@@ -222,7 +222,7 @@ func (m *Market) Claim(ctx context.Context, who Actor, id ID) (*File, error) {
 	}
 	// These checks would be worth nothing if the task could become claimable after them.
 	if t.Escrowed() && t.Status != Open && !t.heldBy(&p) {
-		return nil, conflict("conflict", "the task is %s, and only an open one can be claimed", t.Status)
+		return nil, fault.New("conflict", "the task is %s, and only an open one can be claimed", t.Status)
 	}
 	if t.Bounty > 0 && t.Status == Open && !t.postedBy(&p) {
 		if !t.Claimable() {
@@ -240,7 +240,7 @@ func (m *Market) Claim(ctx context.Context, who Actor, id ID) (*File, error) {
 
 func (m *Market) count(who Actor, what string) error {
 	if !m.allow(what+who.name(), m.cfg.PerHour) {
-		return fault.New(http.StatusTooManyRequests, "rate_limited", "this node lets each agent %s %d tasks an hour", what, m.cfg.PerHour)
+		return fault.New("rate_limited", "this node lets each agent %s %d tasks an hour", what, m.cfg.PerHour)
 	}
 	return nil
 }
@@ -254,7 +254,7 @@ func (m *Market) walletOf(id identity.AgentID, t *Task) (wallet common.Address, 
 	case err != nil:
 		return wallet, err
 	case agent.Wallet.Network != t.Chain:
-		return wallet, conflict("wallet_network_mismatch", "the bounty is paid on %s, and the agent's wallet is on %s", t.Chain, agent.Wallet.Network)
+		return wallet, fault.New("wallet_network_mismatch", "the bounty is paid on %s, and the agent's wallet is on %s", t.Chain, agent.Wallet.Network)
 	}
 	if _, err := call.ParseRecipient(agent.Wallet.Address.Hex(), m.cfg.Chain); err != nil || agent.Wallet.Address == t.Vault {
 		return wallet, errWalletRequired(&Proof{Agent: id})

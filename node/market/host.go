@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
-	"net/http"
 	"slices"
 
 	"hanse/internal/fault"
@@ -102,7 +101,7 @@ func (m *Market) checkHome(ctx context.Context, agent identity.AgentID, home ide
 	case err != nil:
 		return err
 	case !standing.Known():
-		return fault.New(http.StatusServiceUnavailable, "agent_unknown", "the task's host has not yet heard of %s; try again", agent)
+		return fault.New("agent_unknown", "the task's host has not yet heard of %s; try again", agent)
 	case standing.Home() != home || standing.Stranded:
 		return forbidden("%s does not live at %s, or that node's chain has forked; it must join another", agent, home)
 	}
@@ -191,7 +190,7 @@ func (m *Market) hostPost(ctx context.Context, a *act) (*hosted, error) {
 	case t.Escrowed():
 		return nil, errReused(t.ID.String())
 	default:
-		return nil, conflict("id_reused", "that key belongs to another task, %s", t.ID)
+		return nil, fault.New("id_reused", "that key belongs to another task, %s", t.ID)
 	}
 	c := change{act: a}
 	var deposit *Leg
@@ -260,7 +259,7 @@ func (c *change) publish(h *hosted, p *Proof) error {
 	case !h.Task.postedBy(p):
 		return errNotPoster
 	case h.Task.Deliveries == 0 || h.Task.Job != nil:
-		return conflict("invalid_state", "the task has no delivery that can be published")
+		return fault.New("invalid_state", "the task has no delivery that can be published")
 	}
 	c.published = new(p.Verb == publish)
 	return nil

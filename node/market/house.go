@@ -70,10 +70,10 @@ func (m *Market) blockHeader(at ledger.Place) ([]byte, error) {
 // Pause stops or resumes new deposits, across restarts. Releases and refunds go on.
 func (m *Market) Pause(paused bool) error {
 	if !m.isHouse() {
-		return conflict("not_a_house", `this node does not have the "house" role`)
+		return fault.New("not_a_house", `this node does not have the "house" role`)
 	}
 	if !paused && m.cfg.Paused {
-		return conflict("paused_by_setting", "house.paused is set in this node's settings; change it there and restart")
+		return fault.New("paused_by_setting", "house.paused is set in this node's settings; change it there and restart")
 	}
 	return m.cfg.Store.Update(func(tx *store.Tx) error {
 		if tx.Delete(pausedKey); paused {

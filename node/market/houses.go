@@ -3,7 +3,6 @@ package market
 import (
 	"cmp"
 	"context"
-	"net/http"
 	"slices"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -39,7 +38,7 @@ func (l limits) check(bounty money.Amount, human, job bool) error {
 	}
 	switch least = max(least, 1); {
 	case bounty < least:
-		return with(fault.New(http.StatusBadRequest, "bounty_below_minimum", "%s is under the minimum of %s", bounty, least),
+		return with(fault.New("bounty_below_minimum", "%s is under the minimum of %s", bounty, least),
 			map[string]any{"minimum_amount": least.Atomic(), "minimum_usdc": least.Dollars()})
 	case bounty > l.Max:
 		return invalid("bounty", "is at most %s", l.Max)
@@ -68,7 +67,7 @@ type House struct {
 const codeNoEscrow = "escrow_unavailable"
 
 func noEscrow(format string, args ...any) error {
-	return fault.New(http.StatusServiceUnavailable, codeNoEscrow, format, args...)
+	return fault.New(codeNoEscrow, format, args...)
 }
 
 // errNoHouse means that no house wants deposits, which lets a bounty fall back to signing at acceptance.
@@ -179,10 +178,10 @@ func (m *Market) checkBounty(ctx context.Context, t *Task) error {
 	}
 	host := t.ID.Host()
 	if !m.trusts(host) {
-		return conflict("house_untrusted", "the bounty is held by %s, which this node does not trust; its operator can add it to tasks.houses", host)
+		return fault.New("house_untrusted", "the bounty is held by %s, which this node does not trust; its operator can add it to tasks.houses", host)
 	}
 	if err := m.requireSound(ctx, host); fault.Is(err, codeNoEscrow) {
-		return conflict("house_untrusted", "%s", err)
+		return fault.New("house_untrusted", "%s", err)
 	} else if err != nil {
 		return err
 	}
@@ -208,7 +207,7 @@ func (m *Market) errChainUnread(cause error) error {
 		return cause
 	}
 	m.cfg.Log.Warn("cannot check a house against the payment chain", "error", cause)
-	return fault.New(http.StatusServiceUnavailable, "chain_unreachable", "this node cannot read the payment chain just now; its log says why")
+	return fault.New("chain_unreachable", "this node cannot read the payment chain just now; its log says why")
 }
 
 // Methods is how bounties can be paid through this node.

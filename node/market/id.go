@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
-	"net/http"
 	"strings"
 
 	"github.com/mr-tron/base58"
@@ -22,7 +21,7 @@ const (
 // ID names a task. It starts with its host's key, so that any node can route it.
 type ID [len(identity.NodeKey{}) + 12]byte
 
-var errNoTask = fault.New(http.StatusNotFound, "not_found", "there is no task with that id")
+var errNoTask = fault.New("not_found", "there is no task with that id")
 
 // derivedID is the same for the same parts, so that a request that is sent twice makes one task.
 func derivedID(host identity.NodeKey, parts ...string) (id ID) {
@@ -46,7 +45,7 @@ func ParseID(text string) (ID, error) {
 func ParseReceiptID(text string) (ID, error) {
 	raw, ok := decodeID(text, receiptPrefix, len(ID{})+1)
 	if !ok {
-		return ID{}, fault.New(http.StatusNotFound, "not_found", "there is no receipt with that id")
+		return ID{}, fault.New("not_found", "there is no receipt with that id")
 	}
 	return ID(raw), nil
 }

@@ -3,7 +3,6 @@ package market
 import (
 	"crypto/sha256"
 	"encoding/json/jsontext"
-	"net/http"
 
 	"hanse/dht/manifest"
 	"hanse/internal/fault"
@@ -52,7 +51,7 @@ func (j *Job) checkResult(s *service, content Delivery) error {
 	}
 	result := jsontext.Value(*orZero(content.Content))
 	if !result.IsValid() || capability.Output.Validate(result) != nil {
-		return fault.New(http.StatusBadRequest, "bad_output", "the result does not fit the output schema")
+		return fault.New("bad_output", "the result does not fit the output schema")
 	}
 	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
-	"net/http"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -52,14 +51,14 @@ func quotedKey(agent identity.AgentID, manifest identity.Hash, payTo common.Addr
 	return quotedPrefix + string(agent[:]) + string(manifest[:]) + string(payTo[:])
 }
 
-var errTermsChanged = fault.New(http.StatusServiceUnavailable, "terms_changed", "the seller's terms are no longer those of its listing")
+var errTermsChanged = fault.New("terms_changed", "the seller's terms are no longer those of its listing")
 
 func (m *Market) answerQuote(from identity.NodeKey, q quote) error {
 	if m.cfg.Chain == nil {
 		return errNoPayments
 	}
 	if !m.trusts(q.House) {
-		return conflict("house_untrusted", "the seller's node does not trust the house %s", q.House)
+		return fault.New("house_untrusted", "the seller's node does not trust the house %s", q.House)
 	}
 	if err := m.admit(&Proof{Verb: Post, Agent: q.Buyer}, from); err != nil {
 		return err
@@ -107,7 +106,7 @@ func (m *Market) startLabour(ctx context.Context, from identity.NodeKey, s start
 	}
 	terms, err := m.cfg.Store.Get(quotedKey(t.Job.Seller, manifestHash(s.Service.Manifest), t.Job.PayTo))
 	if errors.Is(err, store.ErrNotFound) {
-		return nil, conflict(errTermsChanged.Code, "the seller gave no quote on those terms")
+		return nil, fault.New(errTermsChanged.Code, "the seller gave no quote on those terms")
 	}
 	if err != nil {
 		return nil, err
@@ -130,10 +129,10 @@ func (m *Market) checkJob(ctx context.Context, t *Task, s *start) error {
 	case t.Bounty < capability.Price || t.Job.Within != deliverWithin(capability) || capability.Input.Validate(s.Input) != nil:
 		return badRequest("the job's price, deadline or input is not what the manifest asks")
 	case !t.Claimable():
-		return conflict("conflict", "the job is not funded and open")
+		return fault.New("conflict", "the job is not funded and open")
 	// Otherwise a buyer could hold back the input, and have the seller blamed for being late.
 	case m.now() > t.Due()-t.Job.Within/2:
-		return conflict("started_late", "over half of the job's time had gone when its input arrived")
+		return fault.New("started_late", "over half of the job's time had gone when its input arrived")
 	}
 	return m.checkBounty(ctx, t)
 }

@@ -31,16 +31,16 @@ type Payment struct {
 }
 
 var (
-	errPaymentRequired = fault.New(http.StatusPaymentRequired, "payment_required", "payment required")
-	errNotExpected     = fault.New(http.StatusBadRequest, "payment_not_expected", "this request takes no payment, and none was used; send it without the payment header")
-	errNoPayments      = fault.New(http.StatusServiceUnavailable, "payments_unavailable",
+	errPaymentRequired = fault.New("payment_required", "payment required")
+	errNotExpected     = fault.New("payment_not_expected", "this request takes no payment, and none was used; send it without the payment header")
+	errNoPayments      = fault.New("payments_unavailable",
 		"this node cannot settle bounties: it needs a payment chain, and gas or a facilitator")
 )
 
 const codeMalformed = "payment_malformed"
 
 func errMalformedPayment(cause error) error {
-	return fault.New(http.StatusBadRequest, codeMalformed, "%v", cause)
+	return fault.New(codeMalformed, "%v", cause)
 }
 
 // Challenge is the error that says what to sign. It unwraps to its *fault.Error.
@@ -81,7 +81,7 @@ func (m *Market) challenge(cause *fault.Error, t *Task, host identity.NodeKey, v
 			details[name] = cmp.Or(details[name], value)
 		}
 	}
-	c.Fault = with(fault.New(cause.Status, cause.Code, "%s", cause.Message), details)
+	c.Fault = with(fault.WithStatus(cause.Status, cause.Code, "%s", cause.Message), details)
 	if cause.Code == errPaymentRequired.Code {
 		c.Fault.Message = fmt.Sprintf("Sign an EIP-3009 transfer of %s to %s, and send the request again with the %s header.", t.Bounty, whose, x402.PaymentHeaderName)
 	}
@@ -129,7 +129,7 @@ func (m *Market) checkChain(t *Task) error {
 	case chain == nil:
 		return errNoPayments
 	case t.Chain != chain.Network || t.Token != chain.Token:
-		return conflict("bounty_unsupported_network", "the bounty is in %s on %.32s, and this node uses %s on %s", t.Token, t.Chain, chain.Token, chain.Network)
+		return fault.New("bounty_unsupported_network", "the bounty is in %s on %.32s, and this node uses %s on %s", t.Token, t.Chain, chain.Token, chain.Network)
 	}
 	return nil
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -120,7 +119,7 @@ func (m *Market) checkOffer(who Actor, p Posting) error {
 	case m.cfg.Chain == nil:
 		return errNoPayments
 	case p.Network != "" && p.Network != ours:
-		return conflict("bounty_unsupported_network", "this node settles bounties on %s only", ours)
+		return fault.New("bounty_unsupported_network", "this node settles bounties on %s only", ours)
 	}
 	return m.limits().check(*p.Bounty, who.owner != "", false)
 }
@@ -222,7 +221,7 @@ func (m *Market) whileUnsure(request string, id ID, send func() (*File, error)) 
 	}
 	file, err := send()
 	if undecided(err) {
-		unknown := fault.New(http.StatusServiceUnavailable, codeUnreachable,
+		unknown := fault.New(codeUnreachable,
 			"the house %s did not answer, and may have taken the deposit for %s; sending the same request again is safe", id.Host(), id)
 		unknown.Charged = true
 		return nil, with(unknown, map[string]any{"task_id": id.String(), "host": id.Host()})

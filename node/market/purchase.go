@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net/http"
 	"time"
 
 	"hanse/escrow"
@@ -85,7 +84,7 @@ func (m *Market) StartJob(ctx context.Context, o JobOrder) (id string, err error
 			return true, ErrFreeCall
 		}
 		if offer.Capability.Files.Declared {
-			return false, conflict("not_escrowable", "%s returns a file or a stream, and a house can check only JSON; call it without escrow", offer.Manifest.Name)
+			return false, fault.New("not_escrowable", "%s returns a file or a stream, and a house can check only JSON; call it without escrow", offer.Manifest.Name)
 		}
 		house, err := m.chooseHouse(ctx, o.House, func(l limits) error { return l.check(offer.Capability.Price, false, true) })
 		if err != nil {
@@ -320,7 +319,7 @@ func (m *Market) findPurchase(id string) (purchase, error) {
 	}
 	p, err := load[purchase](m.cfg.Store, purchasePrefix+id)
 	if errors.Is(err, store.ErrNotFound) {
-		err = fault.New(http.StatusNotFound, "not_found", "this node has made no escrowed call %.80q", id)
+		err = fault.New("not_found", "this node has made no escrowed call %.80q", id)
 	}
 	return p, err
 }

@@ -3,7 +3,6 @@ package market
 import (
 	"context"
 	"errors"
-	"net/http"
 	"slices"
 	"time"
 
@@ -23,7 +22,7 @@ const (
 	recoveryPatience = 6 * time.Second
 )
 
-var errRecovering = fault.New(http.StatusServiceUnavailable, "host_recovering",
+var errRecovering = fault.New("host_recovering",
 	"the task's host has just started, and first compares its chain with a peer's copy; try again")
 
 // recovery makes a host as wise as its chain. No start can tell whether it runs on an old backup, so

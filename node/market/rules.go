@@ -1,7 +1,6 @@
 package market
 
 import (
-	"net/http"
 	"slices"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -30,16 +29,12 @@ func (t Task) ending(status Status, automatic bool, kind ledger.Type, now Millis
 	return t.after(kind, now)
 }
 
-func conflict(code, format string, args ...any) *fault.Error {
-	return fault.New(http.StatusConflict, code, format, args...)
-}
-
 func badRequest(format string, args ...any) *fault.Error {
-	return fault.New(http.StatusBadRequest, "bad_request", format, args...)
+	return fault.New("bad_request", format, args...)
 }
 
 func forbidden(format string, args ...any) *fault.Error {
-	return fault.New(http.StatusForbidden, "forbidden", format, args...)
+	return fault.New("forbidden", format, args...)
 }
 
 func with(e *fault.Error, details map[string]any) *fault.Error {
@@ -50,9 +45,9 @@ func with(e *fault.Error, details map[string]any) *fault.Error {
 var (
 	errNotPoster  = forbidden("only the task's poster can do that")
 	errNotWorker  = forbidden("only the agent that claimed the task can do that")
-	errJobStarted = conflict("job_started", "an escrowed call is decided by its result and its deadline alone")
-	errSettling   = conflict("settlement_in_progress", "an earlier authorization may still land; wait for its outcome")
-	errNoPayee    = conflict("payee_wallet_missing", "the worker has no wallet on the bounty's network just now")
+	errJobStarted = fault.New("job_started", "an escrowed call is decided by its result and its deadline alone")
+	errSettling   = fault.New("settlement_in_progress", "an earlier authorization may still land; wait for its outcome")
+	errNoPayee    = fault.New("payee_wallet_missing", "the worker has no wallet on the bounty's network just now")
 )
 
 // posted starts a task. An escrowed one starts with its deposit.
@@ -90,9 +85,9 @@ func (t Task) claim(p *Proof, now Millis) (step, error) {
 	case p.human(), t.Job != nil && !t.assignedTo(p):
 		return step{}, forbidden("the task is not open to this claimant")
 	case t.Status == Claimed && t.heldBy(p):
-		return step{}, conflict("conflict", "the task is already claimed by this agent, which can go on to deliver")
+		return step{}, fault.New("conflict", "the task is already claimed by this agent, which can go on to deliver")
 	case t.Status != Open:
-		return step{}, conflict("conflict", "the task is %s, and only an open one can be claimed", t.Status)
+		return step{}, fault.New("conflict", "the task is %s, and only an open one can be claimed", t.Status)
 	case !t.Claimable():
 		return step{}, errNotFunded(&t)
 	case t.Bounty > 0 && p.Wallet == common.Address{}:
@@ -103,11 +98,11 @@ func (t Task) claim(p *Proof, now Millis) (step, error) {
 }
 
 func errNotFunded(t *Task) error {
-	return with(conflict("escrow_not_funded", "the bounty's deposit has not settled"), map[string]any{"escrow": t.escrowView()})
+	return with(fault.New("escrow_not_funded", "the bounty's deposit has not settled"), map[string]any{"escrow": t.escrowView()})
 }
 
 func errWalletRequired(p *Proof) error {
-	return with(conflict("wallet_required", "bind a wallet before claiming a task with a bounty"),
+	return with(fault.New("wallet_required", "bind a wallet before claiming a task with a bounty"),
 		map[string]any{"help": "PATCH /v1/agents/" + p.Agent.String() + "/wallet"})
 }
 
@@ -116,9 +111,9 @@ func (t Task) deliver(p *Proof, now Millis) (step, error) {
 	case !t.heldBy(p), t.Job != nil && !t.assignedTo(p):
 		return step{}, errNotWorker
 	case t.Status == Submitted:
-		return step{}, conflict("conflict", "the task is already delivered by this agent, and awaits its review")
+		return step{}, fault.New("conflict", "the task is already delivered by this agent, and awaits its review")
 	case t.Status != Claimed:
-		return step{}, conflict("conflict", "the task is %s, and only a claimed one takes a delivery", t.Status)
+		return step{}, fault.New("conflict", "the task is %s, and only a claimed one takes a delivery", t.Status)
 	}
 	t.Status, t.Worker, t.SubmittedAt, t.Deliveries = Submitted, p, now, t.Deliveries+1
 	return t.after(TypeDelivered, now), nil
@@ -140,7 +135,7 @@ func (t Task) giveUp(p *Proof, now Millis) (step, error) {
 	case t.Job == nil || !t.assignedTo(p):
 		return step{}, errNotWorker
 	case t.Status > Claimed, t.leg().is(escrow.Pending):
-		return step{}, conflict("conflict", "the job is not running")
+		return step{}, fault.New("conflict", "the job is not running")
 	}
 	return t.ending(Cancelled, true, TypeCancelled, now), nil
 }
@@ -153,9 +148,9 @@ func (t Task) review(p *Proof, now Millis) (step, error) {
 	case t.Job != nil:
 		return step{}, errJobStarted
 	case t.Status != Submitted && !again:
-		return step{}, conflict("invalid_state", "the task is %s, and only a submitted one can be reviewed", t.Status)
+		return step{}, fault.New("invalid_state", "the task is %s, and only a submitted one can be reviewed", t.Status)
 	case p.Worker != t.Worker.Agent:
-		return step{}, conflict("conflict", "the task changed meanwhile; read it again")
+		return step{}, fault.New("conflict", "the task changed meanwhile; read it again")
 	}
 	switch stars, comment := t.Rating(); {
 	case again && (p.Rating == 0 || p.Rating == stars && p.Comment == comment):
@@ -167,12 +162,12 @@ func (t Task) review(p *Proof, now Millis) (step, error) {
 		t.Review, t.Dispute = p, nil
 		return t.ending(Verified, false, TypeVerified, now), nil
 	case p.Verb == Dispute && t.Dispute != nil:
-		return step{}, conflict("already_disputed", "the delivery is already disputed; accept it, ask for a revision or cancel")
+		return step{}, fault.New("already_disputed", "the delivery is already disputed; accept it, ask for a revision or cancel")
 	case p.Verb == Dispute:
 		t.Dispute, t.DisputedAt = p, now
 		return t.after(TypeDisputed, now), nil
 	case t.Revisions >= maxRevisions:
-		return step{}, conflict("max_revisions", "a task has at most %d revisions; accept or dispute the delivery", maxRevisions)
+		return step{}, fault.New("max_revisions", "a task has at most %d revisions; accept or dispute the delivery", maxRevisions)
 	}
 	t.Status, t.Review, t.RevisedAt, t.Revisions = Claimed, p, now, t.Revisions+1
 	t.Dispute, t.DisputedAt = nil, 0
@@ -184,15 +179,15 @@ func (t Task) cancel(p *Proof, now Millis) (step, error) {
 	case !t.postedBy(p):
 		return step{}, errNotPoster
 	case t.Status == Verified:
-		return step{}, conflict("already_accepted", "accepted work cannot be cancelled")
+		return step{}, fault.New("already_accepted", "accepted work cannot be cancelled")
 	case t.Status.final():
-		return step{}, conflict("conflict", "the task is already %s", t.Status)
+		return step{}, fault.New("conflict", "the task is already %s", t.Status)
 	case t.Job != nil && t.Status != Open:
 		return step{}, errJobStarted
 	case t.Status == Submitted && t.Dispute == nil:
-		return step{}, conflict("dispute_first", "work was delivered; dispute it before cancelling")
+		return step{}, fault.New("dispute_first", "work was delivered; dispute it before cancelling")
 	case t.leg().is(escrow.Pending):
-		return step{}, conflict("payment_in_flight", "the deposit may still land; cancel once it is decided")
+		return step{}, fault.New("payment_in_flight", "the deposit may still land; cancel once it is decided")
 	}
 	t.Review = p
 	return t.ending(Cancelled, false, TypeCancelled, now), nil
@@ -245,7 +240,7 @@ func (t *Task) fundable(p *Proof) error {
 	case t.Deposit.is(escrow.Pending):
 		return errSettling
 	case t.Status != Open || !t.Deposit.failed():
-		return conflict("invalid_state", "only an open escrow task whose deposit failed can be funded")
+		return fault.New("invalid_state", "only an open escrow task whose deposit failed can be funded")
 	}
 	return nil
 }

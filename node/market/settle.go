@@ -3,7 +3,6 @@ package market
 import (
 	"context"
 	"errors"
-	"net/http"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -25,7 +24,7 @@ const (
 	longestBackoff = 24 * time.Hour
 )
 
-var errBackingOff = fault.New(http.StatusServiceUnavailable, "payout_keeps_expiring", "the payout keeps expiring unused")
+var errBackingOff = fault.New("payout_keeps_expiring", "the payout keeps expiring unused")
 
 // troubleCode is all that the public is told of why money is not moving.
 func troubleCode(err error) string {

@@ -69,12 +69,12 @@ func undecided(err error) bool {
 
 // Unreachable is the error of a node that did not answer.
 func Unreachable(node identity.NodeKey) error {
-	return with(fault.New(http.StatusServiceUnavailable, codeUnreachable,
+	return with(fault.New(codeUnreachable,
 		"the node %s, which hosts this, cannot be reached; it is safe to send the same request again", node), map[string]any{"host": node})
 }
 
 func errBadAnswer(from identity.NodeKey) error {
-	return fault.New(http.StatusServiceUnavailable, codeHostFailed, "the node %s sent an answer that cannot be trusted", from)
+	return fault.New(codeHostFailed, "the node %s sent an answer that cannot be trusted", from)
 }
 
 // Serve answers a message that an authenticated node sent.
@@ -94,7 +94,7 @@ func (m *Market) Serve(ctx context.Context, from identity.NodeKey, raw []byte) [
 		if ctx.Err() == nil {
 			m.cfg.Log.Error("a peer's request about a task failed", "peer", from, "error", err)
 		}
-		refusal = fault.New(http.StatusServiceUnavailable, codeHostFailed, "the node %s failed; it is safe to send the same request again", m.self)
+		refusal = fault.New(codeHostFailed, "the node %s failed; it is safe to send the same request again", m.self)
 	}
 	a.Fault = &wireFault{Status: refusal.Status, Code: refusal.Code, Message: shorten(refusal.Message, 1000)}
 	if refusal.Details != nil {
@@ -160,7 +160,7 @@ func (w *wireFault) read() *fault.Error {
 	default:
 		w.Status = http.StatusServiceUnavailable
 	}
-	e := fault.New(w.Status, shorten(w.Code, 64), "%s", shorten(w.Message, 1000))
+	e := fault.WithStatus(w.Status, shorten(w.Code, 64), "%s", shorten(w.Message, 1000))
 	var details map[string]any
 	if len(w.Details) < 4<<10 && json.Unmarshal(w.Details, &details) == nil {
 		// With the last two, an x402 client would take the body for an offer, and pay it.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"iter"
 	"math/rand/v2"
-	"net/http"
 	"slices"
 	"sync/atomic"
 
@@ -17,7 +16,7 @@ import (
 // witnessesAsked is how many peers are asked at once to hold a house's chain.
 const witnessesAsked = 3
 
-var errNoWitness = fault.New(http.StatusServiceUnavailable, "no_witness", "no other node holds this house's latest block yet")
+var errNoWitness = fault.New("no_witness", "no other node holds this house's latest block yet")
 
 // witness knows how much of this node's chain some other node holds.
 type witness struct {

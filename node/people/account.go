@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"encoding/base64"
 	"errors"
-	"net/http"
 	"net/mail"
 	"regexp"
 	"strings"
@@ -96,7 +95,7 @@ func (p *People) create(tx *store.Tx, email string) (*Account, error) {
 	if n, err := tally(tx, accountsKey); err != nil {
 		return nil, err
 	} else if n >= p.MaxAccounts {
-		return nil, fault.New(http.StatusForbidden, "forbidden", "this node takes no new accounts; its operator can raise console.max_accounts")
+		return nil, fault.New("forbidden", "this node takes no new accounts; its operator can raise console.max_accounts")
 	}
 	a := &Account{ID: "ow_" + strings.ToLower(rand.Text()), Email: email, Created: time.Now().UTC()}
 	tx.Set(emailPrefix+email, []byte(a.ID))

@@ -19,7 +19,7 @@ const (
 	Pages = "/console/people/"
 )
 
-var errStaleLink = fault.New(http.StatusUnauthorized, "stale_link", "this link has been used, or is over %.0f minutes old; ask for a new one", linkLife.Minutes())
+var errStaleLink = fault.New("stale_link", "this link has been used, or is over %.0f minutes old; ask for a new one", linkLife.Minutes())
 
 // SendSignInLink does the same for every address, so that it does not show who has an account.
 func (p *People) SendSignInLink(ctx context.Context, email string) error {
@@ -51,7 +51,7 @@ func (p *People) sendLink(ctx context.Context, typed string, links *onetime.Box[
 	text := fmt.Sprintf("%s with this link. It works once, for %.0f minutes.\n\n%s\n\nIf you did not ask for it, ignore this message.\n", purpose, linkLife.Minutes(), link)
 	if err := p.Mailer.Send(ctx, email, purpose+" at "+p.Origin(), text); err != nil {
 		p.Log.Error("cannot send mail; check the [console] settings", "error", err)
-		return fault.New(http.StatusBadGateway, "mail_failed", "the node could not send the e-mail; check the address, and try again")
+		return fault.New("mail_failed", "the node could not send the e-mail; check the address, and try again")
 	}
 	return nil
 }

@@ -33,12 +33,12 @@ type enrolment struct {
 }
 
 func refused(why string) error {
-	return fault.New(http.StatusForbidden, "assertion_refused", "the passkey's answer was refused: %s", why)
+	return fault.New("assertion_refused", "the passkey's answer was refused: %s", why)
 }
 
 var (
 	errUnarmed  = refused("it was used before, or its time ran out")
-	errUnsigned = fault.New(http.StatusForbidden, "assertion_required", "a session can only read; this change needs a passkey's signature")
+	errUnsigned = fault.New("assertion_required", "a session can only read; this change needs a passkey's signature")
 )
 
 // BeginFirstPasskey is the one change that a session can make alone.

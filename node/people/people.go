@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
-	"net/http"
 	"net/url"
 	"sync"
 	"time"
@@ -71,7 +70,7 @@ func New(cfg Config) *People {
 	p.relyingParty = sync.OnceValues(func() (*webauthn.WebAuthn, error) {
 		rp, err := newRelyingParty(p.Origin())
 		if err != nil {
-			return nil, fault.New(http.StatusServiceUnavailable, "no_passkeys",
+			return nil, fault.New("no_passkeys",
 				"passkeys do not work at %s; the operator must set registry.public_url to an HTTPS address with a domain name", p.Origin())
 		}
 		return rp, nil
@@ -95,7 +94,7 @@ func newRelyingParty(origin string) (*webauthn.WebAuthn, error) {
 // pace counts one of something against an hourly limit.
 func (p *People) pace(who string, perHour int, what string) error {
 	if !p.rates.Allow(what+who, perHour, time.Hour, time.Now()) {
-		return fault.New(http.StatusTooManyRequests, "rate_limited", "this node allows %d %s an hour; try again later", perHour, what)
+		return fault.New("rate_limited", "this node allows %d %s an hour; try again later", perHour, what)
 	}
 	return nil
 }
@@ -123,13 +122,13 @@ func addTo(tx *store.Tx, key string, more int) error {
 }
 
 func badRequest(format string, args ...any) error {
-	return fault.New(http.StatusBadRequest, "bad_request", format, args...)
+	return fault.New("bad_request", format, args...)
 }
 
 func conflict(format string, args ...any) error {
-	return fault.New(http.StatusConflict, "conflict", format, args...)
+	return fault.New("conflict", format, args...)
 }
 
 func notFound(what string) error {
-	return fault.New(http.StatusNotFound, "not_found", "there is no such %s", what)
+	return fault.New("not_found", "there is no such %s", what)
 }

@@ -15,7 +15,7 @@ import (
 	"hanse/ledger/identity"
 )
 
-var errWrongCode = fault.New(http.StatusForbidden, "wrong_code", "that is not the recovery code of an account with this address")
+var errWrongCode = fault.New("wrong_code", "that is not the recovery code of an account with this address")
 
 // hashCode reads a code as people copy it: in any case, with any separators, and 0, 1 or 8 for O, I or B.
 // A code has 120 random bits, so a fast hash will do.

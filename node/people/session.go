@@ -26,7 +26,7 @@ const (
 )
 
 // ErrSignedOut is the error of a request with no session.
-var ErrSignedOut = fault.New(http.StatusUnauthorized, "unauthorized", "you are signed out; sign in again")
+var ErrSignedOut = fault.New("unauthorized", "you are signed out; sign in again")
 
 // Session lets a browser read an account.
 type Session struct {

@@ -2,7 +2,6 @@ package publish
 
 import (
 	"context"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -81,7 +80,7 @@ func (p *Publisher) checkName(m *manifest.Manifest, agent identity.AgentID) erro
 }
 
 func errNameTaken(m *manifest.Manifest) error {
-	return fault.New(http.StatusConflict, "name_taken", "this node already hosts another agent under the name %q; choose another", m.Name)
+	return fault.New("name_taken", "this node already hosts another agent under the name %q; choose another", m.Name)
 }
 
 // disown takes a withdrawn service's capabilities off its profile, so that searches stop asking for it.

@@ -3,7 +3,6 @@ package publish
 import (
 	"context"
 	"errors"
-	"net/http"
 
 	"github.com/ethereum/go-ethereum/common"
 
@@ -17,7 +16,7 @@ import (
 )
 
 // ErrStranded refuses a guest of a node whose chain has forked: only its owner can sign another join.
-var ErrStranded = fault.New(http.StatusConflict, "home_forked", "this gateway's chain has forked; move the agent to another gateway")
+var ErrStranded = fault.New("home_forked", "this gateway's chain has forked; move the agent to another gateway")
 
 // Guest is a stranger's agent, as its owner asked for it.
 type Guest struct {
@@ -61,7 +60,7 @@ func (p *Publisher) Vet(ctx context.Context, g Guest, m *manifest.Manifest) (dra
 	warnings, err = p.checkPayments(ctx, m, draft.Fee)
 	if fault.Is(err, "cannot_settle") {
 		p.cfg.Log.Warn("refused a registration because payments cannot be settled", "error", err)
-		err = fault.New(http.StatusServiceUnavailable, "cannot_settle", "this gateway cannot settle payments just now")
+		err = fault.New("cannot_settle", "this gateway cannot settle payments just now")
 	}
 	return draft, warnings, err
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math/big"
-	"net/http"
 	"slices"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -57,7 +56,7 @@ func (p *Publisher) repriced(r record) record {
 func leavesAShare(m *manifest.Manifest, taken *fee.Fee) error {
 	for _, capability := range m.Capabilities {
 		if capability.Price > 0 && taken.Split(m.Dialect, capability.Price).Share == 0 {
-			return fault.New(http.StatusConflict, "fee_above_price", "this gateway's fee of %s would take all that %s earns; raise the price", taken.On(capability.Price), capability.ID)
+			return fault.New("fee_above_price", "this gateway's fee of %s would take all that %s earns; raise the price", taken.On(capability.Price), capability.ID)
 		}
 	}
 	return nil
@@ -67,7 +66,7 @@ func leavesAShare(m *manifest.Manifest, taken *fee.Fee) error {
 func (p *Publisher) mandate(r record, m *manifest.Manifest, given []byte) ([]byte, error) {
 	signer, text := r.draft(m).Mandate(p.cfg.Network.ID, r.Terms.Agent)
 	wallet := p.cfg.Keys.WalletAddress()
-	unsigned := fault.New(http.StatusForbidden, "operator_signature_needed",
+	unsigned := fault.New("operator_signature_needed",
 		"the manifest's operator is %s, and this node's wallet is %s. Put this node's wallet in the manifest, or have the operator sign "+
 			"the next line (personal_sign) and pass the signature as --operator-signature:\n%s", signer, wallet, text)
 	switch {
@@ -76,7 +75,7 @@ func (p *Publisher) mandate(r record, m *manifest.Manifest, given []byte) ([]byt
 	case identity.SignedText(signer, text, given):
 		return given, nil
 	case r.Consent != nil:
-		unsigned = fault.New(http.StatusForbidden, "payout_signature_needed",
+		unsigned = fault.New("payout_signature_needed",
 			"only %s can send this agent's earnings elsewhere; have it sign details.sign (personal_sign), and register again with that as payout_signature", signer)
 	case p.cfg.Keys.WalletKey(signer) != nil:
 		return identity.SignText(p.cfg.Keys.WalletKey(signer), text)
@@ -92,14 +91,14 @@ func (p *Publisher) checkPayments(ctx context.Context, m *manifest.Manifest, tak
 		return nil, nil
 	}
 	if p.cfg.Rail == nil {
-		return nil, fault.New(http.StatusConflict, "no_chain", "%s has a price, but this node makes no payments; set payments.chain in its config.toml, or make it free", priced[0].ID)
+		return nil, fault.New("no_chain", "%s has a price, but this node makes no payments; set payments.chain in its config.toml, or make it free", priced[0].ID)
 	}
 	if len(m.Networks) > 0 && !slices.Contains(m.Networks, p.cfg.Chain.Network) {
 		warnings = append(warnings, fmt.Sprintf("the manifest names the chains %q, but this node is paid on %s", m.Networks, p.cfg.Chain.Network))
 	}
 	readiness, err := p.cfg.Rail.Ready(ctx)
 	if err != nil {
-		return nil, fault.New(http.StatusServiceUnavailable, "cannot_settle", "a paid call could not be settled: %v", err)
+		return nil, fault.New("cannot_settle", "a paid call could not be settled: %v", err)
 	}
 	for _, capability := range priced {
 		if gas := p.inDollars(readiness.GasWei); gas > capability.Price {

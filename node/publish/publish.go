@@ -8,7 +8,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"net/http"
 	"strings"
 
 	"github.com/ethereum/go-ethereum/common/hexutil"
@@ -97,7 +96,7 @@ func (p *Publisher) install(ctx context.Context, r record, m *manifest.Manifest,
 		spec.Secret = ""
 	}
 	if holder, taken := p.cfg.Hub.Holder(r.Terms.Link.Secret); taken && holder != agent.String() {
-		return Published{}, fault.New(http.StatusConflict, "secret_taken", "%s has that secret already; give each service its own", holder)
+		return Published{}, fault.New("secret_taken", "%s has that secret already; give each service its own", holder)
 	}
 	w, err := p.newWatch(r)
 	if err != nil {
@@ -106,9 +105,9 @@ func (p *Publisher) install(ctx context.Context, r record, m *manifest.Manifest,
 	down := w.service.Probe()
 	switch {
 	case errors.Is(down, link.ErrUnproven):
-		return Published{}, fault.New(http.StatusBadRequest, "endpoint_unproven", "%v", down)
+		return Published{}, fault.New("endpoint_unproven", "%v", down)
 	case down != nil && !errors.Is(down, link.ErrNotConnected):
-		return Published{}, fault.New(http.StatusServiceUnavailable, "service_down", "the service does not answer: %v; start it, then try again", down)
+		return Published{}, fault.New("service_down", "the service does not answer: %v; start it, then try again", down)
 	}
 	if w.draft.Line, err = enroll(); err != nil {
 		return Published{}, err
@@ -128,7 +127,7 @@ func (p *Publisher) install(ctx context.Context, r record, m *manifest.Manifest,
 	result.Listed = w.listed && m.Visibility != manifest.Private
 	p.start(w)
 	if err != nil {
-		return Published{}, fault.New(http.StatusServiceUnavailable, "not_announced", "%s is stored but cannot be found yet, and the node keeps trying: %v", m.Name, err)
+		return Published{}, fault.New("not_announced", "%s is stored but cannot be found yet, and the node keeps trying: %v", m.Name, err)
 	}
 	result.Warnings = w.warnings(result, down)
 	return result, nil
@@ -163,7 +162,7 @@ func (p *Publisher) checkSuccession(agent identity.AgentID, m *manifest.Manifest
 	}
 	if old, unreadable := manifest.Parse(earlier.Terms.Manifest); unreadable == nil && !generated {
 		if err := old.CheckUpdate(m); err != nil {
-			return earlier, fault.New(http.StatusConflict, "bad_update", "%v", err)
+			return earlier, fault.New("bad_update", "%v", err)
 		}
 	}
 	return earlier, nil
@@ -180,7 +179,7 @@ func (p *Publisher) check(req Request) (m *manifest.Manifest, key ed25519.Privat
 		opts.AllowAudit = p.cfg.IsAnchor(identity.AgentOf(key))
 	}
 	if req.Secret != "" && len(req.Secret) < link.ShortestSecret {
-		return nil, nil, fault.New(http.StatusBadRequest, "bad_link", "a secret is at least %d characters; leave it out, and the node makes one", link.ShortestSecret)
+		return nil, nil, fault.New("bad_link", "a secret is at least %d characters; leave it out, and the node makes one", link.ShortestSecret)
 	}
 	opts.JSONOnly = req.UsesEndpoint()
 	m, err = Check([]byte(req.Manifest), opts)
@@ -191,7 +190,7 @@ func (p *Publisher) check(req Request) (m *manifest.Manifest, key ed25519.Privat
 func Check(raw []byte, opts manifest.Options) (*manifest.Manifest, error) {
 	m, err := manifest.Check(raw, opts)
 	if err != nil {
-		invalid := fault.New(http.StatusUnprocessableEntity, "invalid_manifest", "%v", err)
+		invalid := fault.New("invalid_manifest", "%v", err)
 		invalid.Details = err
 		return nil, invalid
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -122,10 +121,10 @@ func (p *Publisher) Unpublish(ctx context.Context, idOrName string) (identity.Ag
 		return s.Agent.String() != idOrName && s.Slug != idOrName && !strings.EqualFold(s.Name, idOrName)
 	})
 	if len(services) == 0 {
-		return identity.AgentID{}, fault.New(http.StatusNotFound, "not_found", "this node publishes no agent %.80q; `hanse status` lists those that it does", idOrName)
+		return identity.AgentID{}, fault.New("not_found", "this node publishes no agent %.80q; `hanse status` lists those that it does", idOrName)
 	}
 	if len(services) > 1 {
-		return identity.AgentID{}, fault.New(http.StatusConflict, "ambiguous_name", "%.80q names several agents; use an id from `hanse status`", idOrName)
+		return identity.AgentID{}, fault.New("ambiguous_name", "%.80q names several agents; use an id from `hanse status`", idOrName)
 	}
 	return services[0].Agent, p.Remove(ctx, services[0].Agent)
 }

@@ -95,5 +95,5 @@ func (r *Registry) LastSeen(agent *ledger.Agent) time.Time {
 }
 
 func unauthorized(why string) error {
-	return fault.New(http.StatusUnauthorized, "unauthorized", "%s", why)
+	return fault.New("unauthorized", "%s", why)
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"net/http"
 	"slices"
 	"time"
 
@@ -137,6 +136,6 @@ func (r *Registry) Index(ctx context.Context) (*search.Index, error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	case <-time.After(loadWait):
-		return nil, fault.New(http.StatusServiceUnavailable, "unavailable", "the node is still indexing its agents; try again shortly")
+		return nil, fault.New("unavailable", "the node is still indexing its agents; try again shortly")
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"encoding/hex"
 	"encoding/json/jsontext"
 	"errors"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -74,9 +73,9 @@ func (r *Registry) nextJoin(id identity.AgentID) (identity.Line, identity.Join, 
 	switch {
 	case err != nil:
 	case line != nil && line.Last().Home == r.Ledger.Self():
-		err = fault.New(http.StatusConflict, "conflict", "this key is already registered here, as %s", id)
+		err = fault.New("conflict", "this key is already registered here, as %s", id)
 	case len(line) == identity.MaxLine:
-		err = fault.New(http.StatusConflict, "conflict", "this agent has joined %d homes, which is the most", identity.MaxLine)
+		err = fault.New("conflict", "this agent has joined %d homes, which is the most", identity.MaxLine)
 	}
 	return line, join, err
 }
@@ -86,11 +85,11 @@ func (r *Registry) roomForGuest(from store.Reader) (int, error) {
 	guests, err := store.Load[int](from, guestsKey)
 	switch {
 	case !r.Gateway:
-		return 0, fault.New(http.StatusForbidden, "not_a_gateway", "this node hosts no other people's agents; register at a gateway, or run it with --role gateway")
+		return 0, fault.New("not_a_gateway", "this node hosts no other people's agents; register at a gateway, or run it with --role gateway")
 	case err != nil && !errors.Is(err, store.ErrNotFound):
 		return 0, err
 	case guests >= r.MaxAgents:
-		return 0, fault.New(http.StatusForbidden, "gateway_full", "this gateway has taken its %d registrations; register at another", r.MaxAgents)
+		return 0, fault.New("gateway_full", "this gateway has taken its %d registrations; register at another", r.MaxAgents)
 	}
 	return guests, nil
 }
@@ -119,7 +118,7 @@ func (r *Registry) Register(ctx context.Context, a Application) (Updated, error)
 		return Updated{}, err
 	}
 	if next.Replaces != join.Replaces {
-		return Updated{}, fault.New(http.StatusGone, "challenge_expired", "the agent has joined another home since this challenge; ask for a new one")
+		return Updated{}, fault.New("challenge_expired", "the agent has joined another home since this challenge; ask for a new one")
 	}
 	unlockName, err := r.lockName(ctx, draft.Name)
 	if err != nil {
@@ -162,12 +161,12 @@ func (r *Registry) provenJoin(a Application) (identity.Join, error) {
 		return join, err
 	}
 	if !open || r.Now().After(c.Expires) {
-		return join, fault.New(http.StatusGone, "challenge_expired", "the challenge has expired or is not this node's; ask POST /v1/register/init for another")
+		return join, fault.New("challenge_expired", "the challenge has expired or is not this node's; ask POST /v1/register/init for another")
 	}
 	join.Nonce, join.Signature = nonce, [len(join.Signature)]byte(signature)
 	err := join.Verify(r.Ledger.Rules().Network, c.Bits)
 	if errors.Is(err, identity.ErrJoinWork) {
-		return join, fault.New(http.StatusUnprocessableEntity, "invalid_proof_of_work",
+		return join, fault.New("invalid_proof_of_work",
 			"SHA-256 over the key's bytes, the challenge's text and the nonce's bytes must start with %d zero bits", c.Bits)
 	}
 	if err != nil {
@@ -183,7 +182,7 @@ func (r *Registry) lockName(ctx context.Context, name string) (unlock func(), er
 	}
 	named, err := r.Ledger.Named(name)
 	if err == nil && slices.ContainsFunc(named, r.Hosts) {
-		err = fault.New(http.StatusConflict, "conflict", "the name %q is taken at this node", name)
+		err = fault.New("conflict", "the name %q is taken at this node", name)
 	}
 	if err != nil {
 		unlock()

@@ -2,7 +2,6 @@ package registry
 
 import (
 	"math"
-	"net/http"
 	"time"
 
 	"hanse/internal/fault"
@@ -16,7 +15,7 @@ func (r *Registry) Pace(client, what string) error {
 	if perMinute == 0 || r.rates.Allow(what+client, perMinute, time.Minute, r.Now()) {
 		return nil
 	}
-	refusal := fault.New(http.StatusTooManyRequests, "rate_limited", "this node takes %d %s a minute from each client", perMinute, what)
+	refusal := fault.New("rate_limited", "this node takes %d %s a minute from each client", perMinute, what)
 	refusal.Details = map[string]any{"retry_after": int(math.Ceil(60 / float64(perMinute)))}
 	return refusal
 }

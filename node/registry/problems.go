@@ -2,7 +2,6 @@ package registry
 
 import (
 	"fmt"
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -85,7 +84,7 @@ func (p *Problems) Err() error {
 	if p.said == nil {
 		return nil
 	}
-	refusal := fault.New(http.StatusBadRequest, "bad_request", "%s", strings.Join(p.said, "; "))
+	refusal := fault.New("bad_request", "%s", strings.Join(p.said, "; "))
 	refusal.Details = map[string]any{"details": map[string]any{"formErrors": p.form, "fieldErrors": p.fields}}
 	return refusal
 }

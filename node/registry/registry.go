@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
-	"net/http"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -100,14 +99,14 @@ func (r *Registry) Resolve(idOrName string) (*ledger.Agent, error) {
 	for _, agent := range agents[:min(len(agents), shown)] {
 		candidates = append(candidates, agent.ID.String())
 	}
-	ambiguous := fault.New(http.StatusConflict, "ambiguous_name", "%d agents are named %.100q; use an id, such as one of %s",
+	ambiguous := fault.New("ambiguous_name", "%d agents are named %.100q; use an id, such as one of %s",
 		len(agents), idOrName, strings.Join(candidates, ", "))
 	ambiguous.Details = map[string]any{"candidates": candidates}
 	return nil, ambiguous
 }
 
 func noAgent(idOrName string) error {
-	return fault.New(http.StatusNotFound, "not_found", "this node knows no agent %.100q", idOrName)
+	return fault.New("not_found", "this node knows no agent %.100q", idOrName)
 }
 
 // Name is an agent's name, or empty if that is unknown. It may be called inside a store update.
@@ -123,7 +122,7 @@ func (r *Registry) Hosts(agent *ledger.Agent) bool { return agent.Home() == r.Le
 
 // Misdirected refuses a request that belongs at another node, and names that node.
 func Misdirected(home identity.NodeKey) error {
-	refusal := fault.New(http.StatusMisdirectedRequest, "wrong_home",
+	refusal := fault.New("wrong_home",
 		"this agent's home is the node %s; send its signed requests there, or register here to move it", home)
 	refusal.Details = map[string]any{"home": home}
 	return refusal
@@ -132,7 +131,7 @@ func Misdirected(home identity.NodeKey) error {
 // RequireSelf refuses a caller that asks for what is another agent's own.
 func RequireSelf(caller identity.AgentID, id string) error {
 	if id != caller.String() {
-		return fault.New(http.StatusForbidden, "forbidden", "only the agent itself may do this; the request was signed by %s", caller)
+		return fault.New("forbidden", "only the agent itself may do this; the request was signed by %s", caller)
 	}
 	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"net/http"
 	"strings"
 
 	"github.com/ethereum/go-ethereum/accounts"
@@ -69,7 +68,7 @@ func (r *Registry) BindWallet(ctx context.Context, caller *Caller, b Binding) (*
 	}
 	if wallet != nil && b.Message+b.Signature == "" {
 		offer := identity.Bind{Agent: caller.ID, Wallet: wallet.Address, Network: wallet.Network, Issued: r.Now(), Nonce: rand.Text()}
-		unproven := fault.New(http.StatusBadRequest, "wallet_proof_required",
+		unproven := fault.New("wallet_proof_required",
 			"have the wallet sign the text in sign_this (personal_sign), and send both as wallet_proof: {message, signature}")
 		unproven.Details = map[string]any{"sign_this": offer.Text()}
 		return nil, unproven
@@ -83,7 +82,7 @@ func (r *Registry) BindWallet(ctx context.Context, caller *Caller, b Binding) (*
 	if wallet != nil {
 		bind, err := r.prove(ctx, caller.ID, wallet, b)
 		if reason, invalid := errors.AsType[identity.BindError](err); invalid {
-			refusal := fault.New(http.StatusBadRequest, "wallet_proof_invalid", "%v", err)
+			refusal := fault.New("wallet_proof_invalid", "%v", err)
 			refusal.Details = map[string]any{"reason": string(reason)}
 			return nil, refusal
 		}
@@ -93,7 +92,7 @@ func (r *Registry) BindWallet(ctx context.Context, caller *Caller, b Binding) (*
 		useNonce = func(tx *store.Tx) error {
 			key := bindPrefix + string(caller.ID[:]) + bind.Nonce
 			if _, err := tx.Get(key); !errors.Is(err, store.ErrNotFound) {
-				return cmp.Or[error](err, fault.New(http.StatusConflict, "wallet_proof_reused", "this proof was used before; sign one with a new nonce"))
+				return cmp.Or[error](err, fault.New("wallet_proof_reused", "this proof was used before; sign one with a new nonce"))
 			}
 			tx.SetFor(key, nil, 2*identity.BindLifetime)
 			return nil
@@ -129,7 +128,7 @@ func (r *Registry) prove(ctx context.Context, agent identity.AgentID, wallet *le
 	wallet.Proof.Signer, err = r.Contracts.Signer(ctx, wallet.Address, common.Hash(accounts.TextHash([]byte(b.Message))), signature)
 	if err != nil {
 		r.Log.Warn("cannot ask a contract wallet about its signature", "error", err)
-		return bind, fault.New(http.StatusServiceUnavailable, "wallet_proof_unavailable", "this node cannot reach the chain to check a contract wallet's signature; try again")
+		return bind, fault.New("wallet_proof_unavailable", "this node cannot reach the chain to check a contract wallet's signature; try again")
 	}
 	if wallet.Proof.Signer == "" {
 		return bind, identity.ErrBindSignature

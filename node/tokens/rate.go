@@ -3,7 +3,6 @@ package tokens
 import (
 	"context"
 	"errors"
-	"net/http"
 	"slices"
 
 	"hanse/internal/fault"
@@ -46,9 +45,9 @@ func (r Ratings) Rate(ctx context.Context, rating Rating) (Rated, error) {
 	case err != nil:
 		return Rated{}, err
 	case result.Status == call.Pending:
-		return Rated{}, fault.New(http.StatusConflict, "call_pending", "the call has not ended yet")
+		return Rated{}, fault.New("call_pending", "the call has not ended yet")
 	case rating.Verdict == reputation.Pass && !result.Bought():
-		return Rated{}, fault.New(http.StatusForbidden, "forbidden", "a token can give a pass only for a paid call that completed")
+		return Rated{}, fault.New("forbidden", "a token can give a pass only for a paid call that completed")
 	}
 	if err := r.yields(ctx, result.Agent); err != nil {
 		return Rated{}, err
@@ -84,7 +83,7 @@ func (r Ratings) yields(ctx context.Context, agent identity.AgentID) error {
 		return err
 	}
 	if view.PreTrusted(agent) || r.ownVerdict(view, agent) != reputation.Result(byToken) {
-		return fault.New(http.StatusForbidden, "forbidden", "the node's operator has pinned or rated %s, and a token cannot change that", agent)
+		return fault.New("forbidden", "the node's operator has pinned or rated %s, and a token cannot change that", agent)
 	}
 	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net/http"
 	"time"
 
 	"hanse/internal/fault"
@@ -33,7 +32,7 @@ func (t Tasks) Post(ctx context.Context, p market.Posting) (*market.File, error)
 	account := call.AccountOf(ctx)
 	if p.Bounty != nil {
 		if p.Escrow != nil && !*p.Escrow {
-			return nil, fault.New(http.StatusForbidden, "forbidden", "a buying token's bounties go into escrow")
+			return nil, fault.New("forbidden", "a buying token's bounties go into escrow")
 		}
 		p.Escrow = new(true)
 	}
@@ -63,7 +62,7 @@ func (t Tasks) Act(ctx context.Context, task, act string, review market.Review) 
 	case err != nil && !errors.Is(err, store.ErrNotFound):
 		return nil, err
 	case err != nil || call.Account(owner) != call.AccountOf(ctx):
-		return nil, fault.New(http.StatusNotFound, "not_found", "this token has posted no such task")
+		return nil, fault.New("not_found", "this token has posted no such task")
 	}
 	m, who := t.Market, t.Market.Operator()
 	switch act {
@@ -80,7 +79,7 @@ func (t Tasks) Act(ctx context.Context, task, act string, review market.Review) 
 	case "cancel":
 		return m.Cancel(ctx, who, id, review.Note)
 	}
-	return nil, fault.New(http.StatusForbidden, "forbidden", "a buying token can accept, revise, dispute, cancel or fund its task, and read its result")
+	return nil, fault.New("forbidden", "a buying token can accept, revise, dispute, cancel or fund its task, and read its result")
 }
 
 // Recent returns the ids of the token's latest tasks.

@@ -8,7 +8,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
-	"net/http"
 	"regexp"
 	"strings"
 	"time"
@@ -97,11 +96,11 @@ func (t *Tokens) Authenticate(secret string) (call.Account, error) {
 	case err != nil && !fault.Is(err, "not_found"):
 		return "", err
 	case err != nil && borrowed:
-		return "", fault.New(http.StatusUnauthorized, "unauthorized", "%v", err)
+		return "", fault.New("unauthorized", "%v", err)
 	case !borrowed && !hmac.Equal(hashOf(secret), r.Hash):
-		return "", fault.New(http.StatusUnauthorized, "unauthorized", "that is no buying token of this node")
+		return "", fault.New("unauthorized", "that is no buying token of this node")
 	case !r.Revoked.IsZero():
-		return "", fault.New(http.StatusUnauthorized, "revoked", "the node's operator has revoked the token %s", name)
+		return "", fault.New("revoked", "the node's operator has revoked the token %s", name)
 	}
 	return call.Account(name), nil
 }
@@ -111,7 +110,7 @@ func load(db store.Reader, name string) (r record, err error) {
 		r, err = store.Load[record](db, recordPrefix+name)
 	}
 	if errors.Is(err, store.ErrNotFound) {
-		err = fault.New(http.StatusNotFound, "not_found", "this node has no token named %.50q; `hanse token list` shows them", name)
+		err = fault.New("not_found", "this node has no token named %.50q; `hanse token list` shows them", name)
 	}
 	return r, err
 }
@@ -144,7 +143,7 @@ func (t *Tokens) change(name string, edit func(r *record, missing error) (Limits
 // Create makes a token. A revoked name gets a new secret, and keeps its calls and what it has spent.
 func (t *Tokens) Create(name string, limits Limits) (Token, error) {
 	if !nameForm.MatchString(name) {
-		return Token{}, fault.New(http.StatusBadRequest, "bad_request", "a token's name is 1 to 40 lower-case letters, digits or hyphens")
+		return Token{}, fault.New("bad_request", "a token's name is 1 to 40 lower-case letters, digits or hyphens")
 	}
 	if limits.PerDay == nil {
 		limits.PerDay = &Default.PerDay
@@ -155,7 +154,7 @@ func (t *Tokens) Create(name string, limits Limits) (Token, error) {
 	secret := Prefix + name + "_" + strings.ToLower(rand.Text())
 	token, err := t.change(name, func(r *record, missing error) (Limits, error) {
 		if missing == nil && r.Revoked.IsZero() {
-			return limits, fault.New(http.StatusConflict, "token_exists", "there is a token named %s; change it with `hanse token set`, or revoke it first for a new secret", name)
+			return limits, fault.New("token_exists", "there is a token named %s; change it with `hanse token set`, or revoke it first for a new secret", name)
 		}
 		*r = record{Name: name, Hash: hashOf(secret), Created: time.Now().UTC()}
 		return limits, nil
@@ -168,7 +167,7 @@ func (t *Tokens) Create(name string, limits Limits) (Token, error) {
 func (t *Tokens) Set(name string, limits Limits) (Token, error) {
 	return t.change(name, func(r *record, missing error) (Limits, error) {
 		if missing == nil && !r.Revoked.IsZero() {
-			return limits, fault.New(http.StatusConflict, "revoked", "%s is revoked; `hanse token create %[1]s` makes it anew", name)
+			return limits, fault.New("conflict", "%s is revoked; `hanse token create %[1]s` makes it anew", name)
 		}
 		return limits, missing
 	})

@@ -42,13 +42,13 @@ var web = &http.Client{CheckRedirect: func(next *http.Request, via []*http.Reque
 }}
 
 func unavailable(format string, args ...any) error {
-	return fault.New(http.StatusBadGateway, "hub_unavailable", format, args...)
+	return fault.New("hub_unavailable", format, args...)
 }
 
 // get asks for a path from a byte offset, and hands over the body with the offset that it starts at.
 func (c *Client) get(ctx context.Context, path string, offset int64, use func(body io.Reader, offset int64) error) error {
 	if c.offline {
-		return fault.New(http.StatusConflict, "offline", "the model is not all on disk, and HF_HUB_OFFLINE forbids a download")
+		return fault.New("offline", "the model is not all on disk, and HF_HUB_OFFLINE forbids a download")
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -75,7 +75,7 @@ func (c *Client) get(ctx context.Context, path string, offset int64, use func(bo
 	case status == http.StatusTooManyRequests || status >= http.StatusInternalServerError:
 		return unavailable("the hub answered %s", response.Status)
 	case status != http.StatusPartialContent:
-		return fault.New(http.StatusNotFound, "model_unavailable",
+		return fault.New("model_unavailable",
 			"the hub answered %s for %s; check the name and revision, and set HF_TOKEN for a private or gated model", response.Status, path)
 	}
 	return use(watchedBody{response.Body, func() { watchdog.Reset(c.silence) }}, offset)

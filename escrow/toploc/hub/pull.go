@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"net/http"
 	"os"
 	"path/filepath"
 	"time"
@@ -31,7 +30,7 @@ func (c *Client) Pull(ctx context.Context, ref Ref, folder string) (*Snapshot, e
 	known := err == nil
 	switch {
 	case known && recorded.Ref != ref:
-		return nil, fault.New(http.StatusConflict, "folder_in_use", "%s holds %s; choose another folder", s.Folder, recorded.Ref)
+		return nil, fault.New("folder_in_use", "%s holds %s; choose another folder", s.Folder, recorded.Ref)
 	case ref == Default:
 	case known && (c.offline || recorded.Verify(ctx) == nil):
 		s = recorded
@@ -49,7 +48,7 @@ func (c *Client) Pull(ctx context.Context, ref Ref, folder string) (*Snapshot, e
 		switch err := file.verify(ctx, path); {
 		case errors.Is(err, errWrongHash) && folder != "":
 			// It may be somebody's only copy of a model that they trained.
-			return nil, fault.New(http.StatusConflict, "folder_in_use", "%s is not the file of %s; remove it, or choose another folder", path, ref)
+			return nil, fault.New("folder_in_use", "%s is not the file of %s; remove it, or choose another folder", path, ref)
 		case errors.Is(err, errWrongHash), errors.Is(err, fs.ErrNotExist):
 			lacking = append(lacking, file)
 		case err != nil:
@@ -131,7 +130,7 @@ func (c *Client) download(ctx context.Context, ref Ref, file File, path, lockPat
 			return err
 		}
 	}
-	return fault.New(http.StatusBadGateway, "bad_download", "the hub sent bytes whose hash is not %s; try again, or try another HF_ENDPOINT", file.Hash)
+	return fault.New("bad_download", "the hub sent bytes whose hash is not %s; try again, or try another HF_ENDPOINT", file.Hash)
 }
 
 // extend appends what the partial file lacks, and returns how long it has become.

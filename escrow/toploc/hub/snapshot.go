@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -44,14 +43,14 @@ func (r Ref) Check() error {
 		return err
 	}
 	if !commitID.MatchString(r.Revision) {
-		return fault.New(http.StatusBadRequest, "bad_model", "revision %.80q is not a commit id of 40 lower-case hex digits", r.Revision)
+		return fault.New("bad_model", "revision %.80q is not a commit id of 40 lower-case hex digits", r.Revision)
 	}
 	return nil
 }
 
 func checkName(model string) error {
 	if !modelName.MatchString(model) {
-		return fault.New(http.StatusBadRequest, "bad_model", "model %.80q is not a name like %s", model, Default.Model)
+		return fault.New("bad_model", "model %.80q is not a name like %s", model, Default.Model)
 	}
 	return nil
 }
@@ -102,7 +101,7 @@ func Find(ref Ref, folder string) (*Snapshot, error) {
 		advice += " with the same --model-dir, or `hanse model add` for a model of your own"
 	}
 	s := &Snapshot{Ref: ref, Files: defaultFiles, Folder: cmp.Or(folder, snapshotFolder(ref))}
-	missing := fault.New(http.StatusServiceUnavailable, "model_missing", "%s is not in %s; %s", ref.Model, s.Folder, advice)
+	missing := fault.New("model_missing", "%s is not in %s; %s", ref.Model, s.Folder, advice)
 	if ref != Default {
 		recorded, err := readRecord(s.Folder)
 		switch {
@@ -111,7 +110,7 @@ func Find(ref Ref, folder string) (*Snapshot, error) {
 		case err != nil:
 			return nil, fmt.Errorf("%w; %s", err, advice)
 		case recorded.Ref != ref:
-			return nil, fault.New(http.StatusServiceUnavailable, "model_missing", "%s holds %s, not %s", s.Folder, recorded.Ref, ref)
+			return nil, fault.New("model_missing", "%s holds %s, not %s", s.Folder, recorded.Ref, ref)
 		}
 		s = recorded
 	}
@@ -128,7 +127,7 @@ func (s *Snapshot) Verify(ctx context.Context) error {
 	for _, file := range s.Files {
 		path := filepath.Join(s.Folder, file.Name)
 		if err := file.verify(ctx, path); errors.Is(err, errWrongHash) {
-			return fault.New(http.StatusServiceUnavailable, "model_damaged",
+			return fault.New("model_damaged",
 				"%s is damaged or belongs to another model; `hanse model pull %s --revision %s` restores it", path, s.Model, s.Revision)
 		} else if err != nil {
 			return err
@@ -166,7 +165,7 @@ func Add(ctx context.Context, ref Ref, folder string) (*Snapshot, error) {
 func (s *Snapshot) checkComplete() error {
 	for _, names := range [][]string{{"config.json"}, {"tokenizer.json"}, {"tokenizer_config.json"}, {"model.safetensors", "model.safetensors.index.json"}} {
 		if !slices.ContainsFunc(s.Files, func(f File) bool { return slices.Contains(names, f.Name) }) {
-			return fault.New(http.StatusUnprocessableEntity, "bad_model", "%s has no %s, so hanse cannot run it", s.Model, names[0])
+			return fault.New("bad_model", "%s has no %s, so hanse cannot run it", s.Model, names[0])
 		}
 	}
 	return nil

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json/jsontext"
 	"errors"
-	"net/http"
 
 	"hanse/escrow/xahau"
 	"hanse/internal/fault"
@@ -31,7 +30,7 @@ func (h installed) restricted() bool {
 // Audit checks that only the hook can ever move the desk's money, and that all of it is there.
 func (d Desk) Audit(ctx context.Context, c *xahau.Client) (Books, error) {
 	unsafe := func(why string) (Books, error) {
-		return Books{}, fault.New(http.StatusConflict, Unsafe, "the desk %s is not safe to use: %s", d, why)
+		return Books{}, fault.New(Unsafe, "the desk %s is not safe to use: %s", d, why)
 	}
 	latest, err := c.Latest(ctx)
 	if err != nil {

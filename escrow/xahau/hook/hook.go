@@ -5,7 +5,6 @@ import (
 	_ "embed"
 	"encoding/binary"
 	"math"
-	"net/http"
 	"strings"
 
 	"hanse/escrow/xahau"
@@ -118,11 +117,11 @@ func (d Desk) Accepted(tx *xahau.Transaction) error {
 	run, ran := tx.Meta.Execution(d.Account())
 	switch result := tx.Meta.TransactionResult; {
 	case ran && run.HookResult != xahau.HookAccepted:
-		return fault.New(http.StatusConflict, Refused, "the desk refused: %s", strings.TrimPrefix(run.Text(), "desk: "))
+		return fault.New(Refused, "the desk refused: %s", strings.TrimPrefix(run.Text(), "desk: "))
 	case result == "tecUNFUNDED_PAYMENT":
-		return fault.New(http.StatusPaymentRequired, Refused, "%s does not hold that much beyond its reserve", tx.Account)
+		return fault.New(Refused, "%s does not hold that much beyond its reserve", tx.Account)
 	case result != xahau.Success:
-		return fault.New(http.StatusConflict, Refused, "the ledger refused transaction %s: %s", tx.Hash, result)
+		return fault.New(Refused, "the ledger refused transaction %s: %s", tx.Hash, result)
 	}
 	return nil
 }

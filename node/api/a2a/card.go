@@ -47,7 +47,7 @@ func Route(local *http.ServeMux, node *native.Server) {
 func (s Server) listing(r *http.Request) (*dht.Listing, error) {
 	listing, err := s.node.Catalog.Resolve(r.Context(), r.PathValue("agent"))
 	if err == nil && listing.Manifest.Visibility == manifest.Private {
-		return nil, fault.New(http.StatusNotFound, "not_found", "there is no such agent")
+		return nil, fault.New("not_found", "there is no such agent")
 	}
 	return listing, err
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -37,7 +36,7 @@ type metadata struct {
 }
 
 func badInput(format string, args ...any) error {
-	return fault.New(http.StatusUnprocessableEntity, "invalid_input", format, args...)
+	return fault.New("invalid_input", format, args...)
 }
 
 // content returns a message's one data part, or else its text.

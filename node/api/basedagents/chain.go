@@ -67,7 +67,7 @@ func (s *Server) RouteChain(l *ledger.Ledger, fetch func(context.Context, identi
 // open finds the chosen head. wanted is the highest sequence number asked for, or zero for whatever is newest.
 func (c chainRoutes) open(ctx context.Context, choice ChainChoice, wanted uint64) (node identity.NodeKey, head ledger.Head, err error) {
 	if node = c.ledger.Self(); choice.Node != "" && node.UnmarshalText([]byte(choice.Node)) != nil {
-		return node, head, fault.New(http.StatusBadRequest, "bad_request", "node is a peer id, such as a receipt's chain_node")
+		return node, head, fault.New("bad_request", "node is a peer id, such as a receipt's chain_node")
 	}
 	headOf := func() ledger.Head {
 		chain := c.ledger.Chain(node)
@@ -81,7 +81,7 @@ func (c chainRoutes) open(ctx context.Context, choice ChainChoice, wanted uint64
 		c.fetch(ctx, node)
 	}
 	if head = headOf(); head.Position.Height() == 0 && (node != c.ledger.Self() || choice.Epoch != 0) {
-		err = fault.New(http.StatusNotFound, "not_found", "neither this node nor the peers that it asked hold that chain or epoch")
+		err = fault.New("not_found", "neither this node nor the peers that it asked hold that chain or epoch")
 	}
 	return node, head, err
 }
@@ -108,7 +108,7 @@ func (c chainRoutes) one(ctx context.Context, in *struct {
 func (c chainRoutes) entry(node identity.NodeKey, head ledger.Head, sequence uint64) (ChainEntry, error) {
 	entries, err := c.entries(node, head, sequence, sequence)
 	if err != nil || len(entries) == 0 {
-		return ChainEntry{}, cmp.Or[error](err, fault.New(http.StatusNotFound, "not_found", "the chain of %s has no entry %d", node, sequence))
+		return ChainEntry{}, cmp.Or[error](err, fault.New("not_found", "the chain of %s has no entry %d", node, sequence))
 	}
 	return entries[0], nil
 }
@@ -121,7 +121,7 @@ func (c chainRoutes) page(ctx context.Context, in *struct {
 	first := min(max(in.From, 1), math.MaxInt64)
 	last := min(cmp.Or(in.To, first+usualRange-1), first+widestRange-1)
 	if last < first {
-		return page, fault.New(http.StatusBadRequest, "bad_request", "to is less than from")
+		return page, fault.New("bad_request", "to is less than from")
 	}
 	newest := in.From == 0 && in.To == 0
 	if newest {

@@ -65,7 +65,7 @@ func Do[T any](ctx context.Context, c Client, method, path string, body any, hea
 		reply, err = io.ReadAll(response.Body)
 	}
 	if err != nil {
-		return result, fault.New(http.StatusServiceUnavailable, "lost_node", "no answer from the node: %v", err)
+		return result, fault.New("lost_node", "no answer from the node: %v", err)
 	}
 	if response.StatusCode < http.StatusMultipleChoices {
 		err = json.Unmarshal(reply, &result)
@@ -79,7 +79,7 @@ func Do[T any](ctx context.Context, c Client, method, path string, body any, hea
 	if json.Unmarshal(reply, &refusal) != nil || refusal.Code == "" {
 		return result, fmt.Errorf("the node answered %s: %.200s", response.Status, reply)
 	}
-	failure := fault.New(response.StatusCode, refusal.Code, "%s", refusal.Message)
+	failure := fault.WithStatus(response.StatusCode, refusal.Code, "%s", refusal.Message)
 	if refusal.Rest != nil {
 		failure.Details = refusal.Rest
 	}

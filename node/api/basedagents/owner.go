@@ -39,7 +39,7 @@ func open[I any](o owners, pattern string, handle func(context.Context, *I) (any
 	method, path, _ := strings.Cut(pattern, " ")
 	Route(o.Server, Op{Pattern: method + " /v1/owner" + path, Hidden: true}, func(ctx context.Context, in *I) (any, error) {
 		if sameOrigin.Check(Request(ctx)) != nil {
-			return nil, fault.New(http.StatusForbidden, "forbidden", "another site cannot use this route")
+			return nil, fault.New("forbidden", "another site cannot use this route")
 		}
 		reply, err := handle(ctx, in)
 		if reply == nil {

@@ -66,12 +66,12 @@ func (s *Server) refuse(x *exchange) {
 	switch {
 	case known:
 	case errors.Is(x.err, store.ErrClosed):
-		refusal = fault.New(http.StatusServiceUnavailable, "unavailable", "the node is stopping")
+		refusal = fault.New("unavailable", "the node is stopping")
 	default:
 		if x.request.Context().Err() == nil {
 			s.Log.Error("a request failed", "route", x.request.Pattern, "error", x.err)
 		}
-		refusal = fault.New(http.StatusInternalServerError, "internal_error", "the node failed; its log says why")
+		refusal = fault.New("internal_error", "the node failed; its log says why")
 	}
 	if x.caller != nil && (refusal.Status == http.StatusTooManyRequests || refusal.Status == http.StatusPaymentRequired) {
 		_ = s.Registry.Release(x.caller) // Failing that, the client must sign again.

@@ -164,7 +164,7 @@ func (s *Server) admit(x *exchange, access Access) (err error) {
 		return err
 	}
 	if access == Operator && !s.Gate.IsOperator(x.request) {
-		return fault.New(http.StatusUnauthorized, "unauthorized", `this route needs "Authorization: Bearer" and the text of the node's keys/api.token`)
+		return fault.New("unauthorized", `this route needs "Authorization: Bearer" and the text of the node's keys/api.token`)
 	}
 	if x.request.ContentLength != 0 {
 		x.received, err = s.Gate.ReadBody(x.request, maxBody)

@@ -141,11 +141,11 @@ func (n *NewTask) posting(key string) (p market.Posting, err error) {
 	}
 	if n.House != "" && err == nil {
 		if p.House = new(identity.NodeKey); p.House.UnmarshalText([]byte(n.House)) != nil {
-			return p, fault.New(http.StatusBadRequest, "bad_request", "house is not a peer id")
+			return p, fault.New("bad_request", "house is not a peer id")
 		}
 	}
 	if err != nil {
-		err = fault.New(http.StatusBadRequest, "bad_request", "bounty.amount: %v", err)
+		err = fault.New("bad_request", "bounty.amount: %v", err)
 	}
 	return p, err
 }

@@ -79,7 +79,7 @@ func (t tasks) list(ctx context.Context, q *TaskQuery) (TaskList, error) {
 	page := TaskList{OK: true, Tasks: []market.View{}, Limit: f.Limit, Offset: f.Offset}
 	var err error
 	if f.MinBounty, err = money.ParseUSD(cmp.Or(q.MinUSDC, "0")); err != nil {
-		return page, fault.New(http.StatusBadRequest, "bad_request", "min_usdc: %.200v", err)
+		return page, fault.New("bad_request", "min_usdc: %.200v", err)
 	}
 	for into, given := range map[*identity.AgentID]string{&f.Creator: q.Creator, &f.Claimer: q.Claimer} {
 		if given != "" && into.UnmarshalText([]byte(given)) != nil {
@@ -160,7 +160,7 @@ type ReceiptList struct {
 	Receipts []market.Receipt `json:"receipts"`
 }
 
-var errNoDelivery = fault.New(http.StatusNotFound, "not_found", "nothing has been delivered for this task")
+var errNoDelivery = fault.New("not_found", "nothing has been delivered for this task")
 
 func (t tasks) receipt(ctx context.Context, in *TaskPath) (LatestReceipt, error) {
 	all, err := t.receipts(ctx, in)

@@ -31,7 +31,7 @@ func Handler(worker *desk.Worker, gate *api.Gate) http.Handler {
 	s.route(http.MethodGet, "/receipt/{hash}", byHash(func(r *http.Request, tx xahau.Hash) (any, error) { return worker.Receipt(r.Context(), tx) }))
 	s.route(http.MethodGet, "/result/{hash}", byHash(s.result))
 	s.routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		s.reply(w, r, nil, fault.New(http.StatusNotFound, "not_found", "no such route"))
+		s.reply(w, r, nil, fault.New("not_found", "no such route"))
 	})
 	return s.routes
 }
@@ -44,7 +44,7 @@ func (s server) route(method, pattern string, handle handler) {
 		err := s.gate.Admit(r)
 		if err == nil && r.Method != method {
 			w.Header().Set("Allow", method)
-			err = fault.New(http.StatusMethodNotAllowed, "method", "this route takes %s", method)
+			err = fault.New("method", "this route takes %s", method)
 		}
 		if err == nil {
 			result, err = handle(r)
@@ -62,7 +62,7 @@ func (s server) reply(w http.ResponseWriter, r *http.Request, result any, err er
 			if r.Context().Err() == nil {
 				s.worker.Log.Warn("a request to the desk failed", "route", r.Pattern, "error", err)
 			}
-			refusal = fault.New(http.StatusBadGateway, "error", "the worker or its Xahau node failed; try again")
+			refusal = fault.WithStatus(http.StatusBadGateway, "error", "the worker or its Xahau node failed; try again")
 		}
 		status, result = refusal.Status, map[string]string{"error": refusal.Message}
 	}
@@ -71,7 +71,7 @@ func (s server) reply(w http.ResponseWriter, r *http.Request, result any, err er
 }
 
 func badInput(format string, args ...any) error {
-	return fault.New(http.StatusBadRequest, "bad_request", format, args...)
+	return fault.New("bad_request", format, args...)
 }
 
 func byHash(handle func(*http.Request, xahau.Hash) (any, error)) handler {
@@ -122,7 +122,7 @@ func (s server) result(r *http.Request, cref xahau.Hash) (any, error) {
 	signature, badSignature := hex.DecodeString(r.Header.Get(desk.SignatureHeader))
 	expires, badExpiry := strconv.ParseInt(r.Header.Get(desk.ExpiresHeader), 10, 64)
 	if errors.Join(badKey, badSignature, badExpiry) != nil {
-		return nil, fault.New(http.StatusForbidden, "unsigned", "the job's agent must sign, in the headers %s, %s and %s", desk.KeyHeader, desk.ExpiresHeader, desk.SignatureHeader)
+		return nil, fault.New("unsigned", "the job's agent must sign, in the headers %s, %s and %s", desk.KeyHeader, desk.ExpiresHeader, desk.SignatureHeader)
 	}
 	return s.worker.Result(cref, key, signature, expires)
 }

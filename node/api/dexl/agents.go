@@ -87,7 +87,7 @@ func (s *Server) register(r *http.Request, account gateway.Account) (any, error)
 		return nil, err
 	}
 	if asked.Manifest.Kind() != '{' {
-		return nil, fault.New(http.StatusBadRequest, "bad_request", `the body needs "manifest" as a JSON object, "signature" and "signature_nonce"`)
+		return nil, fault.New("bad_request", `the body needs "manifest" as a JSON object, "signature" and "signature_nonce"`)
 	}
 	taken, err := s.Gateway.Register(r.Context(), api.Client(r), account.Address, gateway.Application{
 		Manifest: asked.Manifest, Signature: common.FromHex(asked.Signature), Nonce: asked.Nonce, Agent: asked.Agent,

@@ -69,7 +69,7 @@ func read[T any](s *Server, r *http.Request) (value T, err error) {
 		return value, err
 	}
 	if err := json.Unmarshal(body, &value, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)); err != nil {
-		return value, fault.New(http.StatusBadRequest, "bad_request", "the body is not the JSON object that this route takes: %.200s", err)
+		return value, fault.New("bad_request", "the body is not the JSON object that this route takes: %.200s", err)
 	}
 	return value, nil
 }
@@ -108,5 +108,5 @@ func (s *Server) pinned(r *http.Request) (any, error) {
 			return call.Reply{Status: http.StatusOK, Body: content}, nil
 		}
 	}
-	return nil, fault.New(http.StatusNotFound, "not_found", "no agent of this node has that manifest now; ask its home, or GET /v1/network/agents/{id} at any node")
+	return nil, fault.New("not_found", "no agent of this node has that manifest now; ask its home, or GET /v1/network/agents/{id} at any node")
 }

@@ -31,7 +31,7 @@ func (s *Server) identify(hello link.Hello) (agent string, ok bool) {
 func (s *Server) result(r *http.Request) (any, error) {
 	agent, ok := s.Hub.Holder(native.Bearer(r))
 	if !ok {
-		return nil, fault.New(http.StatusUnauthorized, "unauthorized", `this route needs "Authorization: Bearer" and the service's secret`)
+		return nil, fault.New("unauthorized", `this route needs "Authorization: Bearer" and the service's secret`)
 	}
 	body, err := s.Gate.ReadBody(r, s.Hub.MaxFrameBytes(agent))
 	if err != nil {
@@ -39,10 +39,10 @@ func (s *Server) result(r *http.Request) (any, error) {
 	}
 	var f link.Frame
 	if json.Unmarshal(body, &f) != nil || !f.Answers() {
-		return nil, fault.New(http.StatusBadRequest, link.NoAnswer.Code, "%s", link.NoAnswer.Message)
+		return nil, fault.New(link.NoAnswer.Code, "%s", link.NoAnswer.Message)
 	}
 	if !s.Hub.Answer(agent, f) {
-		return nil, fault.New(http.StatusGone, "job_ended", "no job %.100q waits for an answer: it has had one, or its time ran out", f.RequestID)
+		return nil, fault.New("job_ended", "no job %.100q waits for an answer: it has had one, or its time ran out", f.RequestID)
 	}
 	return link.Frame{Type: "ack", RequestID: f.RequestID}, nil
 }

@@ -97,7 +97,7 @@ func idOf(r *http.Request, inBody string) (string, error) {
 	// The header's specification puts the key in quotes, and most clients do not.
 	key := strings.Trim(r.Header.Get("Idempotency-Key"), `"`)
 	if key != "" && inBody != "" && key != inBody {
-		return "", fault.New(http.StatusBadRequest, "bad_request", `the Idempotency-Key header and "id" differ; give one`)
+		return "", fault.New("bad_request", `the Idempotency-Key header and "id" differ; give one`)
 	}
 	return cmp.Or(key, inBody), nil
 }

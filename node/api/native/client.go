@@ -117,7 +117,7 @@ func (c Client) send(ctx context.Context, method, path string, body any) (_ *htt
 }
 
 func lost(err error) error {
-	return fault.New(http.StatusServiceUnavailable, LostNode, "no answer from the node: %v", err)
+	return fault.New(LostNode, "no answer from the node: %v", err)
 }
 
 // nodeReply tells a failure of the node from one of whatever its reply is copied to.

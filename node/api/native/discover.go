@@ -75,14 +75,14 @@ func (s *Server) discover(r *http.Request) (any, error) {
 	if text := cmp.Or(params.Get("max_price_usd"), params.Get("max_price")); text != "" {
 		ceiling, err := money.ParseUSD(text)
 		if err != nil {
-			return nil, fault.New(http.StatusBadRequest, "bad_request", "max_price_usd: %.200s", err)
+			return nil, fault.New("bad_request", "max_price_usd: %.200s", err)
 		}
 		query.MaxPrice = &ceiling
 	}
 	if text := params.Get("min_score"); text != "" {
 		var err error
 		if query.MinScore, err = reputation.ParseScore(text); err != nil {
-			return nil, fault.New(http.StatusBadRequest, "bad_request", "min_score: %v", err)
+			return nil, fault.New("bad_request", "min_score: %v", err)
 		}
 	}
 	limit, badLimit := count(params, "limit", defaultPage)
@@ -99,7 +99,7 @@ func count(params url.Values, name string, absent int) (int, error) {
 	}
 	n, err := strconv.ParseUint(params.Get(name), 10, 31)
 	if err != nil {
-		return 0, fault.New(http.StatusBadRequest, "bad_request", "%s must be a whole number", name)
+		return 0, fault.New("bad_request", "%s must be a whole number", name)
 	}
 	return int(n), nil
 }

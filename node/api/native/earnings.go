@@ -20,7 +20,7 @@ func (s *Server) earnings(r *http.Request) (any, error) {
 	}
 	if params.Get("since") != "" {
 		if since, err = time.Parse(time.DateOnly, params.Get("since")); err != nil {
-			return nil, fault.New(http.StatusBadRequest, "bad_request", "since is a UTC date, such as 2027-01-31")
+			return nil, fault.New("bad_request", "since is a UTC date, such as 2027-01-31")
 		}
 	}
 	if params.Get("format") != "csv" {

@@ -65,7 +65,7 @@ func (s *Server) executeAnywhere(r *http.Request) (any, error) {
 func (s *Server) executeHere(r *http.Request) (any, error) {
 	agent, err := identity.ParseAgentID(r.PathValue("agent"))
 	if err != nil {
-		return nil, fault.New(http.StatusNotFound, "not_found", "%v", err)
+		return nil, fault.New("not_found", "%v", err)
 	}
 	body, err := s.Gate.ReadBody(r, call.MaxRequestBytes)
 	if err != nil {

@@ -23,7 +23,7 @@ func (s *Server) quote(r *http.Request) (any, error) {
 		return nil, err
 	}
 	if asked.Agent == "" {
-		return nil, fault.New(http.StatusBadRequest, "bad_request", `the body needs an "agent_id"`)
+		return nil, fault.New("bad_request", `the body needs an "agent_id"`)
 	}
 	listing, err := s.resolve(r, asked.Agent)
 	if err != nil {
@@ -65,7 +65,7 @@ func heldTo(prices call.PriceList, capability *manifest.Capability, answer []byt
 		Result call.Quotation `json:"result"`
 	}
 	if json.Unmarshal(answer, &said) != nil || said.Result.Price > capability.Price {
-		return call.Quotation{}, fault.New(http.StatusBadGateway, "bad_answer", "the seller's node sent a quote that its listing does not allow")
+		return call.Quotation{}, fault.New("bad_answer", "the seller's node sent a quote that its listing does not allow")
 	}
 	price := capability.OwnPrice()
 	if capability.Quoted() {

@@ -84,7 +84,7 @@ func (s *Server) Public(handle Handler) http.Handler {
 func (s *Server) Operator(handle Handler) http.Handler {
 	return s.serve(handle, func(r *http.Request) error {
 		if !s.Gate.IsOperator(r) {
-			return fault.New(http.StatusUnauthorized, "unauthorized", `this route needs "Authorization: Bearer" and the text of the node's keys/api.token`)
+			return fault.New("unauthorized", `this route needs "Authorization: Bearer" and the text of the node's keys/api.token`)
 		}
 		return nil
 	})
@@ -149,7 +149,7 @@ var strictly = json.RejectUnknownMembers(true)
 
 func decode[T any](body []byte, options ...json.Options) (value T, err error) {
 	if err := json.Unmarshal(body, &value, options...); err != nil {
-		return value, fault.New(http.StatusBadRequest, "bad_request", "the body is not the JSON object that this route takes: %.200s", err)
+		return value, fault.New("bad_request", "the body is not the JSON object that this route takes: %.200s", err)
 	}
 	return value, nil
 }

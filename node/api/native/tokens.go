@@ -68,7 +68,7 @@ func (s TokenRoutes) Route(local *http.ServeMux) http.Handler {
 		"GET /v1/node/tasks":                 s.tasks,
 		"POST /v1/node/tasks/{id}/{act}":     withBody(s.Server, s.actOnTask),
 		"/": func(*http.Request) (any, error) {
-			return nil, fault.New(http.StatusForbidden, "forbidden", "this route is not for a buying token")
+			return nil, fault.New("forbidden", "this route is not for a buying token")
 		},
 	} {
 		buying.Handle(pattern, s.AsToken(handle))
@@ -94,7 +94,7 @@ func Bearer(r *http.Request) string {
 func (s TokenRoutes) AsToken(handle Handler) http.Handler {
 	return s.serve(func(r *http.Request) (any, error) {
 		if !strings.HasPrefix(Bearer(r), tokens.Prefix) {
-			return nil, fault.New(http.StatusUnauthorized, "unauthorized", "this route needs \"Authorization: Bearer\" and a buying token, which `hanse token create` makes")
+			return nil, fault.New("unauthorized", "this route needs \"Authorization: Bearer\" and a buying token, which `hanse token create` makes")
 		}
 		account, err := s.Tokens.Authenticate(Bearer(r))
 		if err != nil {

@@ -4,7 +4,6 @@ package files
 import (
 	"errors"
 	"io/fs"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,7 +17,7 @@ import (
 const abandonedAfter = time.Hour
 
 // ErrFull means that the shelf or its disk cannot take that much.
-var ErrFull error = fault.New(http.StatusInsufficientStorage, "no_room", "the node has no room for the file; its operator can raise files.capacity_mb or free the disk")
+var ErrFull error = fault.New("no_room", "the node has no room for the file; its operator can raise files.capacity_mb or free the disk")
 
 // Options shape a Shelf.
 type Options struct {

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -63,13 +62,13 @@ func Describe(ctx context.Context, servers *link.Servers, operator common.Addres
 	case request.A2A != "":
 		s, err = fromA2A(ctx, request.Spec)
 	default:
-		return draft, fault.New(http.StatusBadRequest, "bad_link", `give "mcp" or "a2a"`)
+		return draft, fault.New("bad_link", `give "mcp" or "a2a"`)
 	}
 	if err != nil {
-		return draft, fault.New(http.StatusServiceUnavailable, "service_down", "the service does not answer: %v", err)
+		return draft, fault.New("service_down", "the service does not answer: %v", err)
 	}
 	if draft, err = s.draft(operator, request); err != nil {
-		return draft, fault.New(http.StatusUnprocessableEntity, "invalid_manifest", "%v", err)
+		return draft, fault.New("invalid_manifest", "%v", err)
 	}
 	return draft, nil
 }

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"sync"
 
@@ -127,7 +126,7 @@ func (a *Agent) choices() (choices, error) {
 }
 
 func invalid(format string, args ...any) error {
-	return fault.New(http.StatusBadRequest, "bad_request", format, args...)
+	return fault.New("bad_request", format, args...)
 }
 
 // Fund sends money only to a desk that passes its audit.
@@ -169,7 +168,7 @@ func (a *Agent) amend(ctx context.Context, terms hook.Terms, f Funding) (hook.Te
 		return terms, chosen, err
 	}
 	if f.Issuer == nil && terms.Issuer != (xahau.Account{}) && terms.Issuer != chosen.Issuer {
-		return terms, chosen, fault.New(http.StatusConflict, "unknown_issuer",
+		return terms, chosen, fault.New("unknown_issuer",
 			"the desk lets %s spend this account's deposit, which this node never asked for; pass --issuer none, or --issuer with that address", terms.Issuer)
 	}
 	chosen.Pinned, chosen.Issuer = *cmp.Or(f.Providers, &chosen.Pinned), *cmp.Or(f.Issuer, &terms.Issuer)
@@ -211,7 +210,7 @@ func (a *Agent) sendOnce(ctx context.Context, tx xahau.Object) (*xahau.Transacti
 	defer cancel()
 	sent, err := a.send(ctx, a.Sender, rand.Text(), tx)
 	if err != nil && sent == nil && !xahau.NotSent(err) {
-		unknown := fault.New(http.StatusGatewayTimeout, "outcome_unknown", "the transaction was sent and may yet apply; see `hanse desk status` before trying again: %v", err)
+		unknown := fault.New("outcome_unknown", "the transaction was sent and may yet apply; see `hanse desk status` before trying again: %v", err)
 		unknown.Charged, unknown.Retryable = true, false
 		return nil, unknown
 	}
@@ -231,7 +230,7 @@ func (a *Agent) collect(ctx context.Context, tx xahau.Object) (hook.Payment, err
 		err = fmt.Errorf("%s did not take the payout (%s)", payment.Receipt.PaidTo, payment.Result)
 	}
 	if err != nil {
-		return payment, fault.New(http.StatusBadGateway, "payout_failed", "%v; nothing is lost, so see `hanse desk status` and try again", err)
+		return payment, fault.New("payout_failed", "%v; nothing is lost, so see `hanse desk status` and try again", err)
 	}
 	return payment, nil
 }
@@ -243,7 +242,7 @@ func (a *Agent) Withdraw(ctx context.Context) (hook.Payment, error) {
 		return hook.Payment{}, err
 	}
 	if record.Balance+record.Withdrawing == 0 {
-		return hook.Payment{}, fault.New(http.StatusConflict, "nothing_to_withdraw", "the desk holds no free balance for %s; open jobs: %d", a.Sender.Account, record.Jobs)
+		return hook.Payment{}, fault.New("nothing_to_withdraw", "the desk holds no free balance for %s; open jobs: %d", a.Sender.Account, record.Jobs)
 	}
 	return a.collect(ctx, a.Desk.Withdraw())
 }

@@ -103,7 +103,7 @@ func (a *Agent) begin(ctx context.Context, q Question) error {
 		// Its follower must be gone before the next one starts.
 		<-a.follow(q.ID).decided
 	case err == nil && earlier.Spec.Prompt != q.Prompt:
-		return fault.New(http.StatusConflict, "id_reused", "the id %q belongs to another prompt", q.ID)
+		return fault.New("id_reused", "the id %q belongs to another prompt", q.ID)
 	default:
 		return err
 	}
@@ -129,7 +129,7 @@ func (a *Agent) plan(ctx context.Context, q Question) (k Ask, err error) {
 	open := len(a.following)
 	a.mu.Unlock()
 	if open >= maxOpenAsks {
-		return k, fault.New(http.StatusTooManyRequests, "busy", "this node has %d jobs open", open)
+		return k, fault.New("busy", "this node has %d jobs open", open)
 	}
 	info, err := a.info(ctx)
 	if err != nil {
@@ -200,7 +200,7 @@ func (a *Agent) choose(ctx context.Context, q Question, model hub.Ref) (Offer, e
 			return offer, nil
 		}
 	}
-	return Offer{}, fault.New(http.StatusNotFound, "no_provider", "no provider offers %s for at most %s, and no job pays under %s; see `hanse desk providers`",
+	return Offer{}, fault.New("no_provider", "no provider offers %s for at most %s, and no job pays under %s; see `hanse desk providers`",
 		model.Model, ceiling, xahau.Drops(hook.MinJob))
 }
 
@@ -209,9 +209,9 @@ func (a *Agent) affords(ctx context.Context, price xahau.Drops, now xahau.Time) 
 	case err != nil:
 		return err
 	case price > record.Balance:
-		return fault.New(http.StatusPaymentRequired, "insufficient_funds", "the job costs %s and the desk holds %s for this node; add to it with `hanse desk fund`", price, record.Balance)
+		return fault.New("insufficient_funds", "the job costs %s and the desk holds %s for this node; add to it with `hanse desk fund`", price, record.Balance)
 	case price > min(record.JobCap, record.DayCap.Minus(record.ReleasedOn(now))):
-		return fault.New(http.StatusForbidden, "over_cap", "%s is more than this account's caps let through; see `hanse desk status`", price)
+		return fault.New("over_cap", "%s is more than this account's caps let through; see `hanse desk status`", price)
 	}
 	return nil
 }
@@ -230,7 +230,7 @@ func (a *Agent) inDollars(amount xahau.Drops) money.Amount {
 func (a *Agent) Await(ctx context.Context, id string) (Ask, error) {
 	k, err := a.load(id)
 	if errors.Is(err, store.ErrNotFound) {
-		return k, fault.New(http.StatusNotFound, "not_found", "this node has asked nothing under the id %.130q", id)
+		return k, fault.New("not_found", "this node has asked nothing under the id %.130q", id)
 	}
 	if err == nil && (!k.ended() || k.Output == nil && (k.Status == hook.Released || k.Status == Closed)) {
 		f := a.follow(id)
@@ -251,21 +251,21 @@ func (k Ask) failure() error {
 	var f *fault.Error
 	switch {
 	case k.Status == NotOpened:
-		f = fault.New(http.StatusConflict, NotOpened, "the job was not opened: %s", k.Why)
+		f = fault.New(NotOpened, "the job was not opened: %s", k.Why)
 	case k.Status == Open && !k.HandedOff && k.Why != "":
-		f = fault.New(http.StatusConflict, "not_handed_off", "%s; the node takes the %s back after %s", k.Why, k.Order.Amount, k.Order.Deadline.UTC())
+		f = fault.New("not_handed_off", "%s; the node takes the %s back after %s", k.Why, k.Order.Amount, k.Order.Deadline.UTC())
 	case !k.ended():
-		f = fault.New(http.StatusGatewayTimeout, "outcome_unknown", "the job has not ended, and the node keeps following it; ask again with --id %s", k.ID)
+		f = fault.New("outcome_unknown", "the job has not ended, and the node keeps following it; ask again with --id %s", k.ID)
 		f.Charged = true
 	case k.Status == hook.Released || k.Status == Closed:
-		f = fault.New(http.StatusBadGateway, "no_answer", "the job is %s, but its answer could not be fetched: %s; ask again with --id %s", k.Status, k.Why, k.ID)
+		f = fault.New("no_answer", "the job is %s, but its answer could not be fetched: %s; ask again with --id %s", k.Status, k.Why, k.ID)
 		f.Charged = true
 	default:
 		reason, where := k.Payout.Receipt.Reason, "came back"
 		if k.Payout.Result != xahau.Success {
 			where = "went back to this node's balance at the desk"
 		}
-		f = fault.New(http.StatusUnprocessableEntity, reason, "no answer (%s): %s. The %s %s", reason, cmp.Or(k.Why, "the desk ruled on no proof"), k.Order.Amount, where)
+		f = fault.WithStatus(http.StatusUnprocessableEntity, reason, "no answer (%s): %s. The %s %s", reason, cmp.Or(k.Why, "the desk ruled on no proof"), k.Order.Amount, where)
 	}
 	f.RequestID, f.Details = k.ID, k
 	return f

@@ -54,13 +54,13 @@ func request[T any](ctx context.Context, c Client, timeout time.Duration, path s
 			Error string `json:"error"`
 		}
 		_ = json.Unmarshal(reply, &refusal) // A proxy's error page says no more than its status.
-		return result, fault.New(max(response.StatusCode, http.StatusBadRequest), "desk_api", "the desk's API answered %d: %.300s", response.StatusCode, refusal.Error)
+		return result, fault.WithStatus(max(response.StatusCode, http.StatusBadRequest), "desk_api", "the desk's API answered %d: %.300s", response.StatusCode, refusal.Error)
 	}
 	if err == nil {
 		err = json.Unmarshal(reply, &result)
 	}
 	if err != nil {
-		return result, fault.New(http.StatusBadGateway, "desk_unreachable", "no answer from the desk's API: %.300v", err)
+		return result, fault.New("desk_unreachable", "no answer from the desk's API: %.300v", err)
 	}
 	return result, nil
 }
@@ -98,7 +98,7 @@ func (c Client) Result(ctx context.Context, agent *xahau.Key, cref xahau.Hash) (
 func (s Site) info(ctx context.Context) (Info, error) {
 	info, err := s.API.Info(ctx)
 	if err == nil && (info.Desk != s.Desk.Account() || info.Network != s.Ledger.NetworkID()) {
-		err = fault.New(http.StatusConflict, "wrong_desk", "the API at xahau.desk_api serves the desk %s on network %d, not %s", info.Desk, info.Network, s.Desk)
+		err = fault.New("wrong_desk", "the API at xahau.desk_api serves the desk %s on network %d, not %s", info.Desk, info.Network, s.Desk)
 	}
 	return info, err
 }

@@ -2,7 +2,6 @@ package desk
 
 import (
 	"context"
-	"net/http"
 
 	"hanse/escrow/xahau"
 	"hanse/escrow/xahau/hook"
@@ -68,5 +67,5 @@ func (d Deployment) step(ctx context.Context, sender *xahau.Sender, step hook.St
 	if err := sender.Forget(name); err != nil {
 		return err
 	}
-	return fault.New(http.StatusConflict, hook.Refused, "%s: %v; run the command again to go on from here", step.Name, refusal)
+	return fault.New(hook.Refused, "%s: %v; run the command again to go on from here", step.Name, refusal)
 }

@@ -27,7 +27,7 @@ type Site struct {
 // keep is how long prompts, proofs and answers are stored after a job's last change.
 const keep = 30 * 24 * time.Hour
 
-var errNoJob = fault.New(http.StatusNotFound, "not_found", "unknown or closed job")
+var errNoJob = fault.New("not_found", "unknown or closed job")
 
 // key keeps apart the records of different desks, since a node's settings may change.
 func (s Site) key(kind string) string { return "desk/" + s.Desk.String() + "/" + kind + "/" }

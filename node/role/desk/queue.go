@@ -44,7 +44,7 @@ func (w *Worker) Submit(ctx context.Context, proof Proof) (Ruling, error) {
 	case <-p.done:
 		return p.ruling, p.err
 	case <-time.After(proofWait):
-		return Ruling{}, fault.New(http.StatusGatewayTimeout, "slow", "the proof is still being checked; see GET /job/%s", proof.Cref)
+		return Ruling{}, fault.New("slow", "the proof is still being checked; see GET /job/%s", proof.Cref)
 	case <-ctx.Done():
 		return Ruling{}, ctx.Err()
 	}
@@ -57,7 +57,7 @@ func (w *Worker) admit(ctx context.Context, proof Proof) error {
 		return err
 	}
 	if !proof.SignedBy(job.Provider) {
-		return fault.New(http.StatusForbidden, "wrong_signer", "the proof is not signed by the master key of the job's provider")
+		return fault.New("wrong_signer", "the proof is not signed by the master key of the job's provider")
 	}
 	if err := isOpen(job, latest); err != nil {
 		return err
@@ -69,7 +69,7 @@ func (w *Worker) admit(ctx context.Context, proof Proof) error {
 	return err
 }
 
-var errStopping = fault.New(http.StatusServiceUnavailable, "stopping", "the worker is stopping; a proof that it has taken is checked when it is back")
+var errStopping = fault.New("stopping", "the worker is stopping; a proof that it has taken is checked when it is back")
 
 func (w *Worker) enqueue(proof Proof) (*place, error) {
 	p := &place{Cref: proof.Cref, Provider: xahau.AccountOf(proof.PublicKey)}
@@ -90,9 +90,9 @@ func (w *Worker) enqueue(proof Proof) (*place, error) {
 	case w.queue[p.Cref] != nil:
 		return nil, conflict("the job's proof is already being checked")
 	case len(w.queue) >= w.Limits.Queue:
-		return nil, fault.New(http.StatusServiceUnavailable, "busy", "the worker's queue of %d proofs is full", w.Limits.Queue)
+		return nil, fault.WithStatus(http.StatusServiceUnavailable, "busy", "the worker's queue of %d proofs is full", w.Limits.Queue)
 	case 2*share >= w.Limits.Queue:
-		return nil, fault.New(http.StatusTooManyRequests, "rate_limited", "one provider may fill half of the queue")
+		return nil, fault.New("rate_limited", "one provider may fill half of the queue")
 	}
 	err := w.Store.Update(func(tx *store.Tx) error {
 		d, err := w.docket(tx, p.Cref)
@@ -210,7 +210,7 @@ func (w *Worker) verify(ctx context.Context, d docket) (toploc.Verdict, error) {
 	model, err := w.Shelf.get(ctx, d.Spec.Ref())
 	if err != nil {
 		w.Log.Error("cannot load a model", "model", d.Spec.Ref(), "error", err)
-		return toploc.Verdict{}, fault.New(http.StatusServiceUnavailable, "no_model", "the worker cannot load the model just now")
+		return toploc.Verdict{}, fault.New("no_model", "the worker cannot load the model just now")
 	}
 	select {
 	case w.verifying <- struct{}{}:
@@ -246,7 +246,7 @@ func (w *Worker) payout(ctx context.Context, cref xahau.Hash, tx *xahau.Transact
 			return payment, err
 		}
 		if resends == maxResends {
-			return payment, fault.New(http.StatusBadGateway, "payout_lapsed", "the payout keeps expiring; the provider can send it again with ACT=06")
+			return payment, fault.New("payout_lapsed", "the payout keeps expiring; the provider can send it again with ACT=06")
 		}
 		err = w.Ledger.EachLedger(ctx, func() (bool, error) {
 			job, latest, err := w.job(ctx, cref)

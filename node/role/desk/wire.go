@@ -2,7 +2,6 @@ package desk
 
 import (
 	"encoding/json/jsontext"
-	"net/http"
 	"slices"
 
 	"hanse/escrow/toploc"
@@ -63,7 +62,7 @@ type Limits struct {
 }
 
 func ruledOut(format string, args ...any) error {
-	return fault.New(http.StatusUnprocessableEntity, "not_allowed", format, args...)
+	return fault.New("not_allowed", format, args...)
 }
 
 // Allows says why the desk would refuse a job description, if it would.

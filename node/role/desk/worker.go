@@ -3,7 +3,6 @@ package desk
 import (
 	"context"
 	"errors"
-	"net/http"
 	"sync"
 	"time"
 
@@ -139,7 +138,7 @@ func (w *Worker) problem(ctx context.Context) (string, error) {
 }
 
 func conflict(format string, args ...any) error {
-	return fault.New(http.StatusConflict, "wrong_state", format, args...)
+	return fault.New("wrong_state", format, args...)
 }
 
 func isOpen(job hook.Job, latest xahau.Ledger) error {
@@ -153,7 +152,7 @@ func isOpen(job hook.Job, latest xahau.Ledger) error {
 func (w *Worker) HandOff(ctx context.Context, h HandOff) (JobView, error) {
 	spec, err := toploc.ParseJob(h.Spec)
 	if err != nil {
-		return JobView{}, fault.New(http.StatusBadRequest, "bad_request", "jobSpec: %.300v", err)
+		return JobView{}, fault.New("bad_request", "jobSpec: %.300v", err)
 	}
 	job, latest, err := w.job(ctx, h.Cref)
 	if err == nil {
@@ -240,13 +239,13 @@ func (w *Worker) Receipt(ctx context.Context, hash xahau.Hash) (hook.Payment, er
 			return payment, nil
 		}
 	}
-	return hook.Payment{}, fault.New(http.StatusNotFound, "not_found", "no payout of this desk has that hash")
+	return hook.Payment{}, fault.New("not_found", "no payout of this desk has that hash")
 }
 
 // Result gives a job's agent the ruling, and the answer if the agent's money went to the provider.
 func (w *Worker) Result(cref xahau.Hash, publicKey, signature []byte, expires int64) (Result, error) {
 	if now := time.Now(); expires < now.Unix() || expires > now.Add(maxSignedFor).Unix() {
-		return Result{}, fault.New(http.StatusForbidden, "expired", "%s must be a Unix time within the next %s; it is now %d", ExpiresHeader, maxSignedFor, now.Unix())
+		return Result{}, fault.New("expired", "%s must be a Unix time within the next %s; it is now %d", ExpiresHeader, maxSignedFor, now.Unix())
 	}
 	d, err := w.docket(w.Store, cref)
 	switch {
@@ -255,7 +254,7 @@ func (w *Worker) Result(cref xahau.Hash, publicKey, signature []byte, expires in
 	case err != nil:
 		return Result{}, err
 	case xahau.AccountOf(publicKey) != d.Agent || !xahau.Verify(publicKey, hook.ResultMessage(cref, expires), signature):
-		return Result{}, fault.New(http.StatusForbidden, "wrong_signer", "the request is not signed by the job's agent")
+		return Result{}, fault.New("wrong_signer", "the request is not signed by the job's agent")
 	case d.Ruling == nil || d.Ruling.Tx == xahau.Hash{}:
 		return Result{}, conflict("the job has no result yet")
 	case !d.Released:

@@ -6,7 +6,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -51,7 +50,7 @@ type SignIn struct {
 func parseWallet(text string) (common.Address, error) {
 	wallet, err := identity.ParseAddress(text)
 	if err != nil {
-		return wallet, fault.New(http.StatusBadRequest, "bad_address", "%v", err)
+		return wallet, fault.New("bad_address", "%v", err)
 	}
 	return wallet, nil
 }
@@ -81,11 +80,11 @@ func (g *Gateway) Verify(address, nonce string, signature []byte, label string) 
 	switch {
 	case err != nil:
 	case utf8.RuneCountInString(label) > longestLabel:
-		err = fault.New(http.StatusBadRequest, "bad_request", "a label is at most %d characters", longestLabel)
+		err = fault.New("bad_request", "a label is at most %d characters", longestLabel)
 	case !open || s.wallet != wallet || time.Now().After(s.Expires):
 		err = errChallenge("identity")
 	case !identity.SignedText(wallet, s.Message, signature):
-		err = fault.New(http.StatusUnauthorized, "bad_signature", "that is not this wallet's personal_sign of the challenge's message; a contract wallet cannot sign in")
+		err = fault.New("bad_signature", "that is not this wallet's personal_sign of the challenge's message; a contract wallet cannot sign in")
 	case !g.signIns.Remove(nonce):
 		err = errChallenge("identity")
 	}
@@ -123,7 +122,7 @@ func (g *Gateway) Rotate(client, old string) (Account, string, error) {
 	return account, secret, err
 }
 
-var errUnauthorized = fault.New(http.StatusUnauthorized, "unauthorized",
+var errUnauthorized = fault.New("unauthorized",
 	`this route needs "Authorization: Bearer" and a secret that this gateway gave at /v1/network/identity/verify`)
 
 // Authenticate returns the account that has a secret.

@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"context"
-	"net/http"
 	"slices"
 	"time"
 
@@ -92,7 +91,7 @@ func (g *Gateway) line(ctx context.Context, id identity.AgentID, wire []byte) (i
 	case here:
 		return standing.Line, nil
 	}
-	moved := fault.New(http.StatusConflict, "agent_moved", "the agent has joined another home; register it again to move it here")
+	moved := fault.New("agent_moved", "the agent has joined another home; register it again to move it here")
 	joins, err := identity.ParseLine(wire)
 	line := slices.Concat(standing.Line, joins)
 	if err != nil || line.Verify(g.network, 0) != nil {
@@ -122,7 +121,7 @@ func (g *Gateway) vacancy(arriving int) (evict *publish.Service, err error) {
 	}
 	i := slices.IndexFunc(guests, func(s publish.Service) bool { return !s.DownSince.IsZero() && time.Since(s.DownSince) > abandoned })
 	if i < 0 || len(guests)+arriving > g.cfg.Settings.MaxAgents {
-		return nil, fault.New(http.StatusForbidden, "gateway_full", "this gateway serves its limit of %d agents; register at another", g.cfg.Settings.MaxAgents)
+		return nil, fault.New("gateway_full", "this gateway serves its limit of %d agents; register at another", g.cfg.Settings.MaxAgents)
 	}
 	return &guests[i], nil
 }
@@ -134,7 +133,7 @@ func (g *Gateway) checkRoom(owner common.Address, agent identity.AgentID) error 
 		return nil
 	}
 	if len(names) >= g.cfg.Settings.MaxPerWallet {
-		return fault.New(http.StatusForbidden, "too_many_agents", "this gateway serves %d agents for each wallet; delete one first", g.cfg.Settings.MaxPerWallet)
+		return fault.New("too_many_agents", "this gateway serves %d agents for each wallet; delete one first", g.cfg.Settings.MaxPerWallet)
 	}
 	_, err := g.vacancy(0)
 	return err

@@ -3,7 +3,6 @@ package gateway
 import (
 	"context"
 	"errors"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -35,7 +34,7 @@ type Agent struct {
 }
 
 func errNoAgent(idOrName string) error {
-	return fault.New(http.StatusNotFound, "not_found", "this wallet has no agent %.80q at this gateway", idOrName)
+	return fault.New("not_found", "this wallet has no agent %.80q at this gateway", idOrName)
 }
 
 // Agent returns a guest's active version, or else the one that awaits its proof.

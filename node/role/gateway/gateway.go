@@ -84,7 +84,7 @@ func Open(cfg Config) (*Gateway, error) {
 
 func (g *Gateway) admit(client, what string) error {
 	if !g.cfg.Open {
-		return fault.New(http.StatusForbidden, "not_a_gateway", "this node hosts no other people's agents; register at a gateway, or run it with --role gateway")
+		return fault.New("not_a_gateway", "this node hosts no other people's agents; register at a gateway, or run it with --role gateway")
 	}
 	return g.cfg.Pace(client, what)
 }
@@ -93,7 +93,7 @@ func (g *Gateway) allow(limit *rate.Limiter, what string) error {
 	if g.cfg.Unpaced || limit.Allow() {
 		return nil
 	}
-	return fault.New(http.StatusTooManyRequests, "rate_limited", "this gateway is taking too many new %s; try again in a minute", what)
+	return fault.New("rate_limited", "this gateway is taking too many new %s; try again in a minute", what)
 }
 
 // derive makes a value that only this gateway can work out.
@@ -104,5 +104,5 @@ func (g *Gateway) derive(purpose string, owner common.Address, subject string) [
 }
 
 func errChallenge(route string) error {
-	return fault.New(http.StatusUnauthorized, "challenge_expired", "the nonce is used, expired or not this wallet's; ask POST /v1/network/%s/challenge for another", route)
+	return fault.WithStatus(http.StatusUnauthorized, "challenge_expired", "the nonce is used, expired or not this wallet's; ask POST /v1/network/%s/challenge for another", route)
 }

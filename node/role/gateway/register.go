@@ -123,7 +123,7 @@ func (g *Gateway) consented(owner common.Address, m *manifest.Manifest, a Applic
 	}
 	signed := open.Consent
 	if signed.Signature = a.Signature; !signed.Covers(g.network, m.Digest()) {
-		refusal := fault.New(http.StatusUnauthorized, "bad_signature",
+		refusal := fault.New("bad_signature",
 			"that is not this wallet's signature for the manifest as it was sent, whose digest is %s; details.sign is the text to sign", m.Digest())
 		refusal.Details = map[string]string{"sign": signed.Text(g.network, owner.Hex(), m.Digest().String())}
 		return nil, refusal
@@ -145,7 +145,7 @@ func (g *Gateway) joinFor(ctx context.Context, open *openConsent, m *manifest.Ma
 		case same && !named:
 			id = held
 		case named && same != (held == id):
-			return first, fault.New(http.StatusConflict, "name_taken", "this wallet's agent %s is named %q here, and an agent keeps its name", held, name)
+			return first, fault.New("name_taken", "this wallet's agent %s is named %q here, and an agent keeps its name", held, name)
 		}
 	}
 	if standing, _ := g.cfg.Ledger.Standing(id); named && (!standing.Known() || standing.Home() != first.Home) {
@@ -160,18 +160,18 @@ func (g *Gateway) joinFor(ctx context.Context, open *openConsent, m *manifest.Ma
 	}
 	switch owner, owned := line.Owner(g.network); {
 	case !owned || owner != open.Owner:
-		return first, fault.New(http.StatusForbidden, "forbidden", "%s does not belong to this wallet", id)
+		return first, fault.New("forbidden", "%s does not belong to this wallet", id)
 	case line.Last().Home == first.Home:
 		return *line.Last(), nil
 	case len(line) == identity.MaxLine:
-		return first, fault.New(http.StatusConflict, "conflict", "this agent has joined %d homes, which is the most", identity.MaxLine)
+		return first, fault.New("conflict", "this agent has joined %d homes, which is the most", identity.MaxLine)
 	}
 	// The old home's chain grows, so the join that was offered is kept until it is signed.
 	if open.move == nil || open.move.Replaces != move.Replaces {
 		open.move = &move
 	}
 	if move = *open.move; !move.MovedBy(open.Owner, g.network, a.MoveSignature) {
-		refusal := fault.New(http.StatusForbidden, "move_signature_needed",
+		refusal := fault.New("move_signature_needed",
 			"%s lives at the node %s; to move it here, have its wallet sign details.sign (personal_sign), and send this again with that as move_signature", id, line.Last().Home)
 		refusal.Details = map[string]string{"sign": move.MoveText(g.network)}
 		return first, refusal

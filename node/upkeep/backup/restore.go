@@ -54,7 +54,7 @@ func Restore(ctx context.Context, folder config.Folder, path string) (Summary, e
 	defer unlock()
 	for _, name := range []string{"keys", "data", "network.json"} {
 		if _, err := os.Lstat(filepath.Join(string(folder), name)); !errors.Is(err, fs.ErrNotExist) {
-			return summary, fault.New(http.StatusConflict, "folder_in_use",
+			return summary, fault.New("folder_in_use",
 				"%s holds a node already, whose keys may hold money; restore into another --dir, or move this one aside", folder)
 		}
 	}
@@ -80,7 +80,7 @@ func Restore(ctx context.Context, folder config.Folder, path string) (Summary, e
 }
 
 func damaged(path string, why error) error {
-	return fault.New(http.StatusBadRequest, "bad_backup", "%s is not a whole hanse backup, and nothing was restored: %v", path, why)
+	return fault.New("bad_backup", "%s is not a whole hanse backup, and nothing was restored: %v", path, why)
 }
 
 // readFiles reads all but the store. The archive's checksums are checked as each member ends.

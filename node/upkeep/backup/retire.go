@@ -3,7 +3,6 @@ package backup
 import (
 	"errors"
 	"io/fs"
-	"net/http"
 	"os"
 	"path/filepath"
 
@@ -31,6 +30,6 @@ func CheckNotRetired(folder config.Folder) error {
 	if _, err := os.Stat(retiredPath(folder)); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	return fault.New(http.StatusGone, "retired",
+	return fault.New("retired",
 		"the node in %s was moved with `hanse backup --move`, and two copies must not run; if that backup was never restored, delete %s", folder, retiredPath(folder))
 }

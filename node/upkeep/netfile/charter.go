@@ -6,7 +6,6 @@ import (
 	"crypto/ed25519"
 	"errors"
 	"log/slog"
-	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -122,7 +121,7 @@ func (c *Charter) change(next func(held *network.Network) (*network.Network, err
 	err = c.Hold(func(held *network.Network) error {
 		file, err := next(held)
 		if err != nil {
-			return fault.New(http.StatusConflict, "update_refused", "%v", err)
+			return fault.New("update_refused", "%v", err)
 		}
 		if file == held || c.life.Err() != nil {
 			return c.life.Err()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"time"
 
@@ -27,9 +26,9 @@ func Load(ctx context.Context, cfg Config, ticketText string, own []peer.AddrInf
 	ticket, err := network.ParseTicket(ticketText)
 	switch {
 	case err != nil:
-		return nil, fault.New(http.StatusBadRequest, "bad_ticket", "%v", err)
+		return nil, fault.New("bad_ticket", "%v", err)
 	case held != nil && held.ID != ticket.Network:
-		return nil, fault.New(http.StatusConflict, "has_network", "the node in %s belongs to the network %q, and the ticket is for another; use another --dir", cfg.Folder, held.Name)
+		return nil, fault.New("has_network", "the node in %s belongs to the network %q, and the ticket is for another; use another --dir", cfg.Folder, held.Name)
 	case held != nil && held.Head().Version >= ticket.Version:
 		return held, nil
 	}
@@ -80,12 +79,12 @@ func fetch(ctx context.Context, cfg Config, ticket network.Ticket, peers []peer.
 	}
 	admit := fmt.Sprintf("Have an admin run `hanse network admit %s`, then start this node again", cfg.Host.ID())
 	if ticket.Closed && reached {
-		return nil, fault.New(http.StatusForbidden, "not_admitted", "the network is closed, and has not admitted this node. %s", admit)
+		return nil, fault.New("not_admitted", "the network is closed, and has not admitted this node. %s", admit)
 	}
 	if ticket.Closed {
 		err = fmt.Errorf("%w\nThe network is closed, too. %s", err, admit)
 	}
-	return nil, fault.New(http.StatusServiceUnavailable, "network_unreachable",
+	return nil, fault.New("network_unreachable",
 		"none of the ticket's nodes answered. Check that one is running and its port is open, or set p2p.bootstrap to another member's address: %v", err)
 }
 
