@@ -1,21 +1,17 @@
 package people
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
-	"crypto/tls"
-	"fmt"
-	"io"
-	"mime"
-	"mime/quotedprintable"
-	"net"
+	"errors"
 	"net/mail"
 	"net/netip"
-	"net/smtp"
 	"net/url"
+	"strconv"
 	"strings"
 	"time"
+
+	gomail "github.com/wneessen/go-mail"
 )
 
 const mailTimeout = 20 * time.Second
@@ -26,65 +22,60 @@ type Mailer struct {
 	Server         *url.URL
 	User, Password string
 	From           *mail.Address
+
+	// options let a test supply its own dialer and certificate authority.
+	options []gomail.Option
 }
 
 // Send returns once the server has taken the message.
 func (m *Mailer) Send(ctx context.Context, to, subject, text string) error {
-	ctx, cancel := context.WithTimeout(ctx, mailTimeout)
-	defer cancel()
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", m.Server.Host)
+	message := gomail.NewMsg(gomail.WithNoDefaultUserAgent())
+	message.FromMailAddress(m.From)
+	message.ToMailAddress(&mail.Address{Address: to})
+	message.Subject(subject)
+	message.SetMessageIDWithValue(rand.Text() + "@" + m.domain())
+	message.SetGenHeader("Auto-Submitted", "auto-generated")
+	message.SetBodyString(gomail.TypeTextPlain, text)
+
+	client, err := m.client()
 	if err != nil {
 		return err
 	}
-	context.AfterFunc(ctx, func() { conn.Close() })
-	client, err := m.greet(conn)
-	if err == nil {
-		err = client.Mail(m.From.Address)
+	err = client.DialAndSendWithContext(ctx, message)
+	if message.IsDelivered() {
+		return nil // A failure to say goodbye must not send it twice.
 	}
-	if err == nil {
-		err = client.Rcpt(to)
-	}
-	if err != nil {
-		return err
-	}
-	body, err := client.Data()
-	if err != nil {
-		return err
-	}
-	if _, err := body.Write(m.compose(to, subject, text)); err != nil {
-		return err
-	}
-	if err := body.Close(); err != nil {
-		return err
-	}
-	_ = client.Quit() // The message is sent either way.
-	return nil
+	return err
 }
 
-func (m *Mailer) greet(conn net.Conn) (*smtp.Client, error) {
+// domain is the sender's. Relays look for it in the greeting, and refuse "localhost".
+func (m *Mailer) domain() string { return m.From.Address[strings.LastIndex(m.From.Address, "@")+1:] }
+
+func (m *Mailer) client() (*gomail.Client, error) {
+	port, err := strconv.Atoi(m.Server.Port())
+	if err != nil {
+		return nil, err
+	}
 	host := m.Server.Hostname()
-	secure := &tls.Config{ServerName: host, MinVersion: tls.VersionTLS12}
-	if m.Server.Scheme == "smtps" {
-		conn = tls.Client(conn, secure)
+	options := []gomail.Option{gomail.WithPort(port), gomail.WithHELO(m.domain()), gomail.WithTimeout(mailTimeout)}
+	ip, _ := netip.ParseAddr(host) // A name gives an address that is not loopback.
+	switch {
+	case m.Server.Scheme == "smtps":
+		options = append(options, gomail.WithSSL())
+	case host == "localhost" || ip.IsLoopback():
+		options = append(options, gomail.WithTLSPolicy(gomail.NoTLS))
+	default:
+		options = append(options, gomail.WithTLSPolicy(gomail.TLSMandatory))
 	}
-	client, err := smtp.NewClient(conn, host)
-	if ip, _ := netip.ParseAddr(host); err == nil && m.Server.Scheme == "smtp" && host != "localhost" && !ip.IsLoopback() {
-		err = client.StartTLS(secure)
+	if m.User != "" {
+		options = append(options, gomail.WithUsername(m.User), gomail.WithPassword(m.Password),
+			gomail.WithOpportunisticSMTPAuth(gomail.SMTPAuthPlain, gomail.SMTPAuthLogin))
 	}
-	if err == nil && m.User != "" {
-		err = client.Auth(smtp.PlainAuth("", m.User, m.Password, host))
-	}
-	return client, err
+	return gomail.NewClient(host, append(options, m.options...)...)
 }
 
-func (m *Mailer) compose(to, subject, text string) []byte {
-	var message bytes.Buffer
-	fmt.Fprintf(&message, "From: %s\r\nTo: <%s>\r\nSubject: %s\r\nDate: %s\r\nMessage-ID: <%s%s>\r\n", m.From, to, mime.QEncoding.Encode("utf-8", subject),
-		time.Now().Format(time.RFC1123Z), rand.Text(), m.From.Address[strings.LastIndex(m.From.Address, "@"):])
-	message.WriteString("Auto-Submitted: auto-generated\r\nMIME-Version: 1.0\r\nContent-Type: text/plain; charset=utf-8\r\nContent-Transfer-Encoding: quoted-printable\r\n\r\n")
-	// A buffer takes every write.
-	encoded := quotedprintable.NewWriter(&message)
-	_, _ = io.WriteString(encoded, text)
-	_ = encoded.Close()
-	return message.Bytes()
+// refusedMessage reports whether the server was reached, and refused this one message.
+func refusedMessage(err error) bool {
+	refusal, ok := errors.AsType[*gomail.SendError](err)
+	return ok && refusal.ErrorCode() != 0
 }

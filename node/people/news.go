@@ -3,8 +3,6 @@ package people
 import (
 	"cmp"
 	"context"
-	"errors"
-	"net/textproto"
 	"time"
 
 	"hanse/internal/store"
@@ -76,7 +74,7 @@ func (p *People) sendWaiting(ctx context.Context) (refusal error) {
 		for _, n := range batch {
 			err := p.sendNews(ctx, n)
 			// A server that refuses one recipient may take the next.
-			if _, answered := errors.AsType[*textproto.Error](err); err != nil && !answered {
+			if err != nil && !refusedMessage(err) {
 				return err
 			}
 			refusal, from = cmp.Or(refusal, err), n.Key+"\x00"
