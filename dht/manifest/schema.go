@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
+
+	"hanse/internal/memory"
 )
 
 // Schema is a JSON Schema (2020-12), compiled on first use. It is safe for concurrent use.
@@ -34,6 +36,7 @@ func (s *Schema) Raw() jsontext.Value {
 // Validate checks that value is JSON without repeated keys, and fits the schema.
 // The error is short and names the places that do not fit.
 func (s *Schema) Validate(value []byte) error {
+	defer memory.Work(decodedSize(value))()
 	if s == nil {
 		if p := skim(value); p != nil {
 			return summary(*p)

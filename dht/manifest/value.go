@@ -51,6 +51,14 @@ func decode(text []byte) (any, *problem) {
 	return value, decodingProblem(d.Decoder, err)
 }
 
+// decodedSize is at least the memory that decode takes. It takes marks inside strings for structure.
+func decodedSize(text []byte) int {
+	const perObject, perValue = 400, 100
+	objects := bytes.Count(text, []byte("{"))
+	values := bytes.Count(text, []byte(",")) + bytes.Count(text, []byte("["))
+	return len(text) + perObject*min(objects, maxValues) + perValue*min(values, maxValues)
+}
+
 // maxSkimmedDepth leaves room below the JSON library's own limit for the envelopes that a value travels in.
 const maxSkimmedDepth = 1000
 

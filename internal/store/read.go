@@ -42,6 +42,18 @@ func (s *Store) Get(key string) (value []byte, err error) {
 	return value, err
 }
 
+// Size is about the length of a committed value, which it does not read. It is zero if there is none.
+func (s *Store) Size(key string) (size int) {
+	_ = s.View(func(r Reader) error { // The Get that follows reports a failure.
+		item, err := r.(snapshot).txn.Get([]byte(key))
+		if err == nil {
+			size = int(item.ValueSize())
+		}
+		return err
+	})
+	return size
+}
+
 // Scan reads committed data.
 func (s *Store) Scan(prefix, from string, visit func(key string, value []byte) error) error {
 	return s.View(func(r Reader) error { return r.Scan(prefix, from, visit) })

@@ -3,7 +3,6 @@ package api
 
 import (
 	"cmp"
-	"context"
 	"crypto/subtle"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
@@ -15,18 +14,15 @@ import (
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
-	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"hanse/internal/fault"
+	"hanse/internal/memory"
 )
 
 const (
 	maxHeaderBytes  = 24 << 10
 	transferTimeout = time.Minute
-	// Bodies over smallBody share largeBodies bytes of memory, so that they cannot crowd out small ones.
-	smallBody   = 64 << 10
-	largeBodies = 256 << 20
 	// A body that is over its limit by no more than this is read to its end before it is refused.
 	overshoot = 4 << 20
 	// A client may save up this many seconds of its rate.
@@ -35,9 +31,14 @@ const (
 )
 
 // NewServer bounds how long a client may take over a request. A handler may take as long as it needs.
+// Each request has a memory account until its reply is sent.
 func NewServer(handler http.Handler, log *slog.Logger) *http.Server {
 	return &http.Server{
-		Handler:           handler,
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			ctx, done := memory.Open(r.Context())
+			defer done()
+			handler.ServeHTTP(w, r.WithContext(ctx))
+		}),
 		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: 15 * time.Second,
 		ReadTimeout:       transferTimeout,
@@ -51,13 +52,12 @@ type Gate struct {
 	token     string
 	perSecond int
 	clients   *lru.Cache[string, *rate.Limiter]
-	memory    *semaphore.Weighted
 }
 
 // NewGate allows each stranger perSecond requests; zero means any number.
 func NewGate(token string, perSecond int) *Gate {
 	clients, _ := lru.New[string, *rate.Limiter](trackedClients) // It fails only for a size below one.
-	return &Gate{token: "Bearer " + token, perSecond: perSecond, clients: clients, memory: semaphore.NewWeighted(largeBodies)}
+	return &Gate{token: "Bearer " + token, perSecond: perSecond, clients: clients}
 }
 
 // IsOperator reports whether the request carries the node's token.
@@ -104,7 +104,7 @@ func (g *Gate) ReadBody(r *http.Request, limit int64) ([]byte, error) {
 	if r.ContentLength > limit {
 		return nil, tooLarge()
 	}
-	body, err := io.ReadAll(g.Count(r.Context(), http.MaxBytesReader(nil, r.Body, limit)))
+	body, err := memory.Requests.ReadAll(r.Context(), http.MaxBytesReader(nil, r.Body, limit))
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
 		return nil, tooLarge()
 	}
@@ -112,32 +112,6 @@ func (g *Gate) ReadBody(r *http.Request, limit int64) ([]byte, error) {
 		return nil, fault.New("bad_request", "the body did not arrive whole")
 	}
 	return body, err
-}
-
-// Count holds what is read of a body against the memory for large ones, until ctx ends.
-func (g *Gate) Count(ctx context.Context, body io.Reader) io.Reader {
-	return &counted{ctx: ctx, reader: body, memory: g.memory, credit: smallBody}
-}
-
-// counted takes memory as bytes really arrive, so that merely promising a large body holds none.
-type counted struct {
-	ctx    context.Context
-	reader io.Reader
-	memory *semaphore.Weighted
-	credit int
-}
-
-func (c *counted) Read(p []byte) (int, error) {
-	if c.credit == 0 {
-		if !c.memory.TryAcquire(smallBody) {
-			return 0, fault.WithStatus(http.StatusServiceUnavailable, "busy", "the node is holding too many large requests")
-		}
-		context.AfterFunc(c.ctx, func() { c.memory.Release(smallBody) })
-		c.credit = smallBody
-	}
-	n, err := c.reader.Read(p[:min(len(p), c.credit)])
-	c.credit -= n
-	return n, err
 }
 
 // Write sends a JSON body that no cache may keep and no browser may take for a page.

@@ -11,6 +11,7 @@ import (
 	"hanse/escrow"
 	"hanse/escrow/x402"
 	"hanse/internal/fault"
+	"hanse/internal/memory"
 	"hanse/internal/store"
 )
 
@@ -45,7 +46,7 @@ func (s *Seller) answer(ctx context.Context, id, hash, salt string) (Reply, erro
 		if running != nil {
 			running.wait(ctx)
 		}
-		return s.storedAnswer(id, payment)
+		return s.storedAnswer(ctx, id, payment)
 	}
 	if events == nil {
 		return final()
@@ -59,7 +60,10 @@ func (s *Seller) answer(ctx context.Context, id, hash, salt string) (Reply, erro
 	})}, nil
 }
 
-func (s *Seller) storedAnswer(id string, payment escrow.Payment) (Reply, error) {
+func (s *Seller) storedAnswer(ctx context.Context, id string, payment escrow.Payment) (Reply, error) {
+	if err := memory.Stored.Hold(ctx, s.cfg.Store.Size(answerPrefix+id)); err != nil {
+		return Reply{}, errUnknown(id, err)
+	}
 	var record sale
 	var body []byte
 	err := s.cfg.Store.View(func(r store.Reader) (err error) {

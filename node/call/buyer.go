@@ -10,6 +10,7 @@ import (
 	"hanse/escrow"
 	"hanse/internal/fault"
 	"hanse/internal/keylock"
+	"hanse/internal/memory"
 	"hanse/internal/store"
 	"hanse/node/call/files"
 	"hanse/node/catalog"
@@ -108,7 +109,12 @@ func (b *Buyer) Start(ctx context.Context, o Order) (Handle, error) {
 	if err := b.purchases.accepting(); err != nil {
 		return Handle{}, err
 	}
+	dropInput, err := memory.Inputs.Reserve(ctx, len(o.Input))
+	if err != nil {
+		return Handle{}, err
+	}
 	a, err := b.begin(o.ID, hash, func(life context.Context, a *attempt) {
+		defer dropInput()
 		paid, result, refusal := b.place(WithAccount(life, account), o, a)
 		if paid != nil {
 			b.collect(life, *paid, a)
@@ -122,6 +128,9 @@ func (b *Buyer) Start(ctx context.Context, o Order) (Handle, error) {
 			b.keepUnpaid(a)
 		}
 	})
+	if err != nil {
+		dropInput()
+	}
 	return Handle{o.ID, b, a, account}, err
 }
 
@@ -170,7 +179,9 @@ func (b *Buyer) begin(id, hash string, work func(context.Context, *attempt)) (*a
 		return nil, fault.New("busy", "this node is making its limit of %d calls", mostOpenCalls)
 	}
 	started := b.purchases.start(id, func(ctx context.Context) {
+		ctx, done := memory.Open(ctx)
 		work(ctx, a)
+		done()
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		delete(b.open, id)

@@ -12,6 +12,7 @@ import (
 	"hanse/dht/manifest"
 	"hanse/escrow/x402"
 	"hanse/internal/fault"
+	"hanse/internal/memory"
 	"hanse/internal/money"
 	"hanse/ledger/identity"
 	"hanse/node/call/files"
@@ -256,7 +257,7 @@ func (b *Buyer) send(ctx context.Context, d delivery) (Reply, error) {
 func (b *Buyer) callFree(ctx context.Context, d delivery, offer catalog.Offer, a *attempt) (*Result, error) {
 	in := b.intake(d, offer.Capability, a, nil)
 	started := time.Now()
-	asking, cancel := context.WithTimeout(ctx, askTimeout+offer.Capability.Timeout)
+	asking, cancel := memory.WithTimeout(ctx, askTimeout+offer.Capability.Timeout)
 	defer cancel()
 	reply, err := b.send(asking, d)
 	switch {

@@ -12,6 +12,7 @@ import (
 	"hanse/escrow"
 	"hanse/escrow/x402"
 	"hanse/internal/fault"
+	"hanse/internal/memory"
 	"hanse/internal/store"
 )
 
@@ -119,11 +120,19 @@ func (s *Seller) claim(ctx context.Context, w wanted, transfer escrow.Transfer, 
 			return &x402.InvalidError{Reason: x402.ReasonInsufficientBalance, Detail: "the payer's balance is promised to its other calls"}
 		}
 	}
-	admitted, err := s.admit(w)
+	dropInput, err := memory.Inputs.Reserve(ctx, len(w.Request.Input))
 	if err != nil {
 		return err
 	}
-	leave = admitted
+	admitted, err := s.admit(w)
+	if err != nil {
+		dropInput()
+		return err
+	}
+	leave = func() {
+		admitted()
+		dropInput()
+	}
 
 	payment := escrow.Payment{Kind: escrow.Income, Transfer: transfer, Request: id, Since: since}
 	record := sale{Created: time.Now().UTC(), Payment: payment.Ref(), RequestHash: requestHash(w.Incoming, secret), Receipt: w.receipt(id, saltOf(secret))}

@@ -10,6 +10,7 @@ import (
 	"hanse/dht/manifest"
 	"hanse/escrow"
 	"hanse/internal/fault"
+	"hanse/internal/memory"
 	"hanse/internal/store"
 	"hanse/node/call/files"
 )
@@ -126,6 +127,7 @@ func (in *intake) await(ctx context.Context) (answer Answer, failure, err error)
 		if settled && time.Since(in.payment.Created) > in.cfg.KeepResults+in.capability.Timeout && time.Since(started) > time.Hour {
 			return answer, failure, nil
 		}
+		memory.Replies.Release(ctx)
 		_ = pause(payable, resendAfter(started)) // Why it ended is read next.
 		if *in.payment, err = in.cfg.Book.Get(ref); err != nil || ctx.Err() != nil {
 			return answer, nil, errors.Join(err, ctx.Err())
@@ -140,7 +142,7 @@ func (in *intake) await(ctx context.Context) (answer Answer, failure, err error)
 var errUntrusted = errors.New("the answer is wrong")
 
 func (in *intake) ask(ctx context.Context) (Answer, error) {
-	ctx, cancel := context.WithTimeout(ctx, longestSettleWait+in.capability.Timeout+askTimeout)
+	ctx, cancel := memory.WithTimeout(ctx, longestSettleWait+in.capability.Timeout+askTimeout)
 	defer cancel()
 	reply, err := in.send(ctx, in.delivery)
 	switch {

@@ -9,6 +9,7 @@ import (
 
 	"hanse/escrow"
 	"hanse/internal/fault"
+	"hanse/internal/memory"
 	"hanse/internal/store"
 )
 
@@ -127,8 +128,11 @@ func (h Handle) now(ctx context.Context) (*Result, error) {
 	}
 	select {
 	case <-a.ended:
-		if a.result != nil || a.refusal != nil {
-			return a.result, a.refusal
+		if a.refusal != nil {
+			return nil, a.refusal
+		}
+		if a.result != nil {
+			return a.result, memory.Stored.Hold(context.WithoutCancel(ctx), len(a.result.Result))
 		}
 	default:
 	}
@@ -175,6 +179,9 @@ func (b *Buyer) stored(ctx context.Context, id string) (*Result, error) {
 			result.Progress.Stage = "paying"
 		}
 	case Completed:
+		if err := memory.Stored.Hold(context.WithoutCancel(ctx), b.cfg.Store.Size(resultPrefix+id)); err != nil {
+			return nil, errUnknown(id, err)
+		}
 		if result.Result, err = b.cfg.Store.Get(resultPrefix + id); errors.Is(err, store.ErrNotFound) {
 			result.FileURL, result.Error = "", &fault.Error{Code: "result_expired", Message: "the result is no longer kept; its receipt is"}
 		} else if err != nil {

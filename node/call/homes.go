@@ -8,7 +8,6 @@ import (
 	"encoding/json/v2"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"time"
 
@@ -16,6 +15,7 @@ import (
 
 	"hanse/escrow/x402"
 	"hanse/internal/fault"
+	"hanse/internal/memory"
 	"hanse/internal/p2p"
 	"hanse/ledger/identity"
 	"hanse/node/call/link"
@@ -42,8 +42,6 @@ func PaidHome(payment string) (home Home, ok bool) {
 // Homes sends requests to agents' home nodes.
 type Homes struct {
 	Web *p2p.Web
-	// Count, if set, bounds the memory that replies take until their contexts end.
-	Count func(context.Context, io.Reader) io.Reader
 }
 
 // Execute posts a request envelope to an agent's home.
@@ -140,11 +138,8 @@ func (h Homes) readReply(ctx context.Context, home Home, response *http.Response
 		return reply, nil
 	}
 	defer response.Body.Close()
-	var body io.Reader = http.MaxBytesReader(nil, response.Body, maxReplyBytes)
-	if h.Count != nil {
-		body = h.Count(ctx, body)
-	}
-	if reply.Body, err = io.ReadAll(body); err != nil {
+	reply.Body, err = memory.Replies.ReadAll(ctx, http.MaxBytesReader(nil, response.Body, maxReplyBytes))
+	if err != nil {
 		return Reply{}, unreachable(home, err)
 	}
 	if reply.Status < http.StatusOK || reply.Status > 599 {

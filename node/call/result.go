@@ -3,6 +3,7 @@ package call
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
@@ -13,6 +14,7 @@ import (
 	"strings"
 
 	"hanse/dht/manifest"
+	"hanse/internal/memory"
 	"hanse/node/call/files"
 	"hanse/node/call/link"
 )
@@ -46,13 +48,13 @@ func badOutput(format string, args ...any) *link.Failure {
 }
 
 // take reads a reply as JSON, as an event stream or as a file, whichever its type and the capability say.
-func (to spool) take(reply link.Reply, capability *manifest.Capability) (product, error) {
+func (to spool) take(ctx context.Context, reply link.Reply, capability *manifest.Capability) (product, error) {
 	allowed, body := capability.Files, io.Reader(reply.Body)
 	kind, _, _ := mime.ParseMediaType(reply.Type)
 	isJSON := kind == "application/json" || strings.HasSuffix(kind, "+json")
 	switch {
 	case allowed.Type == "" || to.shelf == nil || isJSON && !allowed.Declared:
-		result, err := link.ReadJSON(body)
+		result, err := link.ReadJSON(memory.Results.Reader(ctx, body))
 		if err != nil {
 			return product{}, err
 		}
@@ -61,7 +63,7 @@ func (to spool) take(reply link.Reply, capability *manifest.Capability) (product
 		reply.Type = allowed.Type
 	case kind == "" || kind == "text/plain" && !allowed.Declared:
 		// Commands name no type, and many small servers call JSON plain text.
-		start, err := io.ReadAll(io.LimitReader(body, link.MaxResultBytes+1))
+		start, err := memory.Results.ReadAll(ctx, io.LimitReader(body, link.MaxResultBytes+1))
 		if err != nil {
 			return product{}, err
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"hanse/escrow"
+	"hanse/internal/memory"
 	"hanse/internal/store"
 	"hanse/node/call/link"
 )
@@ -90,6 +91,8 @@ func (s *Seller) fulfil(f fulfilment) {
 		close(f.feed.ended)
 	}
 	started := s.sales.start(f.RequestID, func(ctx context.Context) {
+		ctx, done := memory.Open(ctx)
+		defer done()
 		defer end()
 		defer f.release()
 		defer f.giveUpPlace()

@@ -13,6 +13,7 @@ import (
 	"hanse/dht/fee"
 	"hanse/dht/manifest"
 	"hanse/internal/fault"
+	"hanse/internal/memory"
 	"hanse/ledger/identity"
 	"hanse/node/call/link"
 )
@@ -88,20 +89,20 @@ func (s *Service) Probe() error {
 func (s *Service) run(ctx context.Context, capability *manifest.Capability, job link.Job, to spool) (made product, _ *link.Failure) {
 	s.running.Add(1)
 	defer s.running.Add(-1)
-	ctx, cancel := context.WithTimeout(ctx, capability.Timeout)
+	ctx, cancel := memory.WithTimeout(ctx, capability.Timeout)
 	defer cancel()
 	job.Timeout = capability.Timeout
 
 	reply, err := s.link.Run(ctx, job)
 	if err == nil {
 		defer reply.Body.Close()
-		made, err = to.take(reply, capability)
+		made, err = to.take(ctx, reply, capability)
 	}
 	failure, told := errors.AsType[*link.Failure](err)
 	switch {
 	case err == nil:
 		return made, nil
-	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+	case errors.Is(context.Cause(ctx), context.DeadlineExceeded):
 		return made, &link.Failure{Code: "service_timeout", Message: "the service did not answer within its " + capability.Timeout.String()}
 	case ctx.Err() != nil:
 		return made, errInterrupted
@@ -131,6 +132,8 @@ func (s *Seller) Perform(ctx context.Context, terms Terms, name string, input js
 		return nil, err
 	}
 	defer leave()
+	ctx, done := memory.Open(ctx)
+	defer done()
 	account := Receipt{RequestID: requestID, TraceID: requestID, Payee: terms.Agent, Capability: capability.ID, Payer: payer, Amount: capability.Price}
 	made, failure := service.run(ctx, capability, account.job(input), spool{})
 	if failure != nil {

@@ -12,6 +12,7 @@ import (
 
 	"hanse/dht/manifest"
 	"hanse/internal/fault"
+	"hanse/internal/memory"
 	"hanse/internal/money"
 	"hanse/ledger/identity"
 )
@@ -20,6 +21,8 @@ const (
 	// MaxRequestBytes bounds a request: the largest input and its envelope.
 	MaxRequestBytes = manifest.MaxInputBytes + 64<<10
 	maxTraceID      = 128
+	// canonicalCopies is about how much memory sorting a JSON value takes, in multiples of its size.
+	canonicalCopies = 4
 )
 
 // Request is the part of DexL's request envelope that a home reads.
@@ -123,6 +126,7 @@ func contentHash(salt string, value jsontext.Value) string {
 	if len(value) == 0 {
 		return ""
 	}
+	defer memory.Work(canonicalCopies * len(value))()
 	canonical := value.Clone()
 	_ = canonical.Canonicalize(jsontext.CanonicalizeRawInts(false)) // Invalid JSON is hashed as it is.
 	h := sha256.New()

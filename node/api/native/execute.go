@@ -15,9 +15,6 @@ import (
 // forwardSlack is what a forwarded call may take beyond the service's own time limit.
 const forwardSlack = 3 * time.Minute
 
-// forStrangers counts replies as large bodies, since a stranger can choose the home that sends them.
-func (s *Server) forStrangers() call.Homes { return call.Homes{Web: s.Homes.Web, Count: s.Gate.Count} }
-
 // executeAnywhere serves a call to any agent, passing it to the agent's home if that is another node.
 func (s *Server) executeAnywhere(r *http.Request) (any, error) {
 	body, err := s.Gate.ReadBody(r, call.MaxRequestBytes)
@@ -54,7 +51,7 @@ func (s *Server) executeAnywhere(r *http.Request) (any, error) {
 	// A stream outlives this function, and ends with the request.
 	ctx, cancel := context.WithTimeout(r.Context(), longest+forwardSlack)
 	context.AfterFunc(r.Context(), cancel)
-	reply, err := s.forStrangers().Forward(ctx, home, agent, body, payment, resource)
+	reply, err := s.Homes.Forward(ctx, home, agent, body, payment, resource)
 	if err != nil || reply.Status == http.StatusNotFound {
 		s.Catalog.Directory.Forget(agent)
 	}
@@ -89,7 +86,7 @@ func (s *Server) execute(r *http.Request, agent identity.AgentID, body []byte, r
 func (s *Server) receiptAnywhere(r *http.Request) (any, error) {
 	ctx, cancel := context.WithTimeout(r.Context(), 20*time.Second)
 	defer cancel()
-	return s.forStrangers().Receipt(ctx, s.Network.ID, r.PathValue("id"))
+	return s.Homes.Receipt(ctx, s.Network.ID, r.PathValue("id"))
 }
 
 func (s *Server) receiptHere(r *http.Request) (any, error) {

@@ -20,7 +20,7 @@ func (s *Server) fileAnywhere(r *http.Request) (any, error) {
 		return s.fileHere(r)
 	}
 	path := call.FilesPath + r.PathValue("id") + "/" + url.PathEscape(r.PathValue("key"))
-	response, err := s.forStrangers().File(r.Context(), call.Home{Node: home}, path, r.Header.Get("Range")) //nolint:bodyclose // The handler below does.
+	response, err := s.Homes.File(r.Context(), call.Home{Node: home}, path, r.Header.Get("Range")) //nolint:bodyclose // The handler below does.
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		defer response.Body.Close()
 		api.Attachment(w)

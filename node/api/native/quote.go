@@ -56,7 +56,7 @@ func (s *Server) askHome(r *http.Request, listing *dht.Listing, request call.Req
 	if err != nil {
 		return call.Reply{}, err
 	}
-	return s.forStrangers().Execute(ctx, call.Home{Node: listing.Home, Addrs: listing.Addrs}, listing.Agent, body, "", r.URL.Path)
+	return s.Homes.Execute(ctx, call.Home{Node: listing.Home, Addrs: listing.Addrs}, listing.Agent, body, "", r.URL.Path)
 }
 
 // heldTo takes one figure from a home's quote, and the rest from the signed listing.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"os/exec"
@@ -13,6 +14,8 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"hanse/internal/memory"
 )
 
 const (
@@ -160,7 +163,11 @@ func (c withHeaders) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	response, err := c.client.Transport.RoundTrip(request)
 	if err == nil {
-		response.Body = http.MaxBytesReader(nil, response.Body, c.maxResult)
+		counted := struct {
+			io.Reader
+			io.Closer
+		}{memory.Results.Reader(request.Context(), response.Body), response.Body}
+		response.Body = http.MaxBytesReader(nil, counted, c.maxResult)
 	}
 	return response, err
 }

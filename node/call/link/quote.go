@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 
+	"hanse/internal/memory"
 	"hanse/internal/money"
 )
 
@@ -59,5 +60,5 @@ func (c caller) post(ctx context.Context, target string, job Job, body []byte) (
 		return nil, err
 	}
 	defer reply.Body.Close()
-	return readUpTo(reply.Body, c.maxResult)
+	return readUpTo(memory.Results.Reader(ctx, reply.Body), c.maxResult)
 }

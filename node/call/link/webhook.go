@@ -9,6 +9,7 @@ import (
 	"time"
 	"uuid"
 
+	"hanse/internal/memory"
 	"hanse/internal/money"
 )
 
@@ -90,7 +91,7 @@ func (w webhook) deliver(ctx context.Context, f Frame) (status int, reply []byte
 		return 0, nil, err
 	}
 	defer response.Body.Close()
-	reply, err = readUpTo(response.Body, w.maxResult+frameOverhead)
+	reply, err = readUpTo(memory.Results.Reader(ctx, response.Body), w.maxResult+frameOverhead)
 	if _, tooLarge := errors.AsType[*Failure](err); err != nil && !tooLarge {
 		return 0, nil, err
 	}
