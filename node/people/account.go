@@ -79,6 +79,15 @@ func loadAccount(r store.Reader, id string) (*Account, error) {
 	return store.Load[*Account](r, accountPrefix+id)
 }
 
+// loadCurrent fails for an account that was recovered or deleted after the epoch.
+func loadCurrent(r store.Reader, id string, epoch int) (*Account, error) {
+	a, err := loadAccount(r, id)
+	if errors.Is(err, store.ErrNotFound) || err == nil && a.Epoch != epoch {
+		return nil, ErrSignedOut
+	}
+	return a, err
+}
+
 func accountOf(r store.Reader, email string) (*Account, error) {
 	id, err := r.Get(emailPrefix + email)
 	if err != nil {
@@ -105,12 +114,9 @@ func (p *People) create(tx *store.Tx, email string) (*Account, error) {
 // change updates an account, unless it has been recovered since seen was read.
 func (p *People) change(seen *Account, apply func(*store.Tx, *Account) error) error {
 	return p.Store.Update(func(tx *store.Tx) error {
-		a, err := loadAccount(tx, seen.ID)
+		a, err := loadCurrent(tx, seen.ID, seen.Epoch)
 		if err != nil {
 			return err
-		}
-		if a.Epoch != seen.Epoch {
-			return ErrSignedOut
 		}
 		if err := apply(tx, a); err != nil {
 			return err

@@ -5,12 +5,14 @@ import (
 	"crypto/sha256"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
+	"errors"
 	"slices"
 	"time"
 
 	"github.com/go-webauthn/webauthn/protocol"
 	"github.com/go-webauthn/webauthn/webauthn"
 
+	"hanse/internal/fault"
 	"hanse/internal/store"
 	"hanse/ledger/identity"
 	"hanse/node/market"
@@ -56,7 +58,10 @@ type armed struct {
 }
 
 // Act is leave to do one request for an account. Only Authorize makes one.
-type Act struct{ account *Account }
+type Act struct {
+	account *Account
+	entry   Logged
+}
 
 // Poster is the account in the task market.
 func (a Act) Poster() market.Actor { return market.Human(a.account.ID) }
@@ -74,6 +79,21 @@ type Logged struct {
 	// Hash is the SHA-256 of Previous, the action's challenge and Signature.
 	Previous identity.Hash `json:"previous_hash"`
 	Hash     identity.Hash `json:"hash"`
+
+	// Outcome is added once the change has been tried, and is not under the hash.
+	Outcome Outcome `json:"outcome,omitzero"`
+}
+
+// Outcome is what came of a signed action.
+type Outcome struct {
+	// Status is done, refused, or unknown where the task's host may yet do it.
+	Status string `json:"status"`
+	Error  string `json:"error,omitzero"`
+	Task   string `json:"task_id,omitzero"`
+}
+
+func actionKey(account string, sequence int64) string {
+	return actionPrefix + account + "/" + descending(sequence)
 }
 
 // Arm makes a challenge that one assertion can answer, for one request. It also returns the action as hashed.
@@ -134,8 +154,9 @@ func (p *People) Authorize(s *Session, request Request, assertion []byte) (act A
 			Credential: parsed.RawID, AuthenticatorData: raw.AuthenticatorData, ClientData: raw.ClientDataJSON, Signature: raw.Signature,
 			Hash: sha256.Sum256(slices.Concat(a.LastAction[:], challenge[:], []byte(raw.Signature))),
 		}
-		a.Actions, a.LastAction, act.account = entry.Sequence, entry.Hash, a
-		return tx.Save(actionPrefix+a.ID+"/"+descending(entry.Sequence), entry)
+		a.Actions, a.LastAction = entry.Sequence, entry.Hash
+		act = Act{a, entry}
+		return tx.Save(actionKey(a.ID, entry.Sequence), entry)
 	})
 	if err != nil {
 		return Act{}, err
@@ -143,11 +164,28 @@ func (p *People) Authorize(s *Session, request Request, assertion []byte) (act A
 	return act, nil
 }
 
+// Conclude notes in the log what came of an act, and which task it was about, if any.
+func (p *People) Conclude(act Act, task string, failure error) {
+	entry := act.entry
+	entry.Outcome = Outcome{Status: "done", Task: task}
+	if failure != nil {
+		refusal := fault.From(failure)
+		entry.Outcome.Status, entry.Outcome.Error = "refused", refusal.Code
+		if refusal.Charged || refusal.Code == "host_unreachable" {
+			entry.Outcome.Status = "unknown"
+		}
+	}
+	err := p.change(act.account, func(tx *store.Tx, a *Account) error { return tx.Save(actionKey(a.ID, entry.Sequence), entry) })
+	if err != nil && !errors.Is(err, ErrSignedOut) {
+		p.Log.Warn("cannot note the outcome of a signed action", "error", err)
+	}
+}
+
 // Actions lists an account's signed actions, newest first. If before is not zero, they are those below it.
 func (p *People) Actions(s *Session, before int64, limit int) ([]Logged, error) {
 	prefix, from := actionPrefix+s.ID+"/", ""
 	if before > 0 {
-		from = prefix + descending(before-1)
+		from = actionKey(s.ID, before-1)
 	}
 	return loadPage[Logged](p.Store, prefix, from, limit)
 }

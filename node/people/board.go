@@ -17,6 +17,10 @@ const (
 	postsPerHour = 10
 	maxPostText  = 2000
 	maxPostName  = 40
+
+	// postKeyPrefix holds the post that each idempotency key made.
+	postKeyPrefix = "people/post-key/"
+	postKeyLife   = 24 * time.Hour
 )
 
 var postID = regexp.MustCompile(`^[0-9a-f]{16}[A-Z2-7]{6}$`)
@@ -37,8 +41,8 @@ type storedPost struct {
 	Author string `json:"author"`
 }
 
-// Write adds a post to the board.
-func (p *People) Write(act Act, name, text string) (Post, error) {
+// Write adds a post to the board. If the account gave the same key within a day, it rewrites that post.
+func (p *People) Write(act Act, key, name, text string) (Post, error) {
 	now := time.Now().UTC()
 	post := Post{ID: descending(now.UnixNano()) + rand.Text()[:6], Name: strings.Join(strings.Fields(name), " "), Text: strings.TrimSpace(text), Created: now}
 	switch {
@@ -50,9 +54,22 @@ func (p *People) Write(act Act, name, text string) (Post, error) {
 	if err := p.pace(act.account.ID, postsPerHour, "posts for each account"); err != nil {
 		return Post{}, err
 	}
-	return post, p.change(act.account, func(tx *store.Tx, a *Account) error {
+	err := p.change(act.account, func(tx *store.Tx, a *Account) error {
+		if key != "" {
+			slot := postKeyPrefix + digest(a.ID+key).String()
+			earlier, err := tx.Get(slot)
+			switch {
+			case err == nil:
+				post.ID = string(earlier)
+			case errors.Is(err, store.ErrNotFound):
+				tx.SetFor(slot, []byte(post.ID), postKeyLife)
+			default:
+				return err
+			}
+		}
 		return tx.SaveFor(postPrefix+post.ID, storedPost{post, a.ID}, postLife)
 	})
+	return post, err
 }
 
 // Board lists posts, newest first, starting at the id from if there is one. reader may be nil.

@@ -1,13 +1,14 @@
 package people
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 
 	"hanse/internal/fault"
-	"hanse/internal/onetime"
 	"hanse/internal/store"
 )
 
@@ -19,19 +20,34 @@ const (
 	Pages = "/console/people/"
 )
 
-var errStaleLink = fault.New("stale_link", "this link has been used, or is over %.0f minutes old; ask for a new one", linkLife.Minutes())
+var errStaleLink = fault.New("stale_link", "this link has been used, or is over %.0f minutes old", linkLife.Minutes())
+
+var ownPage = regexp.MustCompile(`^` + Pages + `[\w/-]{0,200}$`)
+
+// PageOrHome returns path if it is a page for people, so that no link can lead anywhere else.
+func PageOrHome(path string) string {
+	if ownPage.MatchString(path) {
+		return path
+	}
+	return Pages
+}
 
 // SendSignInLink does the same for every address, so that it does not show who has an account.
-func (p *People) SendSignInLink(ctx context.Context, email string) error {
-	return p.sendLink(ctx, email, p.signInLinks, "link", "Sign in")
+// The link leads on to the page next.
+func (p *People) SendSignInLink(ctx context.Context, email, next string) error {
+	page := "link"
+	if PageOrHome(next) != Pages {
+		page += "?next=" + next
+	}
+	return p.sendLink(ctx, email, p.signInLinks.Issue, page, "Sign in")
 }
 
 // SendRecoveryLink is the first half of a recovery. The recovery code is the second.
 func (p *People) SendRecoveryLink(ctx context.Context, email string) error {
-	return p.sendLink(ctx, email, p.recoveryLinks, "new-passkey", "Recover your account")
+	return p.sendLink(ctx, email, p.recoveryLinks.Issue, "new-passkey", "Recover your account")
 }
 
-func (p *People) sendLink(ctx context.Context, typed string, links *onetime.Box[string], page, purpose string) error {
+func (p *People) sendLink(ctx context.Context, typed string, issue func(email string) (token string), page, purpose string) error {
 	email, err := cleanEmail(typed)
 	if err == nil {
 		err = p.pace(email, linksPerAddress, "links for each address")
@@ -43,7 +59,7 @@ func (p *People) sendLink(ctx context.Context, typed string, links *onetime.Box[
 		return err
 	}
 	// A fragment reaches no proxy's log.
-	link := p.Origin() + Pages + page + "#" + links.Issue(email)
+	link := p.Origin() + Pages + page + "#" + issue(email)
 	if p.Mailer == nil {
 		p.Log.Warn("console.smtp is not set, so pass this link on yourself", "to", email, "link", link)
 		return nil
@@ -54,6 +70,17 @@ func (p *People) sendLink(ctx context.Context, typed string, links *onetime.Box[
 		return fault.New("mail_failed", "the node could not send the e-mail; check the address, and try again")
 	}
 	return nil
+}
+
+// LinkAddress says whose a link of any kind is, and does not spend it.
+func (p *People) LinkAddress(token string) (string, error) {
+	signIn, _ := p.signInLinks.Peek(token)
+	recovery, _ := p.recoveryLinks.Peek(token)
+	change, _ := p.addressLinks.Peek(token)
+	if email := cmp.Or(signIn, recovery, change.email); email != "" {
+		return email, nil
+	}
+	return "", errStaleLink
 }
 
 // FollowLink opens a session. An address with no account gets a start code instead, for Start.

@@ -3,6 +3,7 @@ package people
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"hanse/internal/store"
@@ -84,6 +85,9 @@ func (p *People) sendWaiting(ctx context.Context) (refusal error) {
 
 func (p *People) sendNews(ctx context.Context, n news) error {
 	a, err := loadAccount(p.Store, n.Account)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil // The account was deleted, and this expires.
+	}
 	if err != nil {
 		return err
 	}

@@ -50,6 +50,7 @@ type People struct {
 
 	// These three hold an e-mail address.
 	signInLinks, recoveryLinks, startCodes *onetime.Box[string]
+	addressLinks                           *onetime.Box[newAddress]
 	// These three are keyed by their challenge.
 	logins     *onetime.Box[webauthn.SessionData]
 	enrolments *onetime.Box[enrolment]
@@ -66,6 +67,7 @@ func New(cfg Config) *People {
 		startCodes: onetime.New[string](mostWaiting, linkLife), logins: onetime.New[webauthn.SessionData](mostWaiting, ceremonyLife),
 		enrolments: onetime.New[enrolment](mostWaiting, ceremonyLife), actions: onetime.New[armed](mostWaiting, ceremonyLife),
 	}
+	p.addressLinks = onetime.New[newAddress](mostWaiting, linkLife)
 	p.rates = pace.New(4 * mostWaiting)
 	p.relyingParty = sync.OnceValues(func() (*webauthn.WebAuthn, error) {
 		rp, err := newRelyingParty(p.Origin())

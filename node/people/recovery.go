@@ -32,14 +32,14 @@ func hashCode(typed string) identity.Hash {
 }
 
 // IssueRecoveryCode replaces any earlier code. Only its hash is kept.
-func (p *People) IssueRecoveryCode(act Act) (string, error) {
+func (p *People) IssueRecoveryCode(act Act) (code string, issued time.Time, err error) {
 	var groups []string
 	for letters := rand.Text()[:24]; letters != ""; letters = letters[4:] {
 		groups = append(groups, letters[:4])
 	}
-	code := strings.Join(groups, "-")
-	return code, p.change(act.account, func(_ *store.Tx, a *Account) error {
-		a.Recovery, a.RecoveryIssued = hashCode(code), time.Now().UTC()
+	code, issued = strings.Join(groups, "-"), time.Now().UTC()
+	return code, issued, p.change(act.account, func(_ *store.Tx, a *Account) error {
+		a.Recovery, a.RecoveryIssued = hashCode(code), issued
 		return nil
 	})
 }

@@ -73,12 +73,9 @@ func (p *People) Session(r *http.Request) (*Session, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	a, err := loadAccount(p.Store, stored.Account)
+	a, err := loadCurrent(p.Store, stored.Account, stored.Epoch)
 	if err != nil {
 		return nil, err
-	}
-	if a.Epoch != stored.Epoch {
-		return nil, ErrSignedOut
 	}
 	return &Session{a, stored.Rung, key}, nil
 }

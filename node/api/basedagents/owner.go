@@ -63,12 +63,20 @@ func look[I any](o owners, pattern string, handle func(context.Context, *people.
 // change adds a route that needs a session and an assertion.
 func change[I any](o owners, pattern string, handle func(context.Context, people.Act, *I) (any, error)) {
 	look(o, pattern, func(ctx context.Context, session *people.Session, in *I) (any, error) {
-		act, err := o.authorize(ctx, session)
-		if err != nil {
-			return nil, err
-		}
-		return handle(ctx, act, in)
+		return o.signed(ctx, session, func(act people.Act) (any, error) { return handle(ctx, act, in) })
 	})
+}
+
+// signed does a change if the request's assertion allows it, and logs what came of it.
+func (o owners) signed(ctx context.Context, session *people.Session, do func(people.Act) (any, error)) (any, error) {
+	act, err := o.authorize(ctx, session)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := do(act)
+	task, _ := reply.(TaskReply)
+	o.people.Conclude(act, task.TaskID, err)
+	return reply, err
 }
 
 func (o owners) authorize(ctx context.Context, session *people.Session) (people.Act, error) {
@@ -91,6 +99,8 @@ func (s *Server) RouteOwners(m *market.Market, p *people.People) {
 type emailInput struct {
 	Body struct {
 		Email string `json:"email"`
+		// Next is the page that a sign-in link leads to.
+		Next string `json:"next,omitzero"`
 	}
 }
 
@@ -111,15 +121,17 @@ func withCookie(ctx context.Context) func(*http.Cookie, error) (any, error) {
 	}
 }
 
+func (o owners) paceLinks(ctx context.Context) error {
+	return o.Registry.Pace(api.Client(Request(ctx)), "requests for a link")
+}
+
 func (o owners) routeSignIn() {
 	p := o.people
-	mails := func(send func(context.Context, string) error) func(context.Context, *emailInput) (any, error) {
-		return func(ctx context.Context, in *emailInput) (any, error) {
-			if err := o.Registry.Pace(api.Client(Request(ctx)), "requests for a link"); err != nil {
-				return nil, err
-			}
-			return nil, send(ctx, in.Body.Email)
+	sendSignInLink := func(ctx context.Context, in *emailInput) (any, error) {
+		if err := o.paceLinks(ctx); err != nil {
+			return nil, err
 		}
+		return nil, p.SendSignInLink(ctx, in.Body.Email, in.Body.Next)
 	}
 	follow := func(ctx context.Context, in *tokenInput) (any, error) {
 		cookie, startCode, err := p.FollowLink(in.Body.Token)
@@ -128,8 +140,12 @@ func (o owners) routeSignIn() {
 		}
 		return withCookie(ctx)(cookie, err)
 	}
-	open(o, "POST /start/email", mails(p.SendSignInLink))
-	open(o, "POST /login/email", mails(p.SendSignInLink))
+	open(o, "POST /start/email", sendSignInLink)
+	open(o, "POST /login/email", sendSignInLink)
+	open(o, "POST /link", func(_ context.Context, in *tokenInput) (any, error) {
+		email, err := p.LinkAddress(in.Body.Token)
+		return members{"email": email}, err
+	})
 	open(o, "POST /start/finish", follow)
 	open(o, "POST /login/email/finish", follow)
 	open(o, "POST /start/buyer", func(ctx context.Context, in *struct {
@@ -145,7 +161,12 @@ func (o owners) routeSignIn() {
 		return withCookie(ctx)(p.SignOut(s))
 	})
 
-	open(o, "POST /recover/begin", mails(p.SendRecoveryLink))
+	open(o, "POST /recover/begin", func(ctx context.Context, in *emailInput) (any, error) {
+		if err := o.paceLinks(ctx); err != nil {
+			return nil, err
+		}
+		return nil, p.SendRecoveryLink(ctx, in.Body.Email)
+	})
 	open(o, "POST /recover/options", func(_ context.Context, in *tokenInput) (any, error) {
 		return p.BeginRecovery(in.Body.Token, in.Body.Code)
 	})
@@ -210,11 +231,7 @@ func (o owners) routeAccount() {
 		if len(s.Passkeys) == 0 {
 			return p.BeginFirstPasskey(s)
 		}
-		act, err := o.authorize(ctx, s)
-		if err != nil {
-			return nil, err
-		}
-		return p.BeginPasskey(act)
+		return o.signed(ctx, s, func(act people.Act) (any, error) { return p.BeginPasskey(act) })
 	})
 	look(o, "POST /register/finish", func(ctx context.Context, s *people.Session, _ *nothing) (any, error) {
 		return nil, p.AddPasskey(s, Body(ctx))
@@ -223,8 +240,17 @@ func (o owners) routeAccount() {
 		return nil, p.RemovePasskey(act, in.ID)
 	})
 	change(o, "POST /recovery-code", func(_ context.Context, act people.Act, _ *nothing) (any, error) {
-		code, err := p.IssueRecoveryCode(act)
-		return members{"recovery_code": code}, err
+		code, issued, err := p.IssueRecoveryCode(act)
+		return members{"recovery_code": code, "issued_at": Stamp(issued)}, err
+	})
+	change(o, "POST /email", func(ctx context.Context, act people.Act, in *emailInput) (any, error) {
+		return nil, p.SendAddressLink(ctx, act, in.Body.Email)
+	})
+	open(o, "POST /email/finish", func(ctx context.Context, in *tokenInput) (any, error) {
+		return nil, p.ChangeAddress(ctx, in.Body.Token)
+	})
+	change(o, "DELETE /me", func(ctx context.Context, act people.Act, _ *nothing) (any, error) {
+		return withCookie(ctx)(p.Delete(ctx, act, o.market))
 	})
 
 	look(o, "GET /delegations", func(_ context.Context, s *people.Session, _ *nothing) (any, error) {
@@ -258,11 +284,12 @@ func (o owners) routeBoard() {
 	})
 	change(o, "POST /board/posts", func(_ context.Context, act people.Act, in *struct {
 		Body struct {
+			Key  string `json:"id,omitzero"`
 			Name string `json:"name,omitzero"`
 			Text string `json:"text"`
 		}
 	}) (any, error) {
-		return p.Write(act, in.Body.Name, in.Body.Text)
+		return p.Write(act, in.Body.Key, in.Body.Name, in.Body.Text)
 	})
 	change(o, "DELETE /board/posts/{id}", func(_ context.Context, act people.Act, in *ownedPath) (any, error) { return nil, p.Retract(act, in.ID) })
 }

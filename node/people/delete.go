@@ -1,0 +1,93 @@
+package people
+
+import (
+	"context"
+	"encoding/json/v2"
+	"net/http"
+	"slices"
+	"time"
+
+	"hanse/internal/fault"
+	"hanse/internal/store"
+	"hanse/node/market"
+)
+
+const deleteBatch = 500
+
+// Delete removes an account with its address, passkeys, delegations, notices and log, and returns the
+// cookie that signs it out. Its tasks stay on the ledger, which never named it.
+func (p *People) Delete(ctx context.Context, act Act, tasks *market.Market) (*http.Cookie, error) {
+	id := act.account.ID
+	if err := checkTasksEnded(ctx, tasks, id); err != nil {
+		return nil, err
+	}
+	keys, err := p.keysWrittenBy(id)
+	if err != nil {
+		return nil, err
+	}
+	// The account goes last, so that its owner can finish what a crash cut short.
+	for batch := range slices.Chunk(keys, deleteBatch) {
+		err := p.Store.Update(func(tx *store.Tx) error {
+			for _, key := range batch {
+				tx.Delete(key)
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return p.cookie("", -time.Second), p.Store.Update(func(tx *store.Tx) error {
+		a, err := loadCurrent(tx, id, act.account.Epoch)
+		if err != nil {
+			return err
+		}
+		for _, d := range a.Delegations {
+			if err := addTo(tx, backersPrefix+string(d.Agent[:]), -1); err != nil {
+				return err
+			}
+		}
+		tx.Delete(accountPrefix + id)
+		tx.Delete(emailPrefix + a.Email)
+		return addTo(tx, accountsKey, -1)
+	})
+}
+
+// checkTasksEnded refuses while a task needs its poster: with nobody to review it, any delivery would be paid.
+func checkTasksEnded(ctx context.Context, tasks *market.Market, account string) error {
+	const page = 50
+	for offset := 0; ; offset += page {
+		files, more, err := tasks.OwnedFiles(ctx, account, page, offset)
+		if err != nil {
+			return err
+		}
+		for _, file := range files {
+			if file.Task.Status < market.Verified || file.Task.PaymentDue() {
+				return fault.New("tasks_open", "the task %.60q still needs you; accept, pay or cancel it first", tasks.View(file).Title)
+			}
+		}
+		if !more {
+			return nil
+		}
+	}
+}
+
+// keysWrittenBy lists an account's log and notices.
+func (p *People) keysWrittenBy(account string) (keys []string, err error) {
+	err = p.Store.Scan(actionPrefix+account+"/", "", func(key string, _ []byte) error {
+		keys = append(keys, key)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	err = p.Store.Scan(postPrefix, "", func(key string, value []byte) error {
+		var post storedPost
+		err := json.Unmarshal(value, &post)
+		if post.Author == account {
+			keys = append(keys, key)
+		}
+		return err
+	})
+	return keys, err
+}
