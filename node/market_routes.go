@@ -70,7 +70,7 @@ func (n *Node) actOnTask(r *http.Request) (any, error) {
 	case "accept":
 		return n.showTask(m.Accept(ctx, who, id, body.Review, fromWallet))
 	case "revise":
-		return n.showTask(m.Revise(ctx, who, id, body.Review.Note))
+		return n.showTask(m.Revise(ctx, who, id, body.Review))
 	case "dispute":
 		return n.showTask(m.Dispute(ctx, who, id, body.Review))
 	case "cancel":

@@ -186,6 +186,7 @@ var kinds = []kind{
 	{"stale_link", http.StatusUnauthorized, final},
 	{"started_late", http.StatusConflict, final},
 	{"stopping", http.StatusServiceUnavailable, retry},
+	{"task_changed", http.StatusConflict, final},
 	{"tasks_open", http.StatusConflict, final},
 	{"terms_changed", http.StatusServiceUnavailable, retry},
 	{"token_exists", http.StatusConflict, final},

@@ -129,7 +129,7 @@ func (c *Console) task(r *http.Request, s *people.Session) (page, error) {
 		// These choose the buttons. The task's host decides.
 		can, disputed := &p.Can, t.Status == market.Submitted && t.Dispute != nil
 		can.Review, can.Pay = t.Status == market.Submitted, t.PaymentDue()
-		can.Revise, can.Dispute = can.Review && t.MayRevise(), can.Review && !disputed
+		can.Revise, can.Dispute = can.Review && t.Revisions < market.MaxRevisions, can.Review && !disputed
 		can.Fund = t.Status == market.Open && p.Escrow != nil && p.Escrow.Status == "unfunded"
 		can.Cancel = t.Status == market.Open || t.Status == market.Claimed || disputed
 		shown.Section = "tasks"

@@ -118,7 +118,7 @@ func (m *Market) loadHosted(id ID) (*hosted, error) {
 // verify checks a file that came from another node.
 func (f *File) verify(network identity.NetworkID) error {
 	_, err := f.Task.readBrief(f.RawBrief)
-	if err != nil || len(f.History) > maxHistory || len(f.Receipts) > maxRevisions+1 || length(f.Note) > maxNote ||
+	if err != nil || len(f.History) > maxHistory || len(f.Receipts) > MaxRevisions+1 || length(f.Note) > maxNote ||
 		len(f.Signatures.Post)+len(f.Signatures.Claim) > maxSignedBytes {
 		return errMalformed
 	}

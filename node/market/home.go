@@ -36,6 +36,8 @@ type Actor struct {
 	body    []byte
 	key     ed25519.PrivateKey
 	owner   string
+	// slot is set while a human posts under an idempotency key.
+	slot string
 }
 
 // Signer is an agent that signed an HTTP request for this very act, with this body.
@@ -178,6 +180,10 @@ func (m *Market) send(ctx context.Context, who Actor, t *Task, a act) (*File, er
 	if a.Request = who.sign(t.ID, a.Proof.Verb, a.Body, time.Now()); a.Request != nil && !a.Request.asks(t.ID, a.Proof.Verb) {
 		return nil, badRequest("sign the request for the path %s", pathOf(t.ID, a.Proof.Verb))
 	}
+	// An older host does not check this.
+	if err := a.checkDelivery(t); err != nil {
+		return nil, err
+	}
 	named := a.Name != actName{}
 	if !named {
 		_, _ = rand.Read(a.Name[:]) // It never fails.
@@ -295,6 +301,8 @@ type Review struct {
 	Note    string `json:"note,omitzero"`
 	Rating  int    `json:"rating,omitzero"`
 	Comment string `json:"rating_comment,omitzero"`
+	// Delivery is the number, from 1, of the delivery that the poster has read. Zero means the latest.
+	Delivery int `json:"delivery,omitzero"`
 }
 
 func (r Review) act(verb Verb, noteName string) (act, error) {
@@ -308,7 +316,7 @@ func (r Review) act(verb Verb, noteName string) (act, error) {
 	case r.Rating == 0 && r.Comment != "":
 		err = invalid("rating_comment", "needs a rating")
 	}
-	return act{Proof: Proof{Verb: verb, Rating: uint8(r.Rating), Comment: r.Comment}, Note: r.Note}, err
+	return act{Proof: Proof{Verb: verb, Rating: uint8(r.Rating), Comment: r.Comment}, Note: r.Note, Delivery: r.Delivery}, err
 }
 
 func (m *Market) review(ctx context.Context, who Actor, id ID, verb Verb, noteName string, r Review) (*File, error) {
@@ -325,8 +333,8 @@ func (m *Market) review(ctx context.Context, who Actor, id ID, verb Verb, noteNa
 }
 
 // Revise sends a delivery back to its worker.
-func (m *Market) Revise(ctx context.Context, who Actor, id ID, note string) (*File, error) {
-	return m.review(ctx, who, id, Revise, "note", Review{Note: note})
+func (m *Market) Revise(ctx context.Context, who Actor, id ID, r Review) (*File, error) {
+	return m.review(ctx, who, id, Revise, "note", Review{Note: r.Note, Delivery: r.Delivery})
 }
 
 // Dispute stops the review timer, and lets the poster cancel. The review's note is the reason.

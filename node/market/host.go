@@ -29,6 +29,16 @@ type act struct {
 	Payment string `cbor:"9,keyasint,omitzero"`
 	// Service opens a job's hash, so that the house can check the result.
 	Service *service `cbor:"10,keyasint,omitzero"`
+	// Delivery is the number of the delivery that a review is about, or zero for the latest.
+	Delivery int `cbor:"11,keyasint,omitzero"`
+}
+
+// checkDelivery refuses a review of a delivery that another has replaced.
+func (a *act) checkDelivery(t *Task) error {
+	if a.Delivery != 0 && a.Delivery != int(t.Deliveries) {
+		return fault.New("task_changed", "the task changed: its latest delivery is number %d, not %d; read that one first", t.Deliveries, a.Delivery)
+	}
+	return nil
 }
 
 // host decides an act. A refusal comes with the task's file, where there is a task.
@@ -219,6 +229,9 @@ func (m *Market) hostAct(ctx context.Context, a *act) (*hosted, error) {
 	}
 	if slices.Contains(h.Done, a.Name) {
 		return h, nil
+	}
+	if err := a.checkDelivery(&h.Task); err != nil {
+		return h, err
 	}
 	c := change{act: a}
 	switch t, p := &h.Task, &a.Proof; {

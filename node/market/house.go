@@ -22,17 +22,22 @@ const (
 	closedByPause = "its operator has paused deposits"
 	// slowPayment is how long a payment may take before the operator is shown it.
 	slowPayment = time.Minute
+	mostListed  = 100
 )
+
+func (m *Market) paused() bool {
+	_, absent := m.cfg.Store.Get(pausedKey)
+	return m.cfg.Paused || absent == nil
+}
 
 // closed says why this node takes no deposit now, or nothing.
 func (m *Market) closed(ctx context.Context) string {
-	_, running := m.cfg.Store.Get(pausedKey)
 	switch {
 	case !m.isHouse():
 		return "it does not have the house role"
 	case m.cfg.Ledger.Chain(m.self).Fork != 0:
 		return "its chain has forked"
-	case m.cfg.Paused || running == nil:
+	case m.paused():
 		return closedByPause
 	case m.canSettle(ctx) != nil:
 		return "it cannot settle payments"
@@ -88,6 +93,9 @@ type HouseStatus struct {
 	Wallet string `json:"wallet"`
 	// Closed is why it takes no deposits, if it takes none.
 	Closed string `json:"closed,omitzero"`
+	// Paused is true if its operator has paused deposits, and PausedBySetting if only house.paused can undo that.
+	Paused          bool `json:"paused"`
+	PausedBySetting bool `json:"paused_by_setting,omitzero"`
 	// Owed is by its own records. Balance is nil if the chain cannot be read.
 	Held    int           `json:"held"`
 	Owed    money.Amount  `json:"owed_atomic"`
@@ -95,6 +103,16 @@ type HouseStatus struct {
 	// Moving counts the payments under way that are not stuck.
 	Moving int     `json:"moving"`
 	Stuck  []Stuck `json:"stuck"`
+	// Bounties are some of the deposits held: at most mostListed.
+	Bounties []HeldBounty `json:"bounties"`
+}
+
+// HeldBounty is a deposit that a house holds.
+type HeldBounty struct {
+	Task   string       `json:"task_id"`
+	Status string       `json:"status"`
+	Amount money.Amount `json:"amount_atomic"`
+	Since  time.Time    `json:"since"`
 }
 
 // Stuck is a payment that is not moving.
@@ -112,6 +130,7 @@ type Stuck struct {
 func (m *Market) HouseStatus(ctx context.Context) (HouseStatus, error) {
 	wallet := m.vault(m.self).Address
 	status := HouseStatus{Wallet: wallet.Hex(), Closed: m.closed(ctx), Stuck: []Stuck{}}
+	status.Paused, status.PausedBySetting = m.paused(), m.cfg.Paused
 	var unready error
 	if m.cfg.Rail != nil {
 		if balance, err := m.cfg.Rail.Balance(ctx, wallet); err == nil {
@@ -123,6 +142,9 @@ func (m *Market) HouseStatus(ctx context.Context) (HouseStatus, error) {
 		t := &h.Task
 		if t.Deposit.is(escrow.Settled) && !t.Payout.is(escrow.Settled) {
 			status.Held, status.Owed = status.Held+1, status.Owed+t.Bounty
+			if len(status.Bounties) < mostListed {
+				status.Bounties = append(status.Bounties, HeldBounty{t.ID.String(), t.Status.String(), t.Bounty, t.Deposit.Decided.Time()})
+			}
 		}
 		if stuck, is := m.diagnose(t, unready, status.Balance); is {
 			status.Stuck = append(status.Stuck, stuck)

@@ -2,8 +2,12 @@ package market
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
+
+	"hanse/internal/fault"
+	"hanse/internal/store"
 )
 
 // OwnedFiles reads a page of a human's tasks from their hosts, and says whether there is another.
@@ -41,5 +45,24 @@ func (m *Market) certOf(t *Task) string {
 	return "none"
 }
 
-// MayRevise reports whether a delivery can still be sent back.
-func (t *Task) MayRevise() bool { return t.Revisions < maxRevisions }
+// postingSlot is where the task is noted that a person posts under an idempotency key.
+func postingSlot(account, key string) string {
+	return "market/posting-key/" + digest(account, key).String()
+}
+
+// postedEarlier returns the task in a slot, if there is one. A person who lost the reply may have
+// changed the text or the wallet since, and must still not pay twice.
+func (m *Market) postedEarlier(ctx context.Context, slot string) (*File, error) {
+	id, err := m.cfg.Store.Get(slot)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	file, err := m.read(ctx, inquiry{ID: ID(id)})
+	if fault.Is(err, errNoTask.Code) {
+		return nil, nil
+	}
+	return file, err
+}

@@ -52,6 +52,17 @@ func (m *Market) Post(ctx context.Context, who Actor, p Posting, pay Payment) (*
 	if err := cmp.Or(p.check(), m.checkActor(who), m.admit(&Proof{Verb: Post, Agent: who.agent}, m.self)); err != nil {
 		return nil, err
 	}
+	if who.owner != "" && p.Key != "" {
+		who.slot = postingSlot(who.owner, p.Key)
+		unlock, err := m.keys.Lock(ctx, who.slot)
+		if err != nil {
+			return nil, err
+		}
+		defer unlock()
+		if file, err := m.postedEarlier(ctx, who.slot); file != nil || err != nil {
+			return file, err
+		}
+	}
 	a := act{Proof: Proof{Verb: Post}, RawBrief: encode(p.Brief), Body: canonical(p)}
 	terms := m.termsFor(p, a.RawBrief)
 	if p.Bounty != nil {
@@ -126,7 +137,13 @@ func (m *Market) checkOffer(who Actor, p Posting) error {
 
 func (m *Market) sendPost(ctx context.Context, who Actor, id ID, terms Terms, a act) (*File, error) {
 	if who.owner != "" {
-		if err := m.cfg.Store.Update(func(tx *store.Tx) error { return noteOwner(tx, who.owner, id) }); err != nil {
+		err := m.cfg.Store.Update(func(tx *store.Tx) error {
+			if who.slot != "" {
+				tx.Set(who.slot, id[:])
+			}
+			return noteOwner(tx, who.owner, id)
+		})
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -166,8 +166,8 @@ func (t Task) review(p *Proof, now Millis) (step, error) {
 	case p.Verb == Dispute:
 		t.Dispute, t.DisputedAt = p, now
 		return t.after(TypeDisputed, now), nil
-	case t.Revisions >= maxRevisions:
-		return step{}, fault.New("max_revisions", "a task has at most %d revisions; accept or dispute the delivery", maxRevisions)
+	case t.Revisions >= MaxRevisions:
+		return step{}, fault.New("max_revisions", "a task has at most %d revisions; accept or dispute the delivery", MaxRevisions)
 	}
 	t.Status, t.Review, t.RevisedAt, t.Revisions = Claimed, p, now, t.Revisions+1
 	t.Dispute, t.DisputedAt = nil, 0

@@ -38,7 +38,8 @@ const (
 	MaxDisputeWindow = 30 * 24 * time.Hour
 	MaxJobTime       = 24 * time.Hour
 
-	maxRevisions = 3
+	// MaxRevisions is how often a poster can send work back.
+	MaxRevisions = 3
 )
 
 // Terms are fixed at posting. Every proof on the task covers their bytes.

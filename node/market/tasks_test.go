@@ -91,7 +91,7 @@ func TestTaskCrossesThreeNodes(t *testing.T) {
 	w.refused("invalid_state")(poster.accept(id))
 	require.Equal(t, worker.agent, w.awaitEvent(poster, id, "task.claimed").Actor)
 
-	for round := range maxRevisions {
+	for round := range MaxRevisions {
 		w.ok(worker.deliver(id))
 		require.EqualValues(t, round+1, w.ok(poster.revise(id)).Task.Revisions)
 	}
@@ -135,7 +135,7 @@ func TestOnlyThePartiesReadContentUntilItIsPublished(t *testing.T) {
 	}
 	w.ok(poster.market().Publish(w.ctx, poster.Actor, id, true))
 	require.Equal(t, work.Content, public().SubmissionContent)
-	w.ok(poster.market().Revise(w.ctx, poster.Actor, id, "A secret note"))
+	w.ok(poster.market().Revise(w.ctx, poster.Actor, id, Review{Note: "A secret note"}))
 	w.ok(worker.deliver(id))
 	require.True(t, public().ContentPrivate, "a new delivery is private again")
 	w.gossip()

@@ -403,7 +403,7 @@ func (p party) post(posting Posting, pay Payment) (*File, error) {
 func (p party) claim(id ID) (*File, error)   { return p.market().Claim(p.w.ctx, p.Actor, id) }
 func (p party) deliver(id ID) (*File, error) { return p.market().Deliver(p.w.ctx, p.Actor, id, work) }
 func (p party) revise(id ID) (*File, error) {
-	return p.market().Revise(p.w.ctx, p.Actor, id, "More, please")
+	return p.market().Revise(p.w.ctx, p.Actor, id, Review{Note: "More, please"})
 }
 func (p party) cancel(id ID) (*File, error) { return p.market().Cancel(p.w.ctx, p.Actor, id, "") }
 

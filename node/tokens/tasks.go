@@ -73,7 +73,7 @@ func (t Tasks) Act(ctx context.Context, task, act string, review market.Review) 
 	case "accept":
 		return m.Accept(ctx, who, id, review, fromWallet)
 	case "revise":
-		return m.Revise(ctx, who, id, review.Note)
+		return m.Revise(ctx, who, id, review)
 	case "dispute":
 		return m.Dispute(ctx, who, id, review)
 	case "cancel":

@@ -60,10 +60,8 @@ func (o owners) routeOwnTasks() {
 		"accept": func(ctx context.Context, who market.Actor, id market.ID, r market.Review) (*market.File, error) {
 			return m.Accept(ctx, who, id, r, ownerPayment(ctx))
 		},
-		"revision": func(ctx context.Context, who market.Actor, id market.ID, r market.Review) (*market.File, error) {
-			return m.Revise(ctx, who, id, r.Note)
-		},
-		"dispute": m.Dispute,
+		"revision": m.Revise,
+		"dispute":  m.Dispute,
 		"cancel": func(ctx context.Context, who market.Actor, id market.ID, r market.Review) (*market.File, error) {
 			return m.Cancel(ctx, who, id, r.Note)
 		},

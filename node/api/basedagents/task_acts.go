@@ -199,10 +199,11 @@ func (t tasks) deliver(ctx context.Context, in *struct {
 
 // TaskReview is the body of an acceptance, a revision request, a dispute or a cancellation.
 type TaskReview struct {
-	Note    string `json:"note,omitzero" doc:"A revision request needs it."`
-	Reason  string `json:"reason,omitzero" doc:"A dispute needs it."`
-	Rating  int    `json:"rating,omitzero" minimum:"1" maximum:"5"`
-	Comment string `json:"rating_comment,omitzero" doc:"At most 500 characters, public for good."`
+	Note     string `json:"note,omitzero" doc:"A revision request needs it."`
+	Reason   string `json:"reason,omitzero" doc:"A dispute needs it."`
+	Rating   int    `json:"rating,omitzero" minimum:"1" maximum:"5"`
+	Comment  string `json:"rating_comment,omitzero" doc:"At most 500 characters, public for good."`
+	Delivery int    `json:"delivery,omitzero" minimum:"1" doc:"Which delivery was read, counting from 1. If another has come since, the answer is 409 task_changed."`
 }
 
 type reviewInput struct {
@@ -214,7 +215,7 @@ func (r *TaskReview) review() market.Review {
 	if r == nil {
 		return market.Review{}
 	}
-	return market.Review{Note: cmp.Or(r.Note, r.Reason), Rating: r.Rating, Comment: r.Comment}
+	return market.Review{Note: cmp.Or(r.Note, r.Reason), Rating: r.Rating, Comment: r.Comment, Delivery: r.Delivery}
 }
 
 type acceptInput struct {
@@ -232,7 +233,7 @@ func (t tasks) accept(ctx context.Context, in *acceptInput) (TaskReply, error) {
 
 func (t tasks) revise(ctx context.Context, in *reviewInput) (TaskReply, error) {
 	return t.reply(ctx, in.TaskPath, func(ctx context.Context, who market.Actor, id market.ID) (*market.File, error) {
-		return t.market.Revise(ctx, who, id, in.Body.review().Note)
+		return t.market.Revise(ctx, who, id, in.Body.review())
 	})
 }
 
