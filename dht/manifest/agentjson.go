@@ -60,14 +60,17 @@ func (r *reader) operator(n *node) common.Address {
 }
 
 func (r *reader) capability(n *node, m *Manifest) (c Capability) {
-	o := r.object(n, "id", "description", "input", "output", "pricing", "sla", "http")
+	o := r.object(n, "id", "description", "input", "output", "pricing", "sla", "http", "probe")
 	c.ID = r.capabilityID(o.required("id", `"data.price-feed@1"`), m)
 	c.Description = r.prose(o.required("description", `"What the buyer gets."`), 1, 1000)
 	c.Input = r.schema(o.required("input", `{"type": "object"}`))
 	output := o.required("output", `{"type": "object"}`)
 	c.Output = r.schema(output)
 	c.Route = r.route(o.optional("http"))
-	c.PriceModel, c.Price = r.agentPricing(o.required("pricing", `{"model": "fixed", "price": "0.40"}`))
+	r.probe(o.optional("probe"), &c)
+	pricing := r.object(o.required("pricing", `{"model": "fixed", "price": "0.40"}`), "model", "price", "maxPrice", "unitPrice")
+	c.PriceModel, c.Price = r.agentPricing(pricing)
+	c.UnitPrice = r.unitPrice(pricing.optional("unitPrice"), c.Price)
 	sla := r.object(o.required("sla", `{"deliverWithin": "30s", "maxConcurrent": 8}`), "deliverWithin", "maxConcurrent", "maxOutputBytes")
 	c.Files = r.files(output, sla.optional("maxOutputBytes"))
 	c.Timeout = r.duration(sla.required("deliverWithin", `"30s"`))
@@ -91,8 +94,7 @@ func (r *reader) capabilityID(n *node, m *Manifest) string {
 	return id
 }
 
-func (r *reader) agentPricing(n *node) (string, money.Amount) {
-	o := r.object(n, "model", "price", "maxPrice")
+func (r *reader) agentPricing(o object) (string, money.Amount) {
 	model := r.choice(o.required("model", `"fixed"`), "fixed", "quote")
 	if model == "" {
 		return "", max(r.dollars(o.optional("price")), r.dollars(o.optional("maxPrice")))
@@ -101,9 +103,9 @@ func (r *reader) agentPricing(n *node) (string, money.Amount) {
 	if model == "quote" {
 		wanted, unwanted = unwanted, wanted
 	}
-	if stray := n.child(unwanted); stray != nil && stray.kind != 'n' {
+	if stray := o.node.child(unwanted); stray != nil && stray.kind != 'n' {
 		r.fault(stray, "does not go with the model %q; give %q alone", model, wanted)
-		return model, r.dollars(n.child(wanted))
+		return model, r.dollars(o.node.child(wanted))
 	}
 	return model, r.dollars(o.required(wanted, `"0.40"`))
 }

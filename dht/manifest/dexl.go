@@ -21,7 +21,7 @@ const (
 var (
 	dexlMembers = []string{
 		"protocol_version", "manifest_version", "name", "description", "version", "service_type", "capabilities",
-		"endpoint", "pricing", "payment_methods", "networks", "input_schema", "output_schema", "limits", "visibility",
+		"endpoint", "pricing", "payment_methods", "networks", "input_schema", "output_schema", "limits", "visibility", "probe",
 	}
 	dexlLimits   = []string{"rate_limit_rpm", "timeout_ms", "max_input_bytes", "max_output_bytes"}
 	serviceTypes = []string{"agent", "model", "tool", "workflow", "api", "data", "compute", "service"}
@@ -69,7 +69,8 @@ func (r *reader) dexl(root *node, m *Manifest) {
 		Timeout:       time.Duration(timeout) * time.Millisecond,
 		MaxConcurrent: dexlMaxConcurrent,
 	}
-	c.PriceModel, c.Price = r.dexlPricing(top.required("pricing", `{"model": "per_call", "max_price_usd": 0.01}`))
+	r.probe(top.optional("probe"), &c)
+	c.PriceModel, c.Price, c.UnitPrice = r.dexlPricing(top.required("pricing", `{"model": "per_call", "max_price_usd": 0.01}`))
 	for _, n := range r.capabilityList(top.required("capabilities", `["text.statistics"]`)) {
 		c.ID = r.dexlCapability(n, m)
 		m.Capabilities = append(m.Capabilities, c)
@@ -89,17 +90,17 @@ func (r *reader) dexlCapability(n *node, m *Manifest) string {
 	return id
 }
 
-func (r *reader) dexlPricing(n *node) (string, money.Amount) {
+func (r *reader) dexlPricing(n *node) (_ string, _ money.Amount, unitPrice *big.Rat) {
 	o := r.object(n, "model", "price_usd", "currency", "max_price_usd")
 	model := r.choice(o.required("model", `"per_call"`), "per_call", "per_token", "per_unit")
 	r.choice(o.optional("currency"), "USD")
-	priceNode, ceilingNode := o.optional("price_usd"), o.required("max_price_usd", "0.01, the amount that each call is charged")
+	priceNode, ceilingNode := o.optional("price_usd"), o.required("max_price_usd", "0.01, the most that a call is charged")
 	price, ceiling := r.atomicUnits(priceNode), r.atomicUnits(ceilingNode)
 	if ceiling == nil {
-		return model, 0
+		return model, 0, nil
 	}
 	if price != nil && price.Cmp(ceiling) > 0 {
-		r.fault(priceNode, "is above max_price_usd, which is what a call is charged; lower it or raise the ceiling")
+		r.fault(priceNode, "is above max_price_usd, which is the most that a call is charged; lower it or raise the ceiling")
 	}
 	switch {
 	case ceiling.Cmp(new(big.Rat).SetInt(dexlMaxPrice.Big())) > 0:
@@ -107,7 +108,10 @@ func (r *reader) dexlPricing(n *node) (string, money.Amount) {
 	case !ceiling.IsInt():
 		r.fault(ceilingNode, "%s has more than six decimals, which USDC cannot hold; round it", clip(string(ceilingNode.raw)))
 	}
-	return model, money.Amount(ceiling.Num().Uint64())
+	if model != "per_call" {
+		unitPrice = price
+	}
+	return model, money.Amount(ceiling.Num().Uint64()), unitPrice
 }
 
 // atomicUnits reads dollars as a count of the smallest unit, which may have a fraction.

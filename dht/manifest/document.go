@@ -102,7 +102,7 @@ func (r *reader) fill(n *node, decoder *jsontext.Decoder) (err error) {
 
 // insideSchema leaves out an output schema's own keywords, which say whether it takes files.
 func insideSchema(n *node) bool {
-	return n.name == "input" || n.name == "input_schema" || n.parent != nil && (n.parent.name == "output" || n.parent.name == "output_schema")
+	return n.name == "probe" || n.name == "input" || n.name == "input_schema" || n.parent != nil && (n.parent.name == "output" || n.parent.name == "output_schema")
 }
 
 func (r *reader) fillChildren(n *node, decoder *jsontext.Decoder) error {

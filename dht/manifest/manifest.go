@@ -4,6 +4,8 @@ package manifest
 
 import (
 	"crypto/sha256"
+	"encoding/json/jsontext"
+	"math/big"
 	"regexp"
 	"slices"
 	"strconv"
@@ -105,9 +107,14 @@ type Capability struct {
 	// Price is the most that a call costs; 0 is free.
 	Price money.Amount
 	// Surcharge is the part of Price that a gateway's fee has added.
-	Surcharge     money.Amount
+	Surcharge money.Amount
+	// UnitPrice is what one reported unit costs, in atomic units and fractions of one. Nil means Price for any call.
+	UnitPrice     *big.Rat
 	Timeout       time.Duration
 	MaxConcurrent int
+	// Safe means that a verifier may run it unasked: with Example, or if that is nil with an input of its own.
+	Safe    bool
+	Example jsontext.Value
 }
 
 // OwnPrice is the price as the manifest states it.
@@ -115,9 +122,6 @@ func (c *Capability) OwnPrice() money.Amount { return c.Price - c.Surcharge }
 
 // Quoted reports whether the service prices each job, with Price as the ceiling.
 func (c *Capability) Quoted() bool { return c.PriceModel == "quote" }
-
-// Metered reports whether a DexL service counts tokens or units. Each call is charged Price all the same.
-func (c *Capability) Metered() bool { return c.PriceModel == "per_token" || c.PriceModel == "per_unit" }
 
 // Capability finds a capability by its id, or the highest major of an id without one.
 // An empty name gives the only capability.

@@ -114,7 +114,7 @@ func dialectOf(root *node) Dialect {
 		if member.name == "capabilities" && member.kind == '[' && len(member.children) > 0 {
 			shape = member.children[0]
 		}
-		ours, theirs := slices.Contains(agentJSONMembers, member.name), slices.Contains(dexlMembers, member.name)
+		ours, theirs := slices.Contains(agentJSONMembers, member.name), slices.Contains(dexlMembers, member.name) && member.name != "probe"
 		shaped := member.name == "endpoint" || member.name == "capabilities"
 		switch {
 		case ours && !theirs, shaped && shape.kind == '{':

@@ -51,7 +51,7 @@ func newA2A(c caller, spec Spec, m *manifest.Manifest) (*a2aLink, error) {
 
 // Card fetches the card of the spec's A2A agent.
 func Card(ctx context.Context, spec Spec) (*a2a.AgentCard, error) {
-	c, err := newCaller(spec.Headers)
+	c, err := newCaller(spec)
 	if err != nil {
 		return nil, err
 	}

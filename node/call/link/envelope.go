@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
@@ -18,16 +19,16 @@ type envelope struct {
 }
 
 func (e envelope) Run(ctx context.Context, job Job) (Reply, error) {
-	result, err := e.ask(ctx, "execute", job)
+	result, units, err := e.ask(ctx, "execute", job)
 	if err != nil {
 		return Reply{}, err
 	}
-	return JSON(result), nil
+	return JSON(result).counted(units), nil
 }
 
 // Quote reads price_usd from the result of the quote action, rounded to the nearest unit.
 func (e envelope) Quote(ctx context.Context, job Job) (money.Amount, error) {
-	result, err := e.ask(ctx, "quote", job)
+	result, _, err := e.ask(ctx, "quote", job)
 	if err != nil {
 		return 0, err
 	}
@@ -40,41 +41,42 @@ func (e envelope) Quote(ctx context.Context, job Job) (money.Amount, error) {
 	return parsePrice(strconv.FormatFloat(*quoted.Price, 'f', 6, 64))
 }
 
-// ask returns the result of an action that completed.
-func (e envelope) ask(ctx context.Context, action string, job Job) (jsontext.Value, error) {
-	body, err := e.exchange(ctx, action, job)
+// ask returns the result of an action that completed, and the units that it used.
+func (e envelope) ask(ctx context.Context, action string, job Job) (result jsontext.Value, units string, err error) {
+	body, units, err := e.exchange(ctx, action, job)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	var reply struct {
 		RequestID string         `json:"request_id"`
 		Status    string         `json:"status"`
 		Result    jsontext.Value `json:"result"`
-		Error     struct {
-			Code    string `json:"code"`
-			Message string `json:"message"`
-		} `json:"error"`
+		Usage     jsontext.Value `json:"usage"`
+		Error     FrameError     `json:"error"`
 	}
-	switch err := json.Unmarshal(body, &reply); {
+	err = json.Unmarshal(body, &reply)
+	switch {
+	case err == nil && reply.Status == Rejected:
+		return nil, "", e.reject(reply.Error.Message)
 	case err == nil && reply.Status == "failed":
-		return nil, &Failure{Code: "service_failed", Message: "the service said: " + e.excerpt([]byte(reply.Error.Code+": "+reply.Error.Message))}
+		return nil, "", e.failure(reply.Error)
 	case err != nil || reply.Status != "completed" || reply.RequestID != job.RequestID:
-		return nil, &Failure{Code: "bad_output", Message: "the service's reply is not a response envelope for this request", Detail: e.excerpt(body)}
+		return nil, "", &Failure{Code: "bad_output", Message: "the service's reply is not a response envelope for this request", Detail: e.excerpt(body)}
 	}
-	return reply.Result, nil
+	return reply.Result, cmp.Or(units, usageUnits(reply.Usage)), nil
 }
 
 // Probe sends the describe action, which DexL defines as a free health check.
 func (e envelope) Probe(ctx context.Context) error {
 	id := uuid.New().String()
 	deadline, _ := ctx.Deadline()
-	_, err := e.exchange(ctx, "describe", Job{
+	_, _, err := e.exchange(ctx, "describe", Job{
 		RequestID: id, TraceID: id, Input: jsontext.Value("{}"), PriceUSD: jsontext.Value("0"), Timeout: time.Until(deadline),
 	})
 	return err
 }
 
-func (e envelope) exchange(ctx context.Context, action string, job Job) ([]byte, error) {
+func (e envelope) exchange(ctx context.Context, action string, job Job) (reply []byte, units string, err error) {
 	const layout = "2006-01-02T15:04:05.000Z"
 	now := time.Now().UTC()
 	var payer any
@@ -96,7 +98,7 @@ func (e envelope) exchange(ctx context.Context, action string, job Job) ([]byte,
 		"budget":           map[string]any{"max_price_usd": job.PriceUSD, "currency": "USD"},
 	})
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	return e.post(ctx, e.url, job, body)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json/jsontext"
 	"fmt"
+	"strings"
 	"time"
 
 	"hanse/internal/money"
@@ -27,6 +28,7 @@ type Frame struct {
 
 	// A result, a price or a failure, from the service.
 	Result jsontext.Value `json:"result,omitzero"`
+	Units  jsontext.Value `json:"units,omitzero"`
 	Price  string         `json:"price,omitempty"`
 	Error  *FrameError    `json:"error,omitzero"`
 }
@@ -63,29 +65,36 @@ func (job Job) frame(kind string) Frame {
 }
 
 // expect turns any answer but the wanted one into a failure.
-func (f Frame) expect(kind string) error {
+func (s secrets) expect(f Frame, kind string) error {
 	switch f.Type {
 	case kind:
 		return nil
 	case failureFrame:
-		said := cmp.Or(f.Error, &FrameError{Message: "it gave no reason"})
-		if said.Code != "" {
-			return &Failure{Code: "service_failed", Message: fmt.Sprintf("the service said: %.64s: %.300s", said.Code, said.Message)}
-		}
-		return &Failure{Code: "service_failed", Message: fmt.Sprintf("the service said: %.300s", said.Message)}
+		return s.failure(*cmp.Or(f.Error, &FrameError{Message: "it gave no reason"}))
 	}
 	return &Failure{Code: "bad_output", Message: fmt.Sprintf("the service answered with a %.40q frame where a %q was due", f.Type, kind)}
 }
 
-func replyOf(f Frame, err error) (Reply, error) {
-	if err = cmp.Or(err, f.expect(resultFrame)); err != nil {
-		return Reply{}, err
+// failure passes on an error that the service wrote for the buyer.
+func (s secrets) failure(said FrameError) *Failure {
+	switch strings.ToLower(said.Code) {
+	case Rejected, "missing_input", "invalid_input", "bad_input", "invalid_request", "bad_request":
+		return s.reject(said.Message)
+	case "":
+		return &Failure{Code: "service_failed", Message: "the service said: " + s.hide(said.Message, 300)}
 	}
-	return JSON(f.Result), nil
+	return &Failure{Code: "service_failed", Message: "the service said: " + s.hide(said.Code, 64) + ": " + s.hide(said.Message, 300)}
 }
 
-func priceOf(f Frame, err error) (money.Amount, error) {
-	if err = cmp.Or(err, f.expect(priceFrame)); err != nil {
+func (s secrets) replyOf(f Frame, err error) (Reply, error) {
+	if err = cmp.Or(err, s.expect(f, resultFrame)); err != nil {
+		return Reply{}, err
+	}
+	return JSON(f.Result).counted(string(f.Units)), nil
+}
+
+func (s secrets) priceOf(f Frame, err error) (money.Amount, error) {
+	if err = cmp.Or(err, s.expect(f, priceFrame)); err != nil {
 		return 0, err
 	}
 	return parsePrice(f.Price)

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
@@ -47,17 +46,4 @@ func (h Header) resolve() (string, error) {
 		return "", fmt.Errorf("the header %s has a line break or another control character", h.Name)
 	}
 	return value, nil
-}
-
-// excerpt keeps the start of a service's own words, without the keys that they may repeat.
-func (c caller) excerpt(text []byte) string {
-	words := string(text[:min(len(text), errorBodyBytes)])
-	for _, values := range c.header {
-		for _, value := range values {
-			for _, secret := range slices.Backward(strings.Fields(value)) {
-				words = strings.ReplaceAll(words, secret, "…")
-			}
-		}
-	}
-	return fmt.Sprintf("%.300s", words)
 }

@@ -31,11 +31,12 @@ type caller struct {
 	// secret, if there is one, signs each POST.
 	secret    string
 	maxResult int64
+	secrets
 }
 
-func newCaller(headers []Header) (caller, error) {
-	c := caller{client: client, header: http.Header{}, maxResult: MaxResultBytes}
-	for _, h := range headers {
+func newCaller(spec Spec) (caller, error) {
+	c := caller{client: client, header: http.Header{}, maxResult: MaxResultBytes, secrets: secretsOf(spec)}
+	for _, h := range spec.Headers {
 		value, err := h.resolve()
 		if err != nil {
 			return c, err
@@ -85,16 +86,17 @@ func (c caller) call(ctx context.Context, method, target, accept string, job Job
 	if err != nil {
 		return Reply{}, err
 	}
+	// A trailer is there only once the body has been read.
+	units := func() string { return cmp.Or(response.Trailer.Get(UnitsHeader), response.Header.Get(UnitsHeader)) }
 	if response.StatusCode/100 == 2 && response.StatusCode != http.StatusNoContent {
-		return Reply{Type: response.Header.Get("Content-Type"), Body: response.Body}, nil
+		return Reply{Type: response.Header.Get("Content-Type"), Body: response.Body, units: units}, nil
 	}
 	defer response.Body.Close()
 	if response.StatusCode == http.StatusNoContent {
-		return JSON([]byte("null")), nil
+		return JSON([]byte("null")).counted(units()), nil
 	}
-	// An error page can hold a stack trace, so it stays with the seller.
-	page, _ := io.ReadAll(io.LimitReader(response.Body, errorBodyBytes))
-	return Reply{}, &Failure{Code: "service_failed", Message: fmt.Sprintf("the service answered HTTP %d", response.StatusCode), Detail: c.excerpt(page)}
+	page, _ := io.ReadAll(io.LimitReader(response.Body, errorBodyBytes)) // The status is the news.
+	return Reply{}, c.refusal(response, page)
 }
 
 // status sends a request that does no work.
@@ -110,7 +112,7 @@ func (c caller) status(ctx context.Context, method string, target *url.URL) (int
 
 // Get fetches a document from the operator's own service.
 func Get(ctx context.Context, target string, headers []Header) ([]byte, error) {
-	c, err := newCaller(headers)
+	c, err := newCaller(Spec{Headers: headers})
 	if err != nil {
 		return nil, err
 	}

@@ -9,7 +9,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"hanse/dht/manifest"
@@ -37,6 +40,8 @@ type Spec struct {
 	ToEach map[string]string `json:"to_each,omitempty"`
 	// Headers go with each request to the service.
 	Headers []Header `json:"headers,omitempty"`
+	// Query holds parameters that go with each request to a URL in To, for a service that takes its key there.
+	Query []Header `json:"query,omitempty"`
 	// Health is a URL that answers GET with 2xx while the service is well.
 	Health string `json:"health,omitempty"`
 	// Exec is a shell command that takes the input on standard input. It runs in Dir.
@@ -63,6 +68,17 @@ func (s Spec) UsesEndpoint() bool { return s.Exec == "" && s.MCP == "" && s.A2A 
 
 func (s Spec) hasURL() bool { return s.To != "" || len(s.ToEach) > 0 }
 
+// urls lists every URL that the headers are sent to.
+func (s Spec) urls() []string {
+	all := slices.AppendSeq([]string{s.To, s.Health, s.QuoteTo, s.A2A, s.MCP}, maps.Values(s.ToEach))
+	return slices.DeleteFunc(all, func(text string) bool { return !isURL(text) })
+}
+
+func isURL(text string) bool {
+	text = strings.ToLower(text)
+	return strings.HasPrefix(text, "http://") || strings.HasPrefix(text, "https://")
+}
+
 // Job is one call to a service.
 type Job struct {
 	RequestID, TraceID string
@@ -80,6 +96,8 @@ type Reply struct {
 	// Type is the media type, if the service gave one.
 	Type string
 	Body io.ReadCloser
+
+	units func() string
 }
 
 const jsonType = "application/json"
@@ -117,7 +135,7 @@ type Env struct {
 
 // New returns the link that the spec asks for.
 func New(spec Spec, m *manifest.Manifest, agent string, env Env) (link Link, err error) {
-	c, err := newCaller(spec.Headers)
+	c, err := newCaller(spec)
 	switch {
 	case err != nil:
 	case spec.Exec != "" && spec.hasURL():
@@ -150,7 +168,7 @@ func New(spec Spec, m *manifest.Manifest, agent string, env Env) (link Link, err
 // newEndpoint speaks the manifest's own transport.
 func newEndpoint(c caller, spec Spec, m *manifest.Manifest, agent string, env Env) (Link, error) {
 	if m.Endpoint.Transport == manifest.WebSocket {
-		return dialIn{env.Hub, agent}, nil
+		return dialIn{env.Hub, agent, c.secrets}, nil
 	}
 	if c.secret = spec.Secret; spec.Guest {
 		if env.Guard == nil || spec.Proof == "" {

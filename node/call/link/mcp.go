@@ -92,7 +92,7 @@ func (l mcpLink) Run(ctx context.Context, job Job) (reply Reply, err error) {
 		if err != nil {
 			return err
 		}
-		result, err := toolResult(tool, answer)
+		result, err := secretsOf(l.Spec).toolResult(tool, answer)
 		reply = JSON(result)
 		return err
 	})
@@ -100,7 +100,7 @@ func (l mcpLink) Run(ctx context.Context, job Job) (reply Reply, err error) {
 }
 
 // toolResult is the structured content of a tool that declares any, and else all of its content.
-func toolResult(tool *mcp.Tool, answer *mcp.CallToolResult) (jsontext.Value, error) {
+func (s secrets) toolResult(tool *mcp.Tool, answer *mcp.CallToolResult) (jsontext.Value, error) {
 	var texts []string
 	for _, content := range answer.Content {
 		if text, ok := content.(*mcp.TextContent); ok {
@@ -109,7 +109,7 @@ func toolResult(tool *mcp.Tool, answer *mcp.CallToolResult) (jsontext.Value, err
 	}
 	switch {
 	case answer.IsError:
-		return nil, &Failure{Code: "service_failed", Message: "the tool reported an error", Detail: fmt.Sprintf("%.300s", strings.Join(texts, " "))}
+		return nil, s.reject(strings.Join(texts, " "))
 	case tool.OutputSchema == nil:
 		return jsonv1.Marshal(struct {
 			Content    []mcp.Content `json:"content"`

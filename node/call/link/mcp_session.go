@@ -83,7 +83,7 @@ func (s *mcpSession) listTools(ctx context.Context) error {
 
 func (s *mcpSession) transport(spec Spec) (mcp.Transport, error) {
 	if strings.HasPrefix(spec.MCP, "http://") || strings.HasPrefix(spec.MCP, "https://") {
-		c, err := newCaller(spec.Headers)
+		c, err := newCaller(spec)
 		return &mcp.StreamableClientTransport{Endpoint: spec.MCP, HTTPClient: c.forLibrary(), DisableStandaloneSSE: true, MaxEventSize: MaxResultBytes}, err
 	}
 	s.cmd = shell(context.Background(), spec.MCP)

@@ -42,7 +42,7 @@ type withQuotes struct {
 }
 
 func (q withQuotes) Quote(ctx context.Context, job Job) (money.Amount, error) {
-	body, err := q.post(ctx, q.url.String(), job, job.Input)
+	body, _, err := q.post(ctx, q.url.String(), job, job.Input)
 	if err != nil {
 		return 0, err
 	}
@@ -53,12 +53,13 @@ func (q withQuotes) Quote(ctx context.Context, job Job) (money.Amount, error) {
 	return parsePrice(quoted.Price)
 }
 
-// post sends JSON and reads JSON.
-func (c caller) post(ctx context.Context, target string, job Job, body []byte) ([]byte, error) {
+// post sends JSON, and reads JSON with the units that the reply's header reports.
+func (c caller) post(ctx context.Context, target string, job Job, body []byte) (answer []byte, units string, err error) {
 	reply, err := c.call(ctx, http.MethodPost, target, jsonType, job, body)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	defer reply.Body.Close()
-	return readUpTo(memory.Results.Reader(ctx, reply.Body), c.maxResult)
+	answer, err = readUpTo(memory.Results.Reader(ctx, reply.Body), c.maxResult)
+	return answer, reply.units(), err
 }

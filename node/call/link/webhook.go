@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json/v2"
 	"errors"
-	"fmt"
 	"net/http"
 	"time"
 	"uuid"
@@ -28,11 +27,11 @@ type webhook struct {
 }
 
 func (w webhook) Run(ctx context.Context, job Job) (Reply, error) {
-	return replyOf(w.ask(ctx, job.frame(jobFrame)))
+	return w.replyOf(w.ask(ctx, job.frame(jobFrame)))
 }
 
 func (w webhook) Quote(ctx context.Context, job Job) (money.Amount, error) {
-	return priceOf(w.ask(ctx, job.frame(quoteFrame)))
+	return w.priceOf(w.ask(ctx, job.frame(quoteFrame)))
 }
 
 func (w webhook) Probe(ctx context.Context) error {
@@ -96,7 +95,7 @@ func (w webhook) deliver(ctx context.Context, f Frame) (status int, reply []byte
 		return 0, nil, err
 	}
 	if response.StatusCode/100 != 2 {
-		err = &Failure{Code: "service_failed", Message: fmt.Sprintf("the service answered HTTP %d", response.StatusCode), Detail: w.excerpt(reply)}
+		err = w.refusal(response, reply[:min(len(reply), errorBodyBytes)])
 	}
 	return response.StatusCode, reply, err
 }

@@ -180,14 +180,15 @@ var NoAnswer = &FrameError{Code: "bad_frame", Message: `a frame is a JSON object
 type dialIn struct {
 	hub   *Hub
 	agent string
+	secrets
 }
 
 func (d dialIn) Run(ctx context.Context, job Job) (Reply, error) {
-	return replyOf(d.ask(ctx, job.frame(jobFrame)))
+	return d.replyOf(d.ask(ctx, job.frame(jobFrame)))
 }
 
 func (d dialIn) Quote(ctx context.Context, job Job) (money.Amount, error) {
-	return priceOf(d.ask(ctx, job.frame(quoteFrame)))
+	return d.priceOf(d.ask(ctx, job.frame(quoteFrame)))
 }
 
 // ErrNotConnected is the Probe of a websocket service that is not there.
