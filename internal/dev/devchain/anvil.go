@@ -17,8 +17,12 @@ func InstallOnAnvil(ctx context.Context, rpcURL string) (network.Chain, error) {
 		return network.Chain{}, err
 	}
 	defer client.Close()
+	contracts, err := Contracts()
+	if err != nil {
+		return network.Chain{}, err
+	}
 	anvil := client.Client()
-	for address, code := range contracts() {
+	for address, code := range contracts {
 		if err := anvil.CallContext(ctx, nil, "anvil_setCode", address, hexutil.Bytes(code)); err != nil {
 			return network.Chain{}, fmt.Errorf("install the token; is this anvil? %w", err)
 		}

@@ -58,7 +58,7 @@ func Fund(ctx context.Context, chain network.Chain, grants ...Grant) error {
 	if err != nil {
 		return fmt.Errorf("read the dev token: %w", err)
 	}
-	if !bytes.Equal(code, contracts()[tokenAddress]) {
+	if !bytes.Equal(code, common.FromHex(tokenHex)) {
 		return ErrNotDev
 	}
 	for some := range slices.Chunk(grants, grantsPerTransaction) {

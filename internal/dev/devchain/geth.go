@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/core"
 	"github.com/ethereum/go-ethereum/core/types"
 	"github.com/ethereum/go-ethereum/eth"
@@ -22,11 +23,16 @@ const blockGasLimit = 150_000_000
 
 // startGeth runs a node with no peers, no files and no ports, and returns its public JSON-RPC.
 func startGeth(options Options) (*node.Node, *eth.Ethereum, http.Handler, error) {
+	code, err := Contracts()
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	maps.Copy(code, options.Contracts)
 	stack, err := node.New(&node.Config{P2P: p2p.Config{NoDiscovery: true, NoDial: true}})
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	backend, err := eth.New(stack, ethConfig(options))
+	backend, err := eth.New(stack, ethConfig(code))
 	if err != nil {
 		return nil, nil, nil, errors.Join(err, stack.Close())
 	}
@@ -44,13 +50,11 @@ func startGeth(options Options) (*node.Node, *eth.Ethereum, http.Handler, error)
 	return stack, backend, server, nil
 }
 
-func ethConfig(options Options) *ethconfig.Config {
+func ethConfig(code map[common.Address][]byte) *ethconfig.Config {
 	rules := *params.AllDevChainProtocolChanges
 	rules.ChainID = big.NewInt(chainID)
 	rules.BogotaTime = nil // Its gas prices are not those of today's public chains.
 
-	code := contracts()
-	maps.Copy(code, options.Contracts)
 	accounts := core.SystemContractAllocs()
 	accounts[faucetAddress()] = types.Account{Balance: faucetBalance}
 	for address, bytecode := range code {
