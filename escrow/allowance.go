@@ -15,7 +15,8 @@ const allowancePrefix = "budget/allowance/"
 
 // LoadAllowance returns an allowance's own limits and use. An unknown one allows nothing.
 func LoadAllowance(r store.Reader, name string) (Budget, error) {
-	return loadBudgetAt(r, allowancePrefix+name)
+	stored, err := loadBudgetAt(r, allowancePrefix+name)
+	return stored.Budget, err
 }
 
 // SetAllowance changes the limits that are not nil. What is spent and reserved stays.
@@ -50,22 +51,32 @@ func affords(r store.Reader, allowance string, amount money.Amount) error {
 	return nil
 }
 
-// reserve sets a payment's amount aside in every budget that it counts against, or refuses it.
-func reserve(tx *store.Tx, p Payment) error {
-	if err := affords(tx, p.Allowance, p.Transfer.Amount); err != nil {
+// Reserve sets an amount aside in the node's budget and in the allowance, which may be empty, or refuses
+// it. The caller stores what it is for in the same update, and calls Release exactly once.
+func Reserve(tx *store.Tx, allowance string, amount money.Amount) error {
+	if err := affords(tx, allowance, amount); err != nil {
 		return err
 	}
-	return changeBudgetsOf(tx, p, func(budget *Budget) error {
-		budget.Reserved += p.Transfer.Amount
+	return changeBudgets(tx, allowance, func(budget *Budget) error {
+		budget.Reserved += amount
 		return nil
 	})
 }
 
-func changeBudgetsOf(tx *store.Tx, p Payment, change func(*Budget) error) error {
-	if err := changeBudget(tx, change); err != nil || p.Allowance == "" {
+// Release ends a reservation, and counts what was spent of it.
+func Release(tx *store.Tx, allowance string, reserved, spent money.Amount) error {
+	return changeBudgets(tx, allowance, func(budget *Budget) error {
+		budget.Reserved = budget.Reserved.Minus(reserved)
+		budget.Spent += spent
+		return nil
+	})
+}
+
+func changeBudgets(tx *store.Tx, allowance string, change func(*Budget) error) error {
+	if err := changeBudget(tx, change); err != nil || allowance == "" {
 		return err
 	}
-	return changeBudgetAt(tx, allowancePrefix+p.Allowance, change)
+	return changeBudgetAt(tx, allowancePrefix+allowance, change)
 }
 
 // chargeUnknown counts a transfer that a restored node found on the chain. Any allowance may have made it.

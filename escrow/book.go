@@ -2,6 +2,7 @@ package escrow
 
 import (
 	"context"
+	"encoding/json/v2"
 	"errors"
 	"log/slog"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 
 	"hanse/internal/store"
+	"hanse/internal/work"
 )
 
 // Config is what a Book works with.
@@ -25,19 +27,22 @@ type Config struct {
 	// Secret encrypts stored signatures. It must be kept apart from the store.
 	Secret []byte
 	Log    *slog.Logger
+	// Monitor may be nil.
+	Monitor *work.Monitor
 }
 
 // Book records payments and follows each until the chain has decided it, across restarts.
 type Book struct {
-	cfg     Config
-	sealer  sealer
-	ctx     context.Context
-	stop    context.CancelFunc
-	workers sync.WaitGroup
+	cfg    Config
+	sealer sealer
+	ctx    context.Context
+	stop   context.CancelFunc
+	// settling has the undecided payments, and recovering the reading of logs after a restore.
+	settling   *work.Queue[Ref]
+	recovering sync.WaitGroup
 	// caughtUp is open while a restored node reads what its wallet paid since the backup.
 	caughtUp chan struct{}
 
-	// mu guards following, and keeps a worker from starting once Close waits.
 	mu        sync.Mutex
 	following map[Ref]*follower
 }
@@ -57,6 +62,7 @@ func Open(cfg Config) (*Book, error) {
 		return nil, err
 	}
 	b.ctx, b.stop = context.WithCancel(context.Background())
+	b.settling = work.New(work.Options{Kind: "payment", Log: cfg.Log, Monitor: cfg.Monitor}, b.settle)
 	if err := b.startRecovery(); err != nil {
 		return nil, err
 	}
@@ -71,10 +77,9 @@ func Open(cfg Config) (*Book, error) {
 
 // Close stops following. Unsettled payments stay on disk for the next Open.
 func (b *Book) Close() {
-	b.mu.Lock()
 	b.stop()
-	b.mu.Unlock()
-	b.workers.Wait()
+	b.settling.Close()
+	b.recovering.Wait()
 }
 
 func (b *Book) onRail(t Transfer) bool {
@@ -102,7 +107,7 @@ func (b *Book) Record(p Payment, also func(*store.Tx) error) error {
 			return ErrClaimed
 		}
 		if p.Kind == Spending {
-			if err := reserve(tx, p); err != nil {
+			if err := Reserve(tx, p.Allowance, p.Transfer.Amount); err != nil {
 				return err
 			}
 		}
@@ -170,4 +175,36 @@ func (b *Book) Unsettled() (payments []Payment, err error) {
 		})
 	})
 	return payments, err
+}
+
+// Outgoing lists the undecided transfers that this node signed from an address, by nonce.
+func (b *Book) Outgoing(from common.Address) map[common.Hash]Transfer {
+	return b.undecided(from, false)
+}
+
+// Incoming lists the undecided transfers that this node has accepted from a payer, by nonce.
+func (b *Book) Incoming(from common.Address) map[common.Hash]Transfer { return b.undecided(from, true) }
+
+func (b *Book) undecided(from common.Address, incoming bool) map[common.Hash]Transfer {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	transfers := map[common.Hash]Transfer{}
+	for _, f := range b.following {
+		if f.transfer.From == from && f.incoming == incoming && b.onRail(f.transfer) {
+			transfers[f.transfer.Nonce] = f.transfer
+		}
+	}
+	return transfers
+}
+
+// Payments visits every payment, without its signature, in no useful order. visit may return store.Stop.
+func (b *Book) Payments(visit func(Payment) error) error {
+	return b.cfg.Store.Scan(paymentPrefix, "", func(_ string, value []byte) error {
+		var p Payment
+		if err := json.Unmarshal(value, &p); err != nil {
+			return err
+		}
+		p.Transfer.Signature = nil
+		return visit(p)
+	})
 }

@@ -113,6 +113,18 @@ func TestBudgetHoldsAcrossConcurrencyRestartsAndMidnight(t *testing.T) {
 	})
 }
 
+func TestAWrongClockNeitherFreezesNorRenewsTheBudget(t *testing.T) {
+	today, day := time.Date(2027, 1, 2, 12, 0, 0, 0, time.UTC), 24*time.Hour
+	for _, skew := range []time.Duration{30 * day, day, -day, -30 * day} {
+		budget := storedBudget{}.on(today)
+		budget.Spent = 3
+		budget = budget.on(today.Add(skew)).on(today)
+		require.EqualValues(t, 3, budget.Spent, "the day's count is back with the clock")
+		require.Zero(t, budget.on(today.Add(day)).Spent)
+		require.Zero(t, budget.on(today.Add(2*day)).Spent)
+	}
+}
+
 func TestLaterChangeOfLimitsWins(t *testing.T) {
 	withBook(t, func(t *testing.T, f *fixture) {
 		require.NoError(t, f.SetLimits(new(2*money.USD), new(9*money.USD)))

@@ -47,25 +47,35 @@ func (b Budget) Allows(amount money.Amount) error {
 	return nil
 }
 
-// on starts a new day's count. A clock that steps back does not.
-func (b Budget) on(now time.Time) Budget {
-	if today := now.UTC().Format(time.DateOnly); today > b.Day {
-		b.Day, b.Spent = today, 0
+// storedBudget also remembers the day that was counted before this one. So a clock that was wrong for a
+// while, either way, neither freezes the budget nor renews it.
+type storedBudget struct {
+	Budget
+	OtherDay   string       `json:"other_day,omitzero"`
+	OtherSpent money.Amount `json:"other_spent_atomic,omitzero"`
+}
+
+func (b storedBudget) on(now time.Time) storedBudget {
+	today := now.UTC().Format(time.DateOnly)
+	if today == b.Day {
+		return b
 	}
+	var spent money.Amount
+	if today == b.OtherDay {
+		spent = b.OtherSpent
+	}
+	b.OtherDay, b.OtherSpent = b.Day, b.Spent
+	b.Day, b.Spent = today, spent
 	return b
 }
 
-func (b *Budget) release(amount money.Amount, state State) {
-	b.Reserved = b.Reserved.Minus(amount)
-	if state == Settled {
-		b.Spent += amount
-	}
+func loadBudget(r store.Reader) (Budget, error) {
+	stored, err := loadBudgetAt(r, budgetKey)
+	return stored.Budget, err
 }
 
-func loadBudget(r store.Reader) (Budget, error) { return loadBudgetAt(r, budgetKey) }
-
-func loadBudgetAt(r store.Reader, key string) (Budget, error) {
-	budget, err := store.Load[Budget](r, key)
+func loadBudgetAt(r store.Reader, key string) (storedBudget, error) {
+	budget, err := store.Load[storedBudget](r, key)
 	if errors.Is(err, store.ErrNotFound) {
 		err = nil
 	}
@@ -81,7 +91,7 @@ func changeBudgetAt(tx *store.Tx, key string, change func(*Budget) error) error 
 	if err != nil {
 		return err
 	}
-	if err := change(&budget); err != nil {
+	if err := change(&budget.Budget); err != nil {
 		return err
 	}
 	return tx.Save(key, budget)

@@ -77,7 +77,7 @@ func (b *Book) startRecovery() error {
 	}
 	if err == nil {
 		b.cfg.Log.Info("reading what the wallet paid since the backup; purchases wait for that")
-		b.workers.Go(func() { b.recover(history, r) })
+		b.recovering.Go(func() { b.recover(history, r) })
 	}
 	return err
 }

@@ -6,12 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-
-	"github.com/x402-foundation/x402/go/v2/types"
 )
-
-// Requirements is one scheme's row of a 402.
-type Requirements = types.PaymentRequirements
 
 // Schemes are those that a node pays and is paid by. A buyer tries them in order, so the one that
 // suits any call comes last.

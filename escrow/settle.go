@@ -5,7 +5,9 @@ import (
 	"sync"
 	"time"
 
+	"hanse/internal/money"
 	"hanse/internal/store"
+	"hanse/internal/work"
 )
 
 const (
@@ -15,14 +17,16 @@ const (
 	resubmitAccepted = 15 * time.Second
 )
 
-// follower is the worker of one payment.
+// follower is what is kept in memory of an undecided payment.
 type follower struct {
+	transfer Transfer
+	incoming bool
 	// done closes when the outcome is on disk, and released when a held payment may be submitted.
 	done, released chan struct{}
 	release        sync.Once
 }
 
-// follow makes sure that one worker is settling the payment.
+// follow makes sure that the payment is being settled.
 func (b *Book) follow(p Payment) *follower {
 	ref := p.Ref()
 	b.mu.Lock()
@@ -30,28 +34,34 @@ func (b *Book) follow(p Payment) *follower {
 	if f, ok := b.following[ref]; ok {
 		return f
 	}
-	f := &follower{done: make(chan struct{}), released: make(chan struct{})}
+	f := &follower{transfer: p.Transfer, incoming: p.Kind == Income, done: make(chan struct{}), released: make(chan struct{})}
 	b.following[ref] = f
-	if b.ctx.Err() != nil || !b.onRail(p.Transfer) {
-		return f
+	if b.onRail(p.Transfer) {
+		b.settling.Start(ref)
 	}
-	b.workers.Go(func() {
-		if err := b.settle(ref, f); err != nil {
-			if b.ctx.Err() == nil {
-				b.cfg.Log.Error("cannot record a payment's outcome; a restart takes it up again", "payment", ref, "error", err)
-			}
-			return
-		}
-		b.mu.Lock()
-		delete(b.following, ref)
-		b.mu.Unlock()
-		close(f.done)
-	})
 	return f
 }
 
-// settle starts from the stored record, so the first attempt and recovery are one path.
-func (b *Book) settle(ref Ref, f *follower) error {
+// settle sees a followed payment to its end, and then tells those who wait.
+func (b *Book) settle(ctx context.Context, ref Ref) error {
+	b.mu.Lock()
+	f := b.following[ref]
+	b.mu.Unlock()
+	if f == nil {
+		return nil
+	}
+	if err := b.decide(ctx, ref, f); err != nil {
+		return err
+	}
+	b.mu.Lock()
+	delete(b.following, ref)
+	b.mu.Unlock()
+	close(f.done)
+	return nil
+}
+
+// decide starts from the stored record, so the first attempt and recovery are one path.
+func (b *Book) decide(ctx context.Context, ref Ref, f *follower) error {
 	p, err := b.Get(ref)
 	if err != nil || p.Outcome.State != Pending {
 		return err
@@ -59,7 +69,7 @@ func (b *Book) settle(ref Ref, f *follower) error {
 	if p.Since, err = b.unusedAt(p); err != nil {
 		return err
 	}
-	submitting, stopSubmitting := context.WithCancel(b.ctx)
+	submitting, stopSubmitting := context.WithCancel(ctx)
 	var submitter sync.WaitGroup
 	if p.Kind != Spending {
 		submitter.Go(func() {
@@ -73,7 +83,7 @@ func (b *Book) settle(ref Ref, f *follower) error {
 			b.keepSubmitting(submitting, p)
 		})
 	}
-	outcome, err := b.cfg.Rail.Await(b.ctx, p.Transfer, p.Since)
+	outcome, err := b.cfg.Rail.Await(ctx, p.Transfer, p.Since)
 	stopSubmitting()
 	submitter.Wait()
 	if err != nil {
@@ -81,13 +91,13 @@ func (b *Book) settle(ref Ref, f *follower) error {
 	}
 	p.Outcome = outcome
 	b.cfg.Log.Info("payment decided", "kind", p.Kind, "state", outcome.State, "amount", p.Transfer.Amount.String(), "request", p.Request)
-	return b.cfg.Store.Insist(b.ctx, func(tx *store.Tx) error {
+	return b.cfg.Store.Insist(ctx, func(tx *store.Tx) error {
 		if p.Kind == Spending {
-			err := changeBudgetsOf(tx, p, func(budget *Budget) error {
-				budget.release(p.Transfer.Amount, outcome.State)
-				return nil
-			})
-			if err != nil {
+			var spent money.Amount
+			if outcome.State == Settled {
+				spent = p.Transfer.Amount
+			}
+			if err := Release(tx, p.Allowance, p.Transfer.Amount, spent); err != nil {
 				return err
 			}
 		}
@@ -97,16 +107,20 @@ func (b *Book) settle(ref Ref, f *follower) error {
 
 // keepSubmitting never gives up on an error: only the chain can say that a transfer failed.
 func (b *Book) keepSubmitting(ctx context.Context, p Payment) {
-	for backoff := firstResubmit; ; {
+	backoff := work.Backoff{First: firstResubmit, Max: slowestResubmit}
+	for {
 		pause := resubmitAccepted
-		if err := b.cfg.Rail.Submit(ctx, p.Transfer); err != nil && ctx.Err() == nil {
-			b.cfg.Log.Warn("cannot submit a payment yet", "request", p.Request, "error", err)
-			pause, backoff = backoff, min(2*backoff, slowestResubmit)
-		}
-		select {
-		case <-ctx.Done():
+		err := b.cfg.Rail.Submit(ctx, p.Transfer)
+		if ctx.Err() != nil {
 			return
-		case <-time.After(pause):
+		}
+		work.Report(ctx, err)
+		if err != nil {
+			b.cfg.Log.Warn("cannot submit a payment yet", "request", p.Request, "error", err)
+			pause = backoff.Next()
+		}
+		if work.Sleep(ctx, pause) != nil {
+			return
 		}
 	}
 }

@@ -55,7 +55,7 @@ func newRemote(config Config, patience time.Duration) (*remote, error) {
 func (f *remote) request(t escrow.Transfer) (payload, requirements []byte) {
 	lifetime := max(time.Until(time.Unix(t.ValidBefore, 0)), settlingTime)
 	message := payment(f.chain, Offer{PayTo: t.To, Amount: t.Amount, Lifetime: lifetime}, t)
-	return marshal(message), marshal(message.Accepted)
+	return escrow.Marshal(message), escrow.Marshal(message.Accepted)
 }
 
 func (f *remote) accepts(ctx context.Context, t escrow.Transfer) error {

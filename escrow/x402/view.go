@@ -74,6 +74,9 @@ func (r *Rail) View(ctx context.Context) (View, error) {
 // Height is the block's.
 func (v View) Height() uint64 { return v.at.height() }
 
+// Time is the block's.
+func (v View) Time() time.Time { return time.Unix(int64(v.at.Time), 0) }
+
 // Final reports whether a block is deep enough for an amount to count.
 func (v View) Final(block uint64, amount money.Amount) bool {
 	return block+depth(v.rail.token.Confirmations, amount) <= v.Height()+1

@@ -4,15 +4,12 @@ import (
 	"cmp"
 	"encoding"
 	"encoding/base64"
-	jsonv1 "encoding/json"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"strconv"
-	"strings"
 	"time"
-	"unicode"
 
 	"github.com/ethereum/go-ethereum/common"
 	sdk "github.com/x402-foundation/x402/go/v2"
@@ -21,15 +18,14 @@ import (
 	"github.com/x402-foundation/x402/go/v2/types"
 
 	"hanse/escrow"
-	"hanse/internal/money"
 	"hanse/ledger/network"
 )
 
 // The headers of x402 v2.
 const (
-	ChallengeHeaderName = "PAYMENT-REQUIRED"
-	PaymentHeaderName   = "PAYMENT-SIGNATURE"
-	SettledHeaderName   = "PAYMENT-RESPONSE"
+	ChallengeHeaderName = escrow.ChallengeHeader
+	PaymentHeaderName   = escrow.PaymentHeader
+	SettledHeaderName   = escrow.ResponseHeader
 )
 
 const (
@@ -38,23 +34,15 @@ const (
 	headerLimit = 16 << 10
 	// signatureLimit leaves room for a passkey wallet's signature.
 	signatureLimit = 4 << 10
-	// textLimit keeps a challenge, and the payment that echoes it, well under headerLimit.
-	textLimit = 512
 
 	extraName, extraVersion, extraMethod = "name", "version", "assetTransferMethod"
 )
 
 // Offer is what a seller asks for one call.
-type Offer struct {
-	PayTo  common.Address
-	Amount money.Amount
-	// Lifetime is how long the payer should sign for.
-	Lifetime time.Duration
-	// Extra goes beside the token's name and version. Stock clients echo it with their payment.
-	Extra map[string]string
-}
+type Offer = escrow.Offer
 
-func requirements(chain network.Chain, o Offer) types.PaymentRequirements {
+// Requirements is the exact scheme's row of a 402.
+func Requirements(chain network.Chain, o Offer) types.PaymentRequirements {
 	extra := map[string]any{}
 	for name, value := range o.Extra {
 		extra[name] = value
@@ -68,27 +56,12 @@ func requirements(chain network.Chain, o Offer) types.PaymentRequirements {
 
 func payment(chain network.Chain, o Offer, t escrow.Transfer) types.PaymentPayload {
 	signed := evm.ExactEIP3009Payload{Signature: t.Signature.String(), Authorization: authorization(t)}
-	return types.PaymentPayload{X402Version: version, Accepted: requirements(chain, o), Payload: signed.ToMap()}
+	return types.PaymentPayload{X402Version: version, Accepted: Requirements(chain, o), Payload: signed.ToMap()}
 }
 
-// Challenge returns the PAYMENT-REQUIRED value and the body of a 402. reason may be empty.
-// Long texts are cut.
+// Challenge is escrow.Challenge with one offer, in the exact scheme.
 func Challenge(chain network.Chain, o Offer, resourceURL, description, reason string) (header string, body []byte) {
-	body = marshal(types.PaymentRequired{
-		X402Version: version, Error: cut(reason), Accepts: []types.PaymentRequirements{requirements(chain, o)},
-		Resource: &types.ResourceInfo{URL: cut(resourceURL), Description: cut(description), MimeType: "application/json"},
-	})
-	return base64.StdEncoding.EncodeToString(body), body
-}
-
-// cut also drops control characters, which take six bytes each in JSON.
-func cut(text string) string {
-	return strings.Map(func(letter rune) rune {
-		if unicode.IsControl(letter) || letter == unicode.ReplacementChar {
-			return -1
-		}
-		return letter
-	}, text[:min(len(text), textLimit)])
+	return escrow.Challenge([]escrow.Requirements{Requirements(chain, o)}, resourceURL, description, reason)
 }
 
 // ReadChallenge returns the first offer that is in our own chain's token, under its EIP-712 domain.
@@ -137,7 +110,7 @@ func extraOf(r types.PaymentRequirements) map[string]string {
 
 // PaymentHeader returns the PAYMENT-SIGNATURE value that answers an offer.
 func PaymentHeader(chain network.Chain, o Offer, t escrow.Transfer) string {
-	return base64.StdEncoding.EncodeToString(marshal(payment(chain, o, t)))
+	return escrow.EncodeHeader(payment(chain, o, t))
 }
 
 // ReadPayment parses a PAYMENT-SIGNATURE value, and fails with an *InvalidError. It checks only
@@ -199,13 +172,7 @@ func SettledHeader(t escrow.Transfer, o escrow.Outcome) string {
 	default:
 		response.ErrorReason = reasons.ErrSettlementPending
 	}
-	return base64.StdEncoding.EncodeToString(marshal(response))
-}
-
-// marshal cannot fail on the protocol's types, since it replaces bad UTF-8.
-func marshal(message any) []byte {
-	text, _ := json.Marshal(message, json.Deterministic(true), jsontext.AllowInvalidUTF8(true), jsonv1.OmitEmptyWithLegacySemantics(true))
-	return text
+	return escrow.EncodeHeader(response)
 }
 
 // unmarshal words its errors to follow the header's name.

@@ -137,10 +137,10 @@ func TestReadPaymentNamesTheFault(t *testing.T) {
 
 // FuzzReadPayment holds that whatever is read can be written again, and handled without a panic.
 func FuzzReadPayment(f *testing.F) {
-	f.Add(marshal(payment(sampleChain, sampleOffer, sampleTransfer)))
+	f.Add(escrow.Marshal(payment(sampleChain, sampleOffer, sampleTransfer)))
 	wrapped := sampleTransfer
 	wrapped.Signature = common.FromHex(strings.Repeat("00", 160) + strings.Repeat("6492", 16))
-	f.Add(marshal(payment(sampleChain, sampleOffer, wrapped)))
+	f.Add(escrow.Marshal(payment(sampleChain, sampleOffer, wrapped)))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		header := base64.StdEncoding.EncodeToString(text)
 		_, _ = ReadChallenge(header, sampleChain)

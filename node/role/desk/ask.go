@@ -112,7 +112,7 @@ func (a *Agent) begin(ctx context.Context, q Question) error {
 		return err
 	}
 	err = a.Store.Update(func(tx *store.Tx) error {
-		if err := escrow.Reserve(tx, k.Budgeted); err != nil {
+		if err := escrow.Reserve(tx, "", k.Budgeted); err != nil {
 			return err
 		}
 		return errors.Join(tx.Save(a.key("ask")+k.ID, k), tx.Save(a.key("asking")+k.ID, k.ID))

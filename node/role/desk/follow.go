@@ -101,9 +101,13 @@ func (f *follower) save(also func(*store.Tx) error) error {
 // end settles the budget in the commit that ends the job.
 func (f *follower) end(status string) error {
 	f.Ask.Status = status
+	spent := f.Ask.Budgeted
+	if status != hook.Released && status != Closed {
+		spent = 0
+	}
 	return f.save(func(tx *store.Tx) error {
 		tx.Delete(f.key("asking") + f.Ask.ID)
-		return escrow.Release(tx, f.Ask.Budgeted, status == hook.Released || status == Closed)
+		return escrow.Release(tx, "", f.Ask.Budgeted, spent)
 	})
 }
 

@@ -1,0 +1,53 @@
+// Package exact is x402's exact scheme: each call is one transfer of its ceiling, which lands on the
+// chain before the work starts.
+package exact
+
+import (
+	"context"
+
+	"github.com/ethereum/go-ethereum/common"
+
+	"hanse/escrow"
+	"hanse/escrow/wallet"
+	"hanse/escrow/x402"
+)
+
+// Scheme suits any call. It keeps each charge as a payment in the Book.
+type Scheme struct {
+	wallet   *wallet.Wallet
+	promises promises
+}
+
+// New returns the scheme of a wallet. Without a chain, it only reads earlier charges.
+func New(w *wallet.Wallet) *Scheme {
+	return &Scheme{wallet: w, promises: promises{byPayer: map[common.Address]*payerPromises{}}}
+}
+
+// Name implements escrow.Scheme.
+func (s *Scheme) Name() string { return escrow.Exact }
+
+// Refresh implements escrow.Scheme.
+func (s *Scheme) Refresh(c escrow.Charge) (escrow.Charge, error) {
+	payment, err := s.wallet.Book.Get(c.Ref)
+	if err != nil {
+		return c, err
+	}
+	return chargeOf(payment), nil
+}
+
+// Secure implements escrow.Scheme.
+func (s *Scheme) Secure(ctx context.Context, c escrow.Charge) (escrow.Charge, error) {
+	payment, err := s.wallet.Book.Wait(ctx, c.Ref)
+	if err != nil {
+		return c, err
+	}
+	return chargeOf(payment), nil
+}
+
+func chargeOf(payment escrow.Payment) escrow.Charge {
+	charge := payment.Charge()
+	if payment.Kind == escrow.Income {
+		charge.Response = x402.SettledHeader(payment.Transfer, payment.Outcome)
+	}
+	return charge
+}

@@ -1,0 +1,100 @@
+package exact
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"hanse/escrow"
+	"hanse/escrow/wallet"
+	"hanse/escrow/x402"
+	"hanse/internal/store"
+)
+
+// Require implements escrow.Payee.
+func (s *Scheme) Require(ctx context.Context, offer escrow.Offer) (escrow.Requirements, error) {
+	if err := s.ready(ctx); err != nil {
+		return escrow.Requirements{}, err
+	}
+	return x402.Requirements(*s.wallet.Chain, offer), nil
+}
+
+func (s *Scheme) ready(ctx context.Context) error {
+	if s.wallet.Rail == nil {
+		return wallet.ErrNoChain
+	}
+	_, err := s.wallet.Rail.Ready(ctx)
+	return err
+}
+
+// Read implements escrow.Payee. As the last scheme, it says what is wrong with any header.
+func (s *Scheme) Read(header string) (escrow.Proof, error) {
+	transfer, extra, err := x402.ReadPayment(header)
+	payment := escrow.Payment{Kind: escrow.Income, Transfer: transfer, Outcome: escrow.Outcome{State: escrow.Pending}}
+	return escrow.Proof{Charge: payment.Charge(), Extra: extra, Signed: transfer}, err
+}
+
+// Claimed implements escrow.Payee.
+func (s *Scheme) Claimed(p escrow.Proof) (bool, error) {
+	_, err := s.wallet.Book.Get(p.Ref)
+	if errors.Is(err, store.ErrNotFound) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Accept implements escrow.Payee. The transfer is broadcast only once it is on record.
+func (s *Scheme) Accept(ctx context.Context, p escrow.Proof, record func(*store.Tx, escrow.Charge) error) error {
+	if err := s.ready(ctx); err != nil {
+		return refusalFor(err)
+	}
+	transfer := p.Signed.(escrow.Transfer)
+	promise := s.promises.begin(transfer)
+	defer promise.end()
+	since, err := s.verify(ctx, promise)
+	if err != nil {
+		return refusalFor(err)
+	}
+	payment := escrow.Payment{Kind: escrow.Income, Transfer: transfer, Request: p.Request, Since: since}
+	return s.wallet.Book.Record(payment, func(tx *store.Tx) error { return record(tx, p.Charge) })
+}
+
+// verify also makes sure that one balance is not promised to several calls.
+func (s *Scheme) verify(ctx context.Context, p promise) (since uint64, err error) {
+	payer := p.transfer.From
+	// These may land after Verify has read the balance.
+	hadOthers := len(s.wallet.Book.Incoming(payer)) > 0
+	since, err = s.wallet.Rail.Verify(ctx, p.transfer)
+	if err != nil {
+		return 0, err
+	}
+	verified, overtaken := p.verified()
+	promised := s.wallet.Book.Incoming(payer)
+	for _, transfer := range verified {
+		promised[transfer.Nonce] = transfer
+	}
+	if len(promised) == 1 && !hadOthers && !overtaken {
+		return since, nil
+	}
+	covered, err := s.wallet.Rail.Covers(ctx, payer, slices.Collect(maps.Values(promised)))
+	if err == nil && !covered {
+		err = &x402.InvalidError{Reason: x402.ReasonInsufficientBalance, Detail: "the payer's balance is promised to its other calls"}
+	}
+	return since, err
+}
+
+func refusalFor(err error) error {
+	if errors.Is(err, x402.ErrUsed) {
+		return escrow.ErrClaimed
+	}
+	if invalid, ok := errors.AsType[*x402.InvalidError](err); ok {
+		return &escrow.Refusal{Reason: invalid.Reason, Detail: invalid.Detail}
+	}
+	return errors.Join(escrow.ErrUnavailable, err)
+}
+
+// Capture implements escrow.Payee. The ceiling has been paid already.
+func (s *Scheme) Capture(ctx context.Context, c escrow.Charge, _ escrow.Share, record func(*store.Tx, escrow.Charge) error) error {
+	return s.wallet.Store.Insist(ctx, func(tx *store.Tx) error { return record(tx, c) })
+}

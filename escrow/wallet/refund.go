@@ -1,0 +1,42 @@
+package wallet
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+
+	"hanse/escrow"
+)
+
+// RefundOf returns a payment to its payer. A hosted agent's share is paid under the same name, so the
+// token lets a payment leave an address once, either way.
+func RefundOf(paid escrow.Charge) Payout {
+	return Payout{For: "refund/" + string(paid.Name), From: paid.To, To: paid.From, Amount: paid.Amount, Since: paid.Block}
+}
+
+var errShallow = errors.New("the refund's block is not deep enough yet")
+
+// FindRefund reads whether a refund to this node had been paid by the time that it returns. hint may
+// name its transaction. After an error, nothing is known.
+func (w *Wallet) FindRefund(ctx context.Context, refund Payout, hint common.Hash) (paid bool, asOf time.Time, err error) {
+	if w.Rail == nil {
+		return false, asOf, ErrNoChain
+	}
+	transfer := w.transfer(refund.From, w.Nonce(refund))
+	transfer.To, transfer.Amount = refund.To, refund.Amount
+	view, err := w.Rail.View(ctx)
+	if err != nil {
+		return false, asOf, err
+	}
+	used, err := view.Used(ctx, transfer)
+	if err != nil || !used[0] {
+		return false, view.Time(), err
+	}
+	use, err := view.Trace(ctx, transfer, hint, refund.Since, view.Height())
+	if err == nil && !view.Final(use.Block, refund.Amount) {
+		err = errShallow
+	}
+	return err == nil && use.Pays(transfer), view.Time(), err
+}

@@ -1,0 +1,53 @@
+package escrow
+
+import (
+	"encoding/base64"
+	jsonv1 "encoding/json"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"strings"
+	"unicode"
+
+	"github.com/x402-foundation/x402/go/v2/types"
+)
+
+// The headers of x402 version 2, in every scheme.
+const (
+	ChallengeHeader = "PAYMENT-REQUIRED"
+	PaymentHeader   = "PAYMENT-SIGNATURE"
+	ResponseHeader  = "PAYMENT-RESPONSE"
+)
+
+// textLimit keeps a challenge, and the payment that echoes it, well under clients' limits on headers.
+const textLimit = 512
+
+// Requirements is one scheme's row of a 402.
+type Requirements = types.PaymentRequirements
+
+// Challenge returns the PAYMENT-REQUIRED value and the body of a 402. reason may be empty. Long texts are cut.
+func Challenge(rows []Requirements, resourceURL, description, reason string) (header string, body []byte) {
+	body = Marshal(types.PaymentRequired{
+		X402Version: 2, Error: cut(reason), Accepts: rows,
+		Resource: &types.ResourceInfo{URL: cut(resourceURL), Description: cut(description), MimeType: "application/json"},
+	})
+	return base64.StdEncoding.EncodeToString(body), body
+}
+
+// cut also drops control characters, which take six bytes each in JSON.
+func cut(text string) string {
+	return strings.Map(func(letter rune) rune {
+		if unicode.IsControl(letter) || letter == unicode.ReplacementChar {
+			return -1
+		}
+		return letter
+	}, text[:min(len(text), textLimit)])
+}
+
+// EncodeHeader writes one of the protocol's messages as a header's value.
+func EncodeHeader(message any) string { return base64.StdEncoding.EncodeToString(Marshal(message)) }
+
+// Marshal cannot fail on the protocol's types, since it replaces bad UTF-8.
+func Marshal(message any) []byte {
+	text, _ := json.Marshal(message, json.Deterministic(true), jsontext.AllowInvalidUTF8(true), jsonv1.OmitEmptyWithLegacySemantics(true))
+	return text
+}
