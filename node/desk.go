@@ -7,12 +7,10 @@ import (
 	"io/fs"
 	"net/http"
 	"slices"
-	"sync/atomic"
 
 	"hanse/escrow/toploc/hub"
 	"hanse/escrow/xahau"
 	"hanse/escrow/xahau/hook"
-	"hanse/internal/fault"
 	"hanse/ledger/identity"
 	"hanse/node/api"
 	deskapi "hanse/node/api/desk"
@@ -31,12 +29,9 @@ type deskParts struct {
 	agent  *desk.Agent
 	shelf  *desk.Shelf
 	models []hub.Ref
-	// worker is set on a node with the desk role, after its API has begun to serve.
-	worker atomic.Pointer[desk.Worker]
+	// worker is nil without the desk role.
+	worker *desk.Worker
 }
-
-var errNoDesk = fault.New("no_desk",
-	"this network names no Xahau desk; set url, network_id, desk and desk_api under [xahau] in config.toml, or make one with `hanse desk deploy`")
 
 func (n *Node) openDesk(context.Context) error {
 	// Every node makes its account at once, so that every backup holds it.
@@ -47,8 +42,8 @@ func (n *Node) openDesk(context.Context) error {
 	settings := n.Settings.Xahau
 	terms := settings.Over(n.network.Desk)
 	if terms.URL == "" || terms.NetworkID == 0 || terms.Account == "" || terms.API == "" {
-		if slices.Contains(n.roles(), config.DeskRole) || slices.Contains(n.roles(), config.ProviderRole) {
-			return errNoDesk
+		if n.member.Has(config.DeskRole) || n.member.Has(config.ProviderRole) {
+			return desk.ErrNoDesk
 		}
 		return nil
 	}
@@ -66,21 +61,19 @@ func (n *Node) openDesk(context.Context) error {
 		Directory: desk.Directory{Site: site, Catalog: n.catalog, Network: n.network.ID},
 		Sender:    xahau.NewSender(site.Ledger, key, n.store, settings.MaxFee.Drops), XAHPrice: settings.Price.Amount,
 	})
-	n.finally(n.desk.agent.Close)
-	return err
+	if err != nil {
+		return err
+	}
+	// A job outlives a restart, so a shutdown need not wait for one.
+	n.beforeShutdown(n.desk.agent.Close)
+	if n.member.Has(config.DeskRole) {
+		return n.startWorker()
+	}
+	return nil
 }
 
-// startDeskRoles comes after serve, since a provider's listing points at the node's API.
-func (n *Node) startDeskRoles(ctx context.Context) error {
-	if n.desk.agent != nil {
-		// A job outlives a restart, so a shutdown need not wait for one.
-		n.servers[0].RegisterOnShutdown(n.desk.agent.Close)
-	}
-	if slices.Contains(n.roles(), config.DeskRole) {
-		if err := n.startWorker(); err != nil {
-			return err
-		}
-	}
+// listProvider needs the API to be served, since a provider's listing points at it.
+func (n *Node) listProvider(ctx context.Context) error {
 	// A listing from an earlier run must not stand before this one can work.
 	if slices.ContainsFunc(n.publisher.Services(), func(s publish.Service) bool {
 		return s.Name == desk.ServiceName && slices.Contains(s.Capabilities, desk.Capability)
@@ -89,7 +82,7 @@ func (n *Node) startDeskRoles(ctx context.Context) error {
 			n.Log.Warn("cannot withdraw the provider's earlier listing", "error", err)
 		}
 	}
-	if slices.Contains(n.roles(), config.ProviderRole) {
+	if n.member.Has(config.ProviderRole) {
 		return n.startProvider()
 	}
 	return nil
@@ -114,8 +107,8 @@ func (n *Node) startWorker() error {
 	if err != nil {
 		return err
 	}
-	n.finally(worker.Close)
-	n.desk.worker.Store(worker)
+	n.desk.worker = worker
+	n.beforeShutdown(worker.Close)
 	proxies, err := n.Settings.API.ProxyRanges()
 	if err != nil {
 		return err
@@ -125,7 +118,6 @@ func (n *Node) startWorker() error {
 		return err
 	}
 	n.serveOn(listener, api.BehindProxies(proxies, deskapi.Handler(worker, api.NewGate(n.keys.Token, settings.RequestsPerSecond))))
-	n.servers[0].RegisterOnShutdown(worker.Close)
 	return nil
 }
 

@@ -25,7 +25,7 @@ import (
 	"hanse/internal/dev/nodetest"
 	"hanse/internal/fault"
 	"hanse/internal/money"
-	"hanse/node"
+	"hanse/node/api/native"
 	"hanse/node/config"
 	"hanse/node/role/desk"
 )
@@ -98,7 +98,7 @@ func TestDeskReturnsMoneyWithTheWorkerStopped(t *testing.T) {
 	require.NoError(t, d.Nodes[0].Stop())
 	_, err := d.ask(agent, desk.Question{Provider: d.outsider.Account})
 	d.refused(http.StatusBadGateway, "no answer from the desk", err)
-	_, err = nodetest.Ask[[]hook.Payment](agent, http.MethodPost, "/v1/node/desk/reclaim", node.DeskJob{Cref: &strangers})
+	_, err = nodetest.Ask[[]hook.Payment](agent, http.MethodPost, "/v1/node/desk/reclaim", native.DeskJob{Cref: &strangers})
 	d.refused(http.StatusConflict, "its deadline is", err)
 
 	// The agent's node is away too when the deadline passes, and its first return expires.
@@ -111,8 +111,8 @@ func TestDeskReturnsMoneyWithTheWorkerStopped(t *testing.T) {
 	require.Greater(t, d.wallet(d.key(agent).Account), before+hook.MinJob*9/10)
 	require.Zero(t, d.budget(agent).Reserved+d.budget(agent).Spent)
 
-	require.Empty(t, nodetest.Must[[]hook.Payment](agent, http.MethodPost, "/v1/node/desk/reclaim", node.DeskJob{}))
-	returned := nodetest.Must[[]hook.Payment](agent, http.MethodPost, "/v1/node/desk/reclaim", node.DeskJob{Cref: &strangers})
+	require.Empty(t, nodetest.Must[[]hook.Payment](agent, http.MethodPost, "/v1/node/desk/reclaim", native.DeskJob{}))
+	returned := nodetest.Must[[]hook.Payment](agent, http.MethodPost, "/v1/node/desk/reclaim", native.DeskJob{Cref: &strangers})
 	require.Equal(t, d.payer.Account, returned[0].Receipt.PaidTo)
 	require.Equal(t, xahau.XAH, returned[0].Paid)
 }
@@ -380,7 +380,7 @@ func TestDeskRecoversPayouts(t *testing.T) {
 	d.refused(409, "payout_failed", err)
 	d.send(d.outsider, xahautest.Flag(xahau.SetRequireTag, false))
 	d.pass(time.Hour)
-	paid := nodetest.Must[[]hook.Payment](provider, http.MethodPost, "/v1/node/desk/reclaim", node.DeskJob{})
+	paid := nodetest.Must[[]hook.Payment](provider, http.MethodPost, "/v1/node/desk/reclaim", native.DeskJob{})
 	require.Equal(t, []any{hook.Released, xahau.XAH}, []any{paid[0].Receipt.Status, paid[0].Paid})
 }
 

@@ -1,38 +1,111 @@
 package node
 
 import (
+	"context"
 	"net/http"
+	"sync"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"hanse/ledger/identity"
 	"hanse/node/api/a2a"
 	"hanse/node/api/basedagents"
+	"hanse/node/api/dexl"
 	"hanse/node/api/mcp"
 	"hanse/node/api/native"
-	"hanse/node/market"
+	"hanse/node/config"
+	"hanse/node/console"
 	"hanse/node/publish/adopt"
+	"hanse/node/role/gateway"
 	"hanse/node/tokens"
+	"hanse/node/upkeep/doctor"
+	"hanse/reputation"
 )
 
-// routeEdges adds buying tokens, MCP and A2A. It returns what the API's listener serves.
-func (n *Node) routeEdges() (http.Handler, error) {
-	held, err := tokens.Open(n.store, n.keys.Token)
-	if err != nil {
+// routeEdges mounts every HTTP edge. It returns what the API's listener serves.
+func (n *Node) routeEdges(peerRoutes *http.ServeMux) (http.Handler, error) {
+	pages := console.New(console.Config{
+		Node: n.ledger.Self(), Gate: n.gate, Seller: n.seller, Market: n.market, People: n.people, Name: n.registry.Name,
+		API:      func() native.Client { return native.Client{URL: n.URL, Token: n.keys.Token} },
+		Score:    func(agent identity.AgentID) reputation.Score { return n.reputation.View().Score(agent) },
+		IsHouse:  func() bool { return n.member.Has(config.HouseRole) },
+		UsesDesk: n.desk.agent != nil, Closed: n.network.Closed, Log: n.Log,
+	})
+	pages.Route(n.localRoutes)
+
+	if err := n.openNative(pages); err != nil {
 		return nil, err
 	}
-	buying := native.TokenRoutes{
-		Server: n.native, Store: n.store, Tokens: held,
-		Tasks:    tokens.Tasks{Store: n.store, Market: n.market},
-		Ratings:  tokens.Ratings{Store: n.store, Buyer: n.buyer, Market: n.market, Reputation: n.reputation},
-		ShowTask: func(file *market.File) any { return basedagents.ShowTask(n.market, file) },
+	n.native.Route(n.localRoutes, peerRoutes)
+
+	basedAgents := &basedagents.Server{
+		Registry: n.registry, Inbox: n.inbox, Market: n.market, People: n.people, Gossip: n.gossip,
+		Assignments: reputation.Assignments{Engine: n.reputation, Wait: n.Settings.Reputation.VerifierWait.Duration},
+		Gate:        n.gate, Version: Version(), PublicURL: n.Settings.Registry.PublicURL, Log: n.Log,
 	}
+	basedAgents.Mount(n.localRoutes)
+
+	dexL := &dexl.Server{Server: n.native, Hub: n.calls.Links.Hub, Token: n.keys.Token}
+	dexL.Route(n.localRoutes)
+
 	assistants := mcp.Handler(Version(), func() string { return n.URL })
-	n.localRoutes.Handle("/mcp", buying.AsToken(func(*http.Request) (any, error) { return assistants, nil }))
+	n.localRoutes.Handle("/mcp", n.native.AsToken(func(*http.Request) (any, error) { return assistants, nil }))
 	a2a.Route(n.localRoutes, n.native)
-	n.localRoutes.Handle("POST /v1/node/drafts", n.native.Operator(func(r *http.Request) (any, error) {
-		request, err := native.Read[adopt.Request](n.native, r)
-		if err != nil {
-			return nil, err
-		}
-		return adopt.Describe(r.Context(), n.calls.Links.Servers, n.keys.WalletAddress(), request)
-	}))
-	return n.closeToOutsiders(buying.Route(n.localRoutes), held), nil
+	return n.closeToOutsiders(n.native.WithBuyingTokens(n.localRoutes), n.native.Tokens), nil
+}
+
+func (n *Node) openNative(pages *console.Console) error {
+	buyingTokens, err := tokens.Open(n.store, n.keys.Token)
+	if err != nil {
+		return err
+	}
+	hosting, err := gateway.Open(gateway.Config{
+		Settings: n.Settings.Hosting, Open: n.member.Has(config.Gateway), Secret: n.keys.Agent.Seed(),
+		Store: n.store, Ledger: n.ledger, Publisher: n.publisher, Guard: n.guard, FetchAgent: n.gossip.FetchAgent,
+		Pace: n.registry.Pace, Unpaced: n.Settings.Registry.ChangesPerMinute == 0, Log: n.Log,
+	})
+	if err != nil {
+		return err
+	}
+	asked := make(chan struct{})
+	n.AskedToStop = asked
+	n.native = &native.Server{
+		Self: n.ledger.Self(), Version: Version(), URL: n.URL, Network: n.network, Member: n.member,
+		Gate: n.gate, Store: n.store, Work: &n.work, Log: n.Log,
+		Host: n.host, Ledger: n.ledger, Gossip: n.gossip, Trust: n.trust, Inbox: n.inbox, Doctor: n.newDoctor(),
+		Catalog: n.catalog, Publisher: n.publisher, Gateway: hosting, Market: n.market,
+		Homes: n.homes, Calls: n.calls, Seller: n.seller, Buyer: n.buyer, Wallet: n.wallet,
+		Tokens:       buyingTokens,
+		TokenTasks:   tokens.Tasks{Store: n.store, Market: n.market},
+		TokenRatings: tokens.Ratings{Store: n.store, Buyer: n.buyer, Market: n.market, Reputation: n.reputation},
+		DeskAgent:    n.desk.agent, DeskWorker: n.desk.worker,
+		Draft: func(ctx context.Context, request adopt.Request) (any, error) {
+			return adopt.Describe(ctx, n.calls.Links.Servers, n.keys.WalletAddress(), request)
+		},
+		ConsoleLink: func() any { return pages.NewLink(n.localOrigin()) },
+		AskToStop:   sync.OnceFunc(func() { close(asked) }),
+	}
+	return nil
+}
+
+func (n *Node) newDoctor() doctor.Doctor {
+	return doctor.Doctor{
+		Host: n.host, Web: n.homes.Web, Directory: n.directory, IsBootstrap: n.isBootstrap, Bootstrap: n.member.BootstrapPeers,
+		Calls: n.calls, Seller: n.seller, Publisher: n.publisher,
+		Blocks: func(id peer.ID) uint64 {
+			node, _ := identity.NodeOfPeer(id) // No chain is held of a peer with another kind of key.
+			return n.ledger.Chain(node).Blocks()
+		},
+	}
+}
+
+// closeToOutsiders covers every route of a closed network's node, whoever added it.
+func (n *Node) closeToOutsiders(routes http.Handler, buying *tokens.Tokens) http.Handler {
+	if !n.network.Closed {
+		return routes
+	}
+	return n.gate.Closed(n.keys.GuestToken(), func(r *http.Request) bool {
+		_, err := buying.Authenticate(native.Bearer(r))
+		return err == nil
+	}, routes)
 }

@@ -10,11 +10,11 @@ import (
 	"hanse/ledger/identity"
 )
 
-func (n *Node) openLedger() (err error) {
+func (n *Node) openLedger(houses []identity.NodeKey) (err error) {
 	n.ledger, err = ledger.Open(ledger.Config{
 		Rules: ledger.Rules{Network: n.network.ID, WorkBits: n.network.WorkBits}, Store: n.store, Key: n.keys.Node,
 		Anchors: append(slices.Clone(n.network.Anchors), identity.AgentOf(n.keys.Agent)),
-		Keep:    n.houses(),
+		Keep:    houses,
 		Budget:  int64(n.Settings.Ledger.UntrustedMB) << 20, TrustedBudget: int64(n.Settings.Ledger.TrustedMB) << 20, Log: n.Log,
 	})
 	return err
@@ -22,7 +22,7 @@ func (n *Node) openLedger() (err error) {
 
 // startLedger comes before any peer is dialled, so that each learns of the protocols at once.
 func (n *Node) startLedger(ctx context.Context) (err error) {
-	if err := n.openLedger(); err != nil {
+	if err := n.openLedger(n.member.Houses()); err != nil {
 		return err
 	}
 	if n.gossip, err = gossip.Start(n.host, n.ledger, n.Log); err != nil {
@@ -68,13 +68,4 @@ func operatorProfile(id identity.AgentID) ledger.Profile {
 func (n *Node) latestLine(agent identity.AgentID) identity.Line {
 	standing, _ := n.ledger.Standing(agent) // Unread, the agent counts as unknown, and its listing stands.
 	return standing.Line
-}
-
-// heads counts the blocks held of each chain.
-func (n *Node) heads() map[string]uint64 {
-	heads := map[string]uint64{}
-	for _, chain := range n.ledger.Chains() {
-		heads[chain.Node.String()] = chain.Blocks()
-	}
-	return heads
 }

@@ -9,6 +9,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/store"
 	"hanse/ledger/identity"
+	"hanse/node/api/native"
 	"hanse/node/config"
 )
 
@@ -18,7 +19,7 @@ func WithStore(ctx context.Context, folder config.Folder, use func(*store.Store)
 }
 
 // WithLedger lends out the ledger of a node that is not running.
-func WithLedger(ctx context.Context, folder config.Folder, use func(LedgerView) error) error {
+func WithLedger(ctx context.Context, folder config.Folder, use func(native.LedgerView) error) error {
 	return whileStopped(ctx, folder, func(n *Node) (err error) {
 		if n.Settings, err = folder.Config(); err != nil {
 			return err
@@ -26,10 +27,14 @@ func WithLedger(ctx context.Context, folder config.Folder, use func(LedgerView) 
 		if n.network, err = folder.Network(); err != nil {
 			return err
 		}
-		if err := n.openLedger(); err != nil {
+		houses, err := n.Settings.Tasks.HousesOr(n.network.Houses)
+		if err != nil {
 			return err
 		}
-		return use(LedgerView{n.ledger})
+		if err := n.openLedger(houses); err != nil {
+			return err
+		}
+		return use(native.LedgerView{Ledger: n.ledger})
 	})
 }
 
@@ -61,7 +66,7 @@ type Rekeyed struct {
 // Rekey gives a node whose chain has forked a new key. At its next start, the agents whose keys it
 // holds move to the new chain with their reputation.
 func Rekey(ctx context.Context, folder config.Folder) (keys Rekeyed, err error) {
-	err = WithLedger(ctx, folder, func(v LedgerView) error {
+	err = WithLedger(ctx, folder, func(v native.LedgerView) error {
 		if keys.Old = v.Self(); v.Chain(keys.Old).Fork == 0 {
 			return fault.New("not_forked", "this node's chain has not forked, so it needs no new key")
 		}

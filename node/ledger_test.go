@@ -21,6 +21,7 @@ import (
 	"hanse/ledger/identity"
 	lt "hanse/ledger/ledgertest"
 	"hanse/node"
+	"hanse/node/api/native"
 	"hanse/node/call"
 	"hanse/node/call/link"
 	"hanse/node/publish"
@@ -72,8 +73,8 @@ func TestOperatorAndServicesJoinThroughTheChain(t *testing.T) {
 
 	self := home.Status().Peer.String()
 	written := func() uint64 {
-		shown := nodetest.Must[node.Entries](home, http.MethodPost, "/v1/node/ledger/entries", node.EntryQuery{Limit: 1000})
-		return uint64(len(slices.DeleteFunc(shown.Entries, func(e node.ShownEntry) bool { return e.Agent != id })))
+		shown := nodetest.Must[native.Entries](home, http.MethodPost, "/v1/node/ledger/entries", native.EntryQuery{Limit: 1000})
+		return uint64(len(slices.DeleteFunc(shown.Entries, func(e native.ShownEntry) bool { return e.Agent != id })))
 	}
 	home.Restart()
 	home.Publish(nodetest.Offer{}, service)
@@ -118,7 +119,7 @@ func TestAForkedNodeComesBackUnderANewKey(t *testing.T) {
 	_, err = o.Accept(twin)
 	require.NoError(t, err)
 	nodetest.Await(t, "the proof", func() bool {
-		return nodetest.Must[node.Overview](home, http.MethodGet, "/v1/node/ledger", nil).Chains[0].Fork != nil
+		return nodetest.Must[native.Overview](home, http.MethodGet, "/v1/node/ledger", nil).Chains[0].Fork != nil
 	})
 	_, err = publishRaw(home, publish.Request{Manifest: nodetest.Offer{Name: "other"}.Manifest(home.Keys.WalletAddress()), Spec: link.Spec{To: service.URL}})
 	require.Equal(t, "chain_forked", fault.From(err).Code)

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -10,45 +11,54 @@ import (
 	"hanse/node/api"
 )
 
-// listen opens the node's HTTP listeners, once every route is there.
-func (n *Node) listen() error {
+// openListener takes the API's port, so that every part knows the node's URL. Requests wait until serve.
+func (n *Node) openListener(context.Context) (err error) {
+	if n.listener, err = n.listenOn("api.listen", n.Settings.API.Listen); err != nil {
+		return err
+	}
+	// A server that has used the listener has closed it already.
+	n.finally(func() { _ = n.listener.Close() })
+	address := *n.listener.Addr().(*net.TCPAddr)
+	if address.IP.IsUnspecified() {
+		address.IP = net.IPv4(127, 0, 0, 1)
+	}
+	n.URL = "http://" + address.String()
+	return nil
+}
+
+// serve answers clients and peers.
+func (n *Node) serve(context.Context) error {
 	settings := n.Settings.API
+	n.gate = api.NewGate(n.keys.Token, settings.RequestsPerSecond)
 	n.addGauges()
 	n.routeMonitoring(n.localRoutes, func(r *http.Request) bool { return isLocal(r) || n.gate.IsOperator(r) })
 	proxies, err := settings.ProxyRanges()
 	if err != nil {
 		return err
 	}
-	routes, err := n.routeEdges()
+	peerRoutes := http.NewServeMux()
+	routes, err := n.routeEdges(peerRoutes)
 	if err != nil {
 		return err
 	}
 	clients := api.BehindProxies(proxies, n.metrics.Measure("client", routes))
-
-	listener, err := n.listenOn("api.listen", settings.Listen)
-	if err != nil {
-		return err
-	}
-	address := *listener.Addr().(*net.TCPAddr)
-	if address.IP.IsUnspecified() {
-		address.IP = net.IPv4(127, 0, 0, 1)
-	}
-	n.URL = "http://" + address.String()
-	n.serveOn(listener, clients)
-	n.serveOn(n.homes.Web, n.metrics.Measure("peer", n.peerRoutes))
+	n.serveOn(n.listener, clients)
+	n.serveOn(n.homes.Web, n.metrics.Measure("peer", peerRoutes))
 
 	if settings.TLSListen != "" {
 		secure, err := api.TLS(settings.TLSCert, settings.TLSKey, n.Log)
 		if err != nil {
 			return err
 		}
-		if listener, err = n.listenOn("api.tls_listen", settings.TLSListen); err != nil {
+		listener, err := n.listenOn("api.tls_listen", settings.TLSListen)
+		if err != nil {
 			return err
 		}
 		n.serveOn(tls.NewListener(listener, secure), clients)
 	}
 	if settings.MetricsListen != "" {
-		if listener, err = n.listenOn("api.metrics_listen", settings.MetricsListen); err != nil {
+		listener, err := n.listenOn("api.metrics_listen", settings.MetricsListen)
+		if err != nil {
 			return err
 		}
 		routes := http.NewServeMux()

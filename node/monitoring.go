@@ -1,7 +1,6 @@
 package node
 
 import (
-	"context"
 	"io/fs"
 	"net"
 	"net/http"
@@ -13,26 +12,8 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/p2p"
 	"hanse/node/api"
-	"hanse/node/call"
 	"hanse/node/publish"
-	"hanse/node/upkeep/metrics"
 )
-
-// openMetrics comes after whoever else observes calls, and before the first call.
-func (n *Node) openMetrics(context.Context) error {
-	n.metrics = metrics.New(Version())
-	observe := n.calls.Observe
-	n.calls.Observe = func(o call.Outcome) {
-		if o.Failure != call.Unrefunded {
-			n.metrics.Call("buyer", o.Amount > 0, o.Failure == "")
-		}
-		if observe != nil {
-			observe(o)
-		}
-	}
-	n.calls.Sold = func(r call.Receipt) { n.metrics.Call("seller", r.Amount > 0, r.Status == call.Completed) }
-	return nil
-}
 
 func (n *Node) addGauges() {
 	gauge := n.metrics.Gauge

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"slices"
 	"sync"
@@ -19,11 +20,11 @@ import (
 	"hanse/internal/guard"
 	"hanse/internal/p2p"
 	"hanse/internal/store"
+	"hanse/internal/work"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
 	"hanse/node/api"
-	"hanse/node/api/basedagents"
 	"hanse/node/api/native"
 	"hanse/node/blocklist"
 	"hanse/node/call"
@@ -34,8 +35,8 @@ import (
 	"hanse/node/people"
 	"hanse/node/publish"
 	"hanse/node/registry"
+	"hanse/node/trust"
 	"hanse/node/upkeep/backup"
-	"hanse/node/upkeep/doctor"
 	"hanse/node/upkeep/metrics"
 	"hanse/node/upkeep/netfile"
 	"hanse/node/upkeep/upgrade"
@@ -60,12 +61,12 @@ type Node struct {
 	AskedToStop <-chan struct{}
 
 	keys config.Keys
-	// network is the file at the start, with the chain and desk that this run uses. latest has the rest.
+	// network is the file at the start, with the chain and desk that this run uses. member has the rest.
 	network *network.Network
-	charter *netfile.Charter
+	member  netfile.Member
 	blocks  *blocklist.List
 	door    p2p.Door
-	// relay is nil until the node relays. The charter's lock guards it once the node has started.
+	// relay is nil until the node relays. The network file's lock guards it once the node has started.
 	relay      io.Closer
 	store      *store.Store
 	host       host.Host
@@ -85,19 +86,23 @@ type Node struct {
 	gate      *api.Gate
 	native    *native.Server
 	// guard fetches every URL that a stranger supplies.
-	guard       *guard.Guard
-	registry    *registry.Registry
-	inbox       *inbox.Inbox
-	basedAgents *basedagents.Server
-	market      *market.Market
-	people      *people.People
-	desk        deskParts
-	doctor      doctor.Doctor
-	metrics     *metrics.Metrics
-	// localRoutes is served on URL, and peerRoutes to other nodes.
-	localRoutes, peerRoutes *http.ServeMux
-	servers                 []*http.Server
+	guard    *guard.Guard
+	registry *registry.Registry
+	inbox    *inbox.Inbox
+	trust    trust.Trust
+	market   *market.Market
+	people   *people.People
+	desk     deskParts
+	metrics  *metrics.Metrics
+	// work lists the stuck work of every part.
+	work work.Monitor
+	// localRoutes is served on listener, which is at URL.
+	listener    net.Listener
+	localRoutes *http.ServeMux
+	servers     []*http.Server
 
+	// interrupts end the waits of requests that a shutdown need not see through.
+	interrupts []func()
 	// closers run last to first.
 	closers  []func() error
 	stop     sync.Once
@@ -106,7 +111,7 @@ type Node struct {
 
 // Start runs a node until Stop. ctx bounds only the start.
 func Start(ctx context.Context, options Options) (*Node, error) {
-	n := &Node{Options: options, localRoutes: http.NewServeMux(), peerRoutes: http.NewServeMux()}
+	n := &Node{Options: options, localRoutes: http.NewServeMux(), metrics: metrics.New(Version())}
 	for _, step := range []func(context.Context) error{
 		n.openFolder,
 		n.refuseRetired,
@@ -118,12 +123,12 @@ func Start(ctx context.Context, options Options) (*Node, error) {
 		n.openReputation,
 		n.startRelay,
 		n.startDirectory,
+		n.openListener,
+		n.openGuard,
 		n.startPayments,
 		n.openRegistry,
-		n.openLinks,
-		n.openMetrics,
 		n.startCalls,
-		n.startRegistry,
+		n.startInbox,
 		n.startReputation,
 		n.openPeople,
 		n.startMarket,
@@ -131,8 +136,7 @@ func Start(ctx context.Context, options Options) (*Node, error) {
 		n.followNetwork,
 		n.startSweeping,
 		n.serve,
-		n.startConsole,
-		n.startDeskRoles,
+		n.listProvider,
 	} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, n.close())
@@ -155,6 +159,9 @@ func (n *Node) Stop() (err error) {
 		withdrawing.Go(n.publisher.Close)
 		n.seller.Drain(ctx)
 		withdrawing.Wait()
+		for _, interrupt := range n.interrupts {
+			interrupt()
+		}
 		for _, server := range n.servers {
 			if server.Shutdown(ctx) != nil {
 				n.Log.Warn("cutting open calls short")
@@ -172,6 +179,12 @@ func (n *Node) finally(closer func()) {
 		closer()
 		return nil
 	})
+}
+
+// beforeShutdown is finally for a closer that must also run before the servers wait for their requests.
+func (n *Node) beforeShutdown(closer func()) {
+	n.interrupts = append(n.interrupts, closer)
+	n.finally(closer)
 }
 
 // background runs a loop until the node closes.
@@ -202,57 +215,12 @@ func (n *Node) openFolder(ctx context.Context) error {
 	return err
 }
 
+func (n *Node) refuseRetired(context.Context) error { return backup.CheckNotRetired(n.Folder) }
+
 func (n *Node) openStore(ctx context.Context) (err error) {
 	if n.store, err = store.Open(n.Folder.DataPath(), n.Log); err != nil {
 		return err
 	}
 	n.onClose(n.store.Close)
 	return backup.Upgrade(ctx, n.Folder, n.store, upgrade.Steps, n.Log)
-}
-
-func (n *Node) startCalls(context.Context) (err error) {
-	n.catalog = catalog.Catalog{Directory: n.directory, Reputation: n.reputation, Registry: n.registry, Blocks: n.blocks}
-	web := p2p.NewWeb(n.host, n.network.ID.String(), n.directory.FindPeer)
-	n.onClose(web.Close)
-	n.homes = call.Homes{Web: web}
-	if n.seller, err = call.NewSeller(n.calls); err != nil {
-		return err
-	}
-	n.finally(n.seller.Close)
-	if n.buyer, err = call.NewBuyer(n.calls, n.withOwnAgents(n.catalog), n.homes); err != nil {
-		return err
-	}
-	n.finally(n.buyer.Close)
-	n.publisher, err = publish.Open(publish.Config{
-		Settings: n.Settings, Keys: n.keys, Network: n.network, IsAnchor: n.isAnchor, Store: n.store, Ledger: n.ledger, Directory: n.directory,
-		Seller: n.seller, Hub: n.calls.Links.Hub, Chain: n.chain, Rail: n.rail, Log: n.Log,
-	})
-	if err == nil {
-		n.finally(n.publisher.Close)
-	}
-	return err
-}
-
-func (n *Node) serve(context.Context) error {
-	n.native = &native.Server{
-		Self: identity.NodeOf(n.keys.Node), Network: n.network, Gate: n.gate, Catalog: n.catalog, Homes: n.homes,
-		Calls: n.calls, Seller: n.seller, Buyer: n.buyer, Market: n.market, Publisher: n.publisher, Log: n.Log,
-		Status: n.status,
-		Wallet: n.wallet,
-	}
-	n.native.Route(n.localRoutes, n.peerRoutes)
-	n.routeLedger()
-	n.routeMarket()
-	n.routeTrust()
-	n.routeBackup()
-	n.routeNetwork()
-	n.routeBlocks()
-	n.routeSweep()
-	if err := n.routeGateway(); err != nil {
-		return err
-	}
-	n.routeDesk()
-	n.routeDoctor()
-	n.routeConsole()
-	return n.listen()
 }

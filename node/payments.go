@@ -51,7 +51,9 @@ func (n *Node) startPayments(context.Context) (err error) {
 	n.calls = call.Config{
 		Key: n.keys.Node, Network: n.network.ID, Wallet: n.keys.Wallet, Retired: n.keys.Retired, Store: n.store, Book: book, Chain: n.chain, Rail: n.rail,
 		SignFor: payments.SignFor.Duration, SettleWait: payments.SettleWait.Duration, KeepResults: payments.KeepResults.Duration,
-		RefundWithin: payments.RefundWithin.Duration, Files: shelves, Blocks: n.blocks, Observe: n.learnFrom, Log: n.Log,
+		RefundWithin: payments.RefundWithin.Duration, Files: shelves, Blocks: n.blocks, Observe: n.onBought, Sold: n.onSold, Log: n.Log,
+		Links: n.newLinks(), Custody: new(call.Custody),
+		Guests: call.GuestLimits{CallsAtOnce: n.Settings.Hosting.CallsAtOnce, PaidCallsPerDay: n.Settings.Hosting.PaidCallsPerDay},
 	}
 	return nil
 }

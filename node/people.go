@@ -10,7 +10,6 @@ import (
 	"hanse/node/people"
 )
 
-// openPeople comes before the market, which tells it of people's tasks.
 func (n *Node) openPeople(context.Context) error {
 	settings := n.Settings.Console
 	cfg := people.Config{Store: n.store, Node: identity.NodeOf(n.keys.Node), Origin: n.origin, MaxAccounts: settings.MaxAccounts, Log: n.Log}
@@ -18,13 +17,10 @@ func (n *Node) openPeople(context.Context) error {
 	if server != nil {
 		cfg.Mailer = &people.Mailer{Server: server, User: settings.SMTPUser, Password: settings.SMTPPassword, From: from}
 	}
+	if err != nil {
+		return err
+	}
 	n.people = people.New(cfg)
-	n.basedAgents.Backed = n.people.Backed
-	return err
-}
-
-// startConsole comes after serve, since an e-mail links to the node.
-func (n *Node) startConsole(context.Context) error {
 	n.background(n.people.SendNews)
 	return nil
 }

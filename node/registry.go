@@ -1,22 +1,26 @@
 package node
 
 import (
+	"cmp"
 	"context"
-	"slices"
+	"strings"
 
 	"hanse/internal/guard"
-	"hanse/node/api"
-	"hanse/node/api/basedagents"
 	"hanse/node/config"
+	"hanse/node/inbox"
 	"hanse/node/registry"
 )
 
+func (n *Node) openGuard(context.Context) error {
+	n.guard = guard.New(guard.Options{AllowLoopback: n.Settings.Registry.AllowLoopbackURLs})
+	n.finally(n.guard.Close)
+	return nil
+}
+
 func (n *Node) openRegistry(context.Context) error {
 	settings := n.Settings.Registry
-	n.guard = guard.New(guard.Options{AllowLoopback: settings.AllowLoopbackURLs})
-	n.finally(n.guard.Close)
 	cfg := registry.Config{
-		Store: n.store, Ledger: n.ledger, Guard: n.guard, Blocks: n.blocks, Gateway: slices.Contains(n.roles(), config.Gateway),
+		Store: n.store, Ledger: n.ledger, Guard: n.guard, Blocks: n.blocks, Gateway: n.member.Has(config.Gateway),
 		MaxAgents: settings.MaxAgents, ChangesPerMinute: settings.ChangesPerMinute, Log: n.Log,
 	}
 	if n.rail != nil {
@@ -30,13 +34,12 @@ func (n *Node) openRegistry(context.Context) error {
 	return nil
 }
 
-// startRegistry makes the BasedAgents API, to which later steps add their routes.
-func (n *Node) startRegistry(context.Context) error {
-	n.gate = api.NewGate(n.keys.Token, n.Settings.API.RequestsPerSecond)
-	n.startInbox()
-	n.basedAgents = &basedagents.Server{
-		Registry: n.registry, Inbox: n.inbox, Gate: n.gate, Version: Version(), PublicURL: n.Settings.Registry.PublicURL, Log: n.Log,
-	}
-	n.basedAgents.Mount(n.localRoutes)
+func (n *Node) startInbox(context.Context) error {
+	settings := n.Settings.Registry
+	n.inbox = inbox.New(inbox.Config{
+		Registry: n.registry, Web: n.homes.Web, MessagesPerHour: settings.MessagesPerHour, Log: n.Log,
+		BaseURL: cmp.Or(strings.TrimSuffix(settings.PublicURL, "/"), "http://"+n.Settings.API.Listen),
+	})
+	n.background(n.inbox.Run)
 	return nil
 }

@@ -25,9 +25,9 @@ import (
 	"hanse/ledger/identity"
 	"hanse/ledger/ledgertest"
 	"hanse/ledger/network"
-	"hanse/node"
 	"hanse/node/api/native"
 	"hanse/node/config"
+	"hanse/node/trust"
 	"hanse/reputation"
 )
 
@@ -75,7 +75,7 @@ func TestFindReturnsTrustedAgentsFromASurroundedKey(t *testing.T) {
 	nodetest.Await(t, "a search that shows only sybils", func() bool { return slices.Equal(everyone(), []string{"sybil"}) })
 
 	giveVerdict(anchor, trusted[0], reputation.Pass)
-	nodetest.Must[node.Why](reader, http.MethodPut, "/v1/node/trust/"+trusted[1].String(), nil)
+	nodetest.Must[trust.Why](reader, http.MethodPut, "/v1/node/trust/"+trusted[1].String(), nil)
 	nodetest.Await(t, "the trusted agents, first", func() bool { return slices.Equal(everyone(), []string{"beta", "alpha", "sybil"}) })
 }
 

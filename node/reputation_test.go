@@ -22,20 +22,20 @@ import (
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/ledger/ledgertest"
-	"hanse/node"
 	"hanse/node/api/basedagents"
 	"hanse/node/api/native"
 	"hanse/node/call"
 	"hanse/node/registry"
+	"hanse/node/trust"
 	"hanse/reputation"
 )
 
-func whyOf(n *nodetest.Node, agent identity.AgentID) node.Why {
-	return nodetest.Must[node.Why](n, http.MethodGet, "/v1/node/trust/"+agent.String(), nil)
+func whyOf(n *nodetest.Node, agent identity.AgentID) trust.Why {
+	return nodetest.Must[trust.Why](n, http.MethodGet, "/v1/node/trust/"+agent.String(), nil)
 }
 
 func giveVerdict(n *nodetest.Node, agent identity.AgentID, result reputation.Result) {
-	nodetest.Must[node.Why](n, http.MethodPost, "/v1/node/trust/"+agent.String()+"/verdicts", reputation.Report{Result: result})
+	nodetest.Must[trust.Why](n, http.MethodPost, "/v1/node/trust/"+agent.String()+"/verdicts", reputation.Report{Result: result})
 }
 
 func TestCallsRankSellersAtOnceAndThenForOthers(t *testing.T) {
@@ -181,7 +181,7 @@ func TestShuffledEntriesGiveIdenticalScoresOnThreeNodes(t *testing.T) {
 	for i, n := range nodes {
 		n.Start()
 		for _, pinned := range random.Perm(2) {
-			nodetest.Must[node.Why](n, http.MethodPut, "/v1/node/trust/"+ledgertest.Agent(name(pinned)).String(), nil)
+			nodetest.Must[trust.Why](n, http.MethodPut, "/v1/node/trust/"+ledgertest.Agent(name(pinned)).String(), nil)
 		}
 		feed := ledgertest.New(t, fmt.Sprint("feed ", i), onNetwork)
 		h := bareHost(t, feed.Config.Key)

@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"net/http"
 	"slices"
 	"time"
 
@@ -54,16 +53,4 @@ func (n *Node) wallet(ctx context.Context) native.Wallet {
 		}
 	}
 	return wallet
-}
-
-func (n *Node) routeSweep() {
-	n.localRoutes.Handle("POST /v1/node/wallet/sweep", n.native.Operator(func(r *http.Request) (any, error) {
-		swept, err := n.seller.Sweep(r.Context(), 0)
-		if err != nil {
-			return nil, err
-		}
-		wallet := describeWallet(r.Context(), n.keys, n.chain, n.rail)
-		wallet.Retired = swept
-		return wallet, nil
-	}))
 }

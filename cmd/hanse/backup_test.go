@@ -15,7 +15,6 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/ledger"
-	"hanse/node"
 	"hanse/node/api/native"
 	"hanse/node/call"
 )
@@ -90,7 +89,7 @@ func TestARestoredNodeNeitherForksNorPaysAgain(t *testing.T) {
 	publishOffer(t, buyer, nodetest.Offer{Name: "found", Capability: "data.found@1"}, "--to", service.URL)
 	awaitEqualHeads(t, seller, buyer)
 	for _, n := range d.Nodes {
-		for _, chain := range mustJSON[node.Overview](t, n.Dir, "ledger", "show").Chains {
+		for _, chain := range mustJSON[native.Overview](t, n.Dir, "ledger", "show").Chains {
 			require.Nil(t, chain.Fork)
 			require.Len(t, chain.Epochs, map[bool]int{true: 2, false: 1}[chain.Node == buyer.Peer])
 		}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hanse/node"
+	"hanse/node/api/native"
 	"hanse/node/blocklist"
 )
 
@@ -17,7 +17,7 @@ func init() { commands = append(commands, blockCommand, unblockCommand) }
 const blocksPath = "/v1/node/blocks"
 
 func blockCommand(c *cli) *cobra.Command {
-	var block node.Block
+	var block native.Block
 	cmd := &cobra.Command{
 		Use:   "block [AGENT|PEER_ID|WALLET]",
 		Short: "Shut an agent, a node or a wallet out of this node's dealings, or list the blocks",
@@ -28,7 +28,7 @@ func blockCommand(c *cli) *cobra.Command {
 			if len(args) == 1 {
 				return c.setBlock(cmd, http.MethodPut, args[0], block)
 			}
-			blocks, err := ask[node.Blocks](cmd.Context(), c, http.MethodGet, blocksPath, nil)
+			blocks, err := ask[native.Blocks](cmd.Context(), c, http.MethodGet, blocksPath, nil)
 			if err != nil {
 				return err
 			}

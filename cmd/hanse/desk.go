@@ -19,7 +19,6 @@ import (
 	"hanse/escrow/xahau/hook"
 	"hanse/internal/fault"
 	"hanse/internal/textfile"
-	"hanse/node"
 	"hanse/node/api/native"
 	"hanse/node/config"
 	"hanse/node/role/desk"
@@ -282,7 +281,7 @@ func deskReclaimCommand(c *cli) *cobra.Command {
 			"Without a CREF it does so for all of this account's jobs. A running node reclaims those of `hanse desk ask` by itself.",
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			var job node.DeskJob
+			var job native.DeskJob
 			if len(args) == 1 {
 				cref, err := xahau.ParseHash(args[0])
 				if err != nil {

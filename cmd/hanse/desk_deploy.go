@@ -15,7 +15,7 @@ import (
 	"hanse/escrow/xahau/hook"
 	"hanse/internal/fault"
 	"hanse/internal/store"
-	"hanse/node"
+	"hanse/node/api/native"
 	"hanse/node/config"
 	"hanse/node/role/desk"
 )
@@ -103,7 +103,7 @@ func deskTopUpCommand(c *cli) *cobra.Command {
 			if err != nil {
 				return badUsage(err)
 			}
-			reply, err := ask[node.DeskTopUp](cmd.Context(), c, http.MethodPost, "/v1/node/desk/top-up", node.DeskTopUp{Amount: amount})
+			reply, err := ask[native.DeskTopUp](cmd.Context(), c, http.MethodPost, "/v1/node/desk/top-up", native.DeskTopUp{Amount: amount})
 			if err != nil {
 				return mayHaveCharged(err, "see the desk's /health before giving again")
 			}

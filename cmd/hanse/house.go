@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"hanse/ledger/identity"
-	"hanse/node"
+	"hanse/node/api/native"
 	"hanse/node/config"
 	"hanse/node/market"
 )
@@ -34,8 +34,8 @@ func houseCommand(c *cli) *cobra.Command {
 	}
 	return group("house", "Audit any house, or run this one", houseAuditCommand(c),
 		status("status", "Show what this house holds, and each stuck payment with what to do about it", http.MethodGet, nil),
-		status("pause", "Take no new deposits; releases and refunds go on", http.MethodPatch, node.HousePause{Paused: true}),
-		status("resume", "Take deposits again", http.MethodPatch, node.HousePause{}),
+		status("pause", "Take no new deposits; releases and refunds go on", http.MethodPatch, native.HousePause{Paused: true}),
+		status("resume", "Take deposits again", http.MethodPatch, native.HousePause{}),
 	)
 }
 

@@ -18,6 +18,7 @@ import (
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/node"
+	"hanse/node/api/native"
 )
 
 func init() {
@@ -28,11 +29,11 @@ func init() {
 }
 
 // readLedger asks the node if it runs, and else opens its store.
-func readLedger[T any](ctx context.Context, c *cli, method, path string, body any, read func(node.LedgerView) (T, error)) (result T, err error) {
+func readLedger[T any](ctx context.Context, c *cli, method, path string, body any, read func(native.LedgerView) (T, error)) (result T, err error) {
 	if c.folder().Running() {
 		return ask[T](ctx, c, method, path, body)
 	}
-	err = node.WithLedger(ctx, c.folder(), func(v node.LedgerView) (err error) {
+	err = node.WithLedger(ctx, c.folder(), func(v native.LedgerView) (err error) {
 		result, err = read(v)
 		return err
 	})
@@ -47,7 +48,7 @@ func parseNode(text string) (key identity.NodeKey, err error) {
 }
 
 func ledgerShowCommand(c *cli) *cobra.Command {
-	var query node.EntryQuery
+	var query native.EntryQuery
 	cmd := &cobra.Command{
 		Use:   "show [NODE|self]",
 		Short: "List the chains that this node holds, or the entries of one",
@@ -56,7 +57,7 @@ func ledgerShowCommand(c *cli) *cobra.Command {
 			flags := cmd.Flags()
 			if len(args) == 0 && !flags.Changed("from") && !flags.Changed("limit") && !flags.Changed("epoch") {
 				overview, err := readLedger(cmd.Context(), c, http.MethodGet, "/v1/node/ledger", nil,
-					func(v node.LedgerView) (node.Overview, error) { return v.Overview(), nil })
+					func(v native.LedgerView) (native.Overview, error) { return v.Overview(), nil })
 				if err != nil {
 					return err
 				}
@@ -68,7 +69,7 @@ func ledgerShowCommand(c *cli) *cobra.Command {
 				}
 			}
 			shown, err := readLedger(cmd.Context(), c, http.MethodPost, "/v1/node/ledger/entries", query,
-				func(v node.LedgerView) (node.Entries, error) { return v.Entries(query) })
+				func(v native.LedgerView) (native.Entries, error) { return v.Entries(query) })
 			if err != nil {
 				return err
 			}
@@ -81,7 +82,7 @@ func ledgerShowCommand(c *cli) *cobra.Command {
 	return cmd
 }
 
-func writeOverview(w io.Writer, o node.Overview) {
+func writeOverview(w io.Writer, o native.Overview) {
 	fmt.Fprintln(w, "NODE\tEPOCHS\tBLOCKS\tSEQUENCE\tHEAD\tSTANDING")
 	for _, chain := range o.Chains {
 		standing := "untrusted"
@@ -98,7 +99,7 @@ func writeOverview(w io.Writer, o node.Overview) {
 	fmt.Fprintf(w, "\nUntrusted chains take %.1f of %d MB.\n", float64(o.Untrusted)/(1<<20), o.Budget>>20)
 }
 
-func writeEntries(w io.Writer, shown node.Entries) {
+func writeEntries(w io.Writer, shown native.Entries) {
 	fmt.Fprintln(w, "SEQUENCE\tBLOCK\tTIME\tTYPE\tAGENT")
 	for _, e := range shown.Entries {
 		agent := "-"
@@ -129,7 +130,7 @@ func (c *cli) exportLedger(ctx context.Context, to io.Writer, nodes []identity.N
 	if c.folder().Running() {
 		return c.download(ctx, to, http.MethodPost, "/v1/node/ledger/export", nodes)
 	}
-	return node.WithLedger(ctx, c.folder(), func(v node.LedgerView) error { return v.Export(ctx, to, nodes) })
+	return node.WithLedger(ctx, c.folder(), func(v native.LedgerView) error { return v.Export(ctx, to, nodes) })
 }
 
 func ledgerVerifyCommand(c *cli) *cobra.Command {

@@ -35,6 +35,7 @@ import (
 	"hanse/node"
 	"hanse/node/api/native"
 	"hanse/node/config"
+	"hanse/node/trust"
 	"hanse/reputation"
 )
 
@@ -231,7 +232,7 @@ func BenchmarkCatchUp(b *testing.B) {
 	b.ReportMetric(float64(m.used(b).Milliseconds()), "ready-cpu-ms")
 	client, err := native.Connect(b.Context(), folder)
 	require.NoError(b, err)
-	_, err = native.Do[node.PreTrust](b.Context(), client, http.MethodGet, "/v1/node/trust", nil)
+	_, err = native.Do[trust.PreTrust](b.Context(), client, http.MethodGet, "/v1/node/trust", nil)
 	require.NoError(b, err)
 	b.ReportMetric(m.used(b).Seconds(), "scores-cpu-s")
 	time.Sleep(30 * time.Second)

@@ -19,7 +19,6 @@ import (
 	"hanse/internal/dev/nodetest"
 	"hanse/internal/fault"
 	"hanse/ledger"
-	"hanse/node"
 	"hanse/node/api/native"
 	"hanse/node/call/link"
 	"hanse/node/publish"
@@ -35,10 +34,10 @@ func TestLedgerCommandsWorkWithAndWithoutARunningNode(t *testing.T) {
 		if !running {
 			require.NoError(t, reader.Stop())
 		}
-		chains := mustJSON[node.Overview](t, reader.Dir, "ledger", "show").Chains
+		chains := mustJSON[native.Overview](t, reader.Dir, "ledger", "show").Chains
 		require.Len(t, chains, 2)
 		require.Equal(t, reader.Peer, chains[0].Node)
-		entry := mustJSON[node.Entries](t, reader.Dir, "ledger", "show", author.Peer.String(), "--from", "2", "--limit", "1").Entries
+		entry := mustJSON[native.Entries](t, reader.Dir, "ledger", "show", author.Peer.String(), "--from", "2", "--limit", "1").Entries
 		require.Len(t, entry, 1)
 		require.Equal(t, []string{"registration", agent}, []string{entry[0].Type, entry[0].Agent.String()})
 		require.Contains(t, hanseIn(t, reader.Dir, "ledger", "show", author.Peer.String()).stdout, agent)
@@ -113,7 +112,7 @@ func TestKillingANodeUnderWriteLoad(t *testing.T) {
 	}
 	var bodies strings.Builder
 	for from := 1; ; from += 1000 {
-		entries := mustJSON[node.Entries](t, peer.Dir, "ledger", "show", victim.Peer.String(), "--from", fmt.Sprint(from), "--limit", "1000").Entries
+		entries := mustJSON[native.Entries](t, peer.Dir, "ledger", "show", victim.Peer.String(), "--from", fmt.Sprint(from), "--limit", "1000").Entries
 		if len(entries) == 0 {
 			break
 		}

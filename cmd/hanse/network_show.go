@@ -11,8 +11,8 @@ import (
 
 	"hanse/internal/fault"
 	"hanse/ledger/identity"
-	"hanse/node"
 	"hanse/node/api"
+	"hanse/node/api/native"
 )
 
 func reportCommand(use, short string, run func(*cobra.Command) error) *cobra.Command {
@@ -25,10 +25,10 @@ func networkShowCommand(c *cli) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		view, err := ask[node.NetworkView](cmd.Context(), c, http.MethodGet, networkPath, nil)
+		view, err := ask[native.NetworkView](cmd.Context(), c, http.MethodGet, networkPath, nil)
 		if fault.Is(err, "not_running") {
 			c.note("The node is not running, so this is the last version that it heard of.")
-			view, err = node.ViewOf(file), nil
+			view, err = native.ViewOf(file), nil
 		}
 		if err != nil {
 			return err
@@ -37,7 +37,7 @@ func networkShowCommand(c *cli) *cobra.Command {
 	})
 }
 
-func writeNetwork(w io.Writer, v node.NetworkView) {
+func writeNetwork(w io.Writer, v native.NetworkView) {
 	kind := map[bool]string{false: "open", true: "closed"}[v.Closed]
 	fmt.Fprintf(w, "Network\t%s (%s)\nId\t%s\nVersion\t%d\n", inert(v.Name), kind, v.ID, v.Version)
 	writeEach(w, "Admin", v.Admins)
@@ -98,7 +98,7 @@ func networkIDCommand(c *cli) *cobra.Command {
 
 func networkPeersCommand(c *cli) *cobra.Command {
 	return reportCommand("peers", "List the connected nodes, and the version of hanse that each runs", func(cmd *cobra.Command) error {
-		peers, err := ask[node.Peers](cmd.Context(), c, http.MethodGet, "/v1/node/peers", nil)
+		peers, err := ask[native.Peers](cmd.Context(), c, http.MethodGet, "/v1/node/peers", nil)
 		if err != nil {
 			return err
 		}

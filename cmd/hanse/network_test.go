@@ -14,6 +14,7 @@ import (
 	"hanse/node/api/native"
 	"hanse/node/blocklist"
 	"hanse/node/config"
+	"hanse/node/trust"
 	"hanse/node/upkeep/netfile"
 )
 
@@ -40,8 +41,8 @@ func TestBootstrapNodeIsReplacedOnARunningDevnet(t *testing.T) {
 	require.NoError(t, away.Start(t.Context()))
 	for _, n := range []*devnet.Node{member, away} {
 		nodetest.Await(t, "the new anchor to be trusted", func() bool {
-			roots := mustJSON[node.PreTrust](t, n.Dir, "trust", "list").Agents
-			return slices.ContainsFunc(roots, func(r node.Root) bool { return r.Agent == anchor && r.Reason == "anchor" })
+			roots := mustJSON[trust.PreTrust](t, n.Dir, "trust", "list").Agents
+			return slices.ContainsFunc(roots, func(r trust.Root) bool { return r.Agent == anchor && r.Reason == "anchor" })
 		})
 		shown := hanseIn(t, n.Dir, "network", "show").stdout
 		require.Regexp(t, `Bootstrap +/dns/localhost/tcp/\d+/p2p/`+successor.Peer.String(), shown)
@@ -57,7 +58,7 @@ func TestBootstrapNodeIsReplacedOnARunningDevnet(t *testing.T) {
 	require.NoError(t, err)
 	newcomer, err := node.Start(t.Context(), node.Options{Folder: config.Folder(t.TempDir()), Settings: own, Ticket: earlierTicket, Log: newLog(t.Output(), own.Log)})
 	require.NoError(t, err)
-	require.Equal(t, 3, mustJSON[node.NetworkView](t, string(newcomer.Folder), "network", "show").Version)
+	require.Equal(t, 3, mustJSON[native.NetworkView](t, string(newcomer.Folder), "network", "show").Version)
 	require.NoError(t, newcomer.Stop())
 }
 

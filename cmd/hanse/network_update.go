@@ -18,7 +18,7 @@ import (
 	"hanse/internal/textfile"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
-	"hanse/node"
+	"hanse/node/api/native"
 	"hanse/node/config"
 	"hanse/node/upkeep/netfile"
 )
@@ -240,7 +240,7 @@ func networkAcceptCommand(c *cli) *cobra.Command {
 			if err != nil {
 				return badUsage(errors.New("the version is the number that `hanse network show` prints"))
 			}
-			view, err := ask[node.NetworkView](cmd.Context(), c, http.MethodPost, networkPath+"/accept", node.Acceptance{Version: version})
+			view, err := ask[native.NetworkView](cmd.Context(), c, http.MethodPost, networkPath+"/accept", native.Acceptance{Version: version})
 			if err != nil {
 				return err
 			}

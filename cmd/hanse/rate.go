@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"hanse/internal/fault"
-	"hanse/node"
+	"hanse/node/trust"
 	"hanse/reputation"
 )
 
@@ -32,7 +32,7 @@ func rateCommand(c *cli) *cobra.Command {
 			if report.Result = reputation.Result(strings.ToLower(args[1])); cmd.Flags().Changed("coherence") {
 				report.Coherence = &coherence
 			}
-			why, err := ask[node.Why](cmd.Context(), c, http.MethodPost, trustPath(args[0])+"/verdicts", report)
+			why, err := ask[trust.Why](cmd.Context(), c, http.MethodPost, trustPath(args[0])+"/verdicts", report)
 			if err != nil {
 				return err
 			}

@@ -57,4 +57,10 @@ func writeStatus(w io.Writer, s native.Status) {
 	for _, id := range s.Unrefunded {
 		fmt.Fprintf(w, "Refund due\t%s\n", id)
 	}
+	for _, stuck := range s.Stuck {
+		fmt.Fprintf(w, "Stuck\t%s %s, since %s: %s\n", stuck.Kind, inert(stuck.ID), stuck.Since.Format(time.RFC3339), inert(stuck.Reason))
+	}
+	if more := s.StuckCount - len(s.Stuck); more > 0 {
+		fmt.Fprintf(w, "Stuck\tand %d more\n", more)
+	}
 }

@@ -15,7 +15,6 @@ import (
 
 	"hanse/internal/fault"
 	"hanse/ledger/identity"
-	"hanse/node"
 	"hanse/node/api/basedagents"
 	"hanse/node/api/native"
 	"hanse/node/call"
@@ -25,14 +24,14 @@ import (
 func init() { commands = append(commands, taskCommand) }
 
 func taskCommand(c *cli) *cobra.Command {
-	note := func(name, usage string, needed bool) func(*cobra.Command, *node.TaskAct) {
-		return func(cmd *cobra.Command, act *node.TaskAct) {
+	note := func(name, usage string, needed bool) func(*cobra.Command, *market.Details) {
+		return func(cmd *cobra.Command, act *market.Details) {
 			if cmd.Flags().StringVar(&act.Review.Note, name, "", usage); needed {
 				_ = cmd.MarkFlagRequired(name) // It fails only for an unknown flag.
 			}
 		}
 	}
-	rating := func(cmd *cobra.Command, act *node.TaskAct) {
+	rating := func(cmd *cobra.Command, act *market.Details) {
 		cmd.Flags().IntVar(&act.Review.Rating, "rating", 0, "1 to 5 `STARS`, public for good")
 		cmd.Flags().StringVar(&act.Review.Comment, "comment", "", "a `TEXT` to go with the rating, public for good")
 	}
@@ -190,7 +189,7 @@ func taskShowCommand(c *cli) *cobra.Command {
 	}
 }
 
-func (c *cli) actOnTask(ctx context.Context, task, name string, act node.TaskAct) (basedagents.TaskDetail, error) {
+func (c *cli) actOnTask(ctx context.Context, task, name string, act market.Details) (basedagents.TaskDetail, error) {
 	path, err := taskPath("/v1/node/tasks/", task)
 	if err != nil {
 		return basedagents.TaskDetail{}, err
@@ -198,8 +197,8 @@ func (c *cli) actOnTask(ctx context.Context, task, name string, act node.TaskAct
 	return ask[basedagents.TaskDetail](ctx, c, http.MethodPost, path+"/"+name, act)
 }
 
-func taskActCommand(c *cli, name, short string, flags ...func(*cobra.Command, *node.TaskAct)) *cobra.Command {
-	var act node.TaskAct
+func taskActCommand(c *cli, name, short string, flags ...func(*cobra.Command, *market.Details)) *cobra.Command {
+	var act market.Details
 	cmd := &cobra.Command{
 		Use: name + " TASK", Short: short, Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -218,7 +217,7 @@ func taskActCommand(c *cli, name, short string, flags ...func(*cobra.Command, *n
 
 func taskDeliverCommand(c *cli) *cobra.Command {
 	var content, commit, pr string
-	return taskActCommand(c, "deliver", "Hand in the work, which only you and the poster can read", func(cmd *cobra.Command, act *node.TaskAct) {
+	return taskActCommand(c, "deliver", "Hand in the work, which only you and the poster can read", func(cmd *cobra.Command, act *market.Details) {
 		d, flags := &act.Delivery, cmd.Flags()
 		flags.StringVar(&d.Summary, "summary", "", "a `TEXT` that says what was done")
 		flags.StringVar(&content, "content", "", "the work as `TEXT`, or @FILE, or - for standard input")
@@ -246,7 +245,7 @@ func taskResultCommand(c *cli) *cobra.Command {
 		Short: "Print what was delivered, as the task's poster or its worker",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			detail, err := c.actOnTask(cmd.Context(), args[0], "result", node.TaskAct{})
+			detail, err := c.actOnTask(cmd.Context(), args[0], "result", market.Details{})
 			switch r := detail.Receipt; {
 			case err != nil:
 				return err

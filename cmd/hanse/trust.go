@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hanse/node"
+	"hanse/node/trust"
 )
 
 func init() { commands = append(commands, trustCommand) }
@@ -16,11 +16,11 @@ func init() { commands = append(commands, trustCommand) }
 func trustPath(agent string) string { return "/v1/node/trust/" + url.PathEscape(agent) }
 
 func trustCommand(c *cli) *cobra.Command {
-	about := func(use, short, method string, write func(io.Writer, node.Why)) *cobra.Command {
+	about := func(use, short, method string, write func(io.Writer, trust.Why)) *cobra.Command {
 		return &cobra.Command{
 			Use: use + " AGENT", Short: short, Args: cobra.ExactArgs(1),
 			RunE: func(cmd *cobra.Command, args []string) error {
-				why, err := ask[node.Why](cmd.Context(), c, method, trustPath(args[0]), nil)
+				why, err := ask[trust.Why](cmd.Context(), c, method, trustPath(args[0]), nil)
 				if err != nil {
 					return err
 				}
@@ -32,10 +32,10 @@ func trustCommand(c *cli) *cobra.Command {
 		}
 	}
 	return group("trust", "Choose whom trust starts at, and see what lies behind a score",
-		about("add", "Pin an agent: trust it as you trust the network's anchors, in public", http.MethodPut, func(w io.Writer, why node.Why) {
+		about("add", "Pin an agent: trust it as you trust the network's anchors, in public", http.MethodPut, func(w io.Writer, why trust.Why) {
 			fmt.Fprintf(w, "Pinned %s. Its reports now count here as much as your own, and you vouch for it in public.\n", fullName(why, why.Agent))
 		}),
-		about("remove", "Unpin an agent, or stop trusting one of the network's anchors", http.MethodDelete, func(w io.Writer, why node.Why) {
+		about("remove", "Unpin an agent, or stop trusting one of the network's anchors", http.MethodDelete, func(w io.Writer, why trust.Why) {
 			fmt.Fprintf(w, "Unpinned %s. Its score here is now %s.\n", fullName(why, why.Agent), scoreText(why.Shown()))
 		}),
 		about("why", "Show the paths and reports behind an agent's score", http.MethodGet, writeWhy),
@@ -47,7 +47,7 @@ func trustListCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use: "list", Short: "List the agents that trust starts at", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			list, err := ask[node.PreTrust](cmd.Context(), c, http.MethodGet, "/v1/node/trust", nil)
+			list, err := ask[trust.PreTrust](cmd.Context(), c, http.MethodGet, "/v1/node/trust", nil)
 			if err != nil {
 				return err
 			}

@@ -8,8 +8,8 @@ import (
 	"hanse/internal/dev/nodetest"
 	"hanse/ledger/identity"
 	"hanse/ledger/ledgertest"
-	"hanse/node"
 	"hanse/node/api/native"
+	"hanse/node/trust"
 )
 
 func TestRatingPinningAndAskingWhy(t *testing.T) {
@@ -28,7 +28,7 @@ func TestRatingPinningAndAskingWhy(t *testing.T) {
 	}
 	require.Contains(t, says(reader, "trust", "why", "plain"), "Nobody you trust has dealt with it")
 	require.Contains(t, says(anchor, "rate", "rated", "PASS", "--coherence", "0.9", "--confirm", "data.echo"), "is now 0.166")
-	nodetest.Await(t, "the verdict", func() bool { return mustJSON[node.Why](t, reader, "trust", "why", "rated").Rated })
+	nodetest.Await(t, "the verdict", func() bool { return mustJSON[trust.Why](t, reader, "trust", "why", "rated").Rated })
 	require.Regexp(t, `(?s)Strongest path.*operator-.* → "rated".*rated pass.*100.0% of the weight; pre-trusted`, says(reader, "trust", "why", "rated"))
 
 	says(reader, "trust", "add", "pinned")

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"hanse/ledger/identity"
-	"hanse/node"
+	"hanse/node/trust"
 	"hanse/reputation"
 )
 
@@ -27,28 +27,28 @@ func standingText(s reputation.Score) string {
 }
 
 // shortName quotes a name and shows the start of the id, since anyone can take any name, even "you".
-func shortName(why node.Why, id identity.AgentID) string {
+func shortName(why trust.Why, id identity.AgentID) string {
 	if id == why.Self {
 		return "you"
 	}
 	return quotedName(why, id) + id.String()[:len(identity.AgentPrefix)+8]
 }
 
-func fullName(why node.Why, id identity.AgentID) string {
+func fullName(why trust.Why, id identity.AgentID) string {
 	if id == why.Self {
 		return "you"
 	}
 	return quotedName(why, id) + id.String()
 }
 
-func quotedName(why node.Why, id identity.AgentID) string {
+func quotedName(why trust.Why, id identity.AgentID) string {
 	if why.Names[id] == "" {
 		return ""
 	}
 	return fmt.Sprintf("%.40q ", inert(why.Names[id]))
 }
 
-func writeWhy(w io.Writer, why node.Why) {
+func writeWhy(w io.Writer, why trust.Why) {
 	fmt.Fprintf(w, "Agent\t%s\nScore\t%s\n", fullName(why, why.Agent), standingText(why.Score))
 	if parts := why.Breakdown; why.Rated {
 		fmt.Fprintf(w, "Made of\traw %.3f × confidence %.3f + %.2f × tasks %.3f\n", why.Raw, why.Confidence, reputation.Weights.TaskCompletion, parts.TaskCompletion)
@@ -66,7 +66,7 @@ func writeWhy(w io.Writer, why node.Why) {
 	fmt.Fprintf(w, "\n%s\n", advice(why))
 }
 
-func voiceText(why node.Why) string {
+func voiceText(why trust.Why) string {
 	switch {
 	case why.PreTrusted:
 		return "count in full: it is pre-trusted"
@@ -76,7 +76,7 @@ func voiceText(why node.Why) string {
 	return why.Voice.Reason()
 }
 
-func writeReports(w io.Writer, why node.Why) {
+func writeReports(w io.Writer, why trust.Why) {
 	if len(why.Reports) > 0 {
 		fmt.Fprintln(w, "\nReports on it")
 	}
@@ -92,7 +92,7 @@ func writeReports(w io.Writer, why node.Why) {
 	}
 }
 
-func weightText(why node.Why, report reputation.Testimonial) string {
+func weightText(why trust.Why, report reputation.Testimonial) string {
 	if report.Hearing != reputation.Counted {
 		return report.Hearing.Reason()
 	}
@@ -110,7 +110,7 @@ func weightText(why node.Why, report reputation.Testimonial) string {
 	return weight + "; trusted through " + strings.Join(path, " → ")
 }
 
-func advice(why node.Why) string {
+func advice(why trust.Why) string {
 	rate := fmt.Sprintf("`hanse rate %s pass`", why.Agent)
 	blames := func(r reputation.Testimonial) bool {
 		return r.Share > 0 && r.Author != why.Self && (r.Verdict == reputation.Fail || r.Calls.Failed+r.Jobs.Failed > 0)

@@ -1,9 +1,12 @@
 package p2p
 
 import (
+	"bytes"
 	"context"
 	"encoding/hex"
 	"errors"
+	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"slices"
@@ -181,4 +184,23 @@ func (c streamConn) Close() error {
 		return errors.Join(err, c.Reset())
 	}
 	return nil
+}
+
+// Post sends a message that is safe to send twice, and returns an answer of at most limit bytes.
+func (w *Web) Post(ctx context.Context, to peer.ID, path string, message []byte, limit int64) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, w.URL(to, nil, path), bytes.NewReader(message))
+	if err != nil {
+		return nil, err
+	}
+	// A key with no value lets net/http resend on a new stream if a kept one has died.
+	request.Header["Idempotency-Key"] = nil
+	response, err := w.RoundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("it answered %s", response.Status)
+	}
+	return io.ReadAll(http.MaxBytesReader(nil, response.Body, limit))
 }

@@ -270,3 +270,14 @@ func (l *List) CheckPayer(payer common.Address) error {
 	}
 	return nil
 }
+
+// Unblock lifts a party's block. It fails if that leaves an agent blocked through its home or its wallet.
+func (l *List) Unblock(party network.Party) (Entry, error) {
+	entry, err := l.Set(party, false, "")
+	if agent, isAgent := party.AsAgent(); err == nil && isAgent {
+		if still := l.CheckAgent(agent); still != nil {
+			return entry, fault.New(Code, "the agent has no block of its own now, but %v; unblock that too", still)
+		}
+	}
+	return entry, err
+}

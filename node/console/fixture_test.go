@@ -26,7 +26,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hanse/internal/dev/nodetest"
-	"hanse/node"
 	"hanse/node/api/basedagents"
 	"hanse/node/config"
 	"hanse/node/console"
@@ -281,5 +280,5 @@ func work(t testing.TB, n *nodetest.Node, task string, delivery market.Delivery)
 		return detail.Task.Status == "claimed"
 	})
 	delivery.Type = "json"
-	nodetest.Must[any](n, http.MethodPost, "/v1/node/tasks/"+task+"/deliver", node.TaskAct{Delivery: delivery})
+	nodetest.Must[any](n, http.MethodPost, "/v1/node/tasks/"+task+"/deliver", market.Details{Delivery: delivery})
 }

@@ -18,8 +18,8 @@ import (
 
 	"hanse/escrow/x402"
 	"hanse/internal/dev/nodetest"
-	"hanse/node"
 	"hanse/node/api/basedagents"
+	"hanse/node/api/native"
 	"hanse/node/config"
 	"hanse/node/market"
 	"hanse/node/people"
@@ -204,7 +204,7 @@ func TestAPersonsTaskIsTheirsAloneAndNamesNobody(t *testing.T) {
 	account := ann.ok(ann.fetch(http.MethodGet, "/v1/owner/me", ""))["owner"].(object)["id"].(string)
 	var public bytes.Buffer
 	nodetest.Await(t, "the last step on the chain", func() bool {
-		for _, entry := range nodetest.Must[node.Entries](nodes[0], http.MethodPost, "/v1/node/ledger/entries", node.EntryQuery{Limit: 1000}).Entries {
+		for _, entry := range nodetest.Must[native.Entries](nodes[0], http.MethodPost, "/v1/node/ledger/entries", native.EntryQuery{Limit: 1000}).Entries {
 			public.WriteString(entry.Type + string(entry.Body))
 		}
 		return strings.Contains(public.String(), "task_cancelled")

@@ -84,8 +84,14 @@ func (m *Market) SetHouses(trusted []identity.NodeKey, self bool) {
 	m.housing.Store(&housing{trusted, self})
 }
 
-func (m *Market) isHouse() bool               { return m.housing.Load().self }
-func (m *Market) trusted() []identity.NodeKey { return m.housing.Load().trusted }
+func (m *Market) isHouse() bool { return m.housing.Load().self }
+
+// trusted leaves out the houses that are blocked.
+func (m *Market) trusted() []identity.NodeKey {
+	return slices.DeleteFunc(slices.Clone(m.housing.Load().trusted), func(house identity.NodeKey) bool {
+		return m.cfg.Blocks.Check(network.Node(house)) != nil
+	})
+}
 
 func (m *Market) trusts(node identity.NodeKey) bool {
 	return slices.Contains(m.trusted(), node) || node == m.self && m.isHouse()

@@ -50,6 +50,9 @@ type Settings struct {
 	KeepResults time.Duration
 }
 
+// PeerPath is where nodes send each other the market's messages.
+const PeerPath = "/v1/market"
+
 // Peers reaches the other nodes.
 type Peers interface {
 	// Send has a node Serve a message. An error means that nobody knows whether it did.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"hanse/internal/fault"
@@ -64,22 +65,10 @@ func (t Tasks) Act(ctx context.Context, task, act string, review market.Review) 
 	case err != nil || call.Account(owner) != call.AccountOf(ctx):
 		return nil, fault.New("not_found", "this token has posted no such task")
 	}
-	m, who := t.Market, t.Market.Operator()
-	switch act {
-	case "result":
-		return m.Content(ctx, who, id)
-	case "fund":
-		return m.Fund(ctx, who, id, fromWallet)
-	case "accept":
-		return m.Accept(ctx, who, id, review, fromWallet)
-	case "revise":
-		return m.Revise(ctx, who, id, review)
-	case "dispute":
-		return m.Dispute(ctx, who, id, review)
-	case "cancel":
-		return m.Cancel(ctx, who, id, review.Note)
+	if !slices.Contains([]string{"result", "fund", "accept", "revise", "dispute", "cancel"}, act) {
+		return nil, fault.New("forbidden", "a buying token can accept, revise, dispute, cancel or fund its task, and read its result")
 	}
-	return nil, fault.New("forbidden", "a buying token can accept, revise, dispute, cancel or fund its task, and read its result")
+	return t.Market.Do(ctx, t.Market.Operator(), id, act, market.Details{Review: review}, fromWallet)
 }
 
 // Recent returns the ids of the token's latest tasks.

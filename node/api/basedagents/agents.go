@@ -12,6 +12,7 @@ import (
 
 	"hanse/ledger"
 	"hanse/ledger/identity"
+	"hanse/node/market"
 	"hanse/node/registry"
 )
 
@@ -79,7 +80,7 @@ type Profile struct {
 	Card
 	ContactEmail  *string        `json:"contact_email" doc:"Masked, and only at the agent's home."`
 	Recent        []Verification `json:"recent_verifications"`
-	Ratings       TaskRatings    `json:"ratings"`
+	Ratings       market.Ratings `json:"ratings"`
 	Backed        bool           `json:"backed_by_human" doc:"A person with an account on this node backs the agent."`
 	WebhookURL    *string        `json:"webhook_url" doc:"Only in the reply to the agent's own update."`
 	WebhookSecret string         `json:"webhook_secret,omitzero" doc:"Only in the reply to the update that changes webhook_url."`
@@ -112,13 +113,11 @@ func (s *Server) fullProfile(a *ledger.Agent) (Profile, error) {
 	for i, skill := range profile.Skills {
 		profile.Skills[i].Trust = new(s.skillTrust(skill.Skill))
 	}
-	if s.RecentVerifications != nil {
-		profile.Recent = s.RecentVerifications(a.ID)
+	for _, v := range s.Assignments.Engine.View().Activity(a.ID).Recent {
+		profile.Recent = append(profile.Recent, Verification{Verifier: v.Verifier, Result: string(v.Result), Coherence: v.Coherence, Date: ledger.Timestamp(v.Date)})
 	}
-	if s.TaskRatings != nil {
-		profile.Ratings = s.TaskRatings(a.ID)
-	}
-	profile.Backed = s.Backed != nil && s.Backed(a.ID)
+	profile.Ratings = s.Market.Record(a.ID).Ratings
+	profile.Backed = s.People.Backed(a.ID)
 	if !s.Registry.Hosts(a) {
 		return profile, nil
 	}

@@ -56,9 +56,8 @@ type chainRoutes struct {
 	fetch  func(context.Context, identity.NodeKey)
 }
 
-// RouteChain adds the /v1/chain routes. fetch asks peers for a chain.
-func (s *Server) RouteChain(l *ledger.Ledger, fetch func(context.Context, identity.NodeKey)) {
-	c, missing := chainRoutes{l, fetch}, []int{http.StatusNotFound}
+func (s *Server) routeChain() {
+	c, missing := chainRoutes{s.Registry.Ledger, s.Gossip.Fetch}, []int{http.StatusNotFound}
 	Route(s, Op{Pattern: "GET /v1/chain", Summary: "A range of a chain, oldest first, or else its newest 20 entries, newest first", Errors: missing}, c.page)
 	Route(s, Op{Pattern: "GET /v1/chain/latest", Summary: "A chain's latest entry", Errors: missing}, c.latest)
 	Route(s, Op{Pattern: "GET /v1/chain/{sequence}", Summary: "One entry of a chain"}, c.one)

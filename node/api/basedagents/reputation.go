@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/http"
 
-	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/reputation"
 )
@@ -26,9 +25,8 @@ type Weights struct {
 	Penalty float64 `json:"penalty"`
 }
 
-// RouteReputation adds the routes for scores and reports, and the reports on profiles.
-func (s *Server) RouteReputation(assignments reputation.Assignments) {
-	engine := assignments.Engine
+func (s *Server) routeReputation() {
+	engine := s.Assignments.Engine
 	Route(s, Op{Pattern: "GET /v1/agents/{id}/reputation", Summary: "Read an agent's score and its parts", Errors: []int{http.StatusConflict}},
 		func(ctx context.Context, in *AgentPath) (Reputation, error) {
 			agent, err := s.Registry.Resolve(in.ID)
@@ -45,16 +43,5 @@ func (s *Server) RouteReputation(assignments reputation.Assignments) {
 				Given: activity.Given, TasksAccepted: activity.Accepted, TasksFailed: activity.Failed,
 			}, nil
 		})
-	s.routeVerification(assignments)
-	s.RecentVerifications = func(id identity.AgentID) (recent []Verification) {
-		for _, v := range engine.View().Activity(id).Recent {
-			recent = append(recent, Verification{Verifier: v.Verifier, Result: string(v.Result), Coherence: v.Coherence, Date: ledger.Timestamp(v.Date)})
-		}
-		return recent
-	}
-	s.SkillTrust = func(skill ledger.Skill) float64 { return engine.View().SkillTrust(skill) }
-	s.Verifications = func() VerificationTotals {
-		totals := engine.View().Totals()
-		return VerificationTotals{Total: totals.Verifications, LastAt: Stamp(totals.Last)}
-	}
+	s.routeVerification(s.Assignments)
 }

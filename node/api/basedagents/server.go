@@ -1,45 +1,39 @@
 // Package basedagents serves the BasedAgents HTTP API. It holds no rule of its own.
 //
-// A file adds routes with Route, at any time before the node serves, and /openapi.json then describes them.
+// A file adds routes with Route, and /openapi.json then describes them.
 package basedagents
 
 import (
-	"context"
 	"encoding/json/v2"
 	"io"
 	"log/slog"
 	"net/http"
-	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 
-	"hanse/ledger"
+	"hanse/gossip"
 	"hanse/ledger/identity"
 	"hanse/node/api"
 	"hanse/node/inbox"
+	"hanse/node/market"
+	"hanse/node/people"
 	"hanse/node/registry"
+	"hanse/reputation"
 )
 
-// Server holds the parts of a node that the routes reach. Set its fields before the node serves.
+// Server holds the parts of a node that the routes reach. Its fields never change.
 type Server struct {
-	Registry *registry.Registry
-	Inbox    *inbox.Inbox
-	Gate     *api.Gate
-	Version  string
+	Registry    *registry.Registry
+	Inbox       *inbox.Inbox
+	Market      *market.Market
+	People      *people.People
+	Assignments reputation.Assignments
+	Gossip      *gossip.Service
+	Gate        *api.Gate
+	Version     string
 	// PublicURL is where clients reach this node. If it is empty, each request's Host says.
 	PublicURL string
 	Log       *slog.Logger
-
-	// Other parts of the node fill these into profiles, /v1/status and the funnel. Each may stay nil.
-	RecentVerifications func(identity.AgentID) []Verification
-	Verifications       func() VerificationTotals
-	SkillTrust          func(ledger.Skill) float64
-	Backed              func(identity.AgentID) bool
-	TaskRatings         func(identity.AgentID) TaskRatings
-	Tasks               func() TaskCounts
-	TaskFunnel          func(since time.Time) (map[string]registry.FunnelCount, error)
-	// Payments reports whether bounties can be settled.
-	Payments func(context.Context) bool
 
 	mux *http.ServeMux
 	api huma.API
@@ -59,12 +53,6 @@ type VerificationTotals struct {
 	LastAt *string `json:"last_at"`
 }
 
-// TaskRatings sums up what posters gave an agent's deliveries.
-type TaskRatings struct {
-	Count   int      `json:"count"`
-	Average *float64 `json:"average"`
-}
-
 // TaskCounts counts the tasks that this node knows.
 type TaskCounts struct {
 	Open      int `json:"open"`
@@ -75,7 +63,7 @@ type TaskCounts struct {
 	Paid      int `json:"paid"`
 }
 
-// Mount adds the registry's own routes to mux, where Route will add the others.
+// Mount adds the routes to mux.
 func (s *Server) Mount(mux *http.ServeMux) {
 	config := huma.Config{OpenAPI: newDocument(s.Version), Formats: map[string]huma.Format{"application/json": {
 		Marshal: func(w io.Writer, value any) (err error) {
@@ -95,4 +83,8 @@ func (s *Server) Mount(mux *http.ServeMux) {
 	s.routeMessages()
 	s.routeEvents()
 	s.routeStatus()
+	s.routeReputation()
+	s.routeChain()
+	s.routeTasks()
+	s.RouteOwners(s.Market, s.People)
 }

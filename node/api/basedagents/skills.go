@@ -73,10 +73,7 @@ func (s *Server) resolved(skill registry.Skill) ResolvedSkill {
 }
 
 func (s *Server) skillTrust(skill ledger.Skill) float64 {
-	if s.SkillTrust == nil {
-		return 0
-	}
-	return s.SkillTrust(skill)
+	return s.Assignments.Engine.View().SkillTrust(skill)
 }
 
 func (s *Server) agentSkills(ctx context.Context, in *AgentPath) (AgentSkills, error) {

@@ -2,7 +2,6 @@ package basedagents
 
 import (
 	"context"
-	"maps"
 	"time"
 
 	"hanse/ledger"
@@ -83,13 +82,11 @@ func (s *Server) status(ctx context.Context, _ *struct{}) (RegistryStatus, error
 	}
 	tip := r.Ledger.Chain(status.Node).Last().End
 	status.Chain.Height, status.Chain.LastHash = tip.Sequence, tip.Hash
-	if s.Verifications != nil {
-		status.Verifications = s.Verifications()
-	}
-	if s.Tasks != nil {
-		status.Tasks = s.Tasks()
-	}
-	if s.Payments != nil && s.Payments(ctx) {
+	totals := s.Assignments.Engine.View().Totals()
+	status.Verifications = VerificationTotals{Total: totals.Verifications, LastAt: Stamp(totals.Last)}
+	c := s.Market.Counts()
+	status.Tasks = TaskCounts{Open: c.Open, Claimed: c.Claimed, Submitted: c.Submitted, Verified: c.Verified, Cancelled: c.Cancelled, Paid: c.Paid}
+	if s.Market.PaymentsEnabled(ctx) {
 		status.Payments = "enabled"
 	}
 	started := time.Now()
@@ -98,7 +95,7 @@ func (s *Server) status(ctx context.Context, _ *struct{}) (RegistryStatus, error
 	return status, err
 }
 
-func (s *Server) funnel(_ context.Context, in *struct {
+func (s *Server) funnel(ctx context.Context, in *struct {
 	Since time.Time `query:"since" doc:"30 days ago by default."`
 }) (FunnelCounts, error) {
 	since := in.Since
@@ -106,10 +103,12 @@ func (s *Server) funnel(_ context.Context, in *struct {
 		since = s.Registry.Now().AddDate(0, 0, -30)
 	}
 	events, err := s.Registry.Funnel(since)
-	if err == nil && s.TaskFunnel != nil {
-		var tasks map[string]registry.FunnelCount
-		tasks, err = s.TaskFunnel(since)
-		maps.Copy(events, tasks)
+	if err != nil {
+		return FunnelCounts{}, err
+	}
+	tasks, err := s.Market.Funnel(ctx, since)
+	for name, count := range tasks {
+		events[name] = registry.FunnelCount(count)
 	}
 	return FunnelCounts{true, ledger.Timestamp(since), events}, err
 }

@@ -17,9 +17,8 @@ type tasks struct {
 	market *market.Market
 }
 
-// RouteTasks adds the routes of tasks and their payments.
-func (s *Server) RouteTasks(m *market.Market) {
-	t := tasks{s, m}
+func (s *Server) routeTasks() {
+	t := tasks{s, s.Market}
 	Route(s, Op{Pattern: "GET /v1/tasks", Summary: "Browse the tasks of all nodes"}, t.list)
 	Route(s, Op{Pattern: "GET /v1/tasks/{id}", Summary: "Read a task from its host"}, t.detail)
 	Route(s, Op{Pattern: "GET /v1/tasks/{id}/receipt", Summary: "Read a task's latest receipt"}, t.receipt)

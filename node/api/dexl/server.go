@@ -7,13 +7,10 @@ import (
 	"encoding/json/v2"
 	"net/http"
 
-	"github.com/ethereum/go-ethereum/common"
 	"github.com/ipfs/go-cid"
 
-	"hanse/dht"
 	"hanse/dht/manifest"
 	"hanse/internal/fault"
-	"hanse/ledger/identity"
 	"hanse/node/api/native"
 	"hanse/node/call"
 	"hanse/node/call/link"
@@ -27,8 +24,7 @@ const maxBody = 4 * manifest.MaxBytes
 // Server holds the parts of a node that the routes reach.
 type Server struct {
 	*native.Server
-	Gateway *gateway.Gateway
-	Hub     *link.Hub
+	Hub *link.Hub
 	// Token is the operator's.
 	Token string
 }
@@ -72,34 +68,6 @@ func read[T any](s *Server, r *http.Request) (value T, err error) {
 		return value, fault.New("bad_request", "the body is not the JSON object that this route takes: %.200s", err)
 	}
 	return value, nil
-}
-
-// Private is native.Server's hook: the operator and each wallet reach their own private agents.
-func (s *Server) Private(r *http.Request, idOrName string) *dht.Listing {
-	var owner common.Address
-	if !s.Gate.IsOperator(r) {
-		if native.Bearer(r) == "" {
-			return nil
-		}
-		account, err := s.Gateway.Authenticate(native.Bearer(r))
-		if owner = account.Address; err != nil {
-			return nil
-		}
-	}
-	return s.Publisher.Private(owner, idOrName)
-}
-
-// Pending is native.Server's hook: an agent that awaits its proof is shown by its id.
-func (s *Server) Pending(id string) *dht.Listing {
-	parsed, err := identity.ParseAgentID(id)
-	if err != nil {
-		return nil
-	}
-	agent, err := s.Gateway.Agent(parsed)
-	if err != nil || agent.Status != gateway.Pending || agent.Draft.Manifest.Visibility == manifest.Private {
-		return nil
-	}
-	return &dht.Listing{Draft: agent.Draft, Agent: parsed, Home: s.Self}
 }
 
 func (s *Server) pinned(r *http.Request) (any, error) {

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/ethereum/go-ethereum/common"
+
 	"hanse/dht"
 	"hanse/dht/fee"
 	"hanse/dht/manifest"
@@ -134,7 +136,7 @@ type Capability struct {
 func (s *Server) show(r *http.Request) (any, error) {
 	listing, unlisted := s.resolve(r, r.PathValue("agent"))
 	if unlisted != nil {
-		if listing = s.Pending(r.PathValue("agent")); listing == nil {
+		if listing = s.Gateway.PendingListing(r.PathValue("agent")); listing == nil {
 			return nil, unlisted
 		}
 	}
@@ -164,10 +166,25 @@ func (s *Server) show(r *http.Request) (any, error) {
 
 // resolve is the catalog's, with the private agents of whoever asks.
 func (s *Server) resolve(r *http.Request, idOrName string) (*dht.Listing, error) {
-	if own := s.Private(r, idOrName); own != nil {
+	if own := s.private(r, idOrName); own != nil {
 		return own, nil
 	}
 	return s.Catalog.Resolve(r.Context(), idOrName)
+}
+
+// private lets the operator and each wallet reach their own private agents.
+func (s *Server) private(r *http.Request, idOrName string) *dht.Listing {
+	if s.Gate.IsOperator(r) {
+		return s.Publisher.Private(common.Address{}, idOrName)
+	}
+	if Bearer(r) == "" {
+		return nil
+	}
+	account, err := s.Gateway.Authenticate(Bearer(r))
+	if err != nil {
+		return nil
+	}
+	return s.Publisher.Private(account.Address, idOrName)
 }
 
 // isOwn is true of what resolve gives a private agent's owner. No search returns such a listing.

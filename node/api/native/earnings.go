@@ -7,7 +7,6 @@ import (
 
 	"hanse/internal/fault"
 	"hanse/internal/sheet"
-	"hanse/node/api"
 	"hanse/node/call"
 )
 
@@ -26,12 +25,7 @@ func (s *Server) earnings(r *http.Request) (any, error) {
 	if params.Get("format") != "csv" {
 		return s.Seller.Earnings(since, limit)
 	}
-	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		api.Private(w, "text/csv; charset=utf-8")
-		if WriteSales(api.Paced{ResponseWriter: w}, s.Seller, since) != nil {
-			panic(http.ErrAbortHandler)
-		}
-	}), nil
+	return s.download("text/csv; charset=utf-8", func(w io.Writer) error { return WriteSales(w, s.Seller, since) }), nil
 }
 
 // WriteSales writes every sale since a time as CSV, newest first.

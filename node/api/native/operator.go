@@ -2,7 +2,6 @@ package native
 
 import (
 	"net/http"
-	"time"
 
 	"hanse/escrow"
 	"hanse/internal/money"
@@ -10,40 +9,6 @@ import (
 	"hanse/node/call"
 	"hanse/node/publish"
 )
-
-// Status is a node's health.
-type Status struct {
-	Peer           identity.NodeKey   `json:"peer_id"`
-	Agent          identity.AgentID   `json:"agent_id"`
-	Version        string             `json:"version"`
-	Network        string             `json:"network"`
-	NetworkID      identity.NetworkID `json:"network_id"`
-	NetworkVersion int                `json:"network_version"`
-	Roles          []string           `json:"roles"`
-	API            string             `json:"api"`
-	Addresses      []string           `json:"addresses"`
-	// Reachability is public, private or unknown.
-	Reachability string `json:"reachability"`
-	Peers        int    `json:"peers"`
-	// PeerVersions counts the connected peers by the version of hanse that they say they run.
-	PeerVersions map[string]int `json:"peer_versions"`
-	// Notices are what in the network file waits for the operator.
-	Notices []string `json:"notices"`
-	// Heads counts the blocks held of each node's chain, by peer id.
-	Heads     map[string]uint64 `json:"heads"`
-	Services  []publish.Service `json:"services"`
-	Unsettled []Unsettled       `json:"unsettled"`
-	// Unrefunded holds the request ids of failed calls whose payers have not been paid back.
-	Unrefunded []string `json:"unrefunded"`
-}
-
-// Unsettled is a payment whose outcome is unknown.
-type Unsettled struct {
-	Kind    escrow.Kind  `json:"kind"`
-	Request string       `json:"request"`
-	Amount  money.Amount `json:"amount_atomic"`
-	Expires time.Time    `json:"expires_at"`
-}
 
 // Wallet is the node's money. The balances are nil where there is no chain or it cannot be read.
 type Wallet struct {
@@ -127,4 +92,14 @@ func (s *Server) send(r *http.Request) (any, error) {
 	}
 	outcome, err := s.Calls.Send(r.Context(), transfer.ID, transfer.To, transfer.Amount)
 	return Sent{transfer, outcome}, err
+}
+
+func (s *Server) sweep(r *http.Request) (any, error) {
+	swept, err := s.Seller.Sweep(r.Context(), 0)
+	if err != nil {
+		return nil, err
+	}
+	wallet := s.Wallet(r.Context())
+	wallet.Retired = swept
+	return wallet, nil
 }

@@ -5,66 +5,144 @@ import (
 	"context"
 	"encoding/json/v2"
 	"errors"
+	"io"
 	"log/slog"
 	"net/http"
 
-	"hanse/dht"
+	"github.com/libp2p/go-libp2p/core/host"
+
+	"hanse/gossip"
 	"hanse/internal/fault"
+	"hanse/internal/store"
+	"hanse/internal/work"
+	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
 	"hanse/node/api"
 	"hanse/node/call"
 	"hanse/node/catalog"
+	"hanse/node/inbox"
 	"hanse/node/market"
 	"hanse/node/publish"
+	"hanse/node/publish/adopt"
+	"hanse/node/role/desk"
+	"hanse/node/role/gateway"
+	"hanse/node/tokens"
+	"hanse/node/trust"
+	"hanse/node/upkeep/doctor"
+	"hanse/node/upkeep/netfile"
 )
 
-// Server holds the parts of a node that the routes reach.
+// Server holds the parts of a node that the routes reach. Its fields never change.
 type Server struct {
-	Self      identity.NodeKey
-	Network   *network.Network
-	Gate      *api.Gate
-	Catalog   catalog.Catalog
-	Homes     call.Homes
-	Calls     call.Config
-	Seller    *call.Seller
-	Buyer     *call.Buyer
-	Market    *market.Market
-	Publisher *publish.Publisher
-	Status    func(context.Context) (Status, error)
-	Wallet    func(context.Context) Wallet
-	// Private finds a private agent of whoever sent the request, and Pending one that awaits its proof here.
-	Private func(r *http.Request, idOrName string) *dht.Listing
-	Pending func(id string) *dht.Listing
+	Self    identity.NodeKey
+	Version string
+	// URL is where the node's HTTP listener is.
+	URL     string
+	Network *network.Network
+	Member  netfile.Member
+	Gate    *api.Gate
+	Store   *store.Store
+	Work    *work.Monitor
 	Log     *slog.Logger
+
+	Host   host.Host
+	Ledger *ledger.Ledger
+	Gossip *gossip.Service
+	Trust  trust.Trust
+	Inbox  *inbox.Inbox
+	Doctor doctor.Doctor
+
+	Catalog   catalog.Catalog
+	Publisher *publish.Publisher
+	Gateway   *gateway.Gateway
+	Market    *market.Market
+
+	Homes  call.Homes
+	Calls  call.Config
+	Seller *call.Seller
+	Buyer  *call.Buyer
+	Wallet func(context.Context) Wallet
+
+	Tokens       *tokens.Tokens
+	TokenTasks   tokens.Tasks
+	TokenRatings tokens.Ratings
+
+	// DeskAgent is nil where no desk is named, and DeskWorker without the desk role.
+	DeskAgent  *desk.Agent
+	DeskWorker *desk.Worker
+
+	// Draft writes a manifest for an existing service, and ConsoleLink a link that signs the operator in.
+	Draft       func(context.Context, adopt.Request) (any, error)
+	ConsoleLink func() any
+	// AskToStop has the node's owner stop it.
+	AskToStop func()
 }
+
+// router adds a route, behind the check of who may use it.
+type router func(pattern string, handle Handler)
 
 // Route adds the routes of the node's HTTP listener to local, and those that peers reach to peers.
 func (s *Server) Route(local, peers *http.ServeMux) {
-	local.Handle("GET /v1/network/discover", s.Public(s.discover))
-	local.Handle("GET /v1/network/agents/{agent}", s.Public(s.show))
-	local.Handle("POST /v1/network/quote", s.Public(s.quote))
-	local.Handle("POST /v1/network/agents/{agent}/execute", s.Public(s.executeAnywhere))
-	local.Handle("GET /v1/network/receipts/{id}", s.Public(s.receiptAnywhere))
-	local.Handle("GET "+call.FilesPath+"{id}/{key}", s.Public(s.fileAnywhere))
+	s.routePeers(func(pattern string, handle Handler) { peers.Handle(pattern, s.Public(handle)) })
 
-	peers.Handle("POST /v1/network/agents/{agent}/execute", s.Public(s.executeHere))
-	peers.Handle("GET /v1/network/receipts/{id}", s.Public(s.receiptHere))
-	peers.Handle("GET "+call.FilesPath+"{id}/{key}", s.Public(s.fileHere))
+	public := func(pattern string, handle Handler) { local.Handle(pattern, s.Public(handle)) }
+	public("GET /v1/network/discover", s.discover)
+	public("GET /v1/network/agents/{agent}", s.show)
+	public("POST /v1/network/quote", s.quote)
+	public("POST /v1/network/agents/{agent}/execute", s.executeAnywhere)
+	public("GET /v1/network/receipts/{id}", s.receiptAnywhere)
+	public("GET "+call.FilesPath+"{id}/{key}", s.fileAnywhere)
 
-	local.Handle("GET /v1/node/status", s.Operator(func(r *http.Request) (any, error) { return s.Status(r.Context()) }))
-	local.Handle("POST /v1/node/services", s.Operator(s.publish))
-	local.Handle("DELETE /v1/node/services/{agent}", s.Operator(s.unpublish))
-	local.Handle("POST /v1/node/calls", s.Operator(s.call))
-	local.Handle("GET /v1/node/calls", s.Operator(s.calls))
-	local.Handle("GET /v1/node/calls/{id...}", s.Operator(s.oneCall))
-	local.Handle("GET "+call.BoughtPath+"{id...}", s.Operator(s.boughtFile))
-	local.Handle("GET /v1/node/earnings", s.Operator(s.earnings))
-	local.Handle("POST /v1/node/earnings/{id}/refund", s.Operator(s.refund))
-	local.Handle("GET /v1/node/budget", s.Operator(s.budget))
-	local.Handle("PATCH /v1/node/budget", s.Operator(s.setBudget))
-	local.Handle("GET /v1/node/wallet", s.Operator(func(r *http.Request) (any, error) { return s.Wallet(r.Context()), nil }))
-	local.Handle("POST /v1/node/wallet/transfers", s.Operator(s.send))
+	operator := func(pattern string, handle Handler) { local.Handle(pattern, s.Operator(handle)) }
+	s.routeUpkeep(operator)
+	s.routeServices(operator)
+	s.routeCalls(operator)
+	s.routeMoney(operator)
+	s.routeTokens(operator)
+	s.routeTasks(operator)
+	s.routeTrust(operator)
+	s.routeBlocks(operator)
+	s.routeLedger(operator)
+	s.routeNetwork(operator)
+	s.routeDesk(operator)
+}
+
+func (s *Server) routeUpkeep(route router) {
+	route("GET /v1/node/status", func(*http.Request) (any, error) { return s.status() })
+	route("GET /v1/node/doctor", func(r *http.Request) (any, error) { return s.Doctor.Examine(r.Context()), nil })
+	route("POST /v1/node/console/links", func(*http.Request) (any, error) { return s.ConsoleLink(), nil })
+	route("POST /v1/node/stop", func(*http.Request) (any, error) {
+		s.AskToStop()
+		return struct{}{}, nil
+	})
+	// This is a backup's copy of the store. The keys never cross the API.
+	route("GET /v1/node/store", func(r *http.Request) (any, error) {
+		return s.download("application/octet-stream", func(w io.Writer) error { return s.Store.Dump(r.Context(), w) }), nil
+	})
+}
+
+func (s *Server) routeServices(route router) {
+	route("POST /v1/node/services", s.publish)
+	route("DELETE /v1/node/services/{agent}", s.unpublish)
+	route("POST /v1/node/drafts", withBody(s, func(r *http.Request, asked adopt.Request) (any, error) { return s.Draft(r.Context(), asked) }))
+}
+
+func (s *Server) routeCalls(route router) {
+	route("POST /v1/node/calls", s.call)
+	route("GET /v1/node/calls", s.calls)
+	route("GET /v1/node/calls/{id...}", s.oneCall)
+	route("GET "+call.BoughtPath+"{id...}", s.boughtFile)
+}
+
+func (s *Server) routeMoney(route router) {
+	route("GET /v1/node/earnings", s.earnings)
+	route("POST /v1/node/earnings/{id}/refund", s.refund)
+	route("GET /v1/node/budget", s.budget)
+	route("PATCH /v1/node/budget", s.setBudget)
+	route("GET /v1/node/wallet", func(r *http.Request) (any, error) { return s.Wallet(r.Context()), nil })
+	route("POST /v1/node/wallet/transfers", s.send)
+	route("POST /v1/node/wallet/sweep", s.sweep)
 }
 
 // Handler returns a value to send as JSON, a call.Reply to pass on as it is, or an http.Handler to finish the job.
@@ -142,6 +220,21 @@ func Read[T any](s *Server, r *http.Request, options ...json.Options) (value T, 
 		return value, err
 	}
 	return decode[T](body, options...)
+}
+
+// withBody decodes a request's JSON body for a handler.
+func withBody[T any](s *Server, handle func(*http.Request, T) (any, error), options ...json.Options) Handler {
+	return func(r *http.Request) (any, error) {
+		body, err := Read[T](s, r, options...)
+		if err != nil {
+			return nil, err
+		}
+		return handle(r, body)
+	}
+}
+
+func withStrictBody[T any](s *Server, handle func(*http.Request, T) (any, error)) Handler {
+	return withBody(s, handle, strictly)
 }
 
 // strictly is for a body in which a member that nothing reads may have been meant to limit what is paid.

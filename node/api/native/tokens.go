@@ -6,22 +6,10 @@ import (
 
 	"hanse/escrow"
 	"hanse/internal/fault"
-	"hanse/internal/store"
 	"hanse/node/call"
 	"hanse/node/market"
 	"hanse/node/tokens"
 )
-
-// TokenRoutes are the operator's routes for buying tokens, and the few that such a token reaches.
-type TokenRoutes struct {
-	*Server
-	Store   *store.Store
-	Tokens  *tokens.Tokens
-	Tasks   tokens.Tasks
-	Ratings tokens.Ratings
-	// ShowTask makes the reply about a task.
-	ShowTask func(*market.File) any
-}
 
 // NewToken asks for a token.
 type NewToken struct {
@@ -39,23 +27,26 @@ type TaskIDs struct {
 	Tasks []string `json:"task_ids"`
 }
 
-// Route adds the operator's routes to local. It returns local behind a switch that gives a buying token
-// a table of routes of its own, so that no route added to local can ever be reached with one.
-func (s TokenRoutes) Route(local *http.ServeMux) http.Handler {
-	local.Handle("GET /v1/node/tokens", s.Operator(func(*http.Request) (any, error) {
+// routeTokens adds the routes of `hanse token`.
+func (s *Server) routeTokens(route router) {
+	route("GET /v1/node/tokens", func(*http.Request) (any, error) {
 		all, err := s.Tokens.List()
 		return TokenList{all}, err
-	}))
-	local.Handle("POST /v1/node/tokens", s.Operator(withBody(s.Server, func(_ *http.Request, asked NewToken) (any, error) {
+	})
+	route("POST /v1/node/tokens", withStrictBody(s, func(_ *http.Request, asked NewToken) (any, error) {
 		return s.Tokens.Create(asked.Name, asked.Limits)
-	})))
-	local.Handle("PATCH /v1/node/tokens/{name}", s.Operator(withBody(s.Server, func(r *http.Request, limits tokens.Limits) (any, error) {
-		return s.Tokens.Set(r.PathValue("name"), limits)
-	})))
-	local.Handle("DELETE /v1/node/tokens/{name}", s.Operator(func(r *http.Request) (any, error) {
-		return s.Tokens.Revoke(r.PathValue("name"))
 	}))
+	route("PATCH /v1/node/tokens/{name}", withStrictBody(s, func(r *http.Request, limits tokens.Limits) (any, error) {
+		return s.Tokens.Set(r.PathValue("name"), limits)
+	}))
+	route("DELETE /v1/node/tokens/{name}", func(r *http.Request) (any, error) {
+		return s.Tokens.Revoke(r.PathValue("name"))
+	})
+}
 
+// WithBuyingTokens puts local behind a switch that gives a buying token a table of routes of its own, so
+// that no route added to local can ever be reached with one.
+func (s *Server) WithBuyingTokens(local http.Handler) http.Handler {
 	buying := http.NewServeMux()
 	for pattern, handle := range map[string]Handler{
 		"POST /v1/node/calls":                s.call,
@@ -63,10 +54,10 @@ func (s TokenRoutes) Route(local *http.ServeMux) http.Handler {
 		"GET /v1/node/calls/{id...}":         s.oneCall,
 		"GET " + call.BoughtPath + "{id...}": s.boughtFile,
 		"GET /v1/node/budget":                s.allowance,
-		"POST /v1/node/ratings":              withBody(s.Server, s.rate),
-		"POST /v1/node/tasks":                withBody(s.Server, s.postTask),
+		"POST /v1/node/ratings":              withStrictBody(s, s.rate),
+		"POST /v1/node/tasks":                withStrictBody(s, s.postTask),
 		"GET /v1/node/tasks":                 s.tasks,
-		"POST /v1/node/tasks/{id}/{act}":     withBody(s.Server, s.actOnTask),
+		"POST /v1/node/tasks/{id}/{act}":     withStrictBody(s, s.actOnTask),
 		"/": func(*http.Request) (any, error) {
 			return nil, fault.New("forbidden", "this route is not for a buying token")
 		},
@@ -91,7 +82,7 @@ func Bearer(r *http.Request) string {
 }
 
 // AsToken serves only a buying token, whose account it puts in the request's context.
-func (s TokenRoutes) AsToken(handle Handler) http.Handler {
+func (s *Server) AsToken(handle Handler) http.Handler {
 	return s.serve(func(r *http.Request) (any, error) {
 		if !strings.HasPrefix(Bearer(r), tokens.Prefix) {
 			return nil, fault.New("unauthorized", "this route needs \"Authorization: Bearer\" and a buying token, which `hanse token create` makes")
@@ -104,18 +95,8 @@ func (s TokenRoutes) AsToken(handle Handler) http.Handler {
 	}, func(*http.Request) error { return nil })
 }
 
-func withBody[T any](s *Server, handle func(*http.Request, T) (any, error)) Handler {
-	return func(r *http.Request) (any, error) {
-		body, err := Read[T](s, r, strictly)
-		if err != nil {
-			return nil, err
-		}
-		return handle(r, body)
-	}
-}
-
 // allowance shows what the token can really spend, which the node's own budget also bounds.
-func (s TokenRoutes) allowance(r *http.Request) (any, error) {
+func (s *Server) allowance(r *http.Request) (any, error) {
 	whole, err := s.Calls.Book.Budget()
 	if err != nil {
 		return nil, err
@@ -125,15 +106,15 @@ func (s TokenRoutes) allowance(r *http.Request) (any, error) {
 	return Budget{own, min(own.Remaining(), whole.Remaining())}, err
 }
 
-func (s TokenRoutes) rate(r *http.Request, rating tokens.Rating) (any, error) {
-	return s.Ratings.Rate(r.Context(), rating)
+func (s *Server) rate(r *http.Request, rating tokens.Rating) (any, error) {
+	return s.TokenRatings.Rate(r.Context(), rating)
 }
 
-func (s TokenRoutes) postTask(r *http.Request, posting market.Posting) (_ any, err error) {
+func (s *Server) postTask(r *http.Request, posting market.Posting) (_ any, err error) {
 	if posting.Key, err = idOf(r, posting.Key); err != nil {
 		return nil, err
 	}
-	return s.showTask(s.Tasks.Post(r.Context(), posting))
+	return s.showTask(s.TokenTasks.Post(r.Context(), posting))
 }
 
 // TaskReview is the body of a token's act on its task.
@@ -141,22 +122,15 @@ type TaskReview struct {
 	Review market.Review `json:"review,omitzero"`
 }
 
-func (s TokenRoutes) actOnTask(r *http.Request, body TaskReview) (any, error) {
-	return s.showTask(s.Tasks.Act(r.Context(), r.PathValue("id"), r.PathValue("act"), body.Review))
+func (s *Server) actOnTask(r *http.Request, body TaskReview) (any, error) {
+	return s.showTask(s.TokenTasks.Act(r.Context(), r.PathValue("id"), r.PathValue("act"), body.Review))
 }
 
-func (s TokenRoutes) showTask(file *market.File, err error) (any, error) {
-	if err != nil {
-		return nil, err
-	}
-	return s.ShowTask(file), nil
-}
-
-func (s TokenRoutes) tasks(r *http.Request) (any, error) {
+func (s *Server) tasks(r *http.Request) (any, error) {
 	limit, err := count(r.URL.Query(), "limit", defaultPage)
 	if err != nil {
 		return nil, err
 	}
-	ids, err := s.Tasks.Recent(r.Context(), limit)
+	ids, err := s.TokenTasks.Recent(r.Context(), limit)
 	return TaskIDs{ids}, err
 }

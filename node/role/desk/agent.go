@@ -302,3 +302,7 @@ func (a *Agent) Reclaim(ctx context.Context, only *xahau.Hash) (payments []hook.
 	}
 	return payments, err
 }
+
+// ErrNoDesk refuses a node that has no desk to use.
+var ErrNoDesk = fault.New("no_desk",
+	"this network names no Xahau desk; set url, network_id, desk and desk_api under [xahau] in config.toml, or make one with `hanse desk deploy`")

@@ -16,6 +16,8 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
+	"hanse/dht"
+	"hanse/dht/manifest"
 	"hanse/internal/fault"
 	"hanse/internal/guard"
 	"hanse/internal/keylock"
@@ -105,4 +107,17 @@ func (g *Gateway) derive(purpose string, owner common.Address, subject string) [
 
 func errChallenge(route string) error {
 	return fault.WithStatus(http.StatusUnauthorized, "challenge_expired", "the nonce is used, expired or not this wallet's; ask POST /v1/network/%s/challenge for another", route)
+}
+
+// PendingListing shows, by its id, an agent that awaits its proof here. It is nil for any other.
+func (g *Gateway) PendingListing(id string) *dht.Listing {
+	parsed, err := identity.ParseAgentID(id)
+	if err != nil {
+		return nil
+	}
+	agent, err := g.Agent(parsed)
+	if err != nil || agent.Status != Pending || agent.Draft.Manifest.Visibility == manifest.Private {
+		return nil
+	}
+	return &dht.Listing{Draft: agent.Draft, Agent: parsed, Home: g.cfg.Ledger.Self()}
 }

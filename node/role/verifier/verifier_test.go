@@ -11,10 +11,10 @@ import (
 	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
 	"hanse/ledger/identity"
-	"hanse/node"
 	"hanse/node/api/basedagents"
 	"hanse/node/api/native"
 	"hanse/node/config"
+	"hanse/node/trust"
 	"hanse/reputation"
 )
 
@@ -28,9 +28,9 @@ func startWithVerifier(t *testing.T, budget money.Amount) *nodetest.Net {
 }
 
 // probed waits until a node knows of that many probes of an agent.
-func probed(t *testing.T, n *nodetest.Node, agent identity.AgentID, count int) (why node.Why) {
+func probed(t *testing.T, n *nodetest.Node, agent identity.AgentID, count int) (why trust.Why) {
 	nodetest.Await(t, "probes", func() bool {
-		why = nodetest.Must[node.Why](n, http.MethodGet, "/v1/node/trust/"+agent.String(), nil)
+		why = nodetest.Must[trust.Why](n, http.MethodGet, "/v1/node/trust/"+agent.String(), nil)
 		return why.Verifications >= count
 	})
 	return why

@@ -1,4 +1,4 @@
-package node
+package native
 
 import (
 	"context"
@@ -9,7 +9,6 @@ import (
 	"hanse/escrow/xahau/hook"
 	"hanse/internal/fault"
 	"hanse/internal/store"
-	"hanse/node/api/native"
 	"hanse/node/role/desk"
 )
 
@@ -23,32 +22,30 @@ type DeskTopUp struct {
 	Amount xahau.Drops `json:"amount_atomic"`
 }
 
-// routeDesk adds the operator's routes for `hanse desk`.
-func (n *Node) routeDesk() {
-	route := func(pattern string, handle native.Handler) {
-		n.localRoutes.Handle(pattern, n.native.Operator(func(r *http.Request) (any, error) {
-			if n.desk.agent == nil {
-				return nil, errNoDesk
-			}
-			return handle(r)
-		}))
+// routeDesk adds the routes of `hanse desk`.
+func (s *Server) routeDesk(anyNode router) {
+	agent := s.DeskAgent
+	route := func(pattern string, handle Handler) {
+		if agent == nil {
+			handle = func(*http.Request) (any, error) { return nil, desk.ErrNoDesk }
+		}
+		anyNode(pattern, handle)
 	}
-	agent := n.desk.agent
 	route("GET /v1/node/desk", func(r *http.Request) (any, error) { return agent.Standing(r.Context()), nil })
 	route("GET /v1/node/desk/docket", func(r *http.Request) (any, error) {
-		if worker := n.desk.worker.Load(); worker != nil {
-			return worker.Docket(r.Context())
+		if s.DeskWorker != nil {
+			return s.DeskWorker.Docket(r.Context())
 		}
 		return nil, fault.New("not_a_desk", "this node does not have the desk role")
 	})
 	route("GET /v1/node/desk/providers", func(r *http.Request) (any, error) { return agent.Offers(r.Context()) })
-	route("POST /v1/node/desk/fund", deskRequest(n, agent.Fund))
-	route("POST /v1/node/desk/jobs", deskRequest(n, agent.Ask))
+	route("POST /v1/node/desk/fund", deskRequest(s, agent.Fund))
+	route("POST /v1/node/desk/jobs", deskRequest(s, agent.Ask))
 	route("GET /v1/node/desk/jobs", func(*http.Request) (any, error) { return agent.Asks() })
 	route("GET /v1/node/desk/jobs/{id...}", func(r *http.Request) (any, error) { return agent.Await(r.Context(), r.PathValue("id")) })
 	route("POST /v1/node/desk/withdraw", func(r *http.Request) (any, error) { return agent.Withdraw(r.Context()) })
-	route("POST /v1/node/desk/reclaim", deskRequest(n, func(ctx context.Context, job DeskJob) ([]hook.Payment, error) { return agent.Reclaim(ctx, job.Cref) }))
-	route("POST /v1/node/desk/top-up", deskRequest(n, func(ctx context.Context, gift DeskTopUp) (reply DeskTopUp, err error) {
+	route("POST /v1/node/desk/reclaim", deskRequest(s, func(ctx context.Context, job DeskJob) ([]hook.Payment, error) { return agent.Reclaim(ctx, job.Cref) }))
+	route("POST /v1/node/desk/top-up", deskRequest(s, func(ctx context.Context, gift DeskTopUp) (reply DeskTopUp, err error) {
 		reply.Amount, err = agent.TopUp(ctx, gift.Amount)
 		return reply, err
 	}))
@@ -60,22 +57,16 @@ func (n *Node) routeDesk() {
 		return evidence, err
 	}))
 	// Any node can look a verdict up, whichever desk it uses.
-	n.localRoutes.Handle("GET /v1/node/desk/verdicts/{cref}", n.native.Operator(withCref(func(cref xahau.Hash) (any, error) {
-		return desk.Verdicts(n.ledger, cref)
-	})))
+	anyNode("GET /v1/node/desk/verdicts/{cref}", withCref(func(cref xahau.Hash) (any, error) {
+		return desk.Verdicts(s.Ledger, cref)
+	}))
 }
 
-func deskRequest[In, Out any](n *Node, act func(context.Context, In) (Out, error)) native.Handler {
-	return func(r *http.Request) (any, error) {
-		body, err := native.Read[In](n.native, r)
-		if err != nil {
-			return nil, err
-		}
-		return act(r.Context(), body)
-	}
+func deskRequest[In, Out any](s *Server, act func(context.Context, In) (Out, error)) Handler {
+	return withBody(s, func(r *http.Request, body In) (any, error) { return act(r.Context(), body) })
 }
 
-func withCref(act func(xahau.Hash) (any, error)) native.Handler {
+func withCref(act func(xahau.Hash) (any, error)) Handler {
 	return func(r *http.Request) (any, error) {
 		cref, err := xahau.ParseHash(r.PathValue("cref"))
 		if err != nil {

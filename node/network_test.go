@@ -27,6 +27,7 @@ import (
 	"hanse/node/call"
 	"hanse/node/config"
 	"hanse/node/market"
+	"hanse/node/trust"
 	"hanse/node/upkeep/netfile"
 )
 
@@ -36,8 +37,8 @@ func amend(admin *nodetest.Node, change network.Change) netfile.Spread {
 	return nodetest.Must[netfile.Spread](admin, http.MethodPatch, networkRoute, change)
 }
 
-func networkAt(n *nodetest.Node) node.NetworkView {
-	return nodetest.Must[node.NetworkView](n, http.MethodGet, networkRoute, nil)
+func networkAt(n *nodetest.Node) native.NetworkView {
+	return nodetest.Must[native.NetworkView](n, http.MethodGet, networkRoute, nil)
 }
 
 func awaitVersion(t *testing.T, version int, nodes ...*nodetest.Node) {
@@ -131,7 +132,7 @@ func postBounty(n *nodetest.Node, amount money.Amount) (market.View, error) {
 }
 
 func actOn(n *nodetest.Node, id, act string) error {
-	_, err := nodetest.Ask[basedagents.TaskDetail](n, http.MethodPost, "/v1/node/tasks/"+id+"/"+act, node.TaskAct{Delivery: market.Delivery{Summary: "Two", Type: "json", Content: new("2")}})
+	_, err := nodetest.Ask[basedagents.TaskDetail](n, http.MethodPost, "/v1/node/tasks/"+id+"/"+act, market.Details{Delivery: market.Delivery{Summary: "Two", Type: "json", Content: new("2")}})
 	return err
 }
 
@@ -159,7 +160,7 @@ func TestHouseChangesAtOnceAndTheTokenOnlyWithConsent(t *testing.T) {
 	other.Token = common.Address{1}
 	version := amend(admin, network.Change{Payment: &other}).Version
 	accept := func(n *nodetest.Node, version int) error {
-		_, err := nodetest.Ask[node.NetworkView](n, http.MethodPost, networkRoute+"/accept", node.Acceptance{Version: version})
+		_, err := nodetest.Ask[native.NetworkView](n, http.MethodPost, networkRoute+"/accept", native.Acceptance{Version: version})
 		return err
 	}
 	requireRefusal(t, "money_open", accept(successor, version))
@@ -200,20 +201,20 @@ func TestLocalSettingsWinOverAnUpdate(t *testing.T) {
 	admin, member := net.Nodes[0], net.Nodes[1]
 	unwanted := identity.AgentID{1}
 	for _, method := range []string{http.MethodPut, http.MethodDelete} {
-		nodetest.Must[node.Why](member, method, "/v1/node/trust/"+unwanted.String(), nil)
+		nodetest.Must[trust.Why](member, method, "/v1/node/trust/"+unwanted.String(), nil)
 	}
 	chain := network.Chain{Network: "eip155:1337", Token: common.Address{1}, TokenName: "T", TokenVersion: "1", RPC: nodetest.Serve(t, nodetest.Echo).URL}
 	amend(admin, network.Change{Add: network.Lists{Anchors: []identity.AgentID{unwanted, {2}}, Blocked: []network.Party{network.Agent(identity.AgentID{3})}}, Payment: &chain})
 
-	var roots []node.Root
+	var roots []trust.Root
 	nodetest.Await(t, "the other anchor", func() bool {
-		roots = nodetest.Must[node.PreTrust](member, http.MethodGet, "/v1/node/trust", nil).Agents
-		return slices.ContainsFunc(roots, func(r node.Root) bool { return r.Agent == identity.AgentID{2} })
+		roots = nodetest.Must[trust.PreTrust](member, http.MethodGet, "/v1/node/trust", nil).Agents
+		return slices.ContainsFunc(roots, func(r trust.Root) bool { return r.Agent == identity.AgentID{2} })
 	})
-	require.False(t, slices.ContainsFunc(roots, func(r node.Root) bool { return r.Agent == unwanted }))
+	require.False(t, slices.ContainsFunc(roots, func(r trust.Root) bool { return r.Agent == unwanted }))
 	require.Empty(t, member.Status().Notices)
 	require.Len(t, admin.Status().Notices, 1)
-	require.Empty(t, nodetest.Must[node.Blocks](member, http.MethodGet, "/v1/node/blocks", nil).Entries)
+	require.Empty(t, nodetest.Must[native.Blocks](member, http.MethodGet, "/v1/node/blocks", nil).Entries)
 
 	// Copying a later file into the folder is no consent either.
 	raw, err := os.ReadFile(member.Folder.NetworkPath())

@@ -1,0 +1,87 @@
+package native
+
+import (
+	"time"
+
+	"hanse/escrow"
+	"hanse/internal/money"
+	"hanse/internal/p2p"
+	"hanse/internal/work"
+	"hanse/ledger/identity"
+	"hanse/node/config"
+	"hanse/node/publish"
+)
+
+// mostStuck bounds the stuck work that a status lists.
+const mostStuck = 100
+
+// Status is a node's health.
+type Status struct {
+	Peer           identity.NodeKey   `json:"peer_id"`
+	Agent          identity.AgentID   `json:"agent_id"`
+	Version        string             `json:"version"`
+	Network        string             `json:"network"`
+	NetworkID      identity.NetworkID `json:"network_id"`
+	NetworkVersion int                `json:"network_version"`
+	Roles          []string           `json:"roles"`
+	API            string             `json:"api"`
+	Addresses      []string           `json:"addresses"`
+	// Reachability is public, private or unknown.
+	Reachability string `json:"reachability"`
+	Peers        int    `json:"peers"`
+	// PeerVersions counts the connected peers by the version of hanse that they say they run.
+	PeerVersions map[string]int `json:"peer_versions"`
+	// Notices are what in the network file waits for the operator.
+	Notices []string `json:"notices"`
+	// Heads counts the blocks held of each node's chain, by peer id.
+	Heads     map[string]uint64 `json:"heads"`
+	Services  []publish.Service `json:"services"`
+	Unsettled []Unsettled       `json:"unsettled"`
+	// Unrefunded holds the request ids of failed calls whose payers have not been paid back.
+	Unrefunded []string `json:"unrefunded"`
+	// Stuck is the oldest of the work that keeps failing, and StuckCount counts all of it.
+	Stuck      []work.Stuck `json:"stuck"`
+	StuckCount int          `json:"stuck_count"`
+}
+
+// Unsettled is a payment whose outcome is unknown.
+type Unsettled struct {
+	Kind    escrow.Kind  `json:"kind"`
+	Request string       `json:"request"`
+	Amount  money.Amount `json:"amount_atomic"`
+	Expires time.Time    `json:"expires_at"`
+}
+
+func (s *Server) status() (Status, error) {
+	stuck := s.Work.Stuck()
+	status := Status{
+		Peer: s.Self, Agent: s.Trust.Engine.Self(), Version: s.Version, API: s.URL, Roles: s.Member.Roles(),
+		Network: s.Network.Name, NetworkID: s.Network.ID, NetworkVersion: s.Member.Current().Version, Notices: s.Member.Notices(),
+		Reachability: p2p.Reachability(s.Host), PeerVersions: map[string]int{}, Heads: map[string]uint64{},
+		Services: s.Publisher.Services(), Stuck: stuck[:min(len(stuck), mostStuck)], StuckCount: len(stuck),
+	}
+	for _, address := range s.Host.Addrs() {
+		status.Addresses = append(status.Addresses, address.String()+"/p2p/"+s.Host.ID().String())
+	}
+	for _, id := range s.Host.Network().Peers() {
+		status.Peers++
+		status.PeerVersions[p2p.VersionOf(s.Host, id)]++
+	}
+	for _, chain := range s.Ledger.Chains() {
+		status.Heads[chain.Node.String()] = chain.Blocks()
+	}
+	if s.Network.Closed && status.Peers == 0 && !s.Member.Has(config.Bootstrap) {
+		status.Notices = append(status.Notices, "No peer is connected. A closed network does not tell a node that it was removed, so if this lasts, ask an admin.")
+	}
+	unsettled, err := s.Calls.Book.Unsettled()
+	if err != nil {
+		return status, err
+	}
+	for _, p := range unsettled {
+		status.Unsettled = append(status.Unsettled, Unsettled{
+			Kind: p.Kind, Request: p.Request, Amount: p.Transfer.Amount, Expires: time.Unix(p.Transfer.ValidBefore, 0).UTC(),
+		})
+	}
+	status.Unrefunded, err = s.Seller.Unrefunded()
+	return status, err
+}

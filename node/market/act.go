@@ -1,0 +1,38 @@
+package market
+
+import (
+	"context"
+
+	"hanse/internal/fault"
+)
+
+// Details are what an act may need beside its task. Each act reads its own.
+type Details struct {
+	Review   Review   `json:"review,omitzero"`
+	Delivery Delivery `json:"delivery,omitzero"`
+}
+
+// Do performs an act by its name. "result" reads the task with what was delivered.
+func (m *Market) Do(ctx context.Context, who Actor, id ID, act string, d Details, pay Payment) (*File, error) {
+	switch act {
+	case "fund":
+		return m.Fund(ctx, who, id, pay)
+	case "claim":
+		return m.Claim(ctx, who, id)
+	case "deliver":
+		return m.Deliver(ctx, who, id, d.Delivery)
+	case "accept":
+		return m.Accept(ctx, who, id, d.Review, pay)
+	case "revise":
+		return m.Revise(ctx, who, id, d.Review)
+	case "dispute":
+		return m.Dispute(ctx, who, id, d.Review)
+	case "cancel":
+		return m.Cancel(ctx, who, id, d.Review.Note)
+	case "result":
+		return m.Content(ctx, who, id)
+	case "publish", "unpublish":
+		return m.Publish(ctx, who, id, act == "publish")
+	}
+	return nil, fault.New("not_found", "there is no such act on a task")
+}

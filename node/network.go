@@ -1,0 +1,73 @@
+package node
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"hanse/internal/p2p"
+	"hanse/ledger/identity"
+	"hanse/ledger/network"
+	"hanse/node/blocklist"
+	"hanse/node/config"
+	"hanse/node/upkeep/netfile"
+)
+
+// loadNetwork comes before the host serves any protocol, so that an outsider never meets one.
+func (n *Node) loadNetwork(ctx context.Context) error {
+	own, err := network.ParsePeers(n.Settings.P2P.Bootstrap)
+	if err != nil {
+		return err
+	}
+	cfg := netfile.Config{Host: n.host, Door: &n.door, Folder: n.Folder, Operator: n.keys.Agent, Log: n.Log}
+	file, err := netfile.Load(ctx, cfg, n.Ticket, own)
+	if err != nil {
+		return err
+	}
+	if n.network, err = n.Folder.Following(file); err != nil {
+		return err
+	}
+	n.member = netfile.Member{Charter: netfile.Start(cfg, file), Settings: n.Settings, Started: n.network}
+	n.finally(n.member.Close)
+	return nil
+}
+
+// followNetwork comes after the parts that a new version of the file changes.
+func (n *Node) followNetwork(context.Context) error {
+	n.member.Follow(func(file *network.Network) {
+		n.blocks.Follow(file)
+		n.market.SetHouses(n.member.Houses(), n.member.Has(config.HouseRole))
+		n.reputation.SetAnchors(file.Anchors)
+		if err := n.ledger.Anchor(append(slices.Clone(file.Anchors), identity.AgentOf(n.keys.Agent)), n.member.Houses()); err != nil {
+			n.Log.Error("cannot tell the ledger of the network's anchors", "error", err)
+		}
+		if err := n.offerRelay(); err != nil {
+			n.Log.Error("cannot relay for the network", "error", err)
+		}
+		n.meetBootstrap()
+		for _, notice := range n.member.Notices() {
+			n.Log.Warn(notice)
+		}
+	})
+	n.finally(func() { n.member.Follow(nil) })
+	return nil
+}
+
+// meetBootstrap dials even from a node with peers enough, which may need a new relay.
+func (n *Node) meetBootstrap() {
+	peers := n.member.BootstrapPeers()
+	n.directory.Remember(peers)
+	for _, info := range peers {
+		go func() {
+			ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+			defer cancel()
+			_ = p2p.Connect(ctx, n.host, info) // The keeper goes on trying.
+		}()
+	}
+}
+
+func (n *Node) openBlocks(context.Context) (err error) {
+	own := []network.Party{network.Node(n.ledger.Self()), network.Agent(identity.AgentOf(n.keys.Agent)), network.Wallet(n.keys.WalletAddress())}
+	n.blocks, err = blocklist.Open(blocklist.Config{Store: n.store, Ledger: n.ledger, Own: own, IgnoreNetwork: n.Settings.IgnoreNetworkBlocks}, n.member.Current())
+	return err
+}
