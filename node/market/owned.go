@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"hanse/internal/fault"
 	"hanse/internal/store"
@@ -66,3 +67,6 @@ func (m *Market) postedEarlier(ctx context.Context, slot string) (*File, error) 
 	}
 	return file, err
 }
+
+// ReviewWindow is how long the poster of a new task will have to answer a delivery.
+func (m *Market) ReviewWindow() time.Duration { return m.cfg.ReviewWindow }
