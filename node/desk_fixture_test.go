@@ -56,7 +56,7 @@ func startDeskNet(t *testing.T, nodes int, configure ...func(*config.Config)) *d
 	d.xahau, err = devnet.StartXahau(standin.Options{Now: d.clock.Now, Eager: true, Fate: func(xahau.Object) standin.Fate {
 		if d.expire.Load() > 0 {
 			d.expire.Add(-1)
-			return standin.ExpireSilently
+			return standin.Expire
 		}
 		return standin.ApplyFirst
 	}}, 200*time.Millisecond)

@@ -58,8 +58,6 @@ type Error struct {
 	Code      string `json:"error"`
 	Message   string `json:"error_message"`
 	Exception string `json:"error_exception"`
-	// SearchedAll comes with txnNotFound when the node holds every ledger that was asked about.
-	SearchedAll bool `json:"searched_all"`
 }
 
 func (e *Error) Error() string {

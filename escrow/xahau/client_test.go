@@ -21,7 +21,10 @@ import (
 	"hanse/internal/store"
 )
 
-const funds = 100 * xahau.XAH
+const (
+	funds    = 100 * xahau.XAH
+	patience = time.Minute
+)
 
 // world is a payer whose node is reached through a relay that can tamper.
 type world struct {
@@ -124,25 +127,71 @@ func TestConcurrentSendsEachApplyOnce(t *testing.T) {
 	require.Equal(t, 12, w.payments())
 }
 
-func TestSendContinuesAfterACrash(t *testing.T) {
-	for _, reached := range []bool{true, false} {
-		w := newWorld(t)
-		ctx, crash := context.WithCancel(t.Context())
+func TestALostTransactionIsReplacedOnlyAfterItsLastLedger(t *testing.T) {
+	// The server either never sees the first transaction, or has it in its cache.
+	for _, cached := range []bool{false, true} {
+		w := newWorldAt(t, brisk)
+		var first atomic.Value
 		w.interfere(func(request xahau.Object) xahau.Object {
+			if request["command"] == "tx" && cached && request["transaction"] == xahau.HashOf(xahautest.As[xahau.Blob](t, first.Load())).String() {
+				return xahau.Object{"result": xahau.Object{"validated": false}}
+			}
 			if request["command"] != "submit" {
 				return nil
 			}
-			if reached {
-				_, _ = w.ledger.Submit(xahautest.As[xahau.Blob](t, request["tx_blob"]))
+			first.CompareAndSwap(nil, request["tx_blob"])
+			if first.Load() == request["tx_blob"] {
+				return queued()
 			}
-			crash()
-			return queued()
+			return nil
 		})
-		_, err := w.sender().Send(ctx, "rent", w.payment())
-		require.ErrorIs(t, err, context.Canceled)
-		require.False(t, xahau.NotSent(err))
+		tx, err := w.sender().Send(t.Context(), "rent", w.payment())
+		require.NoError(t, err)
+		lost, err := xahau.Core.Decode(xahautest.As[xahau.Blob](t, first.Load()))
+		require.NoError(t, err)
+		require.Greater(t, tx.Ledger, lost["LastLedgerSequence"])
+		require.Equal(t, 4*lost["Fee"].(xahau.Drops), tx.Fee)
+		require.Equal(t, 1, w.payments())
+	}
+}
 
-		w.interfere(func(xahau.Object) xahau.Object { return nil })
+// crashAfterSubmitting leaves a stored transaction, which the ledger has taken if reached is set.
+func (w *world) crashAfterSubmitting(reached bool) (blob xahau.Blob) {
+	ctx, crash := context.WithCancel(w.Context())
+	submitted := make(chan xahau.Blob, 1)
+	w.interfere(func(request xahau.Object) xahau.Object {
+		if request["command"] != "submit" {
+			return nil
+		}
+		submitted <- xahautest.As[xahau.Blob](w, request["tx_blob"])
+		crash()
+		return queued()
+	})
+	_, err := w.sender().Send(ctx, "rent", w.payment())
+	require.ErrorIs(w, err, context.Canceled)
+	require.False(w, xahau.NotSent(err))
+	w.interfere(func(xahau.Object) xahau.Object { return nil })
+	blob = <-submitted
+	if reached {
+		_, err = w.ledger.Submit(blob)
+		require.NoError(w, err)
+	}
+	return blob
+}
+
+func (w *world) closeLedgers(count int) (latest uint32) {
+	for range count {
+		w.ledger.Close()
+	}
+	ledger, err := w.client.Latest(w.Context())
+	require.NoError(w, err)
+	return ledger.Index
+}
+
+func TestSendContinuesAfterACrash(t *testing.T) {
+	for _, reached := range []bool{true, false} {
+		w := newWorld(t)
+		w.crashAfterSubmitting(reached)
 		tx, err := w.sender().Send(t.Context(), "rent", w.payment())
 		require.NoError(t, err)
 		require.Equal(t, xahau.Success, tx.Meta.TransactionResult)
@@ -150,32 +199,70 @@ func TestSendContinuesAfterACrash(t *testing.T) {
 	}
 }
 
-func TestReplacementWaitsForProofOfExpiry(t *testing.T) {
-	w := newWorldAt(t, brisk)
-	var first atomic.Value
-	var lookups atomic.Int32
-	var replacedEarly atomic.Bool
-	const blindLookups = 40 // Well past the transaction's last ledger.
-	w.interfere(func(request xahau.Object) xahau.Object {
-		switch request["command"] {
-		case "submit":
-			if first.CompareAndSwap(nil, request["tx_blob"]); first.Load() == request["tx_blob"] {
-				return queued()
-			}
-			if lookups.Load() < blindLookups {
-				replacedEarly.Store(true)
-			}
-		case "tx":
-			if lookups.Add(1) < blindLookups {
-				return xahau.Object{"error": "txnNotFound", "searched_all": false}
-			}
-		}
-		return nil
-	})
-	_, err := w.sender().Send(t.Context(), "rent", w.payment())
+func TestAPaymentThatARestartedServerHidesIsNotPaidAgain(t *testing.T) {
+	w := newWorld(t)
+	blob := w.crashAfterSubmitting(true)
+	w.closeLedgers(25)
+	w.ledger.Restart(1)
+	result, err := w.ledger.Submit(blob)
 	require.NoError(t, err)
-	require.False(t, replacedEarly.Load())
+	require.Equal(t, "tefPAST_SEQ", result)
+
+	tx, err := w.sender().Send(t.Context(), "rent", w.payment())
+	require.NoError(t, err)
+	require.Equal(t, xahau.HashOf(blob), tx.Hash)
 	require.Equal(t, 1, w.payments())
+}
+
+func TestWithoutHistoryOnlyAnUnusedSequenceShowsExpiry(t *testing.T) {
+	for _, reached := range []bool{false, true} {
+		w := newWorldAt(t, brisk)
+		w.crashAfterSubmitting(reached)
+		w.ledger.Restart(w.closeLedgers(25))
+		ctx, giveUp := context.WithCancel(t.Context())
+		var searches atomic.Int32
+		w.interfere(func(request xahau.Object) xahau.Object {
+			if request["command"] == "account_tx" && searches.Add(1) > 10 {
+				giveUp()
+			}
+			return nil
+		})
+		_, err := w.sender().Send(ctx, "rent", w.payment())
+		require.Equal(t, reached, err != nil, "%v", err)
+		require.False(t, xahau.NotSent(err))
+		require.Equal(t, 1, w.payments())
+	}
+}
+
+func TestABurstThatFillsTheLedgerPaysNoEscalatedFee(t *testing.T) {
+	const burst = 60
+	ledger, client := xahautest.Serve(t, standin.Options{}, 0)
+	w := newWorld(t)
+	ledger.Mint(w.payer.Account, funds)
+	ledger.Close()
+	var fees atomic.Uint64
+	sender := xahau.NewSender(client, w.payer, w.db, xahau.XAH/10)
+	sender.Paid = func(_ *store.Tx, fee xahau.Drops) error {
+		fees.Add(uint64(fee))
+		return nil
+	}
+	var group errgroup.Group
+	for i := range burst {
+		group.Go(func() error {
+			_, err := sender.Send(t.Context(), fmt.Sprint(i), w.payment())
+			return err
+		})
+	}
+	require.Eventually(t, func() bool {
+		fee, err := xahau.Do[xahau.Object](t.Context(), client, "fee", nil)
+		return err == nil && fee["current_queue_size"] == "10"
+	}, patience, brisk)
+	go ledger.Run(t.Context(), 100*time.Millisecond)
+	require.NoError(t, group.Wait())
+	root, err := client.Account(t.Context(), w.payer.Account, xahau.Newest)
+	require.NoError(t, err)
+	require.Equal(t, funds-burst*(xahau.XAH+12), root.Balance)
+	require.EqualValues(t, burst*12, fees.Load())
 }
 
 func TestSendsThatCannotWork(t *testing.T) {
@@ -206,7 +293,7 @@ func TestAGreedyNodeGetsOnlyTheCap(t *testing.T) {
 	w := newWorld(t)
 	w.interfere(func(request xahau.Object) xahau.Object {
 		if request["command"] == "fee" {
-			return xahau.Object{"result": xahau.Object{"drops": xahau.Object{"base_fee": "10", "open_ledger_fee": "18446744073709551615"}}}
+			return xahau.Object{"result": xahau.Object{"drops": xahau.Object{"base_fee": "10", "minimum_fee": "18446744073709551615"}}}
 		}
 		return nil
 	})

@@ -5,6 +5,8 @@ import (
 	"encoding/json/jsontext"
 	"errors"
 	"math"
+	"strconv"
+	"strings"
 
 	"hanse/internal/fault"
 )
@@ -144,25 +146,40 @@ func (c *Client) Transaction(ctx context.Context, hash Hash) (*Transaction, erro
 // ErrExpired means that a transaction is in none of the ledgers that it could have been in.
 var ErrExpired = errors.New("the transaction expired")
 
-// Outcome looks for a transaction that can only be in the ledgers first to last. It returns nil and no
-// error while that is undecided, which it stays on a node that lacks one of those ledgers.
-func (c *Client) Outcome(ctx context.Context, hash Hash, first, last uint32) (*Transaction, error) {
+// Outcome looks for an account's transaction that can only be in the ledgers first to last. It returns
+// nil and no error while that is undecided, which it stays on a node that lacks one of those ledgers.
+func (c *Client) Outcome(ctx context.Context, account Account, hash Hash, first, last uint32) (*Transaction, error) {
 	// Read first, so that the transaction cannot slip into the last ledger between the two answers.
 	latest, err := c.Latest(ctx)
 	if err != nil {
 		return nil, err
 	}
-	tx, err := Do[*Transaction](ctx, c, "tx", Object{"transaction": hash, "min_ledger": first, "max_ledger": last})
-	if refusal, ok := errors.AsType[*Error](err); ok && refusal.Code == "txnNotFound" {
-		if refusal.SearchedAll && latest.Index >= last {
-			return nil, ErrExpired
-		}
-		return nil, nil
-	}
-	if err != nil || tx == nil || !tx.Validated {
+	tx, err := c.Transaction(ctx, hash)
+	if err != nil && !IsRefusal(err, "txnNotFound") {
 		return nil, err
 	}
-	return tx, nil
+	if tx != nil && tx.Validated {
+		return tx, nil
+	}
+	if latest.Index < last {
+		return nil, nil
+	}
+	// Only the history proves absence. `tx` answers from a cache, which can hide a validated transaction.
+	var found *Transaction
+	err = c.History(ctx, account, first, last, func(tx *Transaction) {
+		if tx.Hash == hash && tx.Validated {
+			found = tx
+		}
+	})
+	switch {
+	case found != nil:
+		return found, nil
+	case errors.Is(err, ErrGap):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	}
+	return nil, ErrExpired
 }
 
 // ErrGap means that the node lacks some of the ledgers that were asked for.
@@ -183,6 +200,9 @@ func (c *Client) History(ctx context.Context, account Account, first, last uint3
 			Marker jsontext.Value `json:"marker"`
 		}](ctx, c, "account_tx", params)
 		switch {
+		// The node answers alike for ledgers that it no longer has and for those that it has yet to see.
+		case IsRefusal(err, "lgrIdxsInvalid") && c.historyStartsAfter(ctx, first):
+			return ErrGap
 		case err != nil:
 			return err
 		// A node quietly narrows the range to what it holds.
@@ -200,6 +220,23 @@ func (c *Client) History(ctx context.Context, account Account, first, last uint3
 		}
 		params["marker"] = page.Marker
 	}
+}
+
+// historyStartsAfter reports whether the node says that its unbroken history begins after that ledger.
+func (c *Client) historyStartsAfter(ctx context.Context, ledger uint32) bool {
+	reply, err := Do[struct {
+		Info struct {
+			// Held is ranges such as "2-40,413-420".
+			Held string `json:"complete_ledgers"`
+		} `json:"info"`
+	}](ctx, c, "server_info", nil)
+	if err != nil {
+		return false
+	}
+	ranges := strings.Split(reply.Info.Held, ",")
+	start, _, _ := strings.Cut(ranges[len(ranges)-1], "-")
+	oldest, err := strconv.ParseUint(start, 10, 32)
+	return err == nil && uint32(oldest) > ledger
 }
 
 // Follow visits every validated transaction that touches the account after the given ledger, once

@@ -30,6 +30,9 @@ const (
 // Sender submits one account's transactions so that each takes effect at most once, across restarts.
 type Sender struct {
 	*Key
+	// Paid, if set, learns of each fee in the update that stores the transaction's outcome.
+	Paid func(update *store.Tx, fee Drops) error
+
 	client *Client
 	store  *store.Store
 	maxFee Drops
@@ -83,25 +86,38 @@ func (s *Sender) Send(ctx context.Context, name string, tx Object) (*Transaction
 	}
 	answer := "it was never sent"
 	for signed := 0; a.Outcome == nil; {
-		if a.Blob == nil {
+		resumed := a.Blob != nil
+		if !resumed {
 			if signed++; signed > maxAttempts || tx == nil {
 				return nil, notSent{fault.New("not_included", "the transaction did not get into a ledger: %s", answer)}
 			}
-			if a, answer, err = s.launch(ctx, key, tx); err != nil {
+			if a, answer, err = s.launch(ctx, key, tx, signed); err != nil {
 				return nil, err
 			}
 		}
-		if a.Outcome, err = s.await(ctx, a, &answer); err != nil {
+		if a.Outcome, err = s.await(ctx, a, resumed, &answer); err != nil {
 			return nil, err
 		}
 		if a.Outcome == nil {
 			a = attempt{}
 		}
-		if err := s.store.Update(func(w *store.Tx) error { return w.SaveFor(key, a, keepOutcomes) }); err != nil {
+		if err := s.keep(key, a); err != nil {
 			return nil, err
 		}
 	}
 	return a.Outcome, nil
+}
+
+// keep stores an attempt that has ended.
+func (s *Sender) keep(key string, a attempt) error {
+	return s.store.Update(func(w *store.Tx) error {
+		if a.Outcome != nil && s.Paid != nil {
+			if err := s.Paid(w, a.Outcome.Fee); err != nil {
+				return err
+			}
+		}
+		return w.SaveFor(key, a, keepOutcomes)
+	})
 }
 
 // Forget frees the name of a transaction that was validated and failed, so that it can be tried anew.
@@ -117,12 +133,12 @@ func (s *Sender) key(name string) string {
 }
 
 // launch signs tx, stores it and submits it once. answer is the node's provisional result.
-func (s *Sender) launch(ctx context.Context, key string, tx Object) (a attempt, answer string, err error) {
+func (s *Sender) launch(ctx context.Context, key string, tx Object, try int) (a attempt, answer string, err error) {
 	if err := s.signing.Acquire(ctx, 1); err != nil {
 		return a, "", notSent{err}
 	}
 	defer s.signing.Release(1)
-	a, sequence, err := s.sign(ctx, tx)
+	a, sequence, err := s.sign(ctx, tx, try)
 	if err == nil {
 		err = s.store.Update(func(w *store.Tx) error { return w.Save(key, a) })
 	}
@@ -131,7 +147,7 @@ func (s *Sender) launch(ctx context.Context, key string, tx Object) (a attempt, 
 	}
 	answer, err = s.submit(ctx, a.Blob)
 	if strings.HasPrefix(answer, "tem") || IsRefusal(err, "invalidTransaction") {
-		if err := s.store.Update(func(w *store.Tx) error { return w.SaveFor(key, attempt{}, keepOutcomes) }); err != nil {
+		if err := s.keep(key, attempt{}); err != nil {
 			return a, "", err
 		}
 		return a, "", notSent{fault.New("malformed_transaction", "the ledger cannot take the transaction: %s", cmp.Or(answer, fmt.Sprint(err)))}
@@ -140,7 +156,7 @@ func (s *Sender) launch(ctx context.Context, key string, tx Object) (a attempt, 
 	return a, answer, nil
 }
 
-func (s *Sender) sign(ctx context.Context, tx Object) (a attempt, sequence uint32, err error) {
+func (s *Sender) sign(ctx context.Context, tx Object, try int) (a attempt, sequence uint32, err error) {
 	session, err := s.client.connect(ctx)
 	if err != nil {
 		return a, 0, err
@@ -163,7 +179,7 @@ func (s *Sender) sign(ctx context.Context, tx Object) (a attempt, sequence uint3
 	if s.client.networkID > lastLegacyNetwork {
 		tx["NetworkID"] = s.client.networkID
 	}
-	fee, err := s.price(ctx, session.definitions, tx)
+	fee, err := s.price(ctx, session.definitions, tx, try)
 	if err != nil {
 		return a, 0, err
 	}
@@ -175,16 +191,17 @@ func (s *Sender) sign(ctx context.Context, tx Object) (a attempt, sequence uint3
 	return a, sequence, err
 }
 
-// price offers a fifth over the open ledger's fee, within the cap.
-func (s *Sender) price(ctx context.Context, definitions *Definitions, tx Object) (Drops, error) {
+// price offers a fifth over a place in the queue, and four times as much at each further try, within the cap.
+// A full ledger costs hundreds of times more, and any lower bid is burned whole for that same place.
+func (s *Sender) price(ctx context.Context, definitions *Definitions, tx Object, try int) (Drops, error) {
 	query, err := definitions.FeeQuery(tx)
 	if err != nil {
 		return 0, err
 	}
 	reply, err := Do[struct {
 		Drops struct {
-			Base Drops `json:"base_fee"`
-			Open Drops `json:"open_ledger_fee"`
+			Base  Drops `json:"base_fee"`
+			Queue Drops `json:"minimum_fee"`
 		} `json:"drops"`
 	}](ctx, s.client, "fee", Object{"tx_blob": query})
 	if err != nil {
@@ -193,8 +210,12 @@ func (s *Sender) price(ctx context.Context, definitions *Definitions, tx Object)
 	if reply.Drops.Base > s.maxFee {
 		return 0, fault.New("fee_too_high", "the Xahau node asks a fee of %s, over the cap of %s", reply.Drops.Base, s.maxFee)
 	}
-	fee := min(max(reply.Drops.Base, reply.Drops.Open), s.maxFee)
-	return min(fee+fee/5, s.maxFee), nil
+	fee := min(max(reply.Drops.Base, reply.Drops.Queue), s.maxFee)
+	fee += fee / 5
+	for range try - 1 {
+		fee *= 4
+	}
+	return min(fee, s.maxFee), nil
 }
 
 func (s *Sender) submit(ctx context.Context, blob Blob) (string, error) {
@@ -204,17 +225,39 @@ func (s *Sender) submit(ctx context.Context, blob Blob) (string, error) {
 	return reply.Result, err
 }
 
-// await resends the attempt until it is validated. It returns nil once the attempt can never be.
-func (s *Sender) await(ctx context.Context, a attempt, answer *string) (outcome *Transaction, err error) {
+// await resends the attempt after each ledger until it is validated. It returns nil once the attempt can never be.
+func (s *Sender) await(ctx context.Context, a attempt, resend bool, answer *string) (outcome *Transaction, err error) {
 	err = s.client.EachLedger(ctx, func() (bool, error) {
-		tx, err := s.client.Outcome(ctx, HashOf(a.Blob), a.FirstLedger, a.LastLedger)
-		if outcome = tx; tx != nil || errors.Is(err, ErrExpired) {
+		tx, err := s.client.Outcome(ctx, s.Account, HashOf(a.Blob), a.FirstLedger, a.LastLedger)
+		if tx != nil || errors.Is(err, ErrExpired) {
+			outcome = tx
 			return true, nil
 		}
-		if err == nil {
+		if err != nil {
+			return false, err
+		}
+		latest, err := s.client.Latest(ctx)
+		if err != nil {
+			return false, err
+		}
+		if latest.Index >= a.LastLedger {
+			return s.sequenceUnused(ctx, a, latest.Index)
+		}
+		if resend {
 			*answer, err = s.submit(ctx, a.Blob)
 		}
+		resend = true
 		return false, err
 	})
 	return outcome, err
+}
+
+// sequenceUnused proves, with no history, that the attempt was in no ledger up to this one.
+func (s *Sender) sequenceUnused(ctx context.Context, a attempt, ledger uint32) (bool, error) {
+	tx, err := Core.Decode(a.Blob)
+	if err != nil {
+		return false, err
+	}
+	root, err := s.client.Account(ctx, s.Account, ledger)
+	return err == nil && root.Sequence <= Get[uint32](tx, "Sequence"), err
 }

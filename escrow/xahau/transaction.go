@@ -77,6 +77,7 @@ type Transaction struct {
 	TransactionType string
 	Account         Account
 	Destination     Account
+	Fee             Drops `json:",omitzero"`
 	// Amount is a string of drops or an issued amount's object. Meta says what arrived.
 	Amount         jsontext.Value `json:",omitzero"`
 	HookParameters []struct {

@@ -29,9 +29,7 @@ func (h installed) restricted() bool {
 
 // Audit checks that only the hook can ever move the desk's money, and that all of it is there.
 func (d Desk) Audit(ctx context.Context, c *xahau.Client) (Books, error) {
-	unsafe := func(why string) (Books, error) {
-		return Books{}, fault.New(Unsafe, "the desk %s is not safe to use: %s", d, why)
-	}
+	unsafe := func(why string) (Books, error) { return Books{}, d.unsafe(why) }
 	latest, err := c.Latest(ctx)
 	if err != nil {
 		return Books{}, err
@@ -71,6 +69,20 @@ func (d Desk) Audit(ctx context.Context, c *xahau.Client) (Books, error) {
 		return unsafe("it owes more than it holds")
 	}
 	return books, nil
+}
+
+// CheckHook is the part of the audit that can be made while the desk's key still works. Whoever first
+// installs some code chooses its default settings, for every later account too.
+func (d Desk) CheckHook(ctx context.Context, c *xahau.Client) error {
+	why, err := d.checkHook(ctx, c, xahau.Newest)
+	if why != "" {
+		return d.unsafe(why)
+	}
+	return err
+}
+
+func (d Desk) unsafe(why string) error {
+	return fault.New(Unsafe, "the desk %s is not safe to use: %s", d, why)
 }
 
 func (d Desk) checkHook(ctx context.Context, c *xahau.Client, ledger uint32) (why string, err error) {
@@ -114,6 +126,9 @@ type Step struct {
 	Tx   xahau.Object
 }
 
+// InstallStep names the step after which CheckHook can be called.
+const InstallStep = "install-hook"
+
 // Deployment lists what the desk's own key signs, in order. The last step is final.
 func Deployment(worker xahau.Account) []Step {
 	const override = 1
@@ -121,7 +136,7 @@ func Deployment(worker xahau.Account) []Step {
 	return []Step{
 		// A Remit could hand the desk objects, which would fail its audit.
 		{"refuse-remits", setFlag(xahau.SetRefuseRemit)},
-		{"install-hook", xahau.Object{"TransactionType": "SetHook", "Hooks": []xahau.Object{{"Hook": xahau.Object{
+		{InstallStep, xahau.Object{"TransactionType": "SetHook", "Hooks": []xahau.Object{{"Hook": xahau.Object{
 			"CreateCode": xahau.Blob(Wasm), "HookOn": FiresOn, "HookNamespace": Namespace, "HookApiVersion": 0, "Flags": override,
 		}}}}},
 		{"name-worker", xahau.Object{"TransactionType": "Invoke", "HookParameters": []xahau.Object{action(ActSetUp), xahau.Param(ParamWorker, worker[:])}}},

@@ -31,7 +31,7 @@ type bench struct {
 
 func newBench(t *testing.T, feeBalance xahau.Drops, fate func(xahau.Object) standin.Fate) *bench {
 	b := &bench{T: t}
-	b.ledger, b.client = xahautest.Serve(t, standin.Options{Fate: fate, Now: func() time.Time {
+	b.ledger, b.client = xahautest.Serve(t, standin.Options{Fate: fate, ExactTimes: true, Now: func() time.Time {
 		b.closed = xahau.TimeOf(b.clock.Now())
 		return b.clock.Now()
 	}}, 0)

@@ -203,7 +203,7 @@ func TestTheFloorFollowsTheLedgersReserves(t *testing.T) {
 }
 
 func TestALapsedPayoutWaitsForASolventDesk(t *testing.T) {
-	fate := standin.ExpireSilently
+	fate := standin.Expire
 	b := newBench(t, 10*xahau.XAH, func(xahau.Object) standin.Fate { return fate })
 	b.must(agent, b.desk.Fund(xahau.XAH, openTerms))
 	withdrawal := b.must(agent, b.desk.Withdraw())

@@ -78,7 +78,7 @@ func newHistory(t *testing.T, seed uint64, seen map[string]int) *history {
 		if h.calm || h.rng.IntN(4) > 0 {
 			return pick(h.rng, standin.ApplyFirst, standin.ApplyLast)
 		}
-		return pick(h.rng, standin.Expire, standin.ExpireSilently)
+		return pick(h.rng, standin.ExpireAndCallBack, standin.Expire)
 	})
 	h.people = []*xahau.Key{agent, provider, issuer, stranger}
 	h.model = model{

@@ -96,7 +96,7 @@ func (d Desk) AwaitPayout(ctx context.Context, c *xahau.Client, cause *xahau.Tra
 		return p, errors.New("the desk emitted no payout")
 	}
 	err = c.EachLedger(ctx, func() (bool, error) {
-		tx, err := c.Outcome(ctx, hash, cause.Ledger, cause.Ledger+PayoutWindow)
+		tx, err := c.Outcome(ctx, d.Account(), hash, cause.Ledger, cause.Ledger+PayoutWindow)
 		if errors.Is(err, xahau.ErrExpired) {
 			return true, ErrLapsed
 		}

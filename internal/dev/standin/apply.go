@@ -6,9 +6,9 @@ import (
 	"hanse/escrow/xahau"
 )
 
-// apply puts a transaction into the open ledger. One that fails still pays its fee.
-func (l *Ledger) apply(hash xahau.Hash, tx xahau.Object) (result string) {
-	s := l.sandbox()
+// run works out what a transaction does to the open ledger. One that fails still pays its fee.
+func (l *Ledger) run(hash xahau.Hash, tx xahau.Object) (result string, s *sandbox) {
+	s = l.sandbox()
 	if result = s.checkDestination(tx); result == "" {
 		result = cmp.Or(s.runHooks(hash, tx), s.perform(tx), xahau.Success)
 	}
@@ -21,8 +21,7 @@ func (l *Ledger) apply(hash xahau.Hash, tx xahau.Object) (result string) {
 	} else {
 		s.callBack(hash, tx, result)
 	}
-	l.record(hash, tx, result, s)
-	return result
+	return result, s
 }
 
 // checkDestination and the methods below return a tec result, or "". Its failures come before any hook.
@@ -52,7 +51,9 @@ func (s *sandbox) perform(tx xahau.Object) string {
 		if tx["RegularKey"] == nil && xahau.Get[uint32](s.account(sender(tx)), "Flags")&xahau.FlagDisableMaster != 0 {
 			return "tecNO_ALTERNATIVE_KEY"
 		}
-		s.update(xahau.AccountIndex(sender(tx)), xahau.Object{"RegularKey": tx["RegularKey"]})
+		const passwordSpent = 0x10000
+		flags := xahau.Get[uint32](s.account(sender(tx)), "Flags") | passwordSpent
+		s.update(xahau.AccountIndex(sender(tx)), xahau.Object{"RegularKey": tx["RegularKey"], "Flags": flags})
 	}
 	return ""
 }

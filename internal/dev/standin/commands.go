@@ -40,6 +40,9 @@ type request struct {
 
 func (q request) pageSize() int { return min(max(cmp.Or(q.Limit, 200), 10), 400) }
 
+// historyPage is the most that account_tx gives, whatever the request's limit.
+const historyPage = 200
+
 func refusal(code, message string) xahau.Object {
 	return xahau.Object{"status": "error", "error": code, "error_message": message}
 }
@@ -63,7 +66,7 @@ func (l *Ledger) serverInfo(request) xahau.Object {
 	reserve := l.sandbox().reserve()
 	return xahau.Object{"info": xahau.Object{
 		"build_version": "2024.10.25-hanse.stand-in", "network_id": NetworkID, "server_state": "full", "load_factor": 1,
-		"complete_ledgers": fmt.Sprint("1-", l.latest().index),
+		"complete_ledgers": fmt.Sprint(l.oldest, "-", l.latest().index),
 		"validated_ledger": xahau.Object{
 			"seq": l.latest().index, "base_fee_xrp": xah(BaseFee), "reserve_base_xrp": xah(reserve.Base), "reserve_inc_xrp": xah(reserve.Increment),
 		},
@@ -80,7 +83,8 @@ func serverDefinitions(_ *Ledger, q request) xahau.Object {
 }
 
 func (l *Ledger) fee(q request) xahau.Object {
-	fee, reply := BaseFee, xahau.Object{"ledger_current_index": l.index, "current_queue_size": "0"}
+	fee, reply := BaseFee, xahau.Object{"ledger_current_index": l.index, "current_queue_size": fmt.Sprint(len(l.queued)),
+		"current_ledger_size": fmt.Sprint(len(l.taken)), "expected_ledger_size": fmt.Sprint(roomyLedger)}
 	if q.Blob != nil {
 		tx, err := defs.Decode(q.Blob)
 		if err != nil || tx["Fee"] == nil || tx["SigningPubKey"] == nil || tx["Sequence"] == nil {
@@ -89,7 +93,7 @@ func (l *Ledger) fee(q request) xahau.Object {
 		fee = l.sandbox().minimumFee(tx)
 		reply["fee_hooks_feeunits"] = fee
 	}
-	reply["drops"] = xahau.Object{"base_fee": fee, "base_fee_no_hooks": BaseFee, "minimum_fee": fee, "median_fee": fee, "open_ledger_fee": fee}
+	reply["drops"] = xahau.Object{"base_fee": fee, "base_fee_no_hooks": BaseFee, "minimum_fee": fee, "median_fee": fee * escalation, "open_ledger_fee": l.openFee(fee)}
 	return reply
 }
 
@@ -100,27 +104,38 @@ func (l *Ledger) submitCommand(q request) xahau.Object {
 	}
 	hash := xahau.HashOf(q.Blob)
 	result := l.submit(hash, tx)
-	applied := defs.Results[result] >= 0
+	applied, queued := defs.Results[result] >= 0, result == "terQUEUED"
 	return xahau.Object{
 		"engine_result": result, "engine_result_code": defs.Results[result], "engine_result_message": result + " on the stand-in ledger",
 		"tx_blob": q.Blob, "tx_json": (&record{hash: hash, tx: tx}).fields(), "validated_ledger_index": l.latest().index,
-		"accepted": applied, "applied": applied, "broadcast": applied, "kept": applied, "queued": false,
+		"accepted": true, "applied": applied, "broadcast": applied || queued, "kept": true, "queued": queued,
 	}
 }
 
 func (l *Ledger) tx(q request) xahau.Object {
-	if r, ok := l.byHash[q.Tx]; ok {
+	// The cache answers first, and so can hide a validated transaction that was submitted again.
+	if r, ok := l.cache[q.Tx]; ok {
 		return r.whole()
+	}
+	if r, ok := l.byHash[q.Tx]; ok {
+		shown := r.whole()
+		shown["validated"] = r.ledger >= l.oldest
+		return shown
 	}
 	reply := refusal("txnNotFound", "Transaction not found.")
 	if q.MaxLedger != 0 {
-		reply["searched_all"] = q.MaxLedger <= l.latest().index
+		// xahaud counts the ledgers in its table of transactions, so an empty one counts as missing.
+		searchedAll := q.MinLedger >= l.oldest
+		for index := q.MinLedger; searchedAll && index <= q.MaxLedger; index++ {
+			searchedAll = l.busy[index]
+		}
+		reply["searched_all"] = searchedAll
 	}
 	return reply
 }
 
 func (l *Ledger) accountTx(q request) xahau.Object {
-	from, to := uint32(max(q.From, 1)), l.latest().index
+	from, to := uint32(max(q.From, int64(l.oldest))), l.latest().index
 	if q.To > 0 {
 		to = uint32(min(q.To, int64(to)))
 	}
@@ -151,8 +166,8 @@ func (l *Ledger) accountTx(q request) xahau.Object {
 		}
 		found = found[at:]
 	}
-	if len(found) > q.pageSize() {
-		reply["marker"], found = markerOf(found[q.pageSize()]), found[:q.pageSize()]
+	if size := min(q.pageSize(), historyPage); len(found) > size {
+		reply["marker"], found = markerOf(found[size]), found[:size]
 	}
 	transactions := []xahau.Object{}
 	for _, r := range found {
@@ -208,7 +223,7 @@ func ledgerEntry(view snapshot, q request) xahau.Object {
 		q.Index = xahau.StateIndex(q.State.Account, q.State.Key, q.State.Namespace)
 	}
 	if view.entries[q.Index] == nil {
-		return refusal("entryNotFound", "Entry not found.")
+		return xahau.Object{"status": "error", "error": "entryNotFound"}
 	}
 	return xahau.Object{"index": q.Index, "node": view.show(q.Index)}
 }

@@ -5,6 +5,7 @@ package standin
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -34,16 +35,20 @@ const (
 	// ApplyFirst and ApplyLast put it before or after the submitted transactions of its first ledger.
 	ApplyFirst Fate = iota
 	ApplyLast
-	// Expire and ExpireSilently let it lapse, with and without cbak(1).
+	// Expire lets it lapse, and tells the hook nothing.
 	Expire
-	ExpireSilently
+	// ExpireAndCallBack also runs cbak(1). The Hooks documentation promises that, but xahaud does not do it.
+	ExpireAndCallBack
 )
 
 // Options shape a stand-in.
 type Options struct {
 	// Now gives close times. The default is the system's clock.
 	Now func() time.Time
-	// Fate is asked once for each emitted transaction, under the ledger's lock. The default is ApplyFirst.
+	// ExactTimes leaves close times unrounded, so that a test can reach any second.
+	ExactTimes bool
+	// Fate is asked once for each emitted transaction, under the ledger's lock. By default its hash
+	// chooses between ApplyFirst and ApplyLast.
 	Fate func(emitted xahau.Object) Fate
 	// Eager makes Run also close a ledger as soon as it holds a transaction.
 	Eager bool
@@ -58,14 +63,24 @@ type Ledger struct {
 
 	// mu guards the rest.
 	mu sync.Mutex
-	// open is the state of ledger number index, which takes each transaction as it is submitted.
+	// open is the provisional state of ledger number index, after the edits and the taken transactions.
 	open  entries
 	index uint32
-	dirty bool
-	// validated ends with the ledger before index.
+	edits []func(*sandbox)
+	taken []signed
+	// queued waits for room in a ledger, and held for its sequence or a place in the queue.
+	queued, held []signed
+	// validated ends with the ledger before index. clock is what Now said when that closed.
 	validated []snapshot
-	applied   []*record
-	emitted   []emission
+	clock     xahau.Time
+	// oldest is the first ledger whose transactions the server still vouches for.
+	oldest uint32
+	// busy holds the ledgers that are not empty.
+	busy    map[uint32]bool
+	applied []*record
+	emitted []emission
+	// cache holds all that was submitted since the server's start, whatever became of it.
+	cache     map[xahau.Hash]*record
 	byHash    map[xahau.Hash]*record
 	byAccount map[xahau.Account][]*record
 	listeners map[*listener]bool
@@ -90,6 +105,14 @@ type record struct {
 	accounts []xahau.Account
 }
 
+// signed is a transaction that is in no validated ledger yet.
+type signed struct {
+	hash xahau.Hash
+	tx   xahau.Object
+	// since is the ledger that was open when it came.
+	since uint32
+}
+
 type emission struct {
 	hash xahau.Hash
 	tx   xahau.Object
@@ -102,7 +125,7 @@ func New(options Options) *Ledger {
 		options.Now = time.Now
 	}
 	l := &Ledger{
-		options: options, engine: sharedEngine(), index: 1, dirty: true,
+		options: options, engine: sharedEngine(), index: 1, oldest: 1, busy: map[uint32]bool{}, cache: map[xahau.Hash]*record{},
 		byHash: map[xahau.Hash]*record{}, byAccount: map[xahau.Account][]*record{}, listeners: map[*listener]bool{},
 		open: entries{xahau.FeesIndex: {"LedgerEntryType": "FeeSettings", "ReserveBaseDrops": Reserve.Base, "ReserveIncrementDrops": Reserve.Increment}},
 	}
@@ -138,9 +161,25 @@ func (l *Ledger) Plant(index xahau.Hash, members xahau.Object) {
 func (l *Ledger) change(change func(*sandbox)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.edits = append(l.edits, change)
+	l.edit(change)
+}
+
+func (l *Ledger) edit(change func(*sandbox)) {
 	s := l.sandbox()
 	change(s)
 	s.commit()
+}
+
+// Restart does to the server what a restart does to xahaud: it forgets what was submitted and not yet
+// validated, and the history before the given ledger.
+func (l *Ledger) Restart(oldest uint32) {
+	l.mu.Lock()
+	l.taken, l.queued, l.held, l.oldest = nil, nil, nil, oldest
+	clear(l.cache)
+	l.reopen()
+	l.mu.Unlock()
+	l.Disconnect()
 }
 
 // Entries is the newest validated state, which the caller must not change.
@@ -151,65 +190,6 @@ func (l *Ledger) Entries() map[xahau.Hash]xahau.Object {
 }
 
 func (l *Ledger) latest() snapshot { return l.validated[len(l.validated)-1] }
-
-// Close validates the open ledger and opens the next. It returns the transactions, as `tx` shows them.
-func (l *Ledger) Close() (transactions []xahau.Object) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.applyEmitted(ApplyLast)
-	next := snapshot{index: l.index, closed: xahau.TimeOf(l.options.Now())}
-	if l.dirty {
-		next.entries = maps.Clone(l.open)
-	} else {
-		next.entries = l.latest().entries
-	}
-	if len(l.validated) > 0 {
-		next.closed = max(next.closed, l.latest().closed)
-	}
-	l.validated = append(l.validated[max(0, len(l.validated)-keptStates+1):], next)
-	for _, r := range l.applied {
-		r.closed = next.closed
-		for _, account := range r.accounts {
-			l.byAccount[account] = append(l.byAccount[account], r)
-		}
-		transactions = append(transactions, r.whole())
-	}
-	l.announce()
-	l.index, l.applied, l.dirty = l.index+1, nil, false
-	l.applyEmitted(ApplyFirst)
-	return transactions
-}
-
-// applyEmitted applies the emitted transactions that are due now, and buries those that have expired.
-func (l *Ledger) applyEmitted(due Fate) {
-	// Applying one may emit another.
-	waiting := l.emitted
-	l.emitted = nil
-	for _, e := range waiting {
-		switch {
-		case l.index > xahau.Get[uint32](e.tx, "LastLedgerSequence"):
-			l.expire(e)
-		case e.fate == due && l.index == xahau.Get[uint32](e.tx, "FirstLedgerSequence") && l.sandbox().checkFee(e.tx) == "":
-			l.apply(e.hash, e.tx)
-		default:
-			l.emitted = append(l.emitted, e)
-		}
-	}
-}
-
-func (l *Ledger) expire(e emission) {
-	tx := xahau.Object{
-		"TransactionType": "EmitFailure", "TransactionHash": e.hash, "EmitDetails": e.tx["EmitDetails"],
-		"LedgerSequence": l.index, "Fee": xahau.Drops(0), "Sequence": uint32(0), "SigningPubKey": xahau.Blob{},
-	}
-	blob, _ := defs.Encode(tx) // Its members all come from Decode.
-	s := l.sandbox()
-	if e.fate != ExpireSilently {
-		s.callBack(e.hash, tx, xahau.Success)
-	}
-	tx["Account"] = ""
-	l.record(xahau.HashOf(blob), tx, xahau.Success, s)
-}
 
 func (l *Ledger) record(hash xahau.Hash, tx xahau.Object, result string, s *sandbox) {
 	r := &record{hash: hash, tx: tx, ledger: l.index, meta: xahau.Object{"TransactionResult": result, "TransactionIndex": len(l.applied)}}
@@ -224,6 +204,7 @@ func (l *Ledger) record(hash xahau.Hash, tx xahau.Object, result string, s *sand
 		r.meta["HookEmissions"] = append(xahau.Get[[]xahau.Object](r.meta, "HookEmissions"), xahau.Object{"HookEmission": xahau.Object{
 			"EmittedTxnID": e.hash, "HookAccount": e.tx["Account"], "HookHash": details["EmitHookHash"], "EmitNonce": details["EmitNonce"],
 		}})
+		e.fate = []Fate{ApplyFirst, ApplyLast}[e.hash[0]%2]
 		if l.options.Fate != nil {
 			e.fate = l.options.Fate(e.tx)
 		}
@@ -232,6 +213,15 @@ func (l *Ledger) record(hash xahau.Hash, tx xahau.Object, result string, s *sand
 	r.meta["AffectedNodes"], r.accounts = s.describe()
 	s.commit()
 	l.applied, l.byHash[hash] = append(l.applied, r), r
+	if l.cache[hash] != nil {
+		l.cache[hash] = r
+	}
+	if len(s.emitted) > 0 {
+		l.wake()
+	}
+}
+
+func (l *Ledger) wake() {
 	select {
 	case l.work <- struct{}{}:
 	default:
@@ -243,7 +233,8 @@ func (r *record) fields() xahau.Object {
 	shown := maps.Clone(r.tx)
 	shown["hash"] = r.hash
 	if r.closed != 0 {
-		shown["ledger_index"], shown["date"] = r.ledger, r.closed
+		shown["ledger_index"], shown["inLedger"], shown["date"] = r.ledger, r.ledger, r.closed
+		shown["ctid"] = fmt.Sprintf("C%07X%04X%04X", r.ledger, r.meta["TransactionIndex"], NetworkID)
 	}
 	return shown
 }

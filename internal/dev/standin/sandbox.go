@@ -39,7 +39,6 @@ func (s *sandbox) commit() {
 		if s.ledger.open[index] = entry; entry == nil {
 			delete(s.ledger.open, index)
 		}
-		s.ledger.dirty = true
 	}
 }
 

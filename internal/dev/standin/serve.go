@@ -6,6 +6,7 @@ import (
 	"encoding/json/v2"
 	"net/http"
 	"slices"
+	"sync/atomic"
 
 	"github.com/coder/websocket"
 
@@ -16,6 +17,8 @@ const (
 	maxRequest = 1 << 20
 	// A client that falls this many messages behind is dropped.
 	maxBacklog = 4096
+	// A client that makes more requests than this between two ledgers is warned.
+	heavyLoad = 100
 )
 
 // listener is one WebSocket. The ledger's lock guards what it has subscribed to.
@@ -24,6 +27,7 @@ type listener struct {
 	drop     context.CancelFunc
 	ledgers  bool
 	accounts []xahau.Account
+	requests atomic.Int32
 }
 
 func (c *listener) send(message xahau.Object) {
@@ -115,6 +119,9 @@ func (l *Ledger) respond(text []byte, c *listener) xahau.Object {
 	if reply["status"] == nil {
 		reply = xahau.Object{"status": "success", "result": reply}
 	}
+	if c.requests.Add(1) > heavyLoad {
+		reply["warning"] = "load"
+	}
 	var asked struct {
 		ID jsontext.Value `json:"id"`
 	}
@@ -157,6 +164,7 @@ func (l *Ledger) closing() xahau.Object {
 // announce streams the ledger that has just closed.
 func (l *Ledger) announce() {
 	for c := range l.listeners {
+		c.requests.Store(0)
 		if c.ledgers {
 			event := l.closing()
 			event["type"] = "ledgerClosed"

@@ -42,7 +42,7 @@ func (s *Server) Stop() {
 	_ = s.http.Close()
 }
 
-// Send signs tx with the next sequence and the least fee, and submits it.
+// Send signs tx with the next sequence and the least fee, and puts it in the open ledger, however full that is.
 func (l *Ledger) Send(key *xahau.Key, tx xahau.Object) (hash xahau.Hash, result string, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -58,7 +58,11 @@ func (l *Ledger) Send(key *xahau.Key, tx xahau.Object) (hash xahau.Hash, result 
 	if err != nil {
 		return hash, "", err
 	}
-	return xahau.HashOf(blob), l.submit(xahau.HashOf(blob), filled), nil
+	hash = xahau.HashOf(blob)
+	if refusal := l.sandbox().check(filled); refusal != "" {
+		return hash, refusal, nil
+	}
+	return hash, l.take(signed{hash: hash, tx: filled}), nil
 }
 
 // Emit applies tx as if a hook on the account had emitted it with this burden.
@@ -72,7 +76,7 @@ func (l *Ledger) Emit(account xahau.Account, tx xahau.Object, burden uint64) (xa
 	}
 	blob, err := defs.Encode(filled)
 	if err == nil {
-		l.apply(xahau.HashOf(blob), filled)
+		l.take(signed{hash: xahau.HashOf(blob), tx: filled})
 	}
 	return xahau.HashOf(blob), err
 }

@@ -55,7 +55,7 @@ func TestTheChecksBeforeAPayment(t *testing.T) {
 	require.Empty(t, l.Close())
 
 	require.Equal(t, xahau.Success, submit(sign(payer, nil)))
-	require.Equal(t, "tefALREADY", submit(sign(payer, nil)))
+	require.Equal(t, "tefPAST_SEQ", submit(sign(payer, nil)))
 	require.Equal(t, "tecUNFUNDED_PAYMENT", submit(sign(payer, xahau.Object{"Sequence": sequence + 1, "Amount": 98 * xahau.XAH})))
 	require.Equal(t, "tecNO_DST_INSUF_NATIVE", submit(sign(payer, xahau.Object{"Sequence": sequence + 2, "Amount": xahau.XAH - 1, "Destination": xahau.BlackHole})))
 	require.Len(t, l.Close(), 3)

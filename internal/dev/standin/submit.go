@@ -24,7 +24,7 @@ func inner(o xahau.Object, array, item string) (items []xahau.Object) {
 	return items
 }
 
-// Submit applies a signed transaction to the open ledger and returns its provisional result.
+// Submit offers a signed transaction to the open ledger, and returns its provisional result.
 func (l *Ledger) Submit(blob []byte) (result string, err error) {
 	tx, err := parseSigned(blob)
 	if err != nil {
@@ -51,14 +51,20 @@ func parseSigned(blob []byte) (xahau.Object, error) {
 }
 
 func (l *Ledger) submit(hash xahau.Hash, tx xahau.Object) string {
-	s := l.sandbox()
-	if refusal := cmp.Or(checkNetwork(tx), checkForm(tx), s.checkSender(hash, tx), s.checkFee(tx)); refusal != "" {
-		return refusal
+	if l.cache[hash] == nil {
+		l.cache[hash] = &record{hash: hash, tx: tx}
 	}
-	return l.apply(hash, tx)
+	return l.offer(signed{hash, tx, l.index})
 }
 
 // Each check returns the result that keeps a transaction out of the ledger, or "".
+
+func (s *sandbox) check(tx xahau.Object) string { return s.checkBehind(0, tx) }
+
+// checkBehind is check for a transaction that follows so many of its account's in the queue.
+func (s *sandbox) checkBehind(queued uint32, tx xahau.Object) string {
+	return cmp.Or(checkNetwork(tx), checkForm(tx), s.checkSender(queued, tx), s.checkFee(tx))
+}
 
 func checkNetwork(tx xahau.Object) string {
 	switch tx["NetworkID"] {
@@ -111,15 +117,13 @@ func checkPayment(tx xahau.Object) string {
 	return ""
 }
 
-func (s *sandbox) checkSender(hash xahau.Hash, tx xahau.Object) string {
+func (s *sandbox) checkSender(queued uint32, tx xahau.Object) string {
 	root, signer := s.account(sender(tx)), xahau.AccountOf(xahau.Get[xahau.Blob](tx, "SigningPubKey"))
-	sequence, next := xahau.Get[uint32](tx, "Sequence"), xahau.Get[uint32](root, "Sequence")
+	sequence, next := xahau.Get[uint32](tx, "Sequence"), xahau.Get[uint32](root, "Sequence")+queued
 	last, limited := tx["LastLedgerSequence"].(uint32)
-	switch earlier := s.ledger.byHash[hash]; {
+	switch {
 	case root == nil:
 		return "terNO_ACCOUNT"
-	case earlier != nil && earlier.closed == 0:
-		return "tefALREADY"
 	case sequence < next:
 		return "tefPAST_SEQ"
 	case sequence > next:

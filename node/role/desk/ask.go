@@ -30,6 +30,8 @@ const (
 const (
 	maxOpenAsks = 256
 	maxIDBytes  = 128
+	// openingTime allows for a ledger in the queue and one more. Close times are rounded, so each can seem to take 10 s.
+	openingTime = 25 * time.Second
 	// ledgerPatience is how long a command waits for a transaction.
 	ledgerPatience = 5 * time.Minute
 )
@@ -140,7 +142,7 @@ func (a *Agent) plan(ctx context.Context, q Question) (k Ask, err error) {
 		return k, err
 	}
 	// The provider needs its time too, and the ledger some for the opening.
-	seconds, least := cmp.Or(q.Seconds, int(DefaultDeadline.Seconds())), info.Limits.SecondsLeft+2*int(minWorkTime.Seconds())
+	seconds, least := cmp.Or(q.Seconds, int(DefaultDeadline.Seconds())), info.Limits.SecondsLeft+int((minWorkTime+openingTime).Seconds())
 	if seconds < least || seconds > hook.MaxJobSeconds {
 		return k, invalid("at this desk a deadline is %d seconds to %d days away", least, hook.MaxJobSeconds/86400)
 	}

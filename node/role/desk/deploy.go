@@ -2,6 +2,7 @@ package desk
 
 import (
 	"context"
+	"fmt"
 
 	"hanse/escrow/xahau"
 	"hanse/escrow/xahau/hook"
@@ -46,6 +47,12 @@ func (d Deployment) Run(ctx context.Context) error {
 		d.Progress(step.Name)
 		if err := d.step(ctx, sender, step); err != nil {
 			return err
+		}
+		if step.Name != hook.InstallStep {
+			continue
+		}
+		if err := hook.Desk(d.Desk.Account).CheckHook(ctx, d.Ledger); err != nil {
+			return fmt.Errorf("%w; the desk's key was left working", err)
 		}
 	}
 	_, err := hook.Desk(d.Desk.Account).Audit(ctx, d.Ledger)
