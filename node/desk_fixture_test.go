@@ -22,6 +22,7 @@ import (
 	"hanse/internal/dev/nodetest"
 	"hanse/internal/dev/standin"
 	"hanse/internal/fault"
+	"hanse/internal/money"
 	"hanse/node/config"
 	"hanse/node/role/desk"
 )
@@ -154,6 +155,20 @@ func (d *deskNet) askAndLeave(n *nodetest.Node, q desk.Question) (k desk.Ask) {
 
 func (d *deskNet) budget(n *nodetest.Node) escrow.Budget {
 	return nodetest.Must[escrow.Budget](n, http.MethodGet, "/v1/node/budget", nil)
+}
+
+// fees is what the node's transactions have cost, in dollars at ten XAH for one.
+func (d *deskNet) fees(n *nodetest.Node) (sum money.Amount) {
+	latest, err := d.client.Latest(d.t.Context())
+	require.NoError(d.t, err)
+	account := d.key(n).Account
+	require.NoError(d.t, d.client.History(d.t.Context(), account, 1, latest.Index, func(tx *xahau.Transaction) {
+		if tx.Account == account {
+			sum += money.Amount(tx.Fee+9) / 10
+		}
+	}))
+	require.Positive(d.t, sum)
+	return sum
 }
 
 func (d *deskNet) wallet(account xahau.Account) xahau.Drops {

@@ -61,7 +61,7 @@ func TestDeskPaysForProofAndRefusesOtherWeights(t *testing.T) {
 	_, err = d.ask(agent, desk.Question{ID: "dear", Prompt: "Something else"})
 	require.True(t, fault.Is(err, "id_reused"))
 	require.Equal(t, devnet.XAHFunds+2*hook.MinJob, d.wallet(d.key(honest).Account))
-	require.Equal(t, []money.Amount{2 * jobCost, 0}, []money.Amount{d.budget(agent).Spent, d.budget(agent).Reserved})
+	require.Equal(t, []money.Amount{2*jobCost + d.fees(agent), 0}, []money.Amount{d.budget(agent).Spent, d.budget(agent).Reserved})
 
 	// Both verdicts reach the agent's node, and now it prefers the honest provider.
 	nodetest.Await(t, "both scores", func() bool { return d.offerOf(honest).Score != nil && d.offerOf(cheat).Score != nil })
@@ -109,7 +109,7 @@ func TestDeskReturnsMoneyWithTheWorkerStopped(t *testing.T) {
 	_, err = nodetest.Ask[desk.Ask](agent, http.MethodGet, "/v1/node/desk/jobs/lost", nil)
 	require.True(t, fault.Is(err, "timeout"), "%v", err)
 	require.Greater(t, d.wallet(d.key(agent).Account), before+hook.MinJob*9/10)
-	require.Zero(t, d.budget(agent).Reserved+d.budget(agent).Spent)
+	require.Equal(t, []money.Amount{d.fees(agent), 0}, []money.Amount{d.budget(agent).Spent, d.budget(agent).Reserved})
 
 	require.Empty(t, nodetest.Must[[]hook.Payment](agent, http.MethodPost, "/v1/node/desk/reclaim", native.DeskJob{}))
 	returned := nodetest.Must[[]hook.Payment](agent, http.MethodPost, "/v1/node/desk/reclaim", native.DeskJob{Cref: &strangers})
@@ -157,6 +157,7 @@ func TestDeskAgentRefusesForFree(t *testing.T) {
 	refused("not_allowed", desk.Question{Prompt: strings.Repeat("a", 4097)})
 	refused("not_allowed", desk.Question{Prompt: "a", NewTokens: 257})
 	refused("bad_request", desk.Question{Seconds: 5})
+	refused("bad_request", desk.Question{Seconds: 25}) // Rounded close times could leave the provider no time.
 	d.fund(agent, desk.Funding{Providers: &[]xahau.Account{d.payer.Account}})
 	refused("bad_request", outsider)
 	require.Zero(t, d.budget(agent).Reserved)
@@ -183,7 +184,7 @@ func TestDeskOffersNoCeilingAfterAFailedSearch(t *testing.T) {
 }
 
 func TestDeskBudgetHoldsForConcurrentJobs(t *testing.T) {
-	d := startDeskNet(t, 2, func(s *config.Config) { s.Budget.PerDay.Amount = 5 * jobCost })
+	d := startDeskNet(t, 2, func(s *config.Config) { s.Budget.PerDay.Amount = 5*jobCost + jobCost/2 }) // The half is for fees.
 	agent := d.Nodes[1]
 	d.provide(d.Nodes[0])
 	d.fund(agent, desk.Funding{Amount: 5 * xahau.XAH})

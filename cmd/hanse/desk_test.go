@@ -111,3 +111,20 @@ func TestDeskDeploy(t *testing.T) {
 	require.NoError(t, err)
 	require.InDelta(t, uint64(50*xahau.XAH), uint64(root.Balance), 100)
 }
+
+func TestDeskDeployKeepsTheKeyIfAnotherAccountSpoiledTheHook(t *testing.T) {
+	t.Parallel()
+	ledger, client := xahautest.Serve(t, standin.Options{Eager: true}, time.Second)
+	_, err := ledger.Deploy(xahau.NewKey(), xahautest.Key("worker").Account, 100*xahau.XAH)
+	require.NoError(t, err)
+	ledger.Plant(xahau.DefinitionIndex(hook.Hash), xahau.Object{"HookCanEmit": xahau.Hash{1}})
+	dir := t.TempDir()
+	ledger.Mint(mustJSON[desk.Standing](t, dir, "desk", "address").Account, 100*xahau.XAH)
+
+	require.Contains(t, hanseIn(t, dir, "desk", "deploy", "--url", ledger.URL, "--network-id", "21338", "--yes").stderr, "installed with other settings")
+	key, err := config.Folder(dir).ReadSeed(config.DeskSeed)
+	require.NoError(t, err)
+	root, err := client.Account(t.Context(), key.Account, xahau.Newest)
+	require.NoError(t, err)
+	require.Zero(t, root.Flags&xahau.FlagDisableMaster)
+}

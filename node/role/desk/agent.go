@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"hanse/escrow"
 	"hanse/escrow/xahau"
 	"hanse/escrow/xahau/hook"
 	"hanse/internal/fault"
@@ -23,7 +24,7 @@ import (
 type AgentConfig struct {
 	Directory
 	Sender *xahau.Sender
-	// XAHPrice turns a job's price into the dollars that the node's budget counts.
+	// XAHPrice turns a job's price and each fee into the dollars that the node's budget counts.
 	XAHPrice money.Amount
 }
 
@@ -45,6 +46,7 @@ type Agent struct {
 // OpenAgent follows the jobs that were open at the last stop.
 func OpenAgent(cfg AgentConfig) (*Agent, error) {
 	a := &Agent{AgentConfig: cfg, terms: semaphore.NewWeighted(1), following: map[string]*follower{}}
+	a.Sender.Paid = func(tx *store.Tx, fee xahau.Drops) error { return escrow.Release(tx, "", 0, a.inDollars(fee)) }
 	a.ctx, a.stop = context.WithCancel(context.Background())
 	open, err := store.LoadAll[string](a.Store, a.key("asking"))
 	for _, id := range open {
