@@ -186,6 +186,7 @@ var kinds = []kind{
 	{"stale_link", http.StatusUnauthorized, final},
 	{"started_late", http.StatusConflict, final},
 	{"stopping", http.StatusServiceUnavailable, retry},
+	{"store_damaged", http.StatusInternalServerError, final},
 	{"task_changed", http.StatusConflict, final},
 	{"tasks_open", http.StatusConflict, final},
 	{"terms_changed", http.StatusServiceUnavailable, retry},

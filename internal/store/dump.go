@@ -8,6 +8,8 @@ import (
 	"io"
 
 	"github.com/dgraph-io/badger/v4"
+
+	"hanse/internal/fault"
 )
 
 // dumpHeader comes before each key and value in a dump, big-endian.
@@ -20,32 +22,43 @@ type dumpHeader struct {
 
 // Dump writes one consistent snapshot while updates go on. Badger's own Backup reads each key range
 // at another instant, which could tear an update in two.
+// It fails if any of the store is damaged.
 func (s *Store) Dump(ctx context.Context, to io.Writer) error {
-	w := bufio.NewWriterSize(to, 64<<10)
-	return s.View(func(r Reader) error {
-		items := r.(snapshot).txn.NewIterator(badger.IteratorOptions{})
-		defer items.Close()
-		for items.Rewind(); items.Valid(); items.Next() {
-			item := items.Item()
-			err := item.Value(func(value []byte) error {
-				// The writer's first error comes again from each later call.
-				_ = binary.Write(w, binary.BigEndian, dumpHeader{uint16(len(item.Key())), uint32(len(value)), item.ExpiresAt()})
-				_, _ = w.Write(item.Key())
-				_, err := w.Write(value)
-				return err
-			})
-			if err = errors.Join(err, ctx.Err()); err != nil {
-				return err
-			}
+	if s.health != nil {
+		if err := s.health.checkTables(ctx); err != nil {
+			return err
 		}
-		return w.Flush()
+	}
+	return s.dump(ctx, to, false)
+}
+
+// dump leaves out the unreadable values that would expire anyway, if it is lenient.
+func (s *Store) dump(ctx context.Context, to io.Writer, lenient bool) error {
+	w := bufio.NewWriterSize(to, 64<<10)
+	err := s.eachItem(ctx, func(r snapshot, item *badger.Item) error {
+		err := r.value(item, func(value []byte) error {
+			// The writer's first error comes again from each later call.
+			_ = binary.Write(w, binary.BigEndian, dumpHeader{uint16(len(item.Key())), uint32(len(value)), item.ExpiresAt()})
+			_, _ = w.Write(item.Key())
+			_, err := w.Write(value)
+			return err
+		})
+		if lenient && item.ExpiresAt() != 0 && fault.Is(err, Damaged) {
+			return nil
+		}
+		return err
 	})
+	if err != nil {
+		return err
+	}
+	return w.Flush()
 }
 
 // Fill reads a dump into a new store that nothing else uses yet.
 func (s *Store) Fill(ctx context.Context, from io.Reader) error {
 	for r := bufio.NewReader(from); ; {
 		if _, err := r.Peek(1); errors.Is(err, io.EOF) {
+			// The batches went past the writer, whose next commit shows them to readers and marks them.
 			return s.Update(checkFormat)
 		}
 		if err := errors.Join(s.checkRoom(fillStep), ctx.Err()); err != nil {

@@ -33,8 +33,8 @@ func (l *latest) hold() *shared {
 	return l.now
 }
 
-// renew must come between a commit and its answers.
-func (l *latest) renew(db *badger.DB) {
+// renew must come between a commit and its answers. It returns the number of that commit.
+func (l *latest) renew(db *badger.DB) uint64 {
 	next := &shared{txn: db.NewTransaction(false)}
 	next.users.Store(1)
 	l.mu.Lock()
@@ -42,4 +42,5 @@ func (l *latest) renew(db *badger.DB) {
 	l.now = next
 	l.mu.Unlock()
 	old.release()
+	return next.txn.ReadTs()
 }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"encoding/json/v2"
 	"errors"
 	"fmt"
@@ -30,7 +31,7 @@ func (s *Store) View(read func(Reader) error) error {
 	s.reads.Add(1)
 	now := s.latest.hold()
 	defer now.release()
-	return read(snapshot{now.txn})
+	return read(snapshot{now.txn, s.health})
 }
 
 // Get reads committed data.
@@ -40,6 +41,13 @@ func (s *Store) Get(key string) (value []byte, err error) {
 		return err
 	})
 	return value, err
+}
+
+// Commits is a number that grows with each commit.
+func (s *Store) Commits() uint64 {
+	now := s.latest.hold()
+	defer now.release()
+	return now.txn.ReadTs()
 }
 
 // Size is about the length of a committed value, which it does not read. It is zero if there is none.
@@ -59,17 +67,31 @@ func (s *Store) Scan(prefix, from string, visit func(key string, value []byte) e
 	return s.View(func(r Reader) error { return r.Scan(prefix, from, visit) })
 }
 
-type snapshot struct{ txn *badger.Txn }
+// snapshot asks its health after each read, because Badger passes over what it cannot read.
+type snapshot struct {
+	txn    *badger.Txn
+	health *health
+}
 
-func (s snapshot) Get(key string) ([]byte, error) {
+func (s snapshot) Get(key string) (value []byte, err error) {
 	item, err := s.txn.Get([]byte(key))
 	if errors.Is(err, badger.ErrKeyNotFound) {
-		return nil, ErrNotFound
+		err = ErrNotFound
 	}
-	if err != nil {
+	if err = cmp.Or(s.health.err(), err); err != nil {
 		return nil, err
 	}
-	return item.ValueCopy(nil)
+	keep := func(found []byte) error {
+		value = append([]byte{}, found...)
+		return nil
+	}
+	err = item.Value(keep)
+	if err != nil || len(value) > 0 || item.ValueSize() == 0 {
+		return value, err
+	}
+	// The garbage collector may just have moved the value. It waits for a scan.
+	err = s.Scan(key, "", func(_ string, found []byte) error { return cmp.Or(keep(found), Stop) })
+	return value, err
 }
 
 func (s snapshot) Scan(prefix, from string, visit func(key string, value []byte) error) error {
@@ -77,7 +99,7 @@ func (s snapshot) Scan(prefix, from string, visit func(key string, value []byte)
 	defer items.Close()
 	for items.Seek([]byte(max(prefix, from))); items.Valid(); items.Next() {
 		item := items.Item()
-		err := item.Value(func(value []byte) error { return visit(string(item.Key()), value) })
+		err := s.value(item, func(value []byte) error { return visit(string(item.Key()), value) })
 		if errors.Is(err, Stop) {
 			return nil
 		}
@@ -85,7 +107,20 @@ func (s snapshot) Scan(prefix, from string, visit func(key string, value []byte)
 			return err
 		}
 	}
-	return nil
+	return s.health.err()
+}
+
+// value visits the value of an iterator's item. Badger gives one that it cannot read as empty.
+func (s snapshot) value(item *badger.Item, visit func([]byte) error) error {
+	return item.Value(func(value []byte) error {
+		if len(value) == 0 && item.ValueSize() > 0 {
+			return s.health.note(damage("a value log", "lacks the value of %.80q", item.Key()))
+		}
+		if err := s.health.err(); err != nil {
+			return err
+		}
+		return visit(value)
+	})
 }
 
 // Load reads a record that Tx.Save wrote.

@@ -4,11 +4,12 @@
 package store
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,7 +23,11 @@ import (
 // Format is the version of the stored data that this build reads and writes.
 const Format = 1
 
-const formatKey = "format"
+const (
+	formatKey = "format"
+	// A value of largeValue bytes or more goes into a value log, which holds about valueLogSize.
+	largeValue, valueLogSize = 32 << 10, 64 << 20
+)
 
 var (
 	// ErrNotFound means that a key is absent or has expired.
@@ -39,6 +44,9 @@ type Store struct {
 	closing, stopped chan struct{}
 	workers          sync.WaitGroup
 	latest           *latest
+	health           *health
+	marker           *marker
+	stopTending      context.CancelFunc
 	// reads counts Views, to tell when the store is idle.
 	reads atomic.Int64
 
@@ -47,53 +55,77 @@ type Store struct {
 	closed bool
 }
 
-// Open opens or makes the store in dir.
+// Open opens or makes the store in dir. It refuses one that is damaged, and deletes nothing of it.
+// The tables and values of a large store are checked once it is open.
 func Open(dir string, log *slog.Logger) (*Store, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(requireFree(dir, flushRoom), removeEmptyLogs(dir)); err != nil {
+	small := isSmall(dir)
+	var visitBlock func([]byte)
+	if small {
+		visitBlock = checkOnly
+	}
+	if err := inspect(dir, visitBlock); err != nil {
 		return nil, err
 	}
-	return open(badger.DefaultOptions(dir).WithSyncWrites(true).WithValueThreshold(32 << 10).WithLogger(badgerLog{log}))
-}
-
-// removeEmptyLogs clears what a crash leaves while Badger makes or deletes a log. It refuses to open those.
-func removeEmptyLogs(dir string) error {
-	files, err := os.ReadDir(dir)
-	for _, file := range files {
-		if kind := filepath.Ext(file.Name()); kind == ".mem" || kind == ".vlog" {
-			if info, statErr := file.Info(); statErr == nil && info.Size() == 0 {
-				err = errors.Join(err, os.Remove(filepath.Join(dir, file.Name())))
-			}
+	if err := errors.Join(requireFree(dir, flushRoom), removeEmptyFiles(dir)); err != nil {
+		return nil, err
+	}
+	s, err := open(diskOptions(dir).WithLogger(badgerLog{log}), &health{dir: dir, log: log})
+	if err != nil {
+		return nil, err
+	}
+	life, stop := context.WithCancel(context.Background())
+	s.stopTending = stop
+	if small {
+		if err := s.checkValues(life); err != nil {
+			return nil, errors.Join(err, s.Close())
 		}
 	}
-	return err
+	s.workers.Go(func() { s.tend(life, small) })
+	s.workers.Go(s.limitResident)
+	return s, nil
+}
+
+func diskOptions(dir string) badger.Options {
+	return badger.DefaultOptions(dir).WithSyncWrites(true).WithValueThreshold(largeValue).
+		WithChecksumVerificationMode(options.OnBlockRead).WithVerifyValueChecksum(true)
 }
 
 // OpenMemory makes a store that touches no disk, for simulations.
 func OpenMemory() (*Store, error) {
-	return open(badger.DefaultOptions("").WithInMemory(true).WithLogger(nil))
+	return open(badger.DefaultOptions("").WithInMemory(true).WithLogger(nil), nil)
 }
 
-func open(opts badger.Options) (*Store, error) {
+// open watches for damage, and marks its commits, unless h is nil.
+func open(opts badger.Options, h *health) (*Store, error) {
+	if h != nil {
+		watched.Store(h, nil)
+	}
 	// Badger's default sizes take 85 MB while empty. The one writer cannot conflict with itself.
 	db, err := badger.Open(opts.
 		WithMemTableSize(8 << 20).WithNumMemtables(3).
 		WithBlockCacheSize(8 << 20).WithIndexCacheSize(8 << 20).WithCompression(options.Snappy).
-		WithValueLogFileSize(64 << 20).WithNumCompactors(2).
+		WithValueLogFileSize(valueLogSize).WithNumCompactors(2).
 		WithDetectConflicts(false).WithMetricsEnabled(false))
 	if err != nil {
-		return nil, fmt.Errorf("open the store: %w", err)
+		watched.Delete(h)
+		return nil, cmp.Or(h.err(), fmt.Errorf("open the store: %w", err))
 	}
-	s := &Store{db: db, updates: make(chan *update, maxGroup), closing: make(chan struct{}), stopped: make(chan struct{}), latest: new(latest)}
-	s.latest.renew(db)
+	s := &Store{
+		db: db, health: h, latest: new(latest), stopTending: func() {},
+		updates: make(chan *update, maxGroup), closing: make(chan struct{}), stopped: make(chan struct{}),
+	}
+	last := s.latest.renew(db)
+	if h != nil {
+		s.marker, err = openMarker(h.dir, last)
+	}
 	s.workers.Go(s.write)
-	if !opts.InMemory {
-		s.workers.Go(s.collectGarbage)
-		s.workers.Go(s.limitResident)
+	if err == nil {
+		err = s.Update(checkFormat)
 	}
-	if err := s.Update(checkFormat); err != nil {
+	if err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
@@ -119,6 +151,7 @@ func checkFormat(tx *Tx) error {
 
 // Close finishes the commit under way. Later calls get ErrClosed.
 func (s *Store) Close() error {
+	s.stopTending()
 	s.open.Lock()
 	wasClosed := s.closed
 	s.closed = true
@@ -128,6 +161,8 @@ func (s *Store) Close() error {
 	}
 	close(s.closing)
 	s.workers.Wait()
+	defer watched.Delete(s.health)
+	_ = s.marker.close() // It is never synced.
 	// Closing writes a table. All is synced already, and the next start reads it from the log.
 	if err := requireFree(s.db.Opts().Dir, flushRoom); errors.Is(err, ErrDiskFull) {
 		return err

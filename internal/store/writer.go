@@ -3,7 +3,6 @@ package store
 import (
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/dgraph-io/badger/v4"
 )
@@ -52,7 +51,7 @@ func (s *Store) Queue(change func(*Tx) error) (wait func() error) {
 
 func (s *Store) write() {
 	defer close(s.stopped)
-	w := writer{db: s.db, latest: s.latest, room: s.checkRoom}
+	w := writer{db: s.db, latest: s.latest, health: s.health, marker: s.marker, room: s.checkRoom}
 	for {
 		select {
 		case <-s.closing:
@@ -76,6 +75,8 @@ func (s *Store) write() {
 type writer struct {
 	db     *badger.DB
 	latest *latest
+	health *health
+	marker *marker
 	room   func(size uint64) error
 	txn    *badger.Txn
 	group  []member
@@ -83,7 +84,9 @@ type writer struct {
 	count  int64
 	// bytes is the size of the group's writes, and cleared how much of that the disk is known to hold.
 	bytes, cleared uint64
-	broken         error
+	// lasting says that the group sets a key that never expires.
+	lasting bool
+	broken  error
 }
 
 // member is answered only after the commit, even if it failed: it may have read a groupmate's write.
@@ -98,10 +101,13 @@ func (w *writer) add(u *update) {
 }
 
 func (w *writer) apply(change func(*Tx) error) error {
+	if err := w.health.err(); err != nil {
+		return err
+	}
 	if w.broken != nil {
 		return w.broken
 	}
-	tx := &Tx{snapshot: snapshot{w.transaction()}, writes: map[string]write{}}
+	tx := &Tx{snapshot: snapshot{w.transaction(), w.health}, writes: map[string]write{}}
 	if err := change(tx); err != nil {
 		return err
 	}
@@ -125,6 +131,7 @@ func (w *writer) apply(change func(*Tx) error) error {
 	}
 	w.size, w.count = w.size+size, w.count+count
 	for key, write := range tx.writes {
+		w.lasting = w.lasting || !write.deleted && write.lifetime == 0
 		if err := write.stage(w.transaction(), key); err != nil {
 			// Part of the update may be staged, so the group must not commit.
 			w.fail(err)
@@ -171,7 +178,7 @@ func (w *writer) weigh(tx *Tx) (size, count int64) {
 }
 
 func (w *writer) fits(size, count int64) bool {
-	const margin = 64 // Badger adds an entry of its own.
+	const margin = 128 // Badger adds an entry of its own, and there may be an anchor.
 	return size+margin < w.db.MaxBatchSize() && count+margin < w.db.MaxBatchCount()
 }
 
@@ -189,11 +196,7 @@ func (w write) stage(txn *badger.Txn, key string) error {
 func (w *writer) commit() {
 	if w.txn != nil {
 		if w.broken == nil {
-			if err := w.txn.Commit(); err != nil {
-				w.fail(err)
-			} else {
-				w.latest.renew(w.db)
-			}
+			w.sync()
 		}
 		w.txn.Discard()
 	}
@@ -204,24 +207,28 @@ func (w *writer) commit() {
 		m.done <- m.err
 	}
 	w.txn, w.group, w.size, w.count, w.bytes, w.cleared = nil, w.group[:0], 0, 0, 0, 0
+	w.lasting = false
+}
+
+// anchorKey is set by a commit that would otherwise leave nothing behind after a compaction. The number
+// of the last commit must stay in the tables, for inspect compares it with the mark.
+const anchorKey = "anchor"
+
+func (w *writer) sync() {
+	var err error
+	if w.count > 0 && !w.lasting {
+		err = w.txn.Set([]byte(anchorKey), nil)
+	}
+	if err == nil {
+		err = w.txn.Commit()
+	}
+	if err != nil {
+		w.fail(err)
+		return
+	}
+	w.marker.set(w.latest.renew(w.db))
 }
 
 func (w *writer) fail(err error) {
 	w.broken = fmt.Errorf("the store stopped writing; check the disk and restart the node: %w", err)
-}
-
-// collectGarbage frees the value log, which Badger does only when asked.
-func (s *Store) collectGarbage() {
-	ticker := time.NewTicker(10 * time.Minute)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-s.closing:
-			return
-		case <-ticker.C:
-			for err := s.checkRoom(0); err == nil; {
-				err = s.db.RunValueLogGC(0.5)
-			}
-		}
-	}
 }

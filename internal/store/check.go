@@ -1,0 +1,94 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"time"
+
+	"github.com/dgraph-io/badger/v4"
+)
+
+// Err returns the damage that has stopped the store, if any has.
+func (s *Store) Err() error { return s.health.err() }
+
+// Check reads every table and value, while updates go on. Damage stops the store.
+func (s *Store) Check(ctx context.Context) error {
+	if s.health == nil {
+		return nil
+	}
+	if err := s.health.checkTables(ctx); err != nil {
+		return err
+	}
+	return s.checkValues(ctx)
+}
+
+// checkValues reads the old value logs to their ends, for the garbage collector would drop whatever
+// follows a bad record. Then it looks for each large value, since a log may be short or missing.
+func (s *Store) checkValues(ctx context.Context) error {
+	paths := filesOf(s.health.dir, valueLogExt)
+	for _, path := range paths[:max(len(paths)-1, 0)] {
+		end, err := readLog(path, func(logRecord) {})
+		if err == nil && !end.clean {
+			err = damage(path, "has a bad record at byte %d", end.offset)
+		}
+		if err != nil && !wasCollected(path) {
+			return s.health.note(err)
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+	}
+	return s.eachItem(ctx, func(r snapshot, item *badger.Item) error {
+		if item.ValueSize() < largeValue {
+			return nil
+		}
+		return r.value(item, func([]byte) error { return nil })
+	})
+}
+
+func wasCollected(path string) bool {
+	size, err := sizeOf(path)
+	return errors.Is(err, fs.ErrNotExist) || err == nil && size == 0
+}
+
+// eachItem visits all of one snapshot.
+func (s *Store) eachItem(ctx context.Context, visit func(snapshot, *badger.Item) error) error {
+	return s.View(func(r Reader) error {
+		now := r.(snapshot)
+		items := now.txn.NewIterator(badger.IteratorOptions{})
+		defer items.Close()
+		for items.Rewind(); items.Valid(); items.Next() {
+			if err := errors.Join(visit(now, items.Item()), ctx.Err()); err != nil {
+				return err
+			}
+		}
+		return s.health.err()
+	})
+}
+
+// tend checks the store and then frees the value log, which Badger does only when asked. It pauses long
+// enough for the checks to take a small part of the time.
+func (s *Store) tend(ctx context.Context, checked bool) {
+	const shortestPause, pausePerCheck = 10 * time.Minute, 200
+	pause := time.Duration(0)
+	if checked {
+		pause = shortestPause
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+		started := time.Now()
+		err := s.Check(ctx)
+		pause = max(shortestPause, pausePerCheck*time.Since(started))
+		if err == nil {
+			err = s.checkRoom(0)
+		}
+		for err == nil && ctx.Err() == nil {
+			err = s.db.RunValueLogGC(0.5)
+		}
+	}
+}

@@ -1,0 +1,65 @@
+package store
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"os"
+	"path/filepath"
+)
+
+// markName is a file that holds the number of the last commit, so that a log that has lost its end can be
+// told from one that ends there. It is written after each sync and is not synced itself, so a power cut
+// can leave it behind the data, but never ahead.
+const markName = "COMMITTED"
+
+type mark struct {
+	// Since is the last commit before the file was made. Later ones leave no gap in the numbers.
+	Since, Last uint64
+}
+
+// readMark finds none in a store of an earlier release. One that is itself damaged has lost no data.
+func readMark(dir string) (m mark, ok bool) {
+	raw, _ := os.ReadFile(filepath.Join(dir, markName))
+	_, err := binary.Decode(raw, binary.BigEndian, &m)
+	if err != nil || string(raw) != string(m.encode()) {
+		return mark{}, false
+	}
+	return m, true
+}
+
+func (m mark) encode() []byte {
+	raw := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 20), m.Since), m.Last)
+	return binary.BigEndian.AppendUint32(raw, crc32.ChecksumIEEE(raw))
+}
+
+// marker keeps the file up to date. It is nil for a store in memory.
+type marker struct {
+	mark
+	file *os.File
+}
+
+func openMarker(dir string, last uint64) (*marker, error) {
+	m, ok := readMark(dir)
+	if !ok {
+		m.Since = last
+	}
+	file, err := os.OpenFile(filepath.Join(dir, markName), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	return &marker{m, file}, file.Truncate(int64(len(m.encode())))
+}
+
+func (m *marker) set(last uint64) {
+	if m != nil && last != m.Last {
+		m.Last = last
+		_, _ = m.file.WriteAt(m.encode(), 0) // A mark that is behind is as after a power cut.
+	}
+}
+
+func (m *marker) close() error {
+	if m == nil {
+		return nil
+	}
+	return m.file.Close()
+}
