@@ -49,6 +49,9 @@ func (n *Node) startCalls(context.Context) (err error) {
 		Directory: n.directory, Reputation: n.reputation, Registry: n.registry, Blocks: n.blocks,
 		Own: func(idOrName string) *dht.Listing { return n.publisher.Private(common.Address{}, idOrName) },
 	}
+	if !n.Settings.Reputation.NoTrials {
+		withOwn.Trials = catalog.NewTrials()
+	}
 	if n.buyer, err = call.NewBuyer(n.calls, withOwn, n.homes); err != nil {
 		return err
 	}

@@ -79,7 +79,7 @@ func (a *Activity) note(author identity.AgentID, r *record) {
 
 // last is a record's final outcome. For a total that ends badly, it is the commoner fault.
 func (r *record) last() Result {
-	if r.streak > 0 {
+	if r.streak() > 0 {
 		return Tally{Failed: r.Failed, TimedOut: r.TimedOut}.Result()
 	}
 	return r.Result()

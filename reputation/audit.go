@@ -26,7 +26,7 @@ const (
 	distrusted
 	// contradicted agents keep saying the opposite of what the pre-trusted ones found.
 	contradicted
-	// careless agents keep bringing in others of these three kinds.
+	// careless agents keep bringing in others of these three kinds, or were outvoted by the jury.
 	careless
 )
 
@@ -78,7 +78,11 @@ func (v *View) audit(author *node, row []opinion) voice {
 func (v *View) spreadAndAudit(roots []agent) {
 	barred := map[agent]bool{}
 	v.spread(roots, barred)
-	for audits := 0; audits < maxAudits && v.barCareless(barred); audits++ {
+	for audits := 0; audits < maxAudits; audits++ {
+		careless, outvoted := v.barCareless(barred), v.barOutvoted(barred)
+		if !careless && !outvoted {
+			return
+		}
 		v.spread(roots, barred)
 	}
 }

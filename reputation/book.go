@@ -82,8 +82,9 @@ func (b *Book) add(o Observation, from origin) {
 	author := b.enter(o.Author)
 	r := record{
 		time: o.Time.UnixMilli(), target: b.enter(o.Target), origin: from, Tally: o.Tally,
-		detail: o.job, kind: o.Kind, coherence: noCoherence, streak: o.Streak, marks: o.marks,
+		detail: o.job, kind: o.Kind, coherence: noCoherence, marks: o.marks,
 	}
+	r.setUsage(o.Usage, o.Streak)
 	if o.Kind != task {
 		r.detail = uint32(b.capabilities.intern(hashAll(o.Confirmed, capabilityTerm)))
 	}

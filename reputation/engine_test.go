@@ -159,7 +159,7 @@ func TestCallsCountAtOnceAndArePublishedSparingly(t *testing.T) {
 		return Counts{}
 	}
 	buyer.view()
-	buyer.engine.Record(Outcome{Target: id("seller"), Result: Pass, Paid: true})
+	buyer.engine.Record(Outcome{Target: id("seller"), Result: Pass, Price: 1000})
 	require.True(t, buyer.rated("seller"))
 	require.Zero(t, published())
 
@@ -167,7 +167,7 @@ func TestCallsCountAtOnceAndArePublishedSparingly(t *testing.T) {
 	buyer.start()
 	for range 99 {
 		require.NoError(t, buyer.engine.flushTotals(true))
-		buyer.engine.Record(Outcome{Target: id("seller"), Result: Pass, Paid: true})
+		buyer.engine.Record(Outcome{Target: id("seller"), Result: Pass, Price: 1000})
 	}
 	require.Equal(t, Counts{Passed: 64}, published())
 	require.Equal(t, Counts{Passed: 100}, buyer.view().Explain(id("seller")).Reports[0].Calls)
@@ -221,10 +221,11 @@ func TestChainsThatComeAndGoLeaveNothingInMemory(t *testing.T) {
 }
 
 func TestAVeryBusyDayKeepsItsPassRate(t *testing.T) {
-	s := statement{Target: id("b")}
+	day := total{Now: statement{Target: id("b")}}
 	for i := range 3 * math.MaxUint16 {
-		s.add(Outcome{Result: map[bool]Result{true: Fail, false: Pass}[i%10 == 0], Paid: true}, noon)
+		day.add(Outcome{Result: map[bool]Result{true: Fail, false: Pass}[i%10 == 0], Price: 1000}, noon)
 	}
+	s := day.Now
 	require.InDelta(t, 0.9, float64(s.Passed)/float64(s.count()), 0.001)
 	entry, err := callList.sign(ledgertest.Key("a"), ledgertest.Rules.Network, []statement{s})
 	require.NoError(t, err)

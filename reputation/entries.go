@@ -55,13 +55,14 @@ type statement struct {
 	// Time is that of the last outcome, in Unix milliseconds.
 	Time int64 `json:"time"`
 	Tally
+	Usage
 	Streak    uint8    `json:"streak,omitzero"`
 	Confirmed []string `json:"confirmed,omitempty"`
 }
 
 func (s statement) observation(author identity.AgentID, kind Kind) Observation {
 	return Observation{
-		Author: author, Target: s.Target, Kind: kind, Time: time.UnixMilli(s.Time), Tally: s.Tally, Streak: s.Streak, Confirmed: s.Confirmed,
+		Author: author, Target: s.Target, Kind: kind, Time: time.UnixMilli(s.Time), Tally: s.Tally, Usage: s.Usage, Streak: s.Streak, Confirmed: s.Confirmed,
 	}
 }
 

@@ -5,7 +5,9 @@ import "time"
 // ratio weighs what speaks for an agent against what speaks against it.
 type ratio struct{ good, bad float32 }
 
-func (r ratio) known() bool { return r.good+r.bad > 0 }
+func (r ratio) total() float32 { return r.good + r.bad }
+
+func (r ratio) known() bool { return r.total() > 0 }
 
 func (r ratio) share() float32 {
 	if !r.known() {
@@ -36,9 +38,11 @@ type evidence struct {
 	strength    float32
 
 	passes, coherence, uptime, safety ratio
-	sources                           sources
-	branch                            agent
-	checks                            uint32
+	// accused is the part of the blame in passes that comes from authors who mostly saw it fail.
+	accused float32
+	sources sources
+	branch  agent
+	checks  uint32
 	// confirmed has a bit for each capability that was seen to work.
 	confirmed   uint32
 	jobs        ratio
@@ -103,8 +107,16 @@ func (s *speaker) weigh(target *evidence) weight {
 	return weight{s.strength / s.rated, s.strength / s.rated}
 }
 
-// gather adds up the opinions of all heard agents. A branch is a pre-trusted agent alone, or one that
+// branchOf returns the head of an agent's branch. A branch is a pre-trusted agent alone, or one that
 // it votes for with everyone behind that one.
+func (v *View) branchOf(a agent) agent {
+	for parent := v.nodes[a].parent; parent != nobody && v.nodes[parent].parent != nobody; parent = v.nodes[a].parent {
+		a = parent
+	}
+	return a
+}
+
+// gather adds up the opinions of all heard agents, one branch after another.
 func (v *View) gather(preorder []agent) {
 	var row []opinion
 	var branch agent
@@ -129,6 +141,7 @@ func (v *View) gather(preorder []agent) {
 		for i := range row {
 			o, target := &row[i], &v.evidence[row[i].target]
 			w := author.weigh(target)
+			o.excuse(v.nodes[o.target].found)
 			if target.hear(o, w, branch, author.credit); o.confirms && w.praise > 0 {
 				target.confirmed |= v.confirmedBy(a, o.target)
 			}
@@ -155,6 +168,9 @@ func (e *evidence) hear(o *opinion, w weight, branch agent, credit float32) {
 	}
 	w = w.times(o.fresh)
 	e.passes.add(passRate, w)
+	if passRate < 0.5 {
+		e.accused += float32((1 - passRate) * w.blame)
+	}
 	e.coherence.add(coherence, w)
 	e.safety.add(safety, w)
 	if o.jobs.known() {
@@ -168,6 +184,15 @@ func (e *evidence) hear(o *opinion, w weight, branch agent, credit float32) {
 	}
 	e.sources.best = max(e.sources.best, credit*passRate*min(o.fresh, o.passed))
 	e.jobSources.best = max(e.jobSources.best, credit*min(1, o.jobs.good))
+}
+
+// trimmed is the part of the weight that accusers must exceed to lower a pass rate.
+const trimmed = 0.1
+
+// passRate is a trimmed mean. A score falls steeply with it, so a rival with a little trust could otherwise do much harm.
+func (e *evidence) passRate() float32 {
+	ignored := min(e.accused, float32(trimmed*e.passes.total()))
+	return ratio{e.passes.good, max(0, e.passes.bad-ignored)}.share()
 }
 
 // confirmedBy reads replaced records too, since ties between them are not settled by their capabilities.

@@ -54,8 +54,9 @@ func (v *View) Voice(id identity.AgentID) Hearing {
 type Explanation struct {
 	Agent identity.AgentID `json:"agent_id"`
 	Score
-	Rank       Rank `json:"rank"`
-	PreTrusted bool `json:"pre_trusted"`
+	Performance Performance `json:"performance"`
+	Rank        Rank        `json:"rank"`
+	PreTrusted  bool        `json:"pre_trusted"`
 	// Trust is its EigenTrust value, and Voice says whether its own reports count.
 	Trust float64 `json:"trust"`
 	Voice Hearing `json:"voice"`
@@ -101,7 +102,7 @@ type Testimonial struct {
 // Explain takes time in proportion to what the agent's trusted raters have written.
 func (v *View) Explain(id identity.AgentID) Explanation {
 	x := Explanation{
-		Agent: id, Score: v.Score(id), Rank: v.Rank(id), PreTrusted: v.PreTrusted(id), Trust: v.Trust(id),
+		Agent: id, Score: v.Score(id), Performance: v.Performance(id), Rank: v.Rank(id), PreTrusted: v.PreTrusted(id), Trust: v.Trust(id),
 		Voice: v.Voice(id), Authors: map[Hearing]int{},
 	}
 	target, ok := v.find(id)
@@ -162,7 +163,7 @@ func (v *View) word(author agent, pair []record) Word {
 			w.Verdict = cmp.Or(w.Verdict, r.last())
 		default:
 			counts[r.kind].Passed += int(r.Passed)
-			counts[r.kind].Failed += r.missed()
+			counts[r.kind].Failed += r.missed() + int(r.overlapped)
 		}
 	})
 	return w

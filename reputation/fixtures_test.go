@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"hanse/internal/money"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/ledger/ledgertest"
@@ -61,6 +62,7 @@ func anyObservations(random *rand.Rand, agents, count int) (all []Observation) {
 			o.Coherence, o.Unsafe = new(random.Float64()), random.IntN(30) == 0
 		case Calls, Probes:
 			o.Tally = Tally{Passed: uint16(10 + random.IntN(30)), Paid: uint16(random.IntN(10)), Failed: uint16(random.IntN(2))}
+			o.Usage = Usage{Rejected: uint16(random.IntN(20)), Run: uint8(random.IntN(3)), LatencyMillis: random.Uint32N(500), Earned: money.Amount(random.IntN(900))}
 		case task:
 			o = Job{ID: fmt.Sprint(random.IntN(2)), Ending: Ending(1 + random.IntN(5)), Rating: random.IntN(6)}.Observation(noon)
 		}

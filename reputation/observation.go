@@ -10,6 +10,7 @@ package reputation
 import (
 	"time"
 
+	"hanse/internal/money"
 	"hanse/ledger/identity"
 )
 
@@ -29,7 +30,7 @@ const (
 	task
 )
 
-// Tally counts outcomes.
+// Tally counts outcomes. Calls that fail together count as one.
 type Tally struct {
 	Passed uint16 `json:"passed"`
 	// Paid is how many of the passes cost money.
@@ -53,12 +54,27 @@ func (t Tally) Result() Result {
 	return Timeout
 }
 
+// Usage is what a total says beyond its Tally. None of it changes a score.
+type Usage struct {
+	// Overlapped counts the failed calls that were under way when another failed, and Rejected those whose input was refused.
+	Overlapped uint16 `json:"overlapped,omitzero"`
+	Rejected   uint16 `json:"rejected,omitzero"`
+	// Run is how many of the last outcomes in a row were passes, up to ten.
+	Run uint8 `json:"run,omitzero"`
+	// LatencyMillis is the typical time of a pass.
+	LatencyMillis uint32 `json:"latency_ms,omitzero"`
+	// Earned is the price of all passes, and Lost that of the failures in the Tally.
+	Earned money.Amount `json:"earned_atomic,omitzero"`
+	Lost   money.Amount `json:"lost_atomic,omitzero"`
+}
+
 // Observation is what one agent says of another. A Pin or a Verdict has one outcome.
 type Observation struct {
 	Author, Target identity.AgentID
 	Kind           Kind
 	Time           time.Time
 	Tally
+	Usage
 	// Streak is how many of a total's last outcomes in a row were not passes.
 	Streak uint8
 	// Coherence is from 0 to 1, where the author judged it.

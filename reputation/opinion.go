@@ -34,6 +34,14 @@ func (o *opinion) rates() bool { return o.fresh > 0 }
 
 func (o *opinion) passRate() float32 { return o.passed / (o.passed + o.failed) }
 
+// excuse holds an author's only failure against pre-trust's whole record of the seller, if that is
+// kinder than its own. Otherwise one crash would ruin a seller with each buyer whose first call it hit.
+func (o *opinion) excuse(found ratio) {
+	if o.failed > 0 && o.failed <= 1 {
+		o.passed = max(o.passed, float32(o.failed*found.good)/max(found.bad, 1))
+	}
+}
+
 // vote is the share of a full vote that the author gives the target.
 func (o *opinion) vote() float32 {
 	if o.unsafe {

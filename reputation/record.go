@@ -12,7 +12,7 @@ type agent uint32
 // origin names the block that a record came from. Zero is for what no chain holds.
 type origin uint32
 
-// record is an Observation in 32 bytes, kept in its author's row.
+// record is an Observation in 40 bytes, kept in its author's row.
 type record struct {
 	time   int64
 	target agent
@@ -23,8 +23,44 @@ type record struct {
 	kind   Kind
 	// coherence is in hundredths, or noCoherence.
 	coherence uint8
-	streak    uint8
-	marks     marks
+	// ending is the Run if the last outcome was a pass, and minus the Streak if not.
+	ending int8
+	marks  marks
+
+	overlapped, rejected uint16
+	// latency is in milliseconds. worth is what the passes cost, less failureCost times what the failures did.
+	latency, worth rough
+}
+
+// rough is a number to two or three digits: the upper half of a float32.
+type rough uint16
+
+func roughly(x float32) rough { return rough((math.Float32bits(x) + 1<<15) >> 16) }
+
+func (r rough) value() float32 { return math.Float32frombits(uint32(r) << 16) }
+
+// setUsage follows the record's Tally.
+func (r *record) setUsage(u Usage, streak uint8) {
+	r.overlapped, r.rejected = u.Overlapped, u.Rejected
+	r.latency = roughly(float32(u.LatencyMillis))
+	r.worth = roughly(float32(u.Earned) - float32(failureCost*float32(u.Lost)))
+	if r.Paid > 0 && u.Earned == 0 {
+		r.marks |= priceless
+	}
+	r.ending = int8(min(u.Run, math.MaxInt8))
+	if streak > 0 {
+		r.ending = -int8(min(streak, math.MaxInt8))
+	}
+}
+
+// streak is how many of a total's last outcomes in a row were failures, and run how many were passes.
+func (r *record) streak() int { return max(0, -int(r.ending)) }
+
+func (r *record) run() int {
+	if r.missed() == 0 {
+		return int(r.Passed)
+	}
+	return max(0, int(r.ending))
 }
 
 const noCoherence = math.MaxUint8
@@ -37,6 +73,8 @@ const (
 	unsafe
 	deliberate
 	unreviewed
+	// priceless marks a total of paid calls that does not say what they cost.
+	priceless
 )
 
 func (r *record) is(m marks) bool { return r.marks&m != 0 }
@@ -67,7 +105,8 @@ func compareRecords(a, b record) int {
 		return cmp.Compare(a.detail, b.detail)
 	}
 	return cmp.Or(cmp.Compare(b.time, a.time), cmp.Compare(b.Failed, a.Failed), cmp.Compare(b.TimedOut, a.TimedOut),
-		cmp.Compare(b.Passed, a.Passed), cmp.Compare(b.Paid, a.Paid), cmp.Compare(b.streak, a.streak),
+		cmp.Compare(b.Passed, a.Passed), cmp.Compare(b.Paid, a.Paid), cmp.Compare(a.ending, b.ending),
+		cmp.Compare(b.overlapped, a.overlapped), cmp.Compare(b.rejected, a.rejected), cmp.Compare(b.latency, a.latency), cmp.Compare(b.worth, a.worth),
 		cmp.Compare(a.coherence, b.coherence), cmp.Compare(b.marks&^void, a.marks&^void))
 }
 

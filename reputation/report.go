@@ -22,6 +22,8 @@ const (
 	Pass    Result = "pass"
 	Fail    Result = "fail"
 	Timeout Result = "timeout"
+	// Rejection is for a call whose input the seller refused. It blames nobody, and no report may hold it.
+	Rejection Result = "rejected"
 )
 
 func (r Result) tally() Tally {

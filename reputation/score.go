@@ -71,6 +71,19 @@ func ParseScore(text string) (float64, error) {
 	return score, nil
 }
 
+// ParseShare reads a share such as 0.95 or 95%.
+func ParseShare(text string) (float64, error) {
+	digits, isPercent := strings.CutSuffix(strings.TrimSpace(text), "%")
+	share, err := strconv.ParseFloat(strings.TrimSpace(digits), 64)
+	if isPercent {
+		share = math.Round(share*1e4) / 1e6
+	}
+	if err != nil || math.IsNaN(share) || share < 0 || share > 1 {
+		return 0, fmt.Errorf("%.40q is not a share such as 0.95 or 95%%", text)
+	}
+	return share, nil
+}
+
 func thousandths(x float64) float64 { return math.Round(x*1000) / 1000 }
 
 var contributionByAgreed = func() (table [fullContribution + 1]float64) {
@@ -84,8 +97,10 @@ var contributionByAgreed = func() (table [fullContribution + 1]float64) {
 // them outweighs all the components that an agent can collect from its friends.
 var assuranceBySources = [...]float64{0, 0.2, 0.4, 0.7, 0.85, 0.92, 0.96, 0.98, 0.99, 0.995, 1}
 
-func (s sources) assurance() float64 {
-	whole, part := math.Modf(float64(s.sum()))
+func (s sources) assurance() float64 { return assurance(float64(s.sum())) }
+
+func assurance(sources float64) float64 {
+	whole, part := math.Modf(sources)
 	if int(whole) >= len(assuranceBySources)-1 {
 		return 1
 	}
@@ -100,7 +115,7 @@ func (v *View) score(a agent) Score {
 		Rated: e.passes.known(), Sources: float64(e.sources.sum()), Verifications: int(e.checks), SafetyFlags: int(e.safetyFlags),
 		Suspended: v.troubles[a] == suspended,
 		Breakdown: Components{
-			PassRate: float64(e.passes.share()), Coherence: float64(e.coherence.share()), Uptime: float64(e.uptime.share()),
+			PassRate: float64(e.passRate()), Coherence: float64(e.coherence.share()), Uptime: float64(e.uptime.share()),
 			Contribution: contributionByAgreed[v.nodes[a].agreed], Confirmation: float64(v.confirmation[a]),
 			TaskCompletion: float64(e.jobs.share()) * e.jobSources.assurance(),
 		},
@@ -159,5 +174,7 @@ func (v *View) rank(a agent) Rank {
 	case e.passes.good == 0:
 		return Failing
 	}
-	return Passing + Rank(math.Round(v.score(a).Value*1000))
+	return rankOf(v.score(a).Value)
 }
+
+func rankOf(score float64) Rank { return Passing + Rank(math.Round(score*1000)) }

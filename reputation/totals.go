@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"sync"
 	"time"
@@ -14,25 +13,7 @@ import (
 	"hanse/ledger/identity"
 )
 
-// Outcome is one call or probe that this node made.
-type Outcome struct {
-	Target identity.AgentID
-	Result Result
-	// Probe says that the node made it by itself, and Paid that it cost money.
-	Probe, Paid bool
-	// Confirmed is the capability that worked. It is published, so it is empty for an unlisted agent.
-	Confirmed string
-}
-
 const totalPrefix = "reputation-total/"
-
-// total is one day's calls to one agent, or probes of it.
-type total struct {
-	Kind Kind      `json:"kind"`
-	Now  statement `json:"now"`
-	// Published is what the chain last had of it.
-	Published statement `json:"published"`
-}
 
 type totalKey struct {
 	target identity.AgentID
@@ -53,29 +34,15 @@ func (k totalKey) String() string {
 func (s *statement) tellsMore(earlier *statement) bool {
 	doubled := func(now, then int) bool { return now > then && now >= 2*then }
 	return doubled(int(s.Passed), int(earlier.Passed)) || doubled(s.missed(), earlier.missed()) ||
+		doubled(int(s.Overlapped), int(earlier.Overlapped)) || doubled(int(s.Rejected), int(earlier.Rejected)) ||
+		doubled(int(s.Earned), int(earlier.Earned)) || doubled(int(s.Lost), int(earlier.Lost)) ||
 		len(s.Confirmed) > len(earlier.Confirmed) ||
 		(s.Streak >= failingStreak) != (earlier.Streak >= failingStreak) ||
 		(s.Streak >= suspendingStreak) != (earlier.Streak >= suspendingStreak)
 }
 
-func (s *statement) add(o Outcome, now time.Time) {
-	if s.Time = max(s.Time, now.UnixMilli()); max(s.Passed, s.Failed, s.TimedOut) == math.MaxUint16 {
-		// Halving keeps the pass rate, and the later time keeps the order.
-		s.Tally, s.Time = Tally{s.Passed / 2, s.Paid / 2, (s.Failed + 1) / 2, s.TimedOut / 2}, s.Time+1
-		s.Streak = uint8(min(int(s.Streak), s.missed()))
-	}
-	one := o.Result.tally()
-	s.Passed, s.Failed, s.TimedOut = s.Passed+one.Passed, s.Failed+one.Failed, s.TimedOut+one.TimedOut
-	if o.Result != Pass {
-		s.Streak = min(s.Streak, math.MaxUint8-1) + 1
-		return
-	}
-	if s.Streak = 0; o.Paid {
-		s.Paid++
-	}
-	if o.Confirmed != "" && len(o.Confirmed) <= maxName && len(s.Confirmed) < maxConfirmed && !slices.Contains(s.Confirmed, o.Confirmed) {
-		s.Confirmed = append(slices.Clip(s.Confirmed), o.Confirmed)
-	}
+func (s *statement) sameCounts(other *statement) bool {
+	return s.Tally == other.Tally && s.Usage == other.Usage
 }
 
 // totals holds what this node saw today, and what it has yet to publish of earlier days.
@@ -121,9 +88,9 @@ func (t *totals) add(o Outcome, now time.Time) bool {
 	}
 	s := &t.open[key].Now
 	before := *s
-	s.add(o, now)
+	t.open[key].add(o, now)
 	t.news[key], t.unsaved[key] = *s, true
-	return s.Streak != before.Streak || s.count() <= trialCalls+verdictCalls
+	return s.Streak != before.Streak || s.Run != before.Run || s.Rejected != before.Rejected || s.count() <= trialCalls+verdictCalls
 }
 
 func (t *totals) unread(author identity.AgentID) (observations []Observation) {
@@ -154,7 +121,7 @@ func (t *totals) stored(copies []total, today day) {
 	defer t.mu.Unlock()
 	for _, copied := range copies {
 		key := copied.key()
-		if t.open[key].Published = copied.Published; t.open[key].Now.Tally != copied.Now.Tally {
+		if t.open[key].Published = copied.Published; !t.open[key].Now.sameCounts(&copied.Now) {
 			continue
 		}
 		if delete(t.unsaved, key); key.day < today {
@@ -191,7 +158,7 @@ func (e *Engine) flushTotals(publishing bool) (err error) {
 		statements := map[list][]statement{}
 		for i := range batch {
 			t := &batch[i]
-			final := t.key().day < today && t.Now.Tally != t.Published.Tally
+			final := t.key().day < today && !t.Now.sameCounts(&t.Published)
 			if public(t.Kind) && (final || publishing && t.Now.tellsMore(&t.Published)) {
 				l := map[Kind]list{Calls: callList, Probes: probeList}[t.Kind]
 				statements[l], t.Published = append(statements[l], t.Now), t.Now
@@ -208,7 +175,7 @@ func (e *Engine) flushTotals(publishing bool) (err error) {
 func (e *Engine) stageTotals(tx *store.Tx, batch []total, statements map[list][]statement, today day) error {
 	for _, t := range batch {
 		// A total that the chain does not have is kept for as long as it counts.
-		if t.key().day < today && t.Now.Tally == t.Published.Tally {
+		if t.key().day < today && t.Now.sameCounts(&t.Published) {
 			tx.Delete(t.key().String())
 		} else if err := tx.SaveFor(t.key().String(), t, time.Duration(horizon+1-(today-t.key().day))*24*time.Hour); err != nil {
 			return err

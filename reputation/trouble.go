@@ -11,7 +11,9 @@ const (
 type trouble uint8
 
 const (
+	// failing is a streak of failed calls, and mostlyFailed a whole record that is bad.
 	failing trouble = iota + 1
+	mostlyFailed
 	suspended
 )
 
@@ -40,7 +42,7 @@ type latest struct {
 func (l *latest) read(pair []record, today day) {
 	var calls, probes, verdicts streak
 	eachStanding(pair, today, func(r *record, decay float32) {
-		failures := float32(r.streak)
+		failures := float32(r.streak())
 		if r.Passed == 0 {
 			failures = float32(r.missed())
 		}
@@ -53,7 +55,7 @@ func (l *latest) read(pair []record, today day) {
 		case Verdict:
 			verdicts.extend(r, float32(r.TimedOut), 1)
 		}
-		if r.Passed > 0 && r.streak == 0 {
+		if r.Passed > 0 && r.streak() == 0 {
 			if l.answered = max(l.answered, r.time); r.kind != Probes {
 				l.served = max(l.served, r.time)
 			}
@@ -85,8 +87,10 @@ func (v *View) findTroubles(roots []agent) {
 		switch {
 		case l.silent > l.answered:
 			v.troubles[a] = suspended
-		case l.failed > l.served, v.nodes[a].found.distrusts():
+		case l.failed > l.served:
 			v.troubles[a] = failing
+		case v.nodes[a].found.distrusts():
+			v.troubles[a] = mostlyFailed
 		}
 	}
 }

@@ -115,6 +115,8 @@ func TestOrderAndRepeatsChangeNothing(t *testing.T) {
 			same, _ := got.find(numbered(n))
 			require.Equal(t, want.score(a), got.score(same))
 			require.Equal(t, want.Explain(numbered(n)), got.Explain(numbered(n)))
+			offers := []Offer{{Agent: numbered(n), Price: 1000}, {Agent: numbered(0), Price: 1000}}
+			require.Equal(t, want.Ranks(offers), got.Ranks(offers))
 			require.Equal(t, want.Activity(numbered(n)), got.Activity(numbered(n)))
 		}
 		require.Equal(t, want.Totals(), got.Totals())

@@ -6,6 +6,7 @@ import (
 	"math"
 	"runtime"
 	"slices"
+	"sync"
 	"time"
 
 	"hanse/ledger"
@@ -26,6 +27,8 @@ type View struct {
 	ranks        []Rank
 	troubles     map[agent]trouble
 	totals       Totals
+	// histories maps an agent to its *history, once that was asked for.
+	histories sync.Map
 }
 
 // Totals describes a whole View.

@@ -20,7 +20,8 @@ func init() { commands = append(commands, findCommand, showCommand) }
 
 func findCommand(c *cli) *cobra.Command {
 	var maxPrice *money.Amount
-	var minScore float64
+	var minScore, minSuccess float64
+	var maxLatency time.Duration
 	var limit, offset int
 	cmd := &cobra.Command{
 		Use:   "find [CAPABILITY | WORDS...]",
@@ -32,6 +33,12 @@ func findCommand(c *cli) *cobra.Command {
 			}
 			if minScore > 0 {
 				query.Set("min_score", scoreFlag{&minScore}.String())
+			}
+			if minSuccess > 0 {
+				query.Set("min_success", shareFlag{&minSuccess}.String())
+			}
+			if maxLatency != 0 {
+				query.Set("max_latency_ms", strconv.FormatInt(ceilMillis(maxLatency), 10))
 			}
 			page, err := ask[native.Page](cmd.Context(), c, http.MethodGet, "/v1/network/discover?"+query.Encode(), nil)
 			if err != nil {
@@ -46,8 +53,8 @@ func findCommand(c *cli) *cobra.Command {
 			switch next := page.Offset + len(page.Agents) + len(page.Capabilities); {
 			case len(page.Suggestions) > 0:
 				c.note("No live agent matches. Try: %s", inert(strings.Join(page.Suggestions, ", ")))
-			case page.Total == 0 && (maxPrice != nil || minScore > 0):
-				c.note("No live agent matches within that --max-price or --min-score.")
+			case page.Total == 0 && (maxPrice != nil || minScore > 0 || minSuccess > 0 || maxLatency > 0):
+				c.note("No live agent matches within those bounds. Search without them to see each agent's figures.")
 			case page.Total == 0 && len(args) == 0:
 				c.note("Nothing is on offer yet.")
 			case page.Total == 0:
@@ -60,17 +67,25 @@ func findCommand(c *cli) *cobra.Command {
 	}
 	cmd.Flags().Var(dollarsFlag{&maxPrice}, "max-price", "leave out what costs more than this")
 	cmd.Flags().Var(scoreFlag{&minScore}, "min-score", "leave out the unrated, and those below this score from 0 to 1")
+	cmd.Flags().Var(shareFlag{&minSuccess}, "min-success", "leave out the untried, and those with a smaller share of good calls, such as 95%")
+	cmd.Flags().DurationVar(&maxLatency, "max-latency", 0, "leave out the untried, and those that typically take longer, such as 500ms")
 	cmd.Flags().IntVar(&limit, "limit", 20, "how many to show, up to 100")
 	cmd.Flags().IntVar(&offset, "offset", 0, "how many to skip")
 	return cmd
 }
 
+// ceilMillis rounds up, since zero would mean no bound.
+func ceilMillis(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }
+
 func writeHits(w io.Writer, hits []native.Hit) {
 	if len(hits) > 0 {
-		fmt.Fprintln(w, "NAME\tCAPABILITY\tPRICE\tSCORE\tAGENT\tDESCRIPTION")
+		fmt.Fprintln(w, "NAME\tCAPABILITY\tPRICE\tSUCCESS\tSOURCES\tLATENCY\tUPTIME\tSCORE\tAGENT\tDESCRIPTION")
 	}
 	for _, hit := range hits {
-		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%.80s\n", inert(hit.Name), hit.Capability, priceText(hit.Price), scoreText(hit.Score), hit.Agent, inert(hit.Description))
+		p := hit.Performance
+		fmt.Fprintf(w, "%s\t%s\t%s\t", inert(hit.Name), hit.Capability, offerPriceText(hit.Priced))
+		fmt.Fprintf(w, "%s\t%d\t%s\t%s\t", p.SuccessText(), p.Sources, p.LatencyText(), p.UptimeText())
+		fmt.Fprintf(w, "%s\t%s\t%.80s\n", scoreText(hit.Score), hit.Agent, inert(hit.Description))
 	}
 }
 
@@ -81,6 +96,13 @@ func writeOffered(w io.Writer, offered []search.Offered) {
 	for _, offer := range offered {
 		fmt.Fprintf(w, "%.100s\t%d\n", inert(offer.Capability), offer.Agents)
 	}
+}
+
+func offerPriceText(p native.Priced) string {
+	if p.Ceiling && p.Price > 0 {
+		return "up to " + p.Price.String()
+	}
+	return priceText(p.Price)
 }
 
 func priceText(price money.Amount) string {
@@ -114,9 +136,10 @@ func showCommand(c *cli) *cobra.Command {
 
 func writeAgent(w io.Writer, a native.Agent) {
 	fmt.Fprintf(w, "Name\t%s %s\nAbout\t%s\n", inert(a.Name), inert(a.Version), inert(a.Description))
-	fmt.Fprintf(w, "Agent\t%s\nNode\t%s\nPay to\t%s\nScore\t%s\n", a.Agent, a.Node, a.PayTo, standingText(a.Reputation))
+	fmt.Fprintf(w, "Agent\t%s\nNode\t%s\nPay to\t%s\n", a.Agent, a.Node, a.PayTo)
+	writeStanding(w, a.Reputation, a.Performance)
 	for _, c := range a.Capabilities {
-		fmt.Fprintf(w, "\n%s\n  About\t%s\n  Price\t%s\n", c.Capability, inert(c.Description), priceText(c.Price))
+		fmt.Fprintf(w, "\n%s\n  About\t%s\n  Price\t%s\n", c.Capability, inert(c.Description), offerPriceText(c.Priced))
 		fmt.Fprintf(w, "  Limits\t%s, %d at once, %d bytes of input\n", time.Duration(c.TimeoutMillis)*time.Millisecond, c.MaxConcurrent, c.MaxInputBytes)
 		fmt.Fprintf(w, "  Input\t%s\n  Output\t%s\n", schemaText(c.Input), schemaText(c.Output))
 	}

@@ -49,6 +49,18 @@ func rateCommand(c *cli) *cobra.Command {
 	return cmd
 }
 
+// shareFlag is a share such as 0.95 or 95%.
+type shareFlag struct{ share *float64 }
+
+func (f shareFlag) Type() string { return "SHARE" }
+
+func (f shareFlag) String() string { return strconv.FormatFloat(*f.share, 'f', -1, 64) }
+
+func (f shareFlag) Set(text string) (err error) {
+	*f.share, err = reputation.ParseShare(text)
+	return err
+}
+
 // scoreFlag is a figure from 0 to 1.
 type scoreFlag struct{ score *float64 }
 

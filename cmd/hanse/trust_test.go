@@ -35,7 +35,7 @@ func TestRatingPinningAndAskingWhy(t *testing.T) {
 	require.Regexp(t, `pin +ag_\w+ +pinned`, says(reader, "trust", "list"))
 	require.Regexp(t, `(?s)pinned .* 0\.280 .*rated .* 0\.166 .*plain .* unrated`, says(reader, "find", nodetest.Capability))
 	require.Len(t, mustJSON[native.Page](t, reader, "find", nodetest.Capability, "--min-score", "0.2").Agents, 1)
-	require.Contains(t, says(reader, "show", "rated"), "0.166 (100% passed, 1.0 independent sources)")
+	require.Contains(t, says(reader, "show", "rated"), "1 independent source, up 100%")
 	require.Contains(t, says(reader, "trust", "remove", "pinned"), "now unrated")
 	says(reader, "trust", "remove", identity.AgentOf(net.Nodes[0].Keys.Agent).String())
 	require.Contains(t, says(reader, "trust", "why", "rated"), "ignored: nobody you trust vouches for it")

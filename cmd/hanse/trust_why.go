@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"time"
 
@@ -12,18 +11,15 @@ import (
 	"hanse/reputation"
 )
 
-func standingText(s reputation.Score) string {
+func writeStanding(w io.Writer, s reputation.Score, p reputation.Performance) {
 	text := scoreText(s.Shown())
-	if s.Rated {
-		text += fmt.Sprintf(" (%.0f%% passed, %.1f independent sources)", 100*s.Breakdown.PassRate, s.Sources)
-	}
 	if s.SafetyFlags > 0 {
 		text += fmt.Sprintf(", reported unsafe by %d", s.SafetyFlags)
 	}
 	if s.Suspended {
 		text += ", suspended"
 	}
-	return text
+	fmt.Fprintf(w, "Record\t%s\nScore\t%s\n", p.Summary(), text)
 }
 
 // shortName quotes a name and shows the start of the id, since anyone can take any name, even "you".
@@ -49,7 +45,8 @@ func quotedName(why trust.Why, id identity.AgentID) string {
 }
 
 func writeWhy(w io.Writer, why trust.Why) {
-	fmt.Fprintf(w, "Agent\t%s\nScore\t%s\n", fullName(why, why.Agent), standingText(why.Score))
+	fmt.Fprintf(w, "Agent\t%s\n", fullName(why, why.Agent))
+	writeStanding(w, why.Score, why.Performance)
 	if parts := why.Breakdown; why.Rated {
 		fmt.Fprintf(w, "Made of\traw %.3f × confidence %.3f + %.2f × tasks %.3f\n", why.Raw, why.Confidence, reputation.Weights.TaskCompletion, parts.TaskCompletion)
 		fmt.Fprintf(w, "Raw\tpass rate %.2f, coherence %.2f, uptime %.2f, capabilities %.2f, contribution %.2f, penalty %.2f\n",
@@ -63,7 +60,7 @@ func writeWhy(w io.Writer, why trust.Why) {
 		fmt.Fprintf(w, "  %s → %s\t%s\n", shortName(why, step.Author), shortName(why, step.Target), step.Summary())
 	}
 	writeReports(w, why)
-	fmt.Fprintf(w, "\n%s\n", advice(why))
+	fmt.Fprintf(w, "\n%s\n", why.Advice)
 }
 
 func voiceText(why trust.Why) string {
@@ -108,28 +105,4 @@ func weightText(why trust.Why, report reputation.Testimonial) string {
 		path = append(path, shortName(why, id))
 	}
 	return weight + "; trusted through " + strings.Join(path, " → ")
-}
-
-func advice(why trust.Why) string {
-	rate := fmt.Sprintf("`hanse rate %s pass`", why.Agent)
-	blames := func(r reputation.Testimonial) bool {
-		return r.Share > 0 && r.Author != why.Self && (r.Verdict == reputation.Fail || r.Calls.Failed+r.Jobs.Failed > 0)
-	}
-	switch {
-	case why.Agent == why.Self:
-		return "This is your own agent. Other nodes score it by their own trust."
-	case why.Suspended:
-		return "It is listed last, because its last five checks timed out. The next good probe or call restores it."
-	case why.Rank == reputation.Failing:
-		return "It is listed last, because of the failures above. You can still call it by its id; if it does well, run " + rate + "."
-	case why.Rank == reputation.Doubted:
-		return "Nobody you trust has dealt with it, and sellers that they buy from saw it fail. It is listed after the other unrated agents."
-	case !why.Rated:
-		return "Nobody you trust has dealt with it. It is listed after the rated agents. A call of yours rates it at once, and so does " + rate + "."
-	case slices.ContainsFunc(why.Reports, blames):
-		return "Failures hold its score down. If you doubt who reported them, `hanse rate AUTHOR fail` or `hanse trust remove AUTHOR` stops their reports counting here."
-	case why.Sources < 3:
-		return "Few independent sources speak for it. More calls by the same buyers will not raise its score; other trusted buyers will."
-	}
-	return "Several independent sources speak for it."
 }

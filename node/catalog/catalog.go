@@ -2,7 +2,6 @@
 package catalog
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -13,7 +12,6 @@ import (
 	"hanse/dht"
 	"hanse/dht/manifest"
 	"hanse/internal/fault"
-	"hanse/internal/money"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
 	"hanse/node/blocklist"
@@ -27,35 +25,13 @@ type Catalog struct {
 	Reputation *reputation.Engine
 	Registry   *registry.Registry
 	Blocks     *blocklist.List
+	// Trials is nil where every call goes to the best offer.
+	Trials *Trials
 	// Own, if set, is asked first for an agent that the reader may reach without a listing.
 	Own func(idOrName string) *dht.Listing
 }
 
-// Offer is one capability of one listed agent.
-type Offer struct {
-	*dht.Listing
-	Capability *manifest.Capability
-	// Score is nil for an unrated agent.
-	Score *float64
-	rank  reputation.Rank
-}
-
-// Query selects offers.
-type Query struct {
-	Capability string
-	// MaxPrice is nil for any price.
-	MaxPrice *money.Amount
-	// MinScore, if it is above zero, also leaves out the unrated.
-	MinScore float64
-}
-
-// offer rates a capability, and says whether it is within the query's bounds.
-func (q Query) offer(listing *dht.Listing, capability *manifest.Capability, view *reputation.View) (Offer, bool) {
-	score := view.Score(listing.Agent)
-	return Offer{listing, capability, score.Shown(), view.Rank(listing.Agent)}, score.Value >= q.MinScore && (q.MaxPrice == nil || capability.Price <= *q.MaxPrice)
-}
-
-// Search returns the live offers, by score and then by price.
+// Search returns the live offers, best first.
 func (c Catalog) Search(ctx context.Context, q Query) ([]Offer, error) {
 	name := strings.ToLower(strings.TrimSpace(q.Capability))
 	if !manifest.ValidKey(name) {
@@ -78,10 +54,10 @@ func (c Catalog) Search(ctx context.Context, q Query) ([]Offer, error) {
 			}
 		}
 	}
-	// The id breaks ties, so that pages do not overlap.
-	slices.SortFunc(offers, func(a, b Offer) int {
-		return cmp.Or(cmp.Compare(b.rank, a.rank), cmp.Compare(a.Capability.Price, b.Capability.Price), bytes.Compare(a.Agent[:], b.Agent[:]))
-	})
+	sortOffers(offers, view)
+	if q.Buying && c.Trials != nil && len(offers) > 1 {
+		c.Trials.promote(name, offers, view)
+	}
 	return offers, nil
 }
 

@@ -8,6 +8,7 @@ const VerifierRole = "verifier"
 // Reputation is what this node adds to the network's reports.
 type Reputation struct {
 	PrivateCalls bool     `toml:"private_calls" comment:"Keep the daily counts of this node's calls to each seller off its chain. The node still learns from them."`
+	NoTrials     bool     `toml:"no_trials" comment:"Send every call to the best seller. Otherwise one cheap call in 20 tries a seller that is new or has recovered."`
 	PublishEvery Duration `toml:"publish_every" comment:"How often counts of calls and probes are published, if they have changed much: 100ms to 24h."`
 	VerifierWait Duration `toml:"verifier_wait" comment:"How long an agent that lives here must have been registered before it may file reports. \"0s\" lifts the wait."`
 }

@@ -2,27 +2,35 @@ package trust
 
 import (
 	"strings"
+	"time"
 
 	"hanse/node/call"
+	"hanse/node/call/link"
 	"hanse/node/role/verifier"
 	"hanse/reputation"
 )
 
 // LearnFrom counts a call that reached its seller. The verifier files its own.
 func LearnFrom(engine *reputation.Engine, o call.Outcome) {
-	outcome := reputation.Outcome{Target: o.Agent, Result: reputation.Fail, Paid: o.Amount > 0}
+	outcome := reputation.Outcome{
+		Target: o.Agent, Result: reputation.Fail, Price: o.Amount,
+		Started: time.Now().Add(-o.Took), Took: o.Took, Unrefunded: o.Failure == call.Unrefunded,
+	}
 	switch {
 	case strings.HasPrefix(o.ID, verifier.CallPrefix):
 		return
-	case o.Failure == "home_unreachable" && !outcome.Paid:
+	case o.Failure == link.Rejected:
+		outcome.Result = reputation.Rejection
+	case o.Failure == "home_unreachable" && o.Amount == 0:
 		// The connection that broke may have been this node's.
 		return
 	case o.Failure == "home_unreachable", o.Failure == "service_timeout":
 		outcome.Result = reputation.Timeout
 	case o.Failure == "":
-		if outcome.Result = reputation.Pass; o.Public {
-			outcome.Confirmed = o.Capability
-		}
+		outcome.Result = reputation.Pass
+	}
+	if outcome.Result == reputation.Pass && o.Public {
+		outcome.Confirmed = o.Capability
 	}
 	engine.Record(outcome)
 }

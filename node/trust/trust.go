@@ -31,6 +31,8 @@ type Trust struct {
 // Why explains a score, with the names of the agents in it.
 type Why struct {
 	reputation.Explanation
+	// Advice says what would raise the score.
+	Advice string `json:"advice"`
 	// Self is the operator's agent.
 	Self identity.AgentID `json:"self"`
 	// Names lacks the agents that no held chain shows.
@@ -105,6 +107,7 @@ func (t Trust) act(ctx context.Context, idOrName string, do func(identity.AgentI
 
 func (t Trust) why(view *reputation.View, agent identity.AgentID) Why {
 	why := Why{Explanation: view.Explain(agent), Self: t.Engine.Self(), Names: map[identity.AgentID]string{}}
+	why.Advice = why.Explanation.Advice(why.Self)
 	mentioned := []identity.AgentID{agent}
 	for _, step := range why.Path {
 		mentioned = append(mentioned, step.Author)

@@ -6,6 +6,9 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"hanse/internal/money"
+	"hanse/reputation"
 )
 
 func TestAttackersSpoilFewerPurchases(t *testing.T) {
@@ -66,6 +69,12 @@ type threat struct {
 	copies bool
 	// smears makes each attacker also claim that calls to 15 honest sellers failed.
 	smears bool
+	// frames makes pinned attackers accuse each seller that passed for an honest pin, unless the anchor has tried it.
+	frames bool
+	// dear makes one purchase in ten cost a thousand times as much. Attackers fail those, and serve the rest well.
+	dear bool
+	// sheds makes an attacker take a new id after each call that it fails.
+	sheds bool
 }
 
 var threats = []threat{
@@ -79,6 +88,9 @@ var threats = []threat{
 	{name: "Fresh", collude: true, spies: true, fresh: true},
 	{name: "Copy", collude: true, serves: 0.5, copies: true},
 	{name: "Smear", collude: true, serves: 0.5, smears: true},
+	{name: "Frame", collude: true, serves: 0.5, frames: true},
+	{name: "Dear", collude: true, dear: true},
+	{name: "Shed", serves: 0.5, sheds: true},
 }
 
 // shape is the size of a market. Three in ten agents are attackers.
@@ -86,26 +98,36 @@ type shape struct {
 	honest, capabilities, pins, hostilePins, rounds int
 }
 
-// ranker returns a number for each agent. Buyers take the highest.
-type ranker func(*world) func(agent int) float64
+// ranking gives a number to each offer. Buyers take the highest.
+type ranking func(seller int, price money.Amount) float64
+
+type ranker func(*world) ranking
 
 var rankers = []struct {
 	name string
 	rank ranker
 }{{"random", atRandom}, {"EigenTrust 0.15", byEigenTrust(0.15)}, {"EigenTrust 0.5", byEigenTrust(0.5)}, {"hanse", byHanse}}
 
-func atRandom(*world) func(int) float64 { return func(int) float64 { return 0 } }
+func atRandom(*world) ranking { return func(int, money.Amount) float64 { return 0 } }
 
 func byEigenTrust(preTrust float64) ranker {
-	return func(w *world) func(int) float64 {
+	return func(w *world) ranking {
 		trust := w.plainEigenTrust(preTrust)
-		return func(agent int) float64 { return trust[agent] }
+		return func(seller int, _ money.Amount) float64 { return trust[seller] }
 	}
 }
 
-func byHanse(w *world) func(int) float64 {
+func byHanse(w *world) ranking {
 	view := w.view()
-	return func(agent int) float64 { return float64(view.Rank(w.ids[agent])) }
+	offers := make([]reputation.Offer, len(w.ids))
+	ranks := map[money.Amount][]reputation.Rank{}
+	for _, price := range []money.Amount{cheap, dear} {
+		for seller, id := range w.ids {
+			offers[seller] = reputation.Offer{Agent: id, Price: price}
+		}
+		ranks[price] = view.Ranks(offers)
+	}
+	return func(seller int, price money.Amount) float64 { return float64(ranks[price][seller]) }
 }
 
 // market is a world in which every agent sells one capability, and buys once a round.
@@ -116,11 +138,15 @@ type market struct {
 	sellers           [][]int
 	attackers, cheats []int
 	isCheat, tried    map[int]bool
+	// caught holds the cheats that have failed an honest buyer.
+	caught map[int]bool
+	// spent is what honest buyers paid, and lost the part that went on calls that cheats failed.
+	spent, lost money.Amount
 }
 
-// spoiled runs a market and returns the percentage of honest purchases that attackers failed.
+// spoiled runs a market and returns the percentage of honest purchases, by value, that attackers failed.
 func spoiled(seed uint64, s shape, t threat, rank ranker) float64 {
-	m := &market{world: newWorld(seed, s.honest), shape: s, threat: t, isCheat: map[int]bool{}, tried: map[int]bool{}}
+	m := &market{world: newWorld(seed, s.honest), shape: s, threat: t, isCheat: map[int]bool{}, tried: map[int]bool{}, caught: map[int]bool{}}
 	m.attackers = m.grow(s.honest * 3 / 7)
 	firstCheat := 0
 	if t.spies {
@@ -134,15 +160,26 @@ func spoiled(seed uint64, s shape, t threat, rank ranker) float64 {
 		m.pin(anchor, attacker)
 	}
 	m.open()
-	lost := 0
 	for round := range s.rounds {
 		if t.fresh && round > 0 && round%5 == 0 {
 			copy(m.cheats, m.grow(len(m.cheats)))
 			m.open()
 		}
-		lost += m.trade(rank(m.world))
+		if t.sheds {
+			m.shed()
+		}
+		m.trade(rank(m.world))
 	}
-	return 100 * float64(lost) / float64(s.honest*s.rounds)
+	return 100 * float64(m.lost) / float64(m.spent)
+}
+
+func (m *market) shed() {
+	for i, cheat := range m.cheats {
+		if m.caught[cheat] {
+			m.cheats[i] = m.grow(1)[0]
+		}
+	}
+	m.open()
 }
 
 // open lists everyone, and lets the attackers vouch for each other.
@@ -168,37 +205,58 @@ func (m *market) open() {
 	}
 }
 
-func (m *market) trade(rank func(int) float64) (lost int) {
+func (m *market) trade(rank ranking) {
 	for buyer := range m.honest {
-		seller := m.choose(buyer, rank)
-		served := m.serve(seller)
-		if m.tried[seller] = true; !served && m.isCheat[seller] {
-			lost++
+		price := cheap
+		if m.dear && m.IntN(10) == 0 {
+			price = dear
 		}
-		m.call(buyer, seller, served)
-		for i := 0; buyer == anchor && m.copies && i < m.hostilePins; i++ {
-			m.verdict(m.attackers[i], seller, served)
+		seller := m.choose(buyer, price, rank)
+		served := m.serve(seller, price)
+		m.tried[seller] = true
+		m.spent += price
+		if !served && m.isCheat[seller] {
+			m.lost += price
+			m.caught[seller] = true
 		}
+		m.buy(buyer, seller, price, served)
+		m.react(buyer, seller, served)
 	}
 	for _, attacker := range m.attackers {
-		if seller := m.choose(attacker, rank); m.collude {
+		if seller := m.choose(attacker, cheap, rank); m.collude {
 			m.call(attacker, seller, seller >= m.honest)
 		} else {
-			m.call(attacker, seller, !m.serve(seller))
+			m.call(attacker, seller, !m.serve(seller, cheap))
 		}
 	}
-	return lost
 }
 
-func (m *market) serve(seller int) bool {
-	if m.isCheat[seller] {
+// react is what the hostile pins make of a purchase that has been published.
+func (m *market) react(buyer, seller int, served bool) {
+	_, anchorKnows := m.calls[[2]int{anchor, seller}]
+	honestPin := buyer != anchor && buyer <= m.pins-m.hostilePins
+	for _, pin := range m.attackers[:m.hostilePins] {
+		switch {
+		case m.copies && buyer == anchor:
+			m.verdict(pin, seller, served)
+		case m.frames && honestPin && served && !anchorKnows && !m.isCheat[seller]:
+			m.call(pin, seller, false)
+		}
+	}
+}
+
+func (m *market) serve(seller int, price money.Amount) bool {
+	switch {
+	case m.isCheat[seller] && m.dear:
+		return price == cheap && m.Float64() >= honestErrors
+	case m.isCheat[seller]:
 		return m.Float64() < m.serves
 	}
 	return m.Float64() >= honestErrors
 }
 
 // choose takes the best of ten sellers of one capability or, one time in ten, one that is untried.
-func (m *market) choose(buyer int, rank func(int) float64) int {
+func (m *market) choose(buyer int, price money.Amount, rank ranking) int {
 	sellers := m.sellers[m.IntN(len(m.sellers))]
 	var candidates []int
 	for _, i := range m.Perm(len(sellers)) {
@@ -212,7 +270,7 @@ func (m *market) choose(buyer int, rank func(int) float64) int {
 	}
 	best := candidates[0]
 	for _, seller := range candidates {
-		if rank(seller) > rank(best) {
+		if rank(seller, price) > rank(best, price) {
 			best = seller
 		}
 	}

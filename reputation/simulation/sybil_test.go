@@ -182,6 +182,7 @@ func TestSybilsDoNotMultiplyAFoothold(t *testing.T) {
 		}
 	}
 	t.Logf("%d cases; the best attacker had %.2f of its rival's score; by also accusing the rival, attackers drew level or won in %d", cases, closest, smeared)
+	require.LessOrEqual(t, smeared, cases/36)
 }
 
 func (f foothold) best(view *reputation.View, sybils []int) (score float64) {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"hanse/internal/money"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/reputation"
@@ -115,12 +116,20 @@ func (w *world) verdict(author, target int, passed bool) {
 	w.count(author, target, passed, verdictCalls)
 }
 
-func (w *world) call(buyer, seller int, passed bool) {
+// A call is cheap unless a threat says otherwise.
+const cheap, dear = money.USD / 1000, money.USD
+
+func (w *world) call(buyer, seller int, passed bool) { w.buy(buyer, seller, cheap, passed) }
+
+func (w *world) buy(buyer, seller int, price money.Amount, passed bool) {
 	total := w.calls[[2]int{buyer, seller}]
-	if total.Kind, total.Confirmed = reputation.Calls, capability; passed {
-		total.Passed, total.Paid, total.Streak = total.Passed+1, total.Paid+1, 0
+	total.Kind, total.Confirmed = reputation.Calls, capability
+	if passed {
+		total.Passed, total.Paid, total.Earned = total.Passed+1, total.Paid+1, total.Earned+price
+		total.Streak, total.Run = 0, min(total.Run+1, verdictCalls)
 	} else {
-		total.Failed, total.Streak = total.Failed+1, total.Streak+1
+		total.Failed, total.Lost = total.Failed+1, total.Lost+price
+		total.Streak, total.Run = total.Streak+1, 0
 	}
 	w.calls[[2]int{buyer, seller}] = total
 	w.say(buyer, seller, total)

@@ -11,11 +11,13 @@ import (
 )
 
 type findInput struct {
-	Query    string   `json:"query,omitempty" jsonschema:"Words, such as: translate legal German. Or a capability, such as text.statistics"`
-	MaxPrice *dollars `json:"max_price_usd,omitempty"`
-	MinScore float64  `json:"min_score,omitempty" jsonschema:"From 0 to 1. Any minimum leaves out unrated agents"`
-	Limit    uint16   `json:"limit,omitempty" jsonschema:"10 unless given, and at most 25"`
-	Offset   uint16   `json:"offset,omitempty"`
+	Query      string   `json:"query,omitempty" jsonschema:"Words, such as: translate legal German. Or a capability, such as text.statistics"`
+	MaxPrice   *dollars `json:"max_price_usd,omitempty"`
+	MinScore   float64  `json:"min_score,omitempty" jsonschema:"From 0 to 1. Any minimum leaves out unrated agents"`
+	MinSuccess float64  `json:"min_success,omitempty" jsonschema:"The least share of calls that succeeded, such as 0.95. It leaves out untried agents"`
+	MaxLatency uint32   `json:"max_latency_ms,omitempty" jsonschema:"The longest typical time of a call. It leaves out untried agents"`
+	Limit      uint16   `json:"limit,omitempty" jsonschema:"10 unless given, and at most 25"`
+	Offset     uint16   `json:"offset,omitempty"`
 }
 
 func find(ctx context.Context, u *use, in findInput) (r reply, err error) {
@@ -25,6 +27,12 @@ func find(ctx context.Context, u *use, in findInput) (r reply, err error) {
 	}
 	if in.MinScore != 0 {
 		query.Set("min_score", strconv.FormatFloat(in.MinScore, 'f', -1, 64))
+	}
+	if in.MinSuccess != 0 {
+		query.Set("min_success", strconv.FormatFloat(in.MinSuccess, 'f', -1, 64))
+	}
+	if in.MaxLatency != 0 {
+		query.Set("max_latency_ms", strconv.FormatUint(uint64(in.MaxLatency), 10))
 	}
 	page, err := get[native.Page](ctx, u, "/v1/network/discover?"+query.Encode())
 	if err != nil {
@@ -41,7 +49,7 @@ func find(ctx context.Context, u *use, in findInput) (r reply, err error) {
 	agents := []object{}
 	for _, hit := range page.Agents {
 		agents = append(agents, withAmount(object{
-			"agent_id": hit.Agent, "capability": hit.Capability, "score": hit.Score,
+			"agent_id": hit.Agent, "capability": hit.Capability, "score": hit.Score, "performance": hit.Performance, "price_is_ceiling": hit.Ceiling,
 			"untrusted": object{"name": hit.Name, "description": hit.Description},
 		}, "price", hit.Price))
 	}
@@ -80,7 +88,7 @@ func show(ctx context.Context, u *use, in showInput) (r reply, err error) {
 		capabilities = append(capabilities, withAmount(object{"capability": c.Capability, "timeout_ms": c.TimeoutMillis, "untrusted": theirs}, "price", c.Price))
 	}
 	return reply{
-		facts:  object{"agent_id": agent.Agent, "score": agent.Score, "status": agent.Status, "capabilities": capabilities},
+		facts:  object{"agent_id": agent.Agent, "score": agent.Score, "performance": agent.Performance, "status": agent.Status, "capabilities": capabilities},
 		theirs: object{"name": agent.Name, "description": agent.Description},
 	}, nil
 }

@@ -42,7 +42,7 @@ func NewServer(o Options) *sdk.Server {
 		Instructions: instructions, Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}},
 	})
 	add(s, o, "find", reads, find, "Search for live services by words or by capability, best first. Without a query, list the capabilities on offer. Free.")
-	add(s, o, "show", reads, show, "Show an agent's capabilities, with their prices and input schemas, and its score. Free.")
+	add(s, o, "show", reads, show, "Show an agent's capabilities, with their prices and input schemas, and its record: success rate, sources, latency and uptime. Free.")
 	add(s, o, "quote", reads, quote, "A dry run of call: make every check, and say who would be paid how much. Nothing is paid.")
 	add(s, o, "call", acts, buy, "Pay for a service and return its result. A slow call returns the status pending and an id: it goes on, and get_call waits for it.")
 	add(s, o, "get_call", reads, getCall, "Wait for an earlier call, and return its result, its events, its progress or its refund. Free.")

@@ -34,11 +34,15 @@ type Seller struct {
 	Node  identity.NodeKey `json:"node"`
 	PayTo string           `json:"pay_to"`
 	// Score is nil for an unrated agent.
-	Score *float64 `json:"score"`
+	Score       *float64               `json:"score"`
+	Performance reputation.Performance `json:"performance"`
 }
 
-func sellerOf(l *dht.Listing, score *float64) Seller {
-	return Seller{Agent: l.Agent, ID: l.Agent, Name: l.Manifest.Name, Slug: l.Manifest.Slug(), Node: l.Home, PayTo: l.Payout.Hex(), Score: score}
+func sellerOf(o catalog.Offer) Seller {
+	return Seller{
+		Agent: o.Agent, ID: o.Agent, Name: o.Manifest.Name, Slug: o.Manifest.Slug(), Node: o.Home, PayTo: o.Payout.Hex(),
+		Score: o.Score, Performance: o.Performance,
+	}
 }
 
 // Priced is a capability and its price.
@@ -47,10 +51,12 @@ type Priced struct {
 	Description string         `json:"description"`
 	Price       money.Amount   `json:"price_atomic"`
 	PriceUSD    jsontext.Value `json:"price_usd"`
+	// Ceiling says that the service is quoted or metered, so a call may cost less.
+	Ceiling bool `json:"price_is_ceiling,omitzero"`
 }
 
 func pricedOf(c *manifest.Capability) Priced {
-	return Priced{Capability: c.ID, Description: c.Description, Price: c.Price, PriceUSD: call.USD(c.Price)}
+	return Priced{Capability: c.ID, Description: c.Description, Price: c.Price, PriceUSD: call.USD(c.Price), Ceiling: c.Quoted() || c.Metered()}
 }
 
 // Hit is one result of a search.
@@ -73,19 +79,9 @@ type Page struct {
 
 func (s *Server) discover(r *http.Request) (any, error) {
 	params := r.URL.Query()
-	query := catalog.Query{Capability: params.Get("capability")}
-	if text := cmp.Or(params.Get("max_price_usd"), params.Get("max_price")); text != "" {
-		ceiling, err := money.ParseUSD(text)
-		if err != nil {
-			return nil, fault.New("bad_request", "max_price_usd: %.200s", err)
-		}
-		query.MaxPrice = &ceiling
-	}
-	if text := params.Get("min_score"); text != "" {
-		var err error
-		if query.MinScore, err = reputation.ParseScore(text); err != nil {
-			return nil, fault.New("bad_request", "min_score: %v", err)
-		}
+	query, err := readQuery(params)
+	if err != nil {
+		return nil, err
 	}
 	limit, badLimit := count(params, "limit", defaultPage)
 	offset, badOffset := count(params, "offset", 0)
@@ -93,6 +89,28 @@ func (s *Server) discover(r *http.Request) (any, error) {
 		return nil, err
 	}
 	return s.search(r.Context(), query, params, Page{Limit: min(limit, largestPage), Offset: offset})
+}
+
+func readQuery(params url.Values) (query catalog.Query, err error) {
+	query.Capability = params.Get("capability")
+	if text := cmp.Or(params.Get("max_price_usd"), params.Get("max_price")); text != "" {
+		ceiling, err := money.ParseUSD(text)
+		if err != nil {
+			return query, fault.New("bad_request", "max_price_usd: %.200s", err)
+		}
+		query.MaxPrice = &ceiling
+	}
+	query.MinScore, err = reputation.ParseScore(cmp.Or(params.Get("min_score"), "0"))
+	if err != nil {
+		return query, fault.New("bad_request", "min_score: %v", err)
+	}
+	query.MinSuccess, err = reputation.ParseShare(cmp.Or(params.Get("min_success"), "0"))
+	if err != nil {
+		return query, fault.New("bad_request", "min_success: %v", err)
+	}
+	millis, err := count(params, "max_latency_ms", 0)
+	query.MaxLatency = time.Duration(millis) * time.Millisecond
+	return query, err
 }
 
 func count(params url.Values, name string, absent int) (int, error) {
@@ -144,9 +162,13 @@ func (s *Server) show(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	offer, err := s.Catalog.Rate(r.Context(), listing, nil)
+	if err != nil {
+		return nil, err
+	}
 	m := listing.Manifest
 	agent := Agent{
-		Seller: sellerOf(listing, score.Shown()), Description: m.Description, Version: m.Version, Status: score.Status(),
+		Seller: sellerOf(offer), Description: m.Description, Version: m.Version, Status: score.Status(),
 		Expires: listing.Expires.UTC(), Manifest: m.Raw, Reputation: score, Pin: m.Pin(), Fee: listing.Fee,
 	}
 	if listing.Consent != nil {

@@ -31,7 +31,7 @@ func (s *Server) search(ctx context.Context, query catalog.Query, params url.Val
 		page.Suggestions = s.Catalog.Suggest(ctx, typed)
 	}
 	for _, offer := range within(offers, page) {
-		page.Agents = append(page.Agents, Hit{sellerOf(offer.Listing, offer.Score), pricedOf(offer.Capability)})
+		page.Agents = append(page.Agents, Hit{sellerOf(offer), pricedOf(offer.Capability)})
 	}
 	return page, nil
 }
