@@ -98,6 +98,8 @@ type Directory struct {
 	limiters *lru.Cache[source, *rate.Limiter]
 	searches *semaphore.Weighted
 	serving  atomic.Bool
+	// answered counts the requests of peers.
+	answered atomic.Int64
 	renewNow chan struct{}
 	close    func() error
 

@@ -35,6 +35,21 @@ func (d *Directory) limiter(from source) *rate.Limiter {
 	return limiter
 }
 
+// Holdings is what a node does as a holder.
+type Holdings struct {
+	// Held counts the live listings. Bytes is the size of what it keeps for others.
+	Held  int `json:"held"`
+	Bytes int `json:"bytes"`
+	// Requests counts those that it has answered.
+	Requests int64 `json:"requests"`
+}
+
+// Holdings reads the present figures.
+func (d *Directory) Holdings() Holdings {
+	held, bytes := d.shelf.usage(time.Now())
+	return Holdings{Held: held, Bytes: bytes, Requests: d.answered.Load()}
+}
+
 var errOverRate = errors.New("the source is over its rate")
 
 // meteredReader charges for bytes as they arrive, so that unfinished requests cannot fill memory.
@@ -77,6 +92,7 @@ func (d *Directory) serve(stream network.Stream) {
 		_ = stream.ResetWithError(network.StreamProtocolViolation)
 		return
 	}
+	d.answered.Add(1)
 	charge(len(req.near))
 	for _, o := range req.offers {
 		charge(max(1, len(o.lease)/bytesPerSignature))

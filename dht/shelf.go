@@ -83,6 +83,17 @@ func (s *shelf) get(agent identity.AgentID) record {
 	return record{}
 }
 
+func (s *shelf) usage(now time.Time) (live, bytes int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, h := range s.agents {
+		if h.content != nil && now.Before(h.until) {
+			live++
+		}
+	}
+	return live, s.total
+}
+
 // put keeps r if it is the agent's best, and lists it under those of keys that are its own.
 // Under keys that only an earlier record had, r now overrules that record.
 func (s *shelf) put(r record, from source, keys []key, until time.Time) receipt {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -50,6 +51,8 @@ func (l *limiters[K]) of(key K) *rate.Limiter {
 type server struct {
 	ledger *ledger.Ledger
 	rates  *limiters[peer.ID]
+	// requests and bytes count the answers that were sent.
+	requests, bytes atomic.Int64
 
 	mu    sync.Mutex
 	open  map[peer.ID]int
@@ -58,6 +61,11 @@ type server struct {
 
 func newServer(l *ledger.Ledger) *server {
 	return &server{ledger: l, rates: newLimiters[peer.ID](serveRate, serveBurst), open: map[peer.ID]int{}}
+}
+
+// Served counts the requests of peers that this node has answered, and the bytes of those answers.
+func (s *Service) Served() (requests, bytes int64) {
+	return s.serving.requests.Load(), s.serving.bytes.Load()
 }
 
 // count notes that a peer's request began or ended, and reports whether the limits still hold.
@@ -95,7 +103,9 @@ func (s *server) serve(ctx context.Context, id peer.ID, stream io.ReadWriter) er
 	if err := s.rates.of(id).WaitN(ctx, len(answer)+32*len(request)+leastCost); err != nil {
 		return err
 	}
-	_, err = stream.Write(answer)
+	sent, err := stream.Write(answer)
+	s.requests.Add(1)
+	s.bytes.Add(int64(sent))
 	return err
 }
 

@@ -73,6 +73,7 @@ func (n *Node) openNative(pages *console.Console) error {
 		Self: n.ledger.Self(), Version: Version(), URL: n.URL, Network: n.network, Member: n.member,
 		Gate: n.gate, Store: n.store, Work: &n.work, Log: n.Log,
 		Host: n.host, Ledger: n.ledger, Gossip: n.gossip, Trust: n.trust, Inbox: n.inbox, Doctor: n.newDoctor(),
+		Verifier: n.verifier, Bootstrap: n.bootstrap,
 		Catalog: n.catalog, Publisher: n.publisher, Gateway: hosting, Market: n.market,
 		Homes: n.homes, Calls: n.calls, Seller: n.seller, Buyer: n.buyer, Wallet: n.wallet,
 		Tokens:       buyingTokens,

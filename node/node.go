@@ -35,6 +35,8 @@ import (
 	"hanse/node/people"
 	"hanse/node/publish"
 	"hanse/node/registry"
+	"hanse/node/role/bootstrap"
+	"hanse/node/role/verifier"
 	"hanse/node/trust"
 	"hanse/node/upkeep/backup"
 	"hanse/node/upkeep/metrics"
@@ -68,6 +70,8 @@ type Node struct {
 	door    p2p.Door
 	// relay is nil until the node relays. The network file's lock guards it once the node has started.
 	relay      io.Closer
+	relayMeter p2p.RelayMeter
+	bootstrap  bootstrap.Node
 	store      *store.Store
 	host       host.Host
 	ledger     *ledger.Ledger
@@ -94,6 +98,8 @@ type Node struct {
 	people   *people.People
 	desk     deskParts
 	metrics  *metrics.Metrics
+	// verifier is nil without that role.
+	verifier *verifier.Verifier
 	// work lists the stuck work of every part.
 	work work.Monitor
 	// localRoutes is served on listener, which is at URL.
@@ -123,6 +129,7 @@ func Start(ctx context.Context, options Options) (*Node, error) {
 		n.openReputation,
 		n.startRelay,
 		n.startDirectory,
+		n.reportBootstrap,
 		n.openListener,
 		n.openGuard,
 		n.startPayments,

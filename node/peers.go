@@ -3,10 +3,12 @@ package node
 import (
 	"context"
 	"errors"
+	"time"
 
 	"hanse/dht"
 	"hanse/internal/p2p"
 	"hanse/node/config"
+	"hanse/node/role/bootstrap"
 )
 
 func (n *Node) startHost(context.Context) (err error) {
@@ -45,6 +47,16 @@ func (n *Node) startDirectory(ctx context.Context) (err error) {
 
 func (n *Node) isBootstrap() bool { return n.member.Has(config.Bootstrap) }
 
+func (n *Node) reportBootstrap(context.Context) error {
+	n.bootstrap = bootstrap.Node{
+		Active: n.isBootstrap, Started: time.Now(), Host: n.host, Door: &n.door, Relay: &n.relayMeter,
+		Directory: n.directory, Ledger: n.ledger, Gossip: n.gossip, Log: n.Log,
+	}
+	n.metrics.Bootstrap(n.bootstrap)
+	n.background(n.bootstrap.LogSummaries)
+	return nil
+}
+
 // startRelay comes before any peer is dialled, so that each learns of it at once.
 func (n *Node) startRelay(context.Context) error {
 	n.onClose(func() error {
@@ -62,7 +74,7 @@ func (n *Node) offerRelay() error {
 	if n.relay != nil || !n.isBootstrap() || n.Settings.P2P.NoRelay {
 		return nil
 	}
-	relay, err := p2p.Relay(n.host, n.network.ID.String())
+	relay, err := p2p.Relay(n.host, n.network.ID.String(), &n.relayMeter)
 	if err == nil {
 		n.relay = relay
 	}

@@ -29,10 +29,12 @@ func (n *Node) startReputation(context.Context) error {
 	}
 	n.background(func(ctx context.Context) { n.reputation.Run(ctx, n.trust.ShareScores) })
 	if settings := n.Settings.Verifier; n.member.Has(config.VerifierRole) {
-		n.background(verifier.New(verifier.Config{
+		n.verifier = verifier.New(verifier.Config{
 			Catalog: n.catalog, Buyer: n.buyer, Homes: n.homes, Online: verifier.Witnesses{Host: n.host}.Online, Store: n.store,
 			Interval: settings.Interval.Duration, Revisit: settings.Revisit.Duration, Budget: settings.Budget.Amount, Log: n.Log,
-		}).Run)
+		})
+		n.metrics.Verifier(n.verifier)
+		n.background(n.verifier.Run)
 	}
 	return nil
 }

@@ -13,7 +13,12 @@ import (
 // Door decides who may be connected to a host, directly or through a relay. The zero Door admits everyone.
 type Door struct {
 	rule atomic.Pointer[func(peer.ID) bool]
+	// admitted and refused count the connections that peers opened.
+	admitted, refused atomic.Int64
 }
+
+// Arrivals counts the connections that peers have opened.
+func (d *Door) Arrivals() (admitted, refused int64) { return d.admitted.Load(), d.refused.Load() }
 
 // Restrict admits only those whom rule does, and cuts off all others now. One caller at a time.
 func (d *Door) Restrict(h host.Host, rule func(peer.ID) bool) {
@@ -42,7 +47,15 @@ func (d *Door) admits(id peer.ID) bool {
 type gater struct{ *Door }
 
 func (g gater) InterceptUpgraded(conn network.Conn) (bool, control.DisconnectReason) {
-	return g.admits(conn.RemotePeer()), 0
+	admitted := g.admits(conn.RemotePeer())
+	switch {
+	case conn.Stat().Direction != network.DirInbound:
+	case admitted:
+		g.admitted.Add(1)
+	default:
+		g.refused.Add(1)
+	}
+	return admitted, 0
 }
 
 func (g gater) InterceptPeerDial(id peer.ID) bool                                      { return g.admits(id) }

@@ -80,12 +80,12 @@ func IsRelayed(address multiaddr.Multiaddr) bool {
 // Relay carries connections to the peers of one network that cannot be dialled. A circuit has no
 // limit of time or bytes: libp2p's two minutes and 128 KiB would cut calls short, and gossip shuns
 // limited connections. The number of circuits is bounded instead.
-func Relay(h host.Host, networkID string) (io.Closer, error) {
+func Relay(h host.Host, networkID string, meter *RelayMeter) (io.Closer, error) {
 	resources := relay.DefaultResources()
 	resources.Limit, resources.BufferSize = nil, 16<<10
 	resources.MaxReservations, resources.MaxCircuits = mostReservations, circuitsPerPeer
 	resources.MaxReservationsPerIP, resources.MaxReservationsPerASN = connectionsPerAddress, mostReservations/2
-	return relay.New(h, relay.WithResources(resources), relay.WithACL(sameNetwork{h, networkID}))
+	return relay.New(h, relay.WithResources(resources), relay.WithACL(sameNetwork{h, networkID}), relay.WithMetricsTracer(relayTracer{meter}))
 }
 
 // sameNetwork keeps other libp2p programs, which look for any open relay, off this one.

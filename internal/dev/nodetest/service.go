@@ -61,6 +61,8 @@ type Offer struct {
 	Concurrent, MaxOutputBytes int
 	// Payout is by default the node's wallet.
 	Payout string
+	// Probe is the JSON that says what a verifier may run: false unless given.
+	Probe string
 }
 
 // Capability is what an Offer sells by default.
@@ -69,11 +71,15 @@ const Capability = "data.echo@1"
 // Manifest writes the offer for an operator.
 func (o Offer) Manifest(operator common.Address) string {
 	const text = `{"type": "object", "required": ["text"], "properties": {"text": {"type": "string"}}}`
+	probe := ""
+	if o.Probe != "" {
+		probe = ` "probe": ` + o.Probe + ","
+	}
 	return fmt.Sprintf(`{"name": %q, "version": "1.0.0", "description": "Repeats its input.", "operator": %q,
 		"endpoint": {"transport": "websocket"},
-		"capabilities": [{"id": %q, "description": "Repeats its input.", "input": %s, "output": %s,
+		"capabilities": [{"id": %q, "description": "Repeats its input.", "input": %s, "output": %s,%s
 			"pricing": {"model": "fixed", "price": %q}, "sla": {"deliverWithin": %q, "maxConcurrent": %d, "maxOutputBytes": %d}}]}`,
-		cmp.Or(o.Name, "echo"), operator.Hex(), cmp.Or(o.Capability, Capability), cmp.Or(o.Input, text), cmp.Or(o.Output, text),
+		cmp.Or(o.Name, "echo"), operator.Hex(), cmp.Or(o.Capability, Capability), cmp.Or(o.Input, text), cmp.Or(o.Output, text), probe,
 		cmp.Or(o.Price, "0"), cmp.Or(o.Within, "60s"), cmp.Or(o.Concurrent, 1000), cmp.Or(o.MaxOutputBytes, 200e6))
 }
 

@@ -25,8 +25,10 @@ import (
 	"hanse/node/market"
 	"hanse/node/publish"
 	"hanse/node/publish/adopt"
+	"hanse/node/role/bootstrap"
 	"hanse/node/role/desk"
 	"hanse/node/role/gateway"
+	"hanse/node/role/verifier"
 	"hanse/node/tokens"
 	"hanse/node/trust"
 	"hanse/node/upkeep/doctor"
@@ -68,6 +70,10 @@ type Server struct {
 	TokenTasks   tokens.Tasks
 	TokenRatings tokens.Ratings
 
+	// Verifier is nil without that role.
+	Verifier  *verifier.Verifier
+	Bootstrap bootstrap.Node
+
 	// DeskAgent is nil where no desk is named, and DeskWorker without the desk role.
 	DeskAgent  *desk.Agent
 	DeskWorker *desk.Worker
@@ -106,6 +112,7 @@ func (s *Server) Route(local, peers *http.ServeMux) {
 	s.routeLedger(operator)
 	s.routeNetwork(operator)
 	s.routeDesk(operator)
+	s.routeRoles(operator)
 }
 
 func (s *Server) routeUpkeep(route router) {

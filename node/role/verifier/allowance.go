@@ -11,11 +11,21 @@ import (
 
 const spentPrefix = "verifier-spent/"
 
+func dayKey(now time.Time) string { return spentPrefix + now.UTC().Format(time.DateOnly) }
+
+func spentOn(s *store.Store, now time.Time) (money.Amount, error) {
+	spent, err := store.Load[money.Amount](s, dayKey(now))
+	if errors.Is(err, store.ErrNotFound) {
+		return 0, nil
+	}
+	return spent, err
+}
+
 // allow counts a price against the day's budget before anything is signed, and never gives it back.
 // It pays each agent once a day at most.
 func allow(s *store.Store, budget money.Amount, agent identity.AgentID, price money.Amount, now time.Time) (allowed bool, err error) {
 	const kept = 7 * 24 * time.Hour
-	day := spentPrefix + now.UTC().Format(time.DateOnly)
+	day := dayKey(now)
 	paid := day + "/" + agent.String()
 	err = s.Update(func(tx *store.Tx) error {
 		if _, err := tx.Get(paid); !errors.Is(err, store.ErrNotFound) {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
-	"math/rand/v2"
+	"fmt"
 	"net/http"
 	"time"
 
@@ -19,9 +19,8 @@ import (
 const CallPrefix = "verifier/"
 
 const (
-	// longestJob is the longest declared deadline of a capability that a probe runs.
-	longestJob   = 5 * time.Minute
-	longestProbe = longestJob + 5*time.Minute
+	// longestProbe is how long a probe waits, however long the capability may take.
+	longestProbe = 10 * time.Minute
 	// grace is what the network may add to a declared deadline.
 	grace        = 2 * time.Second
 	knockTimeout = 12 * time.Second
@@ -38,54 +37,62 @@ type probe struct {
 	input      jsontext.Value
 }
 
+// finding is what a check showed, with the code of the error behind it.
+type finding struct {
+	result reputation.Result
+	code   string
+}
+
+var passed = finding{result: reputation.Pass}
+
 func (v *Verifier) visit(ctx context.Context, listing *dht.Listing) {
-	ctx, cancel := context.WithTimeout(ctx, longestProbe)
-	defer cancel()
-	outcome := v.examine(ctx, listing)
-	if v.rest(listing.Agent, v.Revisit/retryFactor); outcome.Result == inconclusive || ctx.Err() != nil {
+	p := &probe{Verifier: v, listing: listing, capability: pick(listing.Manifest)}
+	visit := Visit{Agent: listing.Agent, Name: listing.Manifest.Name, Capability: p.capability.ID}
+	visit.Check, visit.NotRun = p.plan()
+	if visit.Check == Ran {
+		visit.Cost = p.capability.Price
+	}
+	found := p.check(ctx, visit.Check)
+	if ctx.Err() != nil {
 		return
 	}
-	if outcome.Result == reputation.Pass {
+	visit.Result, visit.Code = found.result, found.code
+	v.note(visit)
+	v.rest(listing.Agent, v.Revisit/retryFactor)
+	if found.result == inconclusive {
+		return
+	}
+	outcome := reputation.Outcome{Target: listing.Agent, Probe: true, Result: found.result}
+	if found == passed {
 		v.rest(listing.Agent, v.Revisit)
 	}
-	v.Log.Debug("probed an agent", "agent", listing.Agent, "result", outcome.Result)
+	if found == passed && visit.Check == Ran {
+		outcome.Confirmed = p.capability.ID
+	}
 	v.Catalog.Reputation.Record(outcome)
 }
 
-func (v *Verifier) examine(ctx context.Context, listing *dht.Listing) reputation.Outcome {
-	outcome, m := reputation.Outcome{Target: listing.Agent, Probe: true}, listing.Manifest
-	p := probe{Verifier: v, listing: listing, capability: &m.Capabilities[rand.IntN(len(m.Capabilities))]}
-	var fits bool
-	if p.input, fits = sample(p.capability.Input); !fits || len(p.input) > m.Limits.MaxInputBytes || m.Visibility != manifest.Public {
-		return outcome
+func (p *probe) check(ctx context.Context, how Check) (found finding) {
+	ctx, cancel := context.WithTimeout(ctx, longestProbe)
+	defer cancel()
+	switch how {
+	case Ran:
+		found = p.run(ctx)
+	case AskedPrice:
+		found = p.askPrice(ctx)
+	default:
+		found = p.askHealth(ctx)
 	}
-	switch free := p.capability.Price == 0; {
-	case p.capability.Timeout <= longestJob && !p.capability.Files.Declared && (free || p.mayPay()):
-		if outcome.Result = p.run(ctx); outcome.Result == reputation.Pass {
-			outcome.Confirmed = p.capability.ID
-		}
-	case !free:
-		outcome.Result = p.askPrice(ctx)
+	if ctx.Err() != nil {
+		return finding{inconclusive, "still_running"}
 	}
-	return outcome
+	return found
 }
 
-// mayPay spends only to confirm what nobody trusted has seen work.
-func (p probe) mayPay() bool {
-	if p.capability.Price > p.Budget || p.Catalog.Reputation.View().Score(p.listing.Agent).Breakdown.Confirmation == 1 {
-		return false
-	}
-	allowed, err := allow(p.Store, p.Budget, p.listing.Agent, p.capability.Price, time.Now())
-	if err != nil {
-		p.Log.Warn("cannot count the verifier's spending", "error", err)
-	}
-	return allowed && err == nil
-}
-
-func (p probe) home() call.Home { return call.Home{Node: p.listing.Home, Addrs: p.listing.Addrs} }
+func (p *probe) home() call.Home { return call.Home{Node: p.listing.Home, Addrs: p.listing.Addrs} }
 
 // run makes a real call. The buyer checks the receipt, and the result against the output schema.
-func (p probe) run(ctx context.Context) reputation.Result {
+func (p *probe) run(ctx context.Context) finding {
 	started := time.Now()
 	result, err := p.Buyer.Call(ctx, call.Order{
 		ID: CallPrefix + call.NewID(), Target: p.listing.Agent.String(), Capability: p.capability.ID,
@@ -97,31 +104,50 @@ func (p probe) run(ctx context.Context) reputation.Result {
 	case result.Status == call.Failed:
 		return p.judge(ctx, result.Error.Code)
 	case result.Status != call.Completed:
-		return inconclusive
+		return finding{inconclusive, string(result.Status)}
 	case p.capability.Price == 0 && time.Since(started) > p.capability.Timeout+grace:
 		// A paid call's time includes its payment's. A late answer may also be this node's slow line.
-		return p.blame(ctx, func() bool { return p.isLate(ctx) })
+		return p.blame(ctx, "late", func() bool { return p.isLate(ctx) })
 	}
-	return reputation.Pass
+	return passed
 }
 
 // askPrice stops at the 402, which a home sends only once its service has answered a health check.
-func (p probe) askPrice(ctx context.Context) reputation.Result {
+func (p *probe) askPrice(ctx context.Context) finding {
 	reply, err := p.send(ctx, knockTimeout, call.Request{Capability: p.capability.ID, Input: p.input})
 	switch {
 	case err != nil:
 		return p.judge(ctx, fault.From(err).Code)
 	case reply.Status == http.StatusPaymentRequired && reply.Challenge != "":
-		return reputation.Pass
+		return passed
 	}
+	return p.judgeRefusal(ctx, reply)
+}
+
+// askHealth asks the home to describe the agent, which it does only once the service has answered a health check.
+func (p *probe) askHealth(ctx context.Context) finding {
+	reply, err := p.send(ctx, knockTimeout, describe)
+	switch {
+	case err != nil:
+		return p.judge(ctx, fault.From(err).Code)
+	case reply.Status == http.StatusOK:
+		return passed
+	}
+	return p.judgeRefusal(ctx, reply)
+}
+
+// describe runs nothing at the service.
+var describe = call.Request{Action: "describe", Input: jsontext.Value("{}")}
+
+func (p *probe) judgeRefusal(ctx context.Context, reply call.Reply) finding {
 	var refusal struct {
 		Error fault.Error `json:"error"`
 	}
 	_ = json.Unmarshal(reply.Body, &refusal) // A refusal without a known reason is inconclusive.
-	return p.judge(ctx, refusal.Error.Code)
+	return p.judge(ctx, fmt.Sprintf("%.64s", refusal.Error.Code))
 }
 
-func (p probe) send(ctx context.Context, patience time.Duration, request call.Request) (call.Reply, error) {
+func (p *probe) send(ctx context.Context, patience time.Duration, request call.Request) (call.Reply, error) {
 	body, err := json.Marshal(request)
 	if err != nil {
 		return call.Reply{}, err
@@ -134,33 +160,33 @@ func (p probe) send(ctx context.Context, patience time.Duration, request call.Re
 }
 
 // judge blames the target only for what is its own doing. Being busy is not, nor is this node's budget.
-func (p probe) judge(ctx context.Context, code string) reputation.Result {
+func (p *probe) judge(ctx context.Context, code string) finding {
 	switch code {
 	case "service_down", "service_timeout":
-		return reputation.Timeout
+		return finding{reputation.Timeout, code}
 	case "bad_answer", "bad_output", "service_failed", "cannot_settle":
-		return reputation.Fail
+		return finding{reputation.Fail, code}
 	case "home_unreachable":
-		return p.blame(ctx, func() bool { return p.isSilent(ctx) })
+		return p.blame(ctx, code, func() bool { return p.isSilent(ctx) })
 	}
-	return inconclusive
+	return finding{inconclusive, code}
 }
 
 // blame is a timeout if the fault shows again, with this node online just before and just after.
-func (p probe) blame(ctx context.Context, again func() bool) reputation.Result {
+func (p *probe) blame(ctx context.Context, code string, again func() bool) finding {
 	if p.Online(ctx, p.home()) && again() && p.Online(ctx, p.home()) {
-		return reputation.Timeout
+		return finding{reputation.Timeout, code}
 	}
-	return inconclusive
+	return finding{inconclusive, code}
 }
 
 // isSilent asks for what no agent offers, so that a home answers at once and runs nothing.
-func (p probe) isSilent(ctx context.Context) bool {
-	_, err := p.send(ctx, knockTimeout, call.Request{Capability: "?", Input: p.input})
+func (p *probe) isSilent(ctx context.Context) bool {
+	_, err := p.send(ctx, knockTimeout, call.Request{Capability: "?", Input: describe.Input})
 	return err != nil
 }
 
-func (p probe) isLate(ctx context.Context) bool {
+func (p *probe) isLate(ctx context.Context) bool {
 	_, err := p.send(ctx, p.capability.Timeout+grace, call.Request{Capability: p.capability.ID, Input: p.input})
 	return err != nil
 }

@@ -37,18 +37,18 @@ func TestALostConnectionIsNeverTheTargetsFault(t *testing.T) {
 			capability: &manifest.Capability{ID: "x"}, input: []byte("{}"),
 		}
 		own.Dial(witness)
-		require.Equal(t, reputation.Pass, p.askPrice(t.Context()))
+		require.Equal(t, reputation.Pass, p.askPrice(t.Context()).result)
 
 		// However long this node's own line is down, and whenever it comes back.
 		for outage := time.Second; outage < 50*time.Second; outage += 3 * time.Second {
 			own.SetOffline(true)
 			time.AfterFunc(outage, func() { own.SetOffline(false) })
-			require.NotEqual(t, reputation.Timeout, p.askPrice(t.Context()), "an outage of %s", outage)
+			require.NotEqual(t, reputation.Timeout, p.askPrice(t.Context()).result, "an outage of %s", outage)
 			time.Sleep(2 * time.Minute)
 			require.NoError(t, p2p.Connect(t.Context(), own, witness.Info()))
 		}
 
 		home.SetOffline(true)
-		require.Equal(t, reputation.Timeout, p.askPrice(t.Context()))
+		require.Equal(t, reputation.Timeout, p.askPrice(t.Context()).result)
 	})
 }

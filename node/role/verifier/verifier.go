@@ -10,6 +10,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"hanse/dht"
+	"hanse/dht/manifest"
 	"hanse/internal/money"
 	"hanse/internal/store"
 	"hanse/ledger/identity"
@@ -46,13 +47,14 @@ type Config struct {
 type Verifier struct {
 	Config
 	// due holds when each agent may next be probed.
-	due *lru.Cache[identity.AgentID, time.Time]
+	due     *lru.Cache[identity.AgentID, time.Time]
+	journal *journal
 }
 
 // New makes a Verifier. Run must follow.
 func New(config Config) *Verifier {
 	due, _ := lru.New[identity.AgentID, time.Time](64 << 10) // Only a size below 1 fails.
-	return &Verifier{config, due}
+	return &Verifier{config, due, newJournal()}
 }
 
 // Run probes until ctx ends.
@@ -89,15 +91,31 @@ func (v *Verifier) assign(ctx context.Context) *dht.Listing {
 			continue
 		}
 		v.rest(agent, v.Revisit/retryFactor)
-		if listing, err := v.Catalog.Directory.Get(ctx, agent); err == nil && v.Catalog.Allows(listing) == nil {
+		listing, skipped := v.lookUp(ctx, agent)
+		if skipped == "" {
 			v.rest(agent, longestProbe)
 			return listing
 		}
+		v.note(Visit{Agent: agent, Name: v.Catalog.Registry.Name(agent), Check: Skipped, NotRun: skipped})
 		if sought++; sought == lookups {
 			break
 		}
 	}
 	return nil
+}
+
+// lookUp returns an agent's listing, or the reason to skip it.
+func (v *Verifier) lookUp(ctx context.Context, agent identity.AgentID) (_ *dht.Listing, skipped string) {
+	listing, err := v.Catalog.Directory.Get(ctx, agent)
+	switch {
+	case err != nil:
+		return nil, notListed
+	case v.Catalog.Allows(listing) != nil:
+		return nil, blocked
+	case listing.Manifest.Visibility != manifest.Public:
+		return nil, notPublic
+	}
+	return listing, ""
 }
 
 func (v *Verifier) rest(agent identity.AgentID, d time.Duration) { v.due.Add(agent, time.Now().Add(d)) }

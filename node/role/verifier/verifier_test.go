@@ -1,8 +1,10 @@
 package verifier_test
 
 import (
+	"io"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 	"time"
 
@@ -14,6 +16,7 @@ import (
 	"hanse/node/api/basedagents"
 	"hanse/node/api/native"
 	"hanse/node/config"
+	"hanse/node/role/verifier"
 	"hanse/node/trust"
 	"hanse/reputation"
 )
@@ -45,10 +48,10 @@ func TestProbesAreFiledAndRateNobody(t *testing.T) {
 	net := startWithVerifier(t, 0)
 	verifier, seller, reader := net.Nodes[0], net.Nodes[1], net.Nodes[2]
 	paidService := nodetest.Serve(t, nodetest.Echo)
-	good := seller.Publish(nodetest.Offer{Name: "good"}, nodetest.Serve(t, nodetest.Echo))
-	paid := seller.Publish(nodetest.Offer{Name: "paid", Price: "0.01"}, paidService)
-	wrong := seller.Publish(nodetest.Offer{Name: "wrong", Output: `{"type": "array"}`}, nodetest.Serve(t, nodetest.Echo))
-	slow := seller.Publish(nodetest.Offer{Name: "slow", Within: "1s"}, nodetest.Serve(t, func(_ http.ResponseWriter, r *http.Request) {
+	good := seller.Publish(nodetest.Offer{Probe: "true", Name: "good"}, nodetest.Serve(t, nodetest.Echo))
+	paid := seller.Publish(nodetest.Offer{Probe: "true", Name: "paid", Price: "0.01"}, paidService)
+	wrong := seller.Publish(nodetest.Offer{Probe: "true", Name: "wrong", Output: `{"type": "array"}`}, nodetest.Serve(t, nodetest.Echo))
+	slow := seller.Publish(nodetest.Offer{Probe: "true", Name: "slow", Within: "1s"}, nodetest.Serve(t, func(_ http.ResponseWriter, r *http.Request) {
 		nodetest.Echo(httptest.NewRecorder(), r)
 		<-r.Context().Done()
 	}))
@@ -78,7 +81,7 @@ func TestPaidProbesKeepToTheirBudgetOverARestart(t *testing.T) {
 	verifier, service := net.Nodes[0], nodetest.Serve(t, nodetest.Echo)
 	var agents []identity.AgentID
 	for _, name := range []string{"one", "two", "three"} {
-		agents = append(agents, net.Nodes[1].Publish(nodetest.Offer{Name: name, Price: "0.01"}, service))
+		agents = append(agents, net.Nodes[1].Publish(nodetest.Offer{Probe: "true", Name: name, Price: "0.01"}, service))
 	}
 	for _, count := range []int{2, 5} {
 		var confirmed float64
@@ -92,4 +95,36 @@ func TestPaidProbesKeepToTheirBudgetOverARestart(t *testing.T) {
 		require.Equal(t, 2*price, spent(verifier))
 		verifier.Restart()
 	}
+}
+
+func TestOnlyWhatIsMarkedSafeIsRunAndTheStatusSaysSo(t *testing.T) {
+	net := startWithVerifier(t, money.USD)
+	prober, seller := net.Nodes[0], net.Nodes[1]
+	const example = `{"text":"the seller's own"}`
+	unsafe := nodetest.Serve(t, nodetest.Echo)
+	safe := nodetest.Serve(t, func(w http.ResponseWriter, r *http.Request) {
+		input, _ := io.ReadAll(r.Body)
+		if string(input) != example {
+			w.WriteHeader(http.StatusInternalServerError)
+		}
+		r.Body = io.NopCloser(strings.NewReader(example))
+		nodetest.Echo(w, r)
+	})
+	for _, offer := range []nodetest.Offer{{Name: "unmarked"}, {Name: "paid", Price: "0.01"}, {Name: "forbidden", Probe: "false"}} {
+		why := probed(t, prober, seller.Publish(offer, unsafe), 1)
+		require.Equal(t, reputation.Components{Uptime: 1}, why.Breakdown, offer.Name)
+	}
+	slow := seller.Publish(nodetest.Offer{Name: "slow", Price: "0.02", Within: "2h", Probe: example}, safe)
+	require.Equal(t, reputation.Components{Uptime: 1, Confirmation: 1}, probed(t, prober, slow, 1).Breakdown)
+	require.Zero(t, unsafe.Runs.Load())
+
+	status := nodetest.Must[verifier.Status](prober, http.MethodGet, "/v1/node/verifier", nil)
+	require.Equal(t, 2*money.USD/100, status.Spent)
+	require.Equal(t, 1, status.Confirmed)
+	require.GreaterOrEqual(t, status.NotRun["its seller has not marked it safe to probe"], 3)
+	checks := map[string]verifier.Check{}
+	for _, visit := range status.Recent {
+		checks[visit.Name] = visit.Check
+	}
+	require.Equal(t, verifier.Health, checks["paid"])
 }
