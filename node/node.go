@@ -41,7 +41,6 @@ import (
 	"hanse/node/upkeep/backup"
 	"hanse/node/upkeep/metrics"
 	"hanse/node/upkeep/netfile"
-	"hanse/node/upkeep/upgrade"
 	"hanse/reputation"
 )
 
@@ -100,6 +99,7 @@ type Node struct {
 	metrics  *metrics.Metrics
 	// verifier is nil without that role.
 	verifier *verifier.Verifier
+	backups  *backup.Schedule
 	// work lists the stuck work of every part.
 	work work.Monitor
 	// localRoutes is served on listener, which is at URL.
@@ -142,6 +142,7 @@ func Start(ctx context.Context, options Options) (*Node, error) {
 		n.openDesk,
 		n.followNetwork,
 		n.startSweeping,
+		n.startBackups,
 		n.serve,
 		n.listProvider,
 	} {
@@ -213,6 +214,9 @@ func (n *Node) close() (err error) {
 }
 
 func (n *Node) openFolder(ctx context.Context) error {
+	if err := backup.CheckWritable(n.Folder); err != nil {
+		return err
+	}
 	unlock, err := n.Folder.Lock(ctx)
 	if err != nil {
 		return err
@@ -225,9 +229,15 @@ func (n *Node) openFolder(ctx context.Context) error {
 func (n *Node) refuseRetired(context.Context) error { return backup.CheckNotRetired(n.Folder) }
 
 func (n *Node) openStore(ctx context.Context) (err error) {
-	if n.store, err = store.Open(n.Folder.DataPath(), n.Log); err != nil {
+	if n.store, err = backup.OpenStore(ctx, n.Folder, n.Log); err != nil {
 		return err
 	}
 	n.onClose(n.store.Close)
-	return backup.Upgrade(ctx, n.Folder, n.store, upgrade.Steps, n.Log)
+	return nil
+}
+
+func (n *Node) startBackups(context.Context) error {
+	n.backups = &backup.Schedule{Folder: n.Folder, Settings: n.Settings.Backup, Node: n.ledger.Self(), Store: n.store, Log: n.Log}
+	n.background(n.backups.Run)
+	return nil
 }

@@ -2,61 +2,138 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
+	"os"
+	"strings"
 	"time"
 
+	"filippo.io/age"
 	"github.com/spf13/cobra"
 
 	"hanse/internal/fault"
 	"hanse/internal/store"
-	"hanse/node"
+	"hanse/internal/textfile"
 	"hanse/node/api/native"
+	"hanse/node/config"
 	"hanse/node/upkeep/backup"
 )
 
 func init() { commands = append(commands, backupCommand) }
 
 type backedUp struct {
-	File string `json:"file"`
+	File      string `json:"file"`
+	Encrypted bool   `json:"encrypted"`
+	// StoreLost says that a salvage saved only the keys and settings.
+	StoreLost bool `json:"store_lost,omitzero"`
 	backup.Summary
 }
 
+type backupFlags struct {
+	move, salvage  bool
+	encryptTo      []string
+	passphraseFile string
+}
+
 func backupCommand(c *cli) *cobra.Command {
-	var move bool
+	var flags backupFlags
 	cmd := &cobra.Command{
 		Use:   "backup [FILE]",
 		Short: "Save the node's keys, settings and data in one file, while it runs",
 		Long: "Save the node's keys, settings and data in one file, whether or not it runs.\n" +
-			"The file is not encrypted: whoever reads it can spend the node's money.",
+			"Unless you encrypt the file, whoever reads it can spend the node's money.",
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			done := backedUp{File: time.Now().UTC().Format("hanse-20060102-150405.zip")}
+			recipients, err := c.recipients(flags)
+			if err != nil {
+				return err
+			}
+			done := backedUp{Encrypted: len(recipients) > 0}
+			done.File = "hanse-" + backup.FileName(time.Now(), done.Encrypted)
 			if len(args) == 1 {
 				done.File = args[0]
 			}
-			if done.Summary, err = c.backUp(cmd.Context(), done.File, move); err != nil {
+			draft, err := backup.Begin(c.folder(), done.File)
+			if err != nil {
 				return err
 			}
-			return c.print(done, func(w io.Writer) {
-				fmt.Fprintf(w, "Saved %s in %s. It holds the keys, unencrypted: keep it as you would keep money.\n", done.Peer, done.File)
-				if move {
-					fmt.Fprintln(w, "The node is retired here. On the other machine, run `hanse restore` with that file.")
-				}
-			})
+			defer draft.Discard()
+			draft.Recipients = recipients
+			if flags.salvage {
+				var lost error
+				done.Summary, lost, err = draft.Salvage(cmd.Context())
+				done.StoreLost = lost != nil
+			} else {
+				done.Summary, err = c.backUp(cmd.Context(), draft, flags.move)
+			}
+			if err != nil {
+				return err
+			}
+			return c.print(done, done.write)
 		},
 	}
-	cmd.Flags().BoolVar(&move, "move", false, "stop the node first and retire this folder, for a move to another machine")
+	cmd.Flags().BoolVar(&flags.move, "move", false, "stop the node first and retire this folder, for a move to another machine")
+	cmd.Flags().BoolVar(&flags.salvage, "salvage", false, "save what is still sound of a damaged store")
+	cmd.Flags().StringSliceVar(&flags.encryptTo, "encrypt-to", nil, "encrypt for this age public `KEY`; the default is backup.encrypt_to")
+	cmd.Flags().StringVar(&flags.passphraseFile, "passphrase-file", "", "encrypt with the passphrase in this `FILE`")
+	cmd.MarkFlagsMutuallyExclusive("move", "salvage")
+	cmd.MarkFlagsMutuallyExclusive("encrypt-to", "passphrase-file")
 	return cmd
 }
 
-func (c *cli) backUp(ctx context.Context, path string, move bool) (summary backup.Summary, err error) {
-	draft, err := backup.Begin(c.folder(), path)
-	if err != nil {
-		return summary, err
+func (b backedUp) write(w io.Writer) {
+	care := "It holds the keys, unencrypted: keep it as you would keep money."
+	if b.Encrypted {
+		care = "It is encrypted: keep its key or passphrase somewhere else."
 	}
-	defer draft.Discard()
+	fmt.Fprintf(w, "Saved %s in %s. %s\n", b.Peer, b.File, care)
+	switch {
+	case b.Moved:
+		fmt.Fprintln(w, "The node is retired here. On the other machine, run `hanse restore` with that file.")
+	case b.StoreLost:
+		fmt.Fprintln(w, "The store is too damaged to use, so the file has only the keys and settings. Any earlier backup is better.")
+	case b.Salvaged:
+		fmt.Fprintln(w, "It has the store as it was before the damage, and may lack the latest records. Restore it into a new --dir.")
+	}
+}
+
+func (c *cli) recipients(flags backupFlags) ([]age.Recipient, error) {
+	if flags.passphraseFile != "" {
+		passphrase, err := readPassphrase(flags.passphraseFile)
+		if err != nil {
+			return nil, err
+		}
+		recipient, err := age.NewScryptRecipient(passphrase)
+		return []age.Recipient{recipient}, err
+	}
+	if len(flags.encryptTo) > 0 {
+		recipients, err := config.Backup{EncryptTo: flags.encryptTo}.Recipients()
+		if err != nil {
+			return nil, badUsage(fmt.Errorf("--encrypt-to: %w", err))
+		}
+		return recipients, nil
+	}
+	if _, err := os.Stat(c.folder().ConfigPath()); errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	// Settings that cannot be read may ask for encryption.
+	settings, err := c.folder().Config()
+	if err != nil {
+		return nil, err
+	}
+	return settings.Backup.Recipients()
+}
+
+// readPassphrase leaves out the line's end, which editors and echo add.
+func readPassphrase(path string) (string, error) {
+	text, err := textfile.Read(path, 4<<10)
+	return strings.TrimRight(string(text), "\r\n"), err
+}
+
+func (c *cli) backUp(ctx context.Context, draft *backup.Draft, move bool) (summary backup.Summary, err error) {
 	if !move {
 		return draft.Finish(false, func(w io.Writer) error { return c.dumpStore(ctx, w) })
 	}
@@ -79,7 +156,7 @@ func (c *cli) dumpStore(ctx context.Context, to io.Writer) error {
 	if c.folder().Running() {
 		return c.download(ctx, to, http.MethodGet, "/v1/node/store", nil)
 	}
-	err := node.WithStore(ctx, c.folder(), func(s *store.Store) error { return s.Dump(ctx, to) })
+	err := backup.ReadStore(ctx, c.folder(), func(s *store.Store) error { return s.Dump(ctx, to) })
 	if fault.Is(err, "never_run") {
 		return nil // Its keys are worth saving all the same.
 	}

@@ -1,15 +1,20 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"hanse/internal/fault"
+	"hanse/internal/store"
 	"hanse/node"
+	"hanse/node/upkeep/backup"
 	"hanse/node/upkeep/doctor"
 )
 
@@ -24,7 +29,7 @@ func doctorCommand(c *cli) *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			report, err := ask[doctor.Report](cmd.Context(), c, http.MethodGet, "/v1/node/doctor", nil)
 			if fault.Is(err, "not_running") {
-				report, err = doctor.Report{Findings: []doctor.Finding{c.whyNotRunning(err)}}, nil
+				report, err = doctor.Report{Findings: []doctor.Finding{c.whyNotRunning(cmd.Context(), err)}}, nil
 			}
 			if err != nil {
 				return err
@@ -45,7 +50,7 @@ func doctorCommand(c *cli) *cobra.Command {
 }
 
 // whyNotRunning finds what would stop `hanse run`, and makes no folder in looking.
-func (c *cli) whyNotRunning(notRunning error) doctor.Finding {
+func (c *cli) whyNotRunning(ctx context.Context, notRunning error) doctor.Finding {
 	finding := doctor.Finding{Area: "running", Level: doctor.Fail, Says: notRunning.Error()}
 	_, err := c.folder().Network()
 	if _, missing := os.Stat(c.folder().ConfigPath()); err == nil && missing == nil {
@@ -53,10 +58,21 @@ func (c *cli) whyNotRunning(notRunning error) doctor.Finding {
 			_, err = c.folder().Keys()
 		}
 	}
+	if err == nil {
+		err = errors.Join(backup.CheckWritable(c.folder()), c.checkStore(ctx))
+	}
 	if err != nil {
-		finding.Advice = "It would not start: " + err.Error()
+		finding.Advice = "It would not start: " + strings.ReplaceAll(err.Error(), "\n", "; ")
 	}
 	return finding
+}
+
+func (c *cli) checkStore(ctx context.Context) error {
+	err := backup.ReadStore(ctx, c.folder(), func(s *store.Store) error { return s.Check(ctx) })
+	if fault.Is(err, "never_run") {
+		return nil
+	}
+	return err
 }
 
 func readyCommand(c *cli) *cobra.Command {

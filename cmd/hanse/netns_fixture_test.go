@@ -153,7 +153,7 @@ func (m machine) start() *farNode {
 	require.NoError(t, devchain.Fund(t.Context(), m.local, devnet.Grants(n.keys, devnet.Funds)...))
 	if m.founded == nil {
 		address := strings.Fields(m.sh("hostname -I"))[0]
-		public, err := publicAddresses([]string{address}, settings.P2P)
+		public, _, err := publicAddresses([]string{address}, settings)
 		require.NoError(t, err)
 		m.founded, err = node.Found(folder, settings.P2P, network.Terms{Name: "far", WorkBits: 4, Payment: &m.terms, Bootstrap: public, Closed: m.closed})
 		require.NoError(t, err)

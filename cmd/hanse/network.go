@@ -4,9 +4,12 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
+	"strconv"
 
 	"github.com/spf13/cobra"
 
+	"hanse/internal/fault"
 	"hanse/ledger/network"
 	"hanse/node"
 	"hanse/node/config"
@@ -37,7 +40,7 @@ func networkTicketCommand(c *cli) *cobra.Command {
 
 func networkCreateCommand(c *cli) *cobra.Command {
 	var terms network.Terms
-	var chain, facilitator string
+	var payment moneyFlags
 	var hosts, houses []string
 	cmd := &cobra.Command{
 		Use:   "create",
@@ -48,13 +51,17 @@ func networkCreateCommand(c *cli) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if terms.Payment, err = sharedChain(settings, chain, facilitator); err != nil {
+			if terms.Payment, err = sharedChain(payment); err != nil {
 				return err
 			}
-			if terms.Bootstrap, err = publicAddresses(hosts, settings.P2P); err != nil {
+			listened := settings.P2P.Listen
+			if terms.Bootstrap, settings, err = publicAddresses(hosts, settings); err != nil {
 				return err
 			}
 			if terms.Houses, err = c.namedHouses(houses); err != nil {
+				return err
+			}
+			if err := c.listenAsTold(listened, settings.P2P.Listen); err != nil {
 				return err
 			}
 			founded, err := node.Found(c.folder(), settings.P2P, terms)
@@ -79,32 +86,57 @@ func networkCreateCommand(c *cli) *cobra.Command {
 	flags.StringVar(&terms.Name, "name", "hanse", "the network's name")
 	flags.BoolVar(&terms.Closed, "closed", false, "let only admitted nodes connect; this cannot be changed later")
 	flags.StringSliceVar(&hosts, "address", nil, "this node's public `HOST[:PORT]`; by default, the addresses of this machine")
-	flags.StringVar(&chain, "chain", "none", "where members pay in USDC: base, base-sepolia or none")
-	flags.StringVar(&facilitator, "facilitator", "", "the `URL` of an x402 facilitator for members to use, instead of paying gas themselves")
+	flags.StringVar(&payment.chain, "chain", "none", "where members pay: base, base-sepolia, none, or a JSON file like the payment member of network.json")
+	flags.StringVar(&payment.rpc, "rpc", "", "the chain's JSON-RPC `URL`, which every member can read")
+	flags.StringVar(&payment.facilitator, "facilitator", "", "the `URL` of an x402 facilitator for members to use, instead of paying gas themselves")
 	flags.StringSliceVar(&houses, "house", nil, "the `PEER_ID` of a node that members trust to hold bounties, or \"self\"")
 	flags.IntVar(&terms.WorkBits, "work-bits", network.DefaultWorkBits, "the proof of work that each agent does to join")
 	return cmd
 }
 
 // sharedChain never copies the operator's own RPC URL, which may hold a key, into the public file.
-func sharedChain(settings config.Config, chain, facilitator string) (*network.Chain, error) {
-	settings.Payments.Chain, settings.Payments.Facilitator = chain, facilitator
-	if err := settings.Validate(); err != nil {
+func sharedChain(flags moneyFlags) (*network.Chain, error) {
+	if flags.chain == "none" {
+		return nil, nil
+	}
+	chain, err := flags.over(nil)
+	if err != nil {
 		return nil, err
 	}
-	return config.Payments{Chain: chain, Facilitator: facilitator}.ChainOn(nil), nil
+	return chain, config.CheckChange(network.Change{Payment: chain})
 }
 
-func publicAddresses(hosts []string, settings config.P2P) (addresses []string, err error) {
-	listen, err := config.Multiaddrs(settings.Listen)
+// publicAddresses also returns the settings with which the node listens at those addresses' ports.
+func publicAddresses(hosts []string, settings config.Config) (addresses []string, _ config.Config, err error) {
+	listen, err := config.Multiaddrs(settings.P2P.Listen)
+	if err != nil {
+		return nil, settings, err
+	}
 	for _, given := range hosts {
 		host, port, noPort := net.SplitHostPort(given)
 		if noPort != nil && len(listen) > 0 {
 			host, port = given, config.Port(listen[0])
+		} else if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 {
+			return nil, settings, badUsage(fmt.Errorf("--address %q needs a port from 1 to 65535", given))
+		}
+		if settings, err = settings.ListenOn(host, port); err != nil {
+			return nil, settings, err
 		}
 		addresses = append(addresses, config.PeerAddresses(host, port)...)
 	}
-	return addresses, err
+	return addresses, settings, nil
+}
+
+// listenAsTold saves a changed p2p.listen, unless the folder cannot found a network anyway.
+func (c *cli) listenAsTold(before, after []string) error {
+	if _, err := c.folder().SignedNetwork(); slices.Equal(before, after) || !fault.Is(err, "no_network") {
+		return nil
+	}
+	if err := c.folder().SetListen(after); err != nil {
+		return err
+	}
+	c.note("Added that port to p2p.listen in config.toml. Open it for UDP and TCP.")
+	return nil
 }
 
 func (c *cli) printTicket(n *network.Network) error {

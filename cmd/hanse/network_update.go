@@ -138,17 +138,23 @@ type moneyFlags struct {
 	desk                    network.Desk
 }
 
-func (f moneyFlags) payment(held *network.Network, flags *pflag.FlagSet) (_ *network.Chain, err error) {
+func (f moneyFlags) payment(held *network.Network, flags *pflag.FlagSet) (*network.Chain, error) {
+	if !flags.Changed("chain") && !flags.Changed("rpc") && !flags.Changed("facilitator") {
+		return nil, nil
+	}
+	return f.over(held.Payment)
+}
+
+// over lays the flags over the network's chain, which may be nil.
+func (f moneyFlags) over(held *network.Chain) (_ *network.Chain, err error) {
 	var chain network.Chain
 	switch {
-	case !flags.Changed("chain") && !flags.Changed("rpc") && !flags.Changed("facilitator"):
-		return nil, nil
 	case f.chain == "none":
 		return &chain, nil
-	case f.chain == "" && held.Payment == nil:
+	case f.chain == "" && held == nil:
 		return nil, errors.New("the network names no chain; add --chain")
 	case f.chain == "":
-		chain = *held.Payment
+		chain = *held
 	default:
 		if chain, err = network.Preset(f.chain); err != nil {
 			raw, unread := textfile.Read(f.chain, 64<<10)

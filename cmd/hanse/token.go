@@ -23,9 +23,9 @@ func tokenCommand(c *cli) *cobra.Command {
 		cmd.Flags().Var(dollarsFlag{&limits.PerDay}, "per-day", "the most that the token may spend in a UTC day")
 		return cmd
 	}
-	change := func(method string) func(*cobra.Command, []string) error {
+	change := func(method, action string) func(*cobra.Command, []string) error {
 		return func(cmd *cobra.Command, args []string) error {
-			token, err := ask[tokens.Token](cmd.Context(), c, method, tokensPath+"/"+url.PathEscape(args[0]), limits)
+			token, err := ask[tokens.Token](cmd.Context(), c, method, tokensPath+"/"+url.PathEscape(args[0])+action, limits)
 			if err != nil {
 				return err
 			}
@@ -49,7 +49,7 @@ func tokenCommand(c *cli) *cobra.Command {
 			return c.print(token, func(w io.Writer) { fmt.Fprintln(w, token.Secret) })
 		},
 	})
-	set := withLimits(&cobra.Command{Use: "set NAME", Short: "Change a token's budget", Args: cobra.ExactArgs(1), RunE: change(http.MethodPatch)})
+	set := withLimits(&cobra.Command{Use: "set NAME", Short: "Change a token's budget", Args: cobra.ExactArgs(1), RunE: change(http.MethodPatch, "")})
 	set.MarkFlagsOneRequired("per-call", "per-day")
 	list := &cobra.Command{
 		Use: "list", Short: "List the tokens, and what each has spent today", Args: cobra.NoArgs,
@@ -62,7 +62,8 @@ func tokenCommand(c *cli) *cobra.Command {
 		},
 	}
 	return group("token", "Let programs and assistants buy, each within its own budget", create, list, set,
-		&cobra.Command{Use: "revoke NAME", Short: "Stop a token at once; calls that it has paid for go on", Args: cobra.ExactArgs(1), RunE: change(http.MethodDelete)})
+		&cobra.Command{Use: "revoke NAME", Short: "Stop a token at once; calls that it has paid for go on", Args: cobra.ExactArgs(1), RunE: change(http.MethodDelete, "")},
+		&cobra.Command{Use: "resume NAME", Short: "Let a token work again after a restore", Args: cobra.ExactArgs(1), RunE: change(http.MethodPost, "/resume")})
 }
 
 // noteNodeBudget warns of limits that the token could not reach.
@@ -79,6 +80,8 @@ func printTokens(w io.Writer, all ...tokens.Token) {
 		status := "active"
 		if !t.Revoked.IsZero() {
 			status = "revoked"
+		} else if t.Suspended {
+			status = "suspended"
 		}
 		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\n", t.Name, status, t.PerCall, t.PerDay, t.Spent, t.Reserved)
 	}

@@ -54,6 +54,23 @@ func (s *Store) dump(ctx context.Context, to io.Writer, lenient bool) error {
 	return w.Flush()
 }
 
+// CheckDump reads a dump to its end, and fails if that is in the middle of a record.
+func CheckDump(from io.Reader) error {
+	for r := bufio.NewReader(from); ; {
+		var header dumpHeader
+		err := binary.Read(r, binary.BigEndian, &header)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err == nil {
+			_, err = r.Discard(int(header.KeySize) + int(header.ValueSize))
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
 // Fill reads a dump into a new store that nothing else uses yet.
 func (s *Store) Fill(ctx context.Context, from io.Reader) error {
 	for r := bufio.NewReader(from); ; {

@@ -39,6 +39,7 @@ type Config struct {
 	Budget     Budget     `toml:"budget" comment:"What this node may spend on calls, in USD. \"hanse budget set\" changes it too; the later change wins."`
 	Console    Console    `toml:"console" comment:"For people who post work through the web console. They reach it at registry.public_url, or else at localhost."`
 	Files      Files      `toml:"files"`
+	Backup     Backup     `toml:"backup"`
 	Log        Log        `toml:"log"`
 }
 
@@ -135,6 +136,7 @@ func Default() Config {
 		Desk:       defaultDesk,
 		Provider:   defaultProvider,
 		Budget:     Budget{PerCall: Dollars{money.USD}, PerDay: Dollars{5 * money.USD}},
+		Backup:     defaultBackup,
 		Log:        Log{Level: slog.LevelInfo, Format: "text"},
 	}
 }
@@ -181,6 +183,7 @@ func (c Config) Validate() error {
 	c.Registry.validate(check)
 	c.Hosting.validate(check)
 	c.Console.validate(check)
+	c.Backup.validate(check)
 	if c.Payments.Chain != "" {
 		check("payments.chain", oneOf(c.Payments.Chain, "base", "base-sepolia", "none"))
 	}

@@ -39,6 +39,8 @@ type record struct {
 	Hash    []byte    `json:"secret_sha256,omitzero"`
 	Created time.Time `json:"created"`
 	Revoked time.Time `json:"revoked,omitzero"`
+	// Suspended is set by a restore, which cannot know whether the token was revoked later.
+	Suspended bool `json:"suspended,omitzero"`
 }
 
 // Token is how a token stands.
@@ -46,6 +48,8 @@ type Token struct {
 	Name    string    `json:"name"`
 	Created time.Time `json:"created"`
 	Revoked time.Time `json:"revoked,omitzero"`
+	// Suspended tokens do nothing until the operator resumes them.
+	Suspended bool `json:"suspended,omitzero"`
 	escrow.Budget
 	// Secret is shown once, when it is made.
 	Secret string `json:"secret,omitempty"`
@@ -101,6 +105,8 @@ func (t *Tokens) Authenticate(secret string) (call.Account, error) {
 		return "", fault.New("unauthorized", "that is no buying token of this node")
 	case !r.Revoked.IsZero():
 		return "", fault.New("revoked", "the node's operator has revoked the token %s", name)
+	case r.Suspended:
+		return "", fault.New("token_suspended", "the node was restored from an older state, so the token %s waits for its operator to run `hanse token resume %[1]s`", name)
 	}
 	return call.Account(name), nil
 }
@@ -117,7 +123,7 @@ func load(db store.Reader, name string) (r record, err error) {
 
 func (r record) token(db store.Reader) (Token, error) {
 	budget, err := escrow.LoadAllowance(db, r.Name)
-	return Token{Name: r.Name, Created: r.Created, Revoked: r.Revoked, Budget: budget}, err
+	return Token{Name: r.Name, Created: r.Created, Revoked: r.Revoked, Suspended: r.Suspended, Budget: budget}, err
 }
 
 // change stores a token and its limits in one commit.
@@ -177,9 +183,38 @@ func (t *Tokens) Set(name string, limits Limits) (Token, error) {
 func (t *Tokens) Revoke(name string) (Token, error) {
 	return t.change(name, func(r *record, missing error) (Limits, error) {
 		if r.Revoked.IsZero() {
-			r.Revoked = time.Now().UTC()
+			r.Revoked, r.Suspended = time.Now().UTC(), false
 		}
 		return Limits{new(money.Amount), new(money.Amount)}, missing
+	})
+}
+
+// SuspendAll is for a store that is older than what the node has done.
+func SuspendAll(db *store.Store) error {
+	records, err := store.LoadAll[record](db, recordPrefix)
+	if err != nil {
+		return err
+	}
+	for _, listed := range records {
+		_, err := (&Tokens{store: db}).change(listed.Name, func(r *record, missing error) (Limits, error) {
+			r.Suspended = r.Revoked.IsZero()
+			return Limits{}, missing
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Resume lets a suspended token work again, with the secret that it had.
+func (t *Tokens) Resume(name string) (Token, error) {
+	return t.change(name, func(r *record, missing error) (Limits, error) {
+		if !r.Revoked.IsZero() {
+			return Limits{}, fault.New("conflict", "%s is revoked; `hanse token create %[1]s` makes it anew", name)
+		}
+		r.Suspended = false
+		return Limits{}, missing
 	})
 }
 

@@ -39,6 +39,9 @@ func (s *Server) routeTokens(route router) {
 	route("PATCH /v1/node/tokens/{name}", withStrictBody(s, func(r *http.Request, limits tokens.Limits) (any, error) {
 		return s.Tokens.Set(r.PathValue("name"), limits)
 	}))
+	route("POST /v1/node/tokens/{name}/resume", func(r *http.Request) (any, error) {
+		return s.Tokens.Resume(r.PathValue("name"))
+	})
 	route("DELETE /v1/node/tokens/{name}", func(r *http.Request) (any, error) {
 		return s.Tokens.Revoke(r.PathValue("name"))
 	})

@@ -3,7 +3,9 @@ package backup
 
 import (
 	"archive/zip"
+	"bytes"
 	"compress/flate"
+	"crypto/sha256"
 	"encoding/json/v2"
 	"errors"
 	"fmt"
@@ -13,6 +15,9 @@ import (
 	"path/filepath"
 	"time"
 
+	"filippo.io/age"
+
+	"hanse/internal/store"
 	"hanse/ledger/identity"
 	"hanse/node/config"
 )
@@ -34,6 +39,8 @@ type Summary struct {
 	Wallet  string           `json:"wallet"`
 	// Moved says that the source was retired.
 	Moved bool `json:"moved"`
+	// Salvaged says that the store was damaged, and may be older than the backup.
+	Salvaged bool `json:"salvaged,omitzero"`
 }
 
 // folderFiles matches what is copied from the folder as it is.
@@ -41,10 +48,16 @@ var folderFiles = []string{"config.toml", "network.json", "agreed.json", "keys/[
 
 // Draft is a backup that is not in its place yet.
 type Draft struct {
-	folder config.Folder
-	path   string
-	file   *os.File
+	// Recipients, if there are any, are the only ones who can open it.
+	Recipients []age.Recipient
+
+	folder   config.Folder
+	path     string
+	file     *os.File
+	salvaged bool
 }
+
+const draftPattern = ".hanse-backup-*"
 
 // Begin makes sure that the folder has a node and that path can be written, and is new.
 func Begin(folder config.Folder, path string) (*Draft, error) {
@@ -54,11 +67,11 @@ func Begin(folder config.Folder, path string) (*Draft, error) {
 	if _, err := os.Lstat(path); err == nil {
 		return nil, fmt.Errorf("%s exists already; name a new file", path)
 	}
-	file, err := os.CreateTemp(filepath.Dir(path), ".hanse-backup-*")
+	file, err := os.CreateTemp(filepath.Dir(path), draftPattern)
 	if err != nil {
 		return nil, fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
 	}
-	return &Draft{folder, path, file}, nil
+	return &Draft{folder: folder, path: path, file: file}, nil
 }
 
 // Discard removes what an unfinished backup has written.
@@ -67,14 +80,51 @@ func (d *Draft) Discard() {
 	_ = os.Remove(d.file.Name())
 }
 
-// Finish writes the backup, with the store as dump gives it, and puts it in place once it is on disk.
+// Finish writes the backup, with the store as dump gives it. It puts the file in place once that is on disk
+// and has been read back.
 func (d *Draft) Finish(moved bool, dump func(io.Writer) error) (Summary, error) {
 	keys, err := d.folder.Keys()
 	if err != nil {
 		return Summary{}, err
 	}
-	summary := Summary{format, time.Now().UTC(), identity.NodeOf(keys.Node), identity.AgentOf(keys.Agent), keys.WalletAddress().Hex(), moved}
-	archive := zip.NewWriter(d.file)
+	summary := Summary{
+		Format: format, Created: time.Now().UTC(), Moved: moved, Salvaged: d.salvaged,
+		Peer: identity.NodeOf(keys.Node), Agent: identity.AgentOf(keys.Agent), Wallet: keys.WalletAddress().Hex(),
+	}
+	dumped := sha256.New()
+	identities, err := d.write(summary, func(w io.Writer) error { return dump(io.MultiWriter(w, dumped)) })
+	if err != nil {
+		return summary, err
+	}
+	if err := d.file.Sync(); err != nil {
+		return summary, err
+	}
+	if err := readBack(d.file, identities, dumped.Sum(nil)); err != nil {
+		return summary, fmt.Errorf("%s did not read back as it was written, and was not kept; check that disk: %w", d.path, err)
+	}
+	if err := d.file.Close(); err != nil {
+		return summary, err
+	}
+	return summary, rename(d.file.Name(), d.path)
+}
+
+// write returns the identities that open the file.
+func (d *Draft) write(summary Summary, dump func(io.Writer) error) ([]age.Identity, error) {
+	if len(d.Recipients) == 0 {
+		return nil, d.writeArchive(d.file, summary, dump)
+	}
+	encrypted, opener, err := encrypt(d.file, d.Recipients)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.writeArchive(encrypted, summary, dump); err != nil {
+		return nil, err
+	}
+	return []age.Identity{opener}, encrypted.Close()
+}
+
+func (d *Draft) writeArchive(to io.Writer, summary Summary, dump func(io.Writer) error) error {
+	archive := zip.NewWriter(to)
 	archive.RegisterCompressor(zip.Deflate, func(w io.Writer) (io.WriteCloser, error) { return flate.NewWriter(w, flate.BestSpeed) })
 	add := func(name string, write func(io.Writer) error) error {
 		header := &zip.FileHeader{Name: name, Method: zip.Deflate, Modified: summary.Created}
@@ -86,7 +136,7 @@ func (d *Draft) Finish(moved bool, dump func(io.Writer) error) (Summary, error) 
 		return write(w)
 	}
 	if err := add(summaryName, func(w io.Writer) error { return json.MarshalWrite(w, summary) }); err != nil {
-		return summary, err
+		return err
 	}
 	files := os.DirFS(string(d.folder))
 	for _, name := range matching(files) {
@@ -95,16 +145,37 @@ func (d *Draft) Finish(moved bool, dump func(io.Writer) error) (Summary, error) 
 			err = add(name, func(w io.Writer) error { _, err := w.Write(content); return err })
 		}
 		if err != nil {
-			return summary, err
+			return err
 		}
 	}
 	if err := add(storeName, dump); err != nil {
-		return summary, err
+		return err
 	}
-	if err := errors.Join(archive.Close(), d.file.Sync(), d.file.Close()); err != nil {
-		return summary, err
+	return archive.Close()
+}
+
+// readBack reads the file as a restore would.
+func readBack(file *os.File, identities []age.Identity, dumpHash []byte) error {
+	archive, err := openArchive(file, identities)
+	if err != nil {
+		return err
 	}
-	return summary, rename(d.file.Name(), d.path)
+	if _, _, err := readFiles(archive); err != nil {
+		return err
+	}
+	dump, err := archive.Open(storeName)
+	if err != nil {
+		return err
+	}
+	defer dump.Close()
+	read := sha256.New()
+	if err := store.CheckDump(io.TeeReader(dump, read)); err != nil {
+		return err
+	}
+	if !bytes.Equal(read.Sum(nil), dumpHash) {
+		return errors.New("its store differs")
+	}
+	return nil
 }
 
 func matching(files fs.FS) (names []string) {

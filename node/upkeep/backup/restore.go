@@ -1,7 +1,6 @@
 package backup
 
 import (
-	"archive/zip"
 	"context"
 	"encoding/json/v2"
 	"errors"
@@ -13,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"filippo.io/age"
 	"github.com/ethereum/go-ethereum/common"
 
 	"hanse/escrow"
@@ -22,6 +22,7 @@ import (
 	"hanse/ledger"
 	"hanse/ledger/network"
 	"hanse/node/config"
+	"hanse/node/tokens"
 	"hanse/node/upkeep/upgrade"
 )
 
@@ -30,15 +31,20 @@ const maxFile = network.MaxBytes
 
 // Restore makes a node in a folder that holds none. A config.toml that is there already is kept.
 // The node starts a new epoch, and reads what its wallet has paid since before it pays anything.
-func Restore(ctx context.Context, folder config.Folder, path string) (Summary, error) {
-	archive, err := zip.OpenReader(path)
-	if errors.Is(err, zip.ErrFormat) {
-		return Summary{}, damaged(path, err)
-	}
+// Unless the node was moved, no token works as before, since any may have been revoked after the backup.
+func Restore(ctx context.Context, folder config.Folder, path string, identities ...age.Identity) (Summary, error) {
+	file, err := os.Open(path)
 	if err != nil {
 		return Summary{}, err
 	}
-	defer archive.Close()
+	defer file.Close()
+	archive, err := openArchive(file, identities)
+	if fault.Is(err, "encrypted_backup") {
+		return Summary{}, err
+	}
+	if err != nil {
+		return Summary{}, damaged(path, err)
+	}
 	summary, files, err := readFiles(archive)
 	if err != nil {
 		return summary, damaged(path, err)
@@ -70,6 +76,9 @@ func Restore(ctx context.Context, folder config.Folder, path string) (Summary, e
 	// start afresh and know nothing of its payments.
 	if err := rename(draft, folder.DataPath()); err != nil {
 		return summary, err
+	}
+	if !summary.Moved {
+		delete(files, "keys/api.token") // The first start makes another.
 	}
 	for name, content := range files {
 		if err := textfile.Create(filepath.Join(string(folder), name), content); err != nil && !errors.Is(err, fs.ErrExist) {
@@ -124,6 +133,11 @@ func restoreStore(ctx context.Context, archive fs.FS, dir string, summary Summar
 	}
 	if err := upgrade.Run(ctx, s, upgrade.Steps, nil, slog.New(slog.DiscardHandler)); err != nil {
 		return err
+	}
+	if !summary.Moved {
+		if err := tokens.SuspendAll(s); err != nil {
+			return err
+		}
 	}
 	return errors.Join(ledger.NewEpoch(s), escrow.NoteRestore(s, common.HexToAddress(summary.Wallet), summary.Created))
 }
