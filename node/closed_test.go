@@ -29,9 +29,11 @@ import (
 	"hanse/node"
 	"hanse/node/api"
 	"hanse/node/api/basedagents"
+	"hanse/node/api/taskview"
 	"hanse/node/call"
 	"hanse/node/config"
 	"hanse/node/market"
+	"hanse/node/market/task"
 	"hanse/node/registry"
 )
 
@@ -63,7 +65,7 @@ func TestClosedNetworkGivesAnOutsiderNothing(t *testing.T) {
 	admin, member := net.Nodes[0], net.Nodes[1]
 	service := nodetest.Serve(t, nodetest.Echo)
 	agent := member.Publish(nodetest.Offer{Name: "confidential-service"}, service)
-	task := nodetest.Must[basedagents.TaskDetail](member, http.MethodPost, "/v1/node/tasks", market.Posting{Brief: market.Brief{Title: "confidential-task", Description: "d"}}).Task.TaskID
+	task := nodetest.Must[taskview.Detail](member, http.MethodPost, "/v1/node/tasks", market.Posting{Brief: task.Brief{Title: "confidential-task", Description: "d"}}).Task.TaskID
 	require.Equal(t, []string{"confidential-service"}, admin.Find(nodetest.Capability))
 
 	t.Run("a node with the ticket", func(t *testing.T) {

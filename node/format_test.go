@@ -18,8 +18,8 @@ import (
 	"hanse/internal/money"
 	"hanse/internal/store"
 	"hanse/node"
-	"hanse/node/api/basedagents"
 	"hanse/node/api/native"
+	"hanse/node/api/taskview"
 	"hanse/node/call"
 	"hanse/node/call/link"
 	"hanse/node/config"
@@ -38,7 +38,7 @@ func makeSample(t *testing.T) {
 	nodetest.Must[publish.Published](n, http.MethodPost, "/v1/node/services", request)
 	_, err := n.Call(call.Order{ID: "sample"})
 	require.NoError(t, err)
-	nodetest.Must[basedagents.TaskDetail](n, http.MethodPost, "/v1/node/tasks", map[string]string{"title": "Sample task", "description": "Count."})
+	nodetest.Must[taskview.Detail](n, http.MethodPost, "/v1/node/tasks", map[string]string{"title": "Sample task", "description": "Count."})
 	block(n, common.Address{1})
 	require.NoError(t, n.Stop())
 

@@ -11,6 +11,9 @@ import (
 	"hanse/node/config"
 	"hanse/node/inbox"
 	"hanse/node/market"
+	"hanse/node/market/env"
+	"hanse/node/market/task"
+	"hanse/node/market/wire"
 )
 
 // payoutLifetime is how long a house signs a release or a refund for.
@@ -18,8 +21,8 @@ const payoutLifetime = 10 * time.Minute
 
 func (n *Node) startMarket(context.Context) (err error) {
 	tasks, house := n.Settings.Tasks, n.Settings.House
-	n.market, err = market.Start(market.Config{
-		Settings: market.Settings{
+	n.market, err = market.Start(env.Config{
+		Settings: env.Settings{
 			ClaimWindow: tasks.ClaimWindow.Duration, ReviewWindow: tasks.ReviewWindow.Duration, DisputeWindow: tasks.DisputeWindow.Duration, PerHour: tasks.PerHour,
 			MinBounty: tasks.MinBounty.Amount, MinHumanBounty: tasks.MinHumanBounty.Amount, MinJob: house.MinJob.Amount, MaxBounty: tasks.MaxBounty.Amount,
 			Houses: n.member.Houses(), House: n.member.Has(config.HouseRole), Paused: house.Paused, DepositsPerHour: house.DepositsPerHour,
@@ -35,7 +38,7 @@ func (n *Node) startMarket(context.Context) (err error) {
 }
 
 // raiseTaskEvent passes an agent's event to its inbox, and a person's to their e-mail.
-func (n *Node) raiseTaskEvent(tx *store.Tx, e market.Event) error {
+func (n *Node) raiseTaskEvent(tx *store.Tx, e task.Event) error {
 	if e.Owner != "" {
 		return n.people.Tell(tx, e)
 	}
@@ -46,7 +49,7 @@ func (n *Node) raiseTaskEvent(tx *store.Tx, e market.Event) error {
 type marketPeers struct{ *Node }
 
 func (p marketPeers) Send(ctx context.Context, to identity.NodeKey, message []byte) ([]byte, error) {
-	return p.homes.Web.Post(ctx, to.Peer(), market.PeerPath, message, market.MaxMessageBytes)
+	return p.homes.Web.Post(ctx, to.Peer(), wire.PeerPath, message, wire.MaxMessageBytes)
 }
 
 func (p marketPeers) Fetch(ctx context.Context, node identity.NodeKey) { p.gossip.Fetch(ctx, node) }

@@ -19,10 +19,10 @@ import (
 	"hanse/node/api/native"
 	"hanse/node/call"
 	"hanse/node/config"
-	"hanse/node/market"
+	"hanse/node/market/job"
 )
 
-func callInEscrow(t *testing.T, buyer *nodetest.Node, order call.Order) (result call.Result, receipt market.JobReceipt, err error) {
+func callInEscrow(t *testing.T, buyer *nodetest.Node, order call.Order) (result call.Result, receipt job.Receipt, err error) {
 	if order.Input == nil {
 		order.Input = jsontext.Value(nodetest.Input)
 	}

@@ -19,6 +19,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/ledger"
 	"hanse/node/api/basedagents"
+	"hanse/node/api/taskview"
 	"hanse/node/registry"
 )
 
@@ -152,7 +153,7 @@ var taskModel = porcupine.Model{
 
 func (tr trader) attempt(op taskOp) (taskAnswer, error) {
 	if op.verb == "read" {
-		detail, err := basedagents.Do[basedagents.TaskDetail](tr.t.Context(), basedagents.Client{URL: tr.URL}, http.MethodGet, "/v1/tasks/"+op.task, nil)
+		detail, err := basedagents.Do[taskview.Detail](tr.t.Context(), basedagents.Client{URL: tr.URL}, http.MethodGet, "/v1/tasks/"+op.task, nil)
 		task := detail.Task
 		seen := taskState{status: task.Status, disputed: task.ReviewState != nil && *task.ReviewState == "disputed", revisions: task.RevisionCount}
 		if task.ClaimedBy != nil {

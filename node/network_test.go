@@ -22,11 +22,12 @@ import (
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
 	"hanse/node"
-	"hanse/node/api/basedagents"
 	"hanse/node/api/native"
+	"hanse/node/api/taskview"
 	"hanse/node/call"
 	"hanse/node/config"
 	"hanse/node/market"
+	"hanse/node/market/task"
 	"hanse/node/trust"
 	"hanse/node/upkeep/netfile"
 )
@@ -126,13 +127,13 @@ func TestNodeWithNoPeerLeftComesBackByANewTicket(t *testing.T) {
 	require.Equal(t, networkAt(successor).Version, networkAt(away).Version)
 }
 
-func postBounty(n *nodetest.Node, amount money.Amount) (market.View, error) {
-	posted, err := nodetest.Ask[basedagents.TaskDetail](n, http.MethodPost, "/v1/node/tasks", market.Posting{Brief: market.Brief{Title: "Count", Description: "One two."}, Bounty: &amount})
+func postBounty(n *nodetest.Node, amount money.Amount) (taskview.View, error) {
+	posted, err := nodetest.Ask[taskview.Detail](n, http.MethodPost, "/v1/node/tasks", market.Posting{Brief: task.Brief{Title: "Count", Description: "One two."}, Bounty: &amount})
 	return posted.Task, err
 }
 
 func actOn(n *nodetest.Node, id, act string) error {
-	_, err := nodetest.Ask[basedagents.TaskDetail](n, http.MethodPost, "/v1/node/tasks/"+id+"/"+act, market.Details{Delivery: market.Delivery{Summary: "Two", Type: "json", Content: new("2")}})
+	_, err := nodetest.Ask[taskview.Detail](n, http.MethodPost, "/v1/node/tasks/"+id+"/"+act, market.Details{Delivery: task.Delivery{Summary: "Two", Type: "json", Content: new("2")}})
 	return err
 }
 
@@ -151,7 +152,7 @@ func TestHouseChangesAtOnceAndTheTokenOnlyWithConsent(t *testing.T) {
 	late, err := postBounty(buyer, money.USD/2)
 	require.NoError(t, err)
 	for id, house := range map[string]*nodetest.Node{early.TaskID: admin, late.TaskID: successor} {
-		parsed, err := market.ParseID(id)
+		parsed, err := task.ParseID(id)
 		require.NoError(t, err)
 		require.Equal(t, peerOf(house)[0], parsed.Host())
 	}

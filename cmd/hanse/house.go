@@ -14,7 +14,8 @@ import (
 	"hanse/ledger/identity"
 	"hanse/node/api/native"
 	"hanse/node/config"
-	"hanse/node/market"
+	"hanse/node/market/host"
+	"hanse/node/market/houses"
 )
 
 func init() { commands = append(commands, houseCommand) }
@@ -24,7 +25,7 @@ func houseCommand(c *cli) *cobra.Command {
 		return &cobra.Command{
 			Use: name, Short: short, Args: cobra.NoArgs,
 			RunE: func(cmd *cobra.Command, _ []string) error {
-				s, err := ask[market.HouseStatus](cmd.Context(), c, method, "/v1/node/house", body)
+				s, err := ask[host.Status](cmd.Context(), c, method, "/v1/node/house", body)
 				if err != nil {
 					return err
 				}
@@ -51,7 +52,7 @@ func (c *cli) namedHouses(given []string) ([]identity.NodeKey, error) {
 	return config.Tasks{Houses: given}.HousesOr(nil)
 }
 
-func writeHouseStatus(w io.Writer, s market.HouseStatus) {
+func writeHouseStatus(w io.Writer, s host.Status) {
 	deposits, balance := "taken", "unknown: the chain cannot be read"
 	if s.Closed != "" {
 		deposits = "not taken: " + s.Closed
@@ -74,7 +75,7 @@ func houseAuditCommand(c *cli) *cobra.Command {
 		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			path := "/v1/node/houses/" + url.PathEscape(cmp.Or(append(args, "default")...)) + "/audit"
-			a, err := ask[market.Audit](cmd.Context(), c, http.MethodGet, path, nil)
+			a, err := ask[houses.Audit](cmd.Context(), c, http.MethodGet, path, nil)
 			if err != nil {
 				return err
 			}

@@ -17,7 +17,7 @@ import (
 
 	"hanse/internal/dev/devnet"
 	"hanse/internal/dev/nodetest"
-	"hanse/node/api/basedagents"
+	"hanse/node/api/taskview"
 	"hanse/node/config"
 )
 
@@ -55,7 +55,7 @@ func (net *busyNet) growTo(units int) {
 			if i%11 == 0 {
 				post = append(post, "--bounty", "0.10")
 			}
-			id := mustJSON[basedagents.TaskDetail](b, net.buyer.Dir, post...).Task.TaskID
+			id := mustJSON[taskview.Detail](b, net.buyer.Dir, post...).Task.TaskID
 			if i%2 == 0 {
 				mustJSON[any](b, net.seller.Dir, "task", "claim", id)
 				mustJSON[any](b, net.seller.Dir, "task", "deliver", id, "--summary", "Counted", "--content", "3")

@@ -15,13 +15,14 @@ import (
 	"hanse/ledger/identity"
 	"hanse/node/api/basedagents"
 	"hanse/node/call"
-	"hanse/node/market"
+	"hanse/node/market/task"
+	"hanse/node/market/wire"
 )
 
 func init() { commands = append(commands, receiptCommand) }
 
 // maxReceiptBytes holds the largest result of a call, twice.
-const maxReceiptBytes = 2 * market.MaxMessageBytes
+const maxReceiptBytes = 2 * wire.MaxMessageBytes
 
 func receiptCommand(c *cli) *cobra.Command {
 	return group("receipt", "Fetch a task's receipt, or check any receipt offline", receiptVerifyCommand(c), &cobra.Command{
@@ -29,11 +30,11 @@ func receiptCommand(c *cli) *cobra.Command {
 		Short: "Print a delivery's public receipt, as JSON; `hanse task result --json` has the content too",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			task, wanted := args[0], ""
-			if id, err := market.ParseReceiptID(task); err == nil {
-				task, wanted = id.String(), task
+			taskID, wanted := args[0], ""
+			if id, err := task.ParseReceiptID(taskID); err == nil {
+				taskID, wanted = id.String(), taskID
 			}
-			path, err := taskPath("/v1/tasks/", task)
+			path, err := taskPath("/v1/tasks/", taskID)
 			if err != nil {
 				return err
 			}
@@ -53,9 +54,9 @@ func receiptCommand(c *cli) *cobra.Command {
 
 // verified is what the receipts in one file prove.
 type verified struct {
-	Valid      bool             `json:"valid"`
-	Deliveries []market.Checked `json:"deliveries,omitempty"`
-	Call       *call.Receipt    `json:"call,omitzero"`
+	Valid      bool           `json:"valid"`
+	Deliveries []task.Checked `json:"deliveries,omitempty"`
+	Call       *call.Receipt  `json:"call,omitzero"`
 }
 
 func receiptVerifyCommand(c *cli) *cobra.Command {
@@ -123,7 +124,7 @@ func (c *cli) verifyReceipts(text jsontext.Value, network string, result *verifi
 }
 
 func (v *verified) addDelivery(text []byte, network string) error {
-	var receipt market.Receipt
+	var receipt task.Receipt
 	if err := json.Unmarshal(text, &receipt); err != nil {
 		return err
 	}

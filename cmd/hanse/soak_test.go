@@ -22,7 +22,7 @@ import (
 	"hanse/internal/money"
 	"hanse/node/api/native"
 	"hanse/node/config"
-	"hanse/node/market"
+	"hanse/node/market/houses"
 )
 
 var (
@@ -96,7 +96,7 @@ func checkBooks(t *testing.T, d *devnet.Devnet, expected []money.Amount) {
 			assert.Zero(c, mustJSON[native.Budget](t, n.Dir, "budget").Reserved, n.Dir)
 		}
 	}, 5*time.Minute, 2*time.Second)
-	audit := mustJSON[market.Audit](t, d.Nodes[soakNodes-1].Dir, "house", "audit")
+	audit := mustJSON[houses.Audit](t, d.Nodes[soakNodes-1].Dir, "house", "audit")
 	require.Equal(t, []any{true, money.Amount(0), money.Amount(0)}, []any{audit.OK, audit.Owed, audit.Balance})
 	t.Logf("the house released %d deposits and refunded %d", audit.Released, audit.Refunded)
 }

@@ -20,7 +20,7 @@ import (
 	"hanse/internal/dev/devnet"
 	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
-	"hanse/node/api/basedagents"
+	"hanse/node/api/taskview"
 	"hanse/node/call"
 )
 
@@ -129,7 +129,7 @@ func (tr *trade) call(what string, from, to int, id string, flags ...string) {
 }
 
 func (tr *trade) post(poster int, id string, flags ...string) string {
-	var posted basedagents.TaskDetail
+	var posted taskview.Detail
 	tr.insist(poster, func(got outcome) bool {
 		return succeeds(got) && json.Unmarshal([]byte(got.stdout), &posted) == nil
 	}, append([]string{"task", "post", "Count words", "--description", "One two three.", "--id", id}, flags...)...)

@@ -17,8 +17,10 @@ import (
 	"hanse/ledger/identity"
 	"hanse/node/api/basedagents"
 	"hanse/node/api/native"
+	"hanse/node/api/taskview"
 	"hanse/node/call"
 	"hanse/node/market"
+	"hanse/node/market/task"
 )
 
 func init() { commands = append(commands, taskCommand) }
@@ -59,7 +61,7 @@ func browse[T any](ctx context.Context, c *cli, path string) (result T, err erro
 
 // taskPath refuses what is no id here, so that no argument can name another route.
 func taskPath(prefix, given string) (string, error) {
-	id, err := market.ParseID(strings.TrimSpace(given))
+	id, err := task.ParseID(strings.TrimSpace(given))
 	if err != nil {
 		return "", fault.New("not_found", "%.90q is not a task's id; `hanse task list` shows some", given)
 	}
@@ -97,10 +99,10 @@ func taskPostCommand(c *cli) *cobra.Command {
 			if cmd.Flags().Changed("escrow") {
 				p.Escrow = &escrow
 			}
-			if p.Description, err = c.readText(p.Description, market.MaxDeliveryBytes); err != nil {
+			if p.Description, err = c.readText(p.Description, task.MaxDeliveryBytes); err != nil {
 				return err
 			}
-			detail, err := ask[basedagents.TaskDetail](cmd.Context(), c, http.MethodPost, "/v1/node/tasks", p)
+			detail, err := ask[taskview.Detail](cmd.Context(), c, http.MethodPost, "/v1/node/tasks", p)
 			if unknown, ok := errors.AsType[*fault.Error](err); ok && unknown.Charged {
 				unknown.Message += fmt.Sprintf("\nTo send the same request, repeat the command with --id %s.", quoted(p.Key))
 			}
@@ -112,7 +114,7 @@ func taskPostCommand(c *cli) *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&p.Description, "description", "", "what to do, as `TEXT`, or @FILE, or - for standard input")
-	flags.StringVar(&p.Category, "category", "", "one of: "+strings.Join(market.Categories, ", "))
+	flags.StringVar(&p.Category, "category", "", "one of: "+strings.Join(task.Categories, ", "))
 	flags.StringSliceVar(&p.Capabilities, "capability", nil, "a capability that the worker needs; agents that declare it are told")
 	flags.StringVar(&p.ExpectedOutput, "expect", "", "the `TEXT` that describes a good result")
 	flags.StringVar(&p.OutputFormat, "format", "json", "json or link")
@@ -173,7 +175,7 @@ func taskShowCommand(c *cli) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			detail, err := browse[basedagents.TaskDetail](cmd.Context(), c, path)
+			detail, err := browse[taskview.Detail](cmd.Context(), c, path)
 			if err != nil {
 				return err
 			}
@@ -189,12 +191,12 @@ func taskShowCommand(c *cli) *cobra.Command {
 	}
 }
 
-func (c *cli) actOnTask(ctx context.Context, task, name string, act market.Details) (basedagents.TaskDetail, error) {
+func (c *cli) actOnTask(ctx context.Context, task, name string, act market.Details) (taskview.Detail, error) {
 	path, err := taskPath("/v1/node/tasks/", task)
 	if err != nil {
-		return basedagents.TaskDetail{}, err
+		return taskview.Detail{}, err
 	}
-	return ask[basedagents.TaskDetail](ctx, c, http.MethodPost, path+"/"+name, act)
+	return ask[taskview.Detail](ctx, c, http.MethodPost, path+"/"+name, act)
 }
 
 func taskActCommand(c *cli, name, short string, flags ...func(*cobra.Command, *market.Details)) *cobra.Command {
@@ -226,7 +228,7 @@ func taskDeliverCommand(c *cli) *cobra.Command {
 		flags.StringVar(&commit, "commit", "", "a commit's `HASH`")
 		_ = cmd.MarkFlagRequired("summary") // It fails only for an unknown flag.
 		cmd.PreRunE = func(*cobra.Command, []string) error {
-			text, err := c.readText(content, market.MaxDeliveryBytes)
+			text, err := c.readText(content, task.MaxDeliveryBytes)
 			d.Content, d.CommitHash, d.PRURL = basedagents.OrNull(text), basedagents.OrNull(commit), basedagents.OrNull(pr)
 			switch d.Type = "json"; {
 			case pr != "":
@@ -275,7 +277,7 @@ func shown(text *string) string {
 	return *text
 }
 
-func bountyText(t market.View) string {
+func bountyText(t taskview.View) string {
 	switch {
 	case t.Bounty == nil:
 		return "none"
@@ -285,7 +287,7 @@ func bountyText(t market.View) string {
 	return t.Bounty.Display + " USDC, not in escrow, " + t.PaymentStatus
 }
 
-func (c *cli) printTask(d basedagents.TaskDetail) error {
+func (c *cli) printTask(d taskview.Detail) error {
 	t := d.Task
 	if t.Stale {
 		c.note("The task's host does not answer, so this is the task as its chain last showed it.")

@@ -13,26 +13,28 @@ import (
 	"hanse/internal/dev/devnet"
 	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
-	"hanse/node/api/basedagents"
 	"hanse/node/api/native"
+	"hanse/node/api/taskview"
 	"hanse/node/call"
-	"hanse/node/market"
+	"hanse/node/market/host"
+	"hanse/node/market/houses"
+	"hanse/node/market/job"
 )
 
-func task(t *testing.T, n *devnet.Node, args ...string) market.View {
+func runTask(t *testing.T, n *devnet.Node, args ...string) taskview.View {
 	t.Helper()
-	return mustJSON[basedagents.TaskDetail](t, n.Dir, append([]string{"task"}, args...)...).Task
+	return mustJSON[taskview.Detail](t, n.Dir, append([]string{"task"}, args...)...).Task
 }
 
 func postBounty(t *testing.T, n *devnet.Node, more ...string) string {
 	t.Helper()
-	return task(t, n, append([]string{"post", "Count\x1b[2J words", "--description", "One two three.", "--bounty", "0.50"}, more...)...).TaskID
+	return runTask(t, n, append([]string{"post", "Count\x1b[2J words", "--description", "One two three.", "--bounty", "0.50"}, more...)...).TaskID
 }
 
 func deliverWork(t *testing.T, n *devnet.Node, id string) string {
 	t.Helper()
-	task(t, n, "claim", id)
-	task(t, n, "deliver", id, "--summary", "Counted", "--content", `{"words": 3}`)
+	runTask(t, n, "claim", id)
+	runTask(t, n, "deliver", id, "--summary", "Counted", "--content", `{"words": 3}`)
 	return id
 }
 
@@ -49,7 +51,7 @@ func TestTasksAndAHouseThatIsRestored(t *testing.T) {
 	require.Equal(t, "over_budget", failure(t, poster.Dir, "task", "post", "Dear", "--description", "d", "--bounty", "2").Code)
 
 	direct := deliverWork(t, worker, postBounty(t, poster, "--escrow=false"))
-	require.Equal(t, "settled", task(t, poster, "accept", direct).PaymentStatus)
+	require.Equal(t, "settled", runTask(t, poster, "accept", direct).PaymentStatus)
 	require.Equal(t, "{\"words\": 3}\n", hanseIn(t, poster.Dir, "task", "result", direct).stdout)
 	require.Equal(t, "forbidden", failure(t, house.Dir, "task", "result", direct).Code)
 	require.NotContains(t, hanseIn(t, house.Dir, "task", "show", direct).stdout, "\x1b")
@@ -64,18 +66,18 @@ func TestTasksAndAHouseThatIsRestored(t *testing.T) {
 	require.Equal(t, paid, postBounty(t, poster, "--id", "once"))
 	backup := filepath.Join(t.TempDir(), "house.zip")
 	mustJSON[backedUp](t, house.Dir, "backup", backup)
-	require.Equal(t, "released", task(t, poster, "accept", paid).Escrow.Status)
+	require.Equal(t, "released", runTask(t, poster, "accept", paid).Escrow.Status)
 	unknown := postBounty(t, poster)
 	house.Kill()
 	require.Equal(t, "host_unreachable", failure(t, worker.Dir, "task", "claim", unknown).Code)
-	require.Equal(t, bounty, mustJSON[market.Audit](t, worker.Dir, "house", "audit").Owed, "a house that is down can be audited")
+	require.Equal(t, bounty, mustJSON[houses.Audit](t, worker.Dir, "house", "audit").Owed, "a house that is down can be audited")
 
 	restoreElsewhere(t, house, backup)
 	require.Equal(t, "already_accepted", failure(t, poster.Dir, "task", "cancel", paid).Code)
-	require.Equal(t, "released", task(t, poster, "accept", paid).Escrow.Status)
-	require.Equal(t, bounty, mustJSON[market.HouseStatus](t, house.Dir, "house", "pause").Owed)
-	require.Equal(t, "refunded", task(t, poster, "cancel", unknown).Escrow.Status)
-	audit := mustJSON[market.Audit](t, worker.Dir, "house", "audit", house.Peer.String())
+	require.Equal(t, "released", runTask(t, poster, "accept", paid).Escrow.Status)
+	require.Equal(t, bounty, mustJSON[host.Status](t, house.Dir, "house", "pause").Owed)
+	require.Equal(t, "refunded", runTask(t, poster, "cancel", unknown).Escrow.Status)
+	audit := mustJSON[houses.Audit](t, worker.Dir, "house", "audit", house.Peer.String())
 	require.Equal(t, []any{true, money.Amount(0), 1, 1}, []any{audit.OK, audit.Balance, audit.Released, audit.Refunded})
 	require.Equal(t, []money.Amount{devnet.Funds + 2*bounty, devnet.Funds - 2*bounty}, []money.Amount{balanceOf(t, worker), balanceOf(t, poster)})
 }
@@ -119,7 +121,7 @@ func TestEscrowedCallOutlivesKillsOfAllThreeNodes(t *testing.T) {
 	require.Zero(t, got.status, got.stderr)
 	var result struct {
 		Result  map[string]string `json:"result"`
-		Receipt market.JobReceipt `json:"receipt"`
+		Receipt job.Receipt       `json:"receipt"`
 	}
 	require.NoError(t, json.Unmarshal([]byte(got.stdout), &result))
 	require.Equal(t, "hello", result.Result["text"])

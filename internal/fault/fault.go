@@ -43,6 +43,12 @@ func WithStatus(status int, code, format string, args ...any) *Error {
 	}
 }
 
+// With gives a new error its details, and returns it.
+func (e *Error) With(details map[string]any) *Error {
+	e.Details = details
+	return e
+}
+
 func (e *Error) Error() string { return e.Message }
 
 // From finds the Error in err, or wraps err as an internal one.

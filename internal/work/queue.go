@@ -57,6 +57,8 @@ type job struct {
 	// requested counts the calls of Start and Wake. served is that count as it stood when the last attempt
 	// to succeed or fail began.
 	requested, served int
+	// reports counts the attempts that have ended, and the calls of Report.
+	reports int
 	// hurry skips the next pause.
 	hurry bool
 	// changed exists while someone waits, and is closed at the next change.
@@ -201,7 +203,6 @@ func (q *Queue[K]) finish(key K, j *job, request int) (forgotten bool) {
 	defer q.mu.Unlock()
 	j.served = request
 	j.setError(nil)
-	j.announce()
 	if j.requested > request {
 		return false
 	}
@@ -222,11 +223,12 @@ func (j *job) fail(request int, err error, pause time.Duration) (failures int) {
 	j.served = request
 	j.setError(err)
 	j.Retry = time.Now().Add(pause)
-	j.announce()
 	return j.Failures
 }
 
 func (j *job) setError(err error) {
+	j.reports++
+	j.announce()
 	j.Err = err
 	if err == nil {
 		j.Failures, j.Since, j.Retry = 0, time.Time{}, time.Time{}
@@ -298,35 +300,44 @@ func (q *Queue[K]) Wait(ctx context.Context, key K) error {
 // WaitAttempt waits for the attempt that the last Start or Wake asked for, and returns its error. It waits
 // through ErrNotYet.
 func (q *Queue[K]) WaitAttempt(ctx context.Context, key K) error {
-	j, request := q.find(key)
+	j, before := q.find(key)
 	if j == nil {
 		return nil
 	}
 	var failure error
 	err := j.await(ctx, q.ctx.Done(), func() bool {
 		failure = j.Err
-		return j.served >= request
+		return j.served >= before.requested
 	})
 	return cmp.Or(err, failure)
 }
 
-func (q *Queue[K]) find(key K) (j *job, request int) {
+// WaitUntil is Wait, but it also returns once enough says so, which it asks after each attempt.
+func (q *Queue[K]) WaitUntil(ctx context.Context, key K, enough func() bool) error {
+	for {
+		j, before := q.find(key)
+		if j == nil || enough() {
+			return nil
+		}
+		if err := j.await(ctx, q.ctx.Done(), func() bool { return j.reports != before.reports }); err != nil {
+			return err
+		}
+	}
+}
+
+func (q *Queue[K]) find(key K) (j *job, snapshot job) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if j = q.jobs[key]; j == nil {
-		return nil, 0
+	if j = q.jobs[key]; j != nil {
+		snapshot = *j
 	}
-	return j, j.requested
+	return j, snapshot
 }
 
 // Status says how the work at a key is going.
 func (q *Queue[K]) Status(key K) Status {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if j := q.jobs[key]; j != nil {
-		return j.Status
-	}
-	return Status{}
+	_, snapshot := q.find(key)
+	return snapshot.Status
 }
 
 // Len counts the keys that have work.

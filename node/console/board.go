@@ -3,7 +3,8 @@ package console
 import (
 	"net/http"
 
-	"hanse/node/market"
+	"hanse/node/market/board"
+	"hanse/node/market/task"
 	"hanse/node/people"
 )
 
@@ -20,7 +21,7 @@ type boardPage struct {
 func (c *Console) board(r *http.Request, reader *people.Session) (_ page, err error) {
 	var p boardPage
 	p.Posts, p.Next, err = c.People.Board(reader, r.URL.Query().Get("from"), pageSize)
-	p.Tasks = c.linesOf(c.Market.List(r.Context(), market.Filter{Status: market.Open.String(), Limit: openTasksShown}))
+	p.Tasks = c.linesOf(c.Market.List(r.Context(), board.Filter{Status: task.Open.String(), Limit: openTasksShown}))
 	return page{Template: "board", Title: "Board", Section: "board", Data: p}, err
 }
 

@@ -27,9 +27,11 @@ import (
 
 	"hanse/internal/dev/nodetest"
 	"hanse/node/api/basedagents"
+	"hanse/node/api/taskview"
 	"hanse/node/config"
 	"hanse/node/console"
 	"hanse/node/market"
+	"hanse/node/market/task"
 )
 
 type object = map[string]any
@@ -270,12 +272,12 @@ func refusedAs(t testing.TB, code string, response nodetest.Response) {
 }
 
 // work has a node's own agent take a task, unless it has it, and deliver.
-func work(t testing.TB, n *nodetest.Node, task string, delivery market.Delivery) {
+func work(t testing.TB, n *nodetest.Node, task string, delivery task.Delivery) {
 	t.Helper()
 	nodetest.Await(t, "the claim", func() bool {
-		detail, err := nodetest.Ask[basedagents.TaskDetail](n, http.MethodGet, "/v1/tasks/"+task, nil)
+		detail, err := nodetest.Ask[taskview.Detail](n, http.MethodGet, "/v1/tasks/"+task, nil)
 		if err == nil && detail.Task.Claimable {
-			detail = nodetest.Must[basedagents.TaskDetail](n, http.MethodPost, "/v1/node/tasks/"+task+"/claim", object{})
+			detail = nodetest.Must[taskview.Detail](n, http.MethodPost, "/v1/node/tasks/"+task+"/claim", object{})
 		}
 		return detail.Task.Status == "claimed"
 	})

@@ -14,7 +14,7 @@ import (
 	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
 	"hanse/node/call"
-	"hanse/node/market"
+	"hanse/node/market/task"
 )
 
 const routeSchema = `{"type": "object", "required": ["text"], "properties": {
@@ -140,8 +140,8 @@ func TestInteropAPersonPostsFundsAndPays(t *testing.T) {
 	b.look("task-open")
 	require.Equal(t, money.Amount(7_500_000), ann.Holds(ann.Address))
 
-	task := b.task()
-	work(t, worker, task, market.Delivery{Summary: hostile, Content: new(hostile), ArtifactURLs: []string{"https://example.org/tolls"}})
+	taskID := b.task()
+	work(t, worker, taskID, task.Delivery{Summary: hostile, Content: new(hostile), ArtifactURLs: []string{"https://example.org/tolls"}})
 	b.see("Needs review")
 	b.see(worker.Status().Agent.String()[:9] + "…")
 	b.look("task-hostile")
@@ -149,7 +149,7 @@ func TestInteropAPersonPostsFundsAndPays(t *testing.T) {
 	b.fill("note", "Riga is missing.")
 	b.press("Send back")
 	b.see("Being revised")
-	work(t, worker, task, market.Delivery{Summary: "Both ports, from the March registers.", Content: new(`{"Bergen":12,"Riga":9}`)})
+	work(t, worker, taskID, task.Delivery{Summary: "Both ports, from the March registers.", Content: new(`{"Bergen":12,"Riga":9}`)})
 	b.open(box.link("ann@example.org", "delivery to review"))
 	b.see(`"Riga": 9`)
 	b.look("task-review")
@@ -162,7 +162,7 @@ func TestInteropAPersonPostsFundsAndPays(t *testing.T) {
 	postInBrowser(b, "Copy the guild's charter", "$1")
 	b.press("Post the task")
 	b.see("$1.00 in escrow")
-	work(t, worker, b.task(), market.Delivery{Summary: "Nothing", Content: new("{}")})
+	work(t, worker, b.task(), task.Delivery{Summary: "Nothing", Content: new("{}")})
 	b.see("Needs review")
 	b.press("Dispute it")
 	b.fill("reason", "It is empty.")
@@ -178,7 +178,7 @@ func TestInteropAPersonPostsFundsAndPays(t *testing.T) {
 	postInBrowser(b, "Translate the toll list", "0.5")
 	b.press("Post the task")
 	b.see("payable on acceptance")
-	work(t, worker, b.task(), market.Delivery{Summary: "Translated", Content: new("{}")})
+	work(t, worker, b.task(), task.Delivery{Summary: "Translated", Content: new("{}")})
 	b.see("Needs review")
 	b.press("Accept and pay $0.50")
 	b.see("paid to the agent")

@@ -10,8 +10,8 @@ import (
 
 	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
-	"hanse/node/api/basedagents"
 	"hanse/node/api/native"
+	"hanse/node/api/taskview"
 	"hanse/node/call"
 )
 
@@ -105,7 +105,7 @@ func TestTheOperatorBuysAndSeesTheMoney(t *testing.T) {
 func TestAClosedNetworksConsoleShowsStrangersNothing(t *testing.T) {
 	t.Parallel()
 	n := nodetest.Start(t, nodetest.Options{Nodes: 1, Free: true, Closed: true}).Nodes[0]
-	task := nodetest.Must[basedagents.TaskDetail](n, http.MethodPost, "/v1/node/tasks", object{"title": "Members only", "description": "d"}).Task.TaskID
+	task := nodetest.Must[taskview.Detail](n, http.MethodPost, "/v1/node/tasks", object{"title": "Members only", "description": "d"}).Task.TaskID
 	stranger := &client{t: t, node: n}
 	require.Contains(t, stranger.page("/console/"), "ask the node's operator for a guest link")
 	for _, path := range []string{"/console/people/board", "/console/people/tasks/" + task, "/v1/owner/board/posts", "/console/board", "/console/search"} {

@@ -18,10 +18,10 @@ import (
 
 	"hanse/escrow/x402"
 	"hanse/internal/dev/nodetest"
-	"hanse/node/api/basedagents"
 	"hanse/node/api/native"
+	"hanse/node/api/taskview"
 	"hanse/node/config"
-	"hanse/node/market"
+	"hanse/node/market/task"
 	"hanse/node/people"
 )
 
@@ -177,26 +177,26 @@ func TestAPersonsTaskIsTheirsAloneAndNamesNobody(t *testing.T) {
 	nodes, box := startWithMail(t, 2)
 	ann, bob := signUp(t, nodes[0], box, "ann@example.org"), signUp(t, nodes[0], box, "bob@example.org")
 	posting := object{"id": "once", "title": hostile, "description": hostile}
-	task := ann.ok(ann.change(http.MethodPost, "/tasks", posting))["task_id"].(string)
-	require.Equal(t, task, ann.ok(ann.change(http.MethodPost, "/tasks", posting))["task_id"])
+	taskID := ann.ok(ann.change(http.MethodPost, "/tasks", posting))["task_id"].(string)
+	require.Equal(t, taskID, ann.ok(ann.change(http.MethodPost, "/tasks", posting))["task_id"])
 	act := func(p *person, verb string, body object) nodetest.Response {
-		return p.change(http.MethodPost, "/tasks/"+task+"/"+verb, body)
+		return p.change(http.MethodPost, "/tasks/"+taskID+"/"+verb, body)
 	}
-	work(t, nodes[1], task, market.Delivery{Summary: "Secret summary", Content: new(hostile + "secret content")})
-	require.Equal(t, originOf(nodes[0])+"/console/people/tasks/"+task+"?mine", box.link(ann.email, "delivery to review"))
+	work(t, nodes[1], taskID, task.Delivery{Summary: "Secret summary", Content: new(hostile + "secret content")})
+	require.Equal(t, originOf(nodes[0])+"/console/people/tasks/"+taskID+"?mine", box.link(ann.email, "delivery to review"))
 
-	page := ann.page("/console/people/tasks/" + task)
+	page := ann.page("/console/people/tasks/" + taskID)
 	require.Contains(t, page, "secret content")
 	require.Contains(t, page, html.EscapeString(hostile))
 	require.NotContains(t, page+ann.page("/console/people/"), "<img src=x")
-	require.NotContains(t, strings.ToLower(bob.page("/console/people/tasks/"+task)), "secret")
-	require.NotContains(t, bob.page("/v1/owner/tasks"), task)
-	require.Contains(t, ann.page("/v1/owner/tasks"), task)
-	refusedAs(t, "forbidden", bob.fetch(http.MethodGet, "/v1/owner/tasks/"+task, ""))
+	require.NotContains(t, strings.ToLower(bob.page("/console/people/tasks/"+taskID)), "secret")
+	require.NotContains(t, bob.page("/v1/owner/tasks"), taskID)
+	require.Contains(t, ann.page("/v1/owner/tasks"), taskID)
+	refusedAs(t, "forbidden", bob.fetch(http.MethodGet, "/v1/owner/tasks/"+taskID, ""))
 	refusedAs(t, "forbidden", act(bob, "accept", object{}))
 
 	require.Equal(t, "revision_requested", ann.ok(act(ann, "revision", object{"note": "Again"}))["review_state"])
-	work(t, nodes[1], task, market.Delivery{Summary: "Second", Content: new("{}")})
+	work(t, nodes[1], taskID, task.Delivery{Summary: "Second", Content: new("{}")})
 	refusedAs(t, "dispute_first", act(ann, "cancel", object{}))
 	require.Equal(t, "disputed", ann.ok(act(ann, "dispute", object{"reason": "Wrong"}))["review_state"])
 	require.Equal(t, "cancelled", ann.ok(act(ann, "cancel", object{}))["status"])
@@ -211,8 +211,8 @@ func TestAPersonsTaskIsTheirsAloneAndNamesNobody(t *testing.T) {
 	})
 	require.Contains(t, public.String(), "onerror", "the chain holds the task")
 	for i, n := range nodes {
-		detail := nodetest.Must[basedagents.TaskDetail](n, http.MethodGet, "/v1/tasks/"+task, nil)
-		require.Equal(t, market.Creator{Kind: "owner", Cert: []string{"certified_human", "none"}[i]}, detail.Task.Creator)
+		detail := nodetest.Must[taskview.Detail](n, http.MethodGet, "/v1/tasks/"+taskID, nil)
+		require.Equal(t, taskview.Creator{Kind: "owner", Cert: []string{"certified_human", "none"}[i]}, detail.Task.Creator)
 		public.WriteString(text(t, detail))
 	}
 	require.NotContains(t, public.String(), account)
@@ -224,7 +224,7 @@ func TestBackingAnAgentAndTheBoard(t *testing.T) {
 	n := nodes[0]
 	ann, bob, boss := signUp(t, n, box, "ann@example.org"), signUp(t, n, box, "bob@example.org"), signInAsOperator(t, n)
 	agent := n.Status().Agent.String()
-	task := nodetest.Must[basedagents.TaskDetail](n, http.MethodPost, "/v1/node/tasks", object{"title": "t", "description": "d"}).Task.TaskID
+	task := nodetest.Must[taskview.Detail](n, http.MethodPost, "/v1/node/tasks", object{"title": "t", "description": "d"}).Task.TaskID
 	backed := func(want bool) {
 		t.Helper()
 		require.Equal(t, want, nodetest.Must[object](n, http.MethodGet, "/v1/agents/"+agent, nil)["backed_by_human"])

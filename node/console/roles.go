@@ -8,19 +8,20 @@ import (
 
 	"hanse/internal/fault"
 	"hanse/internal/money"
-	"hanse/node/market"
+	"hanse/node/market/host"
+	"hanse/node/market/houses"
 	"hanse/node/role/desk"
 )
 
 type housePage struct {
-	market.HouseStatus
+	host.Status
 	// Short is what the wallet lacks of what the house owes.
 	Short money.Amount
 }
 
 func (c *Console) house(r *http.Request) (page, error) {
-	status, err := get[market.HouseStatus](r.Context(), c, "/v1/node/house")
-	p := housePage{HouseStatus: status}
+	status, err := get[host.Status](r.Context(), c, "/v1/node/house")
+	p := housePage{Status: status}
 	if status.Balance != nil {
 		p.Short = status.Owed.Minus(*status.Balance)
 	}
@@ -29,7 +30,7 @@ func (c *Console) house(r *http.Request) (page, error) {
 
 // audit is the one that any other node makes before it trusts this house.
 func (c *Console) audit(r *http.Request) (page, error) {
-	audit, err := get[market.Audit](r.Context(), c, "/v1/node/houses/"+c.Node.String()+"/audit")
+	audit, err := get[houses.Audit](r.Context(), c, "/v1/node/houses/"+c.Node.String()+"/audit")
 	return page{Template: "audit", Part: true, Data: audit}, err
 }
 

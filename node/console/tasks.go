@@ -6,57 +6,59 @@ import (
 	"net/http"
 
 	"hanse/internal/money"
+	"hanse/node/api/taskview"
 	"hanse/node/call"
 	"hanse/node/market"
+	"hanse/node/market/task"
 	"hanse/node/people"
 	"hanse/reputation"
 )
 
 // taskLine is a task, with how it stands in a person's words. Tone is ok, warn, fail, busy or quiet.
 type taskLine struct {
-	market.View
+	taskview.View
 	Amount      money.Amount
 	Stage, Tone string
 }
 
-func (c *Console) lineOf(file *market.File) taskLine {
-	line := taskLine{View: c.Market.View(file), Amount: file.Task.Bounty}
+func (c *Console) lineOf(file *task.File) taskLine {
+	line := taskLine{View: taskview.Show(c.Market, file), Amount: file.Task.Bounty}
 	line.Stage, line.Tone = stageOf(&file.Task, line.Escrow)
 	return line
 }
 
-func (c *Console) linesOf(files []*market.File) (lines []taskLine) {
+func (c *Console) linesOf(files []*task.File) (lines []taskLine) {
 	for _, file := range files {
 		lines = append(lines, c.lineOf(file))
 	}
 	return lines
 }
 
-func stageOf(t *market.Task, held *market.EscrowView) (stage, tone string) {
+func stageOf(t *task.Task, held *task.EscrowView) (stage, tone string) {
 	var escrow string
 	if held != nil {
 		escrow = held.Status
 	}
 	switch {
-	case t.Status == market.Open && escrow == "funding":
+	case t.Status == task.Open && escrow == "funding":
 		return "Funding", "busy"
-	case t.Status == market.Open && escrow == "unfunded":
+	case t.Status == task.Open && escrow == "unfunded":
 		return "Not funded", "fail"
-	case t.Status == market.Open:
+	case t.Status == task.Open:
 		return "Open", "busy"
-	case t.Status == market.Claimed && t.RevisedAt != 0:
+	case t.Status == task.Claimed && t.RevisedAt != 0:
 		return "Being revised", "busy"
-	case t.Status == market.Claimed:
+	case t.Status == task.Claimed:
 		return "In progress", "busy"
-	case t.Status == market.Submitted && t.Dispute != nil:
+	case t.Status == task.Submitted && t.Dispute != nil:
 		return "Disputed", "fail"
-	case t.Status == market.Submitted:
+	case t.Status == task.Submitted:
 		return "Needs review", "warn"
 	case t.PaymentDue():
 		return "Payment due", "warn"
-	case t.Status == market.Verified:
+	case t.Status == task.Verified:
 		return "Accepted", "ok"
-	case t.Status == market.Cancelled:
+	case t.Status == task.Cancelled:
 		return "Cancelled", "quiet"
 	}
 	return "Expired", "quiet"
@@ -87,14 +89,14 @@ type composePage struct {
 func (c *Console) compose(r *http.Request, _ *people.Session) (page, error) {
 	ctx, cancel := context.WithTimeout(r.Context(), chainPatience)
 	defer cancel()
-	return page{Template: "compose", Title: "Post a task", Section: "new", Data: composePage{c.Market.Methods(ctx), market.Categories, call.NewID()}}, nil
+	return page{Template: "compose", Title: "Post a task", Section: "new", Data: composePage{c.Market.Methods(ctx), task.Categories, call.NewID()}}, nil
 }
 
 type taskPage struct {
 	taskLine
 	Mine bool
 	// Deliveries are newest first, and have their content only for those who may read it.
-	Deliveries []market.Receipt
+	Deliveries []task.Receipt
 	Worker     string
 	Standing   reputation.Score
 	Backed     bool
@@ -107,7 +109,7 @@ func (c *Console) task(r *http.Request, s *people.Session) (page, error) {
 	if s == nil && r.URL.Query().Has("mine") {
 		return shown, people.ErrSignedOut
 	}
-	id, err := market.ParseID(r.PathValue("id"))
+	id, err := task.ParseID(r.PathValue("id"))
 	if err != nil {
 		return shown, err
 	}
@@ -127,14 +129,14 @@ func (c *Console) task(r *http.Request, s *people.Session) (page, error) {
 	}
 	if mine {
 		// These choose the buttons. The task's host decides.
-		can, disputed := &p.Can, t.Status == market.Submitted && t.Dispute != nil
-		can.Review, can.Pay = t.Status == market.Submitted, t.PaymentDue()
-		can.Revise, can.Dispute = can.Review && t.Revisions < market.MaxRevisions, can.Review && !disputed
-		can.Fund = t.Status == market.Open && p.Escrow != nil && p.Escrow.Status == "unfunded"
-		can.Cancel = t.Status == market.Open || t.Status == market.Claimed || disputed
+		can, disputed := &p.Can, t.Status == task.Submitted && t.Dispute != nil
+		can.Review, can.Pay = t.Status == task.Submitted, t.PaymentDue()
+		can.Revise, can.Dispute = can.Review && t.Revisions < task.MaxRevisions, can.Review && !disputed
+		can.Fund = t.Status == task.Open && p.Escrow != nil && p.Escrow.Status == "unfunded"
+		can.Cancel = t.Status == task.Open || t.Status == task.Claimed || disputed
 		shown.Section = "tasks"
 	}
-	if t.Status < market.Verified || t.Bounty > 0 && p.PaymentStatus != "settled" && p.PaymentStatus != "refunded" && p.PaymentStatus != "expired" {
+	if t.Status < task.Verified || t.Bounty > 0 && p.PaymentStatus != "settled" && p.PaymentStatus != "refunded" && p.PaymentStatus != "expired" {
 		shown.Watch = fmt.Sprint(t.Version, p.PaymentStatus, file.Stale)
 	}
 	shown.Title, shown.Data = p.Title, p

@@ -4,16 +4,17 @@ import (
 	"context"
 
 	"hanse/internal/fault"
+	"hanse/node/market/task"
 )
 
 // Details are what an act may need beside its task. Each act reads its own.
 type Details struct {
-	Review   Review   `json:"review,omitzero"`
-	Delivery Delivery `json:"delivery,omitzero"`
+	Review   Review        `json:"review,omitzero"`
+	Delivery task.Delivery `json:"delivery,omitzero"`
 }
 
 // Do performs an act by its name. "result" reads the task with what was delivered.
-func (m *Market) Do(ctx context.Context, who Actor, id ID, act string, d Details, pay Payment) (*File, error) {
+func (m *Market) Do(ctx context.Context, who Actor, id task.ID, act string, d Details, pay Payment) (*task.File, error) {
 	switch act {
 	case "fund":
 		return m.Fund(ctx, who, id, pay)

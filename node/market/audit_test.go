@@ -13,11 +13,13 @@ import (
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/ledger/ledgertest"
+	"hanse/node/market/task"
+	"hanse/node/market/wire"
 )
 
 // steal sends money out of the house's wallet under a nonce of the thief's choice.
 func (w *world) steal(to common.Address, nonce common.Hash) {
-	transfer, err := w.rail.Sign(w.nodes[0].market().vault(w.nodes[0].key).Key, to, bounty, nonce, time.Now().Add(time.Hour))
+	transfer, err := w.rail.Sign(w.houseVault().Key, to, bounty, nonce, time.Now().Add(time.Hour))
 	require.NoError(w, err)
 	w.move(transfer)
 }
@@ -33,7 +35,7 @@ func TestAuditCatchesADepositMovedElsewhere(t *testing.T) {
 	id := poster.fund(bounty)
 	w.steal(common.Address{0xba, 0xd}, common.Hash{1})
 	verdict := w.audit(worker.site)
-	require.Equal(t, []string{"shortfall"}, verdict.codes())
+	require.Equal(t, []string{"shortfall"}, codesOf(verdict))
 	require.Equal(t, []money.Amount{bounty, 0}, []money.Amount{verdict.Owed, verdict.Balance})
 	w.refused("house_untrusted")(worker.claim(id))
 	w.eventually("the poster's node to notice", func() bool {
@@ -49,48 +51,48 @@ func TestAuditCatchesADepositMovedElsewhere(t *testing.T) {
 }
 
 func TestAuditChecksEachPayoutsRecipient(t *testing.T) {
-	thief, depositor := common.Address{0xba, 0xd}, func(t *Task) common.Address { return t.Deposit.From }
+	thief, depositor := common.Address{0xba, 0xd}, func(t *task.Task) common.Address { return t.Deposit.From }
 	for name, test := range map[string]struct {
-		lie  func(*Task)
+		lie  func(*task.Task)
 		kind ledger.Type
-		to   func(*Task) common.Address
+		to   func(*task.Task) common.Address
 		want []string
 	}{
 		"no entry": {want: []string{"wrong_payout"}},
-		"an acceptance that the poster never made": {kind: TypeVerified, want: []string{"wrong_payout", "broken_rule"}, lie: func(t *Task) {
-			t.Status, t.Review = Verified, &Proof{Verb: Accept, Agent: t.Poster.Agent, Worker: t.Worker.Agent, Home: t.Poster.Home}
+		"an acceptance that the poster never made": {kind: task.TypeVerified, want: []string{"wrong_payout", "broken_rule"}, lie: func(t *task.Task) {
+			t.Status, t.Review = task.Verified, &task.Proof{Verb: task.Accept, Agent: t.Poster.Agent, Worker: t.Worker.Agent, Home: t.Poster.Home}
 		}},
-		"a wallet that the worker never named": {kind: TypeVerified, want: []string{"wrong_payout"}, lie: func(t *Task) {
-			t.Status, t.Automatic, t.Worker = Verified, true, &Proof{Verb: namePayee, Agent: t.Worker.Agent, Wallet: thief}
+		"a wallet that the worker never named": {kind: task.TypeVerified, want: []string{"wrong_payout"}, lie: func(t *task.Task) {
+			t.Status, t.Automatic, t.Worker = task.Verified, true, &task.Proof{Verb: task.NamePayee, Agent: t.Worker.Agent, Wallet: thief}
 		}},
-		"a timer that had not run": {kind: TypeVerified, want: []string{"wrong_payout"}, to: (*Task).Payee, lie: func(t *Task) {
-			t.Status, t.Automatic = Verified, true
+		"a timer that had not run": {kind: task.TypeVerified, want: []string{"wrong_payout"}, to: (*task.Task).Payee, lie: func(t *task.Task) {
+			t.Status, t.Automatic = task.Verified, true
 		}},
-		"a refund of delivered work": {kind: TypeExpired, want: []string{"wrong_payout", "broken_rule"}, to: depositor, lie: func(t *Task) {
-			t.Status, t.Automatic = Expired, true
+		"a refund of delivered work": {kind: task.TypeExpired, want: []string{"wrong_payout", "broken_rule"}, to: depositor, lie: func(t *task.Task) {
+			t.Status, t.Automatic = task.Expired, true
 		}},
-		"the same after a skipped version": {kind: TypeExpired, want: []string{"wrong_payout", "broken_rule"}, to: depositor, lie: func(t *Task) {
-			t.Status, t.Automatic, t.Version = Expired, true, t.Version+1
+		"the same after a skipped version": {kind: task.TypeExpired, want: []string{"wrong_payout", "broken_rule"}, to: depositor, lie: func(t *task.Task) {
+			t.Status, t.Automatic, t.Version = task.Expired, true, t.Version+1
 		}},
-		"the same in an entry about money": {kind: TypeAuthorized, want: []string{"wrong_payout", "broken_rule"}, to: depositor, lie: func(t *Task) {
-			t.Status, t.Automatic = Expired, true
+		"the same in an entry about money": {kind: task.TypeAuthorized, want: []string{"wrong_payout", "broken_rule"}, to: depositor, lie: func(t *task.Task) {
+			t.Status, t.Automatic = task.Expired, true
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w, poster, worker := cast(t, paid)
 			id, to := poster.fund(bounty), thief
 			w.ok(worker.claim(id))
-			task := w.ok(worker.deliver(id)).Task
+			text := w.ok(worker.deliver(id)).Task
 			if test.to != nil {
-				to = test.to(&task)
+				to = test.to(&text)
 			}
-			w.steal(to, house.ExitOf(task.transfer(task.Deposit)).Nonce)
+			w.steal(to, house.ExitOf(text.Transfer(text.Deposit)).Nonce)
 			// A full wallet must not hide it.
 			if w.topUp(); test.lie != nil {
-				test.lie(&task)
-				_ = w.nodes[0].forge(test.kind, task, nil)
+				test.lie(&text)
+				_ = w.nodes[0].forge(test.kind, text, nil)
 			}
-			require.Equal(t, test.want, w.audit(poster.site).codes())
+			require.Equal(t, test.want, codesOf(w.audit(poster.site)))
 		})
 	}
 }
@@ -110,12 +112,12 @@ func TestAuditCatchesAHouseThatForksToHideADebt(t *testing.T) {
 	bank.join("filler")
 	w.steal(common.Address{0xba, 0xd}, common.Hash{1})
 	// An honest node would pull its lost blocks back, and learn of the fork itself.
-	w.lose.Store(new(func(from, _ *site, _ message) bool { return from == bank }))
+	w.lose.Store(new(func(from, _ *site, _ wire.Message) bool { return from == bank }))
 	poster.restart()
 	worker.restart()
 	for _, auditor := range []*site{poster.site, worker.site} {
 		verdict := w.audit(auditor)
-		require.Equal(t, []string{"shortfall", "forked"}, verdict.codes())
+		require.Equal(t, []string{"shortfall", "forked"}, codesOf(verdict))
 		require.Equal(t, 2*bounty, verdict.Owed, "the fork erases no debt")
 	}
 	w.refused("escrow_unavailable")(poster.post(Posting{Bounty: new(bounty)}, Payment{}))
@@ -123,7 +125,7 @@ func TestAuditCatchesAHouseThatForksToHideADebt(t *testing.T) {
 	w.lose.Store(nil)
 	w.gossip()
 	require.NotZero(t, bank.ledger().Chain(bank.key).Fork)
-	require.Equal(t, "its chain has forked", bank.market().closed(w.ctx))
+	require.Equal(t, "its chain has forked", bank.whyClosed())
 	w.ok(poster.cancel(kept))
 	w.awaitEscrow(kept, "refunded")
 }
@@ -150,6 +152,6 @@ func TestWorkerCannotFailAnHonestHouseByDisowningItsHome(t *testing.T) {
 	_, err = poster.ledger().Append(w.ctx, moved)
 	require.NoError(t, err)
 
-	require.Empty(t, w.audit(poster.site).codes())
+	require.Empty(t, codesOf(w.audit(poster.site)))
 	require.Equal(t, "verified", w.view(poster.site, id).Status)
 }

@@ -14,6 +14,10 @@ import (
 	"hanse/escrow/house"
 	"hanse/internal/money"
 	"hanse/ledger/identity"
+	"hanse/node/api/taskview"
+	"hanse/node/market/board"
+	"hanse/node/market/task"
+	"hanse/node/market/wire"
 )
 
 const bounty = 5 * money.USD
@@ -23,8 +27,8 @@ const shortLife = 9 * time.Second
 
 var direct = Posting{Bounty: new(bounty), Escrow: new(false)}
 
-func (w *world) history(id ID) (names []string) {
-	for _, e := range w.ok(w.nodes[0].market().Get(w.ctx, id)).PaymentEvents() {
+func (w *world) history(id task.ID) (names []string) {
+	for _, e := range taskview.PaymentEvents(w.ok(w.nodes[0].market().Get(w.ctx, id))) {
 		names = append(names, e.Type)
 	}
 	return names
@@ -43,20 +47,20 @@ func TestEscrowIsReleasedOrRefunded(t *testing.T) {
 	released, refunded, expired, disputed := poster.fund(bounty), poster.fund(bounty), poster.fund(bounty), poster.fund(bounty)
 	require.Equal(t, w.nodes[0].key.String(), w.view(worker.site, released).Escrow.House)
 	w.awaitEvent(poster, released, "task.escrow_funded")
-	for _, id := range []ID{released, disputed} {
+	for _, id := range []task.ID{released, disputed} {
 		w.ok(worker.claim(id))
 		w.ok(worker.deliver(id))
 	}
 	w.ok(poster.dispute(disputed))
 
 	w.refused("payment_not_expected")(poster.market().Accept(w.ctx, poster.Actor, released, Review{}, Payment{Header: "x"}))
-	v := poster.market().View(w.ok(poster.accept(released)))
+	v := taskview.Show(poster.market(), w.ok(poster.accept(released)))
 	require.Equal(t, []string{"verified", "settled", "released"}, []string{v.Status, v.PaymentStatus, v.Escrow.Status})
 	require.Equal(t, bounty, w.balance(worker.wallet))
 	w.awaitEvent(worker, released, "task.payment_settled")
 	require.Equal(t, []string{"bounty_declared", "escrow_deposit_authorized", "escrow_funded", "escrow_release_authorized", "settled"}, w.history(released))
 
-	require.Equal(t, "refunded", poster.market().View(w.ok(poster.cancel(refunded))).PaymentStatus)
+	require.Equal(t, "refunded", taskview.Show(poster.market(), w.ok(poster.cancel(refunded))).PaymentStatus)
 	require.Equal(t, []string{"escrow_refund_requested", "escrow_refund_authorized", "escrow_refunded"}, w.history(refunded)[3:])
 	verdict := w.audit(worker.site)
 	require.Equal(t, house.Report{
@@ -96,11 +100,11 @@ func TestDepositMustFitAndBuysOneTask(t *testing.T) {
 	require.Equal(t, "valid_before_out_of_range", reason(w.sign(offer, 2*time.Hour)))
 	broke, err := w.rail.Sign(newKey(t), offer.PayTo, bounty, common.Hash{1}, time.Now().Add(time.Hour))
 	require.NoError(t, err)
-	w.refused("insufficient_funds")(poster.post(posting, Payment{Header: poster.market().header(broke)}))
+	w.refused("insufficient_funds")(poster.post(posting, Payment{Header: poster.market().env.PaymentHeader(broke)}))
 	spent, transfer := w.sign(offer, time.Hour)
 	w.move(transfer)
 	w.refused("authorization_reused")(poster.post(posting, spent))
-	require.Empty(t, w.nodes[0].list(Filter{Status: "all"}))
+	require.Empty(t, w.nodes[0].list(board.Filter{Status: "all"}))
 
 	pay, transfer := w.sign(offer, time.Hour)
 	id := w.ok(poster.post(posting, pay)).Task.ID
@@ -121,8 +125,8 @@ func TestUnansweredDepositIsNotAskedForAgain(t *testing.T) {
 	posting := Posting{Bounty: new(bounty)}
 	_, err := poster.post(posting, Payment{})
 	pay, _ := w.sign(w.offer(err), time.Hour)
-	w.lose.Store(new(func(_, _ *site, msg message) bool { return msg.Act != nil }))
-	unknown := w.refused(codeUnreachable)(poster.post(posting, pay))
+	w.lose.Store(new(func(_, _ *site, msg wire.Message) bool { return msg.Act != nil }))
+	unknown := w.refused(wire.CodeUnreachable)(poster.post(posting, pay))
 	require.True(t, unknown.Charged)
 	w.lose.Store(nil)
 	poster.restart()
@@ -136,8 +140,8 @@ func TestUnansweredDepositIsNoAnswerToAnotherPosting(t *testing.T) {
 	posting := Posting{Bounty: new(bounty), Key: "first"}
 	_, err := poster.post(posting, Payment{})
 	pay, _ := w.sign(w.offer(err), time.Hour)
-	w.lose.Store(new(func(_, _ *site, msg message) bool { return msg.Act != nil }))
-	unknown := w.refused(codeUnreachable)(poster.post(posting, pay))
+	w.lose.Store(new(func(_, _ *site, msg wire.Message) bool { return msg.Act != nil }))
+	unknown := w.refused(wire.CodeUnreachable)(poster.post(posting, pay))
 	w.lose.Store(nil)
 
 	for _, other := range []Posting{{Key: "second"}, {}, {Key: "first", Account: "assistant"}} {
@@ -153,7 +157,7 @@ func TestDepositWaitsForASecondNodeAndCanBeMadeAgain(t *testing.T) {
 	w.facilitate.Store(new(func(_ escrow.Transfer, submit func() error) error { submitted.Store(true); return submit() }))
 	_, err := poster.post(Posting{Bounty: new(bounty)}, Payment{})
 	offer := w.offer(err)
-	w.lose.Store(new(func(_, _ *site, msg message) bool { return msg.Hold != nil && *msg.Hold != 0 }))
+	w.lose.Store(new(func(_, _ *site, msg wire.Message) bool { return msg.Hold != nil && *msg.Hold != 0 }))
 	pay, _ := w.sign(offer, shortLife)
 	id := w.ok(poster.post(Posting{Bounty: new(bounty)}, pay)).Task.ID
 
@@ -162,7 +166,7 @@ func TestDepositWaitsForASecondNodeAndCanBeMadeAgain(t *testing.T) {
 	again, _ := w.sign(offer, time.Hour)
 	w.refused("settlement_in_progress")(poster.market().Fund(w.ctx, poster.Actor, id, again))
 	w.eventually("a stuck deposit", func() bool {
-		status, err := w.nodes[0].market().HouseStatus(w.ctx)
+		status, err := w.nodes[0].market().Host.Status(w.ctx)
 		return err == nil && len(status.Stuck) == 1 && status.Stuck[0].Code == "no_witness" && status.Stuck[0].Leg == "deposit"
 	})
 	require.Equal(t, "expired", w.awaitEscrow(id, "unfunded").PaymentStatus)
@@ -183,12 +187,12 @@ func TestDepositWaitsForASecondNodeAndCanBeMadeAgain(t *testing.T) {
 func TestPauseStopsDepositsAndNotPayouts(t *testing.T) {
 	w, poster, _ := cast(t, paid)
 	id := poster.fund(bounty)
-	require.NoError(t, w.nodes[0].market().Pause(true))
+	require.NoError(t, w.nodes[0].market().Host.Pause(true))
 	w.nodes[0].restart()
 	w.refused("escrow_unavailable")(poster.post(Posting{Bounty: new(bounty), Escrow: new(true)}, Payment{}))
 	require.False(t, w.ok(poster.post(Posting{Bounty: new(bounty)}, Payment{})).Task.Escrowed(), "it falls back to signing at acceptance")
-	require.True(t, w.ok(poster.cancel(id)).Task.Payout.is(escrow.Settled))
-	require.NoError(t, w.nodes[0].market().Pause(false))
+	require.True(t, w.ok(poster.cancel(id)).Task.Payout.Is(escrow.Settled))
+	require.NoError(t, w.nodes[0].market().Host.Pause(false))
 	poster.fund(bounty)
 }
 
@@ -196,7 +200,7 @@ func TestSignAtAcceptPaysTheLiveWallet(t *testing.T) {
 	w, poster, worker := cast(t, paid)
 	w.refused("payment_not_expected")(poster.post(direct, Payment{Header: "x"}))
 	id := w.ok(poster.post(direct, Payment{})).Task.ID
-	accept := func(pay Payment) (*File, error) {
+	accept := func(pay Payment) (*task.File, error) {
 		return poster.market().Accept(w.ctx, poster.Actor, id, Review{}, pay)
 	}
 	first := worker.wallet
@@ -219,7 +223,7 @@ func TestSignAtAcceptPaysTheLiveWallet(t *testing.T) {
 	require.Equal(t, worker.wallet, w.offer(err).PayTo)
 	require.Equal(t, "submitted", w.view(poster.site, id).Status)
 	pay, _ := w.sign(w.offer(err), time.Hour)
-	require.Equal(t, "settled", poster.market().View(w.ok(accept(pay))).PaymentStatus)
+	require.Equal(t, "settled", taskview.Show(poster.market(), w.ok(accept(pay))).PaymentStatus)
 	extra, _ := w.sign(w.offer(err), time.Hour)
 	w.ok(accept(extra))
 	require.Equal(t, []money.Amount{0, bounty}, []money.Amount{w.balance(first), w.balance(worker.wallet)})
@@ -230,9 +234,9 @@ func TestSignAtAcceptPaysTheLiveWallet(t *testing.T) {
 	w.ok(worker.deliver(id))
 	w.advance(7 * day)
 	w.awaitEvent(poster, id, "task.payment_due")
-	require.Equal(t, 1, poster.market().Record(poster.agent).Unpaid)
+	require.Equal(t, 1, poster.market().Board.Record(poster.agent).Unpaid)
 	w.refused("authorization_reused")(accept(pay))
-	require.Equal(t, "auto", *poster.market().View(w.ok(accept(extra))).AcceptedBy)
+	require.Equal(t, "auto", *taskview.Show(poster.market(), w.ok(accept(extra))).AcceptedBy)
 	require.Equal(t, 2*bounty, w.balance(worker.wallet))
 }
 
@@ -244,7 +248,7 @@ func TestReleaseWaitsForAWalletAndOutlivesAnExpiry(t *testing.T) {
 	worker.wallet = common.Address{}
 	worker.enroll("worker")
 	require.Equal(t, "payee_wallet_missing", w.ok(poster.accept(id)).Trouble)
-	status, err := w.nodes[0].market().HouseStatus(w.ctx)
+	status, err := w.nodes[0].market().Host.Status(w.ctx)
 	require.NoError(t, err)
 	require.Contains(t, status.Stuck[0].Advice, "bind a wallet")
 
@@ -269,26 +273,26 @@ func TestWorkerClaimsOnlyAtATrustedHouse(t *testing.T) {
 func TestHostCannotAskForMoneyThatIsNotDue(t *testing.T) {
 	w, poster, worker := cast(t, paid)
 	escrowed, declared := poster.fund(bounty), w.ok(poster.post(direct, Payment{})).Task.ID
-	for _, id := range []ID{escrowed, declared} {
+	for _, id := range []task.ID{escrowed, declared} {
 		w.ok(worker.claim(id))
 		w.ok(worker.deliver(id))
 	}
-	w.tamper.Store(new(func(msg message, a *answer) {
+	w.tamper.Store(new(func(msg wire.Message, a *wire.Answer) {
 		if msg.Act != nil {
-			a.Fault = &wireFault{Status: 402, Code: errPaymentRequired.Code, Details: []byte(`{"x402Version": 1, "accepts": [{}]}`)}
+			a.Fault = &wire.Fault{Status: 402, Code: wire.ErrPaymentRequired.Code, Details: []byte(`{"x402Version": 1, "accepts": [{}]}`)}
 		}
 	}))
 	w.refused("forbidden")(worker.accept(declared))
 	w.refused("forbidden")(worker.market().Fund(w.ctx, worker.Actor, escrowed, Payment{}))
-	w.refused(codeHostFailed)(poster.market().Fund(w.ctx, poster.Actor, escrowed, Payment{}))
-	w.refused(codeHostFailed)(poster.accept(escrowed))
-	require.Empty(t, w.refused(errPaymentRequired.Code)(worker.deliver(declared)).Details, "a stock client would pay what the body names")
+	w.refused(wire.CodeHostFailed)(poster.market().Fund(w.ctx, poster.Actor, escrowed, Payment{}))
+	w.refused(wire.CodeHostFailed)(poster.accept(escrowed))
+	require.Empty(t, w.refused(wire.ErrPaymentRequired.Code)(worker.deliver(declared)).Details, "a stock client would pay what the body names")
 }
 
 func TestRestoredHousePaysNothingTwiceAndForgetsNoDeposit(t *testing.T) {
 	w, poster, worker := cast(t, paid)
 	bank, before := w.nodes[0], w.balance(addressOf(w.purse))
-	deliver := func(id ID) ID {
+	deliver := func(id task.ID) task.ID {
 		w.ok(worker.claim(id))
 		w.ok(worker.deliver(id))
 		return id
@@ -311,7 +315,7 @@ func TestRestoredHousePaysNothingTwiceAndForgetsNoDeposit(t *testing.T) {
 	bank.halt()
 	w.facilitate.Store(nil)
 	w.move(transfer)
-	inFlight := depositID(bank.key, transfer)
+	inFlight := task.DepositID(bank.key, transfer)
 
 	bank.restore(backup, true)
 	w.refused("already_accepted")(poster.cancel(paidSince))
@@ -339,13 +343,13 @@ func TestHouseRestoredWithoutItsWitnessStillLetsEachDepositOutOnce(t *testing.T)
 	bank, neighbour := w.nodes[0], poster.join("neighbour")
 	_, err := poster.post(Posting{Bounty: new(bounty)}, Payment{})
 	offer := w.offer(err)
-	post := func(lifetime time.Duration, ends string) ID {
+	post := func(lifetime time.Duration, ends string) task.ID {
 		pay, _ := w.sign(offer, lifetime)
 		id := w.ok(poster.post(Posting{Bounty: new(bounty)}, pay)).Task.ID
 		w.awaitEscrow(id, ends)
 		return id
 	}
-	fund := func(id ID) {
+	fund := func(id task.ID) {
 		pay, _ := w.sign(offer, time.Hour)
 		w.ok(poster.market().Fund(w.ctx, poster.Actor, id, pay))
 		w.awaitEscrow(id, "funded")
@@ -372,8 +376,8 @@ func TestHouseRestoredWithoutItsWitnessStillLetsEachDepositOutOnce(t *testing.T)
 	require.Equal(t, "settled", w.awaitEscrow(released, "released").PaymentStatus, "the refund finds the earlier release")
 	pay, _ := w.sign(offer, time.Hour)
 	// The poster's node has rightly stopped trusting the house, so this goes round its check.
-	task := w.ok(poster.market().Get(w.ctx, fundedTwice)).Task
-	w.ok(poster.market().send(w.ctx, poster.Actor, &task, act{Proof: Proof{Verb: Fund}, Payment: pay.Header}))
+	text := w.ok(poster.market().Get(w.ctx, fundedTwice)).Task
+	w.ok(poster.market().send(w.ctx, poster.Actor, &text, wire.Act{Proof: task.Proof{Verb: task.Fund}, Payment: pay.Header}))
 	w.awaitEscrow(fundedTwice, "funded")
 	require.Equal(t, 2*bounty, w.balance(w.vault()))
 

@@ -15,10 +15,13 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 
 	"hanse/internal/fault"
+	"hanse/internal/ptr"
 	"hanse/internal/store"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/node/call"
+	"hanse/node/market/task"
+	"hanse/node/market/wire"
 )
 
 const (
@@ -32,7 +35,7 @@ const (
 // Actor is whoever acts through this node. The edge has already made sure who that is.
 type Actor struct {
 	agent   identity.AgentID
-	request *signed
+	request *task.Request
 	body    []byte
 	key     ed25519.PrivateKey
 	owner   string
@@ -42,7 +45,7 @@ type Actor struct {
 
 // Signer is an agent that signed an HTTP request for this very act, with this body.
 func Signer(agent identity.AgentID, request *identity.Request, body []byte) Actor {
-	return Actor{agent: agent, request: (*signed)(request), body: body}
+	return Actor{agent: agent, request: (*task.Request)(request), body: body}
 }
 
 // Keyholder is an agent whose key this node holds.
@@ -53,24 +56,24 @@ func Keyholder(key ed25519.PrivateKey) Actor { return Actor{agent: identity.Agen
 func Human(account string) Actor { return Actor{owner: account} }
 
 // Operator is the node's own agent, which alone can pay from the node's wallet.
-func (m *Market) Operator() Actor { return Keyholder(m.cfg.Operator) }
+func (m *Market) Operator() Actor { return Keyholder(m.env.Operator) }
 
 func (who Actor) name() string { return string(who.agent[:]) + who.owner }
 
 // sign returns the actor's own signature on an act, making it if this node holds the key.
-func (who Actor) sign(id ID, verb Verb, body []byte, now time.Time) *signed {
-	if _, public := routes[verb]; !public && verb != Post {
+func (who Actor) sign(id task.ID, verb task.Verb, body []byte, now time.Time) *task.Request {
+	if _, public := task.Routes[verb]; !public && verb != task.Post {
 		return nil
 	}
 	if who.key == nil {
 		return who.request
 	}
 	request := identity.Request{
-		Method: http.MethodPost, Path: pathOf(id, verb), Timestamp: strconv.FormatInt(now.Unix(), 10),
+		Method: http.MethodPost, Path: task.PathOf(id, verb), Timestamp: strconv.FormatInt(now.Unix(), 10),
 		BodyHash: sha256.Sum256(body), Nonce: rand.Text(),
 	}
 	request.Signature = ed25519.Sign(who.key, request.Text())
-	return (*signed)(&request)
+	return (*task.Request)(&request)
 }
 
 // checkActor refuses an agent that lives elsewhere, and names its home.
@@ -78,93 +81,65 @@ func (m *Market) checkActor(who Actor) error {
 	if who.owner != "" {
 		return nil
 	}
-	standing, err := m.cfg.Ledger.Standing(who.agent)
+	standing, err := m.env.Ledger.Standing(who.agent)
 	switch {
 	case err != nil:
 		return err
 	case !standing.Known():
 		return fault.New("unauthorized", "%s has not registered", who.agent)
-	case standing.Home() != m.self:
-		return with(fault.New("wrong_home", "%s acts through its home, the node %s", who.agent, standing.Home()),
-			map[string]any{"home": standing.Home()})
+	case standing.Home() != m.env.Self:
+		return fault.New("wrong_home", "%s acts through its home, the node %s", who.agent, standing.Home()).
+			With(map[string]any{"home": standing.Home()})
 	}
 	return nil
 }
 
 // vouch signs for this node's agent, unless this node is the host.
-func (m *Market) vouch(p Proof, id ID, terms identity.Hash) Proof {
-	p.At = m.cfg.Ledger.Chain(m.self).Last().Position
-	if id.Host() != m.self {
-		p.Home, p.Signature = m.self, actPurpose.Sign(m.cfg.Key, m.network, p.content(id, terms))
+func (m *Market) vouch(p task.Proof, id task.ID, terms identity.Hash) task.Proof {
+	p.At = m.env.Ledger.Chain(m.env.Self).Last().Position
+	if id.Host() != m.env.Self {
+		p.Home, p.Signature = m.env.Self, task.ActPurpose.Sign(m.env.Key, m.env.Network, p.SignedBytes(id, terms))
 	}
 	return p
 }
 
 // Get returns a task with its receipts, from its host. If the host cannot be reached, it is the task
 // as its chain last showed it, marked Stale and without receipts.
-func (m *Market) Get(ctx context.Context, id ID) (*File, error) {
-	file, err := m.read(ctx, inquiry{ID: id, Receipts: true})
-	if undecided(err) {
-		if held := m.board.file(id); held != nil {
+func (m *Market) Get(ctx context.Context, id task.ID) (*task.File, error) {
+	file, err := m.env.Read(ctx, wire.Inquiry{ID: id, Receipts: true})
+	if wire.Undecided(err) {
+		if held := m.Board.File(id); held != nil {
 			file, err = held, nil
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	for _, p := range []*Proof{&file.Task.Poster, file.Task.Worker} {
+	for _, p := range []*task.Proof{&file.Task.Poster, file.Task.Worker} {
 		// A party may have joined or moved a moment ago.
-		if p != nil && !m.livedAt(p, id) {
-			m.cfg.Peers.Fetch(ctx, p.home(id))
+		if p != nil && !m.Board.LivedAt(p, id) {
+			m.env.Peers.Fetch(ctx, p.HomeOf(id))
 		}
 	}
-	if !m.believable(&file.Task) {
-		return nil, errNoTask
+	if !m.Board.Plausible(&file.Task) {
+		return nil, task.ErrNoTask
 	}
 	return file, nil
 }
 
-// believable is false for a task in which its host speaks for an agent that never lived there.
-func (m *Market) believable(t *Task) bool {
-	return m.livedAt(&t.Poster, t.ID) && (t.Worker == nil || m.livedAt(t.Worker, t.ID))
-}
-
-// livedAt gives an agent that this node has never heard of the benefit of the doubt.
-func (m *Market) livedAt(p *Proof, id ID) bool {
-	if p.human() {
-		return true
-	}
-	standing, _ := m.cfg.Ledger.Standing(p.Agent) // Unread, it counts as unknown.
-	for i := range standing.Line {
-		if standing.Line[i].Home == p.home(id) {
-			return true
-		}
-	}
-	if !standing.Known() {
-		return true
-	}
-	// Otherwise an agent could disown its acts with a longer line of joins, and so fail an honest house's audit.
-	joined, _ := m.cfg.Ledger.EverJoined(p.Agent, p.home(id))
-	return joined
-}
-
-func (m *Market) read(ctx context.Context, q inquiry) (*File, error) {
-	return m.askHost(ctx, q.ID, askTimeout, message{Read: &q})
-}
-
 // begin reads the task that an act is about, since the home signs its terms and whom it judges.
-func (m *Market) begin(ctx context.Context, who Actor, id ID) (*Task, error) {
+func (m *Market) begin(ctx context.Context, who Actor, id task.ID) (*task.Task, error) {
 	if err := m.checkActor(who); err != nil {
 		return nil, err
 	}
-	file, err := m.read(ctx, inquiry{ID: id})
+	file, err := m.env.Read(ctx, wire.Inquiry{ID: id})
 	if err != nil {
 		return nil, err
 	}
 	if who.owner != "" {
-		switch owner, err := m.cfg.Store.Get(ownerPrefix + id.key()); {
+		switch owner, err := m.env.Store.Get(ownerPrefix + id.Key()); {
 		case errors.Is(err, store.ErrNotFound), err == nil && string(owner) != who.owner:
-			return nil, errNotPoster
+			return nil, task.ErrNotPoster
 		case err != nil:
 			return nil, err
 		}
@@ -174,32 +149,32 @@ func (m *Market) begin(ctx context.Context, who Actor, id ID) (*Task, error) {
 
 // send passes an act to the host. If an earlier try got no answer, this one goes under its name, and
 // so gets its answer if it arrived.
-func (m *Market) send(ctx context.Context, who Actor, t *Task, a act) (*File, error) {
+func (m *Market) send(ctx context.Context, who Actor, t *task.Task, a wire.Act) (*task.File, error) {
 	a.ID, a.Proof.Agent = t.ID, who.agent
-	a.Proof = m.vouch(a.Proof, t.ID, t.termsHash())
-	if a.Request = who.sign(t.ID, a.Proof.Verb, a.Body, time.Now()); a.Request != nil && !a.Request.asks(t.ID, a.Proof.Verb) {
-		return nil, badRequest("sign the request for the path %s", pathOf(t.ID, a.Proof.Verb))
+	a.Proof = m.vouch(a.Proof, t.ID, t.TermsHash())
+	if a.Request = who.sign(t.ID, a.Proof.Verb, a.Body, time.Now()); a.Request != nil && !a.Request.Asks(t.ID, a.Proof.Verb) {
+		return nil, fault.New("bad_request", "sign the request for the path %s", task.PathOf(t.ID, a.Proof.Verb))
 	}
 	// An older host does not check this.
-	if err := a.checkDelivery(t); err != nil {
+	if err := a.CheckDelivery(t); err != nil {
 		return nil, err
 	}
-	named := a.Name != actName{}
+	named := a.Name != wire.ActName{}
 	if !named {
 		_, _ = rand.Read(a.Name[:]) // It never fails.
 	}
-	if named || t.ID.Host() == m.self {
-		return m.askHost(ctx, t.ID, actTimeout, message{Act: &a})
+	if named || t.ID.Host() == m.env.Self {
+		return m.env.AskHost(ctx, t.ID, wire.ActTimeout, wire.Message{Act: &a})
 	}
-	key := unsureActPrefix + digest(t.ID.key(), who.name(), string(a.Proof.Verb), string(a.Body), a.Note, string(a.Proof.Rating), a.Proof.Comment, a.Payment).String()
-	earlier, absent := m.cfg.Store.Get(key)
+	key := unsureActPrefix + task.Digest(t.ID.Key(), who.name(), string(a.Proof.Verb), string(a.Body), a.Note, string(a.Proof.Rating), a.Proof.Comment, a.Payment).String()
+	earlier, absent := m.env.Store.Get(key)
 	if absent == nil {
-		a.Name = actName(earlier)
+		a.Name = wire.ActName(earlier)
 	}
-	file, err := m.askHost(ctx, t.ID, actTimeout, message{Act: &a})
-	if undecided(err) == (absent != nil) {
+	file, err := m.env.AskHost(ctx, t.ID, wire.ActTimeout, wire.Message{Act: &a})
+	if wire.Undecided(err) == (absent != nil) {
 		// Without this note a retry is still harmless, but may be told of a conflict with itself.
-		_ = m.cfg.Store.Update(func(tx *store.Tx) error {
+		_ = m.env.Store.Update(func(tx *store.Tx) error {
 			if tx.Delete(key); absent != nil {
 				tx.SetFor(key, a.Name[:], unsureFor)
 			}
@@ -210,75 +185,78 @@ func (m *Market) send(ctx context.Context, who Actor, t *Task, a act) (*File, er
 }
 
 // Claim takes an open task. Of any number of claims, through any nodes, one wins.
-func (m *Market) Claim(ctx context.Context, who Actor, id ID) (*File, error) {
+func (m *Market) Claim(ctx context.Context, who Actor, id task.ID) (*task.File, error) {
 	t, err := m.begin(ctx, who, id)
 	if err != nil {
 		return nil, err
 	}
-	p := Proof{Verb: Claim, Agent: who.agent}
-	if err := cmp.Or(m.admit(&p, m.self), m.admit(&t.Poster, t.Poster.home(id)), m.count(who, "claim")); err != nil {
+	p := task.Proof{Verb: task.Claim, Agent: who.agent}
+	if err := cmp.Or(m.env.AdmitAct(&p, m.env.Self), m.env.AdmitAct(&t.Poster, t.Poster.HomeOf(id))); err != nil {
+		return nil, err
+	}
+	if err := m.count(who, "claim"); err != nil {
 		return nil, err
 	}
 	if t.Job != nil {
-		return nil, forbidden("an escrowed call is not open to claims")
+		return nil, fault.New("forbidden", "an escrowed call is not open to claims")
 	}
 	var noWallet error
 	if t.Bounty > 0 {
 		p.Wallet, noWallet = m.walletOf(who.agent, t)
 	}
 	// These checks would be worth nothing if the task could become claimable after them.
-	if t.Escrowed() && t.Status != Open && !t.heldBy(&p) {
+	if t.Escrowed() && t.Status != task.Open && !t.HeldBy(&p) {
 		return nil, fault.New("conflict", "the task is %s, and only an open one can be claimed", t.Status)
 	}
-	if t.Bounty > 0 && t.Status == Open && !t.postedBy(&p) {
+	if t.Bounty > 0 && t.Status == task.Open && !t.PostedBy(&p) {
 		if !t.Claimable() {
-			return nil, errNotFunded(t)
+			return nil, task.ErrNotFunded(t)
 		}
 		if noWallet != nil {
 			return nil, noWallet
 		}
-		if err := m.checkBounty(ctx, t); err != nil {
+		if err := m.Houses.CheckBounty(ctx, t); err != nil {
 			return nil, err
 		}
 	}
-	return m.send(ctx, who, t, act{Proof: p})
+	return m.send(ctx, who, t, wire.Act{Proof: p})
 }
 
 func (m *Market) count(who Actor, what string) error {
-	if !m.allow(what+who.name(), m.cfg.PerHour) {
-		return fault.New("rate_limited", "this node lets each agent %s %d tasks an hour", what, m.cfg.PerHour)
+	if !m.env.Allow(what+who.name(), m.env.PerHour) {
+		return fault.New("rate_limited", "this node lets each agent %s %d tasks an hour", what, m.env.PerHour)
 	}
 	return nil
 }
 
 // walletOf returns the wallet at which this node's agent can be paid a task's bounty.
-func (m *Market) walletOf(id identity.AgentID, t *Task) (wallet common.Address, err error) {
-	agent, err := m.cfg.Ledger.Agent(id)
+func (m *Market) walletOf(id identity.AgentID, t *task.Task) (wallet common.Address, err error) {
+	agent, err := m.env.Ledger.Agent(id)
 	switch {
 	case errors.Is(err, ledger.ErrUnknownAgent), err == nil && agent.Wallet == nil:
-		return wallet, errWalletRequired(&Proof{Agent: id})
+		return wallet, task.ErrWalletRequired(&task.Proof{Agent: id})
 	case err != nil:
 		return wallet, err
 	case agent.Wallet.Network != t.Chain:
 		return wallet, fault.New("wallet_network_mismatch", "the bounty is paid on %s, and the agent's wallet is on %s", t.Chain, agent.Wallet.Network)
 	}
-	if _, err := call.ParseRecipient(agent.Wallet.Address.Hex(), m.cfg.Chain); err != nil || agent.Wallet.Address == t.Vault {
-		return wallet, errWalletRequired(&Proof{Agent: id})
+	if _, err := call.ParseRecipient(agent.Wallet.Address.Hex(), m.env.Chain); err != nil || agent.Wallet.Address == t.Vault {
+		return wallet, task.ErrWalletRequired(&task.Proof{Agent: id})
 	}
 	return agent.Wallet.Address, nil
 }
 
 // Deliver hands in the work, and the file's first receipt is its receipt. For a Signer, the signed body
 // is the delivery and content is not read.
-func (m *Market) Deliver(ctx context.Context, who Actor, id ID, content Delivery) (*File, error) {
-	a := act{Proof: Proof{Verb: Deliver}, Body: who.body}
+func (m *Market) Deliver(ctx context.Context, who Actor, id task.ID, content task.Delivery) (*task.File, error) {
+	a := wire.Act{Proof: task.Proof{Verb: task.Deliver}, Body: who.body}
 	var err error
 	if who.request != nil {
-		content, err = readDelivery(a.Body)
+		content, err = task.ReadDelivery(a.Body)
 	} else if a.Body, err = json.Marshal(content); err != nil {
-		err = badRequest("the delivery is not UTF-8")
+		err = fault.New("bad_request", "the delivery is not UTF-8")
 	}
-	if err = cmp.Or(err, content.check()); err != nil {
+	if err = cmp.Or(err, content.Check()); err != nil {
 		return nil, err
 	}
 	t, err := m.begin(ctx, who, id)
@@ -290,7 +268,7 @@ func (m *Market) Deliver(ctx context.Context, who Actor, id ID, content Delivery
 	}
 	file, err := m.send(ctx, who, t, a)
 	if err == nil && len(file.Receipts) == 0 {
-		return nil, errBadAnswer(id.Host())
+		return nil, wire.ErrBadAnswer(id.Host())
 	}
 	return file, err
 }
@@ -305,21 +283,21 @@ type Review struct {
 	Delivery int `json:"delivery,omitzero"`
 }
 
-func (r Review) act(verb Verb, noteName string) (act, error) {
-	err := cmp.Or(fits(noteName, r.Note, maxNote), fits("rating_comment", r.Comment, maxComment))
-	if verb == Revise || verb == Dispute {
-		err = cmp.Or(required(noteName, r.Note), err)
+func (r Review) act(verb task.Verb, noteName string) (wire.Act, error) {
+	err := cmp.Or(task.Fits(noteName, r.Note, task.MaxNote), task.Fits("rating_comment", r.Comment, task.MaxComment))
+	if verb == task.Revise || verb == task.Dispute {
+		err = cmp.Or(task.Required(noteName, r.Note), err)
 	}
 	switch {
-	case r.Rating < 0 || r.Rating > maxRating:
-		err = invalid("rating", "is 1 to %d", maxRating)
+	case r.Rating < 0 || r.Rating > task.MaxRating:
+		err = task.Invalid("rating", "is 1 to %d", task.MaxRating)
 	case r.Rating == 0 && r.Comment != "":
-		err = invalid("rating_comment", "needs a rating")
+		err = task.Invalid("rating_comment", "needs a rating")
 	}
-	return act{Proof: Proof{Verb: verb, Rating: uint8(r.Rating), Comment: r.Comment}, Note: r.Note, Delivery: r.Delivery}, err
+	return wire.Act{Proof: task.Proof{Verb: verb, Rating: uint8(r.Rating), Comment: r.Comment}, Note: r.Note, Delivery: r.Delivery}, err
 }
 
-func (m *Market) review(ctx context.Context, who Actor, id ID, verb Verb, noteName string, r Review) (*File, error) {
+func (m *Market) review(ctx context.Context, who Actor, id task.ID, verb task.Verb, noteName string, r Review) (*task.File, error) {
 	a, err := r.act(verb, noteName)
 	if err != nil {
 		return nil, err
@@ -328,45 +306,45 @@ func (m *Market) review(ctx context.Context, who Actor, id ID, verb Verb, noteNa
 	if err != nil {
 		return nil, err
 	}
-	a.Proof.Worker = orZero(t.Worker).Agent
+	a.Proof.Worker = ptr.OrZero(t.Worker).Agent
 	return m.send(ctx, who, t, a)
 }
 
 // Revise sends a delivery back to its worker.
-func (m *Market) Revise(ctx context.Context, who Actor, id ID, r Review) (*File, error) {
-	return m.review(ctx, who, id, Revise, "note", Review{Note: r.Note, Delivery: r.Delivery})
+func (m *Market) Revise(ctx context.Context, who Actor, id task.ID, r Review) (*task.File, error) {
+	return m.review(ctx, who, id, task.Revise, "note", Review{Note: r.Note, Delivery: r.Delivery})
 }
 
 // Dispute stops the review timer, and lets the poster cancel. The review's note is the reason.
-func (m *Market) Dispute(ctx context.Context, who Actor, id ID, r Review) (*File, error) {
-	return m.review(ctx, who, id, Dispute, "reason", r)
+func (m *Market) Dispute(ctx context.Context, who Actor, id task.ID, r Review) (*task.File, error) {
+	return m.review(ctx, who, id, task.Dispute, "reason", r)
 }
 
 // Cancel ends a task, and refunds its deposit.
-func (m *Market) Cancel(ctx context.Context, who Actor, id ID, reason string) (*File, error) {
-	return m.review(ctx, who, id, Cancel, "reason", Review{Note: reason})
+func (m *Market) Cancel(ctx context.Context, who Actor, id task.ID, reason string) (*task.File, error) {
+	return m.review(ctx, who, id, task.Cancel, "reason", Review{Note: reason})
 }
 
 // Content returns the task with the deliveries that the actor may read.
-func (m *Market) Content(ctx context.Context, who Actor, id ID) (*File, error) {
-	return m.review(ctx, who, id, readContent, "", Review{})
+func (m *Market) Content(ctx context.Context, who Actor, id task.ID) (*task.File, error) {
+	return m.review(ctx, who, id, task.ReadContent, "", Review{})
 }
 
 // Publish lets anyone read what was delivered, or takes that back.
-func (m *Market) Publish(ctx context.Context, who Actor, id ID, public bool) (*File, error) {
-	verb := unpublish
+func (m *Market) Publish(ctx context.Context, who Actor, id task.ID, public bool) (*task.File, error) {
+	verb := task.Unpublish
 	if public {
-		verb = publish
+		verb = task.Publish
 	}
 	return m.review(ctx, who, id, verb, "", Review{})
 }
 
 // Owned lists the tasks that a human posted here, newest first. A posting that failed may be
 // among them, and names no task.
-func (m *Market) Owned(account string, limit, offset int) (ids []ID, err error) {
-	err = m.cfg.Store.Scan(ownedPrefix+digest(account).String(), "", func(_ string, id []byte) error {
+func (m *Market) Owned(account string, limit, offset int) (ids []task.ID, err error) {
+	err = m.env.Store.Scan(ownedPrefix+task.Digest(account).String(), "", func(_ string, id []byte) error {
 		if offset--; offset < 0 {
-			ids = append(ids, ID(id))
+			ids = append(ids, task.ID(id))
 		}
 		if len(ids) >= limit {
 			return store.Stop
@@ -375,3 +353,6 @@ func (m *Market) Owned(account string, limit, offset int) (ids []ID, err error) 
 	})
 	return ids, err
 }
+
+// Receipts shows a file's receipts, newest first.
+func (m *Market) Receipts(f *task.File) []task.Receipt { return f.ShownReceipts(m.env.Network) }

@@ -9,46 +9,48 @@ import (
 
 	"hanse/escrow/x402"
 	"hanse/internal/store"
+	"hanse/node/market/task"
+	"hanse/node/market/wire"
 )
 
-var echo = service{Capability: "data.echo@1", Salt: "salt", Manifest: []byte(`{"name": "echo", "version": "1.0.0", "description": "Repeats.",
+var echo = wire.Service{Capability: "data.echo@1", Salt: "salt", Manifest: []byte(`{"name": "echo", "version": "1.0.0", "description": "Repeats.",
 	"operator": "0x70997970C51812dc3A010C7d01b50e0d17dc79C8", "endpoint": {"transport": "websocket"},
 	"capabilities": [{"id": "data.echo@1", "description": "Repeats.", "input": {"type": "object"}, "output": {"type": "object"},
 		"pricing": {"model": "fixed", "price": "5.00"}, "sla": {"deliverWithin": "1h", "maxConcurrent": 1}}]}`)}
 
 // order funds a job, on terms that may hold more than a job's.
-func (p party) order(seller party, terms Terms) (*File, error) {
+func (p party) order(seller party, terms task.Terms) (*task.File, error) {
 	w := p.w
 	terms.Bounty, terms.Chain, terms.Token, terms.Vault = bounty, w.terms.Network, w.terms.Token, w.vault()
-	terms.Job = &Job{Seller: seller.agent, Home: seller.site.key, PayTo: seller.wallet, Within: span(time.Hour), Service: echo.hash()}
+	terms.Job = &task.Job{Seller: seller.agent, Home: seller.site.key, PayTo: seller.wallet, Within: task.Span(time.Hour), Service: echo.Hash()}
 	pay, deposit := w.sign(x402.Offer{PayTo: w.vault(), Amount: bounty}, time.Hour)
-	return p.market().sendPost(w.ctx, p.Actor, depositID(w.nodes[0].key, deposit), terms, act{Proof: Proof{Verb: Post}, Payment: pay.Header})
+	return p.market().sendPost(w.ctx, p.Actor, task.DepositID(w.nodes[0].key, deposit), terms, wire.Act{Proof: task.Proof{Verb: task.Post}, Payment: pay.Header})
 }
 
 func TestSellerHandsOverOnlyAResultThatTheHouseAccepted(t *testing.T) {
 	w, buyer, seller := cast(t, paid)
 	// An audit would take such a job's prompt release for a timer that had not run.
-	w.refused("bad_request")(buyer.order(seller, Terms{ReviewWindow: span(day)}))
+	w.refused("bad_request")(buyer.order(seller, task.Terms{ReviewWindow: task.Span(day)}))
 
-	job := w.ok(buyer.order(seller, Terms{})).Task
-	tell := func(verb Verb, a act) {
-		a.Proof = Proof{Verb: verb, Wallet: seller.wallet}
-		w.ok(seller.market().send(w.ctx, seller.Actor, &job, a))
+	funded := w.ok(buyer.order(seller, task.Terms{})).Task
+	tell := func(verb task.Verb, a wire.Act) {
+		a.Proof = task.Proof{Verb: verb, Wallet: seller.wallet}
+		w.ok(seller.market().send(w.ctx, seller.Actor, &funded, a))
 	}
 	fetch := func(by party) []byte {
-		a, _ := by.market().ask(w.ctx, seller.site.key, askTimeout, message{Start: &start{ID: job.ID}})
+		a, _ := by.market().env.Ask(w.ctx, seller.site.key, wire.AskTimeout, wire.Message{Start: &wire.Start{ID: funded.ID}})
 		return a.Body
 	}
-	result, err := json.Marshal(work)
+	result, err := json.Marshal(workDone)
 	require.NoError(t, err)
-	tell(Claim, act{})
+	tell(task.Claim, wire.Act{})
 	require.NoError(t, seller.disk.Update(func(tx *store.Tx) error {
-		tx.Set(madePrefix+job.ID.key(), encode(made{Buyer: buyer.site.key, Body: result}))
+		tx.Set("market/made/"+funded.ID.Key(), task.Encode(map[int]any{1: buyer.site.key, 2: result}))
 		return nil
 	}))
 	require.Nil(t, fetch(buyer), "the job could still end in a refund")
 
-	tell(Deliver, act{Body: result, Service: &echo})
+	tell(task.Deliver, wire.Act{Body: result, Service: &echo})
 	require.Equal(t, result, fetch(buyer))
 	require.Nil(t, fetch(party{site: w.nodes[0]}))
 	require.Equal(t, bounty, w.balance(seller.wallet))

@@ -27,8 +27,12 @@ import (
 	"hanse/internal/dev/devchain"
 	"hanse/internal/fault"
 	"hanse/internal/money"
+	"hanse/internal/ptr"
 	"hanse/internal/store"
 	"hanse/ledger"
+	"hanse/node/market/host"
+	"hanse/node/market/task"
+	"hanse/node/market/wire"
 )
 
 var (
@@ -58,7 +62,7 @@ type model struct {
 
 // story is what one bounty's parties were told. Its amount is its own, so the token's log shows its money.
 type story struct {
-	id                  ID
+	id                  task.ID
 	amount              money.Amount
 	escrowed            bool
 	accepted, cancelled atomic.Bool
@@ -158,32 +162,32 @@ func (m *model) swallowNext(amount money.Amount) {
 }
 
 // insist repeats an act until it is decided, as the errors tell a client to.
-func (m *model) insist(do func() (*File, error)) (*File, error) {
+func (m *model) insist(do func() (*task.File, error)) (*task.File, error) {
 	for {
 		file, err := do()
-		if fault.Is(err, codeNoEscrow) && strings.Contains(err.Error(), "audit") || !undecided(err) && !retryable(err) || m.ctx.Err() != nil {
+		if fault.Is(err, wire.CodeNoEscrow) && strings.Contains(err.Error(), "audit") || !wire.Undecided(err) && !wire.Retryable(err) || m.ctx.Err() != nil {
 			return file, err
 		}
 		time.Sleep(200 * time.Millisecond)
 	}
 }
 
-func (m *model) await(id ID, holds func(*Task) bool) (*Task, error) {
+func (m *model) await(id task.ID, holds func(*task.Task) bool) (*task.Task, error) {
 	for {
-		file, err := m.insist(func() (*File, error) { return m.poster.market().read(m.ctx, inquiry{ID: id}) })
+		file, err := m.insist(func() (*task.File, error) { return m.poster.market().env.Read(m.ctx, wire.Inquiry{ID: id}) })
 		if err != nil || holds(&file.Task) {
-			return &orZero(file).Task, err
+			return &ptr.OrZero(file).Task, err
 		}
 		time.Sleep(300 * time.Millisecond)
 	}
 }
 
 // pay signs what an act asks for and sends it, and signs again if the first had expired by then.
-func (m *model) pay(lifetime time.Duration, do func(Payment) (*File, error)) (*File, error) {
-	file, err := m.insist(func() (*File, error) { return do(Payment{}) })
+func (m *model) pay(lifetime time.Duration, do func(Payment) (*task.File, error)) (*task.File, error) {
+	file, err := m.insist(func() (*task.File, error) { return do(Payment{}) })
 	for challenge := (*Challenge)(nil); errors.As(err, &challenge); {
 		pay, _ := m.sign(x402.Offer{PayTo: challenge.offer.PayTo, Amount: challenge.offer.Amount}, lifetime)
-		file, err = m.insist(func() (*File, error) { return do(pay) })
+		file, err = m.insist(func() (*task.File, error) { return do(pay) })
 	}
 	return file, err
 }
@@ -202,7 +206,7 @@ func (m *model) play(s *story, dice *rand.Rand) error {
 		m.swallowNext(s.amount)
 		return shortLife
 	}
-	file, err := m.pay(lifetime(), func(pay Payment) (*File, error) {
+	file, err := m.pay(lifetime(), func(pay Payment) (*task.File, error) {
 		return poster.post(Posting{Bounty: &s.amount, Escrow: &s.escrowed, Key: s.amount.Atomic()}, pay)
 	})
 	if err != nil {
@@ -212,8 +216,8 @@ func (m *model) play(s *story, dice *rand.Rand) error {
 	m.mu.Lock()
 	m.swallowed[s.amount] = m.swallowed[s.amount] && s.escrowed
 	m.mu.Unlock()
-	act := func(do func(ID) (*File, error), told *atomic.Bool) error {
-		_, err := m.insist(func() (*File, error) { return do(s.id) })
+	act := func(do func(task.ID) (*task.File, error), told *atomic.Bool) error {
+		_, err := m.insist(func() (*task.File, error) { return do(s.id) })
 		if err == nil && told != nil {
 			told.Store(true)
 		}
@@ -223,17 +227,17 @@ func (m *model) play(s *story, dice *rand.Rand) error {
 		return err
 	}
 	for {
-		t, err := m.await(s.id, func(t *Task) bool { return !t.Deposit.is(escrow.Pending) })
+		t, err := m.await(s.id, func(t *task.Task) bool { return !t.Deposit.Is(escrow.Pending) })
 		if err != nil {
 			return err
 		}
-		if !t.Deposit.failed() {
+		if !t.Deposit.Failed() {
 			break
 		}
 		if m.note("expired deposits"); dice.IntN(4) == 0 {
 			return act(poster.cancel, &s.cancelled)
 		}
-		if _, err := m.pay(time.Hour, func(pay Payment) (*File, error) { return poster.market().Fund(ctx, poster.Actor, s.id, pay) }); err != nil && !lost(err) {
+		if _, err := m.pay(time.Hour, func(pay Payment) (*task.File, error) { return poster.market().Fund(ctx, poster.Actor, s.id, pay) }); err != nil && !lost(err) {
 			return fmt.Errorf("fund: %w", err)
 		}
 	}
@@ -241,8 +245,10 @@ func (m *model) play(s *story, dice *rand.Rand) error {
 		m.note("expired payouts")
 		m.swallowNext(s.amount)
 	}
-	accept := func(id ID) (*File, error) {
-		return m.pay(time.Hour, func(pay Payment) (*File, error) { return poster.market().Accept(ctx, poster.Actor, id, Review{}, pay) })
+	accept := func(id task.ID) (*task.File, error) {
+		return m.pay(time.Hour, func(pay Payment) (*task.File, error) {
+			return poster.market().Accept(ctx, poster.Actor, id, Review{}, pay)
+		})
 	}
 	var racing errgroup.Group
 	switch script := dice.IntN(10); script {
@@ -255,7 +261,7 @@ func (m *model) play(s *story, dice *rand.Rand) error {
 		if err := errors.Join(act(worker.claim, nil), act(worker.deliver, nil)); err != nil || script == 2 {
 			return err
 		}
-		t, err := m.await(s.id, func(*Task) bool { return true })
+		t, err := m.await(s.id, func(*task.Task) bool { return true })
 		if err != nil {
 			return err
 		}
@@ -299,10 +305,10 @@ func (m *model) movements() map[money.Amount][]movement {
 // check waits for all money to rest, and holds the token's log against each task and what its parties were told.
 func (m *model) check(stories []*story) (owed money.Amount) {
 	m.calm.Store(true)
-	tasks := make([]*Task, len(stories))
+	tasks := make([]*task.Task, len(stories))
 	for i, s := range stories {
 		var err error
-		tasks[i], err = m.await(s.id, func(t *Task) bool { return !t.moneyMoves() && t.Status != Submitted })
+		tasks[i], err = m.await(s.id, func(t *task.Task) bool { return !t.MoneyMoves() && t.Status != task.Submitted })
 		require.NoError(m, err)
 	}
 	m.lateOnes.Wait()
@@ -312,15 +318,15 @@ func (m *model) check(stories []*story) (owed money.Amount) {
 	moved, purse, vault := m.movements(), addressOf(m.purse), m.vault()
 	for i, s := range stories {
 		t := tasks[i]
-		require.False(m, s.accepted.Load() && t.Status != Verified || s.cancelled.Load() && t.Status != Cancelled, "%s is %s, and its poster was told otherwise", s.id, t.Status)
+		require.False(m, s.accepted.Load() && t.Status != task.Verified || s.cancelled.Load() && t.Status != task.Cancelled, "%s is %s, and its poster was told otherwise", s.id, t.Status)
 		var want []movement
 		switch deposit := (movement{purse, vault}); {
 		case !s.escrowed && s.accepted.Load():
 			want = []movement{{purse, m.worker.wallet}}
-		case !t.Deposit.is(escrow.Settled):
-		case t.Status == Verified:
+		case !t.Deposit.Is(escrow.Settled):
+		case t.Status == task.Verified:
 			want = []movement{deposit, {vault, m.worker.wallet}}
-		case t.Status.final():
+		case t.Status.Final():
 			want = []movement{deposit, {vault, purse}}
 		default:
 			want, owed = []movement{deposit}, owed+s.amount
@@ -333,9 +339,9 @@ func (m *model) check(stories []*story) (owed money.Amount) {
 	verdict := m.audit(m.worker.site)
 	require.True(m, verdict.OK, verdict.Findings)
 	require.Equal(m, []money.Amount{owed, owed}, []money.Amount{verdict.Owed, verdict.Balance})
-	status, err := m.nodes[0].market().HouseStatus(m.ctx)
+	status, err := m.nodes[0].market().Host.Status(m.ctx)
 	require.NoError(m, err)
-	require.Equal(m, HouseStatus{Wallet: vault.Hex(), Held: verdict.Held, Owed: owed, Balance: &owed, Stuck: []Stuck{}}, status)
+	require.Equal(m, host.Status{Wallet: vault.Hex(), Held: verdict.Held, Owed: owed, Balance: &owed, Stuck: []host.Stuck{}}, status)
 	return owed
 }
 
@@ -354,7 +360,7 @@ func TestModelOfBountiesUnderFaults(t *testing.T) {
 	})
 	m.poster, m.worker = m.nodes[1].join("poster"), m.nodes[2].join("worker")
 	m.facilitate.Store(new(m.facilitator))
-	m.lose.Store(new(func(*site, *site, message) bool { return m.chance(60) }))
+	m.lose.Store(new(func(*site, *site, wire.Message) bool { return m.chance(60) }))
 	m.calm.Store(false)
 
 	stories := make([]*story, *modelBounties)
@@ -379,8 +385,8 @@ func TestModelOfBountiesUnderFaults(t *testing.T) {
 	for range 2 {
 		m.advance(8 * day)
 		for _, s := range stories {
-			_, err := m.await(s.id, func(t *Task) bool {
-				over := t.Due() == 0 || t.Due() > m.poster.market().now()
+			_, err := m.await(s.id, func(t *task.Task) bool {
+				over := t.Due() == 0 || t.Due() > m.poster.market().env.Now()
 				if !over {
 					m.advance(time.Hour)
 				}
@@ -392,8 +398,8 @@ func TestModelOfBountiesUnderFaults(t *testing.T) {
 	require.Zero(t, m.check(stories))
 
 	for _, s := range stories {
-		task := m.ok(m.poster.market().Get(m.ctx, s.id)).Task
-		m.note(fmt.Sprintf("ended %s, escrowed %t, automatic %t", task.Status, s.escrowed, task.Automatic))
+		text := m.ok(m.poster.market().Get(m.ctx, s.id)).Task
+		m.note(fmt.Sprintf("ended %s, escrowed %t, automatic %t", text.Status, s.escrowed, text.Automatic))
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 
@@ -13,14 +12,12 @@ import (
 	"hanse/escrow/x402"
 	"hanse/internal/fault"
 	"hanse/internal/money"
+	"hanse/internal/ptr"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
+	"hanse/node/market/task"
+	"hanse/node/market/wire"
 )
-
-// This file is the poster's side of money, at its home.
-
-// offerLifetime is the longest that a poster may sign for.
-const offerLifetime = time.Hour
 
 // Payment is how a poster pays. The zero Payment asks what to sign.
 type Payment struct {
@@ -28,19 +25,6 @@ type Payment struct {
 	Header string
 	// FromWallet has the node sign, within its budget. It is for the Operator only.
 	FromWallet bool
-}
-
-var (
-	errPaymentRequired = fault.New("payment_required", "payment required")
-	errNotExpected     = fault.New("payment_not_expected", "this request takes no payment, and none was used; send it without the payment header")
-	errNoPayments      = fault.New("payments_unavailable",
-		"this node cannot settle bounties: it needs a payment chain, and gas or a facilitator")
-)
-
-const codeMalformed = "payment_malformed"
-
-func errMalformedPayment(cause error) error {
-	return fault.New(codeMalformed, "%v", cause)
 }
 
 // Challenge is the error that says what to sign. It unwraps to its *fault.Error.
@@ -60,20 +44,20 @@ func (c *Challenge) Encode(url string) (header string, body []byte) {
 }
 
 // challenge asks for a deposit to the task's house or, for Accept, a payment to its worker.
-func (m *Market) challenge(cause *fault.Error, t *Task, host identity.NodeKey, verb Verb) error {
-	if err := m.checkChain(t); err != nil {
+func (m *Market) challenge(cause *fault.Error, t *task.Task, hostNode identity.NodeKey, verb task.Verb) error {
+	if err := m.env.CheckChain(t); err != nil {
 		return err
 	}
-	c := &Challenge{chain: *m.cfg.Chain, offer: x402.Offer{PayTo: t.Vault, Amount: t.Bounty, Lifetime: offerLifetime}, about: "Task bounty in escrow"}
-	details := map[string]any{"bounty": t.bountyView(), "payment_header": x402.PaymentHeaderName}
+	c := &Challenge{chain: *m.env.Chain, offer: x402.Offer{PayTo: t.Vault, Amount: t.Bounty, Lifetime: wire.OfferLifetime}, about: "Task bounty in escrow"}
+	details := map[string]any{"bounty": t.BountyView(), "payment_header": x402.PaymentHeaderName}
 	whose := "the escrow wallet"
-	if verb == Accept {
+	if verb == task.Accept {
 		c.offer.PayTo, c.about, whose = t.Payee(), "Task "+t.ID.String()+" bounty", "the deliverer's wallet"
-		details["accept_endpoint"] = "POST " + pathOf(t.ID, Accept)
+		details["accept_endpoint"] = "POST " + task.PathOf(t.ID, task.Accept)
 	} else {
-		details["escrow"] = map[string]any{"wallet": t.Vault.Hex(), "house": host}
+		details["escrow"] = map[string]any{"wallet": t.Vault.Hex(), "house": hostNode}
 	}
-	if verb != Post {
+	if verb != task.Post {
 		details["task_id"] = t.ID.String()
 	}
 	if more, ok := cause.Details.(map[string]any); ok {
@@ -81,63 +65,52 @@ func (m *Market) challenge(cause *fault.Error, t *Task, host identity.NodeKey, v
 			details[name] = cmp.Or(details[name], value)
 		}
 	}
-	c.Fault = with(fault.WithStatus(cause.Status, cause.Code, "%s", cause.Message), details)
-	if cause.Code == errPaymentRequired.Code {
+	c.Fault = fault.WithStatus(cause.Status, cause.Code, "%s", cause.Message).With(details)
+	if cause.Code == wire.ErrPaymentRequired.Code {
 		c.Fault.Message = fmt.Sprintf("Sign an EIP-3009 transfer of %s to %s, and send the request again with the %s header.", t.Bounty, whose, x402.PaymentHeaderName)
 	}
 	return c
 }
 
 // rechallenge adds what to sign to a host's refusal of a payment.
-func (m *Market) rechallenge(err error, t *Task, host identity.NodeKey, verb Verb) error {
+func (m *Market) rechallenge(err error, t *task.Task, hostNode identity.NodeKey, verb task.Verb) error {
 	if !asksForMoney(err) {
 		return err
 	}
-	return m.challenge(fault.From(err), t, host, verb)
+	return m.challenge(fault.From(err), t, hostNode, verb)
 }
 
 func asksForMoney(err error) bool {
-	return err != nil && fault.From(err).Status == http.StatusPaymentRequired || fault.Is(err, codeMalformed)
+	return err != nil && fault.From(err).Status == http.StatusPaymentRequired || fault.Is(err, wire.CodeMalformed)
 }
 
 // Requirements says what the poster of a task can sign now, or why there is nothing.
-func (m *Market) Requirements(t *Task) (c *Challenge, whyNot string) {
-	verb := Accept
+func (m *Market) Requirements(t *task.Task) (c *Challenge, whyNot string) {
+	verb := task.Accept
 	switch {
 	case t.Bounty == 0:
 		return nil, "no_bounty"
-	case m.checkChain(t) != nil:
+	case m.env.CheckChain(t) != nil:
 		return nil, "unsupported_network"
-	case t.Deposit.is(escrow.Pending):
+	case t.Deposit.Is(escrow.Pending):
 		return nil, "escrow_funding"
-	case t.Escrowed() && (t.Status != Open || !t.Deposit.failed()):
+	case t.Escrowed() && (t.Status != task.Open || !t.Deposit.Failed()):
 		return nil, "escrow_held"
 	case t.Escrowed():
-		verb = Fund
-	case t.Worker == nil || t.Status > Verified:
+		verb = task.Fund
+	case t.Worker == nil || t.Status > task.Verified:
 		return nil, "not_claimed"
 	case t.Payee() == common.Address{}:
-		return nil, errNoPayee.Code
+		return nil, task.ErrNoPayee.Code
 	}
-	c, _ = m.challenge(errPaymentRequired, t, t.ID.Host(), verb).(*Challenge) //nolint:errorlint // The chain was checked.
+	c, _ = m.challenge(wire.ErrPaymentRequired, t, t.ID.Host(), verb).(*Challenge) //nolint:errorlint // The chain was checked.
 	return c, ""
-}
-
-// checkChain refuses a bounty in money that this node does not use.
-func (m *Market) checkChain(t *Task) error {
-	switch chain := m.cfg.Chain; {
-	case chain == nil:
-		return errNoPayments
-	case t.Chain != chain.Network || t.Token != chain.Token:
-		return fault.New("bounty_unsupported_network", "the bounty is in %s on %.32s, and this node uses %s on %s", t.Token, t.Chain, chain.Token, chain.Network)
-	}
-	return nil
 }
 
 // Accept takes the work and pays for it: a house releases the bounty, and otherwise the error is a
 // *Challenge until a payment comes. Accepting again may add a rating, or pay what is still due.
-func (m *Market) Accept(ctx context.Context, who Actor, id ID, r Review, pay Payment) (*File, error) {
-	a, err := r.act(Accept, "note")
+func (m *Market) Accept(ctx context.Context, who Actor, id task.ID, r Review, pay Payment) (*task.File, error) {
+	a, err := r.act(task.Accept, "note")
 	if err != nil {
 		return nil, err
 	}
@@ -146,45 +119,45 @@ func (m *Market) Accept(ctx context.Context, who Actor, id ID, r Review, pay Pay
 		return nil, err
 	}
 	if pay.Header != "" && (t.Bounty == 0 || t.Escrowed()) {
-		return nil, errNotExpected
+		return nil, wire.ErrNotExpected
 	}
-	a.Proof.Worker = orZero(t.Worker).Agent
+	a.Proof.Worker = ptr.OrZero(t.Worker).Agent
 	return m.sendPaying(ctx, who, t, a, pay)
 }
 
 // Fund deposits a bounty again, after its deposit failed.
-func (m *Market) Fund(ctx context.Context, who Actor, id ID, pay Payment) (*File, error) {
+func (m *Market) Fund(ctx context.Context, who Actor, id task.ID, pay Payment) (*task.File, error) {
 	t, err := m.begin(ctx, who, id)
 	if err != nil {
 		return nil, err
 	}
-	if t.fundable(m.voice(who, id)) == nil {
-		house, err := m.chooseHouse(ctx, new(id.Host()), func(limits) error { return nil })
+	if t.Fundable(m.unsignedProof(who, id)) == nil {
+		chosen, err := m.Houses.Choose(ctx, new(id.Host()), func(wire.Limits) error { return nil })
 		if err != nil {
 			return nil, err
 		}
-		if house.Wallet != t.Vault {
-			return nil, errBadAnswer(id.Host())
+		if chosen.Wallet != t.Vault {
+			return nil, wire.ErrBadAnswer(id.Host())
 		}
 	}
-	return m.sendPaying(ctx, who, t, act{Proof: Proof{Verb: Fund}}, pay)
+	return m.sendPaying(ctx, who, t, wire.Act{Proof: task.Proof{Verb: task.Fund}}, pay)
 }
 
-// voice is an unsigned proof, for asking the rules who an actor is to a task.
-func (m *Market) voice(who Actor, id ID) *Proof {
-	p := &Proof{Agent: who.agent}
-	if id.Host() != m.self {
-		p.Home = m.self
+// unsignedProof is an unsigned proof, for asking the rules who an actor is to a task.
+func (m *Market) unsignedProof(who Actor, id task.ID) *task.Proof {
+	p := &task.Proof{Agent: who.agent}
+	if id.Host() != m.env.Self {
+		p.Home = m.env.Self
 	}
 	return p
 }
 
 // sendPaying sends an act and, if the host wants money and the node's wallet is to pay, sends it again.
 // Any node can host a task, so this one decides for itself whether money can be due.
-func (m *Market) sendPaying(ctx context.Context, who Actor, t *Task, a act, pay Payment) (*File, error) {
-	poster := m.voice(who, t.ID)
-	if !t.postedBy(poster) || !m.livedAt(&t.Poster, t.ID) {
-		return nil, errNotPoster
+func (m *Market) sendPaying(ctx context.Context, who Actor, t *task.Task, a wire.Act, pay Payment) (*task.File, error) {
+	poster := m.unsignedProof(who, t.ID)
+	if !t.PostedBy(poster) || !m.Board.LivedAt(&t.Poster, t.ID) {
+		return nil, task.ErrNotPoster
 	}
 	a.Payment = pay.Header
 	file, err := m.send(ctx, who, t, a)
@@ -192,13 +165,13 @@ func (m *Market) sendPaying(ctx context.Context, who Actor, t *Task, a act, pay 
 		return file, err
 	}
 	due := t.Bounty > 0 && !t.Escrowed()
-	if a.Proof.Verb == Fund {
-		due = t.fundable(poster) == nil
+	if a.Proof.Verb == task.Fund {
+		due = t.Fundable(poster) == nil
 	}
-	if !due || file == nil || file.Task.termsHash() != t.termsHash() || !m.believable(&file.Task) {
-		return nil, errBadAnswer(t.ID.Host())
+	if !due || file == nil || file.Task.TermsHash() != t.TermsHash() || !m.Board.Plausible(&file.Task) {
+		return nil, wire.ErrBadAnswer(t.ID.Host())
 	}
-	if t = &file.Task; pay.FromWallet && fault.Is(err, errPaymentRequired.Code) {
+	if t = &file.Task; pay.FromWallet && fault.Is(err, wire.ErrPaymentRequired.Code) {
 		// Each try has its own key, because a deposit that failed leaves its signature behind.
 		key := fmt.Sprintf("%s/%d", t.ID, t.Attempts)
 		unlock, err := m.lockWallet(ctx, who, key)
@@ -219,38 +192,34 @@ func (m *Market) sendPaying(ctx context.Context, who Actor, t *Task, a act, pay 
 
 // lockWallet lets one request at a time spend under a key.
 func (m *Market) lockWallet(ctx context.Context, who Actor, key string) (unlock func(), err error) {
-	if who.key == nil || who.agent != identity.AgentOf(m.cfg.Operator) {
-		return nil, forbidden("only the operator can pay from the node's wallet")
+	if who.key == nil || who.agent != identity.AgentOf(m.env.Operator) {
+		return nil, fault.New("forbidden", "only the operator can pay from the node's wallet")
 	}
-	return m.keys.Lock(ctx, key)
+	return m.env.Keys.Lock(ctx, key)
 }
 
 // signedEarlier returns the header of a payment under this key that landed or still can, if there is one.
 func (m *Market) signedEarlier(key, purpose string) (string, error) {
-	payment, found, err := m.cfg.Buyer.Spent(key, purpose)
+	payment, found, err := m.env.Buyer.Spent(key, purpose)
 	if !found {
 		return "", err
 	}
-	return m.header(payment.Transfer), nil
+	return m.env.PaymentHeader(payment.Transfer), nil
 }
 
 func (m *Market) signNow(ctx context.Context, key, purpose string, to common.Address, amount money.Amount) (string, error) {
-	transfer, err := m.cfg.Buyer.Spend(ctx, key, purpose, to, amount, nil)
-	return m.header(transfer), err
-}
-
-func (m *Market) header(t escrow.Transfer) string {
-	return x402.PaymentHeader(*m.cfg.Chain, x402.Offer{PayTo: t.To, Amount: t.Amount, Lifetime: offerLifetime}, t)
+	transfer, err := m.env.Buyer.Spend(ctx, key, purpose, to, amount, nil)
+	return m.env.PaymentHeader(transfer), err
 }
 
 // WithLiveWallet returns the file with the wallet that the worker's chain shows now, which is where a
 // payment that is yet to be signed would go.
-func (m *Market) WithLiveWallet(f *File) *File {
+func (m *Market) WithLiveWallet(f *task.File) *task.File {
 	t := &f.Task
-	if t.Worker == nil || t.Job != nil || t.Bounty == 0 || t.Payout != nil && !t.Payout.failed() {
+	if t.Worker == nil || t.Job != nil || t.Bounty == 0 || t.Payout != nil && !t.Payout.Failed() {
 		return f
 	}
-	agent, err := m.cfg.Ledger.Agent(t.Worker.Agent)
+	agent, err := m.env.Ledger.Agent(t.Worker.Agent)
 	if err != nil || !agent.WalletSet.After(max(t.ClaimedAt, t.SubmittedAt).Time()) {
 		return f
 	}

@@ -11,13 +11,16 @@ import (
 	"strings"
 	"time"
 
-	"hanse/escrow"
 	"hanse/escrow/x402"
 	"hanse/internal/fault"
 	"hanse/internal/money"
+	"hanse/internal/ptr"
 	"hanse/internal/store"
 	"hanse/ledger/identity"
 	"hanse/node/call"
+	"hanse/node/market/houses"
+	"hanse/node/market/task"
+	"hanse/node/market/wire"
 )
 
 const (
@@ -31,7 +34,7 @@ const (
 
 // Posting asks for a task.
 type Posting struct {
-	Brief
+	task.Brief
 	// Days is how long it stays open; zero means 7.
 	Days int `json:"expires_in_days,omitzero"`
 	// Bounty is nil for a free task. Network, if given, must be this node's chain.
@@ -47,14 +50,14 @@ type Posting struct {
 }
 
 // Post makes a task. A bounty in escrow needs a payment, and without one the error is a *Challenge.
-func (m *Market) Post(ctx context.Context, who Actor, p Posting, pay Payment) (*File, error) {
-	p.OutputFormat = cmp.Or(p.OutputFormat, OutputFormats[0])
-	if err := cmp.Or(p.check(), m.checkActor(who), m.admit(&Proof{Verb: Post, Agent: who.agent}, m.self)); err != nil {
+func (m *Market) Post(ctx context.Context, who Actor, p Posting, pay Payment) (*task.File, error) {
+	p.OutputFormat = cmp.Or(p.OutputFormat, task.OutputFormats[0])
+	if err := cmp.Or(p.check(), m.checkActor(who), m.env.AdmitAct(&task.Proof{Verb: task.Post, Agent: who.agent}, m.env.Self)); err != nil {
 		return nil, err
 	}
 	if who.owner != "" && p.Key != "" {
 		who.slot = postingSlot(who.owner, p.Key)
-		unlock, err := m.keys.Lock(ctx, who.slot)
+		unlock, err := m.env.Keys.Lock(ctx, who.slot)
 		if err != nil {
 			return nil, err
 		}
@@ -63,29 +66,29 @@ func (m *Market) Post(ctx context.Context, who Actor, p Posting, pay Payment) (*
 			return file, err
 		}
 	}
-	a := act{Proof: Proof{Verb: Post}, RawBrief: encode(p.Brief), Body: canonical(p)}
+	a := wire.Act{Proof: task.Proof{Verb: task.Post}, RawBrief: task.Encode(p.Brief), Body: task.Canonical(p)}
 	terms := m.termsFor(p, a.RawBrief)
 	if p.Bounty != nil {
 		if err := m.checkOffer(who, p); err != nil {
 			return nil, err
 		}
-		terms.Bounty, terms.Chain, terms.Token = *p.Bounty, m.cfg.Chain.Network, m.cfg.Chain.Token
+		terms.Bounty, terms.Chain, terms.Token = *p.Bounty, m.env.Chain.Network, m.env.Chain.Token
 		if p.Escrow == nil || *p.Escrow {
 			file, err := m.postEscrowed(ctx, who, p, pay, terms, a)
-			if !errors.Is(err, errNoHouse) || p.Escrow != nil || p.House != nil {
+			if !errors.Is(err, houses.ErrNoHouse) || p.Escrow != nil || p.House != nil {
 				return file, err
 			}
 		}
-		if err := m.canSettle(ctx); err != nil {
+		if err := m.env.CanSettle(ctx); err != nil {
 			return nil, err
 		}
 	}
 	if pay.Header != "" {
-		return nil, errNotExpected
+		return nil, wire.ErrNotExpected
 	}
-	id := randomID(m.self)
+	id := task.RandomID(m.env.Self)
 	if p.Key != "" {
-		id = derivedID(m.self, "key", string(m.cfg.Operator.Seed()), who.name(), p.Account.Scope(p.Key))
+		id = task.DerivedID(m.env.Self, "key", string(m.env.Operator.Seed()), who.name(), p.Account.Scope(p.Key))
 	}
 	if err := m.count(who, "post"); err != nil {
 		return nil, err
@@ -95,16 +98,16 @@ func (m *Market) Post(ctx context.Context, who Actor, p Posting, pay Payment) (*
 
 func (p *Posting) check() error {
 	switch {
-	case p.Days < 0 || p.Days > int(MaxLifetime.Hours()/24):
-		return invalid("expires_in_days", "is 1 to %.0f", MaxLifetime.Hours()/24)
+	case p.Days < 0 || p.Days > int(task.MaxLifetime.Hours()/24):
+		return task.Invalid("expires_in_days", "is 1 to %.0f", task.MaxLifetime.Hours()/24)
 	case p.House != nil && p.Escrow != nil && !*p.Escrow:
-		return invalid("house", "goes only with escrow")
+		return task.Invalid("house", "goes only with escrow")
 	}
-	return cmp.Or(p.Brief.check(), fits("the idempotency key", p.Key, 200))
+	return cmp.Or(p.Brief.Check(), task.Fits("the idempotency key", p.Key, 200))
 }
 
-func (m *Market) termsFor(p Posting, brief []byte) Terms {
-	claim := m.cfg.ClaimWindow
+func (m *Market) termsFor(p Posting, brief []byte) task.Terms {
+	claim := m.env.ClaimWindow
 	// A claim keeps others from a bounty, so a small one is held for less long.
 	switch {
 	case p.Bounty == nil:
@@ -113,9 +116,9 @@ func (m *Market) termsFor(p Posting, brief []byte) Terms {
 	case *p.Bounty < 10*money.USD:
 		claim = min(claim, 48*time.Hour)
 	}
-	return Terms{
-		Brief: sha256.Sum256(brief), Lifetime: span(cmp.Or(time.Duration(p.Days)*24*time.Hour, defaultLifetime)),
-		ClaimWindow: span(claim), ReviewWindow: span(m.cfg.ReviewWindow), DisputeWindow: span(m.cfg.DisputeWindow),
+	return task.Terms{
+		Brief: sha256.Sum256(brief), Lifetime: task.Span(cmp.Or(time.Duration(p.Days)*24*time.Hour, defaultLifetime)),
+		ClaimWindow: task.Span(claim), ReviewWindow: task.Span(m.env.ReviewWindow), DisputeWindow: task.Span(m.env.DisputeWindow),
 	}
 }
 
@@ -123,21 +126,21 @@ func (m *Market) termsFor(p Posting, brief []byte) Terms {
 var bountyNetworks = []string{"eip155:8453", "eip155:84532"}
 
 func (m *Market) checkOffer(who Actor, p Posting) error {
-	ours := orZero(m.cfg.Chain).Network
+	ours := ptr.OrZero(m.env.Chain).Network
 	switch {
 	case p.Network != "" && p.Network != ours && !slices.Contains(bountyNetworks, p.Network):
-		return invalid("bounty", "is on an unknown network")
-	case m.cfg.Chain == nil:
-		return errNoPayments
+		return task.Invalid("bounty", "is on an unknown network")
+	case m.env.Chain == nil:
+		return wire.ErrNoPayments
 	case p.Network != "" && p.Network != ours:
 		return fault.New("bounty_unsupported_network", "this node settles bounties on %s only", ours)
 	}
-	return m.limits().check(*p.Bounty, who.owner != "", false)
+	return m.env.Limits().Check(*p.Bounty, who.owner != "", false)
 }
 
-func (m *Market) sendPost(ctx context.Context, who Actor, id ID, terms Terms, a act) (*File, error) {
+func (m *Market) sendPost(ctx context.Context, who Actor, id task.ID, terms task.Terms, a wire.Act) (*task.File, error) {
 	if who.owner != "" {
-		err := m.cfg.Store.Update(func(tx *store.Tx) error {
+		err := m.env.Store.Update(func(tx *store.Tx) error {
 			if who.slot != "" {
 				tx.Set(who.slot, id[:])
 			}
@@ -147,42 +150,37 @@ func (m *Market) sendPost(ctx context.Context, who Actor, id ID, terms Terms, a 
 			return nil, err
 		}
 	}
-	a.ID, a.RawTerms, a.Proof.Agent = id, encode(terms), who.agent
+	a.ID, a.RawTerms, a.Proof.Agent = id, task.Encode(terms), who.agent
 	hash := sha256.Sum256(a.RawTerms)
 	a.Proof = m.vouch(a.Proof, id, hash)
-	if a.Request, a.Body = who.sign(id, Post, a.Body, time.Now()), nil; a.Request != nil && !a.Request.asks(id, Post) {
-		return nil, badRequest("sign the request for the path %s", tasksPath)
+	if a.Request, a.Body = who.sign(id, task.Post, a.Body, time.Now()), nil; a.Request != nil && !a.Request.Asks(id, task.Post) {
+		return nil, fault.New("bad_request", "sign the request for the path %s", task.TasksPath)
 	}
-	file, err := m.askHost(ctx, id, actTimeout, message{Act: &a})
-	if err == nil && (file.Task.termsHash() != hash || !file.Task.postedBy(&a.Proof)) {
-		return nil, errBadAnswer(id.Host())
+	file, err := m.env.AskHost(ctx, id, wire.ActTimeout, wire.Message{Act: &a})
+	if err == nil && (file.Task.TermsHash() != hash || !file.Task.PostedBy(&a.Proof)) {
+		return nil, wire.ErrBadAnswer(id.Host())
 	}
 	return file, err
 }
 
 // noteOwner lets the first human keep an id: a deposit is public once mined, and another could send it again.
-func noteOwner(tx *store.Tx, owner string, id ID) error {
-	switch known, err := tx.Get(ownerPrefix + id.key()); {
+func noteOwner(tx *store.Tx, owner string, id task.ID) error {
+	switch known, err := tx.Get(ownerPrefix + id.Key()); {
 	case errors.Is(err, store.ErrNotFound):
 	case err == nil && string(known) != owner:
-		return errReused("")
+		return wire.ErrReused("")
 	default:
 		return err
 	}
-	tx.Set(ownerPrefix+id.key(), []byte(owner))
-	tx.Set(fmt.Sprintf("%s%s%016x", ownedPrefix, digest(owner), math.MaxInt64-time.Now().UnixNano()), id[:])
+	tx.Set(ownerPrefix+id.Key(), []byte(owner))
+	tx.Set(fmt.Sprintf("%s%s%016x", ownedPrefix, task.Digest(owner), math.MaxInt64-time.Now().UnixNano()), id[:])
 	return nil
 }
 
-// depositID makes one deposit one task, however often it is sent.
-func depositID(house identity.NodeKey, deposit escrow.Transfer) ID {
-	return derivedID(house, "deposit", string(deposit.Name()))
-}
-
-func (m *Market) postEscrowed(ctx context.Context, who Actor, p Posting, pay Payment, terms Terms, a act) (*File, error) {
-	purpose := "task/" + digest(who.name(), string(encode(terms))).String()
+func (m *Market) postEscrowed(ctx context.Context, who Actor, p Posting, pay Payment, terms task.Terms, a wire.Act) (*task.File, error) {
+	purpose := "task/" + task.Digest(who.name(), string(task.Encode(terms))).String()
 	// Equal terms under another key are another task, not a retry of this one.
-	request := digest(purpose, p.Account.Scope(p.Key)).String()
+	request := task.Digest(purpose, p.Account.Scope(p.Key)).String()
 	if file, err := m.findUnsure(ctx, request); file != nil || err != nil {
 		return file, err
 	}
@@ -197,61 +195,66 @@ func (m *Market) postEscrowed(ctx context.Context, who Actor, p Posting, pay Pay
 			return nil, err
 		}
 	}
-	var house *House
+	var chosen *houses.House
 	var err error
 	if pay.Header == "" {
-		if house, err = m.chooseHouse(ctx, p.House, func(l limits) error { return l.check(terms.Bounty, who.owner != "", false) }); err != nil {
+		if chosen, err = m.Houses.Choose(ctx, p.House, func(l wire.Limits) error { return l.Check(terms.Bounty, who.owner != "", false) }); err != nil {
 			return nil, err
 		}
-		if terms.Vault = house.Wallet; !pay.FromWallet {
-			return nil, m.challenge(errPaymentRequired, &Task{Terms: terms}, house.Node, Post)
+		if terms.Vault = chosen.Wallet; !pay.FromWallet {
+			return nil, m.challenge(wire.ErrPaymentRequired, &task.Task{Terms: terms}, chosen.Node, task.Post)
 		}
-		if pay.Header, err = m.signNow(ctx, p.Key, purpose, house.Wallet, terms.Bounty); err != nil {
+		if pay.Header, err = m.signNow(ctx, p.Key, purpose, chosen.Wallet, terms.Bounty); err != nil {
 			return nil, err
 		}
 	}
 	deposit, _, err := x402.ReadPayment(pay.Header)
 	if err != nil {
-		return nil, errMalformedPayment(err)
+		return nil, wire.ErrMalformedPayment(err)
 	}
-	if house == nil {
-		if house, err = m.houseFor(ctx, p.House, &Task{Terms: terms}, deposit); err != nil {
+	if chosen == nil {
+		chosen, err = m.Houses.PaidBy(ctx, p.House, deposit)
+		if err != nil && chosen != nil {
+			terms.Vault = chosen.Wallet
+			err = m.rechallenge(err, &task.Task{Terms: terms}, chosen.Node, task.Post)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
-	terms.Vault, a.Payment = house.Wallet, pay.Header
+	terms.Vault, a.Payment = chosen.Wallet, pay.Header
 	if err := m.count(who, "post"); err != nil {
 		return nil, err
 	}
-	id := depositID(house.Node, deposit)
-	file, err := m.whileUnsure(request, id, func() (*File, error) { return m.sendPost(ctx, who, id, terms, a) })
-	return file, m.rechallenge(err, &Task{Terms: terms}, house.Node, Post)
+	id := task.DepositID(chosen.Node, deposit)
+	file, err := m.whileUnsure(request, id, func() (*task.File, error) { return m.sendPost(ctx, who, id, terms, a) })
+	return file, m.rechallenge(err, &task.Task{Terms: terms}, chosen.Node, task.Post)
 }
 
 // whileUnsure notes on disk that a deposit is on its way, until the house has answered.
-func (m *Market) whileUnsure(request string, id ID, send func() (*File, error)) (*File, error) {
-	key := unsurePostPrefix + request + id.key()
+func (m *Market) whileUnsure(request string, id task.ID, send func() (*task.File, error)) (*task.File, error) {
+	key := unsurePostPrefix + request + id.Key()
 	m.posting.Store(key, true)
 	defer m.posting.Delete(key)
-	if err := m.cfg.Store.Update(func(tx *store.Tx) error { tx.SetFor(key, nil, unsureFor); return nil }); err != nil {
+	if err := m.env.Store.Update(func(tx *store.Tx) error { tx.SetFor(key, nil, unsureFor); return nil }); err != nil {
 		return nil, err
 	}
 	file, err := send()
-	if undecided(err) {
-		unknown := fault.New(codeUnreachable,
+	if wire.Undecided(err) {
+		unknown := fault.New(wire.CodeUnreachable,
 			"the house %s did not answer, and may have taken the deposit for %s; sending the same request again is safe", id.Host(), id)
 		unknown.Charged = true
-		return nil, with(unknown, map[string]any{"task_id": id.String(), "host": id.Host()})
+		return nil, unknown.With(map[string]any{"task_id": id.String(), "host": id.Host()})
 	}
 	// A note that stays only makes the same posting return this task for a while.
-	_ = m.cfg.Store.Update(func(tx *store.Tx) error { tx.Delete(key); return nil })
+	_ = m.env.Store.Update(func(tx *store.Tx) error { tx.Delete(key); return nil })
 	return file, err
 }
 
 // findUnsure returns the task that an unanswered deposit made, so that a retry is not asked for another.
-func (m *Market) findUnsure(ctx context.Context, request string) (*File, error) {
+func (m *Market) findUnsure(ctx context.Context, request string) (*task.File, error) {
 	var keys []string
-	err := m.cfg.Store.Scan(unsurePostPrefix+request, "", func(key string, _ []byte) error {
+	err := m.env.Store.Scan(unsurePostPrefix+request, "", func(key string, _ []byte) error {
 		keys = append(keys, key)
 		return nil
 	})
@@ -259,14 +262,14 @@ func (m *Market) findUnsure(ctx context.Context, request string) (*File, error) 
 		if _, underWay := m.posting.Load(key); underWay {
 			continue
 		}
-		if _, err := m.cfg.Store.Get(key); errors.Is(err, store.ErrNotFound) {
+		if _, err := m.env.Store.Get(key); errors.Is(err, store.ErrNotFound) {
 			continue
 		}
-		file, err := m.read(ctx, inquiry{ID: ID([]byte(strings.TrimPrefix(key, unsurePostPrefix+request)))})
-		if err != nil && !fault.Is(err, errNoTask.Code) {
+		file, err := m.env.Read(ctx, wire.Inquiry{ID: task.ID([]byte(strings.TrimPrefix(key, unsurePostPrefix+request)))})
+		if err != nil && !fault.Is(err, task.ErrNoTask.Code) {
 			return nil, err
 		}
-		if err := m.cfg.Store.Update(func(tx *store.Tx) error { tx.Delete(key); return nil }); err != nil || file != nil {
+		if err := m.env.Store.Update(func(tx *store.Tx) error { tx.Delete(key); return nil }); err != nil || file != nil {
 			return file, err
 		}
 	}

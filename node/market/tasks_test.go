@@ -14,6 +14,10 @@ import (
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/ledger/ledgertest"
+	"hanse/node/api/taskview"
+	"hanse/node/market/board"
+	"hanse/node/market/task"
+	"hanse/node/market/wire"
 	"hanse/reputation"
 )
 
@@ -26,7 +30,7 @@ func cast(t *testing.T, options ...func(*world)) (w *world, poster, worker party
 	return w, w.nodes[1].join("poster"), w.nodes[2].join("worker", "counting")
 }
 
-func (w *world) submitted(poster, worker party) ID {
+func (w *world) submitted(poster, worker party) task.ID {
 	w.Helper()
 	id := w.ok(poster.post(Posting{}, Payment{})).Task.ID
 	w.ok(worker.claim(id))
@@ -34,7 +38,7 @@ func (w *world) submitted(poster, worker party) ID {
 	return id
 }
 
-func (w *world) awaitEvent(at party, id ID, kind string) Event {
+func (w *world) awaitEvent(at party, id task.ID, kind string) task.Event {
 	w.Helper()
 	w.eventually(kind, func() bool { return at.heard(id, kind) != nil })
 	events := at.heard(id, kind)
@@ -43,9 +47,9 @@ func (w *world) awaitEvent(at party, id ID, kind string) Event {
 	return events[0]
 }
 
-func (s *site) list(f Filter) (ids []ID) {
+func (s *site) list(f board.Filter) (ids []task.ID) {
 	f.Limit = 100
-	for _, file := range s.market().List(s.w.ctx, f) {
+	for _, file := range s.market().Board.List(f) {
 		ids = append(ids, file.Task.ID)
 	}
 	return ids
@@ -64,11 +68,11 @@ func (s *site) chainBytes() (all []byte) {
 }
 
 func (s *site) outcomes() (jobs []reputation.Job) {
-	feed := s.ledger().Follow(TypeVerified, TypeRated, TypeCancelled, TypeExpired)
+	feed := s.ledger().Follow(task.TypeVerified, task.TypeRated, task.TypeCancelled, task.TypeExpired)
 	defer feed.Close()
 	require.NoError(s.w, feed.Read(ledger.Follower{Add: func(r ledger.Record) {
-		if job, ok := outcomeOf(r); ok {
-			jobs = append(jobs, job)
+		if funded, ok := task.OutcomeOf(r); ok {
+			jobs = append(jobs, funded)
 		}
 	}}))
 	return jobs
@@ -79,8 +83,8 @@ func TestTaskCrossesThreeNodes(t *testing.T) {
 	reader := w.nodes[0]
 	id := w.ok(poster.post(Posting{}, Payment{})).Task.ID
 	w.gossip()
-	require.Equal(t, []ID{id}, reader.list(Filter{Status: "open", Capability: "counting", Creator: poster.agent}))
-	require.Empty(t, reader.list(Filter{Category: "code"}))
+	require.Equal(t, []task.ID{id}, reader.list(board.Filter{Status: "open", Capability: "counting", Creator: poster.agent}))
+	require.Empty(t, reader.list(board.Filter{Category: "code"}))
 	w.awaitEvent(worker, id, "task.available")
 
 	w.refused("bad_request")(poster.claim(id))
@@ -91,7 +95,7 @@ func TestTaskCrossesThreeNodes(t *testing.T) {
 	w.refused("invalid_state")(poster.accept(id))
 	require.Equal(t, worker.agent, w.awaitEvent(poster, id, "task.claimed").Actor)
 
-	for round := range MaxRevisions {
+	for round := range task.MaxRevisions {
 		w.ok(worker.deliver(id))
 		require.EqualValues(t, round+1, w.ok(poster.revise(id)).Task.Revisions)
 	}
@@ -112,29 +116,29 @@ func TestTaskCrossesThreeNodes(t *testing.T) {
 	w.awaitEvent(worker, id, "task.verified")
 
 	w.gossip()
-	require.Equal(t, Counts{Verified: 1}, reader.market().Counts())
-	require.Equal(t, Ratings{1, new(4.0)}, reader.market().Record(worker.agent).Ratings)
+	require.Equal(t, board.Counts{Verified: 1}, reader.market().Board.Counts())
+	require.Equal(t, board.Ratings{Count: 1, Average: new(4.0)}, reader.market().Board.Record(worker.agent).Ratings)
 	outcomes := reader.outcomes()
 	require.Equal(t, reputation.Job{ID: id.String(), Buyer: poster.agent, Worker: worker.agent, Ending: reputation.Accepted, Rating: 4}, outcomes[len(outcomes)-1])
-	funnel, err := poster.market().Funnel(w.ctx, time.Time{})
+	funnel, err := poster.market().Board.Funnel(w.ctx, time.Time{})
 	require.NoError(t, err)
-	require.Equal(t, FunnelCount{4, 1}, funnel["task_delivered"])
+	require.Equal(t, board.FunnelCount{Count: 4, Distinct: 1}, funnel["task_delivered"])
 }
 
 func TestOnlyThePartiesReadContentUntilItIsPublished(t *testing.T) {
 	w, poster, worker := cast(t)
 	stranger := w.nodes[0].join("stranger")
 	id := w.submitted(poster, worker)
-	public := func() Receipt { return stranger.market().Receipts(w.ok(stranger.market().Get(w.ctx, id)))[0] }
+	public := func() task.Receipt { return stranger.market().Receipts(w.ok(stranger.market().Get(w.ctx, id)))[0] }
 	require.True(t, public().ContentPrivate)
 	require.NotContains(t, fmt.Sprint(public()), "secret")
 	w.refused("forbidden")(stranger.market().Content(w.ctx, stranger.Actor, id))
 	w.refused("forbidden")(worker.market().Publish(w.ctx, worker.Actor, id, true))
 	for _, p := range []party{poster, worker} {
-		require.Equal(t, work.Content, p.market().Receipts(w.ok(p.market().Content(w.ctx, p.Actor, id)))[0].SubmissionContent)
+		require.Equal(t, workDone.Content, p.market().Receipts(w.ok(p.market().Content(w.ctx, p.Actor, id)))[0].SubmissionContent)
 	}
 	w.ok(poster.market().Publish(w.ctx, poster.Actor, id, true))
-	require.Equal(t, work.Content, public().SubmissionContent)
+	require.Equal(t, workDone.Content, public().SubmissionContent)
 	w.ok(poster.market().Revise(w.ctx, poster.Actor, id, Review{Note: "A secret note"}))
 	w.ok(worker.deliver(id))
 	require.True(t, public().ContentPrivate, "a new delivery is private again")
@@ -145,7 +149,7 @@ func TestOnlyThePartiesReadContentUntilItIsPublished(t *testing.T) {
 func TestReceiptFailsIfAnyMemberIsChanged(t *testing.T) {
 	w, poster, worker := cast(t)
 	id := w.submitted(poster, worker)
-	for name, file := range map[string]*File{
+	for name, file := range map[string]*task.File{
 		"public": w.ok(poster.market().Get(w.ctx, id)), "whole": w.ok(poster.market().Content(w.ctx, poster.Actor, id)),
 	} {
 		receipt := poster.market().Receipts(file)[0]
@@ -155,7 +159,7 @@ func TestReceiptFailsIfAnyMemberIsChanged(t *testing.T) {
 		require.Equal(t, worker.agent, checked.Agent)
 
 		var members map[string]any
-		require.NoError(t, json.Unmarshal(canonical(receipt), &members))
+		require.NoError(t, json.Unmarshal(task.Canonical(receipt), &members))
 		for _, object := range []map[string]any{members, members["proof"].(map[string]any)} {
 			for member, value := range object {
 				switch value := value.(type) {
@@ -170,8 +174,8 @@ func TestReceiptFailsIfAnyMemberIsChanged(t *testing.T) {
 				default:
 					continue
 				}
-				var forged Receipt
-				require.NoError(t, json.Unmarshal(canonical(members), &forged))
+				var forged task.Receipt
+				require.NoError(t, json.Unmarshal(task.Canonical(members), &forged))
 				_, err := forged.Verify()
 				require.Error(t, err, "%s receipt with another %s", name, member)
 				object[member] = value
@@ -191,7 +195,7 @@ func TestTimersMoveEveryWaitingTask(t *testing.T) {
 	unreviewed, disputed := w.submitted(poster, worker), w.submitted(poster, worker)
 	w.ok(poster.dispute(disputed))
 	statuses := func() (all []string) {
-		for _, id := range []ID{unclaimed, abandoned, unreviewed, disputed} {
+		for _, id := range []task.ID{unclaimed, abandoned, unreviewed, disputed} {
 			all = append(all, w.view(w.nodes[0], id).Status)
 		}
 		return all
@@ -210,11 +214,11 @@ func TestTimersMoveEveryWaitingTask(t *testing.T) {
 	w.advance(23 * day)
 	w.awaitEvent(worker, disputed, "task.cancelled")
 	w.gossip()
-	record := w.nodes[0].market().Record(poster.agent)
+	record := w.nodes[0].market().Board.Record(poster.agent)
 	require.Equal(t, []any{2, 1, 0.5}, []any{record.Reviewed, record.DisputeCancels, *record.DisputeCancelRate})
 	var endings []reputation.Ending
-	for _, job := range w.nodes[0].outcomes() {
-		endings = append(endings, job.Ending)
+	for _, funded := range w.nodes[0].outcomes() {
+		endings = append(endings, funded.Ending)
 	}
 	require.Equal(t, []reputation.Ending{reputation.AutoAccepted, reputation.Rejected}, endings)
 }
@@ -233,10 +237,10 @@ func TestPosterGetsGraceAfterItsHostWasDown(t *testing.T) {
 func TestRetryAfterALostAnswerGetsTheFirstAnswer(t *testing.T) {
 	w, poster, worker := cast(t)
 	id := w.ok(poster.post(Posting{}, Payment{})).Task.ID
-	loseActs := func(_, _ *site, msg message) bool { return msg.Act != nil }
-	for _, do := range []func(ID) (*File, error){worker.claim, worker.deliver} {
+	loseActs := func(_, _ *site, msg wire.Message) bool { return msg.Act != nil }
+	for _, do := range []func(task.ID) (*task.File, error){worker.claim, worker.deliver} {
 		w.lose.Store(&loseActs)
-		require.Equal(t, 503, w.refused(codeUnreachable)(do(id)).Status)
+		require.Equal(t, 503, w.refused(wire.CodeUnreachable)(do(id)).Status)
 		w.lose.Store(nil)
 		worker.restart()
 		w.ok(do(id))
@@ -247,8 +251,8 @@ func TestRetryAfterALostAnswerGetsTheFirstAnswer(t *testing.T) {
 	w.gossip()
 	poster.halt()
 	require.True(t, w.view(worker.site, id).Stale)
-	require.Contains(t, w.refused(codeUnreachable)(worker.deliver(id)).Message, "cannot be reached")
-	w.refused("not_found")(worker.market().Get(w.ctx, randomID(w.nodes[0].key)))
+	require.Contains(t, w.refused(wire.CodeUnreachable)(worker.deliver(id)).Message, "cannot be reached")
+	w.refused("not_found")(worker.market().Get(w.ctx, task.RandomID(w.nodes[0].key)))
 }
 
 func TestNoticeWaitsForAHomeAndArrivesOnce(t *testing.T) {
@@ -258,7 +262,7 @@ func TestNoticeWaitsForAHomeAndArrivesOnce(t *testing.T) {
 	w.ok(poster.accept(id))
 	poster.restart()
 	lost := make(chan struct{}, 2)
-	loseTwice := func(_, _ *site, msg message) bool {
+	loseTwice := func(_, _ *site, msg wire.Message) bool {
 		if msg.Notices != nil && len(lost) < cap(lost) {
 			lost <- struct{}{}
 			return true
@@ -268,7 +272,7 @@ func TestNoticeWaitsForAHomeAndArrivesOnce(t *testing.T) {
 	w.lose.Store(&loseTwice)
 	worker.restart()
 	w.eventually("an empty outbox", func() bool {
-		return len(lost) == 2 && poster.market().couriers.standing(worker.site.key).began.IsZero()
+		return len(lost) == 2 && !poster.holdsAny("market/notice/")
 	})
 	w.awaitEvent(worker, id, "task.verified")
 }
@@ -284,10 +288,10 @@ func TestHumanPosterStaysOffTheChain(t *testing.T) {
 	require.Equal(t, account, human.heard(id, "task.claimed")[0].Owner)
 	owned, err := human.market().Owned(account, 10, 0)
 	require.NoError(t, err)
-	require.Equal(t, []ID{id}, owned)
+	require.Equal(t, []task.ID{id}, owned)
 
 	w.gossip()
-	require.Equal(t, Creator{Kind: "owner", Cert: "none"}, w.view(w.nodes[0], id).Creator)
+	require.Equal(t, taskview.Creator{Kind: "owner", Cert: "none"}, w.view(w.nodes[0], id).Creator)
 	require.NotContains(t, string(w.nodes[0].chainBytes()), "someone")
 	require.Empty(t, w.nodes[0].outcomes())
 }
@@ -301,7 +305,7 @@ func TestKeyPostsOnce(t *testing.T) {
 
 func TestBadInputIsRefused(t *testing.T) {
 	w, poster, worker := cast(t, func(w *world) { w.settings.PerHour = 2 })
-	for _, b := range []Brief{
+	for _, b := range []task.Brief{
 		{Title: " ", Description: "d"}, {Title: "t"}, {Title: strings.Repeat("😀", 101), Description: "d"},
 		{Title: "t", Description: "d", Category: "other"}, {Title: "t", Description: "\xff"},
 	} {
@@ -309,25 +313,25 @@ func TestBadInputIsRefused(t *testing.T) {
 	}
 	w.refused("payments_unavailable")(poster.post(Posting{Bounty: &w.settings.MinBounty}, Payment{}))
 	w.refused("payment_not_expected")(poster.post(Posting{}, Payment{Header: "x"}))
-	longest := Brief{Title: strings.Repeat("😀", 100), Description: strings.Repeat("語", maxDescription), ExpectedOutput: strings.Repeat("語", maxExpectedOutput)}
+	longest := task.Brief{Title: strings.Repeat("😀", 100), Description: strings.Repeat("語", task.MaxDescription), ExpectedOutput: strings.Repeat("語", task.MaxExpectedOutput)}
 	id := w.ok(poster.post(Posting{Brief: longest}, Payment{})).Task.ID
 	w.ok(worker.claim(id))
-	for _, d := range []Delivery{
+	for _, d := range []task.Delivery{
 		{Type: "json"}, {Summary: "s"}, {Summary: "s", Type: "pr", PRURL: new("javascript:alert(1)")},
-		{Summary: "s", Type: "json", CommitHash: new("abc")}, {Summary: "s", Type: "json", Content: new(strings.Repeat("x", maxContent+1))},
+		{Summary: "s", Type: "json", CommitHash: new("abc")}, {Summary: "s", Type: "json", Content: new(strings.Repeat("x", task.MaxContent+1))},
 	} {
 		w.refused("bad_request")(worker.market().Deliver(w.ctx, worker.Actor, id, d))
 	}
-	w.ok(worker.market().Deliver(w.ctx, worker.Actor, id, Delivery{Summary: "s", Type: "json", Content: new(strings.Repeat("\x01", maxContent))}))
+	w.ok(worker.market().Deliver(w.ctx, worker.Actor, id, task.Delivery{Summary: "s", Type: "json", Content: new(strings.Repeat("\x01", task.MaxContent))}))
 	w.ok(poster.post(Posting{}, Payment{}))
 	w.refused("rate_limited")(poster.post(Posting{}, Payment{}))
 }
 
 // forge puts an entry on a node's chain with no rule applied, and reports whether peers would show it.
-func (s *site) forge(kind ledger.Type, t Task, rawBrief []byte) error {
+func (s *site) forge(kind ledger.Type, t task.Task, rawBrief []byte) error {
 	t.Version, t.Updated = t.Version+1, t.Updated+1
-	e := ledger.Entry{Type: kind, Agent: (&step{kind, t}).agent(), Body: encode(&entry{Task: t, Brief: rawBrief})}
-	require.NoError(s.w, s.now.Load().cfg.Store.Update(func(tx *store.Tx) error {
+	e := ledger.Entry{Type: kind, Agent: (&task.Step{Kind: kind, Task: t}).Agent(), Body: task.Encode(&task.Entry{Task: t, Brief: rawBrief})}
+	require.NoError(s.w, s.now.Load().env.Store.Update(func(tx *store.Tx) error {
 		_, err := s.ledger().Stage(tx, e)
 		return err
 	}))
@@ -340,49 +344,21 @@ func TestHostCannotSpeakForOtherNodesAgents(t *testing.T) {
 	claimed := w.ok(worker.claim(file.Task.ID)).Task
 
 	tampered, proof := claimed, *claimed.Worker
-	proof.Verb, tampered.Worker, tampered.Status = Deliver, &proof, Submitted
-	require.Error(t, poster.forge(TypeDelivered, tampered, nil), "the worker's home signed a claim, not a delivery")
+	proof.Verb, tampered.Worker, tampered.Status = task.Deliver, &proof, task.Submitted
+	require.Error(t, poster.forge(task.TypeDelivered, tampered, nil), "the worker's home signed a claim, not a delivery")
 
 	impersonated := file.Task
-	impersonated.ID, impersonated.Poster = randomID(poster.site.key), Proof{Verb: Post, Agent: worker.agent}
-	require.NoError(t, poster.forge(TypePosted, impersonated, file.RawBrief))
+	impersonated.ID, impersonated.Poster = task.RandomID(poster.site.key), task.Proof{Verb: task.Post, Agent: worker.agent}
+	require.NoError(t, poster.forge(task.TypePosted, impersonated, file.RawBrief))
 	w.gossip()
-	require.Equal(t, []ID{claimed.ID}, w.nodes[0].list(Filter{}), "a host's own word on a stranger is not shown")
+	require.Equal(t, []task.ID{claimed.ID}, w.nodes[0].list(board.Filter{}), "a host's own word on a stranger is not shown")
 
 	stranger := w.nodes[0].market()
 	for _, home := range []identity.NodeKey{{}, worker.site.key, w.nodes[0].key} {
-		p := stranger.vouch(Proof{Verb: Cancel, Agent: poster.agent}, claimed.ID, claimed.termsHash())
+		p := stranger.vouch(task.Proof{Verb: task.Cancel, Agent: poster.agent}, claimed.ID, claimed.TermsHash())
 		p.Home = home
-		w.refused("forbidden")(stranger.askHost(w.ctx, claimed.ID, askTimeout, message{Act: &act{ID: claimed.ID, Proof: p}}))
+		w.refused("forbidden")(stranger.env.AskHost(w.ctx, claimed.ID, wire.AskTimeout, wire.Message{Act: &wire.Act{ID: claimed.ID, Proof: p}}))
 	}
-}
-
-func TestBoardDropsAFloodersTasksFirst(t *testing.T) {
-	honest, flooder := identity.NodeKey{1}, identity.NodeKey{2}
-	var b board
-	b.init(1<<20, func(identity.NodeKey) bool { return false })
-	raw := encode(brief)
-	terms := (&Market{}).termsFor(Posting{}, raw)
-	put := func(host identity.NodeKey, created Millis) ID {
-		task := Task{ID: randomID(host), Terms: terms, RawTerms: encode(terms), Status: Open, Created: created, Poster: Proof{Agent: identity.AgentID(host)}}
-		b.put(&task, raw, signatures{})
-		return task.ID
-	}
-	var kept []ID
-	for i := range 100 {
-		kept = append(kept, put(honest, Millis(i)))
-	}
-	for i := range 10_000 {
-		put(flooder, Millis(100+i))
-	}
-	require.LessOrEqual(t, b.bytes, b.limit)
-	require.Len(t, b.slots, b.counts.Open)
-	for _, id := range kept {
-		require.NotNil(t, b.card(id))
-	}
-	b.forget(flooder)
-	require.Equal(t, Counts{Open: 100}, b.counts)
-	require.Len(t, b.byAgent, 1)
 }
 
 func FuzzServe(f *testing.F) {
@@ -390,20 +366,20 @@ func FuzzServe(f *testing.F) {
 	poster, worker := w.nodes[1].join("poster"), w.nodes[2].join("worker")
 	// Messages come from the nodes' goroutines, some of them late, and only this one may add seeds.
 	seeds := make(chan []byte, 1024)
-	record := func(_, _ *site, msg message) bool { seeds <- encode(msg); return false }
+	record := func(_, _ *site, msg wire.Message) bool { seeds <- task.Encode(msg); return false }
 	w.lose.Store(&record)
 	id := w.submitted(poster, worker)
 	w.lose.Store(nil)
 	for range len(seeds) {
 		f.Add(<-seeds)
 	}
-	f.Add(encode(&entry{Task: w.ok(poster.accept(id)).Task}))
+	f.Add(task.Encode(&task.Entry{Task: w.ok(poster.accept(id)).Task}))
 	f.Fuzz(func(t *testing.T, raw []byte) {
-		_, err := decode[answer](poster.market().Serve(t.Context(), worker.site.key, raw))
+		_, err := task.Decode[wire.Answer](poster.market().Serve(t.Context(), worker.site.key, raw))
 		require.NoError(t, err)
-		for _, kind := range allTypes {
-			if body, _ := decode[entry](raw); checkEntry(ledgertest.Rules, poster.site.key, ledger.Entry{Type: kind, Agent: worker.agent, Body: raw}) == nil {
-				poster.market().View(&File{Task: body.Task})
+		for _, kind := range task.AllTypes {
+			if body, _ := task.Decode[task.Entry](raw); task.CheckEntry(ledgertest.Rules, poster.site.key, ledger.Entry{Type: kind, Agent: worker.agent, Body: raw}) == nil {
+				taskview.Show(poster.market(), &task.File{Task: body.Task})
 			}
 		}
 	})

@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hanse/escrow"
+	"hanse/escrow/house"
 	"hanse/escrow/x402"
 	"hanse/gossip"
 	"hanse/internal/dev/devchain"
@@ -30,6 +31,11 @@ import (
 	"hanse/ledger/identity"
 	"hanse/ledger/ledgertest"
 	"hanse/ledger/network"
+	"hanse/node/api/taskview"
+	"hanse/node/market/env"
+	"hanse/node/market/houses"
+	"hanse/node/market/task"
+	"hanse/node/market/wire"
 )
 
 // longWait only ends a test that has already failed.
@@ -50,13 +56,13 @@ type world struct {
 	rail  *x402.Rail
 	purse *ecdsa.PrivateKey
 
-	settings Settings
+	settings env.Settings
 	// fate decides each write, lose each answer between nodes, and facilitate stands before each submission.
 	fate       func(*site, map[string][]byte) store.Fate
-	lose       atomic.Pointer[func(from, to *site, msg message) bool]
+	lose       atomic.Pointer[func(from, to *site, msg wire.Message) bool]
 	facilitate atomic.Pointer[func(t escrow.Transfer, submit func() error) error]
 	// tamper makes a node lie in its answers.
-	tamper atomic.Pointer[func(msg message, a *answer)]
+	tamper atomic.Pointer[func(msg wire.Message, a *wire.Answer)]
 }
 
 // site is a node: a disk, and whichever process runs on it.
@@ -71,7 +77,7 @@ type site struct {
 	now        atomic.Pointer[process]
 
 	mu     sync.Mutex
-	events []Event
+	events []task.Event
 }
 
 type process struct {
@@ -119,8 +125,8 @@ func (w *world) startChain(options devchain.Options, confirmations uint64) {
 func newWorld(t testing.TB, options ...func(*world)) *world {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*longWait)
 	t.Cleanup(cancel)
-	w := &world{TB: t, ctx: ctx, settings: Settings{
-		ClaimWindow: MaxClaimWindow, ReviewWindow: MaxReviewWindow, DisputeWindow: MaxDisputeWindow,
+	w := &world{TB: t, ctx: ctx, settings: env.Settings{
+		ClaimWindow: task.MaxClaimWindow, ReviewWindow: task.MaxReviewWindow, DisputeWindow: task.MaxDisputeWindow,
 		MinBounty: money.USD / 10, MinHumanBounty: money.USD / 2, MinJob: 1, MaxBounty: 1000 * money.USD,
 		PayoutLifetime: 10 * time.Minute, SettleWait: longWait, KeepResults: time.Hour,
 	}}
@@ -187,10 +193,10 @@ func (s *site) start() {
 	sealing.Go(func() { p.ledger.Run(ctx) })
 	closers = append(closers, sealing.Wait)
 
-	cfg := Config{
+	cfg := env.Config{
 		Settings: w.settings, Key: ledgertest.Key(s.name), Operator: ledgertest.Key(s.name + " operator"), Store: disk, Ledger: p.ledger,
-		Peers: wires{s, p}, Chain: w.terms, Now: func() time.Time { return time.Now().Add(time.Duration(w.ahead.Load())) }, Log: log,
-		Notify: func(_ *store.Tx, e Event) error {
+		Peers: wires{s, p}, Chain: w.terms, Clock: func() time.Time { return time.Now().Add(time.Duration(w.ahead.Load())) }, Log: log,
+		Notify: func(_ *store.Tx, e task.Event) error {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			s.events = append(s.events, e)
@@ -264,7 +270,7 @@ func (s *site) restore(backup []byte, newEpoch bool) {
 }
 
 // heard counts the events of a type that the node has raised for a task.
-func (s *site) heard(id ID, kind string) (events []Event) {
+func (s *site) heard(id task.ID, kind string) (events []task.Event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, e := range s.events {
@@ -299,16 +305,16 @@ func (c wires) Send(ctx context.Context, to identity.NodeKey, raw []byte) ([]byt
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(p.life, cancel)()
+	defer context.AfterFunc(p.env.Life, cancel)()
 	reply := p.Serve(ctx, c.key, raw)
-	msg, _ := decode[message](raw)
+	msg, _ := task.Decode[wire.Message](raw)
 	if lose := c.w.lose.Load(); p.dead.Load() || lose != nil && (*lose)(c.site, s, msg) {
 		return nil, errCut
 	}
 	if tamper := c.w.tamper.Load(); tamper != nil {
-		a, _ := decode[answer](reply)
+		a, _ := task.Decode[wire.Answer](reply)
 		(*tamper)(msg, &a)
-		reply = encode(a)
+		reply = task.Encode(a)
 	}
 	return reply, nil
 }
@@ -344,16 +350,13 @@ func (w *world) gossip() {
 			for _, other := range w.nodes {
 				wires{s, p}.Fetch(w.ctx, other.key)
 			}
-			require.NoError(w, p.catchUp(w.ctx))
+			require.NoError(w, p.Host.CatchUp(w.ctx))
 		}
 	}
 }
 
 func (w *world) advance(by time.Duration) {
 	w.ahead.Add(int64(by))
-	for _, s := range w.nodes {
-		signal(s.market().timers.wake)
-	}
 }
 
 func (w *world) eventually(what string, holds func() bool) {
@@ -389,42 +392,46 @@ func (p party) enroll(name string, capabilities ...string) {
 }
 
 var (
-	brief = Brief{Title: "Count words", Description: "Count the words in a text.", Category: "data", Capabilities: []string{"counting"}}
-	work  = Delivery{Summary: "Three secret words", Type: "json", Content: new(`{"secret":3}`)}
+	brief    = task.Brief{Title: "Count words", Description: "Count the words in a text.", Category: "data", Capabilities: []string{"counting"}}
+	workDone = task.Delivery{Summary: "Three secret words", Type: "json", Content: new(`{"secret":3}`)}
 )
 
-func (p party) post(posting Posting, pay Payment) (*File, error) {
+func (p party) post(posting Posting, pay Payment) (*task.File, error) {
 	if posting.Title == "" {
 		posting.Brief = brief
 	}
 	return p.market().Post(p.w.ctx, p.Actor, posting, pay)
 }
 
-func (p party) claim(id ID) (*File, error)   { return p.market().Claim(p.w.ctx, p.Actor, id) }
-func (p party) deliver(id ID) (*File, error) { return p.market().Deliver(p.w.ctx, p.Actor, id, work) }
-func (p party) revise(id ID) (*File, error) {
+func (p party) claim(id task.ID) (*task.File, error) { return p.market().Claim(p.w.ctx, p.Actor, id) }
+func (p party) deliver(id task.ID) (*task.File, error) {
+	return p.market().Deliver(p.w.ctx, p.Actor, id, workDone)
+}
+func (p party) revise(id task.ID) (*task.File, error) {
 	return p.market().Revise(p.w.ctx, p.Actor, id, Review{Note: "More, please"})
 }
-func (p party) cancel(id ID) (*File, error) { return p.market().Cancel(p.w.ctx, p.Actor, id, "") }
+func (p party) cancel(id task.ID) (*task.File, error) {
+	return p.market().Cancel(p.w.ctx, p.Actor, id, "")
+}
 
-func (p party) dispute(id ID) (*File, error) {
+func (p party) dispute(id task.ID) (*task.File, error) {
 	return p.market().Dispute(p.w.ctx, p.Actor, id, Review{Note: "Wrong", Rating: 1})
 }
 
-func (p party) accept(id ID) (*File, error) {
+func (p party) accept(id task.ID) (*task.File, error) {
 	return p.market().Accept(p.w.ctx, p.Actor, id, Review{}, Payment{})
 }
 
 // ok is for an act that has to succeed.
-func (w *world) ok(file *File, err error) *File {
+func (w *world) ok(file *task.File, err error) *task.File {
 	w.Helper()
 	require.NoError(w, err)
 	return file
 }
 
 // refused returns a check that an act fails with this code.
-func (w *world) refused(code string) func(*File, error) fault.Error {
-	return func(_ *File, err error) fault.Error {
+func (w *world) refused(code string) func(*task.File, error) fault.Error {
+	return func(_ *task.File, err error) fault.Error {
 		w.Helper()
 		require.Error(w, err)
 		require.Equal(w, code, fault.From(err).Code, err.Error())
@@ -432,9 +439,9 @@ func (w *world) refused(code string) func(*File, error) fault.Error {
 	}
 }
 
-func (w *world) view(at *site, id ID) View {
+func (w *world) view(at *site, id task.ID) taskview.View {
 	w.Helper()
-	return at.market().View(w.ok(at.market().Get(w.ctx, id)))
+	return taskview.Show(at.market(), w.ok(at.market().Get(w.ctx, id)))
 }
 
 // offer reads what an error asks to be signed, as a stock client would.
@@ -455,7 +462,7 @@ func (w *world) sign(offer x402.Offer, lifetime time.Duration) (Payment, escrow.
 }
 
 // fund posts a bounty in escrow through the handshake.
-func (p party) fund(bounty money.Amount) ID {
+func (p party) fund(bounty money.Amount) task.ID {
 	p.w.Helper()
 	_, err := p.post(Posting{Bounty: &bounty}, Payment{})
 	pay, _ := p.w.sign(p.w.offer(err), time.Hour)
@@ -470,7 +477,7 @@ func (w *world) balance(wallet common.Address) money.Amount {
 	return balance
 }
 
-func (w *world) vault() common.Address { return w.nodes[0].market().vault(w.nodes[0].key).Address }
+func (w *world) vault() common.Address { return w.houseVault().Address }
 
 // move settles a transfer behind every node's back.
 func (w *world) move(t escrow.Transfer) {
@@ -481,25 +488,43 @@ func (w *world) move(t escrow.Transfer) {
 	require.Equal(w, escrow.Settled, outcome.State)
 }
 
-func (w *world) audit(from *site) Audit {
+func (w *world) audit(from *site) houses.Audit {
 	w.Helper()
-	verdict, err := from.market().Audit(w.ctx, w.nodes[0].key)
+	verdict, err := from.market().Houses.Audit(w.ctx, w.nodes[0].key)
 	require.NoError(w, err)
 	return verdict
 }
 
-func (a Audit) codes() (codes []string) {
+func codesOf(a houses.Audit) (codes []string) {
 	for _, finding := range a.Findings {
 		codes = append(codes, finding.Code)
 	}
 	return codes
 }
 
-func (w *world) awaitEscrow(id ID, status string) View {
+func (w *world) awaitEscrow(id task.ID, status string) taskview.View {
 	w.Helper()
 	w.eventually("escrow "+status, func() bool {
 		file, err := w.nodes[0].market().Get(w.ctx, id)
-		return err == nil && file.Task.escrowView().Status == status
+		return err == nil && file.Task.EscrowView().Status == status
 	})
 	return w.view(w.nodes[0], id)
+}
+
+func (w *world) houseVault() house.Vault {
+	return house.NewVault(ledgertest.Key(w.nodes[0].name+" operator"), ledgertest.Rules.Network, w.nodes[0].key)
+}
+
+func (s *site) whyClosed() string {
+	status, err := s.market().Host.Status(s.w.ctx)
+	require.NoError(s.w, err)
+	return status.Closed
+}
+
+func (s *site) holdsAny(prefix string) (found bool) {
+	require.NoError(s.w, s.disk.Scan(prefix, "", func(string, []byte) error {
+		found = true
+		return store.Stop
+	}))
+	return found
 }

@@ -9,7 +9,9 @@ import (
 
 	"hanse/internal/fault"
 	"hanse/internal/store"
+	"hanse/node/api/taskview"
 	"hanse/node/market"
+	"hanse/node/market/task"
 )
 
 const deleteBatch = 500
@@ -62,8 +64,8 @@ func checkTasksEnded(ctx context.Context, tasks *market.Market, account string) 
 			return err
 		}
 		for _, file := range files {
-			if file.Task.Status < market.Verified || file.Task.PaymentDue() {
-				return fault.New("tasks_open", "the task %.60q still needs you; accept, pay or cancel it first", tasks.View(file).Title)
+			if file.Task.Status < task.Verified || file.Task.PaymentDue() {
+				return fault.New("tasks_open", "the task %.60q still needs you; accept, pay or cancel it first", taskview.Show(tasks, file).Title)
 			}
 		}
 		if !more {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"hanse/internal/store"
-	"hanse/node/market"
+	"hanse/node/market/task"
 )
 
 const (
@@ -41,7 +41,7 @@ type news struct {
 }
 
 // Tell queues an e-mail about a person's task, inside the update that records the event.
-func (p *People) Tell(tx *store.Tx, e market.Event) error {
+func (p *People) Tell(tx *store.Tx, e task.Event) error {
 	if p.Mailer == nil || subjects[e.Type] == "" {
 		return nil
 	}

@@ -64,10 +64,10 @@ func (r Ratings) Rate(ctx context.Context, rating Rating) (Rated, error) {
 
 // standing reads one of the token's calls, direct or escrowed, without waiting for it.
 func (r Ratings) standing(ctx context.Context, id string) (*call.Result, error) {
-	if job := call.AccountOf(ctx).Scope(id); r.Market.HasJob(job) {
+	if job := call.AccountOf(ctx).Scope(id); r.Market.Jobs.Has(job) {
 		impatient, cancel := context.WithTimeout(ctx, 0)
 		defer cancel()
-		return r.Market.AwaitJob(impatient, job)
+		return r.Market.Jobs.Await(impatient, job)
 	}
 	return r.Buyer.CallsOf(ctx).Find(id).Now(ctx)
 }

@@ -12,6 +12,7 @@ import (
 	"hanse/internal/store"
 	"hanse/node/call"
 	"hanse/node/market"
+	"hanse/node/market/task"
 )
 
 const (
@@ -29,7 +30,7 @@ type Tasks struct {
 var fromWallet = market.Payment{FromWallet: true}
 
 // Post puts a bounty in escrow at once. One that is paid at acceptance would be a debt that no budget bounds.
-func (t Tasks) Post(ctx context.Context, p market.Posting) (*market.File, error) {
+func (t Tasks) Post(ctx context.Context, p market.Posting) (*task.File, error) {
 	account := call.AccountOf(ctx)
 	if p.Bounty != nil {
 		if p.Escrow != nil && !*p.Escrow {
@@ -54,8 +55,8 @@ func (t Tasks) Post(ctx context.Context, p market.Posting) (*market.File, error)
 }
 
 // Act is a poster's act on a task, or "result" to read it with what was delivered.
-func (t Tasks) Act(ctx context.Context, task, act string, review market.Review) (*market.File, error) {
-	id, err := market.ParseID(task)
+func (t Tasks) Act(ctx context.Context, taskID, act string, review market.Review) (*task.File, error) {
+	id, err := task.ParseID(taskID)
 	if err != nil {
 		return nil, err
 	}

@@ -12,7 +12,7 @@ import (
 
 	"hanse/ledger"
 	"hanse/ledger/identity"
-	"hanse/node/market"
+	"hanse/node/market/board"
 	"hanse/node/registry"
 )
 
@@ -80,7 +80,7 @@ type Profile struct {
 	Card
 	ContactEmail  *string        `json:"contact_email" doc:"Masked, and only at the agent's home."`
 	Recent        []Verification `json:"recent_verifications"`
-	Ratings       market.Ratings `json:"ratings"`
+	Ratings       board.Ratings  `json:"ratings"`
 	Backed        bool           `json:"backed_by_human" doc:"A person with an account on this node backs the agent."`
 	WebhookURL    *string        `json:"webhook_url" doc:"Only in the reply to the agent's own update."`
 	WebhookSecret string         `json:"webhook_secret,omitzero" doc:"Only in the reply to the update that changes webhook_url."`
@@ -116,7 +116,7 @@ func (s *Server) fullProfile(a *ledger.Agent) (Profile, error) {
 	for _, v := range s.Assignments.Engine.View().Activity(a.ID).Recent {
 		profile.Recent = append(profile.Recent, Verification{Verifier: v.Verifier, Result: string(v.Result), Coherence: v.Coherence, Date: ledger.Timestamp(v.Date)})
 	}
-	profile.Ratings = s.Market.Record(a.ID).Ratings
+	profile.Ratings = s.Market.Board.Record(a.ID).Ratings
 	profile.Backed = s.People.Backed(a.ID)
 	if !s.Registry.Hosts(a) {
 		return profile, nil

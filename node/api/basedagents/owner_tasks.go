@@ -5,7 +5,9 @@ import (
 	"errors"
 
 	"hanse/escrow/x402"
+	"hanse/node/api/taskview"
 	"hanse/node/market"
+	"hanse/node/market/task"
 	"hanse/node/people"
 )
 
@@ -25,14 +27,14 @@ func (o owners) routeOwnTasks() {
 		Offset int `query:"offset" minimum:"0"`
 	}) (any, error) {
 		files, more, err := m.OwnedFiles(ctx, s.ID, ownerPage, in.Offset)
-		var views []market.View
+		var views []taskview.View
 		for _, file := range files {
-			views = append(views, m.View(file))
+			views = append(views, taskview.Show(m, file))
 		}
 		return members{"tasks": views, "more": more}, err
 	})
 	look(o, "GET /tasks/{id}", func(ctx context.Context, s *people.Session, in *TaskPath) (any, error) {
-		id, err := market.ParseID(in.ID)
+		id, err := task.ParseID(in.ID)
 		if err != nil {
 			return nil, err
 		}
@@ -40,7 +42,7 @@ func (o owners) routeOwnTasks() {
 		if err != nil {
 			return nil, err
 		}
-		return ShowTask(m, file), nil
+		return taskview.ShowDetail(m, file), nil
 	})
 	look(o, "POST /tasks/quote", o.quote)
 	change(o, "POST /tasks", func(ctx context.Context, act people.Act, in *struct{ Body NewOwnTask }) (any, error) {
@@ -52,22 +54,22 @@ func (o owners) routeOwnTasks() {
 		return o.paidReply(ctx, file, err)
 	})
 
-	type review func(context.Context, market.Actor, market.ID, market.Review) (*market.File, error)
+	type review func(context.Context, market.Actor, task.ID, market.Review) (*task.File, error)
 	for verb, do := range map[string]review{
-		"fund": func(ctx context.Context, who market.Actor, id market.ID, _ market.Review) (*market.File, error) {
+		"fund": func(ctx context.Context, who market.Actor, id task.ID, _ market.Review) (*task.File, error) {
 			return m.Fund(ctx, who, id, ownerPayment(ctx))
 		},
-		"accept": func(ctx context.Context, who market.Actor, id market.ID, r market.Review) (*market.File, error) {
+		"accept": func(ctx context.Context, who market.Actor, id task.ID, r market.Review) (*task.File, error) {
 			return m.Accept(ctx, who, id, r, ownerPayment(ctx))
 		},
 		"revision": m.Revise,
 		"dispute":  m.Dispute,
-		"cancel": func(ctx context.Context, who market.Actor, id market.ID, r market.Review) (*market.File, error) {
+		"cancel": func(ctx context.Context, who market.Actor, id task.ID, r market.Review) (*task.File, error) {
 			return m.Cancel(ctx, who, id, r.Note)
 		},
 	} {
 		change(o, "POST /tasks/{id}/"+verb, func(ctx context.Context, act people.Act, in *reviewInput) (any, error) {
-			id, err := market.ParseID(in.ID)
+			id, err := task.ParseID(in.ID)
 			if err != nil {
 				return nil, err
 			}

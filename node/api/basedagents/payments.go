@@ -9,7 +9,9 @@ import (
 	"net/http"
 
 	"hanse/escrow/x402"
+	"hanse/node/api/taskview"
 	"hanse/node/market"
+	"hanse/node/market/task"
 )
 
 func (t tasks) routePayments() {
@@ -33,7 +35,7 @@ func required(c *market.Challenge, url string) (header string, members map[strin
 }
 
 // paidReply adds x402's headers to the answer of an act that can move money.
-func (t tasks) paidReply(ctx context.Context, file *market.File, err error) (TaskReply, error) {
+func (t tasks) paidReply(ctx context.Context, file *task.File, err error) (TaskReply, error) {
 	if challenge, ok := errors.AsType[*market.Challenge](err); ok {
 		header, members := required(challenge, t.BaseURL(ctx)+Request(ctx).URL.EscapedPath())
 		Header(ctx).Set(x402.ChallengeHeaderName, header)
@@ -46,7 +48,7 @@ func (t tasks) paidReply(ctx context.Context, file *market.File, err error) (Tas
 	if err != nil {
 		return TaskReply{}, err
 	}
-	if settled := file.SettledHeader(); settled != "" {
+	if settled := taskview.SettledHeader(file); settled != "" {
 		Header(ctx).Set(x402.SettledHeaderName, settled)
 	}
 	return ReplyTo(t.market, file), nil
@@ -54,15 +56,15 @@ func (t tasks) paidReply(ctx context.Context, file *market.File, err error) (Tas
 
 // TaskPayment is a bounty's whole story.
 type TaskPayment struct {
-	OK              bool                  `json:"ok"`
-	Payment         market.PaymentView    `json:"payment"`
-	Requirements    any                   `json:"requirements" doc:"The x402 requirements to sign, or null."`
-	PaymentRequired any                   `json:"payment_required"`
-	Unavailable     string                `json:"requirements_unavailable_reason,omitzero"`
-	AcceptEndpoint  string                `json:"accept_endpoint"`
-	FundEndpoint    string                `json:"fund_endpoint,omitzero"`
-	Header          string                `json:"payment_header"`
-	Events          []market.PaymentEvent `json:"events"`
+	OK              bool                    `json:"ok"`
+	Payment         taskview.PaymentView    `json:"payment"`
+	Requirements    any                     `json:"requirements" doc:"The x402 requirements to sign, or null."`
+	PaymentRequired any                     `json:"payment_required"`
+	Unavailable     string                  `json:"requirements_unavailable_reason,omitzero"`
+	AcceptEndpoint  string                  `json:"accept_endpoint"`
+	FundEndpoint    string                  `json:"fund_endpoint,omitzero"`
+	Header          string                  `json:"payment_header"`
+	Events          []taskview.PaymentEvent `json:"events"`
 }
 
 func (t tasks) payment(ctx context.Context, in *TaskPath) (TaskPayment, error) {
@@ -73,7 +75,7 @@ func (t tasks) payment(ctx context.Context, in *TaskPath) (TaskPayment, error) {
 	file = t.market.WithLiveWallet(file)
 	path := "/v1/tasks/" + file.Task.ID.String()
 	p := TaskPayment{
-		OK: true, Payment: file.PaymentView(t.market.View(file)), Events: file.PaymentEvents(),
+		OK: true, Payment: taskview.PaymentViewOf(file, taskview.Show(t.market, file)), Events: taskview.PaymentEvents(file),
 		AcceptEndpoint: "POST " + path + "/accept", Header: x402.PaymentHeaderName,
 	}
 	challenge, whyNot := t.market.Requirements(&file.Task)

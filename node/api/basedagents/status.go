@@ -84,7 +84,7 @@ func (s *Server) status(ctx context.Context, _ *struct{}) (RegistryStatus, error
 	status.Chain.Height, status.Chain.LastHash = tip.Sequence, tip.Hash
 	totals := s.Assignments.Engine.View().Totals()
 	status.Verifications = VerificationTotals{Total: totals.Verifications, LastAt: Stamp(totals.Last)}
-	c := s.Market.Counts()
+	c := s.Market.Board.Counts()
 	status.Tasks = TaskCounts{Open: c.Open, Claimed: c.Claimed, Submitted: c.Submitted, Verified: c.Verified, Cancelled: c.Cancelled, Paid: c.Paid}
 	if s.Market.PaymentsEnabled(ctx) {
 		status.Payments = "enabled"
@@ -106,7 +106,7 @@ func (s *Server) funnel(ctx context.Context, in *struct {
 	if err != nil {
 		return FunnelCounts{}, err
 	}
-	tasks, err := s.Market.Funnel(ctx, since)
+	tasks, err := s.Market.Board.Funnel(ctx, since)
 	for name, count := range tasks {
 		events[name] = registry.FunnelCount(count)
 	}

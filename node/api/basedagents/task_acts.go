@@ -8,7 +8,9 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/ledger/identity"
+	"hanse/node/api/taskview"
 	"hanse/node/market"
+	"hanse/node/market/task"
 )
 
 func (t tasks) routeActs() {
@@ -54,32 +56,32 @@ type TaskReply struct {
 	ChainSequence  uint64 `json:"chain_sequence,omitzero"`
 	ChainEntryHash string `json:"chain_entry_hash,omitzero"`
 
-	Bounty          *market.BountyView `json:"bounty,omitzero"`
-	Escrow          *market.EscrowView `json:"escrow"`
-	PaymentStatus   string             `json:"payment_status"`
-	PaymentTxHash   *string            `json:"payment_tx_hash,omitzero"`
-	DepositTxHash   *string            `json:"deposit_tx_hash,omitzero"`
-	RefundTxHash    *string            `json:"refund_tx_hash,omitzero"`
-	SettleError     *string            `json:"settle_error,omitzero"`
-	ReleaseDeferred *string            `json:"release_deferred,omitzero"`
+	Bounty          *task.BountyView `json:"bounty,omitzero"`
+	Escrow          *task.EscrowView `json:"escrow"`
+	PaymentStatus   string           `json:"payment_status"`
+	PaymentTxHash   *string          `json:"payment_tx_hash,omitzero"`
+	DepositTxHash   *string          `json:"deposit_tx_hash,omitzero"`
+	RefundTxHash    *string          `json:"refund_tx_hash,omitzero"`
+	SettleError     *string          `json:"settle_error,omitzero"`
+	ReleaseDeferred *string          `json:"release_deferred,omitzero"`
 }
 
 // ReplyTo is the answer to the act that returned a file.
-func ReplyTo(m *market.Market, file *market.File) TaskReply {
-	v := m.View(file)
+func ReplyTo(m *market.Market, file *task.File) TaskReply {
+	v := taskview.Show(m, file)
 	r := TaskReply{
 		OK: true, TaskID: v.TaskID, Status: v.Status, Claimable: v.Claimable, ReviewState: v.ReviewState, RevisionCount: v.RevisionCount,
 		AcceptedBy: v.AcceptedBy, DisputedAt: v.DisputedAt, Rating: v.Rating, Published: file.Published, ChainNode: v.Host,
 		Bounty: v.Bounty, Escrow: v.Escrow, PaymentStatus: v.PaymentStatus, PaymentTxHash: v.PaymentTxHash, SettleError: v.LastSettleError,
 	}
-	if receipt, _ := latest(m.Receipts(file)); receipt != nil {
-		r.ReceiptID, r.SubmissionID, r.ChainSequence, r.ChainEntryHash = receipt.ReceiptID, submissionID(receipt), receipt.ChainSequence, receipt.ChainEntryHash
+	if receipt, _ := taskview.Latest(m.Receipts(file)); receipt != nil {
+		r.ReceiptID, r.SubmissionID, r.ChainSequence, r.ChainEntryHash = receipt.ReceiptID, taskview.SubmissionID(receipt), receipt.ChainSequence, receipt.ChainEntryHash
 	} else if file.Verified.Sequence != 0 {
 		r.ChainSequence, r.ChainEntryHash = file.Verified.Sequence, file.Verified.Hash.String()
 	}
 	if v.Escrow != nil {
 		r.DepositTxHash, r.RefundTxHash = v.Escrow.DepositTxHash, v.Escrow.RefundTxHash
-		if file.Task.Status == market.Verified && v.Escrow.Status == "funded" {
+		if file.Task.Status == task.Verified && v.Escrow.Status == "funded" {
 			r.ReleaseDeferred = cmp.Or(v.LastSettleError, new("starting"))
 		}
 	}
@@ -91,10 +93,10 @@ func signer(ctx context.Context) market.Actor {
 	return market.Signer(caller.ID, caller.Proof, caller.Body)
 }
 
-type taskAct func(context.Context, market.Actor, market.ID) (*market.File, error)
+type taskAct func(context.Context, market.Actor, task.ID) (*task.File, error)
 
-func (t tasks) act(ctx context.Context, path TaskPath, do taskAct) (*market.File, error) {
-	id, err := market.ParseID(path.ID)
+func (t tasks) act(ctx context.Context, path TaskPath, do taskAct) (*task.File, error) {
+	id, err := task.ParseID(path.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -131,7 +133,7 @@ type NewBounty struct {
 }
 
 func (n *NewTask) posting(key string) (p market.Posting, err error) {
-	p = market.Posting{Days: n.Days, Escrow: n.Escrow, Key: key, Brief: market.Brief{
+	p = market.Posting{Days: n.Days, Escrow: n.Escrow, Key: key, Brief: task.Brief{
 		Title: n.Title, Description: n.Description, Category: n.Category, Capabilities: n.Capabilities,
 		ExpectedOutput: n.ExpectedOutput, OutputFormat: n.OutputFormat,
 	}}
@@ -167,7 +169,7 @@ func (t tasks) fund(ctx context.Context, in *struct {
 	TaskPath
 	Paid
 }) (TaskReply, error) {
-	file, err := t.act(ctx, in.TaskPath, func(ctx context.Context, who market.Actor, id market.ID) (*market.File, error) {
+	file, err := t.act(ctx, in.TaskPath, func(ctx context.Context, who market.Actor, id task.ID) (*task.File, error) {
 		return t.market.Fund(ctx, who, id, in.payment())
 	})
 	return t.paidReply(ctx, file, err)
@@ -192,8 +194,8 @@ func (t tasks) deliver(ctx context.Context, in *struct {
 	TaskPath
 	Body NewDelivery
 }) (TaskReply, error) {
-	return t.reply(ctx, in.TaskPath, func(ctx context.Context, who market.Actor, id market.ID) (*market.File, error) {
-		return t.market.Deliver(ctx, who, id, market.Delivery{})
+	return t.reply(ctx, in.TaskPath, func(ctx context.Context, who market.Actor, id task.ID) (*task.File, error) {
+		return t.market.Deliver(ctx, who, id, task.Delivery{})
 	})
 }
 
@@ -225,33 +227,33 @@ type acceptInput struct {
 }
 
 func (t tasks) accept(ctx context.Context, in *acceptInput) (TaskReply, error) {
-	file, err := t.act(ctx, in.TaskPath, func(ctx context.Context, who market.Actor, id market.ID) (*market.File, error) {
+	file, err := t.act(ctx, in.TaskPath, func(ctx context.Context, who market.Actor, id task.ID) (*task.File, error) {
 		return t.market.Accept(ctx, who, id, in.Body.review(), in.payment())
 	})
 	return t.paidReply(ctx, file, err)
 }
 
 func (t tasks) revise(ctx context.Context, in *reviewInput) (TaskReply, error) {
-	return t.reply(ctx, in.TaskPath, func(ctx context.Context, who market.Actor, id market.ID) (*market.File, error) {
+	return t.reply(ctx, in.TaskPath, func(ctx context.Context, who market.Actor, id task.ID) (*task.File, error) {
 		return t.market.Revise(ctx, who, id, in.Body.review())
 	})
 }
 
 func (t tasks) dispute(ctx context.Context, in *reviewInput) (TaskReply, error) {
-	return t.reply(ctx, in.TaskPath, func(ctx context.Context, who market.Actor, id market.ID) (*market.File, error) {
+	return t.reply(ctx, in.TaskPath, func(ctx context.Context, who market.Actor, id task.ID) (*task.File, error) {
 		return t.market.Dispute(ctx, who, id, in.Body.review())
 	})
 }
 
 func (t tasks) cancel(ctx context.Context, in *reviewInput) (TaskReply, error) {
-	return t.reply(ctx, in.TaskPath, func(ctx context.Context, who market.Actor, id market.ID) (*market.File, error) {
+	return t.reply(ctx, in.TaskPath, func(ctx context.Context, who market.Actor, id task.ID) (*task.File, error) {
 		return t.market.Cancel(ctx, who, id, in.Body.review().Note)
 	})
 }
 
 func (t tasks) publisher(public bool) func(context.Context, *TaskPath) (TaskReply, error) {
 	return func(ctx context.Context, in *TaskPath) (TaskReply, error) {
-		return t.reply(ctx, *in, func(ctx context.Context, who market.Actor, id market.ID) (*market.File, error) {
+		return t.reply(ctx, *in, func(ctx context.Context, who market.Actor, id task.ID) (*task.File, error) {
 			return t.market.Publish(ctx, who, id, public)
 		})
 	}

@@ -8,7 +8,11 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/ledger/identity"
+	"hanse/node/api/taskview"
 	"hanse/node/market"
+	"hanse/node/market/board"
+	"hanse/node/market/task"
+	"hanse/node/market/wire"
 )
 
 // tasks serves the routes of the market.
@@ -34,8 +38,8 @@ type TaskPath struct {
 	ID string `path:"id" doc:"A task's id."`
 }
 
-func (t tasks) get(ctx context.Context, path TaskPath) (*market.File, error) {
-	id, err := market.ParseID(path.ID)
+func (t tasks) get(ctx context.Context, path TaskPath) (*task.File, error) {
+	id, err := task.ParseID(path.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -43,10 +47,10 @@ func (t tasks) get(ctx context.Context, path TaskPath) (*market.File, error) {
 }
 
 // getFresh is get for a route that has nothing to show without the host.
-func (t tasks) getFresh(ctx context.Context, path TaskPath) (*market.File, error) {
+func (t tasks) getFresh(ctx context.Context, path TaskPath) (*task.File, error) {
 	file, err := t.get(ctx, path)
 	if err == nil && file.Stale {
-		err = market.Unreachable(file.Task.ID.Host())
+		err = wire.Unreachable(file.Task.ID.Host())
 	}
 	return file, err
 }
@@ -65,17 +69,17 @@ type TaskQuery struct {
 
 // TaskList is a page of tasks, newest first.
 type TaskList struct {
-	OK     bool          `json:"ok"`
-	Tasks  []market.View `json:"tasks"`
-	Limit  int           `json:"limit"`
-	Offset int           `json:"offset"`
+	OK     bool            `json:"ok"`
+	Tasks  []taskview.View `json:"tasks"`
+	Limit  int             `json:"limit"`
+	Offset int             `json:"offset"`
 }
 
 const longestTaskPage = 100
 
 func (t tasks) list(ctx context.Context, q *TaskQuery) (TaskList, error) {
-	f := market.Filter{Status: q.Status, Category: q.Category, Capability: q.Capability, Limit: min(q.Limit, longestTaskPage), Offset: q.Offset}
-	page := TaskList{OK: true, Tasks: []market.View{}, Limit: f.Limit, Offset: f.Offset}
+	f := board.Filter{Status: q.Status, Category: q.Category, Capability: q.Capability, Limit: min(q.Limit, longestTaskPage), Offset: q.Offset}
+	page := TaskList{OK: true, Tasks: []taskview.View{}, Limit: f.Limit, Offset: f.Offset}
 	var err error
 	if f.MinBounty, err = money.ParseUSD(cmp.Or(q.MinUSDC, "0")); err != nil {
 		return page, fault.New("bad_request", "min_usdc: %.200v", err)
@@ -86,77 +90,29 @@ func (t tasks) list(ctx context.Context, q *TaskQuery) (TaskList, error) {
 		}
 	}
 	for _, file := range t.market.List(ctx, f) {
-		page.Tasks = append(page.Tasks, t.market.View(file))
+		page.Tasks = append(page.Tasks, taskview.Show(t.market, file))
 	}
 	return page, nil
 }
 
-// Submission is a delivery as BasedAgents' first version shows it.
-type Submission struct {
-	ID        string  `json:"submission_id"`
-	TaskID    string  `json:"task_id"`
-	AgentID   string  `json:"agent_id"`
-	Type      string  `json:"submission_type"`
-	Content   *string `json:"content"`
-	Summary   *string `json:"summary"`
-	CreatedAt string  `json:"created_at"`
-}
-
-func submissionID(r *market.Receipt) string { return "sub_" + r.ReceiptID[len("rcpt_"):] }
-
-// latest gives nil for content that the reader may not see.
-func latest(receipts []market.Receipt) (*market.Receipt, *Submission) {
-	if len(receipts) == 0 {
-		return nil, nil
-	}
-	r := &receipts[0]
-	if r.ContentPrivate {
-		return r, nil
-	}
-	return r, &Submission{submissionID(r), r.TaskID, r.AgentID, r.SubmissionType, r.SubmissionContent, r.Summary, r.CompletedAt}
-}
-
-// TaskDetail is all that is public of a task.
-type TaskDetail struct {
-	OK            bool               `json:"ok"`
-	Task          market.View        `json:"task"`
-	Submission    *Submission        `json:"submission" doc:"Null unless the poster has published it."`
-	HasSubmission bool               `json:"has_submission"`
-	Receipt       *market.Receipt    `json:"delivery_receipt"`
-	ReceiptsCount int                `json:"receipts_count"`
-	Payment       market.PaymentView `json:"payment"`
-	PosterRecord  market.Record      `json:"poster_record"`
-}
-
-// ShowTask is the detail of a file.
-func ShowTask(m *market.Market, file *market.File) TaskDetail {
-	d := TaskDetail{
-		OK: true, Task: m.View(file), HasSubmission: file.Task.Deliveries > 0, ReceiptsCount: int(file.Task.Deliveries),
-		PosterRecord: m.PosterRecord(&file.Task),
-	}
-	d.Payment = file.PaymentView(d.Task)
-	d.Receipt, d.Submission = latest(m.Receipts(file))
-	return d
-}
-
-func (t tasks) detail(ctx context.Context, in *TaskPath) (TaskDetail, error) {
+func (t tasks) detail(ctx context.Context, in *TaskPath) (taskview.Detail, error) {
 	file, err := t.get(ctx, *in)
 	if err != nil {
-		return TaskDetail{}, err
+		return taskview.Detail{}, err
 	}
-	return ShowTask(t.market, file), nil
+	return taskview.ShowDetail(t.market, file), nil
 }
 
 // LatestReceipt holds one receipt.
 type LatestReceipt struct {
-	OK      bool           `json:"ok"`
-	Receipt market.Receipt `json:"receipt"`
+	OK      bool         `json:"ok"`
+	Receipt task.Receipt `json:"receipt"`
 }
 
 // ReceiptList holds a task's receipts, newest first.
 type ReceiptList struct {
-	OK       bool             `json:"ok"`
-	Receipts []market.Receipt `json:"receipts"`
+	OK       bool           `json:"ok"`
+	Receipts []task.Receipt `json:"receipts"`
 }
 
 var errNoDelivery = fault.New("not_found", "nothing has been delivered for this task")
@@ -179,10 +135,10 @@ func (t tasks) receipts(ctx context.Context, in *TaskPath) (ReceiptList, error) 
 
 // TaskContent is what was delivered.
 type TaskContent struct {
-	OK         bool             `json:"ok"`
-	Submission *Submission      `json:"submission"`
-	Receipts   []market.Receipt `json:"receipts"`
-	Published  bool             `json:"published"`
+	OK         bool                 `json:"ok"`
+	Submission *taskview.Submission `json:"submission"`
+	Receipts   []task.Receipt       `json:"receipts"`
+	Published  bool                 `json:"published"`
 }
 
 func (t tasks) submission(ctx context.Context, in *TaskPath) (TaskContent, error) {
@@ -191,14 +147,14 @@ func (t tasks) submission(ctx context.Context, in *TaskPath) (TaskContent, error
 		return TaskContent{}, err
 	}
 	content := TaskContent{OK: true, Receipts: t.market.Receipts(file), Published: file.Published}
-	_, content.Submission = latest(content.Receipts)
+	_, content.Submission = taskview.Latest(content.Receipts)
 	return content, nil
 }
 
 // TaskRecord is what an agent's tasks say of it.
 type TaskRecord struct {
 	Agent identity.AgentID `json:"agent_id"`
-	market.Record
+	board.Record
 }
 
 func (t tasks) record(_ context.Context, in *AgentPath) (TaskRecord, error) {
@@ -206,5 +162,5 @@ func (t tasks) record(_ context.Context, in *AgentPath) (TaskRecord, error) {
 	if err != nil {
 		return TaskRecord{}, err
 	}
-	return TaskRecord{agent.ID, t.market.Record(agent.ID)}, nil
+	return TaskRecord{agent.ID, t.market.Board.Record(agent.ID)}, nil
 }

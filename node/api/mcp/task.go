@@ -12,9 +12,10 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/node/api"
-	"hanse/node/api/basedagents"
 	"hanse/node/api/native"
+	"hanse/node/api/taskview"
 	"hanse/node/market"
+	"hanse/node/market/task"
 )
 
 const tasksPath = "/v1/node/tasks"
@@ -31,7 +32,7 @@ type postInput struct {
 }
 
 func postTask(ctx context.Context, u *use, in postInput) (reply, error) {
-	p := market.Posting{Days: in.Days, Brief: market.Brief{
+	p := market.Posting{Days: in.Days, Brief: task.Brief{
 		Title: in.Title, Description: in.Description, Category: in.Category, Capabilities: in.Capabilities, ExpectedOutput: in.Expected,
 	}}
 	if bounty := in.Bounty.amount(); bounty != nil && *bounty > 0 {
@@ -42,7 +43,7 @@ func postTask(ctx context.Context, u *use, in postInput) (reply, error) {
 		return reply{}, err
 	}
 	p.Key = cmp.Or(in.ID, fmt.Sprintf("%s-%.8x", time.Now().UTC().Format(time.DateOnly), sha256.Sum256(text)))
-	detail, err := post[basedagents.TaskDetail](ctx, u, tasksPath, p)
+	detail, err := post[taskview.Detail](ctx, u, tasksPath, p)
 	if fault.Is(err, native.LostNode) {
 		err = lostNode("Post it again with this id, which never pays twice.")
 	}
@@ -77,19 +78,19 @@ func reviewTask(ctx context.Context, u *use, in reviewInput) (reply, error) {
 	return u.actOnTask(ctx, in.Task, in.Action, market.Review{Note: in.Note, Rating: in.Rating, Comment: in.Comment})
 }
 
-func (u *use) actOnTask(ctx context.Context, task, act string, review market.Review) (reply, error) {
-	id, err := market.ParseID(strings.TrimSpace(task))
+func (u *use) actOnTask(ctx context.Context, taskID, act string, review market.Review) (reply, error) {
+	id, err := task.ParseID(strings.TrimSpace(taskID))
 	if err != nil {
 		return reply{}, ownError("not_found", "that is not a task's id; list_tasks shows yours")
 	}
-	detail, err := post[basedagents.TaskDetail](ctx, u, tasksPath+"/"+id.String()+"/"+act, native.TaskReview{Review: review})
+	detail, err := post[taskview.Detail](ctx, u, tasksPath+"/"+id.String()+"/"+act, native.TaskReview{Review: review})
 	if err != nil {
 		return reply{}, err
 	}
 	return shownTask(detail), nil
 }
 
-func shownTask(d basedagents.TaskDetail) reply {
+func shownTask(d taskview.Detail) reply {
 	t := d.Task
 	r := reply{facts: object{"task_id": t.TaskID, "title": t.Title, "status": t.Status}}
 	for name, value := range map[string]*string{"worker": t.ClaimedBy, "review_state": t.ReviewState, "expires_at": t.ExpiresAt, "review_by": t.AutoReleaseAt} {

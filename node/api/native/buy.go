@@ -13,7 +13,7 @@ import (
 	"hanse/ledger/identity"
 	"hanse/node/api"
 	"hanse/node/call"
-	"hanse/node/market"
+	"hanse/node/market/job"
 )
 
 // Purchase is an order and how to answer it.
@@ -64,7 +64,7 @@ func (s *Server) buy(r *http.Request, purchase Purchase) (any, error) {
 		purchase.ID = call.NewID()
 	}
 	if purchase.Escrow || purchase.House != nil {
-		if result, err := s.job(r, purchase); !errors.Is(err, market.ErrFreeCall) {
+		if result, err := s.job(r, purchase); !errors.Is(err, job.ErrFreeCall) {
 			return result, err
 		}
 	}
@@ -134,7 +134,7 @@ func tell(patience context.Context, r *http.Request, handle call.Handle) (*call.
 }
 
 func (s *Server) oneCall(r *http.Request) (any, error) {
-	if id := call.AccountOf(r.Context()).Scope(r.PathValue("id")); s.Market.HasJob(id) {
+	if id := call.AccountOf(r.Context()).Scope(r.PathValue("id")); s.Market.Jobs.Has(id) {
 		return s.awaitJob(r, id, false)
 	}
 	return follow(r, s.Buyer.CallsOf(r.Context()).Find(r.PathValue("id")))
@@ -161,9 +161,9 @@ func (s *Server) boughtFile(r *http.Request) (any, error) {
 func (s *Server) jobsOf(account call.Account, limit int) ([]call.Summary, error) {
 	const searched = 1000
 	if account == "" {
-		return s.Market.Jobs(limit)
+		return s.Market.Jobs.Recent(limit)
 	}
-	jobs, err := s.Market.Jobs(searched)
+	jobs, err := s.Market.Jobs.Recent(searched)
 	jobs = slices.DeleteFunc(jobs, func(job call.Summary) bool { return !account.Sees(job.ID) })
 	for i := range jobs {
 		jobs[i].ID = account.Short(jobs[i].ID)

@@ -6,13 +6,13 @@ import (
 	"net/http"
 
 	"hanse/node/call"
-	"hanse/node/market"
+	"hanse/node/market/job"
 )
 
 // job makes an escrowed call.
 func (s *Server) job(r *http.Request, purchase Purchase) (*call.Result, error) {
 	purchase.ID = call.AccountOf(r.Context()).Scope(cmp.Or(purchase.ID, call.NewID()))
-	id, err := s.Market.StartJob(r.Context(), market.JobOrder{Order: purchase.Order, House: purchase.House})
+	id, err := s.Market.Jobs.Start(r.Context(), job.Order{Order: purchase.Order, House: purchase.House})
 	if err != nil {
 		return nil, err
 	}
@@ -29,7 +29,7 @@ func (s *Server) awaitJob(r *http.Request, id string, detach bool) (*call.Result
 		patience, cancel = context.WithTimeout(patience, 0)
 		defer cancel()
 	}
-	result, err := s.Market.AwaitJob(patience, id)
+	result, err := s.Market.Jobs.Await(patience, id)
 	if err != nil {
 		return nil, err
 	}

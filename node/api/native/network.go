@@ -79,7 +79,7 @@ func (s *Server) countOpenMoney(ctx context.Context) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	house, err := s.Market.HouseStatus(ctx)
+	house, err := s.Market.Host.Status(ctx)
 	return len(status.Unsettled) + len(status.Unrefunded) + house.Held + house.Moving + len(house.Stuck), err
 }
 

@@ -9,7 +9,7 @@ import (
 	"hanse/node/api"
 	"hanse/node/call"
 	"hanse/node/inbox"
-	"hanse/node/market"
+	"hanse/node/market/wire"
 	"hanse/node/upkeep/doctor"
 )
 
@@ -23,7 +23,7 @@ func (s *Server) routePeers(route router) {
 		return s.Inbox.Receive(from, body)
 	}))
 	// The status is other than 200 only if the market did not read the message.
-	route("POST "+market.PeerPath, s.fromPeer(market.MaxMessageBytes, func(ctx context.Context, from identity.NodeKey, body []byte) (any, error) {
+	route("POST "+wire.PeerPath, s.fromPeer(wire.MaxMessageBytes, func(ctx context.Context, from identity.NodeKey, body []byte) (any, error) {
 		answer := s.Market.Serve(ctx, from, body)
 		return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			_, _ = api.Paced{ResponseWriter: w}.Write(answer) // A peer that has gone cannot be told.

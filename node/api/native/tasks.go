@@ -5,8 +5,9 @@ import (
 
 	"hanse/internal/fault"
 	"hanse/ledger/identity"
-	"hanse/node/api/basedagents"
+	"hanse/node/api/taskview"
 	"hanse/node/market"
+	"hanse/node/market/task"
 )
 
 // HousePause switches a house's deposits off or on.
@@ -20,29 +21,29 @@ func (s *Server) routeTasks(route router) {
 		return s.showTask(s.Market.Post(r.Context(), s.Market.Operator(), posting, fromWallet))
 	}))
 	route("POST /v1/node/tasks/{id}/{act}", withBody(s, func(r *http.Request, details market.Details) (any, error) {
-		id, err := market.ParseID(r.PathValue("id"))
+		id, err := task.ParseID(r.PathValue("id"))
 		if err != nil {
 			return nil, err
 		}
 		return s.showTask(s.Market.Do(r.Context(), s.Market.Operator(), id, r.PathValue("act"), details, fromWallet))
 	}))
-	route("GET /v1/node/house", func(r *http.Request) (any, error) { return s.Market.HouseStatus(r.Context()) })
+	route("GET /v1/node/house", func(r *http.Request) (any, error) { return s.Market.Host.Status(r.Context()) })
 	route("PATCH /v1/node/house", withBody(s, func(r *http.Request, body HousePause) (any, error) {
-		if err := s.Market.Pause(body.Paused); err != nil {
+		if err := s.Market.Host.Pause(body.Paused); err != nil {
 			return nil, err
 		}
-		return s.Market.HouseStatus(r.Context())
+		return s.Market.Host.Status(r.Context())
 	}))
 	route("GET /v1/node/houses/{house}/audit", s.auditHouse)
 }
 
 var fromWallet = market.Payment{FromWallet: true}
 
-func (s *Server) showTask(file *market.File, err error) (any, error) {
+func (s *Server) showTask(file *task.File, err error) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return basedagents.ShowTask(s.Market, file), nil
+	return taskview.ShowDetail(s.Market, file), nil
 }
 
 // auditHouse takes a peer id, or "default" for the first house that this node trusts.
@@ -53,5 +54,5 @@ func (s *Server) auditHouse(r *http.Request) (any, error) {
 	} else if house.UnmarshalText([]byte(given)) != nil {
 		return nil, fault.New("bad_request", "name a house by its peer id, which a task shows as escrow.house")
 	}
-	return s.Market.Audit(r.Context(), house)
+	return s.Market.Houses.Audit(r.Context(), house)
 }

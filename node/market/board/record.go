@@ -1,0 +1,132 @@
+package board
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"hanse/ledger"
+	"hanse/ledger/identity"
+	"hanse/node/market/task"
+	"hanse/reputation"
+)
+
+// Record is what the tasks on this node's board say of an agent. It counts every task alike, whoever
+// the other party was; the agent's score is what weighs them by trust.
+type Record struct {
+	// Accepted and Rejected are its deliveries' fates.
+	Accepted int     `json:"deliveries_accepted"`
+	Rejected int     `json:"deliveries_rejected"`
+	Ratings  Ratings `json:"ratings"`
+	// Jobs are the escrowed calls that it started.
+	Jobs       int      `json:"jobs"`
+	OnTimeRate *float64 `json:"on_time_rate"`
+
+	// Reviewed are its own finished tasks that got a delivery. It disputed and cancelled some, and left
+	// others unpaid: cancelled after asking for a revision, or accepted and never signed for.
+	Reviewed             int      `json:"tasks_reviewed"`
+	DisputeCancels       int      `json:"dispute_cancels"`
+	DisputeCancelRate    *float64 `json:"dispute_cancel_rate"`
+	CancelsAfterRevision int      `json:"cancels_after_revision"`
+	Unpaid               int      `json:"bounties_unpaid"`
+}
+
+// Ratings are the stars that posters gave.
+type Ratings struct {
+	Count   int      `json:"count"`
+	Average *float64 `json:"average"`
+}
+
+// marks is all that a Record needs of one task.
+type marks struct {
+	verdict          reputation.Ending
+	rating           uint8
+	reviewed, unpaid bool
+}
+
+func marksOf(t *task.Task) marks {
+	rating, _ := t.Rating()
+	return marks{t.Verdict(), rating, t.Job == nil && t.Status.Final() && t.SubmittedAt != 0, t.PaymentDue()}
+}
+
+func ratio(part, whole int) *float64 {
+	if whole == 0 {
+		return nil
+	}
+	return new(math.Round(1000*float64(part)/float64(whole)) / 1000)
+}
+
+// Record sums an agent's tasks. The humans of one home share a record, under that node's key.
+func (b *Board) Record(agent identity.AgentID) (r Record) {
+	stars, onTime := 0, 0
+	count := func(n *int, holds bool) {
+		if holds {
+			*n++
+		}
+	}
+	for _, c := range b.of(agent) {
+		if !c.stands.Load() && !c.file().Task.Stands(b.ledger.Standing) {
+			continue
+		}
+		c.stands.Store(true)
+		if k := c.marks; c.worker == agent {
+			stars += int(k.rating)
+			count(&r.Ratings.Count, k.rating > 0)
+			count(&r.Accepted, k.verdict == reputation.Accepted || k.verdict == reputation.AutoAccepted)
+			count(&r.Rejected, k.verdict == reputation.Rejected)
+			count(&r.Jobs, k.verdict == reputation.Proven || k.verdict == reputation.Missed)
+			count(&onTime, k.verdict == reputation.Proven)
+		} else if k.reviewed {
+			r.Reviewed++
+			count(&r.DisputeCancels, k.verdict == reputation.Rejected)
+			count(&r.CancelsAfterRevision, k.verdict == 0)
+			count(&r.Unpaid, k.unpaid)
+		}
+	}
+	r.Ratings.Average, r.OnTimeRate, r.DisputeCancelRate = ratio(stars, r.Ratings.Count), ratio(onTime, r.Jobs), ratio(r.DisputeCancels, r.Reviewed)
+	return r
+}
+
+// PosterRecord is the Record of whoever posted a task.
+func (b *Board) PosterRecord(t *task.Task) Record {
+	if t.Poster.Human() {
+		return b.Record(identity.AgentID(t.Poster.HomeOf(t.ID)))
+	}
+	return b.Record(t.Poster.Agent)
+}
+
+// FunnelCount is how often something happened, and to how many tasks.
+type FunnelCount struct {
+	Count    int `json:"count"`
+	Distinct int `json:"distinct_funnels"`
+}
+
+var funnelNames = map[ledger.Type]string{
+	task.TypePosted: "task_posted", task.TypeClaimed: "task_claimed", task.TypeDelivered: "task_delivered", task.TypeRevised: "task_revision_requested",
+	task.TypeDisputed: "task_disputed", task.TypeVerified: "task_accepted", task.TypeCancelled: "task_cancelled",
+	task.TypeSettled: "task_paid", task.TypePaymentFailed: "task_payment_failed",
+}
+
+// Funnel counts the steps of the tasks that this node hosts. It reads the node's chain.
+func (b *Board) Funnel(ctx context.Context, since time.Time) (map[string]FunnelCount, error) {
+	type event struct {
+		name string
+		id   task.ID
+	}
+	counts, seen := map[string]FunnelCount{}, map[event]bool{}
+	if err := b.ledger.Flush(ctx); err != nil {
+		return nil, err
+	}
+	err := b.ReadChain(ctx, b.self, map[uint32]ledger.Position{}, func(_ *ledger.Block, e ledger.Entry, body *task.Entry) {
+		t, name := &body.Task, funnelNames[e.Type]
+		if name == "" || e.Time.Before(since) || t.Job != nil || e.Type == task.TypeSettled && (t.Payout == nil || t.Payout.Refund) {
+			return
+		}
+		count := counts[name]
+		if count.Count++; !seen[event{name, t.ID}] {
+			count.Distinct++
+		}
+		counts[name], seen[event{name, t.ID}] = count, true
+	})
+	return counts, err
+}

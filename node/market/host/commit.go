@@ -1,0 +1,155 @@
+package host
+
+import (
+	"errors"
+	"slices"
+
+	"hanse/escrow"
+	"hanse/internal/store"
+	"hanse/ledger"
+	"hanse/ledger/identity"
+	"hanse/node/market/task"
+	"hanse/node/market/wire"
+)
+
+// change is everything that one commit does to a task.
+type change struct {
+	steps []task.Step
+	// act is nil where a timer or the chain made the steps.
+	act       *wire.Act
+	delivered *task.Delivered
+	// text is the summary of a delivery.
+	text      string
+	published *bool
+	// payment is claimed in the same commit, and is not sent until the settler says so.
+	payment *escrow.Payment
+}
+
+// commit is the one place where a host changes a task. The task, its entries, its notices and its
+// payment reach the disk together or not at all. The caller holds the task's lock.
+func (h *Host) commit(rec *record, c change) error {
+	if c.steps == nil && c.published == nil {
+		return nil
+	}
+	next := *rec
+	if c.published != nil {
+		next.Published = *c.published
+	}
+	if c.act != nil {
+		next.Done = append(slices.Clone(rec.Done[max(0, len(rec.Done)+1-maxRemembered):]), c.act.Name)
+		if verb := c.act.Proof.Verb; verb == task.Revise || verb == task.Dispute || verb == task.Accept && rec.Task.Status != task.Verified || c.act.Note != "" {
+			next.Note = c.act.Note
+		}
+	}
+	entries := make([]ledger.Entry, len(c.steps))
+	for i, s := range c.steps {
+		entries[i] = c.entry(s, &next.File)
+		next.Log(s)
+		next.Task = s.Task
+	}
+	var homes []identity.NodeKey
+	write := func(tx *store.Tx) error {
+		before := &rec.Task
+		for i, s := range c.steps {
+			if err := h.stage(tx, &next, &c, s, entries[i]); err != nil {
+				return err
+			}
+			told, err := h.tell(tx, before, &s, &next.File, &c)
+			if err != nil {
+				return err
+			}
+			homes, before = append(homes, told...), &c.steps[i].Task
+		}
+		next.save(tx)
+		return nil
+	}
+	var err error
+	if c.payment == nil {
+		err = h.env.Store.Update(write)
+	} else if err = h.env.Book.Record(*c.payment, write); errors.Is(err, escrow.ErrClaimed) {
+		err = wire.ErrReused("")
+	}
+	if err != nil {
+		return err
+	}
+	*rec = next
+	h.env.Board.Put(&rec.Task, rec.RawBrief, rec.Signatures)
+	h.schedule(rec)
+	for _, home := range homes {
+		h.notices.Wake(home)
+	}
+	return nil
+}
+
+// schedule starts whatever a hosted task needs next.
+func (h *Host) schedule(rec *record) {
+	h.timers.set(rec.Task.ID, h.timers.due(&rec.Task))
+	if rec.Task.MoneyMoves() || len(rec.Orphans) > 0 {
+		h.settling.Wake(rec.Task.ID)
+	}
+}
+
+func (c *change) entry(s task.Step, file *task.File) ledger.Entry {
+	t := &s.Task
+	body := task.Entry{Task: *t}
+	if cause := s.Cause(); c.act != nil && c.act.Request != nil && cause != nil && cause.Verb == c.act.Proof.Verb {
+		body.Request = c.act.Request
+		body.Request.NoteChecked(t.ID, cause)
+	}
+	file.Signatures.Note(s.Kind, body.Request)
+	e := ledger.Entry{Type: s.Kind, Agent: s.Agent(), Time: t.Updated.Time()}
+	switch s.Kind {
+	case task.TypePosted:
+		body.Brief = file.RawBrief
+	case task.TypeDelivered:
+		e.Subject = c.delivered.Subject
+	case task.TypeVerified:
+		var by *identity.AgentID
+		kind := "auto"
+		if !t.Automatic {
+			if kind = t.CreatorKind(); !t.Poster.Human() {
+				by = &t.Poster.Agent
+			}
+		}
+		e.Subject = task.CanonicalHash(map[string]any{
+			"task_id": t.ID.String(), "verified_at": ledger.Timestamp(t.Ended.Time()), "accepted_by": t.AcceptedBy(),
+			"verified_by_kind": kind, "verified_by_id": by,
+		})
+	}
+	e.Body = task.Encode(&body)
+	return e
+}
+
+// stage writes one step's entry and what hangs on its place.
+func (h *Host) stage(tx *store.Tx, next *record, c *change, s task.Step, e ledger.Entry) error {
+	id := s.Task.ID
+	var before, after ledger.Tip
+	var err error
+	if s.Kind == task.TypeDelivered {
+		before, err = h.env.Ledger.Stage(tx)
+	}
+	if err == nil && id.Host() == h.env.Self {
+		after, err = h.env.Ledger.Stage(tx, e)
+	}
+	// A house whose chain is closed takes on nothing new, but sees what it holds to its end.
+	if errors.Is(err, ledger.ErrOwnFork) && s.Task.Bounty > 0 && s.Kind != task.TypePosted && s.Kind != task.TypeClaimed && !s.Task.Deposit.Is(escrow.Pending) {
+		err = nil
+	}
+	switch s.Kind {
+	case task.TypePosted:
+		tx.Set(briefPrefix+id.Key(), next.RawBrief)
+	case task.TypeVerified:
+		next.Verified = task.Place(after)
+	case task.TypeDelivered:
+		d, round := c.delivered, id.Key()+string(c.delivered.Round)
+		d.Previous, d.Sequence = before.Hash, after.Sequence
+		tx.Set(deliveredPrefix+round, task.Encode(d))
+		// What the poster published was an earlier delivery.
+		if next.Published = false; s.Task.Job == nil {
+			tx.Set(contentPrefix+round, c.act.Body)
+		} else {
+			tx.SetFor(contentPrefix+round, c.act.Body, h.env.KeepResults)
+		}
+	}
+	return err
+}

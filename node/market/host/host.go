@@ -1,0 +1,64 @@
+// Package host is a node as the only writer of its tasks. It decides acts, runs timers, and as a house holds
+// bounties and pays them out.
+package host
+
+import (
+	"context"
+	"sync"
+
+	"hanse/internal/keylock"
+	"hanse/internal/store"
+	"hanse/internal/work"
+	"hanse/ledger/identity"
+	"hanse/node/market/env"
+	"hanse/node/market/task"
+	"hanse/node/market/wire"
+)
+
+// Host is safe for concurrent use.
+type Host struct {
+	env *env.Env
+	// notify and advertise pass news to this node as a home.
+	notify    func(*store.Tx, *wire.Notice) error
+	advertise func(*task.Task)
+
+	// tasks is held from loading a task until its next state is on disk.
+	tasks       keylock.Locks[task.ID]
+	timers      timers
+	recovery    recovery
+	replication replication
+	vaults      sync.Map
+
+	settling *work.Queue[task.ID]
+	notices  *work.Queue[identity.NodeKey]
+}
+
+// New makes a Host, which does nothing unasked until Resume.
+func New(e *env.Env, notify func(*store.Tx, *wire.Notice) error, advertise func(*task.Task)) *Host {
+	h := &Host{env: e, notify: notify, advertise: advertise}
+	h.timers.init(e.Now())
+	h.recovery.init()
+	h.settling = work.New(work.Options{Kind: "bounty payment", Log: e.Log, Monitor: e.Monitor}, h.settle)
+	h.notices = work.New(work.Options{Kind: "task notices", Monitor: e.Monitor}, h.sendNotices)
+	return h
+}
+
+// Resume takes up the timers, payments and notices that the last run left, and follows the chains.
+func (h *Host) Resume() error {
+	if err := h.eachLive(h.schedule); err != nil {
+		return err
+	}
+	h.env.Spawn(h.follow)
+	h.env.Spawn(h.recover)
+	h.env.Spawn(h.runTimers)
+	return h.notices.Resume(h.env.Store, noticePrefix, func(key string) identity.NodeKey { return identity.NodeKey([]byte(key)) })
+}
+
+// AwaitChains waits a few seconds for the board to hold what the chains on disk say.
+func (h *Host) AwaitChains(ctx context.Context) error { return h.await(ctx, h.recovery.read) }
+
+// Close interrupts payments and notices.
+func (h *Host) Close() {
+	h.settling.Close()
+	h.notices.Close()
+}

@@ -1,0 +1,134 @@
+package host
+
+import (
+	"context"
+	"encoding/binary"
+	"slices"
+	"strings"
+
+	"hanse/internal/store"
+	"hanse/ledger/identity"
+	"hanse/node/market/task"
+	"hanse/node/market/wire"
+)
+
+// noticePrefix is the host's outbox, by home and then by time.
+const noticePrefix = "market/notice/"
+
+// noticesOf says who hears of a step, and under what name.
+func noticesOf(before *task.Task, s *task.Step, c *change) (notices []wire.Notice) {
+	t := &s.Task
+	add := func(name string, parties ...*task.Proof) {
+		for _, to := range parties {
+			if to != nil {
+				notices = append(notices, wire.Notice{Type: name, Task: *t, To: *to})
+			}
+		}
+	}
+	poster, worker := &t.Poster, t.Worker
+	// A poster is not told what it did itself.
+	var unawarePoster *task.Proof
+	if t.Automatic {
+		unawarePoster = poster
+	}
+	switch s.Kind {
+	case task.TypeClaimed:
+		add("task.claimed", poster)
+	case task.TypeDelivered:
+		if strings.HasSuffix(c.act.Request.Path, "/submit") {
+			add("task.submitted", poster)
+		} else {
+			add("task.delivered", poster)
+		}
+	case task.TypeVerified:
+		add("task.verified", worker, unawarePoster)
+		if t.Automatic && t.PaymentDue() {
+			add("task.payment_due", poster)
+		}
+	case task.TypeRevised:
+		add("task.revision_requested", worker)
+	case task.TypeDisputed:
+		add("task.disputed", worker)
+	case task.TypeCancelled:
+		add("task.cancelled", worker, unawarePoster)
+	case task.TypeExpired:
+		add("task.expired", poster, worker)
+	case task.TypeClaimExpired:
+		add("task.claim_expired", poster, before.Worker)
+	case task.TypeSettled:
+		switch {
+		case t.Payout == nil:
+			add("task.escrow_funded", poster)
+		case t.Payout.Refund:
+			add("task.escrow_refunded", poster)
+		default:
+			add("task.payment_settled", poster, worker)
+		}
+	case task.TypePaymentFailed:
+		add("task.payment_failed", poster)
+		if t.Status == task.Verified {
+			add("task.payment_failed", worker)
+		}
+	}
+	return notices
+}
+
+// tell passes on a step's notices inside its commit, and returns the other homes that have some waiting.
+func (h *Host) tell(tx *store.Tx, before *task.Task, s *task.Step, file *task.File, c *change) (homes []identity.NodeKey, err error) {
+	t := &s.Task
+	for i, n := range noticesOf(before, s, c) {
+		switch s.Kind {
+		case task.TypeDelivered:
+			n.Text = c.text
+		case task.TypeRevised, task.TypeDisputed:
+			n.Text = file.Note
+		case task.TypeVerified:
+			n.Verified = file.Verified
+		}
+		home := n.To.HomeOf(t.ID)
+		if standing, _ := h.env.Ledger.Standing(n.To.Agent); standing.Known() {
+			home = standing.Home()
+		}
+		if home == h.env.Self {
+			if err := h.notify(tx, &n); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		order := binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(nil, uint64(t.Updated)), t.Version)
+		tx.SetFor(noticePrefix+string(slices.Concat(home[:], order, t.ID[:], []byte{byte(i)})), task.Encode(&n), wire.NoticeLife)
+		homes = append(homes, home)
+	}
+	return homes, nil
+}
+
+// sendNotices empties one home's outbox in order.
+func (h *Host) sendNotices(ctx context.Context, home identity.NodeKey) error {
+	for {
+		var keys []string
+		var notices []wire.Notice
+		err := h.env.Store.Scan(noticePrefix+string(home[:]), "", func(key string, value []byte) error {
+			if len(keys) == wire.NoticeBatch {
+				return store.Stop
+			}
+			n, err := task.Decode[wire.Notice](value)
+			keys, notices = append(keys, key), append(notices, n)
+			return err
+		})
+		if err != nil || keys == nil {
+			return err
+		}
+		if _, err := h.env.Ask(ctx, home, wire.AskTimeout, wire.Message{Notices: notices}); err != nil {
+			return err
+		}
+		err = h.env.Store.Update(func(tx *store.Tx) error {
+			for _, key := range keys {
+				tx.Delete(key)
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,107 @@
+package host
+
+import (
+	"context"
+	"errors"
+
+	"hanse/internal/store"
+	"hanse/node/market/env"
+	"hanse/node/market/task"
+	"hanse/node/market/wire"
+)
+
+const (
+	// A hosted task and its text are kept for good. It is live while a timer runs or money moves.
+	hostedPrefix    = "market/task/"
+	briefPrefix     = "market/brief/"
+	livePrefix      = "market/live/"
+	deliveredPrefix = "market/receipt/"
+	contentPrefix   = "market/content/"
+
+	// maxRemembered is how many acts of a task a host knows again.
+	maxRemembered = 16
+)
+
+// record is the host's record of a task.
+type record struct {
+	task.File `cbor:"1,keyasint"`
+	// Done names the latest acts, so that one that is sent again gets its answer and does nothing.
+	Done []wire.ActName `cbor:"2,keyasint,omitzero"`
+	// Orphans are deposits that a restore parted from their task. They are refunded.
+	Orphans []task.Leg `cbor:"3,keyasint,omitzero"`
+}
+
+func (rec *record) live() bool {
+	return rec.Task.Due() != 0 || rec.Task.MoneyMoves() || rec.Task.ExitLost() || len(rec.Orphans) > 0
+}
+
+func (rec *record) save(tx *store.Tx) {
+	record := *rec
+	record.RawBrief = nil
+	key := rec.Task.ID.Key()
+	tx.Set(hostedPrefix+key, task.Encode(&record))
+	if rec.live() {
+		tx.Set(livePrefix+key, nil)
+	} else {
+		tx.Delete(livePrefix + key)
+	}
+}
+
+func (h *Host) load(id task.ID) (*record, error) {
+	var rec record
+	err := h.env.Store.View(func(r store.Reader) (err error) {
+		if rec, err = env.Load[record](r, hostedPrefix+id.Key()); err == nil {
+			rec.RawBrief, err = r.Get(briefPrefix + id.Key())
+		}
+		return err
+	})
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, task.ErrNoTask
+	}
+	return &rec, err
+}
+
+// Show waits for an act that is under way, so that "no such task" is true of one that was just sent.
+func (h *Host) Show(ctx context.Context, q wire.Inquiry) (*task.File, error) {
+	rec, unlock, err := h.lock(ctx, q.ID)
+	if err != nil {
+		return nil, err
+	}
+	unlock()
+	file := h.fileOf(rec)
+	if q.Receipts {
+		err = h.addReceipts(file, func(*task.Delivered) bool { return file.Published })
+	}
+	return file, err
+}
+
+func (h *Host) fileOf(rec *record) *task.File {
+	file := rec.File
+	if t := &file.Task; t.MoneyMoves() {
+		if status := h.settling.Status(t.ID); status.Err != nil {
+			file.Trouble, file.Retry = troubleCode(status.Err), task.MillisOf(status.Retry)
+		}
+		file.Sent = h.env.Book.Moving(paymentRef(t))
+	}
+	return &file
+}
+
+// addReceipts signs each receipt as it is read, since most never are.
+func (h *Host) addReceipts(f *task.File, mayRead func(*task.Delivered) bool) error {
+	id := f.Task.ID
+	for round := f.Task.Deliveries; round > 0; round-- {
+		d, err := env.Load[task.Delivered](h.env.Store, deliveredPrefix+id.Key()+string(round))
+		if err != nil {
+			return err
+		}
+		receipt := d.Receipt(h.env.Network, id)
+		if d.Signature = task.ReceiptPurpose.Sign(h.env.Key, h.env.Network, receipt.Statement()); mayRead(&d) {
+			// A job's result expires, and a restore can lose any content.
+			if d.Body, err = h.env.Store.Get(contentPrefix + id.Key() + string(round)); err != nil && !errors.Is(err, store.ErrNotFound) {
+				return err
+			}
+		}
+		f.Receipts = append(f.Receipts, d)
+	}
+	return nil
+}
