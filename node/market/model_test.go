@@ -341,6 +341,8 @@ func (m *model) check(stories []*story) (owed money.Amount) {
 	require.Equal(m, []money.Amount{owed, owed}, []money.Amount{verdict.Owed, verdict.Balance})
 	status, err := m.nodes[0].market().Host.Status(m.ctx)
 	require.NoError(m, err)
+	require.Len(m, status.Bounties, min(verdict.Held, 100))
+	status.Bounties = nil
 	require.Equal(m, host.Status{Wallet: vault.Hex(), Held: verdict.Held, Owed: owed, Balance: &owed, Stuck: []host.Stuck{}}, status)
 	return owed
 }
