@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -100,13 +101,9 @@ func writeOverview(w io.Writer, o native.Overview) {
 }
 
 func writeEntries(w io.Writer, shown native.Entries) {
-	fmt.Fprintln(w, "SEQUENCE\tBLOCK\tTIME\tTYPE\tAGENT")
+	fmt.Fprintln(w, "SEQUENCE\tBLOCK\tTIME\tTYPE\tSAYS")
 	for _, e := range shown.Entries {
-		agent := "-"
-		if e.Agent != (identity.AgentID{}) {
-			agent = e.Agent.String()
-		}
-		fmt.Fprintf(w, "%d\t%d/%d\t%s\t%s\t%s\n", e.Sequence, e.Epoch, e.Height, e.Time, e.Type, agent)
+		fmt.Fprintf(w, "%d\t%d/%d\t%s\t%s\t%s\n", e.Sequence, e.Epoch, e.Height, e.Time, e.Type, strings.Join(e.Words, "\n\t\t\t\t"))
 	}
 }
 

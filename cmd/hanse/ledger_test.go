@@ -40,7 +40,7 @@ func TestLedgerCommandsWorkWithAndWithoutARunningNode(t *testing.T) {
 		entry := mustJSON[native.Entries](t, reader.Dir, "ledger", "show", author.Peer.String(), "--from", "2", "--limit", "1").Entries
 		require.Len(t, entry, 1)
 		require.Equal(t, []string{"registration", agent}, []string{entry[0].Type, entry[0].Agent.String()})
-		require.Contains(t, hanseIn(t, reader.Dir, "ledger", "show", author.Peer.String()).stdout, agent)
+		require.Contains(t, hanseIn(t, reader.Dir, "ledger", "show", author.Peer.String()).stdout, agent+" joined, under the name")
 		require.Equal(t, "bad_request", refusalOf(t, reader.Dir, "ledger", "show", "nobody").Error.Code)
 		verified := hanseIn(t, reader.Dir, "ledger", "verify")
 		require.Contains(t, verified.stdout, "of 2 chains")

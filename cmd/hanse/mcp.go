@@ -6,10 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"mime"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -81,14 +79,10 @@ type downloads struct {
 	names keylock.Locks[string]
 }
 
-// harmless are the endings under which a seller's file is not taken for a program.
-var harmless = []string{".csv", ".gif", ".jpg", ".json", ".md", ".mp3", ".mp4", ".pdf", ".png", ".txt", ".wav", ".webp", ".xml", ".zip"}
-
 func (d *downloads) save(ctx context.Context, client native.Client, result call.Result) (string, error) {
 	ending := ".json"
 	if file, ok := result.File(); ok {
-		endings, _ := mime.ExtensionsByType(file.Type) // An unknown type has none.
-		ending = append(slices.DeleteFunc(endings, func(e string) bool { return !slices.Contains(harmless, e) }), ".bin")[0]
+		ending = file.Extension()
 	}
 	path, err := filepath.Abs(filepath.Join(d.dir, fmt.Sprintf("%.8x%s", sha256.Sum256(result.Result), ending)))
 	if err = errors.Join(err, os.MkdirAll(d.dir, 0o700)); err != nil {

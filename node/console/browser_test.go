@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -32,12 +33,12 @@ type browser struct {
 	ctx context.Context
 }
 
-func startBrowser(t *testing.T) *browser {
+func startBrowser(t *testing.T, more ...chromedp.ExecAllocatorOption) *browser {
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(cmp.Or(os.Getenv("HANSE_CHROMIUM"), "chromium")), chromedp.DisableGPU,
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("hide-scrollbars", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1"), chromedp.Flag("no-proxy-server", true),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0), chromedp.StartTimeout(nodetest.Patience))
-	ctx, stop := chromedp.NewExecAllocator(context.Background(), options...)
+	ctx, stop := chromedp.NewExecAllocator(context.Background(), append(options, more...)...)
 	t.Cleanup(stop)
 	ctx, closeTab := chromedp.NewContext(ctx)
 	b := &browser{t, ctx}
@@ -67,7 +68,68 @@ func startBrowser(t *testing.T) *browser {
 		Protocol: "ctap2", Transport: "internal", HasResidentKey: true, HasUserVerification: true, IsUserVerified: true, AutomaticPresenceSimulation: true,
 	}})
 	require.NoError(t, err)
+	b.inject(mishaps)
 	return b
+}
+
+// mishaps lets a test lose the reply to one request, dismiss the passkey prompt, or hide the tab.
+const mishaps = `{
+	const send = fetch.bind(window);
+	window.fetch = async (path, init) => {
+		const response = await send(path, init);
+		if (path === window.loseReplyTo) {
+			window.loseReplyTo = "";
+			throw new TypeError("Failed to fetch");
+		}
+		return response;
+	};
+	if (navigator.credentials) {
+		const get = navigator.credentials.get.bind(navigator.credentials);
+		navigator.credentials.get = options => window.dismiss ? Promise.reject(new DOMException("", "NotAllowedError")) : get(options);
+	}
+	Object.defineProperty(document, "hidden", {get: () => Boolean(window.away)});
+}`
+
+// run is a subtest in the same tab.
+func (b *browser) run(name string, test func(*testing.T, *browser)) {
+	b.t.Run(name, func(t *testing.T) { test(t, &browser{t, b.ctx}) })
+}
+
+// visit types an address, so the browser sends its cookies.
+func (b *browser) visit(url, words string) {
+	b.t.Helper()
+	b.do(chromedp.Navigate("about:blank"), chromedp.Navigate(url))
+	b.see(words)
+}
+
+// set gives a value to one of the variables of mishaps or of the wallet.
+func (b *browser) set(name, value string) { b.eval(fmt.Sprintf(`window.%s = %q`, name, value)) }
+
+func (b *browser) text() string { return b.eval(`document.body.innerText`) }
+
+func (b *browser) value(name string) string {
+	return b.eval(fmt.Sprintf(`document.querySelector('[name=%q]').value`, name))
+}
+
+// asked waits for the question before a change that cannot be undone.
+func (b *browser) asked(words string) {
+	b.t.Helper()
+	nodetest.Await(b.t, "a question", func() bool { return b.eval(`document.querySelector("dialog[open]")?.innerText ?? ""`) != "" })
+	require.Contains(b.t, b.eval(`document.querySelector("dialog").innerText`), words)
+}
+
+// confirm presses a button, and says yes to its question.
+func (b *browser) confirm(label, question string) {
+	b.t.Helper()
+	b.press(label)
+	b.asked(question)
+	b.press(label)
+}
+
+// gone waits until the page no longer shows some text.
+func (b *browser) gone(words string) {
+	b.t.Helper()
+	nodetest.Await(b.t, fmt.Sprintf("the end of %q", words), func() bool { return !strings.Contains(b.text(), words) })
 }
 
 func (b *browser) do(steps ...chromedp.Action[chromedp.Void]) {
@@ -82,8 +144,13 @@ func (b *browser) inject(script string) {
 	require.NoError(b.t, err)
 }
 
-// injectWallet gives each page an EIP-1193 wallet that starts on another chain. go-ethereum hashes what it signs.
-func (b *browser) injectWallet(payer *nodetest.Payer) {
+// injectWallet gives each page an EIP-1193 wallet that starts on another chain, with the account
+// whose index is in window.account. go-ethereum hashes what it signs.
+func (b *browser) injectWallet(payers ...*nodetest.Payer) {
+	var accounts []string
+	for _, payer := range payers {
+		accounts = append(accounts, strings.ToLower(payer.Address.Hex()))
+	}
 	b.do(chromedp.ExposeFunc("signTypedData", func(_ context.Context, request []string) (string, error) {
 		var typed apitypes.TypedData
 		if err := json.Unmarshal([]byte(request[1]), &typed); err != nil {
@@ -96,7 +163,7 @@ func (b *browser) injectWallet(payer *nodetest.Payer) {
 		if err != nil {
 			return "", err
 		}
-		signature, err := crypto.Sign(hash, payer.Key)
+		signature, err := crypto.Sign(hash, payers[slices.Index(accounts, request[0])].Key)
 		signature[crypto.RecoveryIDOffset] += 27
 		return hexutil.Encode(signature), err
 	}))
@@ -105,14 +172,14 @@ func (b *browser) injectWallet(payer *nodetest.Payer) {
 		window.ethereum = {async request({method, params}) {
 			if (window.decline) throw {code: 4001};
 			switch (method) {
-			case "eth_requestAccounts": return [%q];
+			case "eth_requestAccounts": return [%s[window.account ?? 0]];
 			case "eth_chainId": return chain;
 			case "wallet_switchEthereumChain": chain = params[0].chainId; return null;
 			case "eth_signTypedData_v4": return signTypedData(...params, chain);
 			}
 			throw {code: 4200};
 		}};
-	}`, strings.ToLower(payer.Address.Hex())))
+	}`, text(b.t, accounts)))
 }
 
 func (b *browser) eval(script string) string {
@@ -135,7 +202,7 @@ func (b *browser) see(words string) {
 	nodetest.Await(b.t, fmt.Sprintf("%q on the page", words), func() bool {
 		// This fails while one page gives way to the next.
 		shown, _ := chromedp.Run(b.ctx, chromedp.Evaluate[[]string](`"ready" in document.documentElement.dataset && !document.querySelector("[aria-busy=true]") ?
-			[document.body.innerText, document.querySelector("form [role=alert]")?.innerText ?? ""] : []`))
+			[document.body.innerText, document.querySelector("[data-message][role=alert]")?.innerText ?? ""] : []`))
 		if len(shown) == 0 {
 			return false
 		}
@@ -148,7 +215,8 @@ func (b *browser) see(words string) {
 // press uses the keyboard alone, on the first link, button or summary that starts with a label.
 func (b *browser) press(label string) {
 	b.t.Helper()
-	b.eval(fmt.Sprintf(`[...document.querySelectorAll("main a, main button, summary"), ...document.querySelectorAll("header a, header button")]
+	b.eval(fmt.Sprintf(`(document.querySelector("dialog[open]") ? [...document.querySelectorAll("dialog button")] :
+		[...document.querySelectorAll("main a, main button, summary"), ...document.querySelectorAll("header a, header button")])
 		.filter(e => e.checkVisibility() && e.textContent.trim().startsWith(%q)).sort((a, b) => b.matches("button") - a.matches("button"))[0].focus(), ""`, label))
 	b.do(chromedp.KeyEvent("\r"))
 }

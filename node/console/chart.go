@@ -33,7 +33,7 @@ func newChart(title string, sums totals, now time.Time, days int) chart {
 	for i := range days {
 		date := firstDay(now, days).AddDate(0, 0, i)
 		sum := sums[date.Unix()]
-		c.Calls, c.Amount, highest = c.Calls+sum.Calls, c.Amount+sum.Amount, max(highest, sum.Amount)
+		c.total, highest = c.plus(sum), max(highest, sum.Amount)
 		c.Bars = append(c.Bars, bar{
 			total: sum, Day: date.Format("2 Jan"), X: fmt.Sprintf("%.2f%%", slot*(float64(i)+0.12)), Width: fmt.Sprintf("%.2f%%", slot*0.76),
 		})

@@ -68,11 +68,13 @@ func (c *Console) Route(local *http.ServeMux) {
 	for pattern, show := range map[string]view{
 		"{$}": c.health, "checks": c.checks, "money": c.money, "search": c.search, "agents/{agent}": c.agent, "calls/{id...}": c.call,
 		"ledger": c.chains, "ledger/{node}": c.entries, "house": c.house, "house/audit": c.audit, "desk": c.desk, "board": c.moderation,
+		"sales/{id}": c.sale, "agents/{agent}/entries": c.entries, "tasks/{id}": func(r *http.Request) (page, error) { return c.task(r, nil) },
 	} {
 		routes.Handle("GET "+root+pattern, c.operatorPage(show))
 	}
 	for pattern, write := range map[string]download{
 		"sales.csv": c.salesSheet, "purchases.csv": c.purchasesSheet, "answers/{id...}": c.answerFile, "files/{id...}": c.boughtFile,
+		"receipts/{id}": c.receiptFile,
 	} {
 		routes.Handle("GET "+root+pattern, c.operatorFile(write))
 	}
@@ -87,6 +89,7 @@ func (c *Console) Route(local *http.ServeMux) {
 	routes.Handle("GET "+root+"static/", staticFiles())
 	routes.Handle("GET "+root, c.page(func(*http.Request) (page, error) { return page{}, errNoPage }))
 
+	local.Handle("GET /{$}", http.RedirectHandler(root, http.StatusFound))
 	guarded := new(http.CrossOriginProtection).Handler(routes)
 	local.HandleFunc(root, func(w http.ResponseWriter, r *http.Request) {
 		for name, value := range securityHeaders {

@@ -111,7 +111,7 @@ func (b *postbox) link(to, subject string) (link string) {
 		defer b.mu.Unlock()
 		i := slices.IndexFunc(b.letters, func(l letter) bool { return l.to == to && strings.Contains(l.subject, subject) })
 		if i >= 0 {
-			link = regexp.MustCompile(`http://\S+`).FindString(b.letters[i].body)
+			link = regexp.MustCompile(`https?://\S+`).FindString(b.letters[i].body)
 			b.letters = slices.Delete(b.letters, i, i+1)
 		}
 		return i >= 0

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -12,16 +13,18 @@ import (
 const (
 	// A field's name is its kind, a colon, and the member's name. wholeInput is the one that holds all the input.
 	wholeInput = "input"
+	// requiredMark comes before the kind of a field that must be filled in. Any other that is empty leaves its member out.
+	requiredMark = "required-"
+	// labelMark and a member's name hold what the page calls it.
+	labelMark  = "label:"
 	mostFields = 60
 )
 
 // The kinds of field, by how their text becomes JSON.
 const (
-	// An empty optionalText leaves its member out, as does any other empty field but a requiredText.
-	requiredText = "required-text"
-	optionalText = "text"
-	number       = "number"
-	lines        = "lines"
+	plainText = "text"
+	number    = "number"
+	lines     = "lines"
 	// choice and rawJSON hold JSON.
 	choice  = "choice"
 	rawJSON = "json"
@@ -29,8 +32,8 @@ const (
 
 // field is one member of an input, as a form asks for it.
 type field struct {
-	Name, Kind, Label, Help string
-	Required                bool
+	Member, Name, Kind, Label, Help string
+	Required                        bool
 	// Value is the schema's default, and Example its first example.
 	Value, Example string
 	Choices        []option
@@ -100,7 +103,7 @@ func fieldsOf(input jsontext.Value) (fields []field) {
 }
 
 func fieldOf(name string, s schema, required bool) field {
-	f := field{Kind: rawJSON, Label: cmp.Or(s.Title, name), Help: s.Description, Required: required}
+	f := field{Member: name, Kind: rawJSON, Label: cmp.Or(s.Title, name), Help: s.Description, Required: required}
 	show := func(v jsontext.Value) string { return string(v) }
 	switch {
 	case len(s.Enum) > 0:
@@ -113,10 +116,7 @@ func fieldOf(name string, s schema, required bool) field {
 	case s.is("number"), s.is("integer"):
 		f.Kind = number
 	case s.is("string"):
-		f.Kind, f.OneLine, show = optionalText, s.Format != "" || s.Pattern != "" || 0 < s.MaxLength && s.MaxLength <= 200, unquote
-		if required {
-			f.Kind = requiredText
-		}
+		f.Kind, f.OneLine, show = plainText, s.Format != "" || s.Pattern != "" || 0 < s.MaxLength && s.MaxLength <= 200, unquote
 	case s.is("array") && readSchema(s.Items).is("string"):
 		f.Kind, show = lines, func(v jsontext.Value) string {
 			var items []string
@@ -124,7 +124,11 @@ func fieldOf(name string, s schema, required bool) field {
 			return strings.Join(items, "\n")
 		}
 	}
-	if f.Name = f.Kind + ":" + name; s.Default.Kind() != 'n' {
+	f.Name = f.Kind + ":" + name
+	if required {
+		f.Name = requiredMark + f.Name
+	}
+	if s.Default.Kind() != 'n' {
 		f.Value = show(s.Default)
 	}
 	if len(s.Examples) > 0 {
@@ -146,12 +150,16 @@ func inputOf(f form) (jsontext.Value, error) {
 		return parseJSON("the input", whole)
 	}
 	members := map[string]any{}
-	for key, typed := range f {
+	for _, key := range slices.Sorted(maps.Keys(f)) {
 		kind, name, isField := strings.Cut(key, ":")
+		kind, required := strings.CutPrefix(kind, requiredMark)
+		typed := f[key]
 		trimmed := strings.TrimSpace(typed)
 		switch {
-		case !isField:
-		case kind == requiredText, kind == optionalText && typed != "":
+		case !isField, kind+":" == labelMark:
+		case required && trimmed == "":
+			return nil, badRequest("fill in “%.80s”, which this agent requires; nothing was paid", cmp.Or(f[labelMark+name], name))
+		case kind == plainText && typed != "":
 			members[name] = typed
 		case trimmed == "":
 		case kind == lines:

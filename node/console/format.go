@@ -22,20 +22,23 @@ const (
 )
 
 var helpers = template.FuncMap{
-	"usd":      func(a money.Amount) string { return "$" + a.Dollars() },
-	"percent":  func(part float64) string { return fmt.Sprintf("%.0f%%", 100*part) },
-	"size":     size,
-	"short":    short,
-	"deed":     deed,
-	"cut":      cut,
-	"moment":   momentOf,
-	"sentence": sentence,
-	"pieces":   func(text string) []string { return strings.Split(text, "`") },
-	"odd":      func(i int) bool { return i%2 == 1 },
-	"words":    func(code any) string { return strings.ReplaceAll(fmt.Sprint(code), "_", " ") },
-	"pretty":   pretty,
-	"plural":   plural,
-	"escape":   url.PathEscape,
+	"usd":       func(a money.Amount) string { return "$" + a.Dollars() },
+	"percent":   func(part float64) string { return fmt.Sprintf("%.0f%%", 100*part) },
+	"size":      size,
+	"short":     short,
+	"cut":       cut,
+	"moment":    momentOf,
+	"sentence":  sentence,
+	"pieces":    func(text string) []string { return strings.Split(text, "`") },
+	"odd":       func(i int) bool { return i%2 == 1 },
+	"words":     func(code any) string { return strings.ReplaceAll(fmt.Sprint(code), "_", " ") },
+	"pretty":    pretty,
+	"plural":    plural,
+	"paymentOf": paymentOf,
+	"paymentIn": paymentIn,
+	"opening":   opening,
+	"span":      span,
+	"escape":    url.PathEscape,
 	"isWeb": func(link string) bool {
 		return strings.HasPrefix(link, "https://") || strings.HasPrefix(link, "http://")
 	},
@@ -79,6 +82,32 @@ func cut(most int, text string) string {
 	return string([]rune(text)[:most-1]) + "…"
 }
 
+// opening is the start of a text that is too long or too tall for a list. It is empty for any other.
+func opening(text string) string {
+	const mostLetters, mostLines = 400, 6
+	start := cut(mostLetters, text)
+	if lines := strings.SplitN(start, "\n", mostLines+1); len(lines) > mostLines {
+		start = strings.TrimSpace(strings.Join(lines[:mostLines], "\n")) + "…"
+	}
+	if start == text {
+		return ""
+	}
+	return start
+}
+
+// span is a length of time in its largest fitting unit.
+func span(d time.Duration) string {
+	switch {
+	case d < time.Minute:
+		return "under a minute"
+	case d < time.Hour:
+		return plural(int(d.Round(time.Minute).Minutes()), "minute")
+	case d < 48*time.Hour:
+		return plural(int(d.Round(time.Hour).Hours()), "hour")
+	}
+	return plural(int(d.Round(day)/day), "day")
+}
+
 // sentence makes one of an error's message.
 func sentence(text string) string {
 	first, width := utf8.DecodeRuneInString(text)
@@ -102,17 +131,8 @@ func momentOf(value any) moment {
 	case *string:
 		return momentOf(*v)
 	}
-	m, away := moment{Exact: t.UTC().Format(time.RFC3339)}, time.Since(t).Abs()
-	switch {
-	case away < time.Minute:
-		m.Relative = "under a minute"
-	case away < time.Hour:
-		m.Relative = plural(int(away.Round(time.Minute).Minutes()), "minute")
-	case away < 48*time.Hour:
-		m.Relative = plural(int(away.Round(time.Hour).Hours()), "hour")
-	default:
-		m.Relative = plural(int(away.Round(day)/day), "day")
-	}
+	away := time.Since(t).Abs()
+	m := moment{Exact: t.UTC().Format(time.RFC3339), Relative: span(away)}
 	switch {
 	case t.After(time.Now()):
 		m.Relative = "in " + m.Relative

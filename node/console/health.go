@@ -1,6 +1,8 @@
 package console
 
 import (
+	"fmt"
+	"hash/fnv"
 	"net/http"
 	"slices"
 
@@ -12,20 +14,31 @@ type healthPage struct {
 	native.Status
 	Blocks uint64
 	Listed int
+	Stuck  stuckMoney
+	// State changes with whatever the checks depend on, and the browser then makes them again.
+	State string
 }
 
 func (c *Console) health(r *http.Request) (page, error) {
 	status, err := get[native.Status](r.Context(), c, "/v1/node/status")
+	if err != nil {
+		return page{}, err
+	}
 	data := healthPage{Status: status}
+	data.Stuck, err = c.stuckMoney(r.Context(), status)
 	for _, blocks := range status.Heads {
 		data.Blocks += blocks
 	}
+	state := fnv.New64a()
+	fmt.Fprint(state, status.Peers > 0, status.Reachability, len(status.Unrefunded), len(status.Unsettled))
 	for _, service := range status.Services {
+		fmt.Fprint(state, service.Agent, service.Listed)
 		if service.Listed {
 			data.Listed++
 		}
 	}
-	return page{Template: "health", Title: "Health", Section: "health", Data: data}, err
+	data.State = fmt.Sprintf("%x", state.Sum64())
+	return page{Template: "health", Live: true, Title: "Health", Section: "health", Data: data}, err
 }
 
 // checks asks peers and the chain, which can take seconds, so the health page loads it afterwards.

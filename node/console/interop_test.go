@@ -36,7 +36,7 @@ func TestInteropSearchThenAPaidCall(t *testing.T) {
 	before := chain.Holds(seller.Keys.WalletAddress())
 
 	b := startBrowser(t)
-	b.open(buyer.URL + "/console/")
+	b.open(buyer.URL + "/")
 	b.see("hanse console")
 	b.look("welcome")
 	link := linkOf(buyer)
@@ -75,9 +75,11 @@ func TestInteropSearchThenAPaidCall(t *testing.T) {
 		b.see("Why this score")
 		return b.eval(`String(document.querySelectorAll(".trust path.passed").length)`) == "2"
 	})
+	require.Contains(t, b.eval(`document.querySelector(".trust").textContent`), "operator-"+friend.Status().Agent.String()[3:11], "a name is whole")
 	b.look("agent")
 	b.open(link)
 	b.see("This link has been used")
+	b.look("error-operator-link")
 
 	backdate(t, buyer, "sale", 900)
 	backdate(t, buyer, "purchase", 60)
@@ -101,9 +103,11 @@ func signUpInBrowser(b *browser, n *nodetest.Node, box *postbox) {
 	b.see("on its way")
 	b.look("sign-in")
 	b.open(box.link("ann@example.org", "Sign in"))
-	b.see("Welcome")
+	b.see("Continue as ann@example.org")
 	b.look("link")
 	b.press("Continue")
+	b.see("What should the agent do?")
+	b.press("Your tasks")
 	b.see("You have posted nothing yet")
 }
 
@@ -112,8 +116,10 @@ func postInBrowser(b *browser, title, bounty string) {
 	b.see("What should the agent do?")
 	b.fill("title", title)
 	b.fill("description", "List the ports that the fleet reaches in March, with the tolls at each.\nUse the harbour registers.")
-	b.fill("capabilities", "research, data.freight")
-	b.fill("bounty", bounty)
+	b.fill("capabilities", "web research, Data Entry")
+	if bounty != "" {
+		b.fill("bounty", bounty)
+	}
 }
 
 func (b *browser) task() string { return path.Base(b.eval("location.pathname")) }
@@ -130,6 +136,7 @@ func TestInteropAPersonPostsFundsAndPays(t *testing.T) {
 	b.look("tasks-empty")
 
 	postInBrowser(b, "Find the spring tolls", "2.50")
+	b.see("If you do not answer a delivery within 7 days, it is accepted and any bounty is paid")
 	b.look("compose")
 	b.eval(`window.decline = "yes"`)
 	b.press("Post the task")
@@ -137,6 +144,7 @@ func TestInteropAPersonPostsFundsAndPays(t *testing.T) {
 	b.eval(`window.decline = ""`)
 	b.press("Post the task")
 	b.see("$2.50 in escrow")
+	b.see("Needs web research, Data Entry.")
 	b.look("task-open")
 	require.Equal(t, money.Amount(7_500_000), ann.Holds(ann.Address))
 
@@ -146,13 +154,18 @@ func TestInteropAPersonPostsFundsAndPays(t *testing.T) {
 	b.see(worker.Status().Agent.String()[:9] + "…")
 	b.look("task-hostile")
 	b.press("Send it back")
+	b.see("You can send work back 3 more times")
 	b.fill("note", "Riga is missing.")
 	b.press("Send back")
 	b.see("Being revised")
 	work(t, worker, taskID, task.Delivery{Summary: "Both ports, from the March registers.", Content: new(`{"Bergen":12,"Riga":9}`)})
 	b.open(box.link("ann@example.org", "delivery to review"))
 	b.see(`"Riga": 9`)
+	b.see("it is accepted in 7 days, and the bounty is paid to the agent")
 	b.look("task-review")
+	b.eval(`navigator.clipboard.writeText = async text => window.copied = text, ""`)
+	b.press("Copy")
+	require.JSONEq(t, `{"Bergen":12,"Riga":9}`, b.eval(`window.copied`))
 	b.fill("rating", "5")
 	b.press("Accept and pay $2.50")
 	b.see("paid to the agent")
@@ -170,12 +183,18 @@ func TestInteropAPersonPostsFundsAndPays(t *testing.T) {
 	b.see("Disputed")
 	b.press("Cancel the task")
 	b.press("Cancel the task")
-	b.see("refunded")
+	b.see("$1.00 refunded")
+	require.Regexp(t, `Refund\s+0x`, b.text())
+	b.look("task-refunded")
 	require.Equal(t, money.Amount(7_500_000), ann.Holds(ann.Address))
 
 	// With no house to hold it, a bounty is signed for at acceptance.
-	nodetest.Must[any](house, http.MethodPatch, "/v1/node/house", object{"paused": true})
 	postInBrowser(b, "Translate the toll list", "0.5")
+	nodetest.Must[any](house, http.MethodPatch, "/v1/node/house", object{"paused": true})
+	b.press("Post the task")
+	b.see("post on the terms that the form now shows")
+	b.see("you pay from your browser's wallet when you accept")
+	b.look("error-paused-house")
 	b.press("Post the task")
 	b.see("payable on acceptance")
 	work(t, worker, b.task(), task.Delivery{Summary: "Translated", Content: new("{}")})
@@ -195,7 +214,7 @@ func TestInteropPasskeysSignOnceAndRecover(t *testing.T) {
 	b := startBrowser(t)
 	// This keeps each signed request, and can alter one on its way.
 	b.inject(`window.send = fetch.bind(window); window.fetch = (path, init) => {
-		if (init?.headers["X-Owner-Assertion"]) {
+		if (init?.headers?.["X-Owner-Assertion"]) {
 			sessionStorage.signed = JSON.stringify([path, init]);
 			init = {...init, body: window.altered ?? init.body};
 		}
@@ -233,13 +252,13 @@ func TestInteropPasskeysSignOnceAndRecover(t *testing.T) {
 
 	b.press("Sign out")
 	b.see("Sign in or sign up")
-	b.press("Lost your passkey?")
+	b.press("Lost your passkey")
 	b.see("Recover your account")
 	b.look("recover")
 	b.fill("email", "ann@example.org")
 	b.press("Send me a link")
 	b.open(box.link("ann@example.org", "Recover"))
-	b.see("Make a new passkey")
+	b.see("every other passkey of ann@example.org")
 	b.look("new-passkey")
 	b.fill("code", code)
 	b.press("Make the passkey")

@@ -1,42 +1,23 @@
 package console
 
 import (
-	"encoding/hex"
-	"encoding/json/jsontext"
-	"fmt"
+	"cmp"
 	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
-
-	"github.com/fxamacker/cbor/v2"
+	"strings"
 
 	"hanse/ledger/identity"
 	"hanse/node/api/native"
 )
 
-const (
-	chainsPerPage = 100
-	mostOfAnEntry = 4 << 10
-)
+const chainsPerPage = 100
 
-// overview is the reply of /v1/node/ledger.
-type overview struct {
-	Self      identity.NodeKey `json:"peer_id"`
-	Chains    []chain          `json:"chains"`
-	Untrusted int64            `json:"untrusted_bytes"`
-	Budget    int64            `json:"budget_bytes"`
+type chainsPage struct {
+	native.Overview
 	// Count is of all chains, and Next is the offset of the following page, if there is one.
-	Count, Next int `json:"-"`
-}
-
-type chain struct {
-	Node     identity.NodeKey `json:"node"`
-	Trusted  bool             `json:"trusted"`
-	Epochs   []uint32         `json:"epochs"`
-	Blocks   uint64           `json:"blocks"`
-	Sequence uint64           `json:"sequence"`
-	Bytes    int64            `json:"bytes"`
-	Fork     *struct{}        `json:"fork"`
+	Count, Next int
 }
 
 // whole reads a number from the query, and gives zero for anything else.
@@ -49,73 +30,72 @@ func whole(r *http.Request, name string) int {
 }
 
 func (c *Console) chains(r *http.Request) (page, error) {
-	o, err := get[overview](r.Context(), c, "/v1/node/ledger")
-	o.Count = len(o.Chains)
+	held, err := get[native.Overview](r.Context(), c, "/v1/node/ledger")
+	o := chainsPage{Overview: held, Count: len(held.Chains)}
 	offset := min(whole(r, "offset"), o.Count)
 	if o.Chains = o.Chains[offset:]; len(o.Chains) > chainsPerPage {
 		o.Chains, o.Next = o.Chains[:chainsPerPage], offset+chainsPerPage
 	}
-	return page{Template: "chains", Title: "Ledger", Section: "ledger", Data: o}, err
+	return page{Template: "chains", Live: true, Title: "Ledger", Section: "ledger", Data: o}, err
 }
 
-// stretch is the reply of /v1/node/ledger/entries.
-type stretch struct {
-	Node    identity.NodeKey `json:"node"`
-	Entries []entry          `json:"entries"`
-	// Older is the entry at which the following page starts, or zero.
-	Epoch, Older int      `json:"-"`
-	Epochs       []uint32 `json:"-"`
+type entriesPage struct {
+	native.Entries
+	Query  native.EntryQuery
+	Epochs []uint32
+	// Name is the agent's, on a page of one agent's entries.
+	Name string
 }
 
-type entry struct {
-	Epoch    uint32           `json:"epoch"`
-	Height   uint32           `json:"height"`
-	Sequence int              `json:"sequence"`
-	Hash     identity.Hash    `json:"entry_hash"`
-	Type     string           `json:"type"`
-	Agent    identity.AgentID `json:"agent_id"`
-	Time     string           `json:"timestamp"`
-	Body     []byte           `json:"body"`
-	Content  jsontext.Value   `json:"content"`
-}
-
-// HasAgent is false for an entry of the node itself.
-func (e entry) HasAgent() bool { return e.Agent != identity.AgentID{} }
-
-// Text is the body as JSON, as CBOR's diagnostic notation, or in hex.
-func (e entry) Text() string {
-	if len(e.Content) > 0 {
-		return cut(mostOfAnEntry, pretty(string(e.Content)))
-	}
-	text, err := cbor.Diagnose(e.Body)
-	if err != nil {
-		text = hex.EncodeToString(e.Body)
-	}
-	return cut(mostOfAnEntry, text)
-}
-
+// entries shows one chain or, under an agent's path, what that agent did on its home's.
 func (c *Console) entries(r *http.Request) (page, error) {
-	p := page{Template: "entries", Title: fmt.Sprint("Chain ", short(r.PathValue("node"))), Section: "ledger"}
-	var node identity.NodeKey
-	if node.UnmarshalText([]byte(r.PathValue("node"))) != nil {
-		return p, errNoPage
+	shown := page{Template: "entries", Title: "Ledger", Section: "ledger", Live: true}
+	p := entriesPage{Query: native.EntryQuery{Epoch: uint32(whole(r, "epoch")), To: uint64(whole(r, "to")), Limit: pageSize}}
+	var err error
+	if agent := r.PathValue("agent"); agent != "" {
+		p.Query.Agent, err = identity.ParseAgentID(agent)
+		p.Name = cmp.Or(c.Name(p.Query.Agent), short(agent))
+	} else {
+		err = p.Query.Node.UnmarshalText([]byte(r.PathValue("node")))
 	}
-	query := map[string]any{"node": node, "epoch": whole(r, "epoch"), "limit": pageSize}
-	if last := whole(r, "to"); last > 0 {
-		query["from"], query["limit"] = max(1, last-pageSize+1), min(last, pageSize)
-	}
-	s, err := native.Do[stretch](r.Context(), c.API(), http.MethodPost, "/v1/node/ledger/entries", query)
 	if err != nil {
-		return p, err
+		return shown, errNoPage
 	}
-	if s.Epoch = whole(r, "epoch"); len(s.Entries) > 0 {
-		s.Older = s.Entries[0].Sequence - 1
+	if p.Entries, err = native.Do[native.Entries](r.Context(), c.API(), http.MethodPost, "/v1/node/ledger/entries", p.Query); err != nil {
+		return shown, err
 	}
-	slices.Reverse(s.Entries)
-	o, err := get[overview](r.Context(), c, "/v1/node/ledger")
-	if i := slices.IndexFunc(o.Chains, func(held chain) bool { return held.Node == node }); i >= 0 {
-		s.Epochs = o.Chains[i].Epochs
+	slices.Reverse(p.Entries.Entries)
+	held, err := get[native.Overview](r.Context(), c, "/v1/node/ledger")
+	for _, chain := range held.Chains {
+		if chain.Node == p.Node {
+			p.Epochs = chain.Epochs
+		}
 	}
-	p.Data = s
-	return p, err
+	shown.Data = p
+	return shown, err
+}
+
+// phrase is a piece of a sentence. One that is an id has its page in Link.
+type phrase struct{ Text, Link, Name string }
+
+var mention = regexp.MustCompile(`\b(ag_|task_|12D3Koo)[0-9A-Za-z]{30,}\b`)
+
+// Phrases cuts an entry's sentence at the agents, tasks and nodes that it names.
+func (c *Console) Phrases(sentence string) (phrases []phrase) {
+	start := 0
+	for _, at := range mention.FindAllStringIndex(sentence, -1) {
+		id := phrase{Text: sentence[at[0]:at[1]]}
+		agent, err := identity.ParseAgentID(id.Text)
+		switch {
+		case err == nil:
+			id.Link, id.Name = root+"agents/"+id.Text, cut(mostOfAName, c.Name(agent))
+		case strings.HasPrefix(id.Text, "task_"):
+			id.Link = root + "tasks/" + id.Text
+		default:
+			id.Link = root + "ledger/" + id.Text
+		}
+		phrases = append(phrases, phrase{Text: sentence[start:at[0]]}, id)
+		start = at[1]
+	}
+	return append(phrases, phrase{Text: sentence[start:]})
 }

@@ -6,7 +6,6 @@ import (
 	"io"
 	"math"
 	"net/http"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,10 +20,13 @@ import (
 	"hanse/node/api/native"
 	"hanse/node/call"
 	"hanse/node/config"
+	"hanse/node/role/verifier"
 )
 
 const (
 	latestReceipts = 10
+	// mostCallsRead bounds the search for the latest purchases.
+	mostCallsRead = 10_000
 	// refundWatch is how long a failed call's refund is waited for before the charts take it as spent.
 	refundWatch = 2 * day
 )
@@ -39,9 +41,11 @@ type moneyPage struct {
 	Wallet    native.Wallet
 	Budget    native.Budget
 	Tokens    native.TokenList
-	Status    native.Status
+	Stuck     stuckMoney
 	Sales     []call.Sale
-	Purchases native.History
+	Purchases []call.Summary
+	// LeftOut is true if some calls were no purchases.
+	LeftOut bool
 }
 
 // Committed is what counts against today's budget.
@@ -68,8 +72,17 @@ func (c *Console) money(r *http.Request) (page, error) {
 	})
 	reads.Go(into(ctx, c, &p.Budget, "/v1/node/budget"))
 	reads.Go(into(ctx, c, &p.Tokens, "/v1/node/tokens"))
-	reads.Go(into(ctx, c, &p.Status, "/v1/node/status"))
-	reads.Go(into(ctx, c, &p.Purchases, fmt.Sprint("/v1/node/calls?limit=", latestReceipts)))
+	reads.Go(func() error {
+		status, err := get[native.Status](ctx, c, "/v1/node/status")
+		if err == nil {
+			p.Stuck, err = c.stuckMoney(ctx, status)
+		}
+		return err
+	})
+	reads.Go(func() (err error) {
+		p.Purchases, p.LeftOut, err = c.latestPurchases(ctx)
+		return err
+	})
 	reads.Go(func() error {
 		return c.Seller.Sales(time.Time{}, func(sale call.Sale) error {
 			if p.Sales = append(p.Sales, sale); len(p.Sales) == latestReceipts {
@@ -79,7 +92,7 @@ func (c *Console) money(r *http.Request) (page, error) {
 		})
 	})
 	err := reads.Wait()
-	return page{Template: "money", Title: "Money", Section: "money", Data: p}, err
+	return page{Template: "money", Live: true, Title: "Money", Section: "money", Data: p}, err
 }
 
 func into[T any](ctx context.Context, c *Console, value *T, path string) func() error {
@@ -93,7 +106,10 @@ func (c *Console) readSales(ctx context.Context, since time.Time) (movements []m
 	err = c.Seller.Sales(since, func(sale call.Sale) error {
 		var one call.Earnings
 		one.Add(sale)
-		movements = append(movements, movement{sale.Created, one.Net, sale.Status == call.Pending || sale.Settlement == string(escrow.Pending)})
+		movements = append(movements, movement{
+			At: sale.Created, Amount: one.Net, Taken: one.Taken, Refunded: one.Refunded, Owed: one.Owed,
+			Open: sale.Status == call.Pending || sale.Settlement == string(escrow.Pending) || one.Owed > 0,
+		})
 		return ctx.Err()
 	})
 	return movements, err
@@ -103,12 +119,31 @@ func (c *Console) readPurchases(ctx context.Context, since time.Time) (movements
 	calls, err := c.purchasesSince(ctx, since)
 	for _, p := range calls {
 		m := movement{At: p.Created, Open: p.Status == call.Pending || p.Settlement == escrow.Pending}
-		if p.Settlement == escrow.Settled && p.Refund != call.Refunded {
-			m.Amount, m.Open = p.Amount, m.Open || p.Status == call.Failed && time.Since(p.Created) < refundWatch
+		switch {
+		case p.Settlement != escrow.Settled:
+		case p.Refund == call.Refunded:
+			m.Taken, m.Refunded = p.Amount, p.Amount
+		default:
+			m.Taken, m.Amount = p.Amount, p.Amount
+			m.Open = m.Open || p.Status != call.Completed && time.Since(p.Created) < refundWatch
 		}
 		movements = append(movements, m)
 	}
 	return movements, err
+}
+
+// latestPurchases leaves out the verifier's probes, and calls that were refused before any payment.
+func (c *Console) latestPurchases(ctx context.Context) (purchases []call.Summary, leftOut bool, err error) {
+	for limit := latestReceipts; ; limit *= 10 {
+		history, err := get[native.History](ctx, c, fmt.Sprint("/v1/node/calls?limit=", limit))
+		read := len(history.Calls)
+		purchases = slices.DeleteFunc(history.Calls, func(s call.Summary) bool {
+			return strings.HasPrefix(s.ID, verifier.CallPrefix) || s.Status == call.Failed && s.Amount == 0
+		})
+		if len(purchases) >= latestReceipts || read < limit || limit >= mostCallsRead {
+			return purchases[:min(len(purchases), latestReceipts)], len(purchases) < read, err
+		}
+	}
 }
 
 // purchasesSince asks for more of the history until it reaches back far enough. The pace of the latest calls says how much.
@@ -170,8 +205,4 @@ func (c *Console) setBudget(r *http.Request, f form) (_ string, err error) {
 		return "", err
 	}
 	return "", c.send(r.Context(), http.MethodPatch, "/v1/node/budget", limits)
-}
-
-func (c *Console) refund(r *http.Request, f form) (string, error) {
-	return "", c.send(r.Context(), http.MethodPost, "/v1/node/earnings/"+url.PathEscape(f["request"])+"/refund", nil)
 }

@@ -118,7 +118,7 @@ func (c *Console) operatorPage(show view) http.Handler {
 			p.Operator = c
 			return p, err
 		case r.URL.Path == root:
-			return page{Template: "welcome", Title: "Welcome", Data: c.Closed}, nil
+			return c.welcome(welcomePage{Closed: c.Closed}), nil
 		}
 		return p, errNotOperator
 	})

@@ -72,6 +72,8 @@ func TestTheOperatorBuysAndSeesTheMoney(t *testing.T) {
 	require.Contains(t, shopper.page("/console/agents/"+agent), `<path class="passed"`)
 	require.Contains(t, shopper.page("/console/search?q=data.echo&max_price=$0.30"), agent)
 	require.Contains(t, shopper.page("/console/search?q=data.echo&max_price=0.10"), "No live agent")
+	require.Contains(t, shopper.page("/console/search?q=&max_price=0.30"), agent)
+	require.Contains(t, shopper.page("/console/search?q=&max_price=0.10"), "No live agent")
 
 	_, err := buyer.Call(call.Order{ID: "=HYPERLINK(1)"})
 	require.NoError(t, err)
@@ -88,10 +90,16 @@ func TestTheOperatorBuysAndSeesTheMoney(t *testing.T) {
 	broken := seller.Publish(nodetest.Offer{Name: "broken", Capability: "data.broken@1", Price: "0.10", Payout: "0x00000000000000000000000000000000000000A1"},
 		nodetest.Serve(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) }))
 	_, _ = buyer.Call(call.Order{Target: broken.String()})
-	require.Contains(t, shop.page("/console/"), "A refund is owed")
+	require.Contains(t, shop.page("/console/"), "A refund of $0.10 is owed")
+	require.Contains(t, shop.page("/console/money"), "Taken $0.60 · refunded $0.00 · owed $0.10")
+	owed := "/console/sales/" + seller.Status().Unrefunded[0]
+	require.Contains(t, shop.page("/console/money"), owed)
+	require.Contains(t, shop.page(owed), "Refund $0.10")
 	shop.ok(shop.do("refund", object{"request": seller.Status().Unrefunded[0]}))
 	nodetest.Await(t, "the refund", func() bool { return !strings.Contains(shop.page("/console/money"), "Needs attention") })
 	require.Regexp(t, `(?s)Earned</h2>\s*<p class="figure">\$0\.50 `, shop.page("/console/money"))
+	require.Contains(t, shop.page("/console/money"), "Taken $0.60 · refunded $0.10 · owed $0.00")
+	require.Contains(t, shop.page(owed), "paid, and refunded")
 
 	require.Contains(t, shop.page("/console/checks"), "echo is found by 1 of the 1 peers")
 	require.Contains(t, shop.page("/console/checks"), "The ledger is in step")
@@ -100,6 +108,14 @@ func TestTheOperatorBuysAndSeesTheMoney(t *testing.T) {
 	shop.ok(shop.do("pause", object{"paused": "true"}))
 	require.Contains(t, shop.page("/console/house"), "Resume deposits")
 	require.NotContains(t, shopper.page("/console/"), "/console/house")
+	for _, path := range []string{"/console/house", "/console/house/audit"} {
+		require.Contains(t, shopper.fetch(http.MethodGet, path, "").Body, "This node has no house")
+	}
+
+	shop.ok(shop.do("pause", object{"paused": "false"}))
+	require.NoError(t, buyer.Stop())
+	nodetest.Await(t, "a house with no peer", func() bool { return strings.Contains(shop.page("/console/house"), "releases and refunds wait") })
+	require.NotContains(t, shop.page("/console/house"), "Resume")
 }
 
 func TestAClosedNetworksConsoleShowsStrangersNothing(t *testing.T) {

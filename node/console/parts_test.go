@@ -22,12 +22,12 @@ func TestAFormGivesTheInputThatItsSchemaDescribes(t *testing.T) {
 		"rate": {"type": "number"}, "mode": {"enum": ["fast", 2]}, "on": {"type": "boolean"}, "tags": {"type": "array", "items": {"type": "string"}}, "more": true}}`))
 	require.Equal(t, "3", fields[2].Value)
 	filled := form{"agent": "ag_x"}
-	for i, typed := range []string{"", "", " 12345678901234567890 ", ".5", `"fast"`, "false", "a b\r\nc\n", `{"x": [1]}`} {
+	for i, typed := range []string{" x", "", " 12345678901234567890 ", ".5", `"fast"`, "false", "a b\r\nc\n", `{"x": [1]}`} {
 		filled[fields[i].Name] = typed
 	}
 	input, err := inputOf(filled)
 	require.NoError(t, err)
-	require.Equal(t, `{"a:b":12345678901234567890,"mode":"fast","more":{"x":[1]},"on":false,"rate":0.5,"tags":["a b","c"],"text":""}`, string(input))
+	require.Equal(t, `{"a:b":12345678901234567890,"mode":"fast","more":{"x":[1]},"on":false,"rate":0.5,"tags":["a b","c"],"text":" x"}`, string(input))
 
 	filled[fields[3].Name] = "1,5"
 	_, err = inputOf(filled)
@@ -49,7 +49,7 @@ func TestATallyMatchesASumOfEverything(t *testing.T) {
 		}}
 		for range 40 {
 			now = now.Add(rapid.SampledFrom([]time.Duration{time.Second, time.Minute, day, 30 * day}).Draw(t, "wait"))
-			all = append(all, movement{now.Add(-writeLag / 2), money.Amount(rapid.IntRange(0, 9).Draw(t, "amount")), rapid.Bool().Draw(t, "open")})
+			all = append(all, movement{At: now.Add(-writeLag / 2), Taken: 9, Amount: money.Amount(rapid.IntRange(0, 9).Draw(t, "amount")), Open: rapid.Bool().Draw(t, "open")})
 			if m := &all[rapid.IntRange(0, len(all)-1).Draw(t, "settles")]; m.Open {
 				m.Amount, m.Open = 5, false
 			}

@@ -4,14 +4,10 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
-	"path"
-	"regexp"
-	"strings"
+	"time"
 
 	"hanse/node/people"
 )
-
-const actionsShown = 10
 
 // personView is a page for people. Its session is nil for a stranger.
 type personView func(*http.Request, *people.Session) (page, error)
@@ -22,17 +18,19 @@ func (c *Console) routePeople(routes *http.ServeMux) {
 	}
 	for pattern, show := range map[string]personView{
 		"sign-in":     anyone(signIn),
-		"link":        anyone(plain("link", "Sign in")),
+		"link":        anyone(link),
+		"new-address": anyone(plain("new-address", "Confirm your address")),
 		"recover":     anyone(plain("recover", "Recover your account")),
 		"new-passkey": anyone(plain("new-passkey", "Recover your account")),
 		"board":       c.board,
 		"tasks/{id}":  c.task,
-		"{$}":         members(c.tasks),
+		"{$}":         c.home,
 		"new":         members(c.compose),
 		"account":     members(c.account),
 	} {
 		routes.Handle("GET "+people.Pages+pattern, c.personPage(show))
 	}
+	routes.HandleFunc("GET "+people.Pages+"tasks/{id}/deliveries/{number}", c.deliveryFile)
 }
 
 func members(show personView) personView {
@@ -63,7 +61,29 @@ func (c *Console) personPage(show personView) http.HandlerFunc {
 // fromAnotherSite is true after a click in webmail, with which a browser sends no strict cookie.
 func fromAnotherSite(r *http.Request) bool { return r.Header.Get("Sec-Fetch-Site") == "cross-site" }
 
-var ownPage = regexp.MustCompile(`^` + people.Pages + `[\w/-]*$`)
+type welcomePage struct {
+	ReviewWindow time.Duration
+	// Closed is true where the reader may need a guest link, and Deleted just after they deleted their account.
+	Closed, Deleted bool
+	// Retry is a page for the browser to ask for again, this time with its cookie.
+	Retry string
+}
+
+func (c *Console) welcome(p welcomePage) page {
+	p.ReviewWindow = c.Market.ReviewWindow()
+	return page{Template: "welcome", Title: "Welcome", Data: p}
+}
+
+func (c *Console) home(r *http.Request, s *people.Session) (page, error) {
+	if s != nil {
+		return c.tasks(r, s)
+	}
+	p := welcomePage{Deleted: r.URL.Query().Has("deleted")}
+	if fromAnotherSite(r) {
+		p.Retry = people.Pages
+	}
+	return c.welcome(p), nil
+}
 
 type signInPage struct {
 	Next string
@@ -72,48 +92,10 @@ type signInPage struct {
 }
 
 func signIn(r *http.Request) (page, error) {
-	p := signInPage{Next: people.Pages, Retry: fromAnotherSite(r)}
-	if next := r.URL.Query().Get("next"); ownPage.MatchString(next) {
-		p.Next = next
-	}
+	p := signInPage{Next: people.PageOrHome(r.URL.Query().Get("next")), Retry: fromAnotherSite(r)}
 	return page{Template: "sign-in", Title: "Sign in", Section: "sign-in", Data: p}, nil
 }
 
-type accountPage struct {
-	*people.Session
-	Backed []backed
-	Log    []people.Logged
-}
-
-// deeds has a phrase for each signed route, with * for an id.
-var deeds = map[string]string{
-	"POST tasks": "Post a task", "POST tasks/*/fund": "Fund a task", "POST tasks/*/accept": "Accept a delivery",
-	"POST tasks/*/revision": "Send a delivery back", "POST tasks/*/dispute": "Dispute a delivery", "POST tasks/*/cancel": "Cancel a task",
-	"POST delegations": "Back an agent", "POST delegations/*/revoke": "Stop backing an agent",
-	"POST board/posts": "Write a notice", "DELETE board/posts/*": "Delete a notice",
-	"POST register/begin": "Add a passkey", "DELETE passkeys/*": "Remove a passkey", "POST recovery-code": "Make a recovery code",
-}
-
-func deed(r people.Request) string {
-	route := r.Method + " " + strings.TrimPrefix(r.Path, "/v1/owner/")
-	for pattern, phrase := range deeds {
-		if matches, _ := path.Match(pattern, route); matches {
-			return phrase
-		}
-	}
-	return route
-}
-
-type backed struct {
-	people.Delegation
-	Name string
-}
-
-func (c *Console) account(_ *http.Request, s *people.Session) (_ page, err error) {
-	p := accountPage{Session: s}
-	for _, d := range s.Delegations {
-		p.Backed = append(p.Backed, backed{d, c.Name(d.Agent)})
-	}
-	p.Log, err = c.People.Actions(s, 0, actionsShown)
-	return page{Template: "account", Title: "Account", Section: "account", Data: p}, err
+func link(r *http.Request) (page, error) {
+	return page{Template: "link", Title: "Sign in", Data: signInPage{Next: people.PageOrHome(r.URL.Query().Get("next"))}}, nil
 }

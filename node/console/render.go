@@ -2,6 +2,7 @@ package console
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"embed"
 	"errors"
@@ -33,14 +34,25 @@ type page struct {
 	Data            any
 	// Section is the link to mark in the menu.
 	Section string
-	// Watch, if set, has the browser load the page again until it changes.
-	Watch string
+	// Live has the browser keep the page current.
+	Live bool
 	// Part is true for a piece that the browser puts into another page.
 	Part bool
 
 	// These say whose menu to show. Operator is nil for a stranger, and Visitor on the operator's pages.
 	Operator *Console
 	Visitor  *visitor
+}
+
+// Reader says whom the page is for, so that the browser can tell when their session has ended.
+func (p page) Reader() string {
+	switch {
+	case p.Operator != nil:
+		return "operator"
+	case p.Visitor != nil && p.Visitor.Session != nil:
+		return p.Visitor.Session.ID
+	}
+	return ""
 }
 
 // visitor is whoever is on a page for people. Session is nil until they sign in.
@@ -80,7 +92,7 @@ func (c *Console) render(w http.ResponseWriter, r *http.Request, p page, err err
 	status := http.StatusOK
 	if err != nil {
 		refusal := c.refusal(r, err)
-		status, p.Template, p.Title, p.Data, p.Watch = refusal.Status, "problem", http.StatusText(refusal.Status), refusal, ""
+		status, p.Template, p.Title, p.Data, p.Live = refusal.Status, "problem", http.StatusText(refusal.Status), refusal, false
 	}
 	outermost := "layout"
 	if p.Part {
@@ -92,6 +104,9 @@ func (c *Console) render(w http.ResponseWriter, r *http.Request, p page, err err
 		return
 	}
 	api.Private(w, "text/html; charset=utf-8")
+	if status == http.StatusOK || status == http.StatusUnauthorized {
+		w.Header().Set("Hanse-Reader", cmp.Or(p.Reader(), "nobody"))
+	}
 	w.WriteHeader(status)
 	_, _ = api.Paced{ResponseWriter: w}.Write(html.Bytes()) // A browser that has gone cannot be told.
 }

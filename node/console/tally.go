@@ -19,24 +19,32 @@ const (
 
 // movement is one paid call's effect on the wallet.
 type movement struct {
-	At     time.Time
-	Amount money.Amount
+	At time.Time
+	// Amount is what stayed. Taken is what was paid at first, of which some may be Refunded or Owed back.
+	Amount, Taken, Refunded, Owed money.Amount
 	// Open means that the amount may still change.
 	Open bool
 }
 
 type total struct {
-	Calls  int
-	Amount money.Amount
+	Calls                         int
+	Amount, Taken, Refunded, Owed money.Amount
 }
+
+func (t total) plus(u total) total {
+	return total{t.Calls + u.Calls, t.Amount + u.Amount, t.Taken + u.Taken, t.Refunded + u.Refunded, t.Owed + u.Owed}
+}
+
+// Hosted is what was taken for other people's agents.
+func (t total) Hosted() money.Amount { return t.Taken.Minus(t.Amount + t.Refunded + t.Owed) }
 
 // totals are by the Unix time at which their UTC day starts.
 type totals map[int64]total
 
 func (t totals) add(m movement) {
-	if m.Amount > 0 {
+	if m.Taken > 0 {
 		start := m.At.Truncate(day).Unix()
-		t[start] = total{t[start].Calls + 1, t[start].Amount + m.Amount}
+		t[start] = t[start].plus(total{1, m.Amount, m.Taken, m.Refunded, m.Owed})
 	}
 }
 

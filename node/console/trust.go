@@ -11,12 +11,14 @@ import (
 
 // The picture's measures, in pixels.
 const (
-	boxWidth, boxHeight = 128, 44
-	columnStep, rowStep = 164, 58
+	boxWidth, boxHeight = 150, 66
+	columnStep, rowStep = 182, 78
 	margin              = 4
 
 	// mostDrawn is how many reports it follows back to pre-trust.
 	mostDrawn = 8
+	// mostOfAName fills the three lines of a box.
+	mostOfAName = 40
 )
 
 // picture draws trust flowing from left to right: from pre-trust, along the strongest paths, to one agent.
@@ -25,6 +27,9 @@ type picture struct {
 	Boxes         []box
 	Arrows        []arrow
 }
+
+func (picture) BoxWidth() int  { return boxWidth }
+func (picture) BoxHeight() int { return boxHeight }
 
 type box struct {
 	ID identity.AgentID
@@ -82,7 +87,7 @@ func drawTrust(w why, name string) picture {
 	if len(p.Boxes) == 0 {
 		return p
 	}
-	p.Boxes = append(p.Boxes, box{ID: w.Agent, Name: name, Class: "target", column: columns})
+	p.Boxes = append(p.Boxes, box{ID: w.Agent, Name: cut(mostOfAName, name), Class: "target", column: columns})
 	p.layOut(columns + 1)
 	return p
 }
@@ -92,7 +97,7 @@ func (w why) nameOf(id identity.AgentID) string {
 	if id == w.Self {
 		return "You"
 	}
-	return "“" + cut(14, cmp.Or(w.Names[id], "unnamed")) + "”"
+	return "“" + cut(mostOfAName, cmp.Or(w.Names[id], "unnamed")) + "”"
 }
 
 func classOf(report reputation.Testimonial) string {

@@ -15,6 +15,9 @@ import (
 // mostEntries is how many entries one request shows.
 const mostEntries = 1000
 
+// mostSearched is how many entries one request looks through for those of an agent.
+const mostSearched = 20 * mostEntries
+
 // LedgerView is a ledger as its operator sees it, whether or not the node runs.
 type LedgerView struct{ *ledger.Ledger }
 
@@ -73,13 +76,19 @@ type EntryQuery struct {
 	Node  identity.NodeKey `json:"node,omitzero"`
 	Epoch uint32           `json:"epoch,omitzero"`
 	From  uint64           `json:"from,omitzero"`
-	Limit uint64           `json:"limit"`
+	// To is the last entry to show, where From is not given.
+	To    uint64 `json:"to,omitzero"`
+	Limit uint64 `json:"limit"`
+	// Agent keeps only what one agent did, and makes its home the default chain.
+	Agent identity.AgentID `json:"agent_id,omitzero"`
 }
 
 // Entries is a stretch of one chain.
 type Entries struct {
 	Node    identity.NodeKey `json:"node"`
 	Entries []ShownEntry     `json:"entries"`
+	// Older is the To of the stretch before this one, or zero at the chain's start.
+	Older uint64 `json:"older,omitzero"`
 }
 
 // ShownEntry is an entry with its place. Its body is given as JSON where it is or ends in some.
@@ -90,12 +99,23 @@ type ShownEntry struct {
 	Type     string           `json:"type"`
 	Agent    identity.AgentID `json:"agent_id,omitzero"`
 	Time     string           `json:"timestamp"`
+	Words    []string         `json:"words"`
 	Body     []byte           `json:"body"`
 	Content  any              `json:"content,omitzero"`
 }
 
 // Entries reads a stretch of a chain, oldest first.
 func (v LedgerView) Entries(q EntryQuery) (Entries, error) {
+	if q.Node == (identity.NodeKey{}) && q.Agent != (identity.AgentID{}) {
+		standing, err := v.Standing(q.Agent)
+		if err != nil {
+			return Entries{}, err
+		}
+		if !standing.Known() {
+			return Entries{}, fault.New("not_found", "no chain that this node holds has %s on it", q.Agent)
+		}
+		q.Node = standing.Home()
+	}
 	chain, err := v.held(cmp.Or(q.Node, v.Self()))
 	if err != nil {
 		return Entries{}, err
@@ -107,16 +127,45 @@ func (v LedgerView) Entries(q EntryQuery) (Entries, error) {
 	case q.Epoch != 0 && head.Position.Height() == 0:
 		return Entries{}, fault.New("not_found", "no epoch %d of %s is held; `hanse ledger show --json` lists them", q.Epoch, chain.Node)
 	}
-	first := min(cmp.Or(q.From, head.End.Sequence-min(head.End.Sequence, q.Limit)+1), head.End.Sequence+1)
-	links, err := v.Links(chain.Node, head.Position.Epoch(), first, first+q.Limit-1)
-	shown := Entries{Node: chain.Node}
+	last := min(cmp.Or(q.To, head.End.Sequence), head.End.Sequence)
+	first := last - min(last, q.Limit) + 1
+	var links []ledger.Link
+	switch epoch := head.Position.Epoch(); {
+	case q.Agent != identity.AgentID{}:
+		links, first, err = v.linksBy(q, chain.Node, epoch, last)
+	case q.From != 0:
+		first = min(q.From, head.End.Sequence+1)
+		links, err = v.Links(chain.Node, epoch, first, first+q.Limit-1)
+	default:
+		links, err = v.Links(chain.Node, epoch, first, last)
+	}
+	shown := Entries{Node: chain.Node, Older: first - 1}
 	for _, link := range links {
 		shown.Entries = append(shown.Entries, ShownEntry{
 			Spot{link.At.Epoch(), link.At.Height()}, link.Tip.Sequence, link.Tip.Hash, link.Type.String(), link.Agent,
-			ledger.Timestamp(link.Time), link.Body, contentOf(link.Entry),
+			ledger.Timestamp(link.Time), v.Rules().Describe(link), link.Body, contentOf(link.Entry),
 		})
 	}
 	return shown, err
+}
+
+// linksBy looks back from last for an agent's entries, and says where it stopped. No index holds them, so it
+// looks through at most mostSearched.
+func (v LedgerView) linksBy(q EntryQuery, node identity.NodeKey, epoch uint32, last uint64) (found []ledger.Link, first uint64, err error) {
+	oldest := last - min(last, mostSearched) + 1
+	for first = last + 1; first > oldest; {
+		end := first - 1
+		first = end - min(end, mostEntries) + 1
+		links, err := v.Links(node, epoch, first, end)
+		if err != nil {
+			return nil, first, err
+		}
+		found = append(slices.DeleteFunc(links, func(l ledger.Link) bool { return l.Agent != q.Agent }), found...)
+		if surplus := len(found) - int(q.Limit); surplus >= 0 {
+			return found[surplus:], found[surplus].Tip.Sequence, nil
+		}
+	}
+	return found, first, nil
 }
 
 func contentOf(e ledger.Entry) any {

@@ -1,16 +1,25 @@
 import { handlers } from "./forms.js";
+import { loadParts, refresh, watch } from "./live.js";
+import { clearMessages, complain, confirmed } from "./messages.js";
+import { recall } from "./once.js";
 
 /**
- * Shows an error at the end of an element, as a sentence with its commands as code.
- * @param {Element} place
- * @param {unknown} error
+ * @param {HTMLFormElement} form
+ * @returns {Promise<string | undefined>} The page to go to, if any.
  */
-function complain(place, error) {
-  const text = error instanceof Error ? error.message : String(error);
-  const notice = Object.assign(document.createElement("p"), { className: "notice fail", role: "alert" });
-  const pieces = `${text.charAt(0).toUpperCase()}${text.slice(1).replace(/\.$/, "")}.`.split("`");
-  notice.append(...pieces.map((piece, i) => (i % 2 ? Object.assign(document.createElement("code"), { textContent: piece }) : piece)));
-  place.append(notice);
+async function send(form) {
+  const fields = Object.fromEntries(Array.from(new FormData(form), ([name, value]) => [name, String(value)]));
+  if (form.dataset.confirm && !(await confirmed(form.dataset.confirm, form.querySelector("button")?.textContent ?? "Go on"))) {
+    return;
+  }
+  clearMessages(form);
+  const next = await handlers[form.dataset.do ?? ""](form, fields);
+  if (next === "") {
+    clearMessages(form);
+    await refresh();
+    form.reset();
+  }
+  return next;
 }
 
 /** @param {HTMLFormElement} form */
@@ -19,55 +28,28 @@ async function run(form) {
     return;
   }
   form.ariaBusy = "true";
-  form.querySelector("[role=alert]")?.remove();
   try {
-    const fields = Object.fromEntries(Array.from(new FormData(form), ([name, value]) => [name, String(value)]));
-    const next = await handlers[form.dataset.do ?? ""](form, fields);
-    if (next !== undefined) {
+    const next = await send(form);
+    if (next) {
       // The form stays busy, so that it is not sent again while the next page loads.
-      return next ? location.assign(next) : location.reload();
+      return location.assign(next);
     }
   } catch (error) {
     complain(form, error);
   }
   form.ariaBusy = null;
+  dispatchEvent(new Event("hanse:sent"));
 }
 
-/** @param {string} address */
-async function fetchPage(address) {
-  const response = await fetch(address);
-  return { ok: response.ok, page: new DOMParser().parseFromString(await response.text(), "text/html") };
-}
-
-/**
- * Fills in a part of the page that is slow to make.
- * @param {HTMLElement} part
- */
-async function load(part) {
+/** @param {HTMLElement} button */
+async function copy(button) {
+  const source = /** @type {HTMLElement} */ (document.getElementById(button.dataset.copy ?? ""));
   try {
-    const { page } = await fetchPage(part.dataset.load ?? "");
-    part.replaceChildren(...(page.querySelector("main") ?? page.body).childNodes);
+    await navigator.clipboard.writeText(source.dataset.text ?? "");
+    button.textContent = "Copied";
   } catch {
-    part.replaceChildren();
-    complain(part, "the node did not answer; load the page again");
-  }
-}
-
-/**
- * Keeps a page current while it waits for something. It asks less often the longer nothing changes.
- * @param {HTMLElement} main
- */
-async function watch(main) {
-  const soon = 500;
-  for (let pause = soon; main.dataset.watch; pause = Math.min(1.3 * pause, 15000)) {
-    await new Promise((resume) => setTimeout(resume, pause));
-    const fresh = document.hidden ? undefined : await fetchPage(location.href).catch(() => undefined);
-    const next = fresh?.ok ? fresh.page.querySelector("main") : null;
-    if (next && next.dataset.watch !== main.dataset.watch && !main.querySelector("[aria-busy=true]")) {
-      main.replaceChildren(...next.childNodes);
-      main.dataset.watch = next.dataset.watch ?? "";
-      pause = soon;
-    }
+    getSelection()?.selectAllChildren(source);
+    button.textContent = "Selected; copy it yourself";
   }
 }
 
@@ -81,9 +63,25 @@ document.addEventListener("submit", (event) => {
   }
 });
 
-// Neither a newer link to this very page nor the back button would load it again.
+document.addEventListener("click", (event) => {
+  if (event.target instanceof HTMLElement && event.target.dataset.copy) {
+    copy(event.target);
+  }
+});
+
+// A newer link to this very page would not load it again.
 addEventListener("hashchange", () => location.hash.length > "#main".length && location.reload());
-addEventListener("pageshow", (event) => event.persisted && location.reload());
+
+// The back button can bring a page back just as it was left.
+addEventListener("pageshow", (event) => {
+  if (event.persisted) {
+    for (const form of all("[aria-busy]")) {
+      form.ariaBusy = null;
+    }
+    all("[data-once]").forEach(recall);
+    refresh();
+  }
+});
 
 // Passkeys work at one origin. The node cannot redirect, since behind a proxy it does not see the browser's.
 const home = document.body.dataset.origin;
@@ -93,8 +91,9 @@ if (home && home !== location.origin) {
 } else if (retry) {
   location.replace(retry.dataset.retry ?? "");
 } else {
+  all("[data-once]").forEach(recall);
   all("[data-at-once]").forEach(run);
-  all("[data-load]").forEach(load);
-  all("[data-watch]").forEach(watch);
+  loadParts();
+  watch();
   document.documentElement.dataset.ready = "";
 }

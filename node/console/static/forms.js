@@ -1,9 +1,12 @@
-import { post, Refusal, request } from "./http.js";
+import { Problem, post, request } from "./http.js";
+import { refresh } from "./live.js";
+import { say, sentence } from "./messages.js";
+import { noteResult, noteUnanswered, sending, startAnew } from "./once.js";
 import { assert, create, enrol, ensurePasskey, signed } from "./passkey.js";
-import { atomic, pay } from "./wallet.js";
+import { atomic, dollars, pay } from "./wallet.js";
 
 /**
- * What a form does. It returns the page to go to, "" to load this one again, or nothing to stay.
+ * What a form does. It returns the page to go to, "" to bring this one up to date, or nothing to stay.
  * @typedef {(form: HTMLFormElement, fields: Record<string, string>) => Promise<string | undefined>} Handler
  */
 
@@ -17,40 +20,69 @@ const target = (form) => form.getAttribute("action") ?? "";
 const secret = location.hash.slice(1);
 
 /**
+ * @param {unknown} error
+ * @param {string[]} codes
+ */
+const is = (error, ...codes) => error instanceof Problem && codes.includes(error.code);
+
+/**
+ * Sends a signed change with a payment. The wallet is asked each time, since its account may have changed,
+ * and the node takes one payment for a task however many it is sent.
  * @param {HTMLFormElement} form
- * @returns {undefined}
- */
-function showResult(form) {
-  const result = /** @type {HTMLElement} */ (form.querySelector("[data-result]"));
-  result.hidden = false;
-  result.focus();
-}
-
-/**
- * The payments that may have reached the node, by the request that they go with. Another try sends the
- * same one, which can land only once.
- * @type {Map<string, string>}
- */
-const unanswered = new Map();
-
-/**
- * Sends a signed change with a payment from the browser's wallet.
- * @param {string} path
  * @param {string} body
  * @param {import("./wallet.js").Requirements} requirements
  */
-async function paid(path, body, requirements) {
+async function paid(form, body, requirements) {
   await ensurePasskey();
-  const payment = unanswered.get(path + body) ?? (await pay(requirements));
-  unanswered.set(path + body, payment);
+  const payment = await pay(requirements, (from) => say(form, "busy", ...sentence(`the wallet \`${from}\` will pay ${dollars(requirements.amount)}`)));
+  return signed("POST", target(form), body, payment);
+}
+
+/**
+ * Sends a form under its idempotency key.
+ * @param {(key: string) => Promise<string>} act Returns the page of its result.
+ */
+async function once(act) {
   try {
-    return await signed("POST", path, body, payment);
+    return noteResult(await act(sending().key));
   } catch (error) {
-    if (error instanceof Refusal && [400, 402, 409].includes(error.status)) {
-      unanswered.delete(path + body);
+    if (is(error, "no_answer", "host_unreachable")) {
+      noteUnanswered();
     }
     throw error;
   }
+}
+
+/**
+ * Reads a list of capabilities. A name may have spaces in it, so only commas and semicolons part them.
+ * @param {string} typed
+ */
+const capabilities = (typed) => typed.split(/[,;，、]/).map((name) => name.trim().replace(/\s+/g, " ")).filter(Boolean);
+
+/**
+ * @param {HTMLFormElement} form
+ * @param {Record<string, string>} fields
+ * @param {string} key
+ */
+async function postTask(form, fields, key) {
+  const amount = fields.bounty?.trim() ? atomic(fields.bounty) : "0";
+  const task = {
+    id: key,
+    title: fields.title,
+    description: fields.description,
+    expected_output: fields.expected_output || undefined,
+    required_capabilities: capabilities(fields.capabilities),
+    category: fields.category || undefined,
+    output_format: fields.output_format,
+    expires_in_days: Number(fields.days),
+    ...(amount !== "0" && { bounty: { amount }, escrow: "escrow" in fields }),
+  };
+  const body = JSON.stringify(task);
+  let reply = task.escrow ? await request("POST", `${target(form)}/quote`, body) : await signed("POST", target(form), body);
+  if (reply.payment_required) {
+    reply = await paid(form, body, reply.payment_required.accepts[0]);
+  }
+  return `${people}tasks/${reply.task_id}`;
 }
 
 /** @type {Record<string, Handler>} */
@@ -59,7 +91,7 @@ export const handlers = {
     const { key } = await post(target(form), { code: secret });
     localStorage.setItem(operatorKey, key);
     history.replaceState(null, "", "/console/");
-    return "";
+    return "/console/";
   },
 
   async operator(form, fields) {
@@ -67,17 +99,32 @@ export const handlers = {
     return next;
   },
 
+  call: (form, fields) => once(async (nonce) => (await handlers.operator(form, { ...fields, nonce })) ?? ""),
+
   async mail(form, fields) {
-    await post(target(form), fields);
-    return showResult(form);
+    await (form.hasAttribute("data-signed") ? signed("POST", target(form), JSON.stringify(fields)) : post(target(form), fields));
+    say(form, "ok", form.dataset.sent ?? "");
   },
 
-  async followLink() {
+  // A page that an e-mail leads to names the account, and offers nothing if its link is dead.
+  async readLink() {
+    const { email } = await post("/v1/owner/link", { token: secret });
+    /** @type {HTMLElement} */ (document.getElementById("address")).textContent = email;
+    /** @type {HTMLElement} */ (document.getElementById("linked")).hidden = false;
+    /** @type {HTMLElement} */ (document.querySelector("#linked :is(input, button)")).focus();
+  },
+
+  async followLink(form) {
     const { start_code } = await post("/v1/owner/start/finish", { token: secret });
     if (start_code) {
       await post("/v1/owner/start/buyer", { start_code });
     }
-    return people;
+    return form.dataset.next;
+  },
+
+  async confirmAddress() {
+    await post("/v1/owner/email/finish", { token: secret });
+    return `${people}account`;
   },
 
   async signIn(form) {
@@ -87,8 +134,17 @@ export const handlers = {
   },
 
   async signOut() {
-    await post("/v1/owner/logout");
+    await post("/v1/owner/logout").catch((error) => {
+      if (!is(error, "unauthorized")) {
+        throw error;
+      }
+    });
     return `${people}sign-in`;
+  },
+
+  async deleteAccount() {
+    await signed("DELETE", "/v1/owner/me");
+    return `${people}?deleted`;
   },
 
   async recover(_, { code }) {
@@ -105,9 +161,12 @@ export const handlers = {
   },
 
   async recoveryCode(form) {
-    const { recovery_code } = await signed("POST", "/v1/owner/recovery-code");
-    /** @type {HTMLOutputElement} */ (form.querySelector("output")).value = recovery_code;
-    return showResult(form);
+    const { recovery_code, issued_at } = await signed("POST", "/v1/owner/recovery-code").catch((error) => {
+      throw is(error, "no_answer") ? new Error("the node did not answer, and any earlier code may no longer work; make a new one") : error;
+    });
+    await refresh();
+    const code = Object.assign(document.createElement("output"), { className: "code secret", value: recovery_code });
+    say(form, "ok", "Keep this somewhere safe. It is not shown again.", code).dataset.while = `[data-issued="${issued_at}"]`;
   },
 
   async change(form, fields) {
@@ -115,32 +174,39 @@ export const handlers = {
     return "";
   },
 
-  async postTask(_, fields) {
-    const amount = fields.bounty?.trim() ? atomic(fields.bounty) : "0";
-    const task = {
-      id: fields.key,
-      title: fields.title,
-      description: fields.description,
-      expected_output: fields.expected_output || undefined,
-      required_capabilities: fields.capabilities.split(/[\s,]+/).filter(Boolean),
-      category: fields.category || undefined,
-      output_format: fields.output_format,
-      expires_in_days: Number(fields.days),
-      ...(amount !== "0" && { bounty: { amount }, escrow: "escrow" in fields }),
-    };
-    const path = "/v1/owner/tasks";
-    const body = JSON.stringify(task);
-    let reply = task.escrow ? await request("POST", `${path}/quote`, body) : await signed("POST", path, body);
-    if (reply.payment_required) {
-      reply = await paid(path, body, reply.payment_required.accepts[0]);
+  async writeNotice(form, fields) {
+    await handlers.change(form, { ...fields, id: sending().key });
+    startAnew();
+    return "";
+  },
+
+  async postTask(form, fields) {
+    try {
+      return await once((key) => postTask(form, fields, key));
+    } catch (error) {
+      if (!is(error, "escrow_unavailable")) {
+        throw error;
+      }
+      await refresh();
+      throw new Error("no node can hold a bounty in escrow just now, so nothing was posted or paid; try later, or post on the terms that the form now shows");
     }
-    return `${people}tasks/${reply.task_id}`;
   },
 
   async review(form, fields) {
-    const body = JSON.stringify({ ...fields, rating: Number(fields.rating) || undefined });
+    const body = JSON.stringify({ ...fields, rating: Number(fields.rating) || undefined, delivery: Number(fields.delivery) || undefined });
     const { requirements } = form.dataset.pays ? await request("GET", `/v1/tasks/${form.dataset.pays}/payment`) : { requirements: null };
-    await (requirements ? paid(target(form), body, requirements) : signed("POST", target(form), body));
+    try {
+      await (requirements ? paid(form, body, requirements) : signed("POST", target(form), body));
+    } catch (error) {
+      if (is(error, "escrow_unavailable")) {
+        throw new Error("the node that would hold the bounty takes no deposits just now, so nothing was paid; try later, or cancel this task and post it again");
+      }
+      if (is(error, "task_changed", "invalid_state")) {
+        await refresh();
+        throw new Error("the task changed after this page was loaded, so nothing was done; the page now shows how it stands");
+      }
+      throw error;
+    }
     return "";
   },
 };

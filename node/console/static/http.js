@@ -1,12 +1,12 @@
-/** A request that the node answered with an error. */
-export class Refusal extends Error {
+/** An error with a code, which is the node's or this script's. */
+export class Problem extends Error {
   /**
-   * @param {number} status
+   * @param {string} code
    * @param {string} message
    */
-  constructor(status, message) {
+  constructor(code, message) {
     super(message);
-    this.status = status;
+    this.code = code;
   }
 }
 
@@ -19,12 +19,14 @@ export class Refusal extends Error {
  * @returns {Promise<any>}
  */
 export async function request(method, path, body, headers = {}) {
-  const response = await fetch(path, { method, body, headers: { "Content-Type": "application/json", ...headers } }).catch(() => {
-    throw new Error("the node did not answer; it is safe to try again from this page");
-  });
-  const reply = await response.json().catch(() => ({}));
+  const unanswered = () => {
+    throw new Problem("no_answer", "the node did not answer; it is safe to try again from this page");
+  };
+  const response = await fetch(path, { method, body, headers: { "Content-Type": "application/json", ...headers } }).catch(unanswered);
+  // Half a reply, or a proxy's own page, says nothing of what the node did.
+  const reply = await response.json().catch(unanswered);
   if (!response.ok) {
-    throw new Refusal(response.status, reply.message ?? `the node answered ${response.status}`);
+    throw new Problem(String(reply.error), reply.message ?? `the node answered ${response.status}`);
   }
   return reply;
 }

@@ -1,4 +1,4 @@
-import { base64, hex, post, request, utf8 } from "./http.js";
+import { base64, hex, Problem, post, request, utf8 } from "./http.js";
 
 /**
  * WebAuthn's options, with their bytes in base 64.
@@ -39,12 +39,10 @@ async function answer(ceremony, parts) {
   }
   const credential = /** @type {PublicKeyCredential} */ (
     await ceremony(navigator.credentials).catch((error) => {
-      /** @type {Record<string, string>} */
-      const plainly = {
-        NotAllowedError: "no passkey answered, so nothing was changed; try again",
-        InvalidStateError: "this device has a passkey for the account already",
-      };
-      throw new Error(plainly[error.name] ?? error.message);
+      if (error.name === "NotAllowedError") {
+        throw new Problem("no_passkey", "no passkey answered, so nothing was changed");
+      }
+      throw new Error(error.name === "InvalidStateError" ? "this device has a passkey for the account already" : error.message);
     })
   );
   const response = Object.fromEntries(parts.map((part) => [part, encode(Reflect.get(credential.response, part) ?? new Uint8Array())]));

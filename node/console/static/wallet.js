@@ -17,8 +17,9 @@ const types = {
 /**
  * Has the browser's wallet sign an EIP-3009 transfer, and returns it as an x402 payment header.
  * @param {Requirements} accepted
+ * @param {(from: string) => void} announce Is told which account will pay, before the wallet asks.
  */
-export async function pay(accepted) {
+export async function pay(accepted, announce) {
   const wallet = /** @type {Wallet | undefined} */ (Reflect.get(globalThis, "ethereum"));
   if (!wallet) {
     throw new Error("this browser has no wallet; add one that holds USDC, or open this page in your wallet's own browser");
@@ -35,6 +36,7 @@ export async function pay(accepted) {
     });
 
   const [from] = await ask("eth_requestAccounts");
+  announce(from);
   const chainId = Number(accepted.network.split(":")[1]);
   if (Number(await ask("eth_chainId")) !== chainId) {
     await ask("wallet_switchEthereumChain", { chainId: `0x${chainId.toString(16)}` });
@@ -64,3 +66,6 @@ export function atomic(typed) {
   }
   return BigInt(parts[1] + (parts[2] ?? "").padEnd(6, "0")).toString();
 }
+
+/** @param {string} millionths */
+export const dollars = (millionths) => (Number(millionths) / 1e6).toLocaleString("en-US", { style: "currency", currency: "USD", maximumFractionDigits: 6 });

@@ -1,0 +1,29 @@
+package console
+
+import (
+	"bytes"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"hanse/escrow"
+	"hanse/node/call"
+)
+
+func show(t *testing.T, part string, data any) string {
+	var html bytes.Buffer
+	require.NoError(t, templates()["money"].ExecuteTemplate(&html, part, data))
+	return html.String()
+}
+
+func TestAPaymentThatExpiredIsNotShownAsPaid(t *testing.T) {
+	expired := paymentOf(10_000, escrow.Expired, "")
+	require.Contains(t, show(t, "amount", expired), "<s>$0.01</s>")
+	require.Contains(t, show(t, "payment", expired), "not paid")
+}
+
+func TestARefundUnderWayIsNotOfferedAgain(t *testing.T) {
+	html := show(t, "stuck", stuckMoney{Refunds: []sale{{call.Receipt{Amount: 10_000, Refund: &call.Refund{Status: call.RefundPending}}}}})
+	require.Contains(t, html, "A refund of $0.01 is under way")
+	require.NotContains(t, html, "<button")
+}

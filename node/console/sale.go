@@ -1,0 +1,63 @@
+package console
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"net/url"
+
+	"hanse/node/api/native"
+	"hanse/node/call"
+)
+
+// mostStuck is how many refunds, and how many unsettled payments, a page lists.
+const mostStuck = 20
+
+// sale is a receipt of this node's.
+type sale struct{ call.Receipt }
+
+// Payment says what became of its price.
+func (s sale) Payment() payment { return paymentIn(s.Receipt) }
+
+// Owed is true if its refund waits for the operator.
+func (s sale) Owed() bool { return s.Refund != nil && s.Refund.Status == call.RefundOwed }
+
+func receiptPath(id string) string { return "/v1/network/receipts/" + url.PathEscape(id) }
+
+func (c *Console) sale(r *http.Request) (page, error) {
+	receipt, err := get[call.Receipt](r.Context(), c, receiptPath(r.PathValue("id")))
+	if err == nil && receipt.Node != c.Node {
+		err = errNoPage
+	}
+	return page{Template: "sale", Title: "Sale", Section: "money", Data: sale{receipt}, Live: true}, err
+}
+
+func (c *Console) receiptFile(r *http.Request, start func(string) io.Writer) error {
+	return c.API().Copy(r.Context(), start("receipt.json"), http.MethodGet, receiptPath(r.PathValue("id")), nil)
+}
+
+func (c *Console) refund(r *http.Request, f form) (string, error) {
+	return "", c.send(r.Context(), http.MethodPost, "/v1/node/earnings/"+url.PathEscape(f["request"])+"/refund", nil)
+}
+
+// stuckMoney is what waits for the operator or for the chain.
+type stuckMoney struct {
+	Refunds   []sale
+	Unsettled []native.Unsettled
+	More      bool
+}
+
+func (c *Console) stuckMoney(ctx context.Context, status native.Status) (stuckMoney, error) {
+	stuck := stuckMoney{
+		Unsettled: status.Unsettled[:min(len(status.Unsettled), mostStuck)],
+		More:      max(len(status.Unsettled), len(status.Unrefunded)) > mostStuck,
+	}
+	for _, id := range status.Unrefunded[:min(len(status.Unrefunded), mostStuck)] {
+		receipt, err := get[call.Receipt](ctx, c, receiptPath(id))
+		if err != nil {
+			return stuck, err
+		}
+		stuck.Refunds = append(stuck.Refunds, sale{receipt})
+	}
+	return stuck, nil
+}
