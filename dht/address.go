@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
 	"golang.org/x/crypto/cryptobyte"
@@ -73,21 +74,47 @@ func (s scope) filter(addrs []multiaddr.Multiaddr) []multiaddr.Multiaddr {
 type source struct {
 	name  string
 	scope scope
+	// relayed says that the range is a relay's, and the peer may be anywhere.
+	relayed bool
 }
 
-func sourceOf(conn network.Conn) source {
-	addr := conn.RemoteMultiaddr()
+func sourceOf(conn network.Conn) source { return sourceAt(conn.RemotePeer(), conn.RemoteMultiaddr()) }
+
+func sourceAt(id peer.ID, addr multiaddr.Multiaddr) source {
 	_, err := addr.ValueForProtocol(multiaddr.P_CIRCUIT)
-	relayed := err == nil // The address is the relay's, and the peer may be anywhere.
-	ip, isIP := ipOf(addr)
-	if s := scopeOf(addr); isIP && !relayed && (s == private || s == loopback) {
-		return source{string(conn.RemotePeer()), s}
+	relayed := err == nil
+	ip, _ := ipOf(addr)
+	if s := scopeOf(addr); ip.IsValid() && !relayed && (s == private || s == loopback) {
+		return source{name: string(id), scope: s}
 	}
 	bits := 48
 	if ip.Is4() {
 		bits = 24
 	}
-	return source{netip.PrefixFrom(ip, bits).Masked().String(), public}
+	return source{name: netip.PrefixFrom(ip, bits).Masked().String(), scope: public, relayed: relayed}
+}
+
+// claimedSource is where a peer that has not answered yet is said to be.
+func claimedSource(p peer.AddrInfo) source {
+	if len(p.Addrs) == 0 {
+		return source{name: string(p.ID)}
+	}
+	return sourceAt(p.ID, p.Addrs[0])
+}
+
+// byRange splits peers, which come nearest first, into the nearest of each range and the rest.
+// Keys cost nothing, so only the first kind can be taken for different parties.
+func byRange(peers []*candidate) (distinct, rest []*candidate) {
+	taken := make(map[source]bool, len(peers))
+	for _, c := range peers {
+		if c.from.relayed || taken[c.from] {
+			rest = append(rest, c)
+			continue
+		}
+		taken[c.from] = true
+		distinct = append(distinct, c)
+	}
+	return distinct, rest
 }
 
 func addAddrs(b *cryptobyte.Builder, addrs []multiaddr.Multiaddr) {

@@ -26,7 +26,8 @@ const (
 type contact struct {
 	peer.AddrInfo
 	position position
-	from     source
+	// from is only a claim until the peer has been met.
+	from source
 	// met is zero for hearsay. missed is zero unless the last request went unanswered.
 	met, missed, probed time.Time
 }
@@ -90,7 +91,7 @@ func (t *contacts) heardOf(peers []peer.AddrInfo, now time.Time) {
 	defer t.mu.Unlock()
 	for _, p := range peers {
 		if len(p.Addrs) > 0 {
-			t.admit(contact{AddrInfo: p}, now)
+			t.admit(contact{AddrInfo: p, from: claimedSource(p)}, now)
 		}
 	}
 }
@@ -98,7 +99,7 @@ func (t *contacts) heardOf(peers []peer.AddrInfo, now time.Time) {
 func (t *contacts) missed(p peer.AddrInfo, now time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if c := t.admit(contact{AddrInfo: p}, now); c != nil {
+	if c := t.admit(contact{AddrInfo: p, from: claimedSource(p)}, now); c != nil {
 		c.missed = now
 	}
 }
@@ -161,7 +162,7 @@ func (t *contacts) lookup(p peer.AddrInfo, now time.Time) contact {
 	defer t.mu.Unlock()
 	known := t.byID[p.ID]
 	if known == nil {
-		return contact{AddrInfo: p, position: peerKey(p.ID).position()}
+		return contact{AddrInfo: p, position: peerKey(p.ID).position(), from: claimedSource(p)}
 	}
 	c := *known
 	if !c.good(now) && len(p.Addrs) > 0 {
@@ -197,30 +198,43 @@ func (t *contacts) usualRoundTrip() time.Duration {
 	return t.roundTrip
 }
 
-// nearest returns copies of the count matching contacts nearest the target, nearest first.
+// nearest returns copies of count matching contacts: the nearest to the target of each range, and if
+// there are too few ranges, the nearest of the rest.
 func (t *contacts) nearest(target position, count int, match func(*contact) bool) []contact {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	best := t.scan(target, count, true, func(c *contact) bool { return !c.from.relayed && match(c) })
+	rest := t.scan(target, count-len(best), false, func(c *contact) bool { return match(c) && !slices.Contains(best, c) })
+	copies := make([]contact, 0, len(best)+len(rest))
+	for _, c := range slices.Concat(best, rest) {
+		copies = append(copies, *c)
+	}
+	return copies
+}
+
+// scan returns the count matching contacts nearest the target, nearest first.
+func (t *contacts) scan(target position, count int, onePerRange bool, match func(*contact) bool) (best []*contact) {
 	if count == 0 {
 		return nil
 	}
-	var best []*contact
+	nearer := func(a, b *contact) int { return cmp.Compare(a.position^target, b.position^target) }
 	for _, bucket := range t.buckets {
 		for _, c := range bucket {
-			if len(best) == count && c.position^target >= best[count-1].position^target || !match(c) {
+			if len(best) == count && nearer(c, best[count-1]) >= 0 || !match(c) {
 				continue
 			}
-			at, _ := slices.BinarySearchFunc(best, c, func(a, b *contact) int {
-				return cmp.Compare(a.position^target, b.position^target)
-			})
+			rival := slices.IndexFunc(best, func(other *contact) bool { return onePerRange && other.from == c.from })
+			if rival >= 0 {
+				if nearer(c, best[rival]) >= 0 {
+					continue
+				}
+				best = slices.Delete(best, rival, rival+1)
+			}
+			at, _ := slices.BinarySearchFunc(best, c, nearer)
 			best = slices.Insert(best[:min(len(best), count-1)], at, c)
 		}
 	}
-	copies := make([]contact, len(best))
-	for i, c := range best {
-		copies[i] = *c
-	}
-	return copies
+	return best
 }
 
 // recommend names peers near each key that have answered us, so that hearsay travels one hop only.

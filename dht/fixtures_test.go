@@ -150,7 +150,7 @@ func (w *world) sparse(count, perBucket int, add func() *simnet.Node) {
 			}
 			if bucket := n.contacts.bucketOf(other.contacts.self); filled[bucket] < perBucket {
 				filled[bucket]++
-				n.contacts.identified(other.sim.Info(), source{name: other.sim.IP.String()}, time.Now())
+				n.contacts.identified(other.sim.Info(), claimedSource(other.sim.Info()), time.Now())
 			}
 		}
 	}

@@ -1,10 +1,14 @@
 package dht
 
 import (
+	"crypto/ed25519"
 	"errors"
+	"flag"
 	"fmt"
+	"math/rand/v2"
 	"net/netip"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -17,6 +21,8 @@ import (
 	"hanse/internal/dev/simnet"
 	"hanse/ledger/identity"
 )
+
+var runningSybils = flag.Int("sybils", 2*replicas, "how many of the 1,000 keys that surround a key run a host, up to 250")
 
 // lie makes a node change its replies before it sends them.
 func (n *node) lie(change func(*request, *reply)) {
@@ -208,6 +214,82 @@ func TestTrustedAgentsSurviveASybilFlood(t *testing.T) {
 	})
 }
 
+// surround makes count keys that are all nearer to k than any of the world's nodes.
+func (w *world) surround(k key, count int) (ids []peer.ID, keys []ed25519.PrivateKey) {
+	bound := w.byDistance(k)[0].contacts.self ^ k.position()
+	for i := 0; len(keys) < count; i++ {
+		key := keyNamed(fmt.Sprint("surround-", i))
+		if id := identity.NodeOf(key).Peer(); peerKey(id).position()^k.position() < bound {
+			ids, keys = append(ids, id), append(keys, key)
+		}
+	}
+	return ids, keys
+}
+
+func TestOneRangeCannotSurroundAKey(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.sparse(replicas+4, replicas, func() *simnet.Node { return w.network.Add() })
+		k := testRules.capabilityKey(feed)
+		honest := w.byDistance(k)
+		ids, keys := w.surround(k, 1000)
+
+		// Each key claims a range of its own before its real one. Some run a host, and the others never answer.
+		var named []peer.AddrInfo
+		for i, id := range ids {
+			named = append(named, peer.AddrInfo{ID: id, Addrs: addrs(fmt.Sprintf("/ip4/12.%d.%d.1/udp/8000/quic-v1", i/256, i%256))})
+		}
+		var sybils []*node
+		for i, key := range keys[:*runningSybils] {
+			n := w.start(w.network.AddWithKey(key, netip.AddrFrom4([4]byte{11, 200, 200, byte(1 + i)})), still)
+			named[i].Addrs = append(named[i].Addrs, n.host.Addrs()...)
+			sybils = append(sybils, n)
+		}
+		bait := whole(signed(t, service{name: "sybil"}, keys[0], 1))
+		for _, n := range sybils {
+			random := rand.New(rand.NewPCG(uint64(n.contacts.self), 0))
+			var mu sync.Mutex
+			n.lie(func(req *request, r *reply) {
+				mu.Lock()
+				defer mu.Unlock()
+				at := random.IntN(len(named) - 200)
+				r.peers = slices.Concat(named[:replicas], named[at:at+200])
+				if req.query != nil {
+					r.entries = []entry{bait}
+				}
+			})
+		}
+		// They have answered everyone, so they fill every table.
+		for _, n := range honest {
+			for _, sybil := range sybils {
+				n.contacts.heardOf([]peer.AddrInfo{sybil.sim.Info()}, time.Now())
+				n.contacts.identified(sybil.sim.Info(), claimedSource(sybil.sim.Info()), time.Now())
+			}
+		}
+		home, server, newcomer := honest[len(honest)-1], honest[len(honest)-2], w.join(still, asClient)
+		home.publish(service{name: "alpha"})
+		for rank, n := range honest[:holders-1] {
+			require.Len(t, n.shelf.under(k, time.Now()), 1, "the honest node at rank %d", rank)
+		}
+		for _, reader := range []*node{server, newcomer} {
+			took := timed(func() { require.Contains(t, reader.find(feed), "alpha") })
+			require.Less(t, took, 3*time.Second)
+			t.Log(took)
+		}
+	})
+}
+
+func TestANetworkInOneRangeKeepsAllItsHolders(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.sparse(replicas+6, 10, func() *simnet.Node {
+			return w.network.AddAt(netip.AddrFrom4([4]byte{11, 9, 9, byte(1 + len(w.nodes))}))
+		})
+		require.GreaterOrEqual(t, w.nodes[0].publish(service{name: "alpha"}), holders-1)
+		nodes := w.byDistance(testRules.capabilityKey(feed))
+		nodes[0].sim.SetOffline(true)
+		require.Equal(t, []string{"alpha"}, nodes[len(nodes)-1].find(feed))
+	})
+}
+
 func TestTheHomeIsAskedWhenHoldersHideAnAgent(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		w.sparse(replicas+4, replicas, func() *simnet.Node { return w.network.Add() })
@@ -290,7 +372,7 @@ func TestOversizedAndOverRateRequests(t *testing.T) {
 func TestUnfinishedRequestsAreCharged(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		holder, greedy, _ := w.three()
-		holder.limiter(source{"11.0.1.0/24", public}).SetLimit(0)
+		holder.limiter(source{name: "11.0.1.0/24"}).SetLimit(0)
 		accepted := 0
 		for range 8 {
 			stream, err := greedy.host.NewStream(t.Context(), holder.host.ID(), holder.protocol)

@@ -33,8 +33,8 @@ const (
 	maxInvalid = 8
 )
 
-// testimony is what one holder says is under the key.
-type testimony struct {
+// holderReply is what one holder says is under the key.
+type holderReply struct {
 	entries []entry
 	at      time.Time
 	rounds  int
@@ -47,8 +47,8 @@ type search struct {
 	// leases and contents are verified. Nil marks bytes that failed.
 	leases   map[digest]*lease
 	contents map[identity.Hash]*content
-	local    *testimony
-	heard    map[*candidate]*testimony
+	local    *holderReply
+	heard    map[*candidate]*holderReply
 	asked    uint8
 	// refetchAt leaves the other holders' parts a moment to arrive.
 	refetchAt time.Time
@@ -57,7 +57,8 @@ type search struct {
 // search asks the key's holders, and returns their live listings.
 func (d *Directory) search(k key) ([]*Listing, error) {
 	s := newSearch(d.newWalk(k), k)
-	if err := s.run(d.ctx, s.step); err != nil && (!s.reached || s.count(s.nearest(holders)).heard < quorum) {
+	err := s.run(d.ctx, s.step)
+	if top, _ := s.nearest(holders); err != nil && (!s.reached || s.count(top).heard < quorum) {
 		return nil, err
 	}
 	listings := s.merge()
@@ -100,7 +101,7 @@ func (d *Directory) askHome(ctx context.Context, agent identity.AgentID) *Listin
 
 func newSearch(w *walk, k key) *search {
 	s := &search{
-		walk: w, key: k, local: &testimony{at: w.began}, heard: map[*candidate]*testimony{},
+		walk: w, key: k, local: &holderReply{at: w.began}, heard: map[*candidate]*holderReply{},
 		leases: map[digest]*lease{}, contents: map[identity.Hash]*content{},
 	}
 	for _, r := range s.seen.under(k) {
@@ -121,6 +122,8 @@ func (s *search) have(r record) {
 }
 
 type tally struct{ heard, useful, waiting, open, connected int }
+
+func (t tally) enough() bool { return t.useful >= quorum || t.heard >= emptyQuorum }
 
 func (s *search) count(top []*candidate) (t tally) {
 	for _, c := range top {
@@ -150,9 +153,10 @@ func (s *search) count(top []*candidate) (t tally) {
 
 func (s *search) step() (done bool, again time.Time) {
 	for {
-		top := s.nearest(holders)
-		t := s.count(top)
-		if t.open == 0 || t.useful >= quorum || t.heard >= emptyQuorum {
+		top, distinct := s.nearest(holders)
+		t, ranges := s.count(top), s.count(top[:distinct])
+		// Holders that share a range make a quorum only once every other range has been heard.
+		if t.open == 0 || ranges.enough() || ranges.open == 0 && t.enough() {
 			return s.complete(t)
 		}
 		if !s.widen(top, t) {
@@ -173,7 +177,7 @@ func (s *search) widen(top []*candidate, t tally) (changed bool) {
 			room--
 		}
 	}
-	room = min(room, wanted-t.useful-t.waiting)
+	room = min(room, wanted-min(t.useful, quorum-1)-t.waiting)
 	for _, mustBeConnected := range []bool{true, false} {
 		for _, c := range top {
 			if c.progress != unasked || room <= 0 || mustBeConnected && (c.doubted || !s.connected(c.ID)) {
@@ -196,7 +200,8 @@ func (s *search) widen(top []*candidate, t tally) (changed bool) {
 func (s *search) complete(t tally) (done bool, again time.Time) {
 	var owing []*candidate
 	fetching := 0
-	for _, c := range s.nearest(replicas) {
+	top, _ := s.nearest(replicas)
+	for _, c := range top {
 		if said := s.heard[c]; said != nil && s.owes(said, t) {
 			if c.progress == waiting {
 				fetching++
@@ -223,7 +228,7 @@ func (s *search) complete(t tally) (done bool, again time.Time) {
 }
 
 // owes reports whether a holder has named something that is still worth asking it for.
-func (s *search) owes(said *testimony, t tally) bool {
+func (s *search) owes(said *holderReply, t tally) bool {
 	if said.rounds < soloRounds || t.heard < quorum {
 		return slices.ContainsFunc(said.entries, s.lacks)
 	}
@@ -261,9 +266,10 @@ func (s *search) query(c *candidate, patience time.Duration, budget int) {
 	if s.heard[c] == nil {
 		req.near, req.count = []key{s.key}, replicas
 	}
+	to := c.AddrInfo
 	s.start(c, patience, func() func() []peer.AddrInfo {
 		sent := time.Now()
-		r, err := s.ask(c.AddrInfo, req)
+		r, err := s.ask(to, req)
 		if err != nil {
 			return nil
 		}
@@ -276,7 +282,7 @@ func (s *search) query(c *candidate, patience time.Duration, budget int) {
 
 // hear checks a reply in the order that the holder filled it, and no more than the query's budget of it.
 func (s *search) hear(c *candidate, entries []entry, q *query, at time.Time) {
-	said := &testimony{entries: entries, at: at, rounds: 1}
+	said := &holderReply{entries: entries, at: at, rounds: 1}
 	sent, bad, budget := false, 0, int(q.budget)
 	for n := range entries {
 		e := &entries[q.nth(n, len(entries))]
@@ -328,21 +334,29 @@ func (s *search) verify(e entry) bool {
 	return err == nil
 }
 
+// answers returns what this node holds, and what one holder of each range said. Where few ranges were heard, it takes every holder.
+func (s *search) answers() []*holderReply {
+	heard := slices.DeleteFunc(slices.Clone(s.candidates), func(c *candidate) bool { return s.heard[c] == nil })
+	if distinct, _ := byRange(heard); len(distinct) >= quorum {
+		heard = distinct
+	}
+	answers := []*holderReply{s.local}
+	for _, c := range heard[:min(len(heard), replicas)] {
+		answers = append(answers, s.heard[c])
+	}
+	return answers
+}
+
 // merge takes one listing from each holder in turn, so that none fills the answer alone. For each
 // agent the best lease that anyone has shown decides.
 func (s *search) merge() []*Listing {
 	now := time.Now()
-	witnesses := []*testimony{s.local}
-	for _, c := range s.candidates {
-		if said := s.heard[c]; said != nil && len(witnesses) <= replicas {
-			witnesses = append(witnesses, said)
-		}
-	}
+	answers := s.answers()
 	var sightings []sighting
 	places := map[identity.AgentID]int{}
-	shares := make([]int, len(witnesses))
+	shares := make([]int, len(answers))
 	for turn := range 2 * maxEntries {
-		for i, said := range witnesses {
+		for i, said := range answers {
 			if turn >= len(said.entries) {
 				continue
 			}

@@ -38,7 +38,7 @@ func stock(s *shelf, from source, home, firstAgent, count int) (kept int) {
 }
 
 func TestShelfLimits(t *testing.T) {
-	far, near := source{"11.0.0.0/24", public}, source{"peer", loopback}
+	far, near := source{name: "11.0.0.0/24", scope: public}, source{name: "peer", scope: loopback}
 	size := stub(0, 0, 0, key{1}).size()
 	for name, c := range map[string]struct {
 		change func(*limits)
@@ -67,8 +67,8 @@ func TestFloodsLeaveRoomForOthers(t *testing.T) {
 		l := defaultLimits
 		change(&l)
 		s := newShelf(testRules, l)
-		require.Equal(t, 500, stock(s, source{"flood", private}, 1, 0, 1000))
-		require.Equal(t, 5, stock(s, source{"latecomer", public}, 2, 5000, 5))
+		require.Equal(t, 500, stock(s, source{name: "flood", scope: private}, 1, 0, 1000))
+		require.Equal(t, 5, stock(s, source{name: "latecomer", scope: public}, 2, 5000, 5))
 		served := map[byte]int{}
 		for _, it := range s.under(key{1}, epoch) {
 			served[it.lease.line.Last().Home[0]]++
@@ -89,7 +89,7 @@ func TestShelfKeepsItsBooks(t *testing.T) {
 			home := rapid.IntRange(0, 3).Draw(t, "home")
 			r := stub(rapid.IntRange(0, 9).Draw(t, "agent"), home, rapid.Uint64Range(0, 5).Draw(t, "version"), keys...)
 			before := s.get(r.lease.agent).lease
-			s.put(r, source{fmt.Sprint(home), scope(home % 2)}, keys, now.Add(time.Minute))
+			s.put(r, source{name: fmt.Sprint(home), scope: scope(home % 2)}, keys, now.Add(time.Minute))
 			if before != nil {
 				require.GreaterOrEqual(t, s.get(r.lease.agent).lease.version, before.version)
 			}

@@ -95,7 +95,8 @@ func (d *Directory) rival(e *edition, raw []byte) *lease {
 
 func (d *Directory) noteReach(p *publication, k key, w *walk) {
 	reach := position(math.MaxUint64)
-	if top := w.nearest(replicas); len(top) == replicas {
+	// While there are too few ranges, a peer from a new one is a holder however far it is.
+	if top, distinct := w.nearest(replicas); distinct == replicas {
 		reach = top[replicas-1].position ^ w.target
 	}
 	d.mu.Lock()

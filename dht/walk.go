@@ -15,6 +15,8 @@ const (
 	// holders is how many of those a search may count on, and so how many a publication waits for.
 	// The margin covers peers that differ on who is up.
 	holders = 16
+	// referralsPerRange bounds the peers that one range may add to a walk, since they may not exist.
+	referralsPerRange = 2 * replicas
 
 	walkTimeout = 15 * time.Second
 	// A peer is passed over once it has taken patienceFactor round trips, within these bounds.
@@ -43,7 +45,7 @@ type candidate struct {
 }
 
 type outcome struct {
-	from *candidate
+	peer *candidate
 	// take runs on the walk's goroutine and returns the closer peers. It is nil after a failure.
 	take func() []peer.AddrInfo
 }
@@ -56,8 +58,10 @@ type walk struct {
 	// candidates is sorted by distance, and includes this node if it serves.
 	candidates []*candidate
 	known      map[peer.ID]bool
-	outcomes   chan outcome
-	ended      chan struct{}
+	// referrals counts the candidates that each range has named.
+	referrals map[source]int
+	outcomes  chan outcome
+	ended     chan struct{}
 	// reached is whether any peer has answered.
 	reached bool
 }
@@ -65,7 +69,8 @@ type walk struct {
 func (d *Directory) emptyWalk(k key) *walk {
 	return &walk{
 		Directory: d, target: k.position(), began: time.Now(),
-		known: map[peer.ID]bool{d.host.ID(): true}, outcomes: make(chan outcome, replicas), ended: make(chan struct{}),
+		known: map[peer.ID]bool{d.host.ID(): true}, referrals: map[source]int{},
+		outcomes: make(chan outcome, replicas), ended: make(chan struct{}),
 	}
 }
 
@@ -73,7 +78,8 @@ func (d *Directory) emptyWalk(k key) *walk {
 func (d *Directory) newWalk(k key) *walk {
 	w := d.emptyWalk(k)
 	if d.serving.Load() {
-		w.candidates = []*candidate{{contact: contact{AddrInfo: peer.AddrInfo{ID: d.host.ID()}, position: d.contacts.self}, progress: answered}}
+		own := contact{AddrInfo: peer.AddrInfo{ID: d.host.ID()}, position: d.contacts.self, from: self}
+		w.candidates = []*candidate{{contact: own, progress: answered}}
 	}
 	// Hearsay and suspects have their own shares, so that they cannot crowd out peers that answer.
 	good := func(c *contact) bool { return c.good(w.began) }
@@ -105,7 +111,7 @@ func (w *walk) add(c contact) {
 }
 
 // learn takes the nearest few of the peers that one reply named.
-func (w *walk) learn(peers []peer.AddrInfo) {
+func (w *walk) learn(from source, peers []peer.AddrInfo) {
 	var named []contact
 	for _, p := range peers {
 		if !w.known[p.ID] && len(p.Addrs) > 0 {
@@ -113,20 +119,29 @@ func (w *walk) learn(peers []peer.AddrInfo) {
 		}
 	}
 	slices.SortFunc(named, func(a, b contact) int { return cmp.Compare(a.position^w.target, b.position^w.target) })
-	for _, c := range named[:min(len(named), replicas)] {
+	room := min(len(named), replicas)
+	if left := referralsPerRange - w.referrals[from]; left < room && w.spansRanges() {
+		room = max(left, 0)
+	}
+	w.referrals[from] += room
+	for _, c := range named[:room] {
 		w.add(c)
 	}
 }
 
-// nearest returns the count nearest candidates that have not been passed over.
-func (w *walk) nearest(count int) []*candidate {
-	top := make([]*candidate, 0, count)
-	for _, c := range w.candidates {
-		if c.progress < overdue && len(top) < count {
-			top = append(top, c)
-		}
-	}
-	return top
+// spansRanges is false in a network that lies in one or two ranges, which a walk must be let through.
+func (w *walk) spansRanges() bool {
+	distinct, _ := byRange(w.candidates)
+	return len(distinct) >= quorum
+}
+
+// nearest returns count candidates that have not been passed over. The first distinct of them are each
+// the nearest of a range. The others make up the number where there are too few ranges.
+func (w *walk) nearest(count int) (top []*candidate, distinct int) {
+	live := slices.DeleteFunc(slices.Clone(w.candidates), func(c *candidate) bool { return c.progress >= overdue })
+	first, rest := byRange(live)
+	top = append(first, rest...)
+	return top[:min(len(top), count)], min(len(first), count)
 }
 
 func (w *walk) isSelf(c *candidate) bool { return c.ID == w.host.ID() }
@@ -221,20 +236,33 @@ func (w *walk) catchUp() {
 
 func (w *walk) take(o outcome) {
 	if o.take == nil {
-		o.from.progress = failed
+		o.peer.progress = failed
 		return
 	}
-	o.from.progress, w.reached = answered, true
-	w.learn(o.take())
+	o.peer.progress, w.reached = answered, true
+	o.peer.from = w.locate(o.peer.ID)
+	w.learn(o.peer.from, o.take())
+}
+
+// locate says where a peer that has just answered really is. One that has hung up counts as relayed.
+func (w *walk) locate(id peer.ID) source {
+	for _, conn := range w.host.Network().ConnsToPeer(id) {
+		if from := sourceOf(conn); !from.relayed {
+			return from
+		}
+	}
+	return source{relayed: true}
 }
 
 // cover asks each of the nearest replicas, and returns once the nearest holders have all answered.
 func (w *walk) cover(ctx context.Context, request func(contact) (take func() []peer.AddrInfo)) error {
 	return w.run(ctx, func() (done bool, _ time.Time) {
 		done = true
-		for rank, c := range w.nearest(replicas) {
+		top, _ := w.nearest(replicas)
+		for rank, c := range top {
 			if c.progress == unasked {
-				w.start(c, w.patience(c), func() func() []peer.AddrInfo { return request(c.contact) })
+				asked := c.contact
+				w.start(c, w.patience(c), func() func() []peer.AddrInfo { return request(asked) })
 			}
 			done = done && (rank >= holders || c.progress == answered)
 		}

@@ -78,6 +78,13 @@ func (n *Network) AddAt(ip netip.Addr, options ...libp2p.Option) *Node {
 	return n.start(&Node{Key: ed25519.NewKeyFromSeed(seed[:]), IP: ip, network: n, options: options})
 }
 
+// AddWithKey is AddAt for a host whose key is chosen.
+func (n *Network) AddWithKey(key ed25519.PrivateKey, ip netip.Addr) *Node {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.start(&Node{Key: key, IP: ip, network: n})
+}
+
 func (n *Network) start(node *Node) *Node {
 	key, err := crypto.UnmarshalEd25519PrivateKey(node.Key)
 	require.NoError(n.t, err)
