@@ -27,7 +27,7 @@ lint:
 
 # Outside clients against real nodes. .ci/run installs them.
 interop:
-	go test -vet=off -tags interop -count 1 -run '^TestInterop' ./cmd/... ./node/... ./escrow/x402
+	HANSE_TEST_RELEASE=$$(.ci/release) go test -vet=off -tags interop -count 1 -run '^TestInterop' ./cmd/... ./node/... ./escrow/x402
 
 # These two take minutes of real time. The first needs root, ip, nsenter and nft.
 netns:

@@ -24,8 +24,17 @@ type Options struct {
 	// Manual starts the chain paused, so that only Seal makes blocks.
 	Manual bool
 	Port   int
+	// Since, if set, is when the chain's clock starts. SealAt moves it on.
+	Since time.Time
 	// Contracts is more runtime bytecode to place in the first block.
 	Contracts map[common.Address][]byte
+}
+
+func (o Options) clockAhead() time.Duration {
+	if o.Since.IsZero() {
+		return 0
+	}
+	return time.Until(o.Since)
 }
 
 // Chain is safe for concurrent use.
@@ -64,6 +73,7 @@ func Start(options Options) (*Chain, error) {
 		url: "http://" + listener.Addr().String(), eth: backend,
 		closing: make(chan struct{}), wake: make(chan struct{}, 1), paused: options.Manual,
 	}
+	c.clockAhead = options.clockAhead()
 	c.close = sync.OnceValue(func() error {
 		close(c.closing)
 		c.sealer.Wait()

@@ -32,7 +32,7 @@ func startGeth(options Options) (*node.Node, *eth.Ethereum, http.Handler, error)
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	backend, err := eth.New(stack, ethConfig(code))
+	backend, err := eth.New(stack, ethConfig(code, time.Now().Add(options.clockAhead())))
 	if err != nil {
 		return nil, nil, nil, errors.Join(err, stack.Close())
 	}
@@ -50,7 +50,7 @@ func startGeth(options Options) (*node.Node, *eth.Ethereum, http.Handler, error)
 	return stack, backend, server, nil
 }
 
-func ethConfig(code map[common.Address][]byte) *ethconfig.Config {
+func ethConfig(code map[common.Address][]byte, start time.Time) *ethconfig.Config {
 	rules := *params.AllDevChainProtocolChanges
 	rules.ChainID = big.NewInt(chainID)
 	rules.BogotaTime = nil // Its gas prices are not those of today's public chains.
@@ -64,7 +64,7 @@ func ethConfig(code map[common.Address][]byte) *ethconfig.Config {
 	config := ethconfig.Defaults
 	config.Genesis = &core.Genesis{
 		Config: &rules, Alloc: accounts, GasLimit: blockGasLimit, Difficulty: new(big.Int),
-		BaseFee: big.NewInt(params.GWei / 200), Timestamp: uint64(time.Now().Unix()),
+		BaseFee: big.NewInt(params.GWei / 200), Timestamp: uint64(start.Unix()),
 	}
 	config.SyncMode = ethconfig.FullSync
 	config.TxPool.NoLocals = true

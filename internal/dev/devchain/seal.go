@@ -122,6 +122,14 @@ func (c *Chain) Advance(by time.Duration) error {
 	return c.seal()
 }
 
+// SealAt sets the chain's clock, which runs on from there, and seals a block.
+func (c *Chain) SealAt(now time.Time) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.clockAhead = time.Until(now)
+	return c.seal()
+}
+
 // SetMinimumTip leaves waiting every transaction that tips less for a unit of gas, as a busy chain does.
 func (c *Chain) SetMinimumTip(wei uint64) {
 	c.mu.Lock()

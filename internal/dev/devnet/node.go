@@ -30,8 +30,10 @@ type Node struct {
 	API  string           `json:"api"`
 	Peer identity.NodeKey `json:"peer_id"`
 	PID  int              `json:"pid"`
+	// Program is the hanse executable, and Env holds settings for this node alone.
+	Program string   `json:"-"`
+	Env     []string `json:"-"`
 
-	program string
 	process *os.Process
 	// ended closes once exit is set.
 	ended chan struct{}
@@ -39,7 +41,7 @@ type Node struct {
 }
 
 func newNode(program, dir string, settings config.Config) (*Node, config.Keys, error) {
-	n := &Node{Dir: dir, API: "http://" + settings.API.Listen, program: program}
+	n := &Node{Dir: dir, API: "http://" + settings.API.Listen, Program: program}
 	if err := os.MkdirAll(filepath.Dir(dir), 0o700); err != nil {
 		return nil, config.Keys{}, err
 	}
@@ -106,9 +108,9 @@ func (n *Node) Start(ctx context.Context) error {
 		return err
 	}
 	defer log.Close()
-	cmd := exec.Command(n.program, "run", "--dir", n.Dir)
+	cmd := exec.Command(n.Program, "run", "--dir", n.Dir)
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, detached()
-	cmd.Env = slices.DeleteFunc(os.Environ(), isForOneNode)
+	cmd.Env = append(slices.DeleteFunc(os.Environ(), isForOneNode), n.Env...)
 	if err := cmd.Start(); err != nil {
 		return err
 	}
