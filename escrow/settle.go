@@ -2,6 +2,7 @@ package escrow
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -86,6 +87,9 @@ func (b *Book) decide(ctx context.Context, ref Ref, f *follower) error {
 	outcome, err := b.cfg.Rail.Await(ctx, p.Transfer, p.Since)
 	stopSubmitting()
 	submitter.Wait()
+	if errors.Is(err, ErrUntraced) {
+		outcome, err = untracedOutcome(p)
+	}
 	if err != nil {
 		return err
 	}

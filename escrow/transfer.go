@@ -52,7 +52,7 @@ const (
 // Outcome is what the chain says of a transfer.
 type Outcome struct {
 	State State `json:"state"`
-	// Transaction is zero unless the nonce was used.
+	// Transaction is zero unless the nonce was used, and the RPC showed where.
 	Transaction common.Hash `json:"transaction,omitzero"`
 	Block       uint64      `json:"block,omitzero"`
 	// Time is the deciding block's.
@@ -66,6 +66,6 @@ type Rail interface {
 	Submit(ctx context.Context, t Transfer) error
 	// Await blocks until the outcome is final at the required depth, whoever submitted the
 	// transfer. The nonce was unused at block since. Await rides out RPC failures and
-	// reorganisations, and fails only when ctx ends.
+	// reorganisations, and fails only when ctx ends, or with ErrUntraced.
 	Await(ctx context.Context, t Transfer, since uint64) (Outcome, error)
 }

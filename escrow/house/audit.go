@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -18,11 +16,9 @@ import (
 )
 
 const (
-	// factPrefix keeps what the payment chain has said for good, so that an audit asks only what is new.
-	factPrefix = "house-fact/"
-	tracers    = 4
-	// clockSlack is how far a house's clock may differ from the payment chain's.
-	clockSlack = 2 * time.Minute
+	// auditedPrefix keeps the block of each wallet's last audit.
+	auditedPrefix = "house-audited/"
+	tracers       = 4
 )
 
 // Debt is a deposit that a house's chain names, and where that chain lets it go.
@@ -31,13 +27,15 @@ type Debt struct {
 	For     string
 	Deposit escrow.Transfer
 	Since   uint64
-	// Arrival and Exit are the house's word. They say only where to look.
+	// Arrival and Exit are the house's word.
 	Arrival, Exit escrow.Outcome
 	// Payee may have it, if not zero, once it has been held for Wait. Refundable lets it go back.
 	Payee      common.Address
 	Wait       time.Duration
 	Refundable bool
 }
+
+func (d *Debt) mayLeave() bool { return d.Refundable || d.Payee != common.Address{} }
 
 // Finding is one reason why a house fails its audit.
 type Finding struct {
@@ -53,9 +51,11 @@ type Report struct {
 	Balance money.Amount   `json:"balance_atomic"`
 	Owed    money.Amount   `json:"owed_atomic"`
 	// Held, Released and Refunded count the deposits that reached the wallet.
-	Held     int       `json:"held"`
-	Released int       `json:"released"`
-	Refunded int       `json:"refunded"`
+	Held     int `json:"held"`
+	Released int `json:"released"`
+	Refunded int `json:"refunded"`
+	// Untraced counts the deposits with a transfer whose recipient this node has not yet read on the chain.
+	Untraced int       `json:"untraced"`
 	Findings []Finding `json:"findings"`
 }
 
@@ -64,135 +64,122 @@ func (r *Report) Fail(code, task, format string, args ...any) {
 	r.Findings = append(r.Findings, Finding{code, task, fmt.Sprintf(format, args...)})
 }
 
-// fact is what the payment chain did with a debt. A nil Use is a nonce that was not spent.
-type fact struct {
-	Arrival *x402.Use `json:"arrival,omitzero"`
-	Exit    *x402.Use `json:"exit,omitzero"`
+// Audit checks every open deposit against the token's state, and a sample of the finished ones, so that
+// its cost does not grow with the house's history. debts must be no older than the view. wallet is the one
+// that the house names now, or zero.
+func Audit(ctx context.Context, view x402.View, memory *store.Store, wallet common.Address, debts []Debt) (Report, error) {
+	return (&audit{view: view, memory: memory}).run(ctx, wallet, debts)
 }
 
-// Audit takes nothing on the house's word but the list of debts, which must be no older than the view.
-// wallet is the one that the house names now, or zero.
-func Audit(ctx context.Context, view x402.View, memory *store.Store, wallet common.Address, debts []Debt) (Report, error) {
-	facts, unknown := make([]fact, len(debts)), []int{}
-	var nonces []escrow.Transfer
-	balances := map[common.Address]money.Amount{wallet: 0}
-	delete(balances, common.Address{})
-	for i, debt := range debts {
-		var err error
-		balances[debt.Deposit.To] = 0
-		if facts[i], err = store.Load[fact](memory, debt.key()); err != nil && !errors.Is(err, store.ErrNotFound) {
-			return Report{}, err
-		}
-		if f := facts[i]; err != nil || f.Exit == nil && f.Arrival != nil && f.Arrival.Pays(debt.Deposit) {
-			unknown, nonces = append(unknown, i), append(nonces, debt.Deposit, ExitOf(debt.Deposit))
-		}
-	}
-	// The block's state is read first, before the chain node forgets it.
-	used, err := view.Used(ctx, nonces...)
-	for owner := range balances {
-		if err == nil {
-			balances[owner], err = view.Balance(ctx, owner)
-		}
-	}
+// FullAudit is Audit of every deposit. It keeps its progress, so one that is cut short can be run again.
+func FullAudit(ctx context.Context, view x402.View, memory *store.Store, wallet common.Address, debts []Debt) (Report, error) {
+	return (&audit{view: view, memory: memory, full: true}).run(ctx, wallet, debts)
+}
+
+type audit struct {
+	view   x402.View
+	memory *store.Store
+	full   bool
+}
+
+// purse is a wallet of the house at the audit's block.
+type purse struct {
+	balance money.Amount
+	// frozen is why the token would not let it pay, if so.
+	frozen error
+}
+
+func (a *audit) run(ctx context.Context, wallet common.Address, debts []Debt) (Report, error) {
+	files, err := loadFiles(a.memory, debts)
 	if err != nil {
 		return Report{}, err
 	}
-	tracing, ctx := errgroup.WithContext(ctx)
-	tracing.SetLimit(tracers)
-	for n, i := range unknown {
-		tracing.Go(func() error { return debts[i].trace(ctx, view, memory, &facts[i], used[2*n], used[2*n+1]) })
-	}
-	if err := tracing.Wait(); err != nil {
+	// The block's state is read first, before the chain node forgets it.
+	purses, err := a.readPurses(ctx, wallet, debts)
+	if err != nil {
 		return Report{}, err
 	}
-	return judge(view.Height(), wallet, balances, debts, facts), nil
+	if err := a.readNonces(ctx, files); err != nil {
+		return Report{}, err
+	}
+	if err := a.trace(ctx, wallet, files); err != nil {
+		return Report{}, err
+	}
+	return judge(a.view.Height(), wallet, purses, files), nil
 }
 
-func (d *Debt) key() string {
-	return fmt.Sprintf("%s%s/%x/%d/%d", factPrefix, d.Deposit.Name(), d.Deposit.To[:], d.Deposit.Amount, d.Deposit.ValidBefore)
+func (a *audit) readPurses(ctx context.Context, wallet common.Address, debts []Debt) (map[common.Address]purse, error) {
+	purses := map[common.Address]purse{}
+	if wallet != (common.Address{}) {
+		purses[wallet] = purse{}
+	}
+	for i := range debts {
+		purses[debts[i].Deposit.To] = purse{}
+	}
+	for owner := range purses {
+		balance, err := a.view.Balance(ctx, owner)
+		if err != nil {
+			return nil, err
+		}
+		frozen := a.view.Frozen(ctx, owner)
+		if frozen != nil && !errors.Is(frozen, x402.ErrPaused) && !errors.Is(frozen, x402.ErrBlacklisted) {
+			return nil, frozen
+		}
+		purses[owner] = purse{balance, frozen}
+	}
+	return purses, nil
 }
 
-// trace completes a fact, and stores as much of it as is final.
-func (d *Debt) trace(ctx context.Context, view x402.View, memory *store.Store, f *fact, arrived, left bool) error {
-	known := *f
-	if f.Arrival == nil {
-		// A payer can spend a nonce elsewhere long after its deposit expired.
-		last := view.Height()
-		expired, err := view.ExpiredBy(ctx, d.Deposit, d.Arrival.Block)
-		if expired {
-			last = d.Arrival.Block
+// readNonces asks the token which deposits have arrived and left. The house's word stands for those that are not asked about.
+func (a *audit) readNonces(ctx context.Context, files []*file) error {
+	asked := toRead(files, a.view.Height(), a.full)
+	var nonces []escrow.Transfer
+	for _, f := range asked {
+		nonces = append(nonces, f.Deposit, ExitOf(f.Deposit))
+	}
+	used, err := a.view.Used(ctx, nonces...)
+	if err != nil {
+		return err
+	}
+	var changed []*file
+	for i, f := range asked {
+		before := f.fact
+		f.noteNonces(a.view, used[2*i], used[2*i+1])
+		if f.fact != before {
+			changed = append(changed, f)
 		}
-		if err == nil && arrived {
-			var use x402.Use
-			if use, err = view.Trace(ctx, d.Deposit, d.Arrival.Transaction, d.Since-min(d.Since, 64), last); err == nil {
-				f.Arrival = &use
-			} else if errors.Is(err, x402.ErrNoUse) && !expired {
-				// The nonce is spent and the house does not show where, so it answers for it.
-				f.Arrival = &x402.Use{To: d.Deposit.To, Amount: d.Deposit.Amount, Block: view.Height() + 1}
-			}
+	}
+	return saveFacts(a.memory, a.view, changed...)
+}
+
+// trace reads where the money of some deposits went.
+func (a *audit) trace(ctx context.Context, wallet common.Address, files []*file) error {
+	key := fmt.Sprintf("%s%x", auditedPrefix, wallet[:])
+	audited, err := store.Load[uint64](a.memory, key)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return err
+	}
+	chosen := toTrace(files, audited, a.full)
+	tracing, ctx := errgroup.WithContext(ctx)
+	tracing.SetLimit(tracers)
+	for _, f := range chosen {
+		tracing.Go(func() error { return a.traceOne(ctx, f) })
+	}
+	if err := tracing.Wait(); err != nil || len(chosen) == 0 && audited > 0 {
+		return err
+	}
+	return a.memory.Update(func(tx *store.Tx) error { return tx.Save(key, a.view.Height()) })
+}
+
+func (a *audit) traceOne(ctx context.Context, f *file) error {
+	for {
+		before := f.fact
+		err := f.traceOn(ctx, a.view)
+		if f.fact != before {
+			err = errors.Join(err, saveFacts(a.memory, a.view, f))
 		}
-		if err != nil && !errors.Is(err, x402.ErrNoUse) {
+		if err != nil || !a.full || f.fact.Next == 0 {
 			return err
 		}
-		if f.Arrival == nil && !expired {
-			return nil
-		}
 	}
-	if left && f.Arrival != nil && f.Arrival.Pays(d.Deposit) {
-		use, err := view.Trace(ctx, ExitOf(d.Deposit), d.Exit.Transaction, f.Arrival.Block, view.Height())
-		if err != nil && !errors.Is(err, x402.ErrNoUse) {
-			return err
-		}
-		f.Exit = &use
-	}
-	final := *f
-	if f.Exit != nil && (f.Exit.Block == 0 || !view.Final(f.Exit.Block, d.Deposit.Amount)) {
-		final.Exit = nil
-	}
-	if f.Arrival != nil && (final == known || !view.Final(f.Arrival.Block, d.Deposit.Amount)) {
-		return nil
-	}
-	return memory.Update(func(tx *store.Tx) error { return tx.Save(d.key(), final) })
-}
-
-// judge touches no network, disk or clock.
-func judge(block uint64, wallet common.Address, balances map[common.Address]money.Amount, debts []Debt, facts []fact) Report {
-	r := Report{Block: block, Wallet: wallet, Findings: []Finding{}}
-	owed, seen := map[common.Address]money.Amount{}, map[escrow.Name]string{}
-	for i, d := range debts {
-		arrival, exit := facts[i].Arrival, facts[i].Exit
-		if arrival == nil || !arrival.Pays(d.Deposit) {
-			if d.Arrival.State == escrow.Settled && d.Arrival.Block <= block {
-				r.Fail("missing_deposit", d.For, "the house calls the task funded, but its deposit is not on the chain")
-			}
-			continue
-		}
-		if other, twice := seen[d.Deposit.Name()]; twice {
-			r.Fail("deposit_reused", d.For, "its deposit also stands for %s", other)
-		}
-		seen[d.Deposit.Name()] = d.For
-		switch whole := exit != nil && exit.Amount == d.Deposit.Amount; {
-		case exit == nil:
-			r.Held++
-		case whole && d.Refundable && exit.To == d.Deposit.From:
-			r.Refunded++
-			continue
-		case whole && exit.To == d.Payee && d.Payee != common.Address{} && exit.Time.Sub(arrival.Time) >= d.Wait-clockSlack:
-			r.Released++
-			continue
-		default:
-			r.Fail("wrong_payout", d.For, "its deposit's one exit sent %s to %s in transaction %s, which the task does not allow", exit.Amount, exit.To, exit.Transaction)
-		}
-		owed[d.Deposit.To] = min(owed[d.Deposit.To]+d.Deposit.Amount, money.Max)
-	}
-	for _, owner := range slices.SortedFunc(maps.Keys(balances), common.Address.Cmp) {
-		if r.Wallet == (common.Address{}) {
-			r.Wallet = owner
-		}
-		r.Balance, r.Owed = min(r.Balance+balances[owner], money.Max), min(r.Owed+owed[owner], money.Max)
-		if balances[owner] < owed[owner] {
-			r.Fail("shortfall", "", "it owes %s, and its wallet %s holds %s", owed[owner], owner, balances[owner])
-		}
-	}
-	return r
 }

@@ -9,12 +9,14 @@ import (
 	"crypto/hkdf"
 	"crypto/sha256"
 	"errors"
+	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/crypto"
 
 	"hanse/escrow"
 	"hanse/escrow/x402"
+	"hanse/internal/work"
 	"hanse/ledger/identity"
 )
 
@@ -45,19 +47,46 @@ func ExitOf(deposit escrow.Transfer) escrow.Transfer {
 	}
 }
 
+// catchUp is how long Holds waits for this node's RPC to show what the house's has shown.
+const catchUp = 12 * time.Second
+
+var errNotDeep = errors.New("the deposit is not yet deep enough at this node's RPC")
+
 // Holds reports whether the transaction paid the deposit in, at a depth that counts, and it has not left since.
+// It says no only on the chain's evidence. What the RPC has not shown yet is an error.
 func Holds(ctx context.Context, rail *x402.Rail, deposit escrow.Transfer, transaction common.Hash) (bool, error) {
-	use, err := rail.UseIn(ctx, deposit, transaction)
-	if errors.Is(err, x402.ErrNoUse) {
-		return false, nil
+	backoff := work.Backoff{First: 250 * time.Millisecond, Max: 2 * time.Second}
+	for began := time.Now(); ; {
+		held, err := holdsNow(ctx, rail, deposit, transaction)
+		early := errors.Is(err, x402.ErrNotShown) || errors.Is(err, errNotDeep)
+		if !early || time.Since(began) > catchUp || backoff.Wait(ctx) != nil {
+			return held, err
+		}
 	}
-	if err != nil || !use.Pays(deposit) {
-		return false, err
-	}
+}
+
+func holdsNow(ctx context.Context, rail *x402.Rail, deposit escrow.Transfer, transaction common.Hash) (bool, error) {
 	view, err := rail.View(ctx)
 	if err != nil {
 		return false, err
 	}
-	left, err := view.Used(ctx, ExitOf(deposit))
-	return err == nil && !left[0] && view.Final(use.Block, deposit.Amount), err
+	used, err := view.Used(ctx, deposit, ExitOf(deposit))
+	if err != nil {
+		return false, err
+	}
+	arrived, left := used[0], used[1]
+	switch {
+	case left, !arrived && view.Expired(deposit):
+		return false, nil
+	case !arrived:
+		return false, x402.ErrNotShown
+	}
+	use, err := rail.UseIn(ctx, deposit, transaction)
+	switch {
+	case err != nil || !use.Pays(deposit):
+		return false, err
+	case !view.Final(use, deposit.Amount):
+		return false, errNotDeep
+	}
+	return true, nil
 }

@@ -90,10 +90,7 @@ func (w *Wallet) covers(ctx context.Context, holds map[common.Hash]hold, amount 
 		return 0, ErrNoChain
 	}
 	funds := Funds{Address: w.Address()}
-	head, err = w.Rail.Head(ctx)
-	if err == nil {
-		funds.Balance, err = w.Rail.Balance(ctx, funds.Address)
-	}
+	funds.Balance, head, err = w.Rail.Funds(ctx, funds.Address)
 	if err != nil {
 		return 0, errUnreadable(err)
 	}

@@ -34,8 +34,8 @@ func (w *Wallet) FindRefund(ctx context.Context, refund Payout, hint common.Hash
 	if err != nil || !used[0] {
 		return false, view.Time(), err
 	}
-	use, err := view.Trace(ctx, transfer, hint, refund.Since, view.Height())
-	if err == nil && !view.Final(use.Block, refund.Amount) {
+	use, err := view.Find(ctx, transfer, hint, refund.Since)
+	if err == nil && !view.Final(use, refund.Amount) {
 		err = errShallow
 	}
 	return err == nil && use.Pays(transfer), view.Time(), err

@@ -8,7 +8,8 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/params"
-	"github.com/x402-foundation/x402/go/v2/mechanisms/evm"
+
+	"hanse/escrow/ethrpc"
 )
 
 const (
@@ -17,17 +18,6 @@ const (
 	// smallestBatch is the fewest transfers that cost less together than apart.
 	smallestBatch = 2
 )
-
-var (
-	multicallAddress = common.HexToAddress(evm.MULTICALL3Address)
-	multicall        = mustABI(evm.Multicall3TryAggregateABI)
-)
-
-// contractCall is one step of a multicall.
-type contractCall struct {
-	Target   common.Address
-	CallData []byte
-}
 
 // errand is what a transaction does. One with no data only uses up a nonce.
 type errand struct {
@@ -39,16 +29,15 @@ type errand struct {
 func (s *sender) emptyErrand() errand { return errand{to: s.address, gas: params.TxGas} }
 
 // errandFor sends several transfers through Multicall3, where each fails alone.
-func (s *sender) errandFor(jobs []*job) (errand, error) {
+func errandFor(jobs []*job) errand {
 	if len(jobs) == 1 {
-		return errand{s.token.Token, jobs[0].data, transferGasLimit}, nil
+		return jobs[0].errand
 	}
-	calls := make([]contractCall, len(jobs))
+	steps := make([]ethrpc.Step, len(jobs))
 	for i, j := range jobs {
-		calls[i] = contractCall{s.token.Token, j.data}
+		steps[i] = ethrpc.Step{Target: j.to, CallData: j.data}
 	}
-	data, err := multicall.Pack(evm.FunctionTryAggregate, false, calls)
-	return errand{multicallAddress, data, batchedGasLimit * uint64(len(jobs)+1)}, err
+	return errand{ethrpc.MulticallAddress, ethrpc.PackSteps(steps), batchedGasLimit * uint64(len(jobs)+1)}
 }
 
 // group puts the transfers of plain keys together. A contract wallet could burn the gas of the others.
@@ -70,7 +59,7 @@ func (s *sender) group(ctx context.Context, jobs []*job) (groups [][]*job) {
 func (s *sender) hasMulticall(ctx context.Context) bool {
 	if s.multicall == nil {
 		var code hexutil.Bytes
-		if s.client.do(ctx, newCall(&code, "eth_getCode", multicallAddress, latest)) != nil {
+		if s.client.Do(ctx, ethrpc.Code(&code, ethrpc.MulticallAddress)) != nil {
 			return false
 		}
 		s.multicall = new(len(code) > 0)
@@ -103,16 +92,20 @@ func (s *sender) gather(ctx context.Context, jobs []*job, wait time.Duration) []
 // holdBack waits for more jobs while the last transaction has no block, since one sent a moment
 // later will most likely share that block. It stops waiting as soon as the block comes.
 func (s *sender) holdBack(ctx context.Context, view account, jobs []*job) (account, []*job, error) {
-	for step := s.client.endpoint.pace.fastest; view.pooled > view.mined && len(jobs) < groupLimit; step *= 2 {
+	for step := paceOf(s.client).fastest; s.awaitsBlock(view) && len(jobs) < groupLimit; step *= 2 {
 		left := s.waits.batch - time.Since(s.lastSent)
 		if left <= 0 {
 			break
 		}
 		jobs = s.gather(ctx, jobs, min(step, left))
 		var err error
-		if view, err = s.survey(ctx); err != nil {
+		if view, err = s.surveyWithin(ctx, s.waits.survey); err != nil {
 			return view, jobs, err
 		}
 	}
 	return view, jobs, nil
+}
+
+func (s *sender) awaitsBlock(view account) bool {
+	return view.pooled > view.mined || s.lastSent.After(view.asked)
 }

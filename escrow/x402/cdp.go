@@ -12,6 +12,8 @@ import (
 
 	"github.com/golang-jwt/jwt/v5"
 	sdkhttp "github.com/x402-foundation/x402/go/v2/http"
+
+	"hanse/internal/endpoint"
 )
 
 const cdpTokenLifetime = 2 * time.Minute
@@ -26,16 +28,16 @@ type cdpKey struct {
 	base string
 }
 
-func newCDPKey(id, secret string, facilitator *endpoint) (*cdpKey, error) {
+func newCDPKey(id, secret string, facilitator *endpoint.Endpoint) (*cdpKey, error) {
 	// A PEM key copied out of the downloaded JSON file has its line breaks escaped.
 	id, secret = strings.TrimSpace(id), strings.TrimSpace(strings.ReplaceAll(secret, `\n`, "\n"))
 	if id == "" || secret == "" {
 		return nil, errors.New("a CDP API key needs both its id and its secret")
 	}
-	if facilitator.url.Scheme != "https" && !facilitator.loopback {
+	if facilitator.URL.Scheme != "https" && !facilitator.Loopback {
 		return nil, errors.New("CDP credentials travel only over https: correct the facilitator's URL")
 	}
-	k := &cdpKey{id: id, base: facilitator.url.Host + strings.TrimRight(facilitator.url.Path, "/")}
+	k := &cdpKey{id: id, base: facilitator.URL.Host + strings.TrimRight(facilitator.URL.Path, "/")}
 	if key, err := jwt.ParseECPrivateKeyFromPEM([]byte(secret)); err == nil {
 		k.method, k.key = jwt.SigningMethodES256, key
 	} else if raw, err := base64.StdEncoding.DecodeString(secret); err == nil && len(raw) == ed25519.PrivateKeySize {

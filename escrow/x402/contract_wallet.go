@@ -3,11 +3,12 @@ package x402
 import (
 	"bytes"
 	"context"
-	"errors"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/x402-foundation/x402/go/v2/mechanisms/evm"
+
+	"hanse/escrow/ethrpc"
 )
 
 // walletCheckGas leaves room to deploy a wallet and to check a passkey's signature.
@@ -30,30 +31,23 @@ func (r *Rail) ContractSigner(ctx context.Context, wallet common.Address, digest
 	if err != nil {
 		return "", err
 	}
-	steps := []contractCall{{wallet, question}}
+	steps := []ethrpc.Step{{Target: wallet, CallData: question}}
 	if evm.IsERC6492Signature(signature) {
-		steps = append(steps, contractCall{parsed.Factory, parsed.FactoryCalldata}, contractCall{wallet, question})
-	}
-	data, err := multicall.Pack("tryAggregate", false, steps)
-	if err != nil {
-		return "", err
+		steps = append(steps, ethrpc.Step{Target: parsed.Factory, CallData: parsed.FactoryCalldata}, steps[0])
 	}
 	var reply hexutil.Bytes
-	err = r.client.do(ctx, newCall(&reply, "eth_call", map[string]any{
-		"to": multicallAddress, "data": hexutil.Bytes(data), "gas": hexutil.Uint64(walletCheckGas),
-	}, latest))
-	if reverted(err) {
+	err = r.client.Do(ctx, ethrpc.NewCall(&reply, "eth_call", map[string]any{
+		"to": ethrpc.MulticallAddress, "data": hexutil.Bytes(ethrpc.PackSteps(steps)), "gas": hexutil.Uint64(walletCheckGas),
+	}, ethrpc.Latest))
+	if ethrpc.Reverted(err) {
 		return "", nil
 	}
 	if err != nil {
 		return "", err
 	}
-	var answers []struct {
-		Success    bool
-		ReturnData []byte
-	}
-	if multicall.UnpackIntoInterface(&answers, "tryAggregate", reply) != nil || len(answers) != len(steps) {
-		return "", errors.New("the chain has no Multicall3 at " + evm.MULTICALL3Address)
+	answers, err := ethrpc.UnpackSteps(reply, len(steps))
+	if err != nil {
+		return "", err
 	}
 	agrees := func(i int) bool { return answers[i].Success && bytes.Equal(answers[i].ReturnData, walletAgrees) }
 	switch {

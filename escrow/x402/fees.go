@@ -19,10 +19,12 @@ type fees struct{ tip, limit uint64 }
 // market is the going price of a unit of gas, and the most that the operator will pay.
 type market struct{ base, tip, ceiling uint64 }
 
+func (m market) affordable() bool { return m.base <= m.ceiling && m.tip <= m.ceiling-m.base }
+
 // bid leaves room for the base fee to double.
 func (m market) bid() (fees, error) {
-	if m.base > m.ceiling || m.tip > m.ceiling-m.base {
-		return fees{}, fmt.Errorf("gas costs more than this node's limit of %d wei: wait, or raise the limit", m.ceiling)
+	if !m.affordable() {
+		return fees{}, fmt.Errorf("gas costs more than this node's limit of %d wei: wait, or raise payments.max_gas_gwei", m.ceiling)
 	}
 	return fees{tip: m.tip, limit: m.base + m.tip + min(m.base, m.ceiling-m.base-m.tip)}, nil
 }

@@ -5,85 +5,81 @@ import (
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
-	"github.com/ethereum/go-ethereum/common/hexutil"
 
 	"hanse/escrow"
+	"hanse/escrow/ethrpc"
 )
 
 var _ escrow.History = (*Rail)(nil)
 
-// BlockBefore implements escrow.History. It steps back from the head, so a recent time needs no old block.
+// BlockBefore implements escrow.History.
 func (r *Rail) BlockBefore(ctx context.Context, t time.Time) (uint64, error) {
-	head, err := r.client.block(ctx, latest)
-	if err != nil {
-		return 0, err
-	}
-	// Block low is older than t, unless it is the first; block high is not, or is yet to come.
-	low, high := uint64(0), head.height()+1
-	for step := uint64(1); high-low > 1; step *= 2 {
-		probe := high - min(step, (high-low)/2)
-		b, err := r.client.block(ctx, hexutil.Uint64(probe))
-		if err != nil {
-			return 0, err
-		}
-		if int64(b.Time) < t.Unix() {
-			low = probe
-		} else {
-			high = probe
-		}
-		step = min(step, high)
-	}
-	return low, nil
+	return r.client.BlockBefore(ctx, t)
 }
 
 // PaidBy implements escrow.History.
 func (r *Rail) PaidBy(ctx context.Context, payer common.Address, first uint64) (escrow.Stretch, error) {
-	head, err := r.client.block(ctx, latest)
+	filter := r.token.events([]common.Hash{usedTopic, transferTopic}, []common.Hash{addressWord(payer)})
+	page, err := r.readOn(ctx, filter, first)
 	if err != nil {
 		return escrow.Stretch{}, err
 	}
-	first = min(first, head.height())
-	var events []event
-	var last uint64
-	// Endpoints word their limits on range and size differently, so any failure narrows the query.
-	for span := uint64(widestSpan); span > 0; span /= 4 {
-		last = min(first+span-1, head.height())
-		err = r.client.do(ctx, newCall(&events, "eth_getLogs", map[string]any{
-			"address": r.token.Token, "fromBlock": hexutil.Uint64(first - min(first, overlap)), "toBlock": hexutil.Uint64(last),
-			"topics": [][]common.Hash{{usedTopic, transferTopic}, {addressWord(payer)}},
-		}))
-		if err == nil {
-			break
-		}
+	stretch := escrow.Stretch{Next: page.next}
+	if page.last {
+		stretch.Head = page.head.Timestamp()
 	}
-	if err != nil {
-		return escrow.Stretch{}, err
-	}
-	stretch := escrow.Stretch{Next: last + 1}
-	if last == head.height() {
-		stretch.Head = time.Unix(int64(head.Time), 0)
-	}
-	blocks := round{watcher: r.watcher, blocks: map[uint64]block{head.height(): head}}
-	for i := 1; i < len(events); i++ {
-		used, moved := events[i-1], events[i]
+	var heights []uint64
+	for i := 1; i < len(page.logs); i++ {
+		used, moved := page.logs[i-1], page.logs[i]
 		if len(used.Topics) != 3 || len(moved.Topics) != 3 {
 			continue
 		}
-		t := escrow.Transfer{
-			Chain: r.token.Network, Token: r.token.Token, From: payer, Nonce: used.Topics[2],
-			To: common.BytesToAddress(moved.Topics[2][:]), Amount: word(common.BytesToHash(moved.Data)).amount(),
-		}
-		state, _ := decide(t, events[i-1:i+1])
+		t := escrow.Transfer{Chain: r.token.Network, Token: r.token.Token, From: payer, Nonce: used.Topics[2]}
+		t.To, t.Amount = movement(moved)
+		state, _ := decide(t, page.logs[i-1:i+1])
 		if state == escrow.Pending {
 			continue
 		}
-		at, err := blocks.block(ctx, uint64(used.Block))
-		if err != nil {
-			return escrow.Stretch{}, err
-		}
-		stretch.Payments = append(stretch.Payments, escrow.Payment{Transfer: t, Since: at.height() - 1, Outcome: escrow.Outcome{
-			State: state, Transaction: used.Transaction, Block: at.height(), Time: time.Unix(int64(at.Time), 0).UTC(),
-		}})
+		height := uint64(used.Block)
+		heights = append(heights, height)
+		stretch.Payments = append(stretch.Payments, escrow.Payment{
+			Transfer: t, Since: height - 1, Outcome: escrow.Outcome{State: state, Transaction: used.Transaction, Block: height},
+		})
+	}
+	blocks, err := r.client.Headers(ctx, heights...)
+	if err != nil {
+		return escrow.Stretch{}, err
+	}
+	for i, block := range blocks {
+		stretch.Payments[i].Outcome.Time = block.Timestamp()
 	}
 	return stretch, nil
+}
+
+// page is one step of a long read of logs.
+type page struct {
+	logs []ethrpc.Log
+	head ethrpc.Block
+	// next is where to go on, and last means that the page reached the head.
+	next uint64
+	last bool
+}
+
+// readOn reads as far as one request goes. Near the head it names a next block that repeats the
+// newest ones, which a server that lags may have left out.
+func (r *Rail) readOn(ctx context.Context, filter ethrpc.Filter, first uint64) (page, error) {
+	head, err := r.client.Head(ctx)
+	if err != nil {
+		return page{}, err
+	}
+	first = min(first, head.Height())
+	logs, reached, err := r.client.Logs(ctx, filter, first, head.Height())
+	if err != nil {
+		return page{}, err
+	}
+	p := page{logs: logs, head: head, next: reached + 1, last: reached == head.Height()}
+	if p.last {
+		p.next = back(p.next, r.client.BlocksIn(usualLag))
+	}
+	return p, nil
 }

@@ -3,6 +3,7 @@
 package x402
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/ecdsa"
@@ -19,6 +20,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"hanse/escrow"
+	"hanse/escrow/ethrpc"
 	"hanse/internal/money"
 	"hanse/internal/store"
 	"hanse/ledger/network"
@@ -34,7 +36,7 @@ var (
 type Config struct {
 	Chain  network.Chain
 	GasKey *ecdsa.PrivateKey
-	// MaxGasPrice is the most that the built-in facilitator bids for a unit of gas, in wei.
+	// MaxGasPrice is the most that the gas key bids for a unit of gas, in wei.
 	// Zero means 10 gwei.
 	MaxGasPrice uint64
 	// CDPKeyID and CDPKeySecret are a Coinbase Developer Platform API key, for its facilitator.
@@ -45,11 +47,8 @@ type Config struct {
 
 // facilitator puts transfers on the chain. What it says is never taken for an outcome.
 type facilitator interface {
-	// accepts may refuse, with an InvalidError, a transfer that the token would take.
-	accepts(ctx context.Context, t escrow.Transfer) error
 	// submit sends a transfer, encoded as data, unless it is on its way already or simulate fails.
 	submit(ctx context.Context, t escrow.Transfer, data []byte, simulate simulator) error
-	ready(ctx context.Context) (Readiness, error)
 }
 
 // simulator fails if a transfer would revert, and says whether its payer is a plain key.
@@ -58,22 +57,27 @@ type simulator func() (plainKey bool, err error)
 // Rail is an escrow.Rail. It is safe for concurrent use.
 type Rail struct {
 	token  token
-	client *client
-	// facilitator is nil on a node that only pays.
+	client *ethrpc.Client
+	waits  patience
+	// sender is nil without a gas key, and remote without a facilitator's URL.
+	sender *sender
+	remote *remote
+	// facilitator is remote, or else sender. It is nil on a node that only pays.
 	facilitator facilitator
 	// gasAddress is zero without a gas key.
 	gasAddress common.Address
 	watcher    *watcher
 	readiness  readinessCache
 	// verified spares a transfer that is submitted right after Verify a second simulation.
-	verified *lru.Cache[string, verification]
-	freshFor time.Duration
+	verified *lru.Cache[escrow.Name, verification]
+	payees   *lru.Cache[common.Address, payeeCheck]
+	// searches holds the next block of each View.Find that was cut short.
+	searches *lru.Cache[escrow.Name, uint64]
 
 	// life ends with Close.
-	life      context.Context
-	end       context.CancelFunc
-	workers   sync.WaitGroup
-	endpoints []*endpoint
+	life    context.Context
+	end     context.CancelFunc
+	workers sync.WaitGroup
 }
 
 var _ escrow.Rail = (*Rail)(nil)
@@ -94,11 +98,21 @@ type patience struct {
 	batch time.Duration
 	// verified is how long Verify's simulation stands for Submit's.
 	verified time.Duration
+	// survey is how long a look at the gas key's account stands.
+	survey time.Duration
+	// receipt is how long a mined transaction may lack its receipt.
+	receipt time.Duration
+	// confirmation is the least time that each confirmation after the first stands for.
+	confirmation time.Duration
+	// untraced is how long the event of a spent nonce is sought, at least.
+	untraced time.Duration
+	// rpc is the client's patience, or zero for its default.
+	rpc time.Duration
 }
 
 var usualPatience = patience{
 	audit: 10 * time.Second, tend: time.Second, stuck: 6 * time.Second, keep: time.Minute, remote: 30 * time.Second,
-	batch: 250 * time.Millisecond, verified: 2 * time.Second,
+	batch: 250 * time.Millisecond, verified: 2 * time.Second, receipt: usualLag, confirmation: 2 * time.Second, untraced: usualLag,
 }
 
 // New makes a rail and resumes its stored transactions. The RPC need not be up.
@@ -110,39 +124,36 @@ func newRail(config Config, waits patience) (*Rail, error) {
 	if err != nil {
 		return nil, err
 	}
-	client, err := newClient(config.Chain.RPC, id)
+	client, err := ethrpc.New(ethrpc.Config{URLs: config.Chain.RPC, ChainID: id, Patience: waits.rpc})
 	if err != nil {
 		return nil, err
 	}
-	// The loops have connections of their own, so that a crowd of new payments cannot hold up the old.
-	loopClient, err := newClient(config.Chain.RPC, id)
-	if err != nil {
-		return nil, err
+	if !client.Local() {
+		// Most transactions have landed by the first tending, and then need no look.
+		waits.survey, waits.tend = 2*time.Second, 5*time.Second
 	}
-	r := &Rail{
-		token: token{config.Chain, new(big.Int).SetUint64(id)}, client: client, freshFor: waits.verified,
-		endpoints: []*endpoint{client.endpoint, loopClient.endpoint},
-	}
-	r.verified, _ = lru.New[string, verification](unminedLimit) // It fails only for a size below one.
-	if config.GasKey != nil {
-		r.gasAddress = crypto.PubkeyToAddress(config.GasKey.PublicKey)
-	}
-	r.watcher = newWatcher(loopClient, r.token, waits.audit, config.Log)
+	r := &Rail{token: token{config.Chain, new(big.Int).SetUint64(id)}, client: client, waits: waits}
+	// These fail only for a size below one.
+	r.verified, _ = lru.New[escrow.Name, verification](unminedLimit)
+	r.payees, _ = lru.New[common.Address, payeeCheck](unminedLimit)
+	r.searches, _ = lru.New[escrow.Name, uint64](unminedLimit)
+	r.watcher = newWatcher(client, r.token, waits, config.Log)
 	loops := []func(context.Context){r.watcher.run}
 
-	switch {
-	case config.Chain.Facilitator != "":
-		remote, err := newRemote(config, waits.remote)
+	if config.GasKey != nil {
+		r.sender, err = newSender(config, client, r.token, waits)
 		if err != nil {
 			return nil, err
 		}
-		r.facilitator, r.endpoints = remote, append(r.endpoints, remote.endpoint)
-	case config.GasKey != nil:
-		sender, err := newSender(config, loopClient, r.token, waits)
+		r.facilitator, r.gasAddress, r.watcher.landed = r.sender, r.sender.address, r.sender.noteLanded
+		loops = append(loops, r.sender.run)
+	}
+	if config.Chain.Facilitator != "" {
+		r.remote, err = newRemote(config, waits.remote)
 		if err != nil {
 			return nil, err
 		}
-		r.facilitator, loops = sender, append(loops, sender.run)
+		r.facilitator = r.remote
 	}
 
 	r.life, r.end = context.WithCancel(context.Background())
@@ -156,10 +167,19 @@ func newRail(config Config, waits patience) (*Rail, error) {
 func (r *Rail) Close() error {
 	r.end()
 	r.workers.Wait()
-	for _, endpoint := range r.endpoints {
-		endpoint.close()
+	r.client.Close()
+	if r.remote != nil {
+		r.remote.endpoint.Close()
 	}
 	return nil
+}
+
+// Minimum is the least that the facilitator settles.
+func (r *Rail) Minimum() money.Amount {
+	if r.remote == nil {
+		return 0
+	}
+	return r.remote.minimum
 }
 
 // Submit implements escrow.Rail. Call it again from time to time until Await returns: that is how
@@ -174,19 +194,9 @@ func (r *Rail) Submit(ctx context.Context, t escrow.Transfer) error {
 	}
 	simulated := false
 	err = r.facilitator.submit(ctx, t, data, func() (bool, error) {
-		if v, ok := r.verified.Peek(string(data)); ok && r.verified.Remove(string(data)) && time.Since(v.at) < r.freshFor {
-			simulated = true
-			return v.plainKey, nil
-		}
-		var used word
-		var code hexutil.Bytes
-		err := r.client.do(ctx, r.token.usedCall(&used, latest, t), newCall(&code, "eth_getCode", t.From, latest),
-			r.token.simulation(latest, r.gasAddress, data))
-		if used.isTrue() {
-			return false, ErrUsed
-		}
+		plainKey, err := r.simulate(ctx, t, data)
 		simulated = err == nil
-		return len(code) == 0, refusal(err)
+		return plainKey, err
 	})
 	if simulated {
 		r.watcher.hurry()
@@ -197,16 +207,41 @@ func (r *Rail) Submit(ctx context.Context, t escrow.Transfer) error {
 	return err
 }
 
-// Await implements escrow.Rail. It also fails for a transfer of another chain or token, whose
-// outcome this rail can never learn, and when the rail is closed.
+// simulate fails if a transfer would revert, and says whether its payer is a plain key.
+func (r *Rail) simulate(ctx context.Context, t escrow.Transfer, data []byte) (plainKey bool, err error) {
+	last, known := r.verified.Peek(t.Name())
+	if known && bytes.Equal(last.data, data) && time.Since(last.at) < r.waits.verified {
+		// It stands for one submission.
+		r.verified.Add(t.Name(), verification{})
+		return last.plainKey, nil
+	}
+	facts, err := r.readPayer(ctx, t, data)
+	switch {
+	case err != nil:
+		return false, err
+	case facts.used.isTrue():
+		return false, ErrUsed
+	case len(facts.code) == 0 && facts.signature != nil:
+		return false, facts.signature
+	}
+	return len(facts.code) == 0, r.refusal(ctx, t, facts.simulation)
+}
+
+// Await implements escrow.Rail. It also fails with escrow.ErrUntraced, for a transfer of another
+// chain or token, whose outcome this rail can never learn, and when the rail is closed.
 func (r *Rail) Await(ctx context.Context, t escrow.Transfer, since uint64) (escrow.Outcome, error) {
 	if !r.token.moves(t) {
 		return escrow.Outcome{}, fmt.Errorf("the payment is in %s on %s, which this node does not watch", t.Token, t.Chain)
 	}
-	w := r.watcher.add(t, since)
+	w := newWaiter(t, since, r.depthFor(t.Amount), r.verified.Contains(t.Name()))
+	r.watcher.add(w)
 	defer r.watcher.remove(w)
 	select {
 	case outcome := <-w.outcome:
+		if outcome.State == escrow.Pending {
+			r.verified.Remove(t.Name())
+			return escrow.Outcome{}, escrow.ErrUntraced
+		}
 		return outcome, nil
 	case <-ctx.Done():
 		return escrow.Outcome{}, ctx.Err()
@@ -234,25 +269,39 @@ func (r *Rail) Sign(key *ecdsa.PrivateKey, to common.Address, amount money.Amoun
 
 // Head returns the height of the newest block.
 func (r *Rail) Head(ctx context.Context) (uint64, error) {
-	var height hexutil.Uint64
-	err := r.client.do(ctx, newCall(&height, "eth_blockNumber"))
-	return uint64(height), err
+	head, err := r.client.Head(ctx)
+	return head.Height(), err
 }
 
 // Balance returns what an address holds of the token, or money.Max if that is more.
 func (r *Rail) Balance(ctx context.Context, owner common.Address) (money.Amount, error) {
 	var balance word
-	err := r.client.do(ctx, r.token.balanceCall(&balance, latest, owner))
-	return balance.amount(), err
+	call := r.token.balanceCall(&balance, ethrpc.Latest, owner)
+	r.client.Share(ctx, call)
+	return balance.amount(), call.Err
+}
+
+// Funds is Balance and Head in one request.
+func (r *Rail) Funds(ctx context.Context, owner common.Address) (balance money.Amount, head uint64, err error) {
+	balance, block, err := r.funds(ctx, owner)
+	return balance, block.Height(), err
+}
+
+func (r *Rail) funds(ctx context.Context, owner common.Address) (money.Amount, ethrpc.Block, error) {
+	var head ethrpc.Block
+	var balance word
+	calls := []*ethrpc.Call{ethrpc.HeadCall(&head), r.token.balanceCall(&balance, ethrpc.Latest, owner)}
+	r.client.Share(ctx, calls...)
+	return balance.amount(), head, ethrpc.FirstError(calls...)
 }
 
 // GasBalance returns the gas key's address, even if the RPC fails, and its balance in wei.
 func (r *Rail) GasBalance(ctx context.Context) (common.Address, *big.Int, error) {
 	if r.gasAddress == (common.Address{}) {
-		return r.gasAddress, nil, errors.New("this node has no gas key")
+		return r.gasAddress, nil, errNoGasKey
 	}
 	var wei hexutil.Big
-	if err := r.client.do(ctx, newCall(&wei, "eth_getBalance", r.gasAddress, latest)); err != nil {
+	if err := r.client.Do(ctx, ethrpc.NewCall(&wei, "eth_getBalance", r.gasAddress, ethrpc.Latest)); err != nil {
 		return r.gasAddress, nil, err
 	}
 	return r.gasAddress, wei.ToInt(), nil

@@ -1,26 +1,43 @@
 package x402
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/big"
 	"sync/atomic"
 	"time"
 
+	"github.com/ethereum/go-ethereum/common"
 	"golang.org/x/sync/singleflight"
+
+	"hanse/escrow/ethrpc"
 )
 
 const (
-	readyFor      = 5 * time.Second
+	// readyFor is how long a check that passed stands for new payments.
+	readyFor = 5 * time.Second
+	// failedFor is the longest that a check that failed stands for monitoring.
+	failedFor = 10 * time.Second
+
 	tokenDecimals = 6
+	// FewSettlements is a gas balance, in settlements, that is worth a warning.
+	FewSettlements = 100
 )
 
 // Readiness describes a rail that can settle.
 type Readiness struct {
-	// GasWei estimates what one settlement costs this node, without a rollup's data fee.
+	// GasWei estimates what one settlement costs this node, with a rollup's data fee.
 	// It is nil with a remote facilitator.
 	GasWei *big.Int
+	// LowGas means that the gas key can pay for fewer than FewSettlements.
+	LowGas bool
 }
+
+// ChainError means that the RPC is down or stalled, or does not serve what payments need.
+type ChainError struct{ error }
+
+func (e ChainError) Unwrap() error { return e.error }
 
 type readinessCache struct {
 	checks singleflight.Group
@@ -29,48 +46,109 @@ type readinessCache struct {
 
 type pastReadiness struct {
 	Readiness
-	at time.Time
+	err error
+	at  time.Time
 }
 
-// Ready says whether a payment can be settled now, and if not, what to do.
+// Ready says whether a payment can be settled and seen to land now, and if not, what to do.
 // It remembers a success for a few seconds.
 func (r *Rail) Ready(ctx context.Context) (Readiness, error) {
-	if last := r.readiness.last.Load(); last != nil && time.Since(last.at) < readyFor {
-		return last.Readiness, nil
+	last := r.readiness.last.Load()
+	if last == nil || last.err != nil || time.Since(last.at) >= readyFor {
+		last = r.recheck(ctx)
 	}
+	if last == nil {
+		return Readiness{}, ctx.Err()
+	}
+	return last.Readiness, cmp.Or(last.err, r.problem())
+}
+
+// Health is Ready for monitoring: a check stands for maxAge, and the last one is the answer if ctx
+// ends before a new one does.
+func (r *Rail) Health(ctx context.Context, maxAge time.Duration) (Readiness, error) {
+	last := cmp.Or(r.readiness.last.Load(), new(pastReadiness))
+	if last.err != nil {
+		maxAge = min(maxAge, failedFor)
+	}
+	if time.Since(last.at) >= maxAge {
+		last = cmp.Or(r.recheck(ctx), last)
+	}
+	return last.Readiness, cmp.Or(last.err, r.problem())
+}
+
+// Strain says how the RPC has coped with this node's load.
+func (r *Rail) Strain() ethrpc.Strain { return r.client.Strain() }
+
+// problem is what the rail has learned from real payments, which no check can show.
+func (r *Rail) problem() error {
+	if err := r.watcher.problem(); err != nil {
+		return ChainError{err}
+	}
+	if r.remote != nil {
+		return r.remote.refusalOf(common.Address{})
+	}
+	return nil
+}
+
+// doubt makes the next caller check again.
+func (r *Rail) doubt() {
+	if last := r.readiness.last.Load(); last != nil && last.err == nil {
+		r.readiness.last.CompareAndSwap(last, &pastReadiness{Readiness: last.Readiness})
+	}
+}
+
+// recheck returns nil if ctx ends first. The check goes on for the others.
+func (r *Rail) recheck(ctx context.Context) *pastReadiness {
 	check := r.readiness.checks.DoChan("", func() (any, error) {
 		readiness, err := r.checkReady(r.life)
-		if err == nil {
-			r.readiness.last.Store(&pastReadiness{readiness, time.Now()})
-		}
-		return readiness, err
+		result := &pastReadiness{readiness, err, time.Now()}
+		r.readiness.last.Store(result)
+		return result, nil
 	})
 	select {
 	case result := <-check:
-		return result.Val.(Readiness), result.Err
+		return result.Val.(*pastReadiness)
 	case <-ctx.Done():
-		return Readiness{}, ctx.Err()
+		return nil
 	}
 }
 
+// checkReady takes one request to the RPC.
 func (r *Rail) checkReady(ctx context.Context) (Readiness, error) {
 	if r.facilitator == nil {
 		return Readiness{}, ErrNoFacilitator
 	}
-	if err := r.client.checkChain(ctx); err != nil {
-		return Readiness{}, fmt.Errorf("check the RPC URL and that its server is up: %w", err)
-	}
 	k := r.token
+	var head ethrpc.Block
 	var domain, places word
-	err := r.client.do(ctx, k.view(&domain, latest, domainSeparator), k.view(&places, latest, decimals))
-	switch {
+	var isPaused flag
+	headCall, logsCall := ethrpc.HeadCall(&head), k.events([]common.Hash{usedTopic}, []common.Hash{{}}).ProbeCall()
+	tokenCalls := []*ethrpc.Call{k.view(&domain, ethrpc.Latest, domainSeparator), k.view(&places, ethrpc.Latest, decimals)}
+	calls := append([]*ethrpc.Call{headCall, logsCall, k.view(&isPaused, ethrpc.Latest, paused)}, tokenCalls...)
+	var gas *survey
+	if r.remote == nil {
+		gas = r.sender.newSurvey()
+		calls = append(calls, gas.calls...)
+	}
+	r.client.Try(ctx, calls...)
+
+	if err := cmp.Or(headCall.Err, r.client.Stalled(head, 0)); err != nil {
+		return Readiness{}, ChainError{fmt.Errorf("check payments.rpc and that its server is up: %w", err)}
+	}
+	switch err := ethrpc.FirstError(tokenCalls...); {
 	case err != nil:
-		return Readiness{}, fmt.Errorf("read token %s on %s: %w", k.Token, k.Network, err)
+		return Readiness{}, ChainError{fmt.Errorf("read token %s on %s: %w", k.Token, k.Network, err)}
+	case logsCall.Err != nil:
+		return Readiness{}, ChainError{fmt.Errorf("payments are seen by their events, so set payments.rpc to one that serves logs: %w", logsCall.Err)}
 	case domain != k.domain():
 		return Readiness{}, fmt.Errorf("token %s does not sign as %q version %q: correct the network's token name and version",
 			k.Token, k.TokenName, k.TokenVersion)
 	case places.amount() != tokenDecimals:
 		return Readiness{}, fmt.Errorf("token %s does not have six decimals: name a token that has, such as USDC", k.Token)
+	case bool(isPaused):
+		return Readiness{}, ErrPaused
+	case r.remote != nil:
+		return Readiness{}, r.remote.checkSupported(ctx)
 	}
-	return r.facilitator.ready(ctx)
+	return r.sender.readiness(gas)
 }

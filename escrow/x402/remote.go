@@ -16,39 +16,57 @@ import (
 	reasons "github.com/x402-foundation/x402/go/v2/mechanisms/evm/exact/facilitator"
 
 	"hanse/escrow"
+	"hanse/internal/endpoint"
+	"hanse/internal/money"
 	"hanse/internal/store"
 	"hanse/ledger/network"
 )
 
-// facilitatorTimeout is shorter than the wait before a transfer is handed over again.
-const facilitatorTimeout = 25 * time.Second
+const (
+	// facilitatorTimeout is shorter than the wait before a transfer is handed over again.
+	facilitatorTimeout = 25 * time.Second
+
+	coinbaseHost = "api.cdp.coinbase.com"
+	// coinbaseMinimum is the least that Coinbase's facilitator settles.
+	coinbaseMinimum = money.USD / 1000
+)
 
 var (
 	errHandedOver = errors.New("the facilitator has the transfer already")
 	reasonCode    = regexp.MustCompile(`^\w{1,100}$`)
+	// nobodysFault matches the reasons that say nothing against the payer's signature or funds.
+	nobodysFault = regexp.MustCompile(`unexpected|failed_to|unknown_error|amount_too_low|self_send_not_allowed`)
 )
 
 // remote is a facilitator that someone else runs, and whose gas they pay.
 type remote struct {
-	endpoint *endpoint
+	endpoint *endpoint.Endpoint
 	sdk      *sdkhttp.HTTPFacilitatorClient
 	chain    network.Chain
+	minimum  money.Amount
 	store    *store.Store
 	patience time.Duration
+	*refusals
 }
 
 func newRemote(config Config, patience time.Duration) (*remote, error) {
-	endpoint, err := newEndpoint("facilitator", config.Chain.Facilitator, facilitatorTimeout)
+	server, err := endpoint.New("facilitator", config.Chain.Facilitator, facilitatorTimeout)
 	if err != nil {
 		return nil, err
 	}
-	settings := &sdkhttp.FacilitatorConfig{URL: endpoint.url.String(), HTTPClient: endpoint.http}
+	f := &remote{endpoint: server, chain: config.Chain, store: config.Store, patience: patience, refusals: newRefusals(config.Log)}
+	settings := &sdkhttp.FacilitatorConfig{URL: server.URL.String(), HTTPClient: server.HTTP}
 	if config.CDPKeyID != "" || config.CDPKeySecret != "" {
-		if settings.AuthProvider, err = newCDPKey(config.CDPKeyID, config.CDPKeySecret, endpoint); err != nil {
+		settings.AuthProvider, err = newCDPKey(config.CDPKeyID, config.CDPKeySecret, server)
+		if err != nil {
 			return nil, err
 		}
 	}
-	return &remote{endpoint, sdkhttp.NewHTTPFacilitatorClient(settings), config.Chain, config.Store, patience}, nil
+	if settings.AuthProvider != nil || strings.EqualFold(server.URL.Hostname(), coinbaseHost) {
+		f.minimum = coinbaseMinimum
+	}
+	f.sdk = sdkhttp.NewHTTPFacilitatorClient(settings)
+	return f, nil
 }
 
 // request is the payload and the requirements that it meets.
@@ -58,21 +76,28 @@ func (f *remote) request(t escrow.Transfer) (payload, requirements []byte) {
 	return escrow.Marshal(message), escrow.Marshal(message.Accepted)
 }
 
+// accepts may refuse, with an InvalidError, a transfer that the token would take.
 func (f *remote) accepts(ctx context.Context, t escrow.Transfer) error {
 	payload, requirements := f.request(t)
 	answer, err := f.sdk.Verify(ctx, payload, requirements)
 	if refused, ok := errors.AsType[*sdk.VerifyError](err); ok {
 		answer = &sdk.VerifyResponse{InvalidReason: refused.InvalidReason}
 	} else if err != nil {
-		return f.endpoint.failure(err)
+		failure := f.endpoint.Failure(err)
+		f.noteRefusal(t.To, err.Error(), failure)
+		return failure
 	}
-	switch reason := answer.InvalidReason; {
-	case answer.IsValid:
+	if answer.IsValid {
 		return nil
+	}
+	reason := answer.InvalidReason
+	failure := f.endpoint.Failure(fmt.Errorf("it could not verify the payment: %s", reason))
+	ofOperator := f.noteRefusal(t.To, reason, failure)
+	switch {
 	case reason == reasons.ErrNonceAlreadyUsed:
 		return ErrUsed
-	case !reasonCode.MatchString(reason), strings.Contains(reason, "unexpected"), strings.Contains(reason, "failed_to"):
-		return f.endpoint.failure(fmt.Errorf("it could not verify the payment: %s", reason))
+	case ofOperator, !reasonCode.MatchString(reason), nobodysFault.MatchString(reason):
+		return failure
 	default:
 		return &InvalidError{reason, "the facilitator refuses the payment"}
 	}
@@ -119,25 +144,29 @@ func (f *remote) settle(ctx context.Context, t escrow.Transfer) (unsent bool, er
 	if refused, ok := errors.AsType[*sdk.SettleError](err); ok {
 		answer = &sdk.SettleResponse{ErrorReason: refused.ErrorReason, Transaction: refused.Transaction}
 	} else if err != nil {
+		failure := f.endpoint.Failure(err)
+		ofOperator := f.noteRefusal(t.To, err.Error(), failure)
 		dial, ok := errors.AsType[*net.OpError](err)
-		return ok && dial.Op == "dial", f.endpoint.failure(err)
+		return ofOperator || ok && dial.Op == "dial", failure
 	}
 	if answer.Success {
+		f.forgive(t.To)
 		return false, nil
 	}
-	unsent = answer.Transaction == "" && strings.HasPrefix(answer.ErrorReason, "invalid_")
-	return unsent, f.endpoint.failure(fmt.Errorf("it did not settle: %s", answer.ErrorReason))
+	failure := f.endpoint.Failure(fmt.Errorf("it did not settle: %s", answer.ErrorReason))
+	ofOperator := f.noteRefusal(t.To, answer.ErrorReason, failure)
+	return answer.Transaction == "" && (ofOperator || strings.HasPrefix(answer.ErrorReason, "invalid_")), failure
 }
 
-func (f *remote) ready(ctx context.Context) (Readiness, error) {
+func (f *remote) checkSupported(ctx context.Context) error {
 	supported, err := f.sdk.GetSupported(ctx)
 	if err != nil {
-		return Readiness{}, fmt.Errorf("check the facilitator's URL and credentials: %w", f.endpoint.failure(err))
+		return fmt.Errorf("check the facilitator's URL and credentials: %w", f.endpoint.Failure(err))
 	}
 	if !slices.ContainsFunc(supported.Kinds, func(kind sdk.SupportedKind) bool {
 		return kind.X402Version == version && kind.Scheme == evm.SchemeExact && sdk.Network(f.chain.Network).Match(sdk.Network(kind.Network))
 	}) {
-		return Readiness{}, fmt.Errorf("%s does not settle x402 v2 exact payments on %s: choose another, or use a gas key", f.endpoint, f.chain.Network)
+		return fmt.Errorf("%s does not settle x402 v2 exact payments on %s: choose another, or use a gas key", f.endpoint, f.chain.Network)
 	}
-	return Readiness{}, nil
+	return nil
 }

@@ -5,19 +5,20 @@ import (
 	"context"
 	"crypto/ecdsa"
 	"errors"
-	"fmt"
 	"log/slog"
 	"math/big"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
-	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/crypto"
 	"golang.org/x/time/rate"
 
 	"hanse/escrow"
+	"hanse/escrow/ethrpc"
 	"hanse/internal/store"
 )
 
@@ -30,7 +31,7 @@ const (
 
 // sender is the built-in facilitator. Its one loop owns the gas key's nonce.
 type sender struct {
-	client  *client
+	client  *ethrpc.Client
 	token   token
 	key     *ecdsa.PrivateKey
 	address common.Address
@@ -40,6 +41,8 @@ type sender struct {
 	log     *slog.Logger
 	jobs    chan *job
 	stopped chan struct{}
+	// surveyed is the latest look at the account, by whomever.
+	surveyed atomic.Pointer[account]
 
 	// These belong to the loop. multicall is nil until the chain has said whether it has Multicall3.
 	slots     map[uint64]*slot
@@ -49,18 +52,21 @@ type sender struct {
 	// mu lets submit see, without waiting for the loop, that a payment is on its way.
 	mu     sync.Mutex
 	places map[escrow.Name]place
+	// landed holds the nonces whose transactions were seen at full depth since the loop last looked.
+	landed []uint64
 }
 
 // place is where a payment was last put.
 type place struct {
-	nonce  uint64
-	flying bool
+	nonce    uint64
+	flying   bool
+	carriers []common.Hash
 }
 
-// job is a transfer that has passed simulation.
+// job is a transfer, or another call, that has passed simulation.
 type job struct {
 	name escrow.Name
-	data []byte
+	errand
 	// alone keeps it out of batches.
 	alone bool
 	// err is the answer, to be read once done is closed.
@@ -68,7 +74,7 @@ type job struct {
 	done chan struct{}
 }
 
-func newSender(config Config, client *client, token token, waits patience) (*sender, error) {
+func newSender(config Config, client *ethrpc.Client, token token, waits patience) (*sender, error) {
 	s := &sender{
 		client: client, token: token, key: config.GasKey, address: crypto.PubkeyToAddress(config.GasKey.PublicKey),
 		ceiling: cmp.Or(config.MaxGasPrice, defaultMaxGasPrice), waits: waits, store: config.Store, log: config.Log,
@@ -77,7 +83,18 @@ func newSender(config Config, client *client, token token, waits patience) (*sen
 	return s, s.load()
 }
 
-func (s *sender) accepts(context.Context, escrow.Transfer) error { return nil }
+func newJob(name escrow.Name, task errand) *job {
+	return &job{name: name, errand: task, done: make(chan struct{})}
+}
+
+// noteLanded hears that a transaction has decided a payment. If it is ours, that spares a survey.
+func (s *sender) noteLanded(name escrow.Name, transaction common.Hash) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if place := s.places[name]; slices.Contains(place.carriers, transaction) {
+		s.landed = append(s.landed, place.nonce)
+	}
+}
 
 func (s *sender) placeOf(name escrow.Name) (place, bool) {
 	s.mu.Lock()
@@ -87,7 +104,7 @@ func (s *sender) placeOf(name escrow.Name) (place, bool) {
 }
 
 func (s *sender) submit(ctx context.Context, t escrow.Transfer, data []byte, simulate simulator) error {
-	j := &job{name: t.Name(), data: data, done: make(chan struct{})}
+	j := newJob(t.Name(), errand{s.token.Token, data, transferGasLimit})
 	if place, _ := s.placeOf(j.name); place.flying {
 		return nil
 	}
@@ -96,6 +113,11 @@ func (s *sender) submit(ctx context.Context, t escrow.Transfer, data []byte, sim
 		return err
 	}
 	j.alone = !plainKey
+	return s.enqueue(ctx, j)
+}
+
+// enqueue returns once the job has been broadcast, or refused.
+func (s *sender) enqueue(ctx context.Context, j *job) error {
 	select {
 	case s.jobs <- j:
 	case <-ctx.Done():
@@ -114,6 +136,11 @@ func (s *sender) submit(ctx context.Context, t escrow.Transfer, data []byte, sim
 func (s *sender) run(ctx context.Context) {
 	defer close(s.stopped)
 	warnings := rate.Sometimes{Interval: time.Minute}
+	warn := func(problem error) {
+		if problem != nil && ctx.Err() == nil {
+			warnings.Do(func() { s.log.Warn("gas transactions are held up", "error", problem) })
+		}
+	}
 	for tended := (time.Time{}); ; {
 		var jobs []*job
 		select {
@@ -123,7 +150,13 @@ func (s *sender) run(ctx context.Context) {
 		case j := <-s.jobs:
 			jobs = s.gather(ctx, []*job{j}, 0)
 		}
-		view, err := s.survey(ctx)
+		allLanded := s.trackLanded()
+		if allLanded && len(jobs) == 0 {
+			warn(s.prune())
+			tended = time.Now()
+			continue
+		}
+		view, err := s.surveyWithin(ctx, s.waits.survey)
 		if err == nil && len(jobs) > 0 {
 			view, jobs, err = s.holdBack(ctx, view, jobs)
 		}
@@ -135,9 +168,7 @@ func (s *sender) run(ctx context.Context) {
 			if err == nil {
 				problem = s.tend(ctx, view)
 			}
-			if problem != nil && ctx.Err() == nil {
-				warnings.Do(func() { s.log.Warn("gas transactions are held up", "error", problem) })
-			}
+			warn(problem)
 			tended = time.Now()
 		}
 		if err == nil {
@@ -150,37 +181,13 @@ func (s *sender) run(ctx context.Context) {
 	}
 }
 
-// account is the gas key's standing on the chain.
-type account struct {
-	head   block
-	market market
-	// mined counts the key's transactions in blocks, and pooled adds those that wait in order.
-	mined, pooled uint64
-	balance       *big.Int
-}
-
-func (s *sender) survey(ctx context.Context) (account, error) {
-	var head block
-	var tip, mined, pooled hexutil.Uint64
-	var balance hexutil.Big
-	err := s.client.do(ctx,
-		blockCall(&head, latest), newCall(&tip, "eth_maxPriorityFeePerGas"),
-		newCall(&mined, "eth_getTransactionCount", s.address, latest),
-		newCall(&pooled, "eth_getTransactionCount", s.address, "pending"),
-		newCall(&balance, "eth_getBalance", s.address, latest))
-	return account{
-		head: head, market: market{base: uint64(head.BaseFee), tip: max(uint64(tip), 1), ceiling: s.ceiling},
-		mined: uint64(mined), pooled: uint64(max(mined, pooled)), balance: balance.ToInt(),
-	}, err
-}
-
 // send gives the jobs that need one a transaction, each at the next nonce.
 func (s *sender) send(ctx context.Context, view account, jobs []*job) error {
 	nonce, funds := view.pooled, new(big.Int).Set(view.balance)
 	for taken, slot := range s.slots {
 		nonce = max(nonce, taken+1)
 		if slot.mined.IsZero() {
-			funds.Sub(funds, slot.tx.Cost())
+			funds.Sub(funds, slot.tx.Cost()).Sub(funds, view.dataFeeOf(slot.errand()))
 		}
 	}
 	var needing []*job
@@ -194,11 +201,8 @@ func (s *sender) send(ctx context.Context, view account, jobs []*job) error {
 	var fresh []*slot
 	for groups := s.group(ctx, needing); len(groups) > 0; groups = groups[1:] {
 		group := groups[0]
-		task, err := s.errandFor(group)
-		if err != nil {
-			return err
-		}
-		bid, err := s.afford(view.market, funds, task.gas)
+		task := errandFor(group)
+		bid, err := s.afford(view, funds, task)
 		if err != nil && len(group) > 1 {
 			groups = append(groups, group[:len(group)/2], group[len(group)/2:])
 			continue
@@ -216,7 +220,7 @@ func (s *sender) send(ctx context.Context, view account, jobs []*job) error {
 		if err := s.sign(slot, nonce, task, bid, view.head); err != nil {
 			return err
 		}
-		funds.Sub(funds, slot.tx.Cost())
+		funds.Sub(funds, slot.tx.Cost()).Sub(funds, view.dataFeeOf(task))
 		fresh, s.lastSent = append(fresh, slot), time.Now()
 		nonce++
 	}
@@ -235,41 +239,36 @@ func (s *sender) needsSlot(ctx context.Context, j *job) (bool, error) {
 		return !known, nil
 	}
 	slot := s.slots[place.nonce]
-	if j.alone = true; len(slot.Payments) > 1 {
+	j.alone = true
+	if len(slot.Payments) > 1 {
 		// Its simulation may have run just before the batch was mined.
-		simulation := s.token.simulation(latest, s.address, j.data)
-		if err := s.client.do(ctx, simulation); err != nil && !reverted(err) {
-			return false, err
+		err := s.client.Do(ctx, s.token.simulation(s.address, j.data))
+		if ethrpc.Reverted(err) {
+			return false, nil
 		}
-		return simulation.Error == nil, nil
+		return err == nil, err
+	}
+	// A server that lags has no receipt yet.
+	if slot.final || time.Since(slot.mined) < s.waits.receipt {
+		return false, nil
 	}
 	for _, carrier := range slot.Carriers {
-		var receipt *struct{}
-		if err := s.client.do(ctx, newCall(&receipt, "eth_getTransactionReceipt", carrier)); err != nil || receipt != nil {
+		var receipt *ethrpc.Receipt
+		if err := s.client.Do(ctx, ethrpc.ReceiptCall(&receipt, carrier)); err != nil || receipt != nil {
 			return false, err
 		}
 	}
 	return true, nil
 }
 
-// afford returns the bid for that much gas, if funds can back it.
-func (s *sender) afford(m market, funds *big.Int, gas uint64) (fees, error) {
-	bid, err := m.bid()
-	if need := cost(gas, bid.limit); err == nil && funds.Cmp(need) < 0 {
-		err = fmt.Errorf("the gas key cannot pay for a settlement: send ETH to %s on %s (each needs %d wei at hand)",
-			s.address, s.token.Network, need)
-	}
-	return bid, err
-}
-
 func (s *sender) broadcast(ctx context.Context, slots []*slot) (err error) {
-	calls := make([]*call, len(slots))
+	calls := make([]*ethrpc.Call, len(slots))
 	for i, slot := range slots {
-		calls[i] = newCall(new(common.Hash), "eth_sendRawTransaction", slot.Signed)
+		calls[i] = ethrpc.NewCall(new(common.Hash), "eth_sendRawTransaction", slot.Signed)
 	}
-	s.client.try(ctx, calls...)
+	s.client.Try(ctx, calls...)
 	for i, slot := range slots {
-		if refusal := calls[i].Error; refusal == nil || nonceTaken(refusal) {
+		if refusal := calls[i].Err; refusal == nil || nonceTaken(refusal) {
 			slot.sent = time.Now()
 		} else {
 			slot.sent, err = time.Time{}, cmp.Or(err, refusal)
@@ -282,15 +281,4 @@ func (s *sender) broadcast(ctx context.Context, slots []*slot) (err error) {
 func nonceTaken(err error) bool {
 	text := strings.ToLower(err.Error())
 	return strings.Contains(text, "already") || strings.Contains(text, "nonce too low") || strings.Contains(text, "replacement")
-}
-
-func (s *sender) ready(ctx context.Context) (Readiness, error) {
-	view, err := s.survey(ctx)
-	if err == nil {
-		_, err = s.afford(view.market, view.balance, transferGasLimit)
-	}
-	if err != nil {
-		return Readiness{}, err
-	}
-	return Readiness{GasWei: cost(transferGas, view.market.base+view.market.tip)}, nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/ethereum/go-ethereum/core/types"
 
 	"hanse/escrow"
+	"hanse/escrow/ethrpc"
 	"hanse/internal/store"
 )
 
@@ -29,13 +30,15 @@ type slot struct {
 	pricedAt uint64
 	// mined is when the nonce was first seen used, and is zero until then.
 	mined time.Time
+	// final means that the transaction was seen at full depth, so the chain need not be asked again.
+	final bool
 }
 
 func (s *slot) fees() fees { return fees{s.tx.GasTipCap().Uint64(), s.tx.GasFeeCap().Uint64()} }
 
 func (s *slot) errand() errand { return errand{*s.tx.To(), s.tx.Data(), s.tx.Gas()} }
 
-func (s *sender) sign(into *slot, nonce uint64, task errand, bid fees, head block) error {
+func (s *sender) sign(into *slot, nonce uint64, task errand, bid fees, head ethrpc.Block) error {
 	unsigned := &types.DynamicFeeTx{
 		Nonce: nonce, To: &task.to, Data: task.data, Gas: task.gas,
 		GasTipCap: new(big.Int).SetUint64(bid.tip), GasFeeCap: new(big.Int).SetUint64(bid.limit),
@@ -48,7 +51,7 @@ func (s *sender) sign(into *slot, nonce uint64, task errand, bid fees, head bloc
 	if err != nil {
 		return err
 	}
-	into.tx, into.Signed, into.pricedAt = tx, signed, head.height()
+	into.tx, into.Signed, into.pricedAt = tx, signed, head.Height()
 	if len(task.data) > 0 {
 		into.Carriers = append(into.Carriers, tx.Hash())
 	}
@@ -103,7 +106,7 @@ func (s *sender) adopt(slot *slot) {
 	for _, name := range slot.Payments {
 		// A payment sent anew belongs to its later slot.
 		if held, ok := s.places[name]; !ok || held.nonce <= slot.tx.Nonce() {
-			s.places[name] = place{nonce: slot.tx.Nonce(), flying: slot.mined.IsZero()}
+			s.places[name] = place{nonce: slot.tx.Nonce(), flying: slot.mined.IsZero(), carriers: slot.Carriers}
 		}
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"hanse/escrow/ethrpc"
 )
 
 // stuckBlocks is how many blocks must pass a transaction by before its price is blamed.
@@ -30,28 +32,56 @@ func (s *sender) track(view account) {
 		case mined && slot.mined.IsZero():
 			slot.mined = time.Now()
 			s.adopt(slot)
-		case !mined && !slot.mined.IsZero():
+		case !mined && !slot.mined.IsZero() && !slot.final:
 			slot.mined, slot.sent = time.Time{}, time.Time{}
 			s.adopt(slot)
 		}
 	}
 }
 
-// tend keeps the key's nonces moving: it fills gaps, sends again what is lost or stuck, and prunes.
-func (s *sender) tend(ctx context.Context, view account) error {
-	var old, overdue []*slot
-	nonces := slices.Sorted(maps.Keys(s.slots))
-	for _, nonce := range nonces {
-		slot := s.slots[nonce]
-		slot.pricedAt = cmp.Or(slot.pricedAt, view.head.height())
-		switch {
-		case slot.mined.IsZero() && time.Since(slot.sent) >= s.waits.stuck && len(overdue) < groupLimit:
-			overdue = append(overdue, slot)
-		case !slot.mined.IsZero() && time.Since(slot.mined) >= s.waits.keep && len(old) < unminedLimit:
+// trackLanded marks the slots whose transactions have decided a payment, and reports whether all have.
+func (s *sender) trackLanded() (all bool) {
+	s.mu.Lock()
+	landed := s.landed
+	s.landed = nil
+	s.mu.Unlock()
+	for _, nonce := range landed {
+		if slot := s.slots[nonce]; slot != nil && !slot.final {
+			slot.final, slot.mined = true, time.Now()
+			s.adopt(slot)
+		}
+	}
+	for _, slot := range s.slots {
+		if !slot.final {
+			return false
+		}
+	}
+	return true
+}
+
+// prune deletes the slots that were mined long enough ago.
+func (s *sender) prune() error {
+	var old []*slot
+	for _, slot := range s.slots {
+		if !slot.mined.IsZero() && time.Since(slot.mined) >= s.waits.keep && len(old) < unminedLimit {
 			old = append(old, slot)
 		}
 	}
-	if err := s.forget(old); err != nil || len(overdue) == 0 {
+	return s.forget(old)
+}
+
+// tend keeps the key's nonces moving: it fills gaps, sends again what is lost or stuck, and prunes.
+func (s *sender) tend(ctx context.Context, view account) error {
+	var overdue []*slot
+	nonces := slices.Sorted(maps.Keys(s.slots))
+	for _, nonce := range nonces {
+		slot := s.slots[nonce]
+		slot.pricedAt = cmp.Or(slot.pricedAt, view.head.Height())
+		if slot.mined.IsZero() && time.Since(slot.sent) >= s.waits.stuck && len(overdue) < groupLimit {
+			overdue = append(overdue, slot)
+		}
+	}
+	if err := s.prune(); err != nil || len(overdue) == 0 {
 		return err
 	}
 	return cmp.Or(s.fillGaps(ctx, view, overdue[len(overdue)-1].tx.Nonce()), s.revive(ctx, view, overdue))
@@ -81,22 +111,24 @@ func (s *sender) fillGaps(ctx context.Context, view account, below uint64) error
 }
 
 // revive sends slots again: at a higher price if blocks have passed them by, and emptied if their
-// one transfer would now revert.
+// one call would now revert.
 func (s *sender) revive(ctx context.Context, view account, slots []*slot) error {
-	simulations := make([]*call, len(slots))
-	for i, slot := range slots {
-		simulations[i] = s.token.simulation(latest, s.address, slot.tx.Data())
+	simulations := map[*slot]*ethrpc.Call{}
+	for _, slot := range slots {
+		if task := slot.errand(); len(task.data) > 0 && task.to != ethrpc.MulticallAddress {
+			simulations[slot] = ethrpc.Simulation(s.address, task.to, task.data, task.gas)
+		}
 	}
-	s.client.try(ctx, simulations...)
+	s.client.Try(ctx, slices.Collect(maps.Values(simulations))...)
 
 	var replaced []*slot
 	for i, old := range slots {
 		task := old.errand()
-		doomed := task.to == s.token.Token && reverted(simulations[i].Error)
+		doomed := simulations[old] != nil && ethrpc.Reverted(simulations[old].Err)
 		if doomed {
 			task = s.emptyErrand()
 		}
-		passedBy := !old.sent.IsZero() && view.head.height() >= old.pricedAt+stuckBlocks
+		passedBy := !old.sent.IsZero() && view.head.Height() >= old.pricedAt+stuckBlocks
 		if bid, allowed := view.market.outbid(old.fees()); allowed && (doomed || passedBy) {
 			slots[i] = &slot{Payments: old.Payments, Carriers: old.Carriers}
 			if err := s.sign(slots[i], old.tx.Nonce(), task, bid, view.head); err != nil {

@@ -2,17 +2,18 @@ package x402
 
 import (
 	"bytes"
+	"encoding"
 	"fmt"
 	"math/big"
 	"strconv"
 
 	"github.com/ethereum/go-ethereum/accounts/abi"
 	"github.com/ethereum/go-ethereum/common"
-	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/crypto"
 	"github.com/x402-foundation/x402/go/v2/mechanisms/evm"
 
 	"hanse/escrow"
+	"hanse/escrow/ethrpc"
 	"hanse/internal/money"
 	"hanse/ledger/network"
 )
@@ -20,7 +21,7 @@ import (
 const (
 	// transferGasLimit leaves room for a smart wallet's signature check, and bounds what one can burn.
 	transferGasLimit = 300_000
-	// transferGas is what a plain transfer uses, to a payee who has no balance yet.
+	// transferGas is what a plain transfer of USDC uses, to a payee who holds some already.
 	transferGas = 86_000
 )
 
@@ -32,6 +33,8 @@ var (
 	authorizationState = selector("authorizationState(address,bytes32)")
 	domainSeparator    = selector("DOMAIN_SEPARATOR()")
 	decimals           = selector("decimals()")
+	paused             = selector("paused()")
+	isBlacklisted      = selector("isBlacklisted(address)")
 )
 
 func mustABI(definition []byte) abi.ABI {
@@ -55,10 +58,11 @@ type token struct {
 // word is the result of a view function that returns one value.
 type word common.Hash
 
-func (w *word) UnmarshalText(text []byte) error {
-	if (*common.Hash)(w).UnmarshalText(text) != nil {
-		return fmt.Errorf("the token answered %.70q: check the network's token address", text)
+func (w *word) UnmarshalBinary(output []byte) error {
+	if len(output) != len(w) {
+		return fmt.Errorf("the token answered with %d bytes: check the network's token address", len(output))
 	}
+	*w = word(output)
 	return nil
 }
 
@@ -72,27 +76,37 @@ func (w word) amount() money.Amount {
 	return money.Max
 }
 
-func (k token) view(result *word, at any, function []byte, args ...common.Hash) *call {
+// flag is the answer of a function that a token may lack. Anything but a plain yes is no.
+type flag bool
+
+func (f *flag) UnmarshalBinary(output []byte) error {
+	*f = flag(bytes.Equal(output, common.BigToHash(common.Big1).Bytes()))
+	return nil
+}
+
+func (k token) view(result encoding.BinaryUnmarshaler, at ethrpc.At, function []byte, args ...common.Hash) *ethrpc.Call {
 	data := bytes.Clone(function)
 	for _, arg := range args {
 		data = append(data, arg[:]...)
 	}
-	return newCall(result, "eth_call", map[string]any{"to": k.Token, "data": hexutil.Bytes(data)}, at)
+	return ethrpc.View(result, at, k.Token, data)
 }
 
-func (k token) balanceCall(result *word, at any, owner common.Address) *call {
+func (k token) balanceCall(result *word, at ethrpc.At, owner common.Address) *ethrpc.Call {
 	return k.view(result, at, balanceOf, addressWord(owner))
 }
 
-func (k token) usedCall(result *word, at any, t escrow.Transfer) *call {
+func (k token) usedCall(result *word, at ethrpc.At, t escrow.Transfer) *ethrpc.Call {
 	return k.view(result, at, authorizationState, addressWord(t.From), t.Nonce)
 }
 
 // simulation runs data just as the facilitator would send it, gas limit included.
-func (k token) simulation(at any, sender common.Address, data []byte) *call {
-	return newCall(new(hexutil.Bytes), "eth_call", map[string]any{
-		"from": sender, "to": k.Token, "data": hexutil.Bytes(data), "gas": hexutil.Uint64(transferGasLimit),
-	}, at)
+func (k token) simulation(sender common.Address, data []byte) *ethrpc.Call {
+	return ethrpc.Simulation(sender, k.Token, data, transferGasLimit)
+}
+
+func (k token) events(topics ...[]common.Hash) ethrpc.Filter {
+	return ethrpc.Filter{Address: k.Token, Topics: topics}
 }
 
 // bareSignature drops an ERC-6492 wrapper, which only says how to deploy the wallet.

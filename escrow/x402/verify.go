@@ -3,6 +3,7 @@ package x402
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	reasons "github.com/x402-foundation/x402/go/v2/mechanisms/evm/exact/facilitator"
 
 	"hanse/escrow"
+	"hanse/escrow/ethrpc"
 	"hanse/internal/money"
 )
 
@@ -38,21 +40,21 @@ type InvalidError struct {
 
 func (e *InvalidError) Error() string { return e.Detail + " (" + e.Reason + ")" }
 
-// refusal blames the payer for a simulation that reverted, and passes on any other error.
-func refusal(err error) error {
+// refusal explains a simulation that reverted, and passes on any other error.
+func (r *Rail) refusal(ctx context.Context, t escrow.Transfer, err error) error {
 	switch {
-	case !reverted(err):
+	case !ethrpc.Reverted(err):
 		return err
 	case strings.Contains(err.Error(), "authorization is used"):
 		return ErrUsed
 	case strings.Contains(err.Error(), "invalid signature"):
 		return &InvalidError{reasons.ErrInvalidSignature, "the token refuses the signature"}
 	}
-	return &InvalidError{reasons.ErrEip3009SimulationFailed, "the token refuses the transfer: " + err.Error()}
+	return r.blame(ctx, t, err)
 }
 
 // Verify checks that the transfer can be settled now, and returns a block at which its nonce was
-// unused. It fails with ErrUsed or an *InvalidError; any other error means that it could not tell.
+// unused. It fails with ErrUsed or an *InvalidError; any other error is no fault of the payer's.
 // The caller checks the recipient and the amount.
 func (r *Rail) Verify(ctx context.Context, t escrow.Transfer) (since uint64, err error) {
 	data, err := r.encode(t)
@@ -62,36 +64,60 @@ func (r *Rail) Verify(ctx context.Context, t escrow.Transfer) (since uint64, err
 	if err := checkWindow(t, time.Now()); err != nil {
 		return 0, err
 	}
-	var facts payerFacts
-	err = r.client.atHead(ctx, func(head block) error {
-		facts = payerFacts{head: head}
-		reads := []*call{
-			newCall(&facts.code, "eth_getCode", t.From, head.pinned()),
-			r.token.usedCall(&facts.used, head.pinned(), t),
-			r.token.balanceCall(&facts.balance, head.pinned(), t.From),
-		}
-		simulation := r.token.simulation(head.pinned(), r.gasAddress, data)
-		r.client.try(ctx, append(reads, simulation)...)
-		if facts.simulation = simulation.Error; !reverted(simulation.Error) {
-			reads = append(reads, simulation)
-		}
-		return firstError(reads...)
-	})
-	if err == nil {
-		err = r.token.judge(t, facts)
+	if t.Amount < r.Minimum() {
+		return 0, fmt.Errorf("the facilitator settles no less than %s", r.Minimum())
 	}
-	if err == nil && r.facilitator != nil {
-		err = r.facilitator.accepts(ctx, t)
-	}
+	facts, err := r.readPayer(ctx, t, data)
 	if err != nil {
+		r.doubt()
 		return 0, err
 	}
-	r.verified.Add(string(data), verification{time.Now(), len(facts.code) == 0})
-	return facts.head.height(), nil
+	if err := r.token.judge(t, facts); err != nil {
+		return 0, err
+	}
+	if err := r.refusal(ctx, t, facts.simulation); err != nil {
+		return 0, err
+	}
+	if r.remote != nil {
+		if err := r.remote.accepts(ctx, t); err != nil {
+			return 0, err
+		}
+	}
+	r.verified.Add(t.Name(), verification{data, time.Now(), len(facts.code) == 0})
+	return facts.head.Height(), nil
+}
+
+// readPayer takes one request, which it shares with the other payments that are being checked.
+func (r *Rail) readPayer(ctx context.Context, t escrow.Transfer, data []byte) (facts payerFacts, err error) {
+	reads := []*ethrpc.Call{
+		ethrpc.HeadCall(&facts.head), ethrpc.Code(&facts.code, t.From),
+		r.token.usedCall(&facts.used, ethrpc.Latest, t), r.token.balanceCall(&facts.balance, ethrpc.Latest, t.From),
+	}
+	facts.signature = r.token.checkPlainSignature(t)
+	simulation := ethrpc.Rehearsal(r.gasAddress, r.token.Token, data, transferGasLimit)
+	if facts.signature == nil {
+		r.client.Share(ctx, append(reads, simulation)...)
+	} else {
+		r.client.Share(ctx, reads...)
+	}
+	if err := ethrpc.FirstError(reads...); err != nil {
+		return facts, err
+	}
+	// A contract wallet runs code of its own, so it gets the gas limit and the sender of the real transaction.
+	if len(facts.code) > 0 {
+		simulation = r.token.simulation(r.gasAddress, data)
+		r.client.Try(ctx, simulation)
+	}
+	if ethrpc.Reverted(simulation.Err) {
+		facts.simulation = simulation.Err
+		return facts, nil
+	}
+	return facts, simulation.Err
 }
 
 // verification is a transfer's last good simulation.
 type verification struct {
+	data     []byte
 	at       time.Time
 	plainKey bool
 }
@@ -123,21 +149,21 @@ func checkWindow(t escrow.Transfer, now time.Time) error {
 	return nil
 }
 
-// payerFacts is what the chain says of a transfer at one block.
+// payerFacts is what the chain says of a transfer now.
 type payerFacts struct {
-	head          block
+	head          ethrpc.Block
 	code          hexutil.Bytes
 	used, balance word
+	// signature is nil if the payer's plain key signed.
+	signature error
 	// simulation is nil, or the token's refusal.
 	simulation error
 }
 
 // judge leaves a contract's signature (ERC-1271) to the simulation, where the token asks the wallet.
 func (k token) judge(t escrow.Transfer, facts payerFacts) error {
-	if len(facts.code) == 0 {
-		if err := k.checkPlainSignature(t); err != nil {
-			return err
-		}
+	if len(facts.code) == 0 && facts.signature != nil {
+		return facts.signature
 	}
 	switch chainTime := int64(facts.head.Time); {
 	case facts.used.isTrue():
@@ -149,7 +175,7 @@ func (k token) judge(t escrow.Transfer, facts payerFacts) error {
 	case facts.balance.amount() < t.Amount:
 		return &InvalidError{ReasonInsufficientBalance, "the payer holds less than " + t.Amount.String()}
 	}
-	return refusal(facts.simulation)
+	return nil
 }
 
 func (k token) checkPlainSignature(t escrow.Transfer) error {
@@ -174,19 +200,18 @@ func (k token) checkPlainSignature(t escrow.Transfer) error {
 // unused, judged at one block.
 func (r *Rail) Covers(ctx context.Context, payer common.Address, ts []escrow.Transfer) (bool, error) {
 	// A balance that covers them all needs no look at which are used.
-	held, err := r.Balance(ctx, payer)
+	held, head, err := r.funds(ctx, payer)
 	used := make([]word, len(ts))
 	if err != nil || covers(held, ts, used) {
 		return err == nil, err
 	}
 	var balance word
-	err = r.client.atHead(ctx, func(head block) error {
-		calls := []*call{r.token.balanceCall(&balance, head.pinned(), payer)}
-		for i, t := range ts {
-			calls = append(calls, r.token.usedCall(&used[i], head.pinned(), t))
-		}
-		return r.client.do(ctx, calls...)
-	})
+	calls := []*ethrpc.Call{r.token.balanceCall(&balance, head.Pinned(), payer)}
+	for i, t := range ts {
+		calls = append(calls, r.token.usedCall(&used[i], head.Pinned(), t))
+	}
+	r.client.Share(ctx, calls...)
+	err = ethrpc.FirstError(calls...)
 	return err == nil && covers(balance.amount(), ts, used), err
 }
 

@@ -132,12 +132,12 @@ func TestSmartWallets(t *testing.T) {
 	requireReason(t, reasons.ErrUndeployedSmartWallet, err)
 }
 
-func TestVerifyTakesTwoRoundTripsAndOutlastsALaggingServer(t *testing.T) {
+func TestVerifyTakesOneRoundTripAndOutlastsALaggingServer(t *testing.T) {
 	w, r, rpc := watching(t, 1)
 	w.offer(r, price)
 	before := rpc.roundTrips()
 	transfer, _ := w.offer(r, price)
-	require.Equal(t, 2, rpc.roundTrips()-before)
+	require.Equal(t, 1, rpc.roundTrips()-before)
 
 	var lagged atomic.Bool
 	rpc.spoilWith(func(method string, _ jsontext.Value) string {

@@ -7,17 +7,15 @@ import (
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
-	"github.com/ethereum/go-ethereum/common/hexutil"
 
 	"hanse/escrow"
+	"hanse/escrow/ethrpc"
 	"hanse/internal/money"
 )
 
-// mostSpans bounds one search for a nonce's event: about two days of Base.
-const mostSpans = 200
-
-// ErrNoUse means that no event spends the nonce, where it was looked for.
-var ErrNoUse = errors.New("no event there spends the authorization's nonce")
+// ErrNotShown means that the RPC has shown no event that spends a nonce, where one was looked for.
+// It may lag, or have pruned those blocks, so this proves nothing.
+var ErrNotShown = errors.New("the RPC has not shown how the authorization was used")
 
 // Use is what became of a spent nonce. To and Amount are zero if it was cancelled.
 type Use struct {
@@ -31,115 +29,145 @@ type Use struct {
 // Pays reports whether the nonce was spent on this very transfer.
 func (u Use) Pays(t escrow.Transfer) bool { return u.To == t.To && u.Amount == t.Amount }
 
-// UseIn reads from a transaction's receipt how it spent the transfer's nonce.
-func (r *Rail) UseIn(ctx context.Context, t escrow.Transfer, transaction common.Hash) (Use, error) {
-	var receipt struct {
-		Logs []event `json:"logs"`
+// receiptOf returns an empty receipt for a transaction that the RPC does not know.
+func receiptOf(ctx context.Context, client *ethrpc.Client, transaction common.Hash) (ethrpc.Receipt, error) {
+	var receipt *ethrpc.Receipt
+	err := client.Do(ctx, ethrpc.ReceiptCall(&receipt, transaction))
+	if ethrpc.Refused(err) {
+		err = nil
 	}
-	if err := r.client.do(ctx, newCall(&receipt, "eth_getTransactionReceipt", transaction)); err != nil {
+	if receipt == nil {
+		return ethrpc.Receipt{}, err
+	}
+	return *receipt, err
+}
+
+// UseIn reads from a transaction's receipt how it spent the transfer's nonce, or fails with ErrNotShown.
+func (r *Rail) UseIn(ctx context.Context, t escrow.Transfer, transaction common.Hash) (Use, error) {
+	receipt, err := receiptOf(ctx, r.client, transaction)
+	if err != nil {
 		return Use{}, err
 	}
 	state, spent := decide(t, receipt.Logs)
 	if state == escrow.Pending {
-		return Use{}, ErrNoUse
+		return Use{}, ErrNotShown
 	}
-	at, err := r.client.block(ctx, spent.Block)
-	if err == nil && at.Hash != spent.BlockHash {
-		err = fmt.Errorf("%s returned a receipt from a block that was replaced", r.client.endpoint)
+	at, err := r.client.Header(ctx, uint64(spent.Block))
+	switch {
+	case errors.Is(err, ethrpc.ErrNoBlock), ethrpc.Refused(err), err == nil && at.Hash != spent.BlockHash:
+		return Use{}, fmt.Errorf("%w: the block of transaction %s is missing or was replaced", ErrNotShown, transaction)
+	case err != nil:
+		return Use{}, err
 	}
-	use := Use{Transaction: transaction, Block: at.height(), Time: time.Unix(int64(at.Time), 0).UTC()}
+	use := Use{Transaction: transaction, Block: at.Height(), Time: at.Timestamp()}
 	for _, moved := range receipt.Logs {
 		if moved.Index == spent.Index+1 && len(moved.Topics) == 3 {
-			t.To, t.Amount = common.BytesToAddress(moved.Topics[2][:]), word(common.BytesToHash(moved.Data)).amount()
+			t.To, t.Amount = movement(moved)
 			if state, _ := decide(t, receipt.Logs); state == escrow.Settled {
 				use.To, use.Amount = t.To, t.Amount
 			}
 		}
 	}
-	return use, err
+	return use, nil
 }
 
 // View reads the token as it stood at one block. A chain node forgets a block's state within minutes.
 type View struct {
 	rail *Rail
-	at   block
+	at   ethrpc.Block
 }
 
 // View returns the newest block's.
 func (r *Rail) View(ctx context.Context) (View, error) {
-	head, err := r.client.block(ctx, latest)
+	head, err := r.client.Head(ctx)
 	return View{r, head}, err
 }
 
 // Height is the block's.
-func (v View) Height() uint64 { return v.at.height() }
+func (v View) Height() uint64 { return v.at.Height() }
 
 // Time is the block's.
-func (v View) Time() time.Time { return time.Unix(int64(v.at.Time), 0) }
+func (v View) Time() time.Time { return v.at.Timestamp() }
 
-// Final reports whether a block is deep enough for an amount to count.
-func (v View) Final(block uint64, amount money.Amount) bool {
-	return block+depth(v.rail.token.Confirmations, amount) <= v.Height()+1
+// Final reports whether a use is deep enough for an amount to count.
+func (v View) Final(use Use, amount money.Amount) bool {
+	return v.rail.depthFor(amount).reached(v.at, use.Block, use.Time)
+}
+
+// Expired reports whether the transfer's time ran out so long before this block that no reorganisation will let it land.
+func (v View) Expired(t escrow.Transfer) bool {
+	depth := v.rail.depthFor(t.Amount)
+	margin := max(depth.age, time.Duration(depth.blocks-1)*v.rail.client.BlockTime())
+	return v.at.Timestamp().Add(-margin).Unix() >= t.ValidBefore
 }
 
 // Balance is what an address held.
 func (v View) Balance(ctx context.Context, owner common.Address) (money.Amount, error) {
 	var balance word
-	err := v.rail.client.do(ctx, v.rail.token.balanceCall(&balance, v.at.pinned(), owner))
+	err := v.rail.client.Do(ctx, v.rail.token.balanceCall(&balance, v.at.Pinned(), owner))
 	return balance.amount(), err
 }
 
-// Used says of each transfer whether its nonce had been spent.
+// Frozen fails with ErrPaused or ErrBlacklisted if the wallet could not move its money.
+func (v View) Frozen(ctx context.Context, wallet common.Address) error {
+	return v.rail.frozen(ctx, v.at.Pinned(), wallet)
+}
+
+// Used says of each transfer whether its nonce had been spent. It takes one RPC call for 500.
 func (v View) Used(ctx context.Context, ts ...escrow.Transfer) ([]bool, error) {
-	words, calls, used := make([]word, len(ts)), make([]*call, len(ts)), make([]bool, len(ts))
+	words, calls, used := make([]word, len(ts)), make([]*ethrpc.Call, len(ts)), make([]bool, len(ts))
 	for i, t := range ts {
-		calls[i] = v.rail.token.usedCall(&words[i], v.at.pinned(), t)
+		calls[i] = v.rail.token.usedCall(&words[i], v.at.Pinned(), t)
 	}
-	err := v.rail.client.do(ctx, calls...)
+	err := v.rail.client.Do(ctx, calls...)
 	for i := range words {
 		used[i] = words[i].isTrue()
 	}
 	return used, err
 }
 
-// ExpiredBy reports whether a final block at this height was too late for the transfer.
-func (v View) ExpiredBy(ctx context.Context, t escrow.Transfer, height uint64) (bool, error) {
-	if height == 0 || height > v.Height() || !v.Final(height, t.Amount) {
-		return false, nil
-	}
-	at, err := v.rail.client.block(ctx, hexutil.Uint64(height))
-	return err == nil && expiredAt(t, at), err
-}
-
-// Trace finds how a nonce was spent: in the hinted transaction, or else in the blocks from last back to first.
-func (v View) Trace(ctx context.Context, t escrow.Transfer, hint common.Hash, first, last uint64) (Use, error) {
+// Trace looks for how a nonce was spent: in the hinted transaction, and else in one request's worth of
+// logs from block first. With ErrNotShown, next is where to go on, or zero if no block is left.
+func (v View) Trace(ctx context.Context, t escrow.Transfer, hint common.Hash, first uint64) (use Use, next uint64, err error) {
 	r := v.rail
 	if hint != (common.Hash{}) {
-		if use, err := r.UseIn(ctx, t, hint); !errors.Is(err, ErrNoUse) {
+		use, err := r.UseIn(ctx, t, hint)
+		if !errors.Is(err, ErrNotShown) {
+			return use, first, err
+		}
+	}
+	filter := r.token.events([]common.Hash{usedTopic, cancelledTopic}, []common.Hash{addressWord(t.From)}, []common.Hash{t.Nonce})
+	logs, reached, err := r.client.Logs(ctx, filter, min(first, v.Height()), v.Height())
+	switch {
+	case ethrpc.Refused(err):
+		return Use{}, 0, ErrNotShown
+	case err != nil:
+		return Use{}, first, err
+	case len(logs) > 0:
+		use, err = r.UseIn(ctx, t, logs[0].Transaction)
+		return use, 0, err
+	case reached == v.Height():
+		return Use{}, 0, ErrNotShown
+	}
+	return Use{}, reached + 1, ErrNotShown
+}
+
+// Find is Trace up to the view's block. If it fails on the way, the next Find goes on from there.
+func (v View) Find(ctx context.Context, t escrow.Transfer, hint common.Hash, first uint64) (Use, error) {
+	searches := v.rail.searches
+	if next, begun := searches.Get(t.Name()); begun {
+		first = next
+	}
+	for {
+		use, next, err := v.Trace(ctx, t, hint, first)
+		if err == nil || next == 0 {
+			searches.Remove(t.Name())
 			return use, err
 		}
-	}
-	span, searched := uint64(widestSpan), 0
-	for last = min(last, v.Height()); last >= first && last > 0; {
-		if searched++; searched > mostSpans {
-			return Use{}, fmt.Errorf("no event spends nonce %s in the latest blocks that were searched", t.Nonce)
+		if !errors.Is(err, ErrNotShown) {
+			return use, err
 		}
-		var events []event
-		from := max(first, last-min(last, span-1))
-		err := r.client.do(ctx, newCall(&events, "eth_getLogs", map[string]any{
-			"address": r.token.Token, "fromBlock": hexutil.Uint64(from), "toBlock": hexutil.Uint64(last),
-			"topics": [][]common.Hash{{usedTopic, cancelledTopic}, {addressWord(t.From)}, {t.Nonce}},
-		}))
-		switch {
-		case err != nil && span < 8:
-			return Use{}, err
-		case err != nil:
-			span /= 4
-		case len(events) > 0:
-			return r.UseIn(ctx, t, events[0].Transaction)
-		default:
-			last = max(from, 1) - 1
-		}
+		searches.Add(t.Name(), next)
+		hint, first = common.Hash{}, next
 	}
-	return Use{}, ErrNoUse
 }

@@ -1,7 +1,10 @@
 package x402
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
@@ -12,70 +15,66 @@ import (
 	"golang.org/x/time/rate"
 
 	"hanse/escrow"
+	"hanse/escrow/ethrpc"
+	"hanse/internal/work"
 )
 
-// waiter is one call of Await.
-type waiter struct {
-	transfer escrow.Transfer
-	since    uint64
-	depth    uint64
-	outcome  chan escrow.Outcome
+const (
+	// failingLimit is how long the watcher may fail before the rail takes no more payments.
+	failingLimit = 20 * time.Second
+	// blindFor is how long a payment whose event the RPC would not show counts against that RPC.
+	blindFor = 15 * time.Minute
+)
 
-	// The watcher's loop owns the rest.
+// pace bounds the time between polls.
+type pace struct{ fastest, slowest time.Duration }
 
-	// next is the first block that is yet to be searched at full depth.
-	next uint64
-	// searched is the head at which the search last caught up.
-	searched common.Hash
-	// audited is when the token's state was last asked, or the wait began.
-	audited time.Time
-	// spent means that the state showed the nonce used, so an event must exist.
-	spent bool
-	done  bool
+func paceOf(client *ethrpc.Client) pace {
+	if client.Local() {
+		return pace{4 * time.Millisecond, 500 * time.Millisecond}
+	}
+	return pace{500 * time.Millisecond, 4 * time.Second}
 }
 
-// deepest is the newest block that counts for this waiter.
-func (w *waiter) deepest(head block) uint64 { return head.height() + 1 - min(w.depth, head.height()+1) }
-
-func (w *waiter) finish(state escrow.State, at block, transaction common.Hash) {
-	w.done = true
-	w.outcome <- escrow.Outcome{State: state, Transaction: transaction, Block: at.height(), Time: time.Unix(int64(at.Time), 0).UTC()}
+// after slows polling as the wait grows, so that a poll adds little to any payment's time.
+func (p pace) after(waited time.Duration) time.Duration {
+	return min(max(waited/32, p.fastest), p.slowest)
 }
 
 // watcher follows the chain for all waiters at once, and rests while there are none.
 type watcher struct {
-	client     *client
-	token      token
-	auditEvery time.Duration
-	log        *slog.Logger
-	wake       chan struct{}
+	client *ethrpc.Client
+	token  token
+	waits  patience
+	log    *slog.Logger
+	wake   chan struct{}
+	// landed hears of each transaction that decided a payment.
+	landed func(escrow.Name, common.Hash)
 
-	// span is how many blocks one log query covers. The loop owns it.
-	span uint64
-
+	// mu guards the fields below.
 	mu      sync.Mutex
 	waiters map[*waiter]struct{}
 	// stirred is when a waiter last came, or a transfer was last submitted.
 	stirred time.Time
+	// failure is the last look's, and failing is when looks began to fail.
+	failure error
+	failing time.Time
+	// blind is when the RPC last lacked the event of a new payment. Any event that it shows clears it.
+	blind time.Time
 }
 
-func newWatcher(client *client, token token, auditEvery time.Duration, log *slog.Logger) *watcher {
+func newWatcher(client *ethrpc.Client, token token, waits patience, log *slog.Logger) *watcher {
 	return &watcher{
-		client: client, token: token, auditEvery: auditEvery, log: log,
-		wake: make(chan struct{}, 1), span: widestSpan, waiters: map[*waiter]struct{}{},
+		client: client, token: token, waits: waits, log: log, landed: func(escrow.Name, common.Hash) {},
+		wake: make(chan struct{}, 1), waiters: map[*waiter]struct{}{},
 	}
 }
 
-func (c *watcher) add(t escrow.Transfer, since uint64) *waiter {
-	w := &waiter{
-		transfer: t, since: since, depth: depth(c.token.Confirmations, t.Amount),
-		outcome: make(chan escrow.Outcome, 1), next: since + 1, audited: time.Now(),
-	}
+func (c *watcher) add(w *waiter) {
 	c.mu.Lock()
 	c.waiters[w] = struct{}{}
 	c.mu.Unlock()
 	c.hurry()
-	return w
 }
 
 func (c *watcher) remove(w *waiter) {
@@ -89,10 +88,7 @@ func (c *watcher) hurry() {
 	c.mu.Lock()
 	c.stirred = time.Now()
 	c.mu.Unlock()
-	select {
-	case c.wake <- struct{}{}:
-	default:
-	}
+	work.Signal(c.wake)
 }
 
 func (c *watcher) waiting() (waiters []*waiter, quiet time.Duration) {
@@ -102,29 +98,93 @@ func (c *watcher) waiting() (waiters []*waiter, quiet time.Duration) {
 	return slices.DeleteFunc(waiters, func(w *waiter) bool { return w.done }), time.Since(c.stirred)
 }
 
-func (c *watcher) run(ctx context.Context) {
-	pace, warnings := c.client.endpoint.pace, rate.Sometimes{Interval: time.Minute}
-	for rest := pace.fastest; ; {
-		var again <-chan time.Time
-		if waiters, quiet := c.waiting(); len(waiters) > 0 {
-			behind, err := c.look(ctx, waiters)
-			if err != nil && ctx.Err() == nil {
-				warnings.Do(func() { c.log.Warn("cannot follow the chain; payments stay pending", "error", err) })
-				rest = min(2*rest, pace.slowest)
-			} else {
-				rest = pace.fastest
-			}
-			if behind {
-				quiet = 0
-			}
-			again = time.After(pace.after(quiet))
-			sleep(ctx, rest)
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-c.wake:
-		case <-again:
-		}
+// problem says why a new payment might land unseen.
+func (c *watcher) problem() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if time.Since(c.blind) < blindFor {
+		return fmt.Errorf("%s shows no event for a payment that has landed: set payments.rpc to one that serves logs", c.client)
 	}
+	if c.failure != nil && len(c.waiters) > 0 && time.Since(c.failing) > failingLimit {
+		return fmt.Errorf("this node cannot see payments land: %w", c.failure)
+	}
+	return nil
+}
+
+func (c *watcher) noteFailure(err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.failure == nil {
+		c.failing = time.Now()
+	}
+	c.failure = err
+}
+
+func (c *watcher) noteBlind(since time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.blind = since
+}
+
+func (c *watcher) run(ctx context.Context) {
+	pace, warnings := paceOf(c.client), rate.Sometimes{Interval: time.Minute}
+	backoff := work.Backoff{First: 2 * pace.fastest, Max: pace.slowest}
+	var last round
+	for ctx.Err() == nil {
+		waiters, quiet := c.waiting()
+		if len(waiters) == 0 {
+			c.noteFailure(nil)
+			c.rest(ctx, nil)
+			continue
+		}
+		if wait := c.untilNextLook(last, waiters, quiet); wait > 0 && !c.rest(ctx, time.After(wait)) {
+			continue
+		}
+		waiters, _ = c.waiting()
+		if len(waiters) == 0 {
+			continue
+		}
+		last = round{watcher: c, waiters: waiters}
+		err := last.look(ctx)
+		last.ended = time.Now()
+		c.noteFailure(err)
+		if err == nil || ctx.Err() != nil {
+			backoff.Reset()
+			_ = work.Sleep(ctx, pace.fastest) // The loop's condition sees the end.
+			continue
+		}
+		// One server of several may lack a block for a moment.
+		if !errors.Is(err, ethrpc.ErrNoBlock) {
+			warnings.Do(func() { c.log.Warn("cannot follow the chain; payments stay pending", "error", err) })
+		}
+		_ = backoff.Wait(ctx)
+	}
+}
+
+// rest reports true if it lasted until over.
+func (c *watcher) rest(ctx context.Context, over <-chan time.Time) bool {
+	select {
+	case <-over:
+		return true
+	case <-c.wake:
+	case <-ctx.Done():
+	}
+	return false
+}
+
+// untilNextLook spares a public RPC the polls that come before a block that could decide something.
+func (c *watcher) untilNextLook(last round, waiters []*waiter, quiet time.Duration) time.Duration {
+	if last.behind {
+		return 0
+	}
+	pace, idle := paceOf(c.client), time.Since(last.ended)
+	soonest := pace.after(quiet) - idle
+	if c.client.Local() {
+		return soonest
+	}
+	blockTime := c.client.BlockTime()
+	first := slices.MinFunc(waiters, func(a, b *waiter) int { return cmp.Compare(a.earliest(blockTime), b.earliest(blockTime)) })
+	news := c.client.Until(max(first.earliest(blockTime), last.head.Height()+1))
+	latest := pace.slowest - min(idle, time.Since(first.began))
+	return max(soonest, min(news, latest))
 }

@@ -45,6 +45,7 @@ var (
 
 	quickPatience = patience{
 		audit: 50 * time.Millisecond, tend: 10 * time.Millisecond, stuck: 50 * time.Millisecond, keep: time.Hour, remote: time.Hour,
+		untraced: time.Hour, rpc: 500 * time.Millisecond,
 	}
 )
 
@@ -239,7 +240,7 @@ func (w *world) proxied(config Config) (Config, *proxy) {
 	p := &proxy{counts: map[string]int{}}
 	server := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, in *http.Request) {
 		var calls []jsontext.Value
-		if p.down.Load() || json.UnmarshalRead(in.Body, &calls) != nil || len(calls) > batchLimit {
+		if p.down.Load() || json.UnmarshalRead(in.Body, &calls) != nil || len(calls) > 10 {
 			http.Error(out, "cannot POST "+in.URL.String(), http.StatusBadGateway)
 			return
 		}
@@ -317,4 +318,4 @@ func (w *world) stillPending(p *proxy, outcomes <-chan escrow.Outcome) {
 	require.Empty(w, outcomes)
 }
 
-const refused = `"error":{"code":-32005,"message":"limit exceeded"}`
+const refused = `"error":{"code":-32000,"message":"limit exceeded"}`

@@ -1,4 +1,6 @@
-package x402
+// Package endpoint reaches a server that the operator chose, whose URL may hold an API key.
+// Its errors and its name never show more of the URL than the host.
+package endpoint
 
 import (
 	"context"
@@ -11,8 +13,6 @@ import (
 	"time"
 
 	"hanse/internal/fault"
-
-	"github.com/ethereum/go-ethereum/rpc"
 )
 
 const (
@@ -22,31 +22,19 @@ const (
 	shortestSecret = 8
 )
 
-// pace bounds the time between polls.
-type pace struct{ fastest, slowest time.Duration }
+// Endpoint is one server, with connections of its own.
+type Endpoint struct {
+	URL      *url.URL
+	HTTP     *http.Client
+	Loopback bool
 
-var (
-	loopbackPace = pace{4 * time.Millisecond, 500 * time.Millisecond}
-	publicPace   = pace{500 * time.Millisecond, 4 * time.Second}
-)
-
-// after slows polling as the wait grows, so that a poll adds little to any payment's time.
-func (p pace) after(waited time.Duration) time.Duration {
-	return min(max(waited/32, p.fastest), p.slowest)
+	role      string
+	transport *http.Transport
+	secrets   *strings.Replacer
 }
 
-// endpoint is a server whose URL may hold an API key.
-type endpoint struct {
-	role     string
-	url      *url.URL
-	loopback bool
-	pace     pace
-	http     *http.Client
-	close    func()
-	secrets  *strings.Replacer
-}
-
-func newEndpoint(role, rawURL string, timeout time.Duration) (*endpoint, error) {
+// New touches no network. The role, such as "RPC", names the server in errors.
+func New(role, rawURL string, timeout time.Duration) (*Endpoint, error) {
 	address, err := url.Parse(strings.TrimSpace(rawURL))
 	if err != nil || address.Hostname() == "" || address.Scheme != "http" && address.Scheme != "https" {
 		return nil, fmt.Errorf("the %s URL must start with https:// or http:// and name a host", role)
@@ -55,17 +43,20 @@ func newEndpoint(role, rawURL string, timeout time.Duration) (*endpoint, error) 
 		Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, IdleConnTimeout: time.Minute,
 		MaxConnsPerHost: connectionLimit, MaxIdleConnsPerHost: connectionLimit,
 	}
-	e := &endpoint{role: role, url: address, pace: publicPace, close: transport.CloseIdleConnections, secrets: secretsOf(address)}
-	e.http = &http.Client{
+	client := &http.Client{
 		Transport: boundedTransport{transport}, Timeout: timeout,
 		// A redirect would hand the URL to another server as the referrer.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
-	if ip, _ := netip.ParseAddr(address.Hostname()); ip.IsLoopback() || address.Hostname() == "localhost" {
-		e.loopback, e.pace = true, loopbackPace
-	}
-	return e, nil
+	ip, _ := netip.ParseAddr(address.Hostname())
+	return &Endpoint{
+		URL: address, HTTP: client, Loopback: ip.IsLoopback() || address.Hostname() == "localhost",
+		role: role, transport: transport, secrets: secretsOf(address),
+	}, nil
 }
+
+// Close drops the idle connections.
+func (e *Endpoint) Close() { e.transport.CloseIdleConnections() }
 
 func secretsOf(address *url.URL) *strings.Replacer {
 	password, _ := address.User.Password()
@@ -82,25 +73,22 @@ func secretsOf(address *url.URL) *strings.Replacer {
 	return strings.NewReplacer(pairs...)
 }
 
-func (e *endpoint) String() string { return fmt.Sprintf("the %s at %s", e.role, e.url.Host) }
+func (e *Endpoint) String() string { return fmt.Sprintf("the %s at %s", e.role, e.URL.Host) }
 
-// redact makes a server's words fit for a log or a terminal.
-func (e *endpoint) redact(text string) string {
+// Redact makes a server's words fit for a log or a terminal.
+func (e *Endpoint) Redact(text string) string {
 	quoted := fmt.Sprintf("%.300q", e.secrets.Replace(text))
 	return strings.ReplaceAll(quoted[1:len(quoted)-1], `\"`, `"`)
 }
 
-// failure rewrites err without the URL. Of the causes it keeps only the end of a context.
-func (e *endpoint) failure(err error) error {
+// Failure rewrites err without the URL. Of the causes it keeps only the end of a context.
+func (e *Endpoint) Failure(err error) error {
 	for _, ended := range []error{context.Canceled, context.DeadlineExceeded} {
 		if errors.Is(err, ended) {
 			return fmt.Errorf("%s did not answer: %w", e, ended)
 		}
 	}
-	if reply, ok := errors.AsType[rpc.HTTPError](err); ok {
-		err = errors.New(reply.Status)
-	}
-	return fmt.Errorf("%s failed: %s", e, e.redact(fault.WithoutURL(err).Error()))
+	return fmt.Errorf("%s failed: %s", e, e.Redact(fault.WithoutURL(err).Error()))
 }
 
 type boundedTransport struct{ http.RoundTripper }

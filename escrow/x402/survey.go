@@ -1,0 +1,125 @@
+package x402
+
+import (
+	"context"
+	"fmt"
+	"math/big"
+	"slices"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/common/hexutil"
+
+	"hanse/escrow/ethrpc"
+)
+
+const (
+	// envelopeSize is about what a transaction adds to its data, and transferSize is the data of one transfer, in bytes.
+	envelopeSize, transferSize = 120, 292
+)
+
+var (
+	// feeOracle is on every OP Stack chain, Base among them. Elsewhere it has no code, and the fee is zero.
+	feeOracle       = common.HexToAddress("0x420000000000000000000000000000000000000F")
+	l1FeeUpperBound = selector("getL1FeeUpperBound(uint256)")
+
+	// settlement is the size of one transfer's errand.
+	settlement = errand{data: make([]byte, transferSize), gas: transferGasLimit}
+)
+
+// account is the gas key's standing on the chain.
+type account struct {
+	asked  time.Time
+	head   ethrpc.Block
+	market market
+	// mined counts the key's transactions in blocks, and pooled adds those that wait in order.
+	mined, pooled uint64
+	balance       *big.Int
+	// dataFee is what a rollup charges to post one settlement to its parent chain, in wei.
+	dataFee *big.Int
+}
+
+// dataFeeOf scales the fee to an errand's size.
+func (a account) dataFeeOf(task errand) *big.Int {
+	fee := new(big.Int).Mul(a.dataFee, big.NewInt(int64(envelopeSize+len(task.data))))
+	return fee.Div(fee, big.NewInt(envelopeSize+transferSize))
+}
+
+// survey is the calls that read an account. They may share a request with others.
+type survey struct {
+	calls []*ethrpc.Call
+
+	asked              time.Time
+	head               ethrpc.Block
+	tip, mined, pooled hexutil.Uint64
+	balance            hexutil.Big
+	dataFee            []byte
+}
+
+func (s *sender) newSurvey() *survey {
+	v := &survey{asked: time.Now()}
+	v.calls = []*ethrpc.Call{
+		ethrpc.HeadCall(&v.head),
+		ethrpc.NewCall(&v.tip, "eth_maxPriorityFeePerGas"),
+		ethrpc.NewCall(&v.mined, "eth_getTransactionCount", s.address, ethrpc.Latest),
+		ethrpc.NewCall(&v.pooled, "eth_getTransactionCount", s.address, "pending"),
+		ethrpc.NewCall(&v.balance, "eth_getBalance", s.address, ethrpc.Latest),
+	}
+	if last := s.surveyed.Load(); last == nil || last.dataFee.Sign() > 0 {
+		size := common.BigToHash(big.NewInt(envelopeSize + transferSize))
+		v.calls = append(v.calls, ethrpc.View(&v.dataFee, ethrpc.Latest, feeOracle, slices.Concat(l1FeeUpperBound, size[:])))
+	}
+	return v
+}
+
+// conclude turns a survey that was sent into an account, and keeps that for others.
+func (s *sender) conclude(v *survey) (account, error) {
+	for _, call := range v.calls {
+		if call.Err != nil && !ethrpc.Reverted(call.Err) {
+			return account{}, call.Err
+		}
+	}
+	view := account{
+		asked: v.asked, head: v.head, market: market{base: uint64(v.head.BaseFee), tip: max(uint64(v.tip), 1), ceiling: s.ceiling},
+		mined: uint64(v.mined), pooled: uint64(max(v.mined, v.pooled)), balance: v.balance.ToInt(), dataFee: common.BytesToHash(v.dataFee).Big(),
+	}
+	s.surveyed.Store(&view)
+	return view, nil
+}
+
+// surveyWithin asks the chain unless an account that recent is at hand.
+func (s *sender) surveyWithin(ctx context.Context, age time.Duration) (account, error) {
+	if last := s.surveyed.Load(); last != nil && time.Since(last.asked) < age {
+		return *last, nil
+	}
+	v := s.newSurvey()
+	s.client.Try(ctx, v.calls...)
+	return s.conclude(v)
+}
+
+// afford returns the bid for an errand, if funds can back it.
+func (s *sender) afford(view account, funds *big.Int, task errand) (fees, error) {
+	bid, err := view.market.bid()
+	if err != nil {
+		return fees{}, err
+	}
+	need := new(big.Int).Add(cost(task.gas, bid.limit), view.dataFeeOf(task))
+	if funds.Cmp(need) < 0 {
+		return fees{}, fmt.Errorf("the gas key cannot pay for a settlement: send ETH to %s on %s (each needs %d wei at hand)",
+			s.address, s.token.Network, need)
+	}
+	return bid, nil
+}
+
+func (s *sender) readiness(v *survey) (Readiness, error) {
+	view, err := s.conclude(v)
+	if err != nil {
+		return Readiness{}, ChainError{err}
+	}
+	if _, err := s.afford(view, view.balance, settlement); err != nil {
+		return Readiness{LowGas: view.market.affordable()}, err
+	}
+	each := new(big.Int).Add(cost(transferGas, view.market.base+view.market.tip), view.dataFee)
+	few := new(big.Int).Mul(each, big.NewInt(FewSettlements))
+	return Readiness{GasWei: each, LowGas: view.balance.Cmp(few) < 0}, nil
+}
