@@ -112,7 +112,11 @@ func (c *Client) insist(ctx context.Context, queries []*query) {
 	wasLimited := false
 	for try := 1; ; try++ {
 		s := c.pick()
-		retryAfter := s.post(ctx, queries)
+		var retryAfter time.Duration
+		// The pace may have fallen since the last try.
+		for some := range slices.Chunk(queries, s.pace.batchSize()) {
+			retryAfter = max(retryAfter, s.post(ctx, some))
+		}
 		c.noteHeads(s, queries)
 
 		worthRepeating := func(q *query) bool {
@@ -132,10 +136,9 @@ func (c *Client) insist(ctx context.Context, queries []*query) {
 			return
 		}
 
-		// One refusal may be chance. A second, after a pause, means that the pace is too fast.
 		isLimited := slices.ContainsFunc(queries, func(q *query) bool { return kindOf(q.err) == limited })
-		if isLimited && wasLimited {
-			s.pace.slowDown()
+		if isLimited {
+			s.pace.noteRefused(wasLimited)
 		}
 		if !isLimited || wasLimited {
 			s.rest()

@@ -75,11 +75,17 @@ func (p *pace) noteServed() {
 	p.served++
 }
 
-// slowDown acts once a second at most, since requests that were under way together are refused together.
-func (p *pace) slowDown() {
+// noteRefused slows down if the request was refused before, or if the pace is back where the server last objected.
+// Any other refusal may be chance.
+func (p *pace) noteRefused(again bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	// Requests that were under way together are refused together, and count once.
 	if time.Since(p.slowed) < time.Second {
+		return
+	}
+	regained := time.Since(p.slowed) < freeAfter && slowing*p.current() >= p.slowedTo
+	if !again && !regained {
 		return
 	}
 	p.slowedTo = max(min(slowing*p.current(), max(slowing*p.served, usualPace)), slowestPace)

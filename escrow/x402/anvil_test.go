@@ -3,9 +3,6 @@
 package x402
 
 import (
-	"context"
-	"crypto/ecdsa"
-	"fmt"
 	"testing"
 	"time"
 
@@ -49,24 +46,4 @@ func TestInteropSettlementOnAnvil(t *testing.T) {
 	unsent, since := w.offer(r, price)
 	require.NoError(t, w.eth.Client().CallContext(w.ctx, nil, "evm_mine", time.Now().Add(time.Hour).Unix()))
 	require.Equal(t, escrow.Expired, w.await(r, unsent, since).State)
-}
-
-// pay takes one payment through every step, with no retry.
-func pay(ctx context.Context, r *Rail, payer *ecdsa.PrivateKey) error {
-	transfer, err := r.Sign(payer, payee, price, randomNonce(), time.Now().Add(time.Minute))
-	if err != nil {
-		return err
-	}
-	since, err := r.Verify(ctx, transfer)
-	if err != nil {
-		return err
-	}
-	if err := r.Submit(ctx, transfer); err != nil {
-		return err
-	}
-	outcome, err := r.Await(ctx, transfer, since)
-	if err == nil && outcome.State != escrow.Settled {
-		err = fmt.Errorf("the payment ended as %s", outcome.State)
-	}
-	return err
 }

@@ -219,6 +219,9 @@ func TestFacilitatorsRefusalIsToldFromItsFailure(t *testing.T) {
 		{200, `{"isValid":false,"invalidReason":"payer_not_allowed"}`, true},
 		{400, `{"isValid":false,"invalidReason":"insufficient_funds"}`, true},
 		{500, `{"isValid":false,"invalidReason":"unexpected_verify_error"}`, false},
+		{400, `{"isValid":false,"invalidReason":"unknown_error"}`, false},
+		{400, `{"isValid":false,"invalidReason":"amount_too_low"}`, false},
+		{400, `{"isValid":false,"invalidReason":"self_send_not_allowed"}`, false},
 		{200, `{"isValid":false}`, false},
 		{200, `<html>`, false},
 		{503, ``, false},
@@ -275,4 +278,62 @@ func TestFacilitatorThatClaimsSuccessIsNotBelieved(t *testing.T) {
 	})
 	require.NoError(t, w.chain.Advance(time.Hour))
 	require.Equal(t, escrow.Expired, w.await(r, transfer, since).State)
+}
+
+func TestFacilitatorsRefusalOfTheOperatorStopsSales(t *testing.T) {
+	w := newWorld(t)
+	for _, c := range []struct {
+		route  string
+		status int
+		body   string
+	}{
+		{"/settle", 402, `{"errorType":"payment_method_required","errorMessage":"Add a payment method."}`},
+		{"/verify", 401, `Unauthorized`},
+		{"/verify", 400, `{"isValid":false,"invalidReason":"request_blocked_by_location"}`},
+	} {
+		var asked atomic.Int32
+		var lifted atomic.Bool
+		refuse := answering(c.route, c.status, c.body, &asked)
+		r := w.open(w.hosted("eip155:84532", func(out http.ResponseWriter, in *http.Request) bool {
+			return !lifted.Load() && refuse(out, in)
+		}), quickPatience)
+		transfer := w.signAs(r, w.payer, payee, price, randomNonce())
+		_, err := r.Verify(w.ctx, transfer)
+		if err == nil {
+			err = r.Submit(w.ctx, transfer)
+		}
+		require.Error(t, err)
+		require.NotErrorAs(t, err, new(*InvalidError))
+		_, err = r.Ready(w.ctx)
+		require.ErrorContains(t, err, "the facilitator refuses this node")
+
+		lifted.Store(true)
+		require.NoError(t, r.Submit(w.ctx, transfer), "a refused handover does not count as one")
+		_, err = r.Ready(w.ctx)
+		require.NoError(t, err)
+	}
+}
+
+func TestFacilitatorsRefusalOfAPayeeStopsOnlyItsSales(t *testing.T) {
+	w := newWorld(t)
+	body := `{"isValid":false,"invalidReason":"invalid_exact_evm_payload_authorization_to_address_kyt"}`
+	r := w.open(w.hosted("eip155:84532", answering("/verify", 400, body, new(atomic.Int32))), quickPatience)
+	_, err := r.Verify(w.ctx, w.signAs(r, w.payer, payee, price, randomNonce()))
+	require.NotErrorAs(t, err, new(*InvalidError))
+	require.ErrorContains(t, r.CheckPayee(w.ctx, payee), "choose another payout wallet")
+	require.NoError(t, r.CheckPayee(w.ctx, common.Address{1}))
+	_, err = r.Ready(w.ctx)
+	require.NoError(t, err)
+}
+
+func TestCoinbasesMinimumIsNotThePayersFault(t *testing.T) {
+	w := newWorld(t)
+	config := w.hosted("eip155:84532", nil)
+	require.Zero(t, w.open(config, quickPatience).Minimum())
+	config.CDPKeyID, config.CDPKeySecret = "id", base64.StdEncoding.EncodeToString(make([]byte, ed25519.PrivateKeySize))
+	r := w.open(config, quickPatience)
+	w.offer(r, 1000)
+	_, err := r.Verify(w.ctx, w.signAs(r, w.payer, payee, 999, randomNonce()))
+	require.ErrorContains(t, err, "settles no less than 0.001")
+	require.NotErrorAs(t, err, new(*InvalidError))
 }

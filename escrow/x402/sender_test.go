@@ -27,9 +27,14 @@ func TestPaymentSettles(t *testing.T) {
 	receipt, err := w.eth.TransactionReceipt(w.ctx, outcome.Transaction)
 	require.NoError(t, err)
 	require.Equal(t, receipt.BlockNumber.Uint64(), outcome.Block)
-	require.InEpsilon(t, transferGas, receipt.GasUsed, 0.1)
 	require.WithinDuration(t, time.Now(), outcome.Time, longWait)
 	require.Equal(t, price, w.balance(r, payee))
+
+	transfer, since = w.offer(r, price)
+	receipt, err = w.eth.TransactionReceipt(w.ctx, w.settle(r, transfer, since).Transaction)
+	require.NoError(t, err)
+	require.LessOrEqual(t, receipt.GasUsed, uint64(transferGas), "to a payee who holds some")
+	require.Greater(t, receipt.GasUsed, uint64(transferGas*2/3))
 }
 
 func TestConcurrentSubmitsNeverClashOnANonce(t *testing.T) {

@@ -51,9 +51,9 @@ func TestVerifyRefusesWhatCannotSettle(t *testing.T) {
 		"changed payee":   {reasons.ErrInvalidSignature, func(t *escrow.Transfer) { t.To[0]++ }},
 		"short signature": {reasons.ErrInvalidSignature, func(t *escrow.Transfer) { t.Signature = t.Signature[:64] }},
 		"no signature":    {reasons.ErrInvalidSignature, func(t *escrow.Transfer) { t.Signature = nil }},
-		"real USDC's domain": {reasons.ErrInvalidSignature, func(t *escrow.Transfer) {
+		"Base Sepolia's domain": {reasons.ErrInvalidSignature, func(t *escrow.Transfer) {
 			usdc := r.token
-			usdc.TokenVersion = "2"
+			usdc.TokenName, usdc.TokenVersion = "USDC", "2"
 			w.resign(usdc, t)
 		}},
 		"mirrored signature": {reasons.ErrInvalidSignature, func(t *escrow.Transfer) {

@@ -7,7 +7,9 @@ import (
 	"crypto/rand"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
+	"fmt"
 	"io"
+	"maps"
 	"math/big"
 	"net/http"
 	"net/http/httptest"
@@ -32,7 +34,8 @@ import (
 )
 
 const (
-	price = money.USD / 100
+	price      = money.USD / 100
+	payerFunds = 1000 * money.USD
 	// longWait only ends a test that has already failed.
 	longWait = time.Minute
 )
@@ -58,6 +61,7 @@ type world struct {
 	eth                  *ethclient.Client
 	store                *store.Store
 	payer, gas, stranger *ecdsa.PrivateKey
+	fund                 func(...devchain.Grant)
 }
 
 func newKey(t testing.TB) *ecdsa.PrivateKey {
@@ -68,14 +72,27 @@ func newKey(t testing.TB) *ecdsa.PrivateKey {
 
 func addressOf(key *ecdsa.PrivateKey) common.Address { return crypto.PubkeyToAddress(key.PublicKey) }
 
-func newWorld(t testing.TB) *world {
+func newWorld(t testing.TB) *world { return newWorldOf(t, devchain.Options{}) }
+
+// newWorldOf is replaced to run the same tests on another token.
+var newWorldOf = func(t testing.TB, options devchain.Options) *world {
+	options.Contracts = withTestContracts(t, options.Contracts)
+	return devWorld(t, options)
+}
+
+func withTestContracts(t testing.TB, others map[common.Address][]byte) map[common.Address][]byte {
 	contracts := map[common.Address][]byte{}
+	maps.Copy(contracts, others)
 	for address, name := range map[common.Address]string{walletAddress: "SmartWallet", laxAddress: "LaxToken"} {
 		code, err := os.ReadFile("testdata/" + name + ".hex")
 		require.NoError(t, err)
 		contracts[address] = common.FromHex(string(code))
 	}
-	chain, err := devchain.Start(devchain.Options{Contracts: contracts})
+	return contracts
+}
+
+func devWorld(t testing.TB, options devchain.Options) *world {
+	chain, err := devchain.Start(options)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, chain.Close()) })
 	w := worldOn(t, chain.Terms())
@@ -96,13 +113,10 @@ func worldOn(t testing.TB, terms network.Chain) *world {
 		w.eth.Close()
 		require.NoError(t, w.store.Close())
 	})
-	w.fund(devchain.Grant{Address: addressOf(w.payer), USDC: 1000 * money.USD},
+	w.fund = func(grants ...devchain.Grant) { require.NoError(t, devchain.Fund(ctx, terms, grants...)) }
+	w.fund(devchain.Grant{Address: addressOf(w.payer), USDC: payerFunds},
 		devchain.Grant{Address: addressOf(w.gas), Gas: true}, devchain.Grant{Address: addressOf(w.stranger), Gas: true})
 	return w
-}
-
-func (w *world) fund(grants ...devchain.Grant) {
-	require.NoError(w, devchain.Fund(w.ctx, w.terms, grants...))
 }
 
 func (w *world) config() Config { return Config{Chain: w.terms, GasKey: w.gas, Store: w.store} }
@@ -162,6 +176,26 @@ func (w *world) settle(r *Rail, t escrow.Transfer, since uint64) escrow.Outcome 
 		case <-time.After(20 * time.Millisecond):
 		}
 	}
+}
+
+// pay takes one payment through every step, with no retry.
+func pay(ctx context.Context, r *Rail, payer *ecdsa.PrivateKey) error {
+	transfer, err := r.Sign(payer, payee, price, randomNonce(), time.Now().Add(time.Minute))
+	if err != nil {
+		return err
+	}
+	since, err := r.Verify(ctx, transfer)
+	if err != nil {
+		return err
+	}
+	if err := r.Submit(ctx, transfer); err != nil {
+		return err
+	}
+	outcome, err := r.Await(ctx, transfer, since)
+	if err == nil && outcome.State != escrow.Settled {
+		err = fmt.Errorf("the payment ended as %s", outcome.State)
+	}
+	return err
 }
 
 func (w *world) seal(blocks int) {
