@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -68,13 +69,14 @@ func writeHouseStatus(w io.Writer, s host.Status) {
 }
 
 func houseAuditCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
+	var full bool
+	cmd := &cobra.Command{
 		Use:   "audit [HOUSE]",
-		Short: "Set what a house owes against what it holds, and check each payout; exit 1 if it fails",
+		Short: "Set what a house owes against what it holds, and check its payouts; exit 1 if it fails",
 		Long:  "Audit the house with this peer id, or else the first that this node trusts. The house need not be running.",
 		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			path := "/v1/node/houses/" + url.PathEscape(cmp.Or(append(args, "default")...)) + "/audit"
+			path := "/v1/node/houses/" + url.PathEscape(cmp.Or(append(args, "default")...)) + "/audit?full=" + strconv.FormatBool(full)
 			a, err := ask[houses.Audit](cmd.Context(), c, http.MethodGet, path, nil)
 			if err != nil {
 				return err
@@ -85,6 +87,9 @@ func houseAuditCommand(c *cli) *cobra.Command {
 			err = c.print(a, func(w io.Writer) {
 				fmt.Fprintf(w, "House\t%s\nWallet\t%s\nAt block\t%d\nBalance\t%s\nOwed\t%s\nDeposits\t%d held, %d released, %d refunded\n",
 					a.House, a.Wallet, a.Block, a.Balance, a.Owed, a.Held, a.Released, a.Refunded)
+				if a.Untraced > 0 {
+					fmt.Fprintf(w, "Untraced\t%s, whose transfers this node has not read. %s\n", counted(a.Untraced, "deposit"), untracedAdvice(full))
+				}
 				if a.OK {
 					fmt.Fprintln(w, "Audit\tpassed")
 				}
@@ -98,4 +103,13 @@ func houseAuditCommand(c *cli) *cobra.Command {
 			return err
 		},
 	}
+	cmd.Flags().BoolVar(&full, "full", false, "read every transfer that the house ever made, not a sample; it takes four RPC calls for each deposit, and keeps its progress")
+	return cmd
+}
+
+func untracedAdvice(full bool) string {
+	if full {
+		return "Its RPC lags, or has pruned them."
+	}
+	return "Add --full to read them all."
 }

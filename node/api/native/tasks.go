@@ -54,5 +54,8 @@ func (s *Server) auditHouse(r *http.Request) (any, error) {
 	} else if house.UnmarshalText([]byte(given)) != nil {
 		return nil, fault.New("bad_request", "name a house by its peer id, which a task shows as escrow.house")
 	}
+	if r.URL.Query().Get("full") == "true" {
+		return s.Market.Houses.FullAudit(r.Context(), house)
+	}
 	return s.Market.Houses.Audit(r.Context(), house)
 }

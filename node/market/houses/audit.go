@@ -13,8 +13,9 @@ import (
 
 	"hanse/escrow"
 	"hanse/escrow/house"
+	"hanse/escrow/x402"
 	"hanse/internal/fault"
-	"hanse/internal/work"
+	"hanse/internal/store"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/node/market/env"
@@ -138,16 +139,24 @@ func (a *auditedTask) debts(vouched func(*task.Proof) bool) []house.Debt {
 
 // Audit sets what a house owes, by its own chain, against the payment chain. Any node can run it.
 func (hs *Houses) Audit(ctx context.Context, node identity.NodeKey) (Audit, error) {
+	return hs.auditBy(ctx, node, house.Audit)
+}
+
+// FullAudit also reads every transfer that the house ever made, and not a sample.
+func (hs *Houses) FullAudit(ctx context.Context, node identity.NodeKey) (Audit, error) {
+	return hs.auditBy(ctx, node, house.FullAudit)
+}
+
+// check is house.Audit or house.FullAudit.
+type check func(context.Context, x402.View, *store.Store, common.Address, []house.Debt) (house.Report, error)
+
+func (hs *Houses) auditBy(ctx context.Context, node identity.NodeKey, check check) (Audit, error) {
 	if hs.env.Rail == nil {
 		return Audit{}, wire.ErrNoPayments
 	}
 	b := hs.depositsOf(node)
 	began := time.Now()
-	verdict, err := hs.audit(ctx, node, b)
-	// The block may have been replaced, or this RPC server may not have seen it yet.
-	for tries := 1; err != nil && !wire.IsFault(err) && tries < 3 && work.Sleep(ctx, 100*time.Millisecond) == nil; tries++ {
-		verdict, err = hs.audit(ctx, node, b)
-	}
+	verdict, err := hs.audit(ctx, node, b, check)
 	if err != nil {
 		return verdict, hs.errChainUnread(err)
 	}
@@ -157,7 +166,7 @@ func (hs *Houses) Audit(ctx context.Context, node identity.NodeKey) (Audit, erro
 	return verdict, nil
 }
 
-func (hs *Houses) audit(ctx context.Context, node identity.NodeKey, b *deposits) (Audit, error) {
+func (hs *Houses) audit(ctx context.Context, node identity.NodeKey, b *deposits, check check) (Audit, error) {
 	// The block comes first: a house puts each transfer on its chain before it can be in a block.
 	view, err := hs.env.Rail.View(ctx)
 	if err != nil {
@@ -185,7 +194,7 @@ func (hs *Houses) audit(ctx context.Context, node identity.NodeKey, b *deposits)
 	if err != nil {
 		return verdict, err
 	}
-	if verdict.Report, err = house.Audit(ctx, view, hs.env.Store, wallet, debts); err != nil {
+	if verdict.Report, err = check(ctx, view, hs.env.Store, wallet, debts); err != nil {
 		return verdict, err
 	}
 	if verdict.Findings = append(verdict.Findings, broken...); chain.Fork != 0 {
