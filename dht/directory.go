@@ -15,7 +15,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
 	kad "github.com/libp2p/go-libp2p-kad-dht"
 	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/host"
@@ -25,6 +24,7 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
+	"hanse/internal/pace"
 	"hanse/ledger/identity"
 )
 
@@ -95,7 +95,7 @@ type Directory struct {
 	contacts *contacts
 	shelf    *shelf
 	seen     *seen
-	limiters *lru.Cache[source, *rate.Limiter]
+	limiters pace.Limits[source]
 	searches *semaphore.Weighted
 	serving  atomic.Bool
 	// answered counts the requests of peers.
@@ -143,7 +143,7 @@ func New(config Config) (*Directory, error) {
 		published: map[identity.AgentID]*publication{}, welcoming: map[peer.ID]bool{},
 		flights: map[key]*flight{}, outbox: map[peer.ID]*batch{},
 	}
-	d.limiters, _ = lru.New[source, *rate.Limiter](4096) // It fails only for a size below one.
+	d.limiters = pace.New[source](4096)
 	events, err := d.host.EventBus().Subscribe([]any{
 		new(event.EvtPeerIdentificationCompleted), new(event.EvtLocalAddressesUpdated), new(event.EvtLocalReachabilityChanged),
 	}, eventbus.BufSize(256))

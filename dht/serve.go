@@ -23,16 +23,11 @@ const (
 )
 
 func (d *Directory) limiter(from source) *rate.Limiter {
-	if known, ok := d.limiters.Get(from); ok {
-		return known
-	}
 	perSecond := localRate
 	if from.scope == public {
 		perSecond = publicRate
 	}
-	limiter := rate.NewLimiter(rate.Limit(perSecond), burstSeconds*perSecond)
-	d.limiters.Add(from, limiter)
-	return limiter
+	return d.limiters.Of(from, rate.Limit(perSecond), burstSeconds*perSecond)
 }
 
 // Holdings is what a node does as a holder.

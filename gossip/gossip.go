@@ -12,6 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/protocol"
 
+	"hanse/internal/pace"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 )
@@ -27,7 +28,7 @@ type Service struct {
 	topic    *pubsub.Topic
 	outbox   chan []byte
 	inbox    chan arrival
-	relaying *limiters[identity.NodeKey]
+	relaying pace.Limits[identity.NodeKey]
 	serving  *server
 	peers    *schedule
 	dropped  atomic.Uint64
@@ -43,7 +44,7 @@ func Start(h host.Host, l *ledger.Ledger, log *slog.Logger) (*Service, error) {
 	s := &Service{
 		host: h, ledger: l, puller: NewPuller(l), protocol: Protocol(l.Rules().Network), log: log, stop: stop,
 		outbox: make(chan []byte, queueSize), inbox: make(chan arrival, queueSize),
-		relaying: newLimiters[identity.NodeKey](relayRate, relayBurst), serving: newServer(l), peers: newSchedule(),
+		relaying: pace.New[identity.NodeKey](pacedKeys), serving: newServer(l), peers: newSchedule(),
 	}
 	if err := s.joinTopic(ctx); err != nil {
 		stop()
@@ -67,9 +68,6 @@ func Protocol(id identity.NetworkID) protocol.ID {
 
 // Topic names a network's GossipSub topic.
 func Topic(id identity.NetworkID) string { return "/hanse/" + id.String() + "/blocks/1" }
-
-// Dropped counts the messages that came too fast, or found one of this service's queues full. Pulling makes up for them.
-func (s *Service) Dropped() uint64 { return s.dropped.Load() }
 
 // Close stops the service. It leaves the host and the ledger open.
 func (s *Service) Close() {

@@ -178,7 +178,7 @@ func TestAFloodOfIgnoredMessagesIsNotRemembered(t *testing.T) {
 	require.NoError(t, err)
 	_, err = protodelim.MarshalTo(stream, &rpc)
 	require.NoError(t, err)
-	eventually(t, func() bool { return n.service.Dropped() == flood })
+	eventually(t, func() bool { return n.service.dropped.Load() == flood })
 }
 
 func TestOnlyProvenFaultsAreRejected(t *testing.T) {

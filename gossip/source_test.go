@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"hanse/internal/pace"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	lt "hanse/ledger/ledgertest"
@@ -157,7 +158,7 @@ func FuzzNews(f *testing.F) {
 	for _, block := range from.Held()[:3] {
 		f.Add(append([]byte{newsBlock}, block.Bytes()...))
 	}
-	s := &Service{ledger: lt.New(f, "to").Ledger, relaying: newLimiters[identity.NodeKey](relayRate, relayBurst)}
+	s := &Service{ledger: lt.New(f, "to").Ledger, relaying: pace.New[identity.NodeKey](pacedKeys)}
 	f.Fuzz(func(t *testing.T, message []byte) {
 		if news, err := s.read(message); err == nil {
 			require.NotEqual(t, news.block == nil, news.fork == nil)

@@ -7,11 +7,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
-	"golang.org/x/time/rate"
 
+	"hanse/internal/pace"
 	"hanse/ledger"
 )
 
@@ -24,33 +23,14 @@ const (
 	// These bound the requests that are answered at once, for all peers and for each.
 	maxServing        = 64
 	maxServingPerPeer = 8
+	// pacedKeys is how many peers, or chains, have a rate limiter at once.
+	pacedKeys = 1024
 )
-
-// limiters has a rate limiter for each of the keys used last.
-type limiters[K comparable] struct {
-	recent *lru.Cache[K, *rate.Limiter]
-	rate   rate.Limit
-	burst  int
-}
-
-func newLimiters[K comparable](perSecond rate.Limit, burst int) *limiters[K] {
-	recent, _ := lru.New[K, *rate.Limiter](1024) // Only a size below 1 fails.
-	return &limiters[K]{recent, perSecond, burst}
-}
-
-func (l *limiters[K]) of(key K) *rate.Limiter {
-	limiter, ok := l.recent.Get(key)
-	if !ok {
-		limiter = rate.NewLimiter(l.rate, l.burst)
-		l.recent.Add(key, limiter)
-	}
-	return limiter
-}
 
 // server answers one request on each stream.
 type server struct {
 	ledger *ledger.Ledger
-	rates  *limiters[peer.ID]
+	rates  pace.Limits[peer.ID]
 	// requests and bytes count the answers that were sent.
 	requests, bytes atomic.Int64
 
@@ -60,7 +40,7 @@ type server struct {
 }
 
 func newServer(l *ledger.Ledger) *server {
-	return &server{ledger: l, rates: newLimiters[peer.ID](serveRate, serveBurst), open: map[peer.ID]int{}}
+	return &server{ledger: l, rates: pace.New[peer.ID](pacedKeys), open: map[peer.ID]int{}}
 }
 
 // Served counts the requests of peers that this node has answered, and the bytes of those answers.
@@ -100,7 +80,7 @@ func (s *server) serve(ctx context.Context, id peer.ID, stream io.ReadWriter) er
 		return err
 	}
 	// A request's items each cost a read, even if they find nothing.
-	if err := s.rates.of(id).WaitN(ctx, len(answer)+32*len(request)+leastCost); err != nil {
+	if err := s.rates.Of(id, serveRate, serveBurst).WaitN(ctx, len(answer)+32*len(request)+leastCost); err != nil {
 		return err
 	}
 	sent, err := stream.Write(answer)

@@ -13,6 +13,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"golang.org/x/time/rate"
 
+	"hanse/internal/pace"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 )
@@ -91,9 +92,9 @@ func (s *Service) joinTopic(ctx context.Context) error {
 
 // ration takes the messages out of an RPC that exceeds a rate, and leaves its control part.
 func (s *Service) ration() func(peer.ID, *pubsub.RPC) error {
-	each, all := newLimiters[peer.ID](peerMessageRate, 2*queueSize), rate.NewLimiter(messageRate, 8*queueSize)
+	each, all := pace.New[peer.ID](pacedKeys), rate.NewLimiter(messageRate, 8*queueSize)
 	return func(from peer.ID, rpc *pubsub.RPC) error {
-		if now, count := time.Now(), len(rpc.Publish); count > 0 && (!each.of(from).AllowN(now, count) || !all.AllowN(now, count)) {
+		if now, count := time.Now(), len(rpc.Publish); count > 0 && (!each.Of(from, peerMessageRate, 2*queueSize).AllowN(now, count) || !all.AllowN(now, count)) {
 			rpc.Publish = nil
 			s.dropped.Add(uint64(count))
 		}
@@ -171,7 +172,7 @@ func (s *Service) read(message []byte) (news arrival, err error) {
 	case chain.Voids(header.Position),
 		!held && !s.ledger.Wants(header.Node),
 		kind == newsBlock && (time.Until(header.Time) > ledger.MaxSkew || held && s.holdsThis(header.Place, rules.Hash(raw))),
-		!s.relaying.of(allowance).AllowN(time.Now(), max(len(raw), leastCost)):
+		!s.relaying.Of(allowance, relayRate, relayBurst).AllowN(time.Now(), max(len(raw), leastCost)):
 		return news, errUnwanted
 	case kind == newsFork:
 		news.fork, err = rules.VerifyFork(raw)

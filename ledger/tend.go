@@ -33,7 +33,10 @@ func (l *Ledger) Run(ctx context.Context) {
 			err = l.Tend(ctx)
 			tend.Reset(rand.N(tendInterval))
 		}
-		if err != nil && ctx.Err() == nil && err.Error() != lastFailure {
+		switch {
+		case err == nil:
+			lastFailure = ""
+		case ctx.Err() == nil && err.Error() != lastFailure:
 			lastFailure = err.Error()
 			l.log.Error("the chain cannot be written", "error", err)
 		}

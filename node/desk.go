@@ -51,7 +51,7 @@ func (n *Node) openDesk(context.Context) error {
 	if err != nil {
 		return fmt.Errorf("the network's desk: %w", err)
 	}
-	site := desk.Site{Desk: hook.Desk(account), Ledger: xahau.NewClient(terms.URL, terms.NetworkID), API: desk.Client(terms.API), Store: n.store, Log: n.Log}
+	site := desk.Site{Desk: hook.Desk(account), Ledger: xahau.NewClient(terms.URL, terms.NetworkID), API: desk.Client(terms.API), Store: n.store, Monitor: &n.work, Log: n.Log}
 	n.finally(site.Ledger.Close)
 	n.desk.shelf = &desk.Shelf{Log: n.Log}
 	if n.desk.models, n.desk.shelf.Folders, err = settings.Shelf(); err != nil {

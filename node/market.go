@@ -29,7 +29,7 @@ func (n *Node) startMarket(context.Context) (err error) {
 			PayoutLifetime: payoutLifetime, SettleWait: n.calls.SettleWait, KeepResults: n.calls.KeepResults,
 		},
 		Key: n.keys.Node, Operator: n.keys.Agent, Store: n.store, Ledger: n.ledger, Peers: marketPeers{n}, Book: n.calls.Book, Chain: n.chain, Rail: n.rail,
-		Buyer: n.buyer, Seller: n.seller, KeyOf: n.publisher.KeyOf, Notify: n.raiseTaskEvent, Backed: n.people.Backed, Admit: n.trust.Admit, Blocks: n.blocks, Log: n.Log,
+		Buyer: n.buyer, Seller: n.seller, KeyOf: n.publisher.KeyOf, Notify: n.raiseTaskEvent, Backed: n.people.Backed, Admit: n.trust.Admit, Blocks: n.blocks, Monitor: &n.work, Log: n.Log,
 	})
 	if err == nil {
 		n.finally(n.market.Close)

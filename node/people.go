@@ -12,7 +12,7 @@ import (
 
 func (n *Node) openPeople(context.Context) error {
 	settings := n.Settings.Console
-	cfg := people.Config{Store: n.store, Node: identity.NodeOf(n.keys.Node), Origin: n.origin, MaxAccounts: settings.MaxAccounts, Log: n.Log}
+	cfg := people.Config{Store: n.store, Node: identity.NodeOf(n.keys.Node), Origin: n.origin, MaxAccounts: settings.MaxAccounts, Monitor: &n.work, Log: n.Log}
 	server, from, err := settings.Mail()
 	if server != nil {
 		cfg.Mailer = &people.Mailer{Server: server, User: settings.SMTPUser, Password: settings.SMTPPassword, From: from}

@@ -37,7 +37,7 @@ func (n *Node) openRegistry(context.Context) error {
 func (n *Node) startInbox(context.Context) error {
 	settings := n.Settings.Registry
 	n.inbox = inbox.New(inbox.Config{
-		Registry: n.registry, Web: n.homes.Web, MessagesPerHour: settings.MessagesPerHour, Log: n.Log,
+		Registry: n.registry, Web: n.homes.Web, MessagesPerHour: settings.MessagesPerHour, Monitor: &n.work, Log: n.Log,
 		BaseURL: cmp.Or(strings.TrimSuffix(settings.PublicURL, "/"), "http://"+n.Settings.API.Listen),
 	})
 	n.background(n.inbox.Run)

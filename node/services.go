@@ -5,13 +5,15 @@ import (
 	"time"
 
 	"hanse/internal/fault"
+	"hanse/internal/work"
 	"hanse/node/publish"
 )
 
 // PublishWhenUp lists a service that may still be starting, as beside a container. It waits out
 // whatever can pass, until ctx ends.
 func (n *Node) PublishWhenUp(ctx context.Context, request publish.Request) error {
-	for wait, reported := 100*time.Millisecond, ""; ; wait = min(2*wait, 5*time.Second) {
+	backoff := work.Backoff{First: 100 * time.Millisecond, Max: 5 * time.Second}
+	for reported := ""; ; {
 		published, err := n.publisher.Publish(ctx, request)
 		switch {
 		case err == nil:
@@ -29,7 +31,7 @@ func (n *Node) PublishWhenUp(ctx context.Context, request publish.Request) error
 		case <-ctx.Done():
 		case <-n.AskedToStop:
 			return nil
-		case <-time.After(wait):
+		case <-time.After(backoff.Next()):
 		}
 	}
 }

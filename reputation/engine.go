@@ -13,6 +13,7 @@ import (
 
 	"hanse/internal/fault"
 	"hanse/internal/store"
+	"hanse/internal/work"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 )
@@ -98,7 +99,7 @@ func (e *Engine) Self() identity.AgentID { return e.self }
 // SetAnchors replaces the network's anchors. It does not wait.
 func (e *Engine) SetAnchors(anchors []identity.AgentID) {
 	e.newAnchors.Store(&anchors)
-	signal(e.hurry)
+	work.Signal(e.hurry)
 }
 
 // View returns the latest scores at once. Just after a start, everyone is unrated.
@@ -114,7 +115,7 @@ func (e *Engine) Current(ctx context.Context) (*View, error) {
 	lesson := e.lesson
 	e.mu.Unlock()
 	if !closed(lesson) {
-		signal(e.hurry)
+		work.Signal(e.hurry)
 		ctx, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
 		_ = e.await(ctx, lesson) // Slightly older scores will do.
@@ -127,7 +128,7 @@ func (e *Engine) Fresh(ctx context.Context) (*View, error) {
 	e.mu.Lock()
 	next := e.next
 	e.mu.Unlock()
-	signal(e.hurry)
+	work.Signal(e.hurry)
 	err := e.await(ctx, next)
 	return e.View(), err
 }
@@ -144,13 +145,6 @@ func (e *Engine) await(ctx context.Context, done <-chan struct{}) error {
 	return fault.New("scores_not_ready", "this node has not finished computing its scores; try again shortly")
 }
 
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 // Record takes in a call or a probe of this node's. It does not wait.
 func (e *Engine) Record(o Outcome) {
 	if o.Target == e.self || !e.own.add(o, e.config.Now()) {
@@ -161,7 +155,7 @@ func (e *Engine) Record(o Outcome) {
 		e.lesson = e.next
 		e.mu.Unlock()
 	}
-	signal(e.wake)
+	work.Signal(e.wake)
 }
 
 // Change is the result of a recompute.
@@ -184,7 +178,7 @@ func (e *Engine) Run(ctx context.Context, changed func(Change)) {
 	for ctx.Err() == nil {
 		f := newFollower(e.book, e.config.Ledger, e.config.Now())
 		err := e.follow(ctx, f, func(change Change) {
-			signal(reach)
+			work.Signal(reach)
 			changed(change)
 		})
 		if f.feed.Close(); err != nil && ctx.Err() == nil {

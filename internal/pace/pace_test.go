@@ -9,7 +9,7 @@ import (
 )
 
 func TestBusyKeyStaysLimitedWhileOthersComeAndGo(t *testing.T) {
-	limits, now := New(4), time.Unix(1e9, 0)
+	limits, now := New[string](4), time.Unix(1e9, 0)
 	require.True(t, limits.Allow("busy", 1, time.Hour, now))
 	for i := range 20 {
 		require.True(t, limits.Allow(strconv.Itoa(i), 1, time.Hour, now))

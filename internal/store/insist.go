@@ -4,20 +4,18 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"hanse/internal/work"
 )
 
 // Insist is Update for a write that nobody will ask for again: it waits out a full disk, until ctx ends.
 // It tries at least once, and change may run several times.
 func (s *Store) Insist(ctx context.Context, change func(*Tx) error) error {
-	for wait := 50 * time.Millisecond; ; wait = min(2*wait, 5*time.Second) {
+	backoff := work.Backoff{First: 50 * time.Millisecond, Max: 5 * time.Second}
+	for {
 		err := s.Update(change)
-		if !errors.Is(err, ErrDiskFull) {
+		if !errors.Is(err, ErrDiskFull) || backoff.Wait(ctx) != nil {
 			return err
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(wait):
 		}
 	}
 }

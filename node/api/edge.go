@@ -13,11 +13,11 @@ import (
 	"net/netip"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/time/rate"
 
 	"hanse/internal/fault"
 	"hanse/internal/memory"
+	"hanse/internal/pace"
 )
 
 const (
@@ -51,13 +51,12 @@ func NewServer(handler http.Handler, log *slog.Logger) *http.Server {
 type Gate struct {
 	token     string
 	perSecond int
-	clients   *lru.Cache[string, *rate.Limiter]
+	clients   pace.Limits[string]
 }
 
 // NewGate allows each stranger perSecond requests; zero means any number.
 func NewGate(token string, perSecond int) *Gate {
-	clients, _ := lru.New[string, *rate.Limiter](trackedClients) // It fails only for a size below one.
-	return &Gate{token: "Bearer " + token, perSecond: perSecond, clients: clients}
+	return &Gate{token: "Bearer " + token, perSecond: perSecond, clients: pace.New[string](trackedClients)}
 }
 
 // IsOperator reports whether the request carries the node's token.
@@ -70,13 +69,7 @@ func (g *Gate) Admit(r *http.Request) error {
 	if g.perSecond == 0 || g.IsOperator(r) {
 		return nil
 	}
-	client := Client(r)
-	limiter, known := g.clients.Get(client)
-	if !known {
-		limiter = rate.NewLimiter(rate.Limit(g.perSecond), burstSeconds*g.perSecond)
-		g.clients.Add(client, limiter)
-	}
-	if !limiter.Allow() {
+	if !g.clients.Of(Client(r), rate.Limit(g.perSecond), burstSeconds*g.perSecond).Allow() {
 		return fault.New("rate_limited", "this node takes %d requests a second from each client", g.perSecond)
 	}
 	return nil

@@ -33,18 +33,18 @@ const (
 
 // Event is something that an agent should hear of.
 type Event struct {
-	To identity.AgentID `json:"to"`
+	To identity.AgentID
 	// Type is such as "task.claimed".
-	Type string `json:"type"`
+	Type string
 	// Key tells apart this node's events of one type for one agent. Raising the same again does nothing.
-	Key string `json:"key"`
+	Key string
 	// RefKind and RefID name what it is about, such as "task" and the task's id. Actor is who caused it, if anyone.
-	RefKind string           `json:"ref_kind,omitzero"`
-	RefID   string           `json:"ref_id,omitzero"`
-	Actor   identity.AgentID `json:"actor,omitzero"`
+	RefKind string
+	RefID   string
+	Actor   identity.AgentID
 	// Fields are the members of the webhook's body. "type" and "event_id" are added, "agent_id" unless
 	// it is there, and "task_id" for a RefKind of "task".
-	Fields map[string]any `json:"fields,omitzero"`
+	Fields map[string]any
 }
 
 // Stored is an event in its inbox.
@@ -62,19 +62,13 @@ type Stored struct {
 	Read     time.Time `json:"-"`
 }
 
-// Raise is part of the caller's update, so the events happen if and only if its other writes do.
-// Each reaches its agent once, in order, wherever that agent's home is. Another home takes it
-// only if its Source, given to Accept, agrees; one that is down is tried for seven days.
+// Raise is part of the caller's update, so the events happen if and only if its other writes do. Each
+// reaches its agent once, in order. One for an agent that does not live here is dropped.
 func (in *Inbox) Raise(tx *store.Tx, events ...Event) error {
 	for _, event := range events {
 		standing, err := in.Registry.Ledger.Standing(event.To)
-		if err != nil {
-			return err
-		}
-		if standing.Known() && standing.Home() == in.self {
-			err = in.put(tx, in.self, event)
-		} else {
-			err = in.post(tx, in.events, event.To, parcel{Event: &event})
+		if err == nil && standing.Known() && standing.Home() == in.self {
+			err = in.put(tx, event)
 		}
 		if err != nil {
 			return err
@@ -119,13 +113,13 @@ func (e *Event) payload(id string) (jsontext.Value, error) {
 }
 
 // put adds an event to the inbox of an agent of this node, unless it has been there before.
-func (in *Inbox) put(tx *store.Tx, from identity.NodeKey, event Event) error {
-	id := event.id(from)
+func (in *Inbox) put(tx *store.Tx, event Event) error {
+	id := event.id(in.self)
 	if _, err := tx.Get(raisedPrefix + id); !errors.Is(err, store.ErrNotFound) {
 		return err
 	}
 	payload, err := event.payload(id)
-	last, badLast := absentIsZero(store.Load[uint64](tx, lastPrefix+string(event.To[:])))
+	last, badLast := store.OrZero(store.Load[uint64](tx, lastPrefix+string(event.To[:])))
 	private, badPrivate := registry.ReadPrivate(tx, event.To)
 	if err = errors.Join(err, badLast, badPrivate); err != nil {
 		return err
@@ -140,7 +134,7 @@ func (in *Inbox) put(tx *store.Tx, from identity.NodeKey, event Event) error {
 		tx.Delete(in.webhooks.prefix + oldest)
 	}
 	if private.WebhookURL != "" {
-		in.webhooks.push(tx, event.To, last+1, nil, webhookPatience)
+		in.webhooks.push(tx, event.To, last+1, nil, webhookLifetime)
 	}
 	stored := Stored{ID: id, Type: event.Type, RefKind: event.RefKind, RefID: event.RefID, Actor: event.Actor, Payload: payload, Created: in.now().UTC()}
 	return errors.Join(tx.Save(lastPrefix+string(event.To[:]), last+1), tx.SaveFor(eventPrefix+place, stored, EventsKept))

@@ -1,4 +1,4 @@
-// Package inbox carries events and messages to agents at any home, and on to their webhooks.
+// Package inbox keeps the events of this node's agents, carries messages to agents at any home, and calls webhooks.
 //
 // Everything is stored before it is sent, sent until the other end confirms it, and taken only once.
 package inbox
@@ -8,12 +8,11 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"strings"
-	"sync"
 	"time"
 
 	"hanse/internal/p2p"
 	"hanse/internal/store"
+	"hanse/internal/work"
 	"hanse/ledger/identity"
 	"hanse/node/registry"
 )
@@ -26,6 +25,7 @@ type Config struct {
 	MessagesPerHour int
 	// BaseURL is where agents reach this node's API.
 	BaseURL string
+	Monitor *work.Monitor
 	Log     *slog.Logger
 }
 
@@ -35,49 +35,26 @@ type Inbox struct {
 	store *store.Store
 	self  identity.NodeKey
 	now   func() time.Time
-	// events and messages go to other homes. They wait apart, so that a limit on one does not hold up the other.
-	events, messages, webhooks *outbox
-	// sources holds a Source for each family of events.
-	sources sync.Map
+	// messages go to other homes.
+	messages, webhooks *outbox
 }
 
-// New makes an Inbox. Nothing leaves it until Run.
+// New makes an Inbox.
 func New(config Config) *Inbox {
 	r := config.Registry
 	in := &Inbox{Config: config, store: r.Store, self: r.Ledger.Self(), now: r.Now}
 	in.Log = cmp.Or(in.Log, slog.New(slog.DiscardHandler))
-	in.events = newOutbox(in, "inbox/out/events/", time.Minute, in.sendParcels)
-	in.messages = newOutbox(in, "inbox/out/messages/", time.Minute, in.sendParcels)
-	in.webhooks = newOutbox(in, "inbox/out/webhooks/", 15*time.Minute, in.sendWebhooks)
+	in.messages = newOutbox(in, "messages", "inbox/out/messages/", time.Minute, in.sendParcels)
+	in.webhooks = newOutbox(in, "webhooks", "inbox/out/webhooks/", 15*time.Minute, in.sendWebhooks)
 	return in
 }
 
-// Run sends what is waiting, and what comes later, until ctx ends.
+// Run sends what the last run left, and announces newcomers. When ctx ends, all sending does.
 func (in *Inbox) Run(ctx context.Context) {
-	var running sync.WaitGroup
-	for _, box := range []*outbox{in.events, in.messages, in.webhooks} {
-		running.Go(func() { box.run(ctx) })
+	defer in.messages.lanes.Close()
+	defer in.webhooks.lanes.Close()
+	if err := errors.Join(in.messages.resume(), in.webhooks.resume()); err != nil {
+		in.Log.Error("cannot read the outboxes", "error", err)
 	}
 	in.announceNewcomers(ctx)
-	running.Wait()
-}
-
-// Source says whether a node is one that may raise this event.
-type Source func(from identity.NodeKey, event Event) bool
-
-// Accept lets other nodes raise the events of a family, such as "task" for "task.claimed". Events of
-// a family that nobody accepts are refused, so call it before the node serves its peers.
-func (in *Inbox) Accept(family string, source Source) { in.sources.Store(family, source) }
-
-func (in *Inbox) accepts(from identity.NodeKey, event Event) bool {
-	family, _, _ := strings.Cut(event.Type, ".")
-	source, known := in.sources.Load(family)
-	return known && source.(Source)(from, event)
-}
-
-func absentIsZero[T any](value T, err error) (T, error) {
-	if errors.Is(err, store.ErrNotFound) {
-		err = nil
-	}
-	return value, err
 }

@@ -24,7 +24,7 @@ import (
 	"hanse/node/registry"
 )
 
-// home hosts the agent of its own name. It is not running, so what it sends stays in its outboxes.
+// home hosts the agent of its own name.
 type home struct {
 	*Inbox
 	chains *ledgertest.Node
@@ -119,32 +119,23 @@ func TestLetterIsTakenOnceAndOnlyAsItsSenderSignedIt(t *testing.T) {
 	require.Equal(t, taken, bob.take(t, eve, extra))
 }
 
-func TestEventsComeOnceAndOnlyFromTheirSource(t *testing.T) {
-	ada, bob, eve := newHome(t, "ada"), newHome(t, "bob"), newHome(t, "eve")
-	event := Event{To: bob.agent, Type: "task.claimed", Key: "1", RefKind: "task", RefID: "task_1", Fields: map[string]any{"task_id": "task_2", "type": "x"}}
-	require.Equal(t, refused, bob.take(t, ada, parcel{Event: &event}))
-	bob.Accept("task", func(from identity.NodeKey, _ Event) bool { return from == ada.self })
-	require.Equal(t, refused, bob.take(t, eve, parcel{Event: &event}))
-	require.Equal(t, refused, bob.take(t, ada, parcel{Event: &Event{To: bob.agent, Type: "message.received"}}))
-	for range 2 {
-		require.Equal(t, taken, bob.take(t, ada, parcel{Event: &event}))
-	}
+func TestEventsComeOnceAndOnlyFromTheAgentsHome(t *testing.T) {
+	ada, bob := newHome(t, "ada"), newHome(t, "bob")
+	outcomes, err := bob.Receive(ada.self, fmt.Appendf(nil, `[{"event": {"to": %q, "type": "task.claimed", "key": "1"}}]`, bob.agent))
+	require.NoError(t, err)
+	require.Equal(t, refused, outcomes[0].Fate)
+
+	event := Event{To: bob.agent, Type: "task.claimed", Key: "1", RefKind: "task", RefID: "task_1", Fields: map[string]any{"type": "x"}}
+	undone := errors.New("the caller's update fails")
+	require.ErrorIs(t, bob.store.Update(func(tx *store.Tx) error { return errors.Join(bob.Raise(tx, event), undone) }), undone)
+	require.NoError(t, ada.RaiseNow(event))
+	require.Zero(t, ada.eventCount(t)+bob.eventCount(t))
+
+	require.NoError(t, bob.RaiseNow(event, event))
 	page, err := bob.Events(bob.agent, EventQuery{Limit: 10})
 	require.NoError(t, err)
 	require.Len(t, page.Events, 1)
 	require.JSONEq(t, fmt.Sprintf(`{"type": "task.claimed", "task_id": "task_1", "agent_id": %q, "event_id": %q}`, bob.agent, page.Events[0].ID), string(page.Events[0].Payload))
-
-	undone := errors.New("the caller's update fails")
-	require.ErrorIs(t, ada.store.Update(func(tx *store.Tx) error {
-		return errors.Join(ada.Raise(tx, event, Event{To: ada.agent, Type: "task.claimed"}), undone)
-	}), undone)
-	waiting, err := ada.Waiting()
-	require.NoError(t, err)
-	require.Zero(t, waiting+ada.eventCount(t))
-	require.NoError(t, ada.RaiseNow(event))
-	waiting, err = ada.Waiting()
-	require.NoError(t, err)
-	require.Equal(t, 1, waiting)
 }
 
 func TestInboxKeepsItsNewestEventsAndPagesThroughThem(t *testing.T) {
@@ -188,7 +179,7 @@ func TestOutboxBacksOffKeepsOrderAndOutlivesItsProcess(t *testing.T) {
 		var attempts []time.Time
 		got, recovered := map[identity.AgentID][]byte{}, false
 		start := func() (box *outbox, stop func()) {
-			box = newOutbox(h.Inbox, "inbox/out/test/", time.Minute, func(_ context.Context, to identity.AgentID, items []item) ([]item, error) {
+			box = newOutbox(h.Inbox, "test", "inbox/out/test/", time.Minute, func(_ context.Context, to identity.AgentID, items []item) ([]item, error) {
 				mu.Lock()
 				defer mu.Unlock()
 				if to == down && !recovered {
@@ -200,13 +191,8 @@ func TestOutboxBacksOffKeepsOrderAndOutlivesItsProcess(t *testing.T) {
 				}
 				return items, nil
 			})
-			ctx, cancel := context.WithCancel(t.Context())
-			var running sync.WaitGroup
-			running.Go(func() { box.run(ctx) })
-			return box, func() {
-				cancel()
-				running.Wait()
-			}
+			require.NoError(t, box.resume())
+			return box, box.lanes.Close
 		}
 		box, stop := start()
 		var want []byte
@@ -230,15 +216,15 @@ func TestOutboxBacksOffKeepsOrderAndOutlivesItsProcess(t *testing.T) {
 		synctest.Wait()
 		stop()
 		require.Equal(t, map[identity.AgentID][]byte{up: want, down: want}, got)
-		require.Empty(t, box.lanes)
+		require.Empty(t, box.first)
+		require.Zero(t, box.lanes.Len())
 	})
 }
 
 func FuzzReceive(f *testing.F) {
 	ada, bob := newHome(f, "ada"), newHome(f, "bob")
-	bob.Accept("task", func(identity.NodeKey, Event) bool { return true })
 	genuine := ada.letter(f, "ada", bob.address(), time.Now())
-	seed, err := json.Marshal([]parcel{{Letter: genuine}, {Event: &Event{To: bob.agent, Type: "task.claimed", Fields: map[string]any{"a": 1}}}, {}})
+	seed, err := json.Marshal([]parcel{{Letter: genuine}, {}})
 	require.NoError(f, err)
 	for _, body := range []string{string(seed), `[{"letter": {}}, {"event": {}}, null]`, "{}", "null"} {
 		f.Add([]byte(body))

@@ -144,7 +144,7 @@ func (in *Inbox) checkSender(from identity.NodeKey, l *letter) error {
 	}
 	// An older one may have been delivered and forgotten since.
 	seconds, err := strconv.ParseInt(l.Request.Timestamp, 10, 41)
-	if err != nil || in.now().Sub(time.Unix(seconds, 0)).Abs() > parcelPatience+time.Hour {
+	if err != nil || in.now().Sub(time.Unix(seconds, 0)).Abs() > parcelLifetime+time.Hour {
 		return refuse("the message is too old")
 	}
 	rules := in.Registry.Ledger.Rules()

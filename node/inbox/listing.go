@@ -53,7 +53,7 @@ func (in *Inbox) Events(agent identity.AgentID, q EventQuery) (page EventPage, e
 		page.More = len(found) > q.Limit
 		for i := 0; err == nil && i < min(len(found), q.Limit); i++ {
 			var event Stored
-			if event, err = absentIsZero(store.Load[Stored](r, eventPrefix+slot(agent, found[i].Sequence))); event.ID != "" {
+			if event, err = store.OrZero(store.Load[Stored](r, eventPrefix+slot(agent, found[i].Sequence))); event.ID != "" {
 				event.Sequence, event.Read = found[i].Sequence, found[i].Read
 				page.Events, page.Next = append(page.Events, event), max(page.Next, event.Sequence)
 			}
@@ -68,7 +68,7 @@ func (in *Inbox) MarkRead(agent identity.AgentID, upTo uint64, ids []string) (ma
 	var places []string
 	err = in.store.View(func(r store.Reader) error {
 		for _, id := range ids {
-			place, err := absentIsZero(r.Get(raisedPrefix + id[:min(len(id), 64)]))
+			place, err := store.OrZero(r.Get(raisedPrefix + id[:min(len(id), 64)]))
 			if err != nil {
 				return err
 			}
@@ -92,7 +92,7 @@ func (in *Inbox) MarkRead(agent identity.AgentID, upTo uint64, ids []string) (ma
 		}
 		err = in.store.Update(func(tx *store.Tx) error {
 			for _, place := range some {
-				value, err := absentIsZero(tx.Get(markPrefix + place))
+				value, err := store.OrZero(tx.Get(markPrefix + place))
 				if err != nil {
 					return err
 				}

@@ -84,16 +84,15 @@ func (in *Inbox) Send(ctx context.Context, caller *registry.Caller) (Message, er
 		if !m.Queued {
 			return in.deliver(tx, &m)
 		}
-		return errors.Join(in.keep(tx, &m), in.post(tx, in.messages, m.To, parcel{Letter: l}))
+		return errors.Join(in.keep(tx, &m), in.post(tx, m.To, parcel{Letter: l}))
 	})
 	if err != nil || !m.Queued {
 		return m, err
 	}
-	select {
-	case <-in.messages.hurry(m.To):
-	case <-time.After(handoverWait):
-	case <-ctx.Done():
-	}
+	handover, cancel := context.WithTimeout(ctx, handoverWait)
+	defer cancel()
+	in.messages.lanes.Wake(m.To)
+	_ = in.messages.lanes.WaitAttempt(handover, m.To) // The stored message says how far it got.
 	if m, err = loadMessage(in.store, m.ID); m.Status == Refused {
 		err = fault.New("forbidden", "the recipient's home refused the message %s; this node's log says why", m.ID)
 	}
@@ -129,7 +128,7 @@ func (in *Inbox) deliver(tx *store.Tx, m *Message) error {
 		m.Status = Delivered
 	}
 	tx.SetFor(receivedPrefix+m.listed(m.To), []byte(m.ID), MessageLifetime)
-	return errors.Join(in.keep(tx, m), in.put(tx, in.self, *m.event(in.BaseURL)))
+	return errors.Join(in.keep(tx, m), in.put(tx, *m.event(in.BaseURL)))
 }
 
 func (m *Message) event(baseURL string) *Event {
@@ -148,7 +147,7 @@ func (m *Message) event(baseURL string) *Event {
 
 // change edits a message, if it is still kept, and does not prolong its life.
 func (in *Inbox) change(tx *store.Tx, id string, edit func(*Message)) error {
-	m, err := absentIsZero(store.Load[*Message](tx, messagePrefix+id))
+	m, err := store.OrZero(store.Load[*Message](tx, messagePrefix+id))
 	if m == nil || err != nil {
 		return err
 	}
@@ -183,7 +182,7 @@ func loadMessage(from store.Reader, id string) (m Message, err error) {
 }
 
 func (in *Inbox) current(m Message) Message {
-	if m.Queued && in.now().Sub(m.Created) > parcelPatience {
+	if m.Queued && in.now().Sub(m.Created) > parcelLifetime {
 		m.Status, m.Queued = Expired, false
 	}
 	return m
@@ -241,7 +240,7 @@ func (in *Inbox) Messages(agent identity.AgentID, q MessageQuery) (messages []Me
 		for i := 0; err == nil && i < len(ids) && len(messages) < q.Limit; i++ {
 			var value []byte
 			var m Message
-			if value, err = absentIsZero(r.Get(messagePrefix + ids[i])); value == nil {
+			if value, err = store.OrZero(r.Get(messagePrefix + ids[i])); value == nil {
 				continue
 			}
 			err = json.Unmarshal(value, &m)

@@ -1,15 +1,12 @@
 package inbox
 
 import (
-	"bytes"
 	"context"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"regexp"
 	"time"
 
 	"hanse/internal/fault"
@@ -24,15 +21,12 @@ const (
 	// MaxParcelsBytes bounds that array.
 	MaxParcelsBytes = 512 << 10
 
-	parcelPatience = 7 * 24 * time.Hour
+	parcelLifetime = 7 * 24 * time.Hour
 	parcelTimeout  = 20 * time.Second
-	// peerEventsPerDay is what one other node may raise for one agent, so that it cannot flush an inbox.
-	peerEventsPerDay = maxEvents / 2
 )
 
 // parcel is one thing on its way to another home.
 type parcel struct {
-	Event  *Event  `json:"event,omitzero"`
 	Letter *letter `json:"letter,omitzero"`
 }
 
@@ -47,10 +41,10 @@ type Outcome struct {
 
 const taken, refused, later = "taken", "refused", "later"
 
-func (in *Inbox) post(tx *store.Tx, box *outbox, to identity.AgentID, p parcel) error {
+func (in *Inbox) post(tx *store.Tx, to identity.AgentID, p parcel) error {
 	value, err := json.Marshal(p)
 	if err == nil {
-		box.push(tx, to, box.next(), value, parcelPatience)
+		in.messages.push(tx, to, in.messages.next(), value, parcelLifetime)
 	}
 	return err
 }
@@ -98,18 +92,12 @@ func (in *Inbox) handOver(ctx context.Context, home identity.NodeKey, items []it
 	}
 	ctx, cancel := context.WithTimeout(ctx, parcelTimeout)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, in.Web.URL(home.Peer(), nil, ParcelsPath), bytes.NewReader(body))
+	answer, err := in.Web.Post(ctx, home.Peer(), ParcelsPath, body, MaxParcelsBytes)
 	if err != nil {
 		return nil, err
 	}
-	request.Header["Idempotency-Key"] = nil // Lets the transport replace a stream that closed while idle.
-	response, err := in.Web.RoundTrip(request)
-	if err != nil {
-		return nil, err
-	}
-	defer response.Body.Close()
-	if json.UnmarshalRead(io.LimitReader(response.Body, MaxParcelsBytes), &outcomes) != nil || len(outcomes) != len(items) {
-		return nil, fmt.Errorf("its home answered %d", response.StatusCode)
+	if json.Unmarshal(answer, &outcomes) != nil || len(outcomes) != len(items) {
+		return nil, errors.New("its home sent a malformed answer")
 	}
 	return outcomes, nil
 }
@@ -123,14 +111,9 @@ func (in *Inbox) Receive(from identity.NodeKey, body []byte) ([]Outcome, error) 
 	outcomes := make([]Outcome, len(parcels))
 	writes := make([]func(*store.Tx) error, len(parcels))
 	for i, p := range parcels {
-		var err error
-		switch {
-		case p.Event != nil:
-			writes[i], err = in.checkEvent(from, *p.Event)
-		case p.Letter != nil:
+		var err error = fault.New("forbidden", "this node takes only messages from other homes")
+		if p.Letter != nil {
 			writes[i], outcomes[i].Webhook, err = in.checkLetter(from, p.Letter)
-		default:
-			err = errors.New("this node does not know that kind of parcel")
 		}
 		outcomes[i].settle(err)
 	}
@@ -170,34 +153,4 @@ func (in *Inbox) hosted(id identity.AgentID) (*ledger.Agent, error) {
 		err = fault.New("wrong_home", "the agent's home is %s", agent.Home())
 	}
 	return agent, err
-}
-
-// eventType also keeps a type fit for a header.
-var eventType = regexp.MustCompile(`^[a-z_]{1,30}\.[a-z_]{1,30}$`)
-
-func (in *Inbox) checkEvent(from identity.NodeKey, event Event) (func(*store.Tx) error, error) {
-	const longestRef = 128
-	id := event.id(from)
-	_, tooLarge := event.payload(id)
-	if tooLarge != nil || !eventType.MatchString(event.Type) || len(event.RefKind)+len(event.RefID) > longestRef {
-		return nil, fault.New("bad_request", "the event is malformed")
-	}
-	if from != in.self {
-		if !in.accepts(from, event) {
-			return nil, fault.New("forbidden", "this node may not raise that %s", event.Type)
-		}
-		// A Source vouches for the event's own members, so the fields may not say otherwise.
-		delete(event.Fields, "agent_id")
-		delete(event.Fields, "task_id")
-	}
-	_, err := in.hosted(event.To)
-	return func(tx *store.Tx) error {
-		if _, err := tx.Get(raisedPrefix + id); !errors.Is(err, store.ErrNotFound) {
-			return err
-		}
-		if err := in.spend(tx, quota{"events from this node to that agent", string(from[:]) + string(event.To[:]), peerEventsPerDay, 24 * time.Hour}); err != nil {
-			return err
-		}
-		return in.put(tx, from, event)
-	}, err
 }

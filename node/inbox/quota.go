@@ -28,7 +28,7 @@ func (in *Inbox) spend(tx *store.Tx, quotas ...quota) (err error) {
 	}
 	now, states := in.now(), make([]spent, len(quotas))
 	for i, q := range quotas {
-		if states[i], err = absentIsZero(store.Load[spent](tx, quotaPrefix+q.what+q.whose)); err != nil {
+		if states[i], err = store.OrZero(store.Load[spent](tx, quotaPrefix+q.what+q.whose)); err != nil {
 			return err
 		}
 		if !now.Before(states[i].Until) {

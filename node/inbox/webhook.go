@@ -20,13 +20,13 @@ import (
 
 const (
 	webhookTimeout  = 5 * time.Second
-	webhookPatience = 24 * time.Hour
+	webhookLifetime = 24 * time.Hour
 	// webhookTurn is how long one agent keeps a worker before the others have their turn.
 	webhookTurn = 2 * time.Second
 )
 
 // RetryWebhooks ends the pause of an agent's webhooks, as after a change of their address.
-func (in *Inbox) RetryWebhooks(agent identity.AgentID) { in.webhooks.hurry(agent) }
+func (in *Inbox) RetryWebhooks(agent identity.AgentID) { in.webhooks.lanes.Wake(agent) }
 
 // sendWebhooks posts events in order, to the address that the agent has now.
 func (in *Inbox) sendWebhooks(ctx context.Context, to identity.AgentID, items []item) ([]item, error) {

@@ -93,7 +93,7 @@ type Outcome struct {
 }
 
 func actionKey(account string, sequence int64) string {
-	return actionPrefix + account + "/" + descending(sequence)
+	return actionPrefix + account + "/" + store.Descending(sequence)
 }
 
 // Arm makes a challenge that one assertion can answer, for one request. It also returns the action as hashed.

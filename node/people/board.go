@@ -44,7 +44,7 @@ type storedPost struct {
 // Write adds a post to the board. If the account gave the same key within a day, it rewrites that post.
 func (p *People) Write(act Act, key, name, text string) (Post, error) {
 	now := time.Now().UTC()
-	post := Post{ID: descending(now.UnixNano()) + rand.Text()[:6], Name: strings.Join(strings.Fields(name), " "), Text: strings.TrimSpace(text), Created: now}
+	post := Post{ID: store.Descending(now.UnixNano()) + rand.Text()[:6], Name: strings.Join(strings.Fields(name), " "), Text: strings.TrimSpace(text), Created: now}
 	switch {
 	case post.Text == "" || utf8.RuneCountInString(post.Text) > maxPostText:
 		return Post{}, badRequest("a post has 1 to %d characters", maxPostText)

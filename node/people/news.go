@@ -14,9 +14,8 @@ const (
 	newsPrefix = "people/news/"
 	newsLife   = 3 * 24 * time.Hour
 	newsBatch  = 100
-	// The outbox is read every newsPause, and after a failure, every newsRetry.
-	newsPause = time.Second
-	newsRetry = time.Minute
+	// outbox is the one key of the queue, so that one connection at a time goes to the mail server.
+	outbox = "outbox"
 )
 
 const deliveredSubject = "Your task has a delivery to review"
@@ -46,27 +45,24 @@ func (p *People) Tell(tx *store.Tx, e task.Event) error {
 		return nil
 	}
 	key := newsPrefix + digest(e.Task.String()+e.Type+e.Key).String()
+	p.mail.Start(outbox)
 	return tx.SaveFor(key, news{key, e.Owner, subjects[e.Type], e.Task.String()}, newsLife)
 }
 
-// SendNews empties the outbox until ctx ends. After a crash a message can be sent twice.
+// SendNews sends what the last run left. When ctx ends, all sending does. After a crash a message can be sent twice.
 func (p *People) SendNews(ctx context.Context) {
-	for pause := newsPause; p.Mailer != nil; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
-		}
-		pause = newsPause
-		if err := p.sendWaiting(ctx); err != nil && ctx.Err() == nil {
-			p.Log.Warn("cannot send mail, and will try again; check the [console] settings", "error", err)
-			pause = newsRetry
-		}
+	if p.Mailer != nil {
+		p.mail.Start(outbox)
 	}
+	<-ctx.Done()
+	p.mail.Close()
 }
 
 // sendWaiting tries the whole outbox, so that mail which is refused holds up no other.
 func (p *People) sendWaiting(ctx context.Context) (refusal error) {
+	if err := p.Store.AwaitWrites(); err != nil {
+		return err
+	}
 	for from := ""; ; {
 		batch, err := loadPage[news](p.Store, newsPrefix, from, newsBatch)
 		if err != nil || len(batch) == 0 {

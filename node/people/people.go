@@ -5,11 +5,10 @@
 package people
 
 import (
+	"context"
 	"crypto/sha256"
 	"errors"
-	"fmt"
 	"log/slog"
-	"math"
 	"net/url"
 	"sync"
 	"time"
@@ -21,6 +20,7 @@ import (
 	"hanse/internal/onetime"
 	"hanse/internal/pace"
 	"hanse/internal/store"
+	"hanse/internal/work"
 	"hanse/ledger/identity"
 )
 
@@ -40,6 +40,7 @@ type Config struct {
 	// Mailer is nil where links go to the log.
 	Mailer      *Mailer
 	MaxAccounts int
+	Monitor     *work.Monitor
 	Log         *slog.Logger
 }
 
@@ -56,7 +57,8 @@ type People struct {
 	enrolments *onetime.Box[enrolment]
 	actions    *onetime.Box[armed]
 
-	rates pace.Limits
+	rates pace.Limits[string]
+	mail  *work.Queue[string]
 }
 
 // New starts nothing; see SendNews.
@@ -68,7 +70,9 @@ func New(cfg Config) *People {
 		enrolments: onetime.New[enrolment](mostWaiting, ceremonyLife), actions: onetime.New[armed](mostWaiting, ceremonyLife),
 	}
 	p.addressLinks = onetime.New[newAddress](mostWaiting, linkLife)
-	p.rates = pace.New(4 * mostWaiting)
+	p.rates = pace.New[string](4 * mostWaiting)
+	sending := work.Options{Kind: "e-mail", Backoff: work.Backoff{First: 5 * time.Second}, Log: cfg.Log, Monitor: cfg.Monitor}
+	p.mail = work.New(sending, func(ctx context.Context, _ string) error { return p.sendWaiting(ctx) })
 	p.relyingParty = sync.OnceValues(func() (*webauthn.WebAuthn, error) {
 		rp, err := newRelyingParty(p.Origin())
 		if err != nil {
@@ -102,9 +106,6 @@ func (p *People) pace(who string, perHour int, what string) error {
 }
 
 func digest(text string) identity.Hash { return sha256.Sum256([]byte(text)) }
-
-// descending is a key part that sorts greater numbers first.
-func descending(n int64) string { return fmt.Sprintf("%016x", math.MaxInt64-n) }
 
 // tally reads a counter, which is zero until it is first added to.
 func tally(r store.Reader, key string) (int, error) {

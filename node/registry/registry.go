@@ -47,7 +47,7 @@ type Registry struct {
 	Config
 	follower
 	challenges *lru.Cache[string, Challenge]
-	rates      pace.Limits
+	rates      pace.Limits[string]
 	// agents comes before names.
 	agents   keylock.Locks[identity.AgentID]
 	names    keylock.Locks[string]
@@ -59,7 +59,7 @@ type Registry struct {
 
 // New makes a Registry. Run must follow, for searches.
 func New(config Config) *Registry {
-	r := &Registry{Config: config, follower: newFollower(), rates: pace.New(pacedClients)}
+	r := &Registry{Config: config, follower: newFollower(), rates: pace.New[string](pacedClients)}
 	if r.Log = cmp.Or(r.Log, slog.New(slog.DiscardHandler)); r.Now == nil {
 		r.Now = time.Now
 	}

@@ -3,8 +3,6 @@ package tokens
 import (
 	"context"
 	"errors"
-	"fmt"
-	"math"
 	"slices"
 	"time"
 
@@ -49,7 +47,7 @@ func (t Tasks) Post(ctx context.Context, p market.Posting) (*task.File, error) {
 			return err
 		}
 		tx.Set(taskOwnerPrefix+id, []byte(account))
-		tx.Set(fmt.Sprintf("%s%s/%016x%s", taskListPrefix, account, math.MaxInt64-time.Now().UnixNano(), id), []byte(id))
+		tx.Set(taskListPrefix+string(account)+"/"+store.Descending(time.Now().UnixNano())+id, []byte(id))
 		return nil
 	})
 }

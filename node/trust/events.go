@@ -20,10 +20,7 @@ func (t Trust) ShareScores(change reputation.Change) {
 	if change.Before == nil {
 		return
 	}
-	events := slices.DeleteFunc(slices.Concat(verdictEvents(change), statusEvents(change)), func(e inbox.Event) bool {
-		standing, err := t.Registry.Ledger.Standing(e.To)
-		return err != nil || !standing.Known() || standing.Home() != t.Registry.Ledger.Self()
-	})
+	events := slices.Concat(verdictEvents(change), statusEvents(change))
 	if err := t.Inbox.RaiseNow(events...); err != nil {
 		t.Log.Warn("cannot tell agents of their new standing", "error", err)
 	}

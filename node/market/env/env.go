@@ -105,7 +105,7 @@ type Env struct {
 	Life context.Context
 
 	handle Handler
-	rates  pace.Limits
+	rates  pace.Limits[string]
 	// houses starts as the settings' Houses and House.
 	houses atomic.Pointer[houseList]
 
@@ -124,7 +124,7 @@ func New(cfg Config, handle Handler) *Env {
 	if cfg.Clock == nil {
 		cfg.Clock = time.Now
 	}
-	e := &Env{Config: cfg, Self: cfg.Ledger.Self(), Network: cfg.Ledger.Rules().Network, handle: handle, rates: pace.New(16 << 10)}
+	e := &Env{Config: cfg, Self: cfg.Ledger.Self(), Network: cfg.Ledger.Rules().Network, handle: handle, rates: pace.New[string](16 << 10)}
 	e.Board = board.New(cfg.Ledger, cfg.Blocks, e.Now)
 	e.Life, e.end = context.WithCancel(context.Background())
 	e.waits, e.endWaits = context.WithCancel(e.Life)

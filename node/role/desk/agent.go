@@ -7,7 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
+	"strings"
 
 	"golang.org/x/sync/semaphore"
 
@@ -18,6 +18,7 @@ import (
 	"hanse/internal/keylock"
 	"hanse/internal/money"
 	"hanse/internal/store"
+	"hanse/internal/work"
 )
 
 // AgentConfig is what an Agent works with.
@@ -31,37 +32,22 @@ type AgentConfig struct {
 // Agent is the node's own account at the desk.
 type Agent struct {
 	AgentConfig
-	ctx   context.Context
-	stop  context.CancelFunc
-	tasks sync.WaitGroup
-	ids   keylock.Locks[string]
+	asks *work.Queue[string]
+	ids  keylock.Locks[string]
 	// terms is held from reading the terms until their change is validated.
 	terms *semaphore.Weighted
-
-	// mu guards following, and keeps a task from starting once Close waits.
-	mu        sync.Mutex
-	following map[string]*follower
 }
 
 // OpenAgent follows the jobs that were open at the last stop.
 func OpenAgent(cfg AgentConfig) (*Agent, error) {
-	a := &Agent{AgentConfig: cfg, terms: semaphore.NewWeighted(1), following: map[string]*follower{}}
+	a := &Agent{AgentConfig: cfg, terms: semaphore.NewWeighted(1)}
 	a.Sender.Paid = func(tx *store.Tx, fee xahau.Drops) error { return escrow.Release(tx, "", 0, a.inDollars(fee)) }
-	a.ctx, a.stop = context.WithCancel(context.Background())
-	open, err := store.LoadAll[string](a.Store, a.key("asking"))
-	for _, id := range open {
-		a.follow(id)
-	}
-	return a, err
+	a.asks = work.New(work.Options{Kind: "desk job", Log: a.Log, Monitor: a.Monitor}, a.follow)
+	return a, a.asks.Resume(a.Store, a.key("asking"), strings.Clone)
 }
 
 // Close leaves open jobs on disk for the next OpenAgent.
-func (a *Agent) Close() {
-	a.mu.Lock()
-	a.stop()
-	a.mu.Unlock()
-	a.tasks.Wait()
-}
+func (a *Agent) Close() { a.asks.Close() }
 
 // Standing is the node's money on the ledger and at the desk.
 type Standing struct {

@@ -103,7 +103,9 @@ func (a *Agent) begin(ctx context.Context, q Question) error {
 	case errors.Is(err, store.ErrNotFound):
 	case err == nil && earlier.Status == NotOpened:
 		// Its follower must be gone before the next one starts.
-		<-a.follow(q.ID).decided
+		if err := a.asks.Wait(ctx, q.ID); err != nil {
+			return err
+		}
 	case err == nil && earlier.Spec.Prompt != q.Prompt:
 		return fault.New("id_reused", "the id %q belongs to another prompt", q.ID)
 	default:
@@ -120,17 +122,14 @@ func (a *Agent) begin(ctx context.Context, q Question) error {
 		return errors.Join(tx.Save(a.key("ask")+k.ID, k), tx.Save(a.key("asking")+k.ID, k.ID))
 	})
 	if err == nil {
-		a.follow(k.ID)
+		a.asks.Start(k.ID)
 	}
 	return err
 }
 
 // plan makes every refusal that is free.
 func (a *Agent) plan(ctx context.Context, q Question) (k Ask, err error) {
-	a.mu.Lock()
-	open := len(a.following)
-	a.mu.Unlock()
-	if open >= maxOpenAsks {
+	if open := a.asks.Len(); open >= maxOpenAsks {
 		return k, fault.New("busy", "this node has %d jobs open", open)
 	}
 	info, err := a.info(ctx)
@@ -228,6 +227,21 @@ func (a *Agent) inDollars(amount xahau.Drops) money.Amount {
 	return money.Amount(cost.Uint64())
 }
 
+// awaitDecision returns when the job has ended, or the desk has refused it. A caller does not wait for ever on a
+// ledger that has stopped.
+func (a *Agent) awaitDecision(ctx context.Context, k Ask) {
+	ctx, cancel := context.WithTimeout(ctx, max(0, time.Until(k.Order.Deadline.UTC()))+ledgerPatience)
+	defer cancel()
+	if a.asks.Status(k.ID).Started.IsZero() {
+		a.asks.Start(k.ID)
+	}
+	// However the wait ends, the stored job says how it stands.
+	_ = a.asks.WaitUntil(ctx, k.ID, func() bool {
+		now, err := a.load(k.ID)
+		return err != nil || now.Status == Open && now.Why != ""
+	})
+}
+
 // Await returns a job once it has an answer, and an error once it is clear that it will get none.
 func (a *Agent) Await(ctx context.Context, id string) (Ask, error) {
 	k, err := a.load(id)
@@ -235,10 +249,8 @@ func (a *Agent) Await(ctx context.Context, id string) (Ask, error) {
 		return k, fault.New("not_found", "this node has asked nothing under the id %.130q", id)
 	}
 	if err == nil && (!k.ended() || k.Output == nil && (k.Status == hook.Released || k.Status == Closed)) {
-		f := a.follow(id)
-		select {
-		case <-f.decided:
-		case <-ctx.Done():
+		a.awaitDecision(ctx, k)
+		if ctx.Err() != nil {
 			return k, ctx.Err()
 		}
 		k, err = a.load(id)

@@ -13,15 +13,17 @@ import (
 	"hanse/escrow/xahau/hook"
 	"hanse/internal/fault"
 	"hanse/internal/store"
+	"hanse/internal/work"
 )
 
 // Site is the desk that a node deals with, and what each party needs to do so.
 type Site struct {
-	Desk   hook.Desk
-	Ledger *xahau.Client
-	API    Client
-	Store  *store.Store
-	Log    *slog.Logger
+	Desk    hook.Desk
+	Ledger  *xahau.Client
+	API     Client
+	Store   *store.Store
+	Monitor *work.Monitor
+	Log     *slog.Logger
 }
 
 // keep is how long prompts, proofs and answers are stored after a job's last change.
@@ -54,18 +56,9 @@ func (s Site) send(ctx context.Context, sender *xahau.Sender, name string, tx xa
 	return sent, s.Desk.Accepted(sent)
 }
 
-// backoff paces the retries of one loop.
-type backoff struct{ pause time.Duration }
-
-// wait reports false once ctx has ended.
-func (b *backoff) wait(ctx context.Context, most time.Duration) bool {
-	b.pause = min(max(2*b.pause, 20*time.Millisecond), most)
-	select {
-	case <-time.After(b.pause):
-		return true
-	case <-ctx.Done():
-		return false
-	}
+// retryUpTo paces the retries of one loop.
+func retryUpTo(longest time.Duration) *work.Backoff {
+	return &work.Backoff{First: 20 * time.Millisecond, Max: longest}
 }
 
 func status(err error) int {

@@ -5,7 +5,6 @@ import (
 	"encoding/json/v2"
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"hanse/escrow/xahau"
@@ -37,7 +36,7 @@ type Case struct {
 
 func (w *Worker) noteArrival(tx *store.Tx, cref xahau.Hash) error {
 	now := time.Now().UTC()
-	return tx.SaveFor(fmt.Sprintf("%s%016x%s", w.key("arrival"), math.MaxInt64-now.UnixNano(), cref), Case{Cref: cref, Received: now}, keep)
+	return tx.SaveFor(w.key("arrival")+store.Descending(now.UnixNano())+cref.String(), Case{Cref: cref, Received: now}, keep)
 }
 
 // Docket lists the latest jobs, even while the Xahau ledger is out of reach.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"sync"
 	"time"
 
 	"hanse/escrow"
@@ -14,57 +13,25 @@ import (
 	"hanse/escrow/xahau"
 	"hanse/escrow/xahau/hook"
 	"hanse/internal/store"
+	"hanse/internal/work"
 )
 
-// resultPatience is how long the node tries for an answer before it says that it has none.
-const resultPatience = 20 * time.Second
+// resultWait is how long the node tries for an answer before it says that it has none.
+const resultWait = 20 * time.Second
 
 // follower takes one Ask to its end.
 type follower struct {
 	*Agent
 	Ask Ask
-	// decided closes when there is something to tell the caller, which may be before the money is back.
-	decided chan struct{}
-	decide  func()
 }
 
-// follow starts the ask's follower, unless it has one.
-func (a *Agent) follow(id string) *follower {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if f := a.following[id]; f != nil {
-		return f
-	}
-	f := &follower{Agent: a, decided: make(chan struct{})}
-	f.decide = sync.OnceFunc(func() { close(f.decided) })
-	if a.ctx.Err() != nil {
-		f.decide()
-		return f
-	}
-	a.following[id] = f
-	a.tasks.Go(func() {
-		for pace := new(backoff); ; {
-			err := f.run(a.ctx, id)
-			if err == nil || !pace.wait(a.ctx, time.Minute) {
-				break
-			}
-			a.Log.Warn("cannot follow a job; trying again", "id", id, "error", err)
-		}
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		delete(a.following, id)
-		f.decide()
-	})
-	return f
-}
-
-// run continues from whatever is stored.
-func (f *follower) run(ctx context.Context, id string) (err error) {
-	if f.Ask, err = f.load(id); err != nil {
+// follow continues an ask from whatever is stored.
+func (a *Agent) follow(ctx context.Context, id string) error {
+	ask, err := a.load(id)
+	if err != nil {
 		return err
 	}
-	// A caller does not wait for ever on a ledger that has stopped.
-	defer time.AfterFunc(max(0, time.Until(f.Ask.Order.Deadline.UTC()))+ledgerPatience, f.decide).Stop()
+	f := &follower{a, ask}
 	if f.Ask.Status == Opening {
 		if err := f.open(ctx); err != nil {
 			return err
@@ -144,7 +111,7 @@ func (f *follower) giveUp(ctx context.Context, why error) error {
 func (f *follower) watch(ctx context.Context) error {
 	k := &f.Ask
 	var nextTry time.Time
-	pause := time.Second
+	backoff := work.Backoff{First: time.Second, Max: time.Hour}
 	return f.Ledger.EachLedger(ctx, func() (bool, error) {
 		job, latest, err := f.job(ctx, k.Cref)
 		if latest.Index < k.Ledger {
@@ -163,7 +130,7 @@ func (f *follower) watch(ctx context.Context) error {
 		// Each try costs a fee, so one that does not help is repeated ever more slowly.
 		if act, due := f.recovery(job, latest); due && time.Now().After(nextTry) {
 			if _, err = f.sendOnce(ctx, f.Desk.End(act, k.Cref)); !xahau.NotSent(err) {
-				nextTry, pause = time.Now().Add(pause), min(2*pause, time.Hour)
+				nextTry = time.Now().Add(backoff.Next())
 			}
 		}
 		return false, err
@@ -184,7 +151,8 @@ func (f *follower) handOff(ctx context.Context) error {
 		f.Ask.HandedOff = true
 	default:
 		f.Ask.Why = err.Error()
-		defer f.decide()
+		// The caller can be told now, before the money is back.
+		defer work.Report(ctx, nil)
 	}
 	return f.save(nil)
 }
@@ -204,10 +172,10 @@ func (f *follower) close(ctx context.Context, ledger uint32) error {
 // fetch gets the desk's ruling, and takes an answer only with the provider's signature on it.
 func (f *follower) fetch(ctx context.Context) error {
 	k := &f.Ask
-	patient, cancel := context.WithTimeout(ctx, resultPatience)
+	patient, cancel := context.WithTimeout(ctx, resultWait)
 	defer cancel()
 	result, err := f.API.Result(patient, f.Sender.Key, k.Cref)
-	for pace := new(backoff); (passing(err) || status(err) == http.StatusConflict) && pace.wait(patient, 2*time.Second); {
+	for backoff := retryUpTo(2 * time.Second); (passing(err) || status(err) == http.StatusConflict) && backoff.Wait(patient) == nil; {
 		result, err = f.API.Result(patient, f.Sender.Key, k.Cref)
 	}
 	if k.Why = result.Why; err != nil {

@@ -63,17 +63,18 @@ func (p *Provider) Run(ctx context.Context) {
 			reported = err.Error()
 		}
 	}
-	for pace := new(backoff); ; {
+	for backoff := retryUpTo(time.Minute); ; {
 		err := p.prepare(ctx)
 		if err == nil {
 			break
 		}
-		if report("cannot provide inference yet", err); !pace.wait(ctx, time.Minute) {
+		report("cannot provide inference yet", err)
+		if backoff.Wait(ctx) != nil {
 			return
 		}
 	}
 	p.Log.Info("providing inference", "account", p.Key.Account, "desk", p.Desk, "price", p.Offer.Price)
-	for pace := new(backoff); pace.wait(ctx, 5*time.Second); {
+	for backoff := retryUpTo(5 * time.Second); backoff.Wait(ctx) == nil; {
 		if err := p.watch(ctx); !errors.Is(err, context.Canceled) {
 			report("lost sight of the desk's jobs", err)
 		}
@@ -184,11 +185,11 @@ func (p *Provider) serve(ctx context.Context, cref xahau.Hash) error {
 // vet says why an honest proof would not be paid, if it would not. It asks the ledger, not the API.
 func (p *Provider) vet(ctx context.Context, cref xahau.Hash) (job hook.Job, dayLeft xahau.Drops, left time.Duration, err error) {
 	var latest xahau.Ledger
-	for pace := new(backoff); ; {
+	for backoff := retryUpTo(5 * time.Second); ; {
 		if job, latest, err = p.job(ctx, cref); err == nil {
 			dayLeft, err = p.dayLeft(ctx, job, latest)
 		}
-		if err == nil || errors.Is(err, errNoJob) || !pace.wait(ctx, 5*time.Second) {
+		if err == nil || errors.Is(err, errNoJob) || backoff.Wait(ctx) != nil {
 			break
 		}
 	}
@@ -280,7 +281,7 @@ func (p *Provider) poll(ctx context.Context, cref xahau.Hash) (JobView, error) {
 func (p *Provider) awaitHandOff(ctx context.Context, cref xahau.Hash) (JobView, error) {
 	ctx, cancel := context.WithTimeout(ctx, handOffPatience)
 	defer cancel()
-	for pace := new(backoff); pace.wait(ctx, 5*time.Second); {
+	for backoff := retryUpTo(5 * time.Second); backoff.Wait(ctx) == nil; {
 		// Even a 404 may pass: the desk's node can be a ledger behind ours.
 		if view, err := p.poll(ctx, cref); err == nil && view.Spec != nil {
 			return view, nil
@@ -292,7 +293,7 @@ func (p *Provider) awaitHandOff(ctx context.Context, cref xahau.Hash) (JobView, 
 // submit follows the spec's rule for retries: look at the job first, and resubmit only while it is open.
 func (p *Provider) submit(ctx context.Context, proof Proof) error {
 	proof.Card = p.Offer.Card
-	for pace := new(backoff); ; {
+	for backoff := retryUpTo(10 * time.Second); ; {
 		ruling, err := p.API.Submit(ctx, proof)
 		if err == nil {
 			p.Log.Info("a job was ruled on", "cref", proof.Cref, "decision", ruling.Decision, "why", ruling.Why, "payout", ruling.PayoutResult)
@@ -303,7 +304,7 @@ func (p *Provider) submit(ctx context.Context, proof Proof) error {
 			return err
 		}
 		for open := false; !open; {
-			if !pace.wait(ctx, 10*time.Second) {
+			if backoff.Wait(ctx) != nil {
 				return err
 			}
 			view, lookErr := p.poll(ctx, proof.Cref)

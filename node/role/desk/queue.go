@@ -14,19 +14,22 @@ import (
 	"hanse/escrow/xahau/hook"
 	"hanse/internal/fault"
 	"hanse/internal/store"
+	"hanse/internal/work"
 	"hanse/ledger"
 )
 
 // maxResends is how often the worker repeats a payout that expired.
 const maxResends = 3
 
+// maxRetries bounds the tries at a ruling that the ledger does not take: about twenty minutes of them.
+const maxRetries = 30
+
 // place is a proof's place in the queue, which it keeps until its payout is known.
 type place struct {
 	Cref     xahau.Hash    `json:"cref"`
 	Provider xahau.Account `json:"provider"`
 
-	// done closes once ruling or err is set.
-	done   chan struct{}
+	// These are set before the proof leaves the queue.
 	ruling Ruling
 	err    error
 }
@@ -40,14 +43,16 @@ func (w *Worker) Submit(ctx context.Context, proof Proof) (Ruling, error) {
 	if err != nil {
 		return Ruling{}, err
 	}
-	select {
-	case <-p.done:
+	waiting, cancel := context.WithTimeout(ctx, proofWait)
+	defer cancel()
+	err = w.proofs.Wait(waiting, p.Cref)
+	switch {
+	case err == nil:
 		return p.ruling, p.err
-	case <-time.After(proofWait):
-		return Ruling{}, fault.New("slow", "the proof is still being checked; see GET /job/%s", proof.Cref)
-	case <-ctx.Done():
-		return Ruling{}, ctx.Err()
+	case errors.Is(err, work.ErrClosed):
+		return Ruling{}, errStopping
 	}
+	return Ruling{}, fault.New("slow", "the proof is still being checked; see GET /job/%s", proof.Cref)
 }
 
 // admit makes every refusal that leaves the job open.
@@ -85,8 +90,6 @@ func (w *Worker) enqueue(proof Proof) (*place, error) {
 		}
 	}
 	switch {
-	case w.ctx.Err() != nil:
-		return nil, errStopping
 	case w.queue[p.Cref] != nil:
 		return nil, conflict("the job's proof is already being checked")
 	case len(w.queue) >= w.Limits.Queue:
@@ -108,35 +111,43 @@ func (w *Worker) enqueue(proof Proof) (*place, error) {
 		proof.Card, d.Proof = nil, &proof
 		return errors.Join(w.file(tx, p.Cref, d), tx.Save(w.key("queue")+p.Cref.String(), p))
 	})
-	if err == nil {
-		w.start(p)
+	if err == nil && !w.start(p) {
+		err = errStopping
 	}
 	return p, err
 }
 
-// start is called with mu held.
-func (w *Worker) start(p *place) {
-	p.done, w.queue[p.Cref] = make(chan struct{}), p
-	w.tasks.Go(func() {
-		defer close(p.done)
-		if p.ruling, p.err = w.process(w.ctx, p.Cref); p.err != nil && w.ctx.Err() != nil {
-			p.err = errStopping
-			return
+// start is called with mu held. It reports false if the worker has stopped.
+func (w *Worker) start(p *place) bool {
+	w.queue[p.Cref] = p
+	return w.proofs.Start(p.Cref)
+}
+
+// settle takes a proof out of the queue once it is paid or refused. A failure before the ruling leaves the job
+// open for the provider's next try. After the ruling it can send no other proof, so the worker tries again.
+func (w *Worker) settle(ctx context.Context, cref xahau.Hash) error {
+	ruling, failure := w.process(ctx, cref)
+	if failure == nil {
+		w.Log.Info("ruled on a proof", "cref", cref, "decision", ruling.Decision, "payout", ruling.PayoutResult)
+	} else {
+		_, refused := errors.AsType[*fault.Error](failure)
+		d, _ := w.docket(w.Store, cref) // Unread, it counts as having no ruling.
+		if ctx.Err() != nil || d.Ruling != nil && !refused && w.proofs.Status(cref).Failures < maxRetries {
+			return failure
 		}
-		if p.err != nil {
-			w.Log.Warn("a proof was not settled", "cref", p.Cref, "error", p.err)
-		} else {
-			w.Log.Info("ruled on a proof", "cref", p.Cref, "decision", p.ruling.Decision, "payout", p.ruling.PayoutResult)
-		}
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		delete(w.queue, p.Cref)
-		// If this fails, the next start goes through the job again, which repeats nothing.
-		_ = w.Store.Update(func(tx *store.Tx) error {
-			tx.Delete(w.key("queue") + p.Cref.String())
-			return nil
-		})
+		w.Log.Warn("a proof was not settled", "cref", cref, "error", failure)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	err := w.Store.Update(func(tx *store.Tx) error {
+		tx.Delete(w.key("queue") + cref.String())
+		return nil
 	})
+	if p := w.queue[cref]; err == nil {
+		p.ruling, p.err = ruling, failure
+		delete(w.queue, cref)
+	}
+	return err
 }
 
 // process can be run again from the top after a crash at any point.
@@ -223,7 +234,7 @@ func (w *Worker) verify(ctx context.Context, d docket) (toploc.Verdict, error) {
 
 // tell sends the hook one action, and keeps trying for as long as the job is there to act on.
 func (w *Worker) tell(ctx context.Context, cref xahau.Hash, name string, act byte) (*xahau.Transaction, error) {
-	for pace := new(backoff); ; {
+	for backoff := retryUpTo(10 * time.Second); ; {
 		tx, err := w.send(ctx, w.Sender, fmt.Sprint(cref, "/", name), w.Desk.End(act, cref))
 		if !xahau.NotSent(err) {
 			return tx, err
@@ -232,7 +243,7 @@ func (w *Worker) tell(ctx context.Context, cref xahau.Hash, name string, act byt
 		if job, latest, jobErr := w.job(ctx, cref); errors.Is(jobErr, errNoJob) || jobErr == nil && latest.Closed > job.Deadline {
 			return nil, conflict("the deadline passed before the worker could reach the ledger")
 		}
-		if !pace.wait(ctx, 10*time.Second) {
+		if backoff.Wait(ctx) != nil {
 			return nil, ctx.Err()
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"hanse/escrow/xahau/hook"
 	"hanse/internal/fault"
 	"hanse/internal/store"
+	"hanse/internal/work"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 )
@@ -40,13 +41,13 @@ type WorkerConfig struct {
 type Worker struct {
 	WorkerConfig
 	started time.Time
-	ctx     context.Context
-	stop    context.CancelFunc
-	tasks   sync.WaitGroup
+	proofs  *work.Queue[xahau.Hash]
+	// loads fetches models ahead of their first proofs.
+	loads *work.Queue[hub.Ref]
 	// verifying lets one proof at a time have the processor, in order of arrival.
 	verifying chan struct{}
 
-	// mu guards queue and warming, and keeps a task from starting once Close waits.
+	// mu guards queue and warming.
 	mu      sync.Mutex
 	queue   map[xahau.Hash]*place
 	warming map[hub.Ref]bool
@@ -75,7 +76,11 @@ func OpenWorker(cfg WorkerConfig) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	w.ctx, w.stop = context.WithCancel(context.Background())
+	w.proofs = work.New(work.Options{Kind: "desk proof", Log: w.Log, Monitor: w.Monitor}, w.settle)
+	w.loads = work.New(work.Options{Kind: "model"}, func(ctx context.Context, ref hub.Ref) error {
+		_, _ = w.Shelf.get(ctx, ref) // The proof's check tries again, and reports.
+		return nil
+	})
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, p := range waiting {
@@ -86,10 +91,8 @@ func OpenWorker(cfg WorkerConfig) (*Worker, error) {
 
 // Close leaves the queue on disk for the next OpenWorker.
 func (w *Worker) Close() {
-	w.mu.Lock()
-	w.stop()
-	w.mu.Unlock()
-	w.tasks.Wait()
+	w.proofs.Close()
+	w.loads.Close()
 }
 
 func (w *Worker) docket(r store.Reader, cref xahau.Hash) (docket, error) {
@@ -188,9 +191,9 @@ func (w *Worker) HandOff(ctx context.Context, h HandOff) (JobView, error) {
 func (w *Worker) warm(ref hub.Ref) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.warming[ref] && w.ctx.Err() == nil {
+	if !w.warming[ref] {
 		w.warming[ref] = true
-		w.tasks.Go(func() { _, _ = w.Shelf.get(w.ctx, ref) }) // The proof's check tries again, and reports.
+		w.loads.Start(ref)
 	}
 }
 
