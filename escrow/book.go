@@ -26,7 +26,10 @@ type Config struct {
 	Limits Limits
 	// Secret encrypts stored signatures. It must be kept apart from the store.
 	Secret []byte
-	Log    *slog.Logger
+	// Confirm, if set, comes before each payment out of the wallet. It waits until the store is known not to be
+	// an old copy, or Recover has been called. Its error refuses a purchase.
+	Confirm func(context.Context) error
+	Log     *slog.Logger
 	// Monitor may be nil.
 	Monitor *work.Monitor
 }
@@ -37,11 +40,9 @@ type Book struct {
 	sealer sealer
 	ctx    context.Context
 	stop   context.CancelFunc
-	// settling has the undecided payments, and recovering the reading of logs after a restore.
-	settling   *work.Queue[Ref]
-	recovering sync.WaitGroup
-	// caughtUp is open while a restored node reads what its wallet paid since the backup.
-	caughtUp chan struct{}
+	// settling has the undecided payments.
+	settling *work.Queue[Ref]
+	reader   logReader
 
 	mu        sync.Mutex
 	following map[Ref]*follower
@@ -79,7 +80,7 @@ func Open(cfg Config) (*Book, error) {
 func (b *Book) Close() {
 	b.stop()
 	b.settling.Close()
-	b.recovering.Wait()
+	b.reader.halt()
 }
 
 func (b *Book) onRail(t Transfer) bool {
@@ -93,7 +94,7 @@ func (b *Book) Record(p Payment, also func(*store.Tx) error) error {
 		return errors.New("the transfer is not on this node's chain and token")
 	}
 	if p.Kind == Spending {
-		if err := b.awaitRecovery(); err != nil {
+		if err := b.AwaitRecovery(); err != nil {
 			return err
 		}
 	}

@@ -5,12 +5,15 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 
 	"hanse/internal/fault"
 	"hanse/internal/store"
+	"hanse/internal/work"
 )
 
 const (
@@ -66,55 +69,90 @@ func NoteRestore(s *store.Store, wallet common.Address, backedUp time.Time) erro
 	})
 }
 
-// startRecovery closes caughtUp once the Book knows all that the wallet has paid.
+// logReader is the reading of the wallet's past after a restore.
+type logReader struct {
+	// restarting is held while the reading is stopped and started.
+	restarting sync.Mutex
+	stop       context.CancelFunc
+	running    sync.WaitGroup
+	// caughtUp closes once the Book knows all that the wallet has paid.
+	caughtUp atomic.Pointer[chan struct{}]
+}
+
+func (l *logReader) halt() {
+	if l.stop != nil {
+		l.stop()
+	}
+	l.running.Wait()
+}
+
+// Recover is NoteRestore for an open Book, whose store has proved to be an old copy. It must not run beside Close.
+func (b *Book) Recover(wallet common.Address, complete time.Time) error {
+	b.reader.restarting.Lock()
+	defer b.reader.restarting.Unlock()
+	b.reader.halt()
+	return errors.Join(NoteRestore(b.cfg.Store, wallet, complete), b.startRecovery())
+}
+
 func (b *Book) startRecovery() error {
-	b.caughtUp = make(chan struct{})
+	caughtUp := make(chan struct{})
+	if waitedFor := b.reader.caughtUp.Load(); waitedFor != nil && !isClosed(*waitedFor) {
+		caughtUp = *waitedFor
+	}
+	b.reader.caughtUp.Store(&caughtUp)
 	r, err := store.Load[recovery](b.cfg.Store, recoveryKey)
 	history, canRead := b.cfg.Rail.(History)
 	if errors.Is(err, store.ErrNotFound) || err == nil && !canRead {
-		close(b.caughtUp)
+		close(caughtUp)
 		return nil
 	}
-	if err == nil {
-		b.cfg.Log.Info("reading what the wallet paid since the backup; purchases wait for that")
-		b.recovering.Go(func() { b.recover(history, r) })
+	if err != nil {
+		return err
 	}
-	return err
+	b.cfg.Log.Info("reading what the wallet paid since the backup; purchases wait for that")
+	ctx, stop := context.WithCancel(b.ctx)
+	b.reader.stop = stop
+	b.reader.running.Go(func() { b.recover(ctx, history, r, caughtUp) })
+	return nil
 }
 
-func (b *Book) recover(history History, r recovery) {
-	for caughtUp, failing := false, false; ; {
-		head, err := b.readOn(history, &r)
-		if err != nil && !failing && b.ctx.Err() == nil {
+func isClosed(c chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+func (b *Book) recover(ctx context.Context, history History, r recovery, caughtUp chan struct{}) {
+	for failing := false; ctx.Err() == nil; {
+		head, err := b.readOn(ctx, history, &r)
+		if err != nil && !failing && ctx.Err() == nil {
 			b.cfg.Log.Warn("cannot read what the wallet paid since the backup; trying again", "error", err)
 		}
 		if failing = err != nil; !failing && head.IsZero() {
 			continue
 		}
-		if !failing && !caughtUp {
-			caughtUp = true
-			close(b.caughtUp)
+		if !failing && !isClosed(caughtUp) {
+			close(caughtUp)
 			b.cfg.Log.Info("caught up with what the wallet paid since the backup")
 		}
 		if head.After(r.Until) {
 			return
 		}
-		select {
-		case <-b.ctx.Done():
-			return
-		case <-time.After(recoveryPoll):
-		}
+		_ = work.Sleep(ctx, recoveryPoll) // The loop ends with ctx.
 	}
 }
 
 // readOn stores one more stretch, and returns its Head.
-func (b *Book) readOn(history History, r *recovery) (head time.Time, err error) {
+func (b *Book) readOn(ctx context.Context, history History, r *recovery) (head time.Time, err error) {
 	if r.Next == 0 {
-		if r.Next, err = history.BlockBefore(b.ctx, r.Since); err != nil {
+		if r.Next, err = history.BlockBefore(ctx, r.Since); err != nil {
 			return head, err
 		}
 	}
-	stretch, err := history.PaidBy(b.ctx, r.Wallet, r.Next)
+	stretch, err := history.PaidBy(ctx, r.Wallet, r.Next)
 	if err != nil {
 		return head, err
 	}
@@ -180,9 +218,20 @@ func anyStored(r store.Reader, keys ...string) (bool, error) {
 var errRecovering = fault.New("recovering",
 	"this node was restored from a backup, and pays nothing until it has read what its wallet paid since; if this lasts, check payments.rpc and the node's log")
 
-func (b *Book) awaitRecovery() error {
+func (b *Book) confirm() error {
+	if b.cfg.Confirm == nil {
+		return nil
+	}
+	return b.cfg.Confirm(b.ctx)
+}
+
+// AwaitRecovery comes before any new signature of the wallet's that a lost state may already have made.
+func (b *Book) AwaitRecovery() error {
+	if err := b.confirm(); err != nil {
+		return err
+	}
 	select {
-	case <-b.caughtUp:
+	case <-*b.reader.caughtUp.Load():
 		return nil
 	case <-b.ctx.Done():
 	case <-time.After(recoveryPatience):
@@ -193,7 +242,7 @@ func (b *Book) awaitRecovery() error {
 // Recovered finds a payment that the wallet made between a backup and its restore, by the start of
 // its nonce. Without one, the error is store.ErrNotFound.
 func (b *Book) Recovered(payer common.Address, nonceStart []byte) (Payment, error) {
-	if err := b.awaitRecovery(); err != nil {
+	if err := b.AwaitRecovery(); err != nil {
 		return Payment{}, err
 	}
 	t := Transfer{Chain: b.cfg.Chain, Token: b.cfg.Token, From: payer}
@@ -212,8 +261,9 @@ func (b *Book) unusedAt(p Payment) (uint64, error) {
 	if p.Kind == Income {
 		return p.Since, nil
 	}
+	_ = b.confirm() // Whichever copy sends a payout, its nonce lets it through once.
 	select {
-	case <-b.caughtUp:
+	case <-*b.reader.caughtUp.Load():
 	case <-b.ctx.Done():
 		return 0, b.ctx.Err()
 	}

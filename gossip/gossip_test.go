@@ -152,7 +152,7 @@ func TestFetchOnDemandWithAFullBudget(t *testing.T) {
 	history.Learn(home)
 	n := serve(t, reader)
 	n.connect(t, history)
-	eventually(t, func() bool { return len(history.Chains()) > 1 && len(n.service.neighbours()) == 1 })
+	eventually(t, func() bool { return len(history.Chains()) > 1 && len(n.service.Neighbours()) == 1 })
 	_, err = n.Agent(ann)
 	require.ErrorIs(t, err, ledger.ErrUnknownAgent)
 

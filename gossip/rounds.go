@@ -105,8 +105,8 @@ func (s *Service) runRounds(ctx context.Context) {
 	}
 }
 
-// neighbours returns the connected peers that speak the pull protocol, in random order.
-func (s *Service) neighbours() []peer.ID {
+// Neighbours returns the connected peers that speak the pull protocol, in random order.
+func (s *Service) Neighbours() []peer.ID {
 	peers := slices.DeleteFunc(s.host.Network().Peers(), func(id peer.ID) bool {
 		supported, _ := s.host.Peerstore().FirstSupportedProtocol(id, s.protocol)
 		return supported == ""
@@ -123,7 +123,7 @@ func (s *Service) patrol(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-			peers := s.neighbours()
+			peers := s.Neighbours()
 			if s.peers.keep(peers); len(peers) > 0 {
 				s.peers.add(peers[0])
 			}
@@ -138,6 +138,11 @@ func (s *Service) Fetch(ctx context.Context, node identity.NodeKey) {
 		s.ledger.Demand(node)
 		return from.SyncChain(ctx, node)
 	})
+}
+
+// FetchFrom brings a chain that is wanted anyway up to date with one peer's copy.
+func (s *Service) FetchFrom(ctx context.Context, id peer.ID, node identity.NodeKey) error {
+	return s.puller.From(s.asker(id)).SyncChain(ctx, node)
 }
 
 // FetchAgent is Fetch for an agent's home, as peers know it.
@@ -163,7 +168,7 @@ func (s *Service) askAround(ctx context.Context, preferred peer.ID, pull func(co
 	ctx, cancel := context.WithTimeout(ctx, demandTimeout)
 	defer cancel()
 	var asking sync.WaitGroup
-	for i, id := range s.neighbours() {
+	for i, id := range s.Neighbours() {
 		if i < demandPeers || id == preferred {
 			asking.Go(func() {
 				if err := pull(ctx, s.puller.From(s.asker(id))); err != nil {

@@ -152,15 +152,21 @@ func (l *Ledger) queued() (entries []Entry, err error) {
 
 // nextHeader continues this store's epoch if that is safe, and else starts one.
 func (l *Ledger) nextHeader(ctx context.Context) (Header, error) {
+	confirmed, err := l.confirm(ctx)
+	if err != nil {
+		return Header{}, err
+	}
 	chain, now := l.Chain(l.self), l.now()
 	if chain.Fork != 0 {
 		return Header{}, ErrOwnFork
 	}
 	head := chain.Last()
 	next := time.UnixMilli(head.Next)
-	// Blocks that this store did not sign mean that it is an old copy. A head far in the future
-	// means that the clock was wrong, and peers would refuse whatever follows it.
-	if head.Position != 0 && head.Position == l.author.Last && head.Position.Height() < math.MaxUint32 && next.Sub(now) < MaxSkew {
+	// Blocks that this store did not sign mean that it is an old copy, and with no peer to ask it may be one.
+	// Doubt alone never uses the last half of the epochs.
+	latest := head.Position == l.author.Last && !l.ended.Load() && (confirmed || l.began || len(chain.Heads) >= MaxEpochs/2)
+	// A head far in the future means that the clock was wrong, and peers would refuse whatever follows it.
+	if head.Position != 0 && latest && head.Position.Height() < math.MaxUint32 && next.Sub(now) < MaxSkew {
 		if wait := next.Sub(now) - burst; wait > 0 {
 			select {
 			case <-time.After(wait):
@@ -197,8 +203,8 @@ func (l *Ledger) seal(ctx context.Context, entries []Entry) error {
 	}
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	if l.Chain(l.self).Holds(b.Position) {
-		return nil // A peer has just returned our own block for this place. The next try starts an epoch.
+	if l.Chain(l.self).Holds(b.Position) || l.ended.Load() && b.Height() > 1 {
+		return nil // The store has just proved to be an old copy. The next try starts an epoch.
 	}
 	next := l.newBatch()
 	if err := next.add(b); err != nil {
@@ -211,7 +217,8 @@ func (l *Ledger) seal(ctx context.Context, entries []Entry) error {
 	if err := next.commit(); err != nil {
 		return err
 	}
-	l.author = own
+	l.author, l.began = own, l.began || b.Height() == 1
+	l.ended.Store(false)
 	l.sealed.Store(b.End.Sequence)
 	l.tell(b, nil)
 	return nil

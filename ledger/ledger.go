@@ -7,6 +7,7 @@ package ledger
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"crypto/ed25519"
 	"errors"
 	"log/slog"
@@ -38,6 +39,9 @@ type Config struct {
 	Anchors []identity.AgentID
 	// Keep are nodes whose chains are trusted whoever lives there, such as houses.
 	Keep []identity.NodeKey
+	// Confirm comes before each block of this node's. It says whether peers have shown that the store is
+	// not an old copy. Without it, the store is taken to be the latest.
+	Confirm func(context.Context) (bool, error)
 	// The rest have defaults.
 	Budget        int64
 	TrustedBudget int64
@@ -47,22 +51,27 @@ type Config struct {
 
 // Ledger is safe for concurrent use. Its reads may be made inside a store update.
 type Ledger struct {
-	rules  Rules
-	store  *store.Store
-	key    ed25519.PrivateKey
-	self   identity.NodeKey
-	budget int64
-	now    func() time.Time
-	log    *slog.Logger
+	rules   Rules
+	store   *store.Store
+	key     ed25519.PrivateKey
+	self    identity.NodeKey
+	budget  int64
+	now     func() time.Time
+	log     *slog.Logger
+	confirm func(context.Context) (bool, error)
 
 	// sealing is a lock, held while this node makes blocks. It guards author and comes before writing.
 	sealing chan struct{}
 	author  author
-	sealed  atomic.Uint64
-	staged  chan struct{}
+	// began says that this process started the author's epoch, which no copy of the store can then continue.
+	began  bool
+	sealed atomic.Uint64
+	staged chan struct{}
 
 	// writing is held from deciding on a change of chains until that is on disk and in memory.
 	writing sync.Mutex
+	// ended says that the author's epoch must not go on. It is set under writing, as author is.
+	ended atomic.Bool
 
 	// mu guards the rest, and its writers never wait for the store. The caches are filled under its
 	// read lock and emptied under its write lock, so they hold nothing stale.
@@ -80,12 +89,15 @@ type Ledger struct {
 func Open(config Config) (*Ledger, error) {
 	l := &Ledger{
 		rules: config.Rules, store: config.Store, key: config.Key, self: identity.NodeOf(config.Key),
-		budget: cmp.Or(config.Budget, DefaultBudget), now: config.Now, log: cmp.Or(config.Log, slog.New(slog.DiscardHandler)),
+		budget: cmp.Or(config.Budget, DefaultBudget), now: config.Now, confirm: config.Confirm, log: cmp.Or(config.Log, slog.New(slog.DiscardHandler)),
 		sealing: make(chan struct{}, 1), staged: make(chan struct{}, 1),
 		chains: map[identity.NodeKey]Chain{}, feeds: map[*Feed]struct{}{}, announce: func(*Block, *Fork) {},
 	}
 	if l.now == nil {
 		l.now = time.Now
+	}
+	if l.confirm == nil {
+		l.confirm = func(context.Context) (bool, error) { return true, nil }
 	}
 	l.standings, _ = lru.New[identity.AgentID, Standing](16 << 10) // Only a size below 1 fails.
 	l.agents, _ = lru.New[identity.AgentID, *Agent](4 << 10)

@@ -14,6 +14,29 @@ func NewEpoch(s *store.Store) error {
 	})
 }
 
+// StartEpoch is NewEpoch for an open Ledger.
+func (l *Ledger) StartEpoch() error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	l.ended.Store(true)
+	return NewEpoch(l.store)
+}
+
+// Outrun reports whether peers have returned blocks of this node's that follow the last one that its store signed.
+func (l *Ledger) Outrun() bool {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	return l.author.Last != 0 && !l.ended.Load() && l.Chain(l.self).Last().Position > l.author.Last
+}
+
+// Alone reports whether no other node's chain is held.
+func (l *Ledger) Alone() bool {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	_, own := l.chains[l.self]
+	return len(l.chains) == 0 || own && len(l.chains) == 1
+}
+
 // Abandon readies the store of a forked node for a new key, whose chain starts from nothing. Entries
 // that no block holds yet are dropped. The Ledger must not write afterwards.
 func (l *Ledger) Abandon() error {

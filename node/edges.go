@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"net/http"
+	"slices"
 	"sync"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -93,6 +94,7 @@ func (n *Node) newDoctor() doctor.Doctor {
 	return doctor.Doctor{
 		Host: n.host, Web: n.homes.Web, Directory: n.directory, IsBootstrap: n.isBootstrap, Bootstrap: n.member.BootstrapPeers,
 		Calls: n.calls, Seller: n.seller, Publisher: n.publisher,
+		Alarms: func() []string { return slices.Concat(n.copies.Notices(), n.backups.Notices()) },
 		Blocks: func(id peer.ID) uint64 {
 			node, _ := identity.NodeOfPeer(id) // No chain is held of a peer with another kind of key.
 			return n.ledger.Chain(node).Blocks()

@@ -4,10 +4,14 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
+	"hanse/escrow"
 	"hanse/gossip"
 	"hanse/ledger"
 	"hanse/ledger/identity"
+	"hanse/node/tokens"
+	"hanse/node/upkeep/copies"
 )
 
 func (n *Node) openLedger(houses []identity.NodeKey) (err error) {
@@ -15,13 +19,14 @@ func (n *Node) openLedger(houses []identity.NodeKey) (err error) {
 		Rules: ledger.Rules{Network: n.network.ID, WorkBits: n.network.WorkBits}, Store: n.store, Key: n.keys.Node,
 		Anchors: append(slices.Clone(n.network.Anchors), identity.AgentOf(n.keys.Agent)),
 		Keep:    houses,
+		Confirm: func(ctx context.Context) (bool, error) { return n.copies.Await(ctx) },
 		Budget:  int64(n.Settings.Ledger.UntrustedMB) << 20, TrustedBudget: int64(n.Settings.Ledger.TrustedMB) << 20, Log: n.Log,
 	})
 	return err
 }
 
 // startLedger comes before any peer is dialled, so that each learns of the protocols at once.
-func (n *Node) startLedger(ctx context.Context) (err error) {
+func (n *Node) startLedger(context.Context) (err error) {
 	if err := n.openLedger(n.member.Houses()); err != nil {
 		return err
 	}
@@ -29,6 +34,28 @@ func (n *Node) startLedger(ctx context.Context) (err error) {
 		return err
 	}
 	n.finally(n.gossip.Close)
+	n.copies, err = copies.New(copies.Config{
+		Host: n.host, Key: n.keys.Node, Store: n.store, Ledger: n.ledger, Gossip: n.gossip,
+		Bootstrap: n.member.BootstrapPeers, Folder: string(n.Folder), Log: n.Log,
+	})
+	return err
+}
+
+func (n *Node) watchForCopies(book *escrow.Book) {
+	n.background(func(ctx context.Context) {
+		n.copies.Run(ctx, func(complete time.Time) error {
+			return errors.Join(tokens.SuspendAll(n.store), book.Recover(n.keys.WalletAddress(), complete))
+		})
+	})
+}
+
+func (n *Node) awaitPeers(ctx context.Context) error {
+	_, err := n.copies.Await(ctx)
+	return err
+}
+
+// startWriting comes once peers can say whether the store is an old copy.
+func (n *Node) startWriting(ctx context.Context) error {
 	n.background(n.ledger.Run)
 	// A node whose chain is closed or whose disk is full must still start, to settle what it owes.
 	if err := n.enrollOperator(ctx); err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"hanse/internal/fault"
 	"hanse/internal/p2p"
+	"hanse/internal/store"
 	"hanse/node/api"
 	"hanse/node/publish"
 )
@@ -76,6 +77,8 @@ func (n *Node) unready() error {
 	switch {
 	case n.stopping.Load():
 		return fault.New("stopping", "the node is shutting down")
+	case n.store.Err() != nil:
+		return fault.WithStatus(http.StatusServiceUnavailable, store.Damaged, "the node's data is damaged; its log says what to do")
 	case n.store.HasRoom(0) != nil:
 		return fault.WithStatus(http.StatusServiceUnavailable, "disk_full", "the node's disk is full")
 	case len(n.host.Network().Peers()) == 0 && !n.isBootstrap():

@@ -39,6 +39,7 @@ import (
 	"hanse/node/role/verifier"
 	"hanse/node/trust"
 	"hanse/node/upkeep/backup"
+	"hanse/node/upkeep/copies"
 	"hanse/node/upkeep/metrics"
 	"hanse/node/upkeep/netfile"
 	"hanse/reputation"
@@ -100,6 +101,7 @@ type Node struct {
 	// verifier is nil without that role.
 	verifier *verifier.Verifier
 	backups  *backup.Schedule
+	copies   *copies.Watch
 	// work lists the stuck work of every part.
 	work work.Monitor
 	// localRoutes is served on listener, which is at URL.
@@ -133,6 +135,7 @@ func Start(ctx context.Context, options Options) (*Node, error) {
 		n.openListener,
 		n.openGuard,
 		n.startPayments,
+		n.startWriting,
 		n.openRegistry,
 		n.startCalls,
 		n.startInbox,

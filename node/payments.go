@@ -35,12 +35,13 @@ func (n *Node) startPayments(context.Context) (err error) {
 		n.onClose(n.rail.Close)
 		cfg.Rail, cfg.Chain, cfg.Token = n.rail, n.chain.Network, n.chain.Token
 	}
-	cfg.Secret = n.keys.Agent.Seed()
+	cfg.Secret, cfg.Confirm = n.keys.Agent.Seed(), n.awaitPeers
 	book, err := escrow.Open(cfg)
 	if err != nil {
 		return err
 	}
 	n.finally(book.Close)
+	n.watchForCopies(book)
 	shelves, err := call.OpenShelves(files.Options{
 		Dir: n.Folder.FilesPath(), Capacity: int64(n.Settings.Files.CapacityMB) * 1e6, Keep: payments.KeepResults.Duration, DiskRoom: n.store.HasRoom,
 	})

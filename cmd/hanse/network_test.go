@@ -1,8 +1,12 @@
 package main
 
 import (
+	"encoding/json/v2"
+	"net"
 	"os"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -10,6 +14,7 @@ import (
 
 	"hanse/internal/dev/devnet"
 	"hanse/internal/dev/nodetest"
+	"hanse/ledger/network"
 	"hanse/node"
 	"hanse/node/api/native"
 	"hanse/node/blocklist"
@@ -114,4 +119,30 @@ func TestFoundingNeedsAFixedPort(t *testing.T) {
 		require.Contains(t, failure(t, dir, append([]string{"network", "create"}, flags...)...).Message, "p2p.listen")
 	}
 	require.NoFileExists(t, config.Folder(dir).NetworkPath())
+}
+
+func TestAFounderListensOnItsTicketsPortAndTakesAChainFile(t *testing.T) {
+	free, err := config.OnFreePorts("0.0.0.0")
+	require.NoError(t, err)
+	_, port, err := net.SplitHostPort(free.API.Listen)
+	require.NoError(t, err)
+	number, err := strconv.Atoi(port)
+	require.NoError(t, err)
+	port = strconv.Itoa(number - 1)
+	chain, err := network.Preset("base")
+	require.NoError(t, err)
+	chain.RPC, chain.TokenName = "http://127.0.0.1:1", "Harbour Dollar"
+	text, err := json.Marshal(chain)
+	require.NoError(t, err)
+	file, folder := filepath.Join(t.TempDir(), "chain.json"), config.Folder(t.TempDir())
+	require.NoError(t, os.WriteFile(file, text, 0o600))
+
+	mustJSON[map[string]any](t, string(folder), "network", "create", "--address", "127.0.0.1:"+port, "--chain", file)
+	founded, err := folder.Network()
+	require.NoError(t, err)
+	require.Equal(t, "Harbour Dollar", founded.Payment.TokenName)
+	require.Contains(t, founded.Bootstrap[1], "/tcp/"+port+"/")
+	settings, err := folder.Config()
+	require.NoError(t, err)
+	require.Subset(t, settings.P2P.Listen, free.P2P.Listen)
 }

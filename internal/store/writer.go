@@ -210,14 +210,20 @@ func (w *writer) commit() {
 	w.lasting = false
 }
 
-// anchorKey is set by a commit that would otherwise leave nothing behind after a compaction. The number
+// anchor writes the format again, in a commit that would leave nothing behind after a compaction. The number
 // of the last commit must stay in the tables, for inspect compares it with the mark.
-const anchorKey = "anchor"
+func (w *writer) anchor() error {
+	format, err := snapshot{w.txn, w.health}.Get(formatKey)
+	if err != nil {
+		return err
+	}
+	return w.txn.Set([]byte(formatKey), format)
+}
 
 func (w *writer) sync() {
 	var err error
 	if w.count > 0 && !w.lasting {
-		err = w.txn.Set([]byte(anchorKey), nil)
+		err = w.anchor()
 	}
 	if err == nil {
 		err = w.txn.Commit()

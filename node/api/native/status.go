@@ -31,7 +31,7 @@ type Status struct {
 	Peers        int    `json:"peers"`
 	// PeerVersions counts the connected peers by the version of hanse that they say they run.
 	PeerVersions map[string]int `json:"peer_versions"`
-	// Notices are what in the network file waits for the operator.
+	// Notices are what waits for the operator.
 	Notices []string `json:"notices"`
 	// Heads counts the blocks held of each node's chain, by peer id.
 	Heads     map[string]uint64 `json:"heads"`
@@ -56,7 +56,7 @@ func (s *Server) status() (Status, error) {
 	stuck := s.Work.Stuck()
 	status := Status{
 		Peer: s.Self, Agent: s.Trust.Engine.Self(), Version: s.Version, API: s.URL, Roles: s.Member.Roles(),
-		Network: s.Network.Name, NetworkID: s.Network.ID, NetworkVersion: s.Member.Current().Version, Notices: s.Member.Notices(),
+		Network: s.Network.Name, NetworkID: s.Network.ID, NetworkVersion: s.Member.Current().Version, Notices: append(s.Doctor.Alarms(), s.Member.Notices()...),
 		Reachability: p2p.Reachability(s.Host), PeerVersions: map[string]int{}, Heads: map[string]uint64{},
 		Services: s.Publisher.Services(), Stuck: stuck[:min(len(stuck), mostStuck)], StuckCount: len(stuck),
 	}

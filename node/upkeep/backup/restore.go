@@ -23,6 +23,7 @@ import (
 	"hanse/ledger/network"
 	"hanse/node/config"
 	"hanse/node/tokens"
+	"hanse/node/upkeep/copies"
 	"hanse/node/upkeep/upgrade"
 )
 
@@ -134,10 +135,16 @@ func restoreStore(ctx context.Context, archive fs.FS, dir string, summary Summar
 	if err := upgrade.Run(ctx, s, upgrade.Steps, nil, slog.New(slog.DiscardHandler)); err != nil {
 		return err
 	}
-	if !summary.Moved {
-		if err := tokens.SuspendAll(s); err != nil {
+	complete := summary.Created
+	if summary.Salvaged {
+		if complete, err = copies.LastRan(s); err != nil {
 			return err
 		}
 	}
-	return errors.Join(ledger.NewEpoch(s), escrow.NoteRestore(s, common.HexToAddress(summary.Wallet), summary.Created))
+	if !summary.Moved {
+		if err := errors.Join(tokens.SuspendAll(s), copies.NoteRestore(s)); err != nil {
+			return err
+		}
+	}
+	return errors.Join(ledger.NewEpoch(s), escrow.NoteRestore(s, common.HexToAddress(summary.Wallet), complete))
 }

@@ -3,6 +3,7 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -59,6 +60,8 @@ type Doctor struct {
 	Calls     call.Config
 	Seller    *call.Seller
 	Publisher *publish.Publisher
+	// Alarms says what the operator must see to now, such as a second copy of the node.
+	Alarms func() []string
 }
 
 // findings collects one area's.
@@ -90,7 +93,18 @@ func (d Doctor) Examine(ctx context.Context) (report Report) {
 	return report
 }
 
-func (d Doctor) running(_ context.Context, f *findings) {
+func (d Doctor) running(ctx context.Context, f *findings) {
+	switch err := d.Calls.Store.Check(ctx); {
+	case err == nil:
+		f.ok("The store is sound.")
+	case errors.Is(err, ctx.Err()):
+		f.add(Warn, "The node checks all of it in the background. For a full check now, stop the node and run this again.", "The store is too large to check in time; what was read is sound.")
+	default:
+		f.add(Fail, "", "The store failed its check: %v.", err)
+	}
+	for _, alarm := range d.Alarms() {
+		f.add(Fail, "", "%s", alarm)
+	}
 	const comfortable = 2 << 30
 	switch {
 	case d.Calls.Store.HasRoom(0) != nil:
