@@ -72,6 +72,14 @@ func Release(tx *store.Tx, allowance string, reserved, spent money.Amount) error
 	})
 }
 
+// Resize changes a reservation in the node's budget for money that is signed away already, so it refuses nothing.
+func Resize(tx *store.Tx, from, to money.Amount) error {
+	return changeBudget(tx, func(budget *Budget) error {
+		budget.Reserved = budget.Reserved.Minus(from) + to
+		return nil
+	})
+}
+
 func changeBudgets(tx *store.Tx, allowance string, change func(*Budget) error) error {
 	if err := changeBudget(tx, change); err != nil || allowance == "" {
 		return err

@@ -88,6 +88,7 @@ type Intent struct {
 	// Allowance names the budget, besides the node's, that the call counts against.
 	Allowance string
 	Home      identity.NodeKey
+	Agent     identity.AgentID
 	// Listed is the offer that the seller's signed listing makes. A scheme may pay it with no 402.
 	Listed Offer
 	// Quoted means that only the 402 has the price, and Metered that the service counts what it uses.

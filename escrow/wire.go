@@ -18,6 +18,9 @@ const (
 	ResponseHeader  = "PAYMENT-RESPONSE"
 )
 
+// SecretMember is the member of an offer's Extra that only the payer and the seller know.
+const SecretMember = "callSecret"
+
 // textLimit keeps a challenge, and the payment that echoes it, well under clients' limits on headers.
 const textLimit = 512
 

@@ -82,6 +82,19 @@ func (w *Wallet) Spent(id, request string) (payment escrow.Payment, found bool, 
 	return payment, found, err
 }
 
+// CheckUnpaid refuses an id that a transfer has paid for, so that no other scheme pays for it again.
+func (w *Wallet) CheckUnpaid(id string) error {
+	_, err := w.nextNonce(id)
+	return err
+}
+
+// Keep sets an amount aside as Reserve does, without asking whether it is free. It is for money that is owed.
+func (w *Wallet) Keep(nonce common.Hash, from common.Address, amount money.Amount) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.holds[nonce] = hold{from: from, amount: amount}
+}
+
 // nextNonce refuses an id that any of the wallet's addresses has paid for.
 func (w *Wallet) nextNonce(id string) (nonce common.Hash, err error) {
 	if w.Rail == nil {

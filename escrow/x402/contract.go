@@ -71,27 +71,36 @@ func (r *Rail) GasPrice(ctx context.Context) (uint64, error) {
 	return view.market.base + view.market.tip, err
 }
 
+// Simulate returns the gas that a call from the gas key would use, or fails as Transact would before it sends.
+func (r *Rail) Simulate(ctx context.Context, call Call) (uint64, error) {
+	if r.sender == nil {
+		return 0, errNoGasKey
+	}
+	var gas hexutil.Uint64
+	estimate := ethrpc.NewCall(&gas, "eth_estimateGas", map[string]any{"from": r.gasAddress, "to": call.To, "data": hexutil.Bytes(call.Data)})
+	if err := r.client.Do(ctx, estimate); err != nil {
+		return 0, err
+	}
+	if call.Gas > 0 && uint64(gas) > call.Gas {
+		return 0, ethrpc.Revert(fmt.Sprintf("the call needs %d gas, and may use %d", gas, call.Gas))
+	}
+	return uint64(gas), nil
+}
+
 // Transact sends a call from the gas key, also on a node with a remote facilitator, and returns once it
 // has the chain's confirmations. If the contract refuses it, before or after it is sent, the error is
 // one that ethrpc.Reverted knows. After any other error it may still land, so it must be safe to repeat.
 // The hash is zero unless a transaction was mined.
 func (r *Rail) Transact(ctx context.Context, call Call) (common.Hash, error) {
-	if r.sender == nil {
-		return common.Hash{}, errNoGasKey
-	}
-	var gas hexutil.Uint64
-	estimate := ethrpc.NewCall(&gas, "eth_estimateGas", map[string]any{"from": r.gasAddress, "to": call.To, "data": hexutil.Bytes(call.Data)})
-	if err := r.client.Do(ctx, estimate); err != nil {
+	gas, err := r.Simulate(ctx, call)
+	if err != nil {
 		return common.Hash{}, err
 	}
-	if call.Gas > 0 && uint64(gas) > call.Gas {
-		return common.Hash{}, ethrpc.Revert(fmt.Sprintf("the call needs %d gas, and may use %d", gas, call.Gas))
-	}
 	// The state may change before the block, so the estimate gets a margin.
-	limit := min(uint64(gas+gas/4), cmp.Or(call.Gas, math.MaxUint64))
+	limit := min(gas+gas/4, cmp.Or(call.Gas, math.MaxUint64))
 	j := newJob(escrow.Name("call/"+rand.Text()), errand{call.To, call.Data, limit})
 	j.alone = true
-	err := r.sender.enqueue(ctx, j)
+	err = r.sender.enqueue(ctx, j)
 	// A transaction that was stored goes out, even if its first broadcast failed.
 	if _, stored := r.sender.placeOf(j.name); !stored {
 		return common.Hash{}, err
