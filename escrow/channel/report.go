@@ -144,4 +144,3 @@ func (s *Scheme) CloseChannel(ctx context.Context, id ID, role Role, force bool)
 	_, err = s.payShares(ctx)
 	return err
 }
-
