@@ -9,7 +9,10 @@ import (
 	"hanse/dht"
 	"hanse/internal/p2p"
 	"hanse/node/call"
+	"hanse/node/call/buy"
+	"hanse/node/call/files"
 	"hanse/node/call/link"
+	"hanse/node/call/sell"
 	"hanse/node/catalog"
 	"hanse/node/publish"
 	"hanse/node/trust"
@@ -26,24 +29,43 @@ func (n *Node) newLinks() link.Env {
 	return links
 }
 
-func (n *Node) startCalls(context.Context) (err error) {
+func (n *Node) startSeller(context.Context) (err error) {
+	keep, hosting := n.Settings.Payments.KeepResults.Duration, n.Settings.Hosting
+	n.shelves, err = call.OpenShelves(files.Options{
+		Dir: n.Folder.FilesPath(), Capacity: int64(n.Settings.Files.CapacityMB) * 1e6, Keep: keep, DiskRoom: n.store.HasRoom,
+	})
+	if err != nil {
+		return err
+	}
+	n.background(n.shelves.Sweep)
+	n.links = n.newLinks()
 	n.catalog = catalog.Catalog{Directory: n.directory, Reputation: n.reputation, Registry: n.registry, Blocks: n.blocks}
 	web := p2p.NewWeb(n.host, n.network.ID.String(), n.directory.FindPeer)
 	n.onClose(web.Close)
-	n.homes = call.Homes{Web: web}
-	if n.seller, err = call.NewSeller(n.calls); err != nil {
+	n.homes = call.Homes{Web: web, Schemes: n.schemes}
+	n.seller, err = sell.New(sell.Config{
+		Key: n.keys.Node, Network: n.network.ID, Store: n.store, Wallet: n.wallet, Schemes: n.schemes,
+		KeepResults: keep, Files: n.shelves, Links: n.links,
+		Guests: sell.GuestLimits{CallsAtOnce: hosting.CallsAtOnce, PaidCallsPerDay: hosting.PaidCallsPerDay},
+		Blocks: n.blocks, Monitor: &n.work, Sold: n.onSold, Log: n.Log,
+	})
+	if err != nil {
 		return err
 	}
 	n.finally(n.seller.Close)
+	n.background(n.wallet.KeepSweeping)
 	n.publisher, err = publish.Open(publish.Config{
 		Settings: n.Settings, Keys: n.keys, Network: n.network, IsAnchor: n.member.IsAnchor, Store: n.store, Ledger: n.ledger, Directory: n.directory,
-		Seller: n.seller, Hub: n.calls.Links.Hub, Chain: n.chain, Rail: n.rail, Log: n.Log,
+		Seller: n.seller, Hub: n.links.Hub, Chain: n.chain, Rail: n.rail, Log: n.Log,
 	})
 	if err != nil {
 		return err
 	}
 	n.finally(n.publisher.Close)
+	return nil
+}
 
+func (n *Node) startBuyer(context.Context) (err error) {
 	// The operator's calls also find its private agents, which no listing shows.
 	withOwn := catalog.Catalog{
 		Directory: n.directory, Reputation: n.reputation, Registry: n.registry, Blocks: n.blocks,
@@ -52,7 +74,13 @@ func (n *Node) startCalls(context.Context) (err error) {
 	if !n.Settings.Reputation.NoTrials {
 		withOwn.Trials = catalog.NewTrials()
 	}
-	if n.buyer, err = call.NewBuyer(n.calls, withOwn, n.homes); err != nil {
+	payments := n.Settings.Payments
+	n.buyer, err = buy.New(buy.Config{
+		Network: n.network.ID, Store: n.store, Wallet: n.wallet, Schemes: n.schemes, Catalog: withOwn, Homes: n.homes, Escrow: n.market.Jobs,
+		Files: n.shelves, KeepResults: payments.KeepResults.Duration, RefundWithin: payments.RefundWithin.Duration,
+		Observe: n.onBought, Monitor: &n.work, Log: n.Log,
+	})
+	if err != nil {
 		return err
 	}
 	n.finally(n.buyer.Close)

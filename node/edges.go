@@ -46,7 +46,7 @@ func (n *Node) routeEdges(peerRoutes *http.ServeMux) (http.Handler, error) {
 	}
 	basedAgents.Mount(n.localRoutes)
 
-	dexL := &dexl.Server{Server: n.native, Hub: n.calls.Links.Hub, Token: n.keys.Token}
+	dexL := &dexl.Server{Server: n.native, Hub: n.links.Hub, Token: n.keys.Token}
 	dexL.Route(n.localRoutes)
 
 	assistants := mcp.Handler(Version(), func() string { return n.URL })
@@ -76,13 +76,13 @@ func (n *Node) openNative(pages *console.Console) error {
 		Host: n.host, Ledger: n.ledger, Gossip: n.gossip, Trust: n.trust, Inbox: n.inbox, Doctor: n.newDoctor(),
 		Verifier: n.verifier, Bootstrap: n.bootstrap,
 		Catalog: n.catalog, Publisher: n.publisher, Gateway: hosting, Market: n.market,
-		Homes: n.homes, Calls: n.calls, Seller: n.seller, Buyer: n.buyer, Wallet: n.wallet,
+		Homes: n.homes, Wallet: n.wallet, Seller: n.seller, Buyer: n.buyer, DescribeWallet: n.describeWallet,
 		Tokens:       buyingTokens,
 		TokenTasks:   tokens.Tasks{Store: n.store, Market: n.market},
-		TokenRatings: tokens.Ratings{Store: n.store, Buyer: n.buyer, Market: n.market, Reputation: n.reputation},
+		TokenRatings: tokens.Ratings{Store: n.store, Buyer: n.buyer, Reputation: n.reputation},
 		DeskAgent:    n.desk.agent, DeskWorker: n.desk.worker,
 		Draft: func(ctx context.Context, request adopt.Request) (any, error) {
-			return adopt.Describe(ctx, n.calls.Links.Servers, n.keys.WalletAddress(), request)
+			return adopt.Describe(ctx, n.links.Servers, n.keys.WalletAddress(), request)
 		},
 		ConsoleLink: func() any { return pages.NewLink(n.localOrigin()) },
 		AskToStop:   sync.OnceFunc(func() { close(asked) }),
@@ -93,7 +93,7 @@ func (n *Node) openNative(pages *console.Console) error {
 func (n *Node) newDoctor() doctor.Doctor {
 	return doctor.Doctor{
 		Host: n.host, Web: n.homes.Web, Directory: n.directory, IsBootstrap: n.isBootstrap, Bootstrap: n.member.BootstrapPeers,
-		Calls: n.calls, Seller: n.seller, Publisher: n.publisher,
+		Wallet: n.wallet, Seller: n.seller, Publisher: n.publisher,
 		Alarms: func() []string { return slices.Concat(n.copies.Notices(), n.backups.Notices()) },
 		Blocks: func(id peer.ID) uint64 {
 			node, _ := identity.NodeOfPeer(id) // No chain is held of a peer with another kind of key.

@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hanse/escrow"
+	"hanse/escrow/exact"
+	"hanse/escrow/wallet"
 	"hanse/escrow/x402"
 	"hanse/internal/dev/devchain"
 	"hanse/internal/dev/nodetest"
@@ -19,6 +21,7 @@ import (
 	"hanse/ledger/identity"
 	"hanse/node/call"
 	"hanse/node/call/link"
+	"hanse/node/call/sell"
 )
 
 func TestAFailedSaleIsRefundedThoughEachWriteFirstMeetsAFullDisk(t *testing.T) {
@@ -27,7 +30,7 @@ func TestAFailedSaleIsRefundedThoughEachWriteFirstMeetsAFullDisk(t *testing.T) {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, chain.Close()) })
 	terms, log := chain.Terms(), slog.New(slog.DiscardHandler)
-	wallet, payer := nodetest.NewPayer(t, terms, 0), nodetest.NewPayer(t, terms, money.USD)
+	owner, payer := nodetest.NewPayer(t, terms, 0), nodetest.NewPayer(t, terms, money.USD)
 	db, err := store.OpenMemory()
 	require.NoError(t, err)
 	defer db.Close()
@@ -38,25 +41,27 @@ func TestAFailedSaleIsRefundedThoughEachWriteFirstMeetsAFullDisk(t *testing.T) {
 		}
 		return store.Lives
 	})
-	book, err := escrow.Open(escrow.Config{Store: disk, Rail: wallet.Rail, Chain: terms.Network, Token: terms.Token, Log: log})
+	book, err := escrow.Open(escrow.Config{Store: disk, Rail: owner.Rail, Chain: terms.Network, Token: terms.Token, Log: log})
 	require.NoError(t, err)
 	defer book.Close()
 	_, key, _ := ed25519.GenerateKey(nil)
-	seller, err := call.NewSeller(call.Config{
-		Key: key, Wallet: wallet.Key, Store: disk, Book: book, Chain: &terms, Rail: wallet.Rail, SettleWait: time.Minute, KeepResults: time.Hour, Log: log,
-	})
+	var purse *wallet.Wallet
+	for purse == nil { // Its first write meets the full disk too.
+		purse, _ = wallet.Open(wallet.Config{Store: disk, Book: book, Chain: &terms, Rail: owner.Rail, SettleWait: time.Minute, Log: log}, owner.Key)
+	}
+	seller, err := sell.New(sell.Config{Key: key, Store: disk, Wallet: purse, Schemes: escrow.Schemes{exact.New(purse)}, KeepResults: time.Hour, Log: log})
 	require.NoError(t, err)
 	defer seller.Close()
 	broken := nodetest.Serve(t, http.NotFound)
 	service, err := seller.NewService(call.Terms{
-		Agent: identity.AgentOf(key), Manifest: []byte(nodetest.Offer{Price: "0.40"}.Manifest(wallet.Address)), Payout: wallet.Address, Link: link.Spec{To: broken.URL},
+		Agent: identity.AgentOf(key), Manifest: []byte(nodetest.Offer{Price: "0.40"}.Manifest(owner.Address)), Payout: owner.Address, Link: link.Spec{To: broken.URL},
 	})
 	require.NoError(t, err)
 	seller.Offer(service)
 
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	in := call.Incoming{Agent: service.Terms.Agent, Request: call.Request{Input: []byte(nodetest.Input)}}
+	in := sell.Incoming{Agent: service.Terms.Agent, Request: call.Request{Input: []byte(nodetest.Input)}}
 	reply, err := seller.Execute(ctx, in)
 	require.NoError(t, err)
 	offer, err := x402.ReadChallenge(reply.Challenge, terms)

@@ -26,10 +26,10 @@ func (n *Node) startMarket(context.Context) (err error) {
 			ClaimWindow: tasks.ClaimWindow.Duration, ReviewWindow: tasks.ReviewWindow.Duration, DisputeWindow: tasks.DisputeWindow.Duration, PerHour: tasks.PerHour,
 			MinBounty: tasks.MinBounty.Amount, MinHumanBounty: tasks.MinHumanBounty.Amount, MinJob: house.MinJob.Amount, MaxBounty: tasks.MaxBounty.Amount,
 			Houses: n.member.Houses(), House: n.member.Has(config.HouseRole), Paused: house.Paused, DepositsPerHour: house.DepositsPerHour,
-			PayoutLifetime: payoutLifetime, SettleWait: n.calls.SettleWait, KeepResults: n.calls.KeepResults,
+			PayoutLifetime: payoutLifetime, SettleWait: n.wallet.SettleWait, KeepResults: n.Settings.Payments.KeepResults.Duration,
 		},
-		Key: n.keys.Node, Operator: n.keys.Agent, Store: n.store, Ledger: n.ledger, Peers: marketPeers{n}, Book: n.calls.Book, Chain: n.chain, Rail: n.rail,
-		Buyer: n.buyer, Seller: n.seller, KeyOf: n.publisher.KeyOf, Notify: n.raiseTaskEvent, Backed: n.people.Backed, Admit: n.trust.Admit, Blocks: n.blocks, Monitor: &n.work, Log: n.Log,
+		Key: n.keys.Node, Operator: n.keys.Agent, Store: n.store, Ledger: n.ledger, Peers: marketPeers{n}, Book: n.wallet.Book, Chain: n.chain, Rail: n.rail,
+		Wallet: n.wallet, Seller: n.seller, KeyOf: n.publisher.KeyOf, Notify: n.raiseTaskEvent, Backed: n.people.Backed, Admit: n.trust.Admit, Blocks: n.blocks, Monitor: &n.work, Log: n.Log,
 	})
 	if err == nil {
 		n.finally(n.market.Close)

@@ -26,7 +26,8 @@ func callInEscrow(t *testing.T, buyer *nodetest.Node, order call.Order) (result 
 	if order.Input == nil {
 		order.Input = jsontext.Value(nodetest.Input)
 	}
-	if result, err = nodetest.Ask[call.Result](buyer, http.MethodPost, "/v1/node/calls", native.Purchase{Order: order, Escrow: true}); err == nil {
+	order.Escrow = true
+	if result, err = nodetest.Ask[call.Result](buyer, http.MethodPost, "/v1/node/calls", native.Purchase{Order: order}); err == nil {
 		require.NoError(t, json.Unmarshal(result.Receipt, &receipt))
 	}
 	return result, receipt, err

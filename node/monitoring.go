@@ -26,7 +26,7 @@ func (n *Node) addGauges() {
 	gauge("services_unlisted", "Published services that fail their health check.", func() int {
 		return countFunc(n.publisher.Services(), func(s publish.Service) bool { return !s.Listed })
 	})
-	gauge("payments_unsettled", "Payments whose outcome is unknown.", func() int { return length(n.calls.Book.Unsettled()) })
+	gauge("payments_unsettled", "Payments whose outcome is unknown.", func() int { return length(n.wallet.Book.Unsettled()) })
 	gauge("refunds_unpaid", "Failed calls whose payers have not been paid back.", func() int { return length(n.seller.Unrefunded()) })
 	gauge("ledger_chains", "Chains held.", func() int { return len(n.ledger.Chains()) })
 	gauge("ledger_blocks", "Blocks held.", func() (blocks int) {

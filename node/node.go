@@ -15,6 +15,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/host"
 
 	"hanse/dht"
+	"hanse/escrow"
+	"hanse/escrow/wallet"
 	"hanse/escrow/x402"
 	"hanse/gossip"
 	"hanse/internal/guard"
@@ -28,6 +30,9 @@ import (
 	"hanse/node/api/native"
 	"hanse/node/blocklist"
 	"hanse/node/call"
+	"hanse/node/call/buy"
+	"hanse/node/call/link"
+	"hanse/node/call/sell"
 	"hanse/node/catalog"
 	"hanse/node/config"
 	"hanse/node/inbox"
@@ -83,9 +88,12 @@ type Node struct {
 	// chain and rail are nil on a node that makes no payments.
 	chain     *network.Chain
 	rail      *x402.Rail
-	calls     call.Config
-	seller    *call.Seller
-	buyer     *call.Buyer
+	wallet    *wallet.Wallet
+	schemes   escrow.Schemes
+	shelves   call.Shelves
+	links     link.Env
+	seller    *sell.Seller
+	buyer     *buy.Buyer
 	publisher *publish.Publisher
 	gate      *api.Gate
 	native    *native.Server
@@ -137,14 +145,15 @@ func Start(ctx context.Context, options Options) (*Node, error) {
 		n.startPayments,
 		n.startWriting,
 		n.openRegistry,
-		n.startCalls,
+		n.startSeller,
 		n.startInbox,
 		n.startReputation,
 		n.openPeople,
 		n.startMarket,
+		n.startBuyer,
+		n.startVerifier,
 		n.openDesk,
 		n.followNetwork,
-		n.startSweeping,
 		n.startBackups,
 		n.serve,
 		n.listProvider,

@@ -6,13 +6,13 @@ import (
 	"time"
 
 	"hanse/escrow"
+	"hanse/escrow/exact"
+	"hanse/escrow/wallet"
 	"hanse/escrow/x402"
 	"hanse/internal/fault"
 	"hanse/internal/store"
 	"hanse/ledger/network"
 	"hanse/node/api/native"
-	"hanse/node/call"
-	"hanse/node/call/files"
 	"hanse/node/config"
 )
 
@@ -35,27 +35,21 @@ func (n *Node) startPayments(context.Context) (err error) {
 		n.onClose(n.rail.Close)
 		cfg.Rail, cfg.Chain, cfg.Token = n.rail, n.chain.Network, n.chain.Token
 	}
-	cfg.Secret, cfg.Confirm = n.keys.Agent.Seed(), n.awaitPeers
+	cfg.Secret, cfg.Confirm, cfg.Monitor = n.keys.Agent.Seed(), n.awaitPeers, &n.work
 	book, err := escrow.Open(cfg)
 	if err != nil {
 		return err
 	}
 	n.finally(book.Close)
 	n.watchForCopies(book)
-	shelves, err := call.OpenShelves(files.Options{
-		Dir: n.Folder.FilesPath(), Capacity: int64(n.Settings.Files.CapacityMB) * 1e6, Keep: payments.KeepResults.Duration, DiskRoom: n.store.HasRoom,
-	})
+	n.wallet, err = wallet.Open(wallet.Config{
+		Network: n.network.ID, Store: n.store, Book: book, Chain: n.chain, Rail: n.rail,
+		SignFor: payments.SignFor.Duration, SettleWait: payments.SettleWait.Duration, Log: n.Log,
+	}, n.keys.Wallet, n.keys.Retired...)
 	if err != nil {
 		return err
 	}
-	n.background(shelves.Sweep)
-	n.calls = call.Config{
-		Key: n.keys.Node, Network: n.network.ID, Wallet: n.keys.Wallet, Retired: n.keys.Retired, Store: n.store, Book: book, Chain: n.chain, Rail: n.rail,
-		SignFor: payments.SignFor.Duration, SettleWait: payments.SettleWait.Duration, KeepResults: payments.KeepResults.Duration,
-		RefundWithin: payments.RefundWithin.Duration, Files: shelves, Blocks: n.blocks, Observe: n.onBought, Sold: n.onSold, Log: n.Log,
-		Links: n.newLinks(), Custody: new(call.Custody),
-		Guests: call.GuestLimits{CallsAtOnce: n.Settings.Hosting.CallsAtOnce, PaidCallsPerDay: n.Settings.Hosting.PaidCallsPerDay},
-	}
+	n.schemes = escrow.Schemes{exact.New(n.wallet)}
 	return nil
 }
 
@@ -100,27 +94,41 @@ func Wallet(ctx context.Context, folder config.Folder) (native.Wallet, error) {
 
 // describeWallet gives the address even when the chain cannot be read.
 func describeWallet(ctx context.Context, keys config.Keys, chain *network.Chain, rail *x402.Rail) native.Wallet {
-	wallet := native.Wallet{Address: keys.WalletAddress().Hex()}
+	described := native.Wallet{Address: keys.WalletAddress().Hex()}
 	if chain == nil {
-		wallet.Problem = call.ErrNoChain.Message
-		return wallet
+		described.Problem = wallet.ErrNoChain.Message
+		return described
 	}
-	wallet.Chain, wallet.Token = chain.Network, chain.Token.Hex()
+	described.Chain, described.Token = chain.Network, chain.Token.Hex()
 	if chain.Facilitator == "" {
-		wallet.GasAddress = keys.GasAddress().Hex()
+		described.GasAddress = keys.GasAddress().Hex()
 	}
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	balance, err := rail.Balance(ctx, keys.WalletAddress())
 	if err != nil {
-		wallet.Problem = "cannot read the chain: " + err.Error()
-		return wallet
+		described.Problem = "cannot read the chain: " + err.Error()
+		return described
 	}
-	wallet.Balance = &balance
-	if wallet.GasAddress != "" {
+	described.Balance = &balance
+	if described.GasAddress != "" {
 		if _, wei, err := rail.GasBalance(ctx); err == nil {
-			wallet.GasBalance = new(wei.String())
+			described.GasBalance = new(wei.String())
 		}
 	}
-	return wallet
+	return described
+}
+
+func (n *Node) describeWallet(ctx context.Context) native.Wallet {
+	described := describeWallet(ctx, n.keys, n.chain, n.rail)
+	if described.Balance == nil {
+		return described
+	}
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	var err error
+	if described.Retired, err = n.wallet.Retired(ctx); err != nil {
+		described.Problem = "the retired wallets: " + err.Error()
+	}
+	return described
 }

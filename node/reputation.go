@@ -28,6 +28,10 @@ func (n *Node) startReputation(context.Context) error {
 		Engine: n.reputation, Catalog: n.catalog, Registry: n.registry, Inbox: n.inbox, Gossip: n.gossip, IsAnchor: n.member.IsAnchor, Log: n.Log,
 	}
 	n.background(func(ctx context.Context) { n.reputation.Run(ctx, n.trust.ShareScores) })
+	return nil
+}
+
+func (n *Node) startVerifier(context.Context) error {
 	if settings := n.Settings.Verifier; n.member.Has(config.VerifierRole) {
 		n.verifier = verifier.New(verifier.Config{
 			Catalog: n.catalog, Buyer: n.buyer, Homes: n.homes, Online: verifier.Witnesses{Host: n.host}.Online, Store: n.store,

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hanse/escrow"
+	"hanse/escrow/wallet"
 	"hanse/internal/dev/devchain"
 	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
@@ -107,7 +108,7 @@ func TestRotationKeepsWhatIsPromisedAndPaysNoIDTwice(t *testing.T) {
 	old := rotate(t, buyer)
 	buyer.AwaitPeers(1)
 	left := pocketMoney - 2*price - bounty
-	require.Equal(t, call.RetiredWallet{Address: old, Balance: price, Held: price}, func() call.RetiredWallet {
+	require.Equal(t, wallet.Funds{Address: old, Balance: price, Held: price}, func() wallet.Funds {
 		sweep(buyer)
 		return nodetest.Must[native.Wallet](buyer, http.MethodGet, "/v1/node/wallet", nil).Retired[0]
 	}())

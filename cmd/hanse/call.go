@@ -55,6 +55,7 @@ func callCommand(c *cli) *cobra.Command {
 	flags.Float64Var(&purchase.MinScore, "min-score", 0, "call only a rated seller with at least this `SCORE`, from 0 to 1")
 	flags.BoolVar(&purchase.Detach, "detach", false, "print the call's id once it is placed, and do not wait for its result")
 	flags.BoolVar(&purchase.DryRun, "dry-run", false, "say who would be called and for how much, and pay nothing")
+	flags.StringVar(&purchase.Pay, "pay", "", "the payment scheme: auto (the default), exact or channel")
 	flags.BoolVar(&purchase.Escrow, "escrow", false, "have a house hold the price: it pays for a result that fits the schema in time, and else refunds")
 	flags.Var(houseFlag{&purchase.House}, "house", "the house to hold the price; implies --escrow")
 	_ = cmd.MarkFlagRequired("input") // It fails only for an unknown flag.

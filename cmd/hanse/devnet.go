@@ -9,11 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"hanse/escrow/wallet"
 	"hanse/internal/dev/devchain"
 	"hanse/internal/dev/devnet"
 	"hanse/internal/fault"
 	"hanse/node"
-	"hanse/node/call"
 )
 
 func init() { commands = append(commands, devnetCommand, faucetCommand) }
@@ -77,11 +77,11 @@ func faucetCommand(c *cli) *cobra.Command {
 				return err
 			}
 			if chain == nil {
-				return call.ErrNoChain
+				return wallet.ErrNoChain
 			}
 			grants := devnet.Grants(keys, *amount)
 			if len(args) == 1 {
-				to, err := call.ParseRecipient(args[0], chain)
+				to, err := wallet.ParseRecipient(args[0], chain)
 				if err != nil {
 					return err
 				}

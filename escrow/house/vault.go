@@ -52,6 +52,11 @@ const catchUp = 12 * time.Second
 
 var errNotDeep = errors.New("the deposit is not yet deep enough at this node's RPC")
 
+// SignExit signs a deposit's release or refund.
+func (v Vault) SignExit(rail *x402.Rail, deposit escrow.Transfer, to common.Address, validBefore time.Time) (escrow.Transfer, error) {
+	return rail.Sign(v.Key, to, deposit.Amount, ExitOf(deposit).Nonce, validBefore)
+}
+
 // Holds reports whether the transaction paid the deposit in, at a depth that counts, and it has not left since.
 // It says no only on the chain's evidence. What the RPC has not shown yet is an error.
 func Holds(ctx context.Context, rail *x402.Rail, deposit escrow.Transfer, transaction common.Hash) (bool, error) {

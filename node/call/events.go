@@ -3,14 +3,11 @@ package call
 import (
 	"bufio"
 	"bytes"
-	"context"
 	"errors"
 	"io"
 	"slices"
 	"strings"
-	"sync"
 
-	"hanse/node/call/files"
 	"hanse/node/call/link"
 )
 
@@ -20,52 +17,9 @@ const EventStream = "text/event-stream"
 // answerMark starts the last event of a stream, whose data is the answer with its receipt.
 const answerMark = "event: hanse.receipt\n"
 
-func isEventStream(mediaType string) bool {
+// IsEventStream reports whether a media type is EventStream.
+func IsEventStream(mediaType string) bool {
 	return strings.HasPrefix(strings.ToLower(mediaType), EventStream)
-}
-
-// feed lets callers follow a call while it runs.
-type feed struct {
-	// streaming closes once events is set, and ended once the answer can be had.
-	streaming, ended chan struct{}
-	events           *files.Draft
-	once             sync.Once
-}
-
-func newFeed() *feed { return &feed{streaming: make(chan struct{}), ended: make(chan struct{})} }
-
-func (f *feed) stream(events *files.Draft) {
-	f.once.Do(func() {
-		f.events = events
-		close(f.streaming)
-	})
-}
-
-// follow waits for the call to stream or end, and returns its events or nil.
-func (f *feed) follow(ctx context.Context) io.ReadCloser {
-	select {
-	case <-f.streaming:
-	case <-f.ended:
-	case <-ctx.Done():
-	}
-	select {
-	case <-f.streaming:
-		if events, err := f.events.Follow(ctx); err == nil {
-			return events
-		}
-	default:
-	}
-	return nil
-}
-
-// wait reports whether the call ended before ctx did.
-func (f *feed) wait(ctx context.Context) bool {
-	select {
-	case <-f.ended:
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 // ThenAnswer reads events, and then the last event, with the one line of JSON that answer returns.
@@ -83,7 +37,8 @@ type answered struct {
 func (a *answered) Read(p []byte) (int, error) {
 	if a.last == nil {
 		n, err := a.ReadCloser.Read(p)
-		if a.end.note(p[:n]); n > 0 || !errors.Is(err, io.EOF) {
+		a.end.note(p[:n])
+		if n > 0 || !errors.Is(err, io.EOF) {
 			if errors.Is(err, io.EOF) {
 				err = nil
 			}
@@ -129,16 +84,18 @@ func copyEvents(to io.Writer, from *bufio.Reader, end *streamEnd) (marked bool, 
 			return false, err
 		}
 		end.note(line)
-		if midLine = errors.Is(err, bufio.ErrBufferFull); errors.Is(err, io.EOF) {
+		midLine = errors.Is(err, bufio.ErrBufferFull)
+		if errors.Is(err, io.EOF) {
 			return false, nil
-		} else if err != nil && !midLine {
+		}
+		if err != nil && !midLine {
 			return false, err
 		}
 	}
 }
 
-// copyServiceEvents leaves out any answerMark, so that a service cannot pose as its node.
-func copyServiceEvents(to io.Writer, from io.Reader) (err error) {
+// CopyServiceEvents leaves out any answerMark, so that a service cannot pose as its node.
+func CopyServiceEvents(to io.Writer, from io.Reader) (err error) {
 	var end streamEnd
 	for lines, marked := bufio.NewReader(from), true; marked; {
 		if marked, err = copyEvents(to, lines, &end); err != nil {

@@ -8,6 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ethereum/go-ethereum/common"
+
+	"hanse/escrow"
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/ledger/identity"
@@ -25,11 +28,31 @@ type Order struct {
 	MaxPrice   *money.Amount  `json:"max_price_atomic,omitzero"`
 	// MinScore, above zero, leaves out unrated sellers too.
 	MinScore float64 `json:"min_score,omitzero"`
+	// Pay names a payment scheme. Empty and "auto" leave the choice to the node.
+	Pay string `json:"pay,omitempty"`
+	// Escrow has a house hold the price until a result fits the schema. House names one.
+	Escrow bool              `json:"escrow,omitzero"`
+	House  *identity.NodeKey `json:"house,omitzero"`
 }
 
 var orderID = regexp.MustCompile(`^[[:graph:]]{0,200}$`)
 
-func (o Order) check() error {
+// Escrowed reports whether a house is to hold the price.
+func (o Order) Escrowed() bool { return o.Escrow || o.House != nil }
+
+// Scheme is x402's name for the scheme that the order asks for, or empty for any.
+func (o Order) Scheme() string {
+	switch o.Pay {
+	case "auto":
+		return ""
+	case "channel":
+		return "batch-settlement"
+	}
+	return o.Pay
+}
+
+// Check refuses an order that no seller could take.
+func (o Order) Check() error {
 	switch {
 	case !orderID.MatchString(o.ID) || o.ID != "" && strings.Trim(o.ID, ".") == "":
 		return fault.New("bad_request", "a call's id is 1 to 200 ASCII characters without spaces, and not only dots")
@@ -39,6 +62,8 @@ func (o Order) check() error {
 		return fault.New("invalid_input", "the input is missing or is not valid JSON")
 	case o.MinScore < 0 || o.MinScore > 1:
 		return fault.New("bad_request", "a score is from 0 to 1")
+	case o.Escrowed() && o.Scheme() != "" && o.Scheme() != escrow.Exact:
+		return fault.New("bad_request", "a deposit at a house is an exact payment; leave out --pay or --escrow")
 	}
 	return nil
 }
@@ -46,8 +71,9 @@ func (o Order) check() error {
 // NewID makes an id for a caller that gave none.
 func NewID() string { return strings.ToLower(rand.Text()[:16]) }
 
-func (o Order) hash() string {
-	return digest(o.Target, o.Capability, contentHash("", o.Input)).String()
+// Hash is equal for two orders that ask the same.
+func (o Order) Hash() string {
+	return identity.Digest(o.Target, o.Capability, ContentHash("", o.Input)).String()
 }
 
 // Result is an answer as the buyer's node checked it.
@@ -71,7 +97,7 @@ func (r *Result) File() (file File, ok bool) {
 	if r.FileURL == "" {
 		return file, false
 	}
-	file, err := parseFile(r.Result)
+	file, err := ParseFile(r.Result)
 	return file, err == nil
 }
 
@@ -93,6 +119,38 @@ type Progress struct {
 	Total int64 `json:"total_bytes,omitzero"`
 }
 
+// Plan is what a call would do.
+type Plan struct {
+	Agent      identity.AgentID `json:"agent_id"`
+	Name       string           `json:"name"`
+	Capability string           `json:"capability"`
+	Price      money.Amount     `json:"price_atomic"`
+	PayTo      string           `json:"pay_to"`
+	// Scheme would pay it, or House would hold the price.
+	Scheme string            `json:"scheme,omitempty"`
+	House  *identity.NodeKey `json:"house,omitzero"`
+	// Score is nil for an unrated agent.
+	Score *float64 `json:"score"`
+}
+
+// Summary is one line of the buyer's history.
+type Summary struct {
+	ID         string           `json:"id"`
+	RequestID  string           `json:"request_id"`
+	Created    time.Time        `json:"created"`
+	Agent      identity.AgentID `json:"agent_id,omitzero"`
+	Capability string           `json:"capability"`
+	Status     Status           `json:"status"`
+	Amount     money.Amount     `json:"amount_atomic"`
+	// Settlement is empty where nothing was signed.
+	Settlement  escrow.State `json:"settlement"`
+	Refund      RefundStatus `json:"refund,omitempty"`
+	Transaction common.Hash  `json:"transaction,omitzero"`
+	// Scheme paid the call. An escrowed one's request id is its task's.
+	Scheme   string `json:"scheme,omitempty"`
+	Escrowed bool   `json:"escrowed,omitzero"`
+}
+
 // Outcome is how a call that reached a seller ended.
 type Outcome struct {
 	ID         string
@@ -104,6 +162,12 @@ type Outcome struct {
 	Amount money.Amount
 	// Failure is the error's code, or empty for a result.
 	Failure string
+	// Rejected means that the request was wrong, which is not the seller's failure.
+	Rejected bool
+	// Escrowed calls are also on their house's chain.
+	Escrowed bool
+	// Took counts from when the payment had landed, as far as the buyer saw.
+	Started time.Time
 	Took    time.Duration
 }
 

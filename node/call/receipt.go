@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ethereum/go-ethereum/common"
+
 	"hanse/escrow"
 	"hanse/internal/money"
 	"hanse/ledger/identity"
@@ -43,6 +45,10 @@ type Receipt struct {
 	AmountUSD  jsontext.Value `json:"amount_usd"`
 	RevenueUSD jsontext.Value `json:"creator_revenue_usd"`
 	FeeUSD     jsontext.Value `json:"network_fee_usd"`
+	// Units is what a metered service says that the call used.
+	Units *uint64 `json:"units,omitzero"`
+	// Scheme is empty for exact.
+	Scheme string `json:"scheme,omitempty"`
 	// Settlement is "free", or the payment's state.
 	Settlement  string    `json:"settlement"`
 	PaymentID   string    `json:"payment_id,omitempty"`
@@ -79,28 +85,54 @@ const (
 	RefundOwed RefundStatus = "owed"
 )
 
-// paidBy fills in the members that come from a payment.
-func (r *Receipt) paidBy(p escrow.Payment) {
-	t := p.Transfer
-	r.Amount, r.Settlement = t.Amount, string(p.Outcome.State)
-	r.PaymentID = paymentID(t)
-	r.Chain, r.Token, r.Payer, r.PayTo, r.Nonce = t.Chain, t.Token.Hex(), t.From.Hex(), t.To.Hex(), t.Nonce.Hex()
-	if p.Outcome.State == escrow.Settled {
-		r.Transaction, r.SettledAt = new(p.Outcome.Transaction.Hex()), p.Outcome.Time.UTC()
+// RefundUnpaid is a buyer's verdict on a refund that did not come in time.
+const RefundUnpaid RefundStatus = "unpaid"
+
+// Share is what became of the seller's part of a call that a gateway collected.
+type Share struct {
+	Status      ShareStatus    `json:"status"`
+	To          common.Address `json:"to"`
+	Transaction string         `json:"transaction,omitempty"`
+}
+
+// ShareStatus is how a Share stands.
+type ShareStatus string
+
+const (
+	// SharePending means that the gateway is sending it.
+	SharePending ShareStatus = "pending"
+	// SharePaid means that the seller has it.
+	SharePaid ShareStatus = "paid"
+	// ShareVoid means that the payment had been refunded, which a node restored from a backup can forget.
+	ShareVoid ShareStatus = "void"
+)
+
+// PaidBy fills in the members that come from the call's payment.
+func (r *Receipt) PaidBy(c escrow.Charge) {
+	r.Amount, r.Settlement = c.Amount, string(c.State)
+	r.PaymentID = "pay_" + identity.Digest(string(c.Name)).String()[:32]
+	r.Chain, r.Token, r.Payer, r.PayTo = c.Chain, c.Token.Hex(), c.From.Hex(), c.To.Hex()
+	if c.Scheme != escrow.Exact {
+		r.Scheme = c.Scheme
+	}
+	if c.Nonce != (common.Hash{}) || c.Scheme == escrow.Exact {
+		r.Nonce = c.Nonce.Hex()
+	}
+	if c.State == escrow.Settled && c.Transaction != (common.Hash{}) {
+		r.Transaction, r.SettledAt = new(c.Transaction.Hex()), c.Time.UTC()
 	}
 }
 
-func paymentID(t escrow.Transfer) string { return "pay_" + digest(string(t.Name())).String()[:32] }
-
-func (r Receipt) withDollars() Receipt {
+// WithDollars fills in the members that follow from Amount and Fee.
+func (r Receipt) WithDollars() Receipt {
 	r.Revenue = r.Amount.Minus(r.Fee)
 	r.AmountUSD, r.RevenueUSD, r.FeeUSD = USD(r.Amount), USD(r.Revenue), USD(r.Fee)
 	return r
 }
 
-// sign covers the canonical JSON of every member but the signature.
-func (r Receipt) sign(key ed25519.PrivateKey, network identity.NetworkID) (jsontext.Value, error) {
-	r = r.withDollars()
+// Sign covers the canonical JSON of every member but the signature.
+func (r Receipt) Sign(key ed25519.PrivateKey, network identity.NetworkID) (jsontext.Value, error) {
+	r = r.WithDollars()
 	r.Version, r.Node = "1", identity.NodeOf(key)
 	content, err := canonical(r)
 	if err != nil {

@@ -2,19 +2,40 @@ package call
 
 import (
 	"context"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
 
+	"hanse/dht/manifest"
 	"hanse/internal/fault"
 	"hanse/internal/money"
+	"hanse/internal/work"
+	"hanse/ledger/identity"
 	"hanse/node/call/files"
 )
 
-// keepFree is how long the result of a free call can be fetched again.
-const keepFree = 24 * time.Hour
+// FileResult is the Receipt.ResultKind of a call whose result is a File.
+const FileResult = "file"
+
+// File describes a reply that is not JSON, and stands for it as the call's result.
+type File struct {
+	Type   string `json:"type"`
+	Size   int64  `json:"size"`
+	SHA256 string `json:"sha256"`
+}
+
+// ParseFile reads a result that describes a file.
+func ParseFile(result jsontext.Value) (file File, err error) {
+	err = json.Unmarshal(result, &file)
+	return file, err
+}
+
+// KeepFree is how long the result of a free call can be fetched again.
+const KeepFree = 24 * time.Hour
 
 const mostFreeFiles = 20_000
 
@@ -26,7 +47,7 @@ type Shelves struct{ paid, free *files.Shelf }
 func OpenShelves(options files.Options) (s Shelves, err error) {
 	paid, free := options, options
 	paid.Dir = filepath.Join(options.Dir, "paid")
-	free.Dir, free.Capacity, free.Keep, free.Evict = filepath.Join(options.Dir, "free"), options.Capacity/4, keepFree, true
+	free.Dir, free.Capacity, free.Keep, free.Evict = filepath.Join(options.Dir, "free"), options.Capacity/4, KeepFree, true
 	free.MostFiles = mostFreeFiles
 	if s.paid, err = files.Open(paid); err == nil {
 		s.free, err = files.Open(free)
@@ -36,20 +57,30 @@ func OpenShelves(options files.Options) (s Shelves, err error) {
 
 // Sweep deletes expired files until ctx ends.
 func (s Shelves) Sweep(ctx context.Context) {
-	for pause(ctx, 10*time.Minute) == nil {
+	for work.Sleep(ctx, 10*time.Minute) == nil {
 		s.paid.Sweep()
 		s.free.Sweep()
 	}
 }
 
-func (s Shelves) at(price money.Amount) *files.Shelf {
+// HasRoom refuses, before payment, a call whose file might not fit.
+func (s Shelves) HasRoom(capability *manifest.Capability) error {
+	if !capability.Files.Declared {
+		return nil
+	}
+	return s.paid.HasRoom(capability.Files.MaxBytes)
+}
+
+// At returns the shelf for a call at a price.
+func (s Shelves) At(price money.Amount) *files.Shelf {
 	if price == 0 {
 		return s.free
 	}
 	return s.paid
 }
 
-func (s Shelves) get(name string) (*os.File, error) {
+// Get opens a file on either shelf.
+func (s Shelves) Get(name string) (*os.File, error) {
 	file, err := s.paid.Get(name)
 	if errors.Is(err, fs.ErrNotExist) {
 		file, err = s.free.Get(name)
@@ -65,19 +96,8 @@ var errNoFile = fault.New("not_found", "there is no such file, or it is no longe
 // FilesPath starts the address of a file that was sold. The request id and the file's key follow.
 const FilesPath = "/v1/network/files/"
 
-// fileKey opens a sold file. Like the salt that it comes from, only the caller has it.
-func fileKey(salt string) string { return digest("file", salt).String()[:32] }
+// FileKey opens a sold file. Like the salt that it comes from, only the caller has it.
+func FileKey(salt string) string { return identity.Digest("file", salt).String()[:32] }
 
-func filePath(requestID, salt string) string { return FilesPath + requestID + "/" + fileKey(salt) }
-
-func soldName(requestID, key string) string { return digest("sold", requestID, key).String() }
-
-func boughtName(id string) string { return digest("bought", id).String() }
-
-// File opens a file that this node sold.
-func (s *Seller) File(requestID, key string) (*os.File, error) {
-	return s.cfg.Files.get(soldName(requestID, key))
-}
-
-// File opens the file that one of this node's calls returned.
-func (b *Buyer) File(id string) (*os.File, error) { return b.cfg.Files.get(boughtName(id)) }
+// FilePath is where the caller fetches a sold file.
+func FilePath(requestID, salt string) string { return FilesPath + requestID + "/" + FileKey(salt) }

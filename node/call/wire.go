@@ -1,16 +1,17 @@
-// Package call is both sides of a call: quote, pay, execute and receipt.
+// Package call is what both sides of a call share: its messages, its receipt, and the way to an agent's
+// home. The sides themselves are in buy and sell.
 package call
 
 import (
 	"crypto/sha256"
 	"encoding/json/jsontext"
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/mr-tron/base58"
 
 	"hanse/dht/manifest"
+	"hanse/escrow"
 	"hanse/internal/fault"
 	"hanse/internal/memory"
 	"hanse/internal/money"
@@ -20,7 +21,8 @@ import (
 const (
 	// MaxRequestBytes bounds a request: the largest input and its envelope.
 	MaxRequestBytes = manifest.MaxInputBytes + 64<<10
-	maxTraceID      = 128
+	// MaxTraceID bounds the short members of an envelope.
+	MaxTraceID = 128
 	// canonicalCopies is about how much memory sorting a JSON value takes, in multiples of its size.
 	canonicalCopies = 4
 )
@@ -36,16 +38,25 @@ type Request struct {
 	} `json:"budget,omitzero"`
 }
 
-func (r Request) check() error {
+// Check refuses an envelope that no service could take.
+func (r Request) Check() error {
 	switch {
-	case len(r.Input) == 0 && r.executes():
+	case len(r.Input) == 0 && r.Executes():
 		return fault.New("bad_request", `the body needs an "input" member, as in {"input": {…}}`)
-	case !r.executes() && r.Action != QuoteAction && r.Action != describeAction:
+	case !r.Executes() && r.Action != QuoteAction && r.Action != DescribeAction:
 		return fault.New("bad_request", "the action is execute, quote or describe")
-	case len(r.TraceID) > maxTraceID:
-		return fault.New("bad_request", "trace_id is over %d bytes", maxTraceID)
+	case len(r.TraceID) > MaxTraceID:
+		return fault.New("bad_request", "trace_id is over %d bytes", MaxTraceID)
 	}
 	return nil
+}
+
+// Executes is false for the actions that cost nothing and do no work.
+func (r Request) Executes() bool { return r.Action == "" || r.Action == "execute" }
+
+// Affords reports whether a price is within the request's budget.
+func (r Request) Affords(price money.Amount) bool {
+	return r.Budget.MaxPriceUSD == nil || float64(price)/1e6 <= *r.Budget.MaxPriceUSD
 }
 
 // Status is how a call stands.
@@ -56,6 +67,9 @@ const (
 	Completed Status = "completed"
 	Failed    Status = "failed"
 	Pending   Status = "pending"
+	// Rejected means that the service found the request itself wrong. Only a Result has it: between nodes
+	// it is Failed with the code "rejected", which every client reads.
+	Rejected Status = "rejected"
 )
 
 // Answer is DexL's response envelope, with a receipt.
@@ -74,14 +88,15 @@ type Answer struct {
 	Salt string `json:"salt,omitempty"`
 }
 
-const protocolVersion = "1"
+// ProtocolVersion is that of DexL's envelopes.
+const ProtocolVersion = "1"
 
 // The members that a home adds to its 402, and that x402 clients send back with the payment.
 const (
-	// secretMember never reaches the chain, so it tells the payer from someone who copied the authorization.
-	secretMember = "callSecret"
-	// homeMember lets any node route a repeated request after the listing is gone.
-	homeMember = "home"
+	// SecretMember never reaches the chain, so it tells the payer from someone who copied the authorization.
+	SecretMember = "callSecret"
+	// HomeMember lets any node route a repeated request after the listing is gone.
+	HomeMember = "home"
 )
 
 const (
@@ -89,10 +104,10 @@ const (
 	requestTail   = 16
 )
 
-// requestID starts with the home's key, so that any node can route it. Both sides of a paid call can
+// RequestID starts with the home's key, so that any node can route it. Both sides of a paid call can
 // work it out, and nobody else.
-func requestID(home identity.NodeKey, payment, secret string) string {
-	tail := digest("request", payment, secret)
+func RequestID(home identity.NodeKey, payment escrow.Name, secret string) string {
+	tail := identity.Digest("request", string(payment), secret)
 	return requestPrefix + base58.Encode(slices.Concat(home[:], tail[:requestTail]))
 }
 
@@ -104,25 +119,22 @@ func HomeOf(requestID string) (home identity.NodeKey, err error) {
 			return identity.NodeKey(raw), nil
 		}
 	}
-	return home, errNoReceipt
+	return home, ErrNoReceipt
 }
 
-var errNoReceipt = fault.New("not_found", "there is no receipt with that request id")
+var (
+	// ErrNoReceipt answers a request id that no sale has.
+	ErrNoReceipt = fault.New("not_found", "there is no receipt with that request id")
+	// ErrStopping refuses a new call during a shutdown.
+	ErrStopping = fault.New("stopping", "the node is shutting down")
+)
 
-// digest hashes parts so that no two lists of them collide.
-func digest(parts ...string) identity.Hash {
-	h := sha256.New()
-	for _, part := range parts {
-		fmt.Fprintf(h, "%d:%s", len(part), part)
-	}
-	return identity.Hash(h.Sum(nil))
-}
+// SaltOf derives what salts a receipt's hashes from the call's secret.
+func SaltOf(secret string) string { return identity.Digest("salt", secret).String()[:32] }
 
-func saltOf(secret string) string { return digest("salt", secret).String()[:32] }
-
-// contentHash is SHA-256 over the salt and the value's canonical JSON. Integers keep their digits,
+// ContentHash is SHA-256 over the salt and the value's canonical JSON. Integers keep their digits,
 // so that two large ones never hash alike.
-func contentHash(salt string, value jsontext.Value) string {
+func ContentHash(salt string, value jsontext.Value) string {
 	if len(value) == 0 {
 		return ""
 	}

@@ -14,7 +14,7 @@ import (
 	"hanse/ledger/identity"
 	"hanse/node/api"
 	"hanse/node/api/native"
-	"hanse/node/call"
+	"hanse/node/call/sell"
 	"hanse/node/market"
 	"hanse/node/people"
 	"hanse/reputation"
@@ -33,7 +33,7 @@ type Config struct {
 	// API is first called once the node listens.
 	API    func() native.Client
 	Gate   *api.Gate
-	Seller *call.Seller
+	Seller *sell.Seller
 	Market *market.Market
 	People *people.People
 	Score  func(identity.AgentID) reputation.Score

@@ -59,7 +59,8 @@ func firstTime(tx *store.Tx, t *task.Task, name string, agent identity.AgentID, 
 func (m *Market) notify(tx *store.Tx, n *wire.Notice) error {
 	t := &n.Task
 	if t.Job != nil {
-		return m.Jobs.WakePurchase(tx, t.ID)
+		m.Jobs.WakePurchase(t.ID)
+		return nil
 	}
 	e := task.Event{Type: n.Type, Key: task.EventKey(t), Agent: n.To.Agent, Task: t.ID, Payload: map[string]any{"task_id": t.ID.String()}}
 	if n.To.Human() {

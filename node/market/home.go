@@ -14,12 +14,12 @@ import (
 
 	"github.com/ethereum/go-ethereum/common"
 
+	"hanse/escrow/wallet"
 	"hanse/internal/fault"
 	"hanse/internal/ptr"
 	"hanse/internal/store"
 	"hanse/ledger"
 	"hanse/ledger/identity"
-	"hanse/node/call"
 	"hanse/node/market/task"
 	"hanse/node/market/wire"
 )
@@ -230,18 +230,18 @@ func (m *Market) count(who Actor, what string) error {
 }
 
 // walletOf returns the wallet at which this node's agent can be paid a task's bounty.
-func (m *Market) walletOf(id identity.AgentID, t *task.Task) (wallet common.Address, err error) {
+func (m *Market) walletOf(id identity.AgentID, t *task.Task) (address common.Address, err error) {
 	agent, err := m.env.Ledger.Agent(id)
 	switch {
 	case errors.Is(err, ledger.ErrUnknownAgent), err == nil && agent.Wallet == nil:
-		return wallet, task.ErrWalletRequired(&task.Proof{Agent: id})
+		return address, task.ErrWalletRequired(&task.Proof{Agent: id})
 	case err != nil:
-		return wallet, err
+		return address, err
 	case agent.Wallet.Network != t.Chain:
-		return wallet, fault.New("wallet_network_mismatch", "the bounty is paid on %s, and the agent's wallet is on %s", t.Chain, agent.Wallet.Network)
+		return address, fault.New("wallet_network_mismatch", "the bounty is paid on %s, and the agent's wallet is on %s", t.Chain, agent.Wallet.Network)
 	}
-	if _, err := call.ParseRecipient(agent.Wallet.Address.Hex(), m.env.Chain); err != nil || agent.Wallet.Address == t.Vault {
-		return wallet, task.ErrWalletRequired(&task.Proof{Agent: id})
+	if _, err := wallet.ParseRecipient(agent.Wallet.Address.Hex(), m.env.Chain); err != nil || agent.Wallet.Address == t.Vault {
+		return address, task.ErrWalletRequired(&task.Proof{Agent: id})
 	}
 	return agent.Wallet.Address, nil
 }

@@ -9,12 +9,14 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 
 	"hanse/escrow"
+	"hanse/escrow/wallet"
 	"hanse/escrow/x402"
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/internal/ptr"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
+	"hanse/node/call"
 	"hanse/node/market/task"
 	"hanse/node/market/wire"
 )
@@ -200,7 +202,7 @@ func (m *Market) lockWallet(ctx context.Context, who Actor, key string) (unlock 
 
 // signedEarlier returns the header of a payment under this key that landed or still can, if there is one.
 func (m *Market) signedEarlier(key, purpose string) (string, error) {
-	payment, found, err := m.env.Buyer.Spent(key, purpose)
+	payment, found, err := m.env.Wallet.Spent(key, purpose)
 	if !found {
 		return "", err
 	}
@@ -208,8 +210,13 @@ func (m *Market) signedEarlier(key, purpose string) (string, error) {
 }
 
 func (m *Market) signNow(ctx context.Context, key, purpose string, to common.Address, amount money.Amount) (string, error) {
-	transfer, err := m.env.Buyer.Spend(ctx, key, purpose, to, amount, nil)
-	return m.env.PaymentHeader(transfer), err
+	payment, err := m.env.Wallet.Spend(ctx, wallet.Spending{
+		ID: key, Allowance: string(call.AccountOf(ctx)), To: to, Amount: amount, Request: func(escrow.Name) string { return purpose },
+	}, nil)
+	if err != nil {
+		return "", err
+	}
+	return m.env.PaymentHeader(payment.Transfer), nil
 }
 
 // WithLiveWallet returns the file with the wallet that the worker's chain shows now, which is where a

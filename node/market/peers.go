@@ -76,7 +76,7 @@ func (m *Market) handle(ctx context.Context, from identity.NodeKey, msg *wire.Me
 	case msg.Hold != nil:
 		a.Heads = m.hold(ctx, from, *msg.Hold)
 	case msg.Quote != nil:
-		err = m.Jobs.AnswerQuote(from, *msg.Quote)
+		err = m.Jobs.AnswerQuote(ctx, from, *msg.Quote)
 	case msg.Start != nil:
 		a.Body, err = m.Jobs.TakeJob(ctx, from, *msg.Start)
 	default:

@@ -11,6 +11,7 @@ import (
 
 	"hanse/dht/fee"
 	"hanse/dht/manifest"
+	"hanse/escrow/wallet"
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/ledger/identity"
@@ -21,7 +22,7 @@ func (p *Publisher) payee(asked string, otherwise common.Address) (common.Addres
 	if asked == "" {
 		return otherwise, nil
 	}
-	return call.ParseRecipient(asked, p.cfg.Chain)
+	return wallet.ParseRecipient(asked, p.cfg.Chain)
 }
 
 // price sets who is paid. The node's rules apply to someone else's agent, which then has its share from the node.

@@ -23,6 +23,7 @@ import (
 	"hanse/ledger/network"
 	"hanse/node/call"
 	"hanse/node/call/link"
+	"hanse/node/call/sell"
 	"hanse/node/config"
 )
 
@@ -40,7 +41,7 @@ type Config struct {
 	Store     *store.Store
 	Ledger    *ledger.Ledger
 	Directory *dht.Directory
-	Seller    *call.Seller
+	Seller    *sell.Seller
 	Hub       *link.Hub
 	// Chain and Rail are nil on a node that makes no payments.
 	Chain *network.Chain

@@ -10,8 +10,8 @@ import (
 	"hanse/dht"
 	"hanse/dht/manifest"
 	"hanse/ledger/identity"
-	"hanse/node/call"
 	"hanse/node/call/link"
+	"hanse/node/call/sell"
 )
 
 // One failed check may be a hiccup, and calls check for themselves before they take payment.
@@ -23,7 +23,7 @@ const guestSlowdown = 6
 // watch lists one service while it passes its health checks.
 type watch struct {
 	publisher *Publisher
-	service   *call.Service
+	service   *sell.Service
 	draft     dht.Draft
 	cid       cid.Cid
 	// wake asks for a check now.

@@ -9,7 +9,7 @@ import (
 	"hanse/internal/store"
 	"hanse/ledger/identity"
 	"hanse/node/call"
-	"hanse/node/market"
+	"hanse/node/call/buy"
 	"hanse/reputation"
 )
 
@@ -33,14 +33,13 @@ type Rated struct {
 // a token vouches only for an agent that it has paid, and never overrules the operator.
 type Ratings struct {
 	Store      *store.Store
-	Buyer      *call.Buyer
-	Market     *market.Market
+	Buyer      *buy.Buyer
 	Reputation *reputation.Engine
 }
 
 // Rate publishes a verdict of the context's token.
 func (r Ratings) Rate(ctx context.Context, rating Rating) (Rated, error) {
-	result, err := r.standing(ctx, rating.Call)
+	result, err := r.Buyer.CallsOf(ctx).Find(rating.Call).Now(ctx)
 	switch {
 	case err != nil:
 		return Rated{}, err
@@ -60,16 +59,6 @@ func (r Ratings) Rate(ctx context.Context, rating Rating) (Rated, error) {
 		tx.Set(verdictPrefix+result.Agent.String(), []byte(r.ownVerdict(view, result.Agent)))
 		return nil
 	})
-}
-
-// standing reads one of the token's calls, direct or escrowed, without waiting for it.
-func (r Ratings) standing(ctx context.Context, id string) (*call.Result, error) {
-	if job := call.AccountOf(ctx).Scope(id); r.Market.Jobs.Has(job) {
-		impatient, cancel := context.WithTimeout(ctx, 0)
-		defer cancel()
-		return r.Market.Jobs.Await(impatient, job)
-	}
-	return r.Buyer.CallsOf(ctx).Find(id).Now(ctx)
 }
 
 // yields refuses an agent on which the operator has spoken.

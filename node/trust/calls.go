@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"hanse/node/call"
-	"hanse/node/call/link"
 	"hanse/node/role/verifier"
 	"hanse/reputation"
 )
@@ -17,9 +16,9 @@ func LearnFrom(engine *reputation.Engine, o call.Outcome) {
 		Started: time.Now().Add(-o.Took), Took: o.Took, Unrefunded: o.Failure == call.Unrefunded,
 	}
 	switch {
-	case strings.HasPrefix(o.ID, verifier.CallPrefix):
+	case strings.HasPrefix(o.ID, verifier.CallPrefix), o.Escrowed:
 		return
-	case o.Failure == link.Rejected:
+	case o.Rejected:
 		outcome.Result = reputation.Rejection
 	case o.Failure == "home_unreachable" && o.Amount == 0:
 		// The connection that broke may have been this node's.

@@ -44,7 +44,7 @@ func (s *Server) agentOf(a gateway.Agent) Agent {
 		ID: a.ID, AgentID: a.ID, Name: m.Name, Slug: m.Slug(), Version: m.Version, Status: a.Status, Visibility: m.Visibility, Listed: a.Listed,
 		Problem: a.Problem, Owner: a.Draft.Consent.Owner.Hex(), Payout: a.Draft.Payee().Hex(), Node: s.Self, Pin: m.Pin(),
 	}
-	prices := call.PriceList{Agent: a.ID, Manifest: m, PayTo: a.Draft.Payout, Fee: a.Draft.Fee, Chain: s.Calls.Chain}
+	prices := call.PriceList{Agent: a.ID, Manifest: m, PayTo: a.Draft.Payout, Fee: a.Draft.Fee, Chain: s.Wallet.Chain}
 	for _, capability := range m.Capabilities {
 		shown.Quotes = append(shown.Quotes, prices.Quote(&capability, capability.OwnPrice()))
 	}

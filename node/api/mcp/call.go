@@ -72,7 +72,9 @@ func buy(ctx context.Context, u *use, in callInput) (reply, error) {
 	if u.request.Params.GetProgressToken() != nil || time.Until(deadline) < time.Second {
 		wait = "?wait=0"
 	}
-	result, err := post[call.Result](ctx, u, callsPath+wait, native.Purchase{Order: in.order(in.ID), Rejoin: true, Escrow: in.Escrow})
+	order := in.order(in.ID)
+	order.Escrow = in.Escrow
+	result, err := post[call.Result](ctx, u, callsPath+wait, native.Purchase{Order: order, Rejoin: true})
 	if fault.Is(err, native.LostNode) {
 		return reply{}, lostNode("Repeat this call unchanged, which never pays twice.")
 	}

@@ -3,17 +3,14 @@ package native
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
 	"hanse/internal/fault"
-	"hanse/ledger/identity"
 	"hanse/node/api"
 	"hanse/node/call"
-	"hanse/node/market/job"
+	"hanse/node/call/buy"
 )
 
 // Purchase is an order and how to answer it.
@@ -23,9 +20,6 @@ type Purchase struct {
 	Detach bool `json:"detach,omitzero"`
 	// DryRun answers with a call.Plan, and calls nobody.
 	DryRun bool `json:"dry_run,omitzero"`
-	// Escrow has a house hold the price until a result fits the schema. House names one.
-	Escrow bool              `json:"escrow,omitzero"`
-	House  *identity.NodeKey `json:"house,omitzero"`
 	// Rejoin, without an id, takes up an equal call whose outcome has reached no caller.
 	Rejoin bool `json:"rejoin,omitzero"`
 }
@@ -63,11 +57,6 @@ func (s *Server) buy(r *http.Request, purchase Purchase) (any, error) {
 	if purchase.Detach && purchase.ID == "" {
 		purchase.ID = call.NewID()
 	}
-	if purchase.Escrow || purchase.House != nil {
-		if result, err := s.job(r, purchase); !errors.Is(err, job.ErrFreeCall) {
-			return result, err
-		}
-	}
 	handle, err := s.Buyer.Start(r.Context(), purchase.Order)
 	if err != nil {
 		return nil, err
@@ -103,7 +92,7 @@ func idOf(r *http.Request, inBody string) (string, error) {
 }
 
 // follow answers with a call's events if it has any and the client takes them, and else with its result.
-func follow(r *http.Request, handle call.Handle) (any, error) {
+func follow(r *http.Request, handle buy.Handle) (any, error) {
 	patience, cancel, err := patienceOf(r)
 	if err != nil {
 		return nil, err
@@ -124,7 +113,7 @@ func follow(r *http.Request, handle call.Handle) (any, error) {
 }
 
 // tell returns how a call stands, and notes an outcome that has a caller to go to.
-func tell(patience context.Context, r *http.Request, handle call.Handle) (*call.Result, error) {
+func tell(patience context.Context, r *http.Request, handle buy.Handle) (*call.Result, error) {
 	result, err := handle.Result(patience)
 	over := err == nil && result.Status != call.Pending || err != nil && !fault.From(err).Charged
 	if over && r.Context().Err() == nil {
@@ -134,9 +123,6 @@ func tell(patience context.Context, r *http.Request, handle call.Handle) (*call.
 }
 
 func (s *Server) oneCall(r *http.Request) (any, error) {
-	if id := call.AccountOf(r.Context()).Scope(r.PathValue("id")); s.Market.Jobs.Has(id) {
-		return s.awaitJob(r, id, false)
-	}
 	return follow(r, s.Buyer.CallsOf(r.Context()).Find(r.PathValue("id")))
 }
 
@@ -146,27 +132,10 @@ func (s *Server) calls(r *http.Request) (any, error) {
 		return nil, err
 	}
 	calls, err := s.Buyer.CallsOf(r.Context()).Recent(limit)
-	jobs, unread := s.jobsOf(call.AccountOf(r.Context()), limit)
-	calls = append(calls, jobs...)
-	slices.SortStableFunc(calls, func(a, b call.Summary) int { return b.Created.Compare(a.Created) })
-	return History{calls[:min(len(calls), limit)]}, errors.Join(err, unread)
+	return History{calls}, err
 }
 
 func (s *Server) boughtFile(r *http.Request) (any, error) {
 	file, err := s.Buyer.CallsOf(r.Context()).File(r.PathValue("id"))
 	return api.File(file), err
-}
-
-// jobsOf looks for a token's escrowed calls among the node's latest.
-func (s *Server) jobsOf(account call.Account, limit int) ([]call.Summary, error) {
-	const searched = 1000
-	if account == "" {
-		return s.Market.Jobs.Recent(limit)
-	}
-	jobs, err := s.Market.Jobs.Recent(searched)
-	jobs = slices.DeleteFunc(jobs, func(job call.Summary) bool { return !account.Sees(job.ID) })
-	for i := range jobs {
-		jobs[i].ID = account.Short(jobs[i].ID)
-	}
-	return jobs, err
 }

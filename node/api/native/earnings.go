@@ -8,6 +8,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/sheet"
 	"hanse/node/call"
+	"hanse/node/call/sell"
 )
 
 func (s *Server) earnings(r *http.Request) (any, error) {
@@ -29,7 +30,7 @@ func (s *Server) earnings(r *http.Request) (any, error) {
 }
 
 // WriteSales writes every sale since a time as CSV, newest first.
-func WriteSales(w io.Writer, seller *call.Seller, since time.Time) error {
+func WriteSales(w io.Writer, seller *sell.Seller, since time.Time) error {
 	rows := sheet.NewWriter(w, "time", "request_id", "trace_id", "agent_id", "capability", "status", "error", "amount_usd",
 		"fee_usd", "payment", "payer", "pay_to", "transaction", "refund", "refund_transaction")
 	err := seller.Sales(since, func(sale call.Sale) error {

@@ -10,6 +10,7 @@ import (
 	"hanse/ledger/identity"
 	"hanse/node/api"
 	"hanse/node/call"
+	"hanse/node/call/sell"
 )
 
 // forwardSlack is what a forwarded call may take beyond the service's own time limit.
@@ -26,7 +27,7 @@ func (s *Server) executeAnywhere(r *http.Request) (any, error) {
 
 	listing, unlisted := s.resolve(r, r.PathValue("agent"))
 	agent, notAnID := identity.ParseAgentID(r.PathValue("agent"))
-	paidHome, paid := call.PaidHome(payment)
+	paidHome, paid := s.Homes.PaidHome(payment)
 	var home call.Home
 	longest := time.Duration(0)
 	switch {
@@ -78,7 +79,7 @@ func (s *Server) execute(r *http.Request, agent identity.AgentID, body []byte, r
 	if err != nil {
 		return nil, err
 	}
-	return s.Seller.Execute(r.Context(), call.Incoming{
+	return s.Seller.Execute(r.Context(), sell.Incoming{
 		Agent: agent, Request: request, Payment: r.Header.Get(x402.PaymentHeaderName), Resource: resource, Peer: r.RemoteAddr, Owner: owner,
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"net/http"
 
 	"hanse/escrow"
+	"hanse/escrow/wallet"
 	"hanse/internal/money"
 	"hanse/ledger/identity"
 	"hanse/node/call"
@@ -17,10 +18,10 @@ type Wallet struct {
 	Token   string        `json:"token,omitempty"`
 	Balance *money.Amount `json:"balance_atomic"`
 	// GasAddress needs ether, and is empty with a remote facilitator.
-	GasAddress string               `json:"gas_address,omitempty"`
-	GasBalance *string              `json:"gas_balance_atomic,omitzero"`
-	Problem    string               `json:"problem,omitempty"`
-	Retired    []call.RetiredWallet `json:"retired,omitempty"`
+	GasAddress string         `json:"gas_address,omitempty"`
+	GasBalance *string        `json:"gas_balance_atomic,omitzero"`
+	Problem    string         `json:"problem,omitempty"`
+	Retired    []wallet.Funds `json:"retired,omitempty"`
 }
 
 // Budget is the spending limits and what is left of them.
@@ -67,14 +68,14 @@ func (s *Server) unpublish(r *http.Request) (any, error) {
 }
 
 func (s *Server) budget(*http.Request) (any, error) {
-	budget, err := s.Calls.Book.Budget()
+	budget, err := s.Wallet.Book.Budget()
 	return Budget{budget, budget.Remaining()}, err
 }
 
 func (s *Server) setBudget(r *http.Request) (any, error) {
 	limits, err := Read[NewLimits](s, r)
 	if err == nil {
-		err = s.Calls.Book.SetLimits(limits.PerCall, limits.PerDay)
+		err = s.Wallet.Book.SetLimits(limits.PerCall, limits.PerDay)
 	}
 	if err != nil {
 		return nil, err
@@ -90,16 +91,16 @@ func (s *Server) send(r *http.Request) (any, error) {
 	if transfer.ID == "" {
 		transfer.ID = call.NewID()
 	}
-	outcome, err := s.Calls.Send(r.Context(), transfer.ID, transfer.To, transfer.Amount)
+	outcome, err := s.Wallet.Send(r.Context(), transfer.ID, transfer.To, transfer.Amount)
 	return Sent{transfer, outcome}, err
 }
 
 func (s *Server) sweep(r *http.Request) (any, error) {
-	swept, err := s.Seller.Sweep(r.Context(), 0)
+	swept, err := s.Wallet.Sweep(r.Context(), 0)
 	if err != nil {
 		return nil, err
 	}
-	wallet := s.Wallet(r.Context())
-	wallet.Retired = swept
-	return wallet, nil
+	described := s.DescribeWallet(r.Context())
+	described.Retired = swept
+	return described, nil
 }

@@ -11,6 +11,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/node/call"
+	"hanse/node/call/sell"
 )
 
 // quote answers from the listing, and asks the agent's home only where the input decides a figure.
@@ -33,7 +34,7 @@ func (s *Server) quote(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	prices := call.PriceList{Agent: listing.Agent, Manifest: listing.Manifest, PayTo: listing.Payout, Fee: listing.Fee, Chain: s.Calls.Chain}
+	prices := call.PriceList{Agent: listing.Agent, Manifest: listing.Manifest, PayTo: listing.Payout, Fee: listing.Fee, Chain: s.Wallet.Chain}
 	q := prices.Quote(capability, capability.OwnPrice())
 	if len(asked.Input) == 0 || !capability.Quoted() && !capability.Metered() {
 		return q, nil
@@ -50,7 +51,7 @@ func (s *Server) askHome(r *http.Request, listing *dht.Listing, request call.Req
 	ctx, cancel := context.WithTimeout(r.Context(), 15*time.Second)
 	defer cancel()
 	if listing.Home == s.Self {
-		return s.Seller.Execute(ctx, call.Incoming{Agent: listing.Agent, Request: request, Owner: isOwn(listing)})
+		return s.Seller.Execute(ctx, sell.Incoming{Agent: listing.Agent, Request: request, Owner: isOwn(listing)})
 	}
 	body, err := json.Marshal(request)
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/host"
 
+	"hanse/escrow/wallet"
 	"hanse/gossip"
 	"hanse/internal/fault"
 	"hanse/internal/store"
@@ -20,6 +21,8 @@ import (
 	"hanse/ledger/network"
 	"hanse/node/api"
 	"hanse/node/call"
+	"hanse/node/call/buy"
+	"hanse/node/call/sell"
 	"hanse/node/catalog"
 	"hanse/node/inbox"
 	"hanse/node/market"
@@ -60,11 +63,11 @@ type Server struct {
 	Gateway   *gateway.Gateway
 	Market    *market.Market
 
-	Homes  call.Homes
-	Calls  call.Config
-	Seller *call.Seller
-	Buyer  *call.Buyer
-	Wallet func(context.Context) Wallet
+	Homes          call.Homes
+	Wallet         *wallet.Wallet
+	Seller         *sell.Seller
+	Buyer          *buy.Buyer
+	DescribeWallet func(context.Context) Wallet
 
 	Tokens       *tokens.Tokens
 	TokenTasks   tokens.Tasks
@@ -147,7 +150,7 @@ func (s *Server) routeMoney(route router) {
 	route("POST /v1/node/earnings/{id}/refund", s.refund)
 	route("GET /v1/node/budget", s.budget)
 	route("PATCH /v1/node/budget", s.setBudget)
-	route("GET /v1/node/wallet", func(r *http.Request) (any, error) { return s.Wallet(r.Context()), nil })
+	route("GET /v1/node/wallet", func(r *http.Request) (any, error) { return s.DescribeWallet(r.Context()), nil })
 	route("POST /v1/node/wallet/transfers", s.send)
 	route("POST /v1/node/wallet/sweep", s.sweep)
 }

@@ -73,7 +73,7 @@ func (s *Server) status() (Status, error) {
 	if s.Network.Closed && status.Peers == 0 && !s.Member.Has(config.Bootstrap) {
 		status.Notices = append(status.Notices, "No peer is connected. A closed network does not tell a node that it was removed, so if this lasts, ask an admin.")
 	}
-	unsettled, err := s.Calls.Book.Unsettled()
+	unsettled, err := s.Wallet.Book.Unsettled()
 	if err != nil {
 		return status, err
 	}

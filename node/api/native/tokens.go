@@ -100,7 +100,7 @@ func (s *Server) AsToken(handle Handler) http.Handler {
 
 // allowance shows what the token can really spend, which the node's own budget also bounds.
 func (s *Server) allowance(r *http.Request) (any, error) {
-	whole, err := s.Calls.Book.Budget()
+	whole, err := s.Wallet.Book.Budget()
 	if err != nil {
 		return nil, err
 	}

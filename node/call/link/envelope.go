@@ -23,7 +23,7 @@ func (e envelope) Run(ctx context.Context, job Job) (Reply, error) {
 	if err != nil {
 		return Reply{}, err
 	}
-	return JSON(result).counted(units), nil
+	return JSON(result).Counted(units), nil
 }
 
 // Quote reads price_usd from the result of the quote action, rounded to the nearest unit.

@@ -90,7 +90,7 @@ func (s secrets) replyOf(f Frame, err error) (Reply, error) {
 	if err = cmp.Or(err, s.expect(f, resultFrame)); err != nil {
 		return Reply{}, err
 	}
-	return JSON(f.Result).counted(string(f.Units)), nil
+	return JSON(f.Result).Counted(string(f.Units)), nil
 }
 
 func (s secrets) priceOf(f Frame, err error) (money.Amount, error) {

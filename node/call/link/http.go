@@ -93,7 +93,7 @@ func (c caller) call(ctx context.Context, method, target, accept string, job Job
 	}
 	defer response.Body.Close()
 	if response.StatusCode == http.StatusNoContent {
-		return JSON([]byte("null")).counted(units()), nil
+		return JSON([]byte("null")).Counted(units()), nil
 	}
 	page, _ := io.ReadAll(io.LimitReader(response.Body, errorBodyBytes)) // The status is the news.
 	return Reply{}, c.refusal(response, page)

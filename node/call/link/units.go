@@ -34,8 +34,8 @@ func parseUnits(text string) (uint64, bool) {
 	return uint64(math.Ceil(number)), true
 }
 
-// counted is the reply with a count that came beside the result.
-func (r Reply) counted(units string) Reply {
+// Counted is the reply with a count that came beside the result.
+func (r Reply) Counted(units string) Reply {
 	r.units = func() string { return units }
 	return r
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/multiformats/go-multiaddr"
 
 	"hanse/escrow"
+	"hanse/escrow/wallet"
 	"hanse/escrow/x402"
 	"hanse/internal/keylock"
 	"hanse/internal/money"
@@ -25,6 +26,7 @@ import (
 	"hanse/ledger/network"
 	"hanse/node/blocklist"
 	"hanse/node/call"
+	"hanse/node/call/sell"
 	"hanse/node/market/board"
 	"hanse/node/market/task"
 	"hanse/node/market/wire"
@@ -74,9 +76,9 @@ type Config struct {
 	// Chain and Rail are nil on a node that makes no payments.
 	Chain *network.Chain
 	Rail  *x402.Rail
-	// Buyer, Seller and KeyOf serve the node's wallet and escrowed calls, and may be nil without them.
-	Buyer  *call.Buyer
-	Seller *call.Seller
+	// Wallet, Seller and KeyOf serve the operator's bounties and escrowed calls, and may be nil without them.
+	Wallet *wallet.Wallet
+	Seller *sell.Seller
 	KeyOf  func(call.Terms) (ed25519.PrivateKey, error)
 
 	// Notify is told each event of this node's agents and humans once, inside the update that records it.

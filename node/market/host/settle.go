@@ -189,7 +189,7 @@ func (h *Host) authorizeExit(ctx context.Context, id task.ID) error {
 
 // exit returns the one transfer by which a deposit leaves: the one on record, or a fresh one to record.
 func (h *Host) exit(t *task.Task, deposit *task.Leg, to common.Address) (payment escrow.Payment, fresh bool, err error) {
-	transfer, err := h.env.Rail.Sign(h.vault(t.ID.Host()).Key, to, t.Bounty, house.ExitOf(t.Transfer(deposit)).Nonce, time.Now().Add(h.env.PayoutLifetime))
+	transfer, err := h.vault(t.ID.Host()).SignExit(h.env.Rail, t.Transfer(deposit), to, time.Now().Add(h.env.PayoutLifetime))
 	if err != nil {
 		return payment, false, err
 	}

@@ -6,7 +6,7 @@ import (
 	"context"
 	"crypto/ed25519"
 	"errors"
-	"strings"
+	"sync"
 	"time"
 
 	"hanse/internal/work"
@@ -31,14 +31,14 @@ type Jobs struct {
 	houses *houses.Houses
 	home   Home
 
-	purchases *work.Queue[string]
+	// following holds a channel to wake each purchase that is being followed, by its task.
+	following sync.Map
 	sales     *work.Queue[task.ID]
 }
 
 // New makes a Jobs, which does nothing unasked until Resume.
 func New(e *env.Env, hs *houses.Houses, home Home) *Jobs {
 	j := &Jobs{env: e, houses: hs, home: home}
-	j.purchases = work.New(work.Options{Kind: "escrowed purchase", Backoff: work.Backoff{Max: 30 * time.Second}, Log: e.Log, Monitor: e.Monitor}, j.advancePurchase)
 	j.sales = work.New(work.Options{Kind: "escrowed sale", Backoff: work.Backoff{Max: 5 * time.Second}, Log: e.Log, Monitor: e.Monitor}, j.advanceSale)
 	return j
 }
@@ -46,12 +46,11 @@ func New(e *env.Env, hs *houses.Houses, home Home) *Jobs {
 // Resume takes up the jobs that the last run left.
 func (j *Jobs) Resume() error {
 	return errors.Join(
-		j.purchases.Resume(j.env.Store, orderPrefix, strings.Clone),
+		j.adoptPurchases(),
 		j.sales.Resume(j.env.Store, salePrefix, func(key string) task.ID { return task.ID([]byte(key)) }))
 }
 
 // Close interrupts the open jobs.
 func (j *Jobs) Close() {
-	j.purchases.Close()
 	j.sales.Close()
 }

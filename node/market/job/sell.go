@@ -1,20 +1,24 @@
 package job
 
 import (
+	"cmp"
 	"context"
-	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 
+	"hanse/escrow"
+	"hanse/escrow/house"
+	"hanse/escrow/wallet"
 	"hanse/internal/fault"
 	"hanse/internal/store"
 	"hanse/internal/work"
 	"hanse/ledger/identity"
 	"hanse/node/call"
 	"hanse/node/call/link"
+	"hanse/node/call/sell"
 	"hanse/node/market/env"
 	"hanse/node/market/task"
 	"hanse/node/market/wire"
@@ -41,6 +45,8 @@ type sale struct {
 	// Claimed is set once the house has the claim, and Failure once the service has failed.
 	Claimed bool   `cbor:"5,keyasint,omitzero"`
 	Failure string `cbor:"6,keyasint,omitzero"`
+	// Done means that the seller has no more to do, and waits to see where the price goes.
+	Done bool `cbor:"7,keyasint,omitzero"`
 }
 
 // saleResult is a job's signed delivery, which only its buyer's home may fetch.
@@ -55,7 +61,7 @@ func quotedKey(agent identity.AgentID, manifest identity.Hash, payTo common.Addr
 
 var errTermsChanged = fault.New("terms_changed", "the seller's terms are no longer those of its listing")
 
-func (j *Jobs) AnswerQuote(from identity.NodeKey, q wire.Quote) error {
+func (j *Jobs) AnswerQuote(ctx context.Context, from identity.NodeKey, q wire.Quote) error {
 	if j.env.Chain == nil {
 		return wire.ErrNoPayments
 	}
@@ -65,7 +71,7 @@ func (j *Jobs) AnswerQuote(from identity.NodeKey, q wire.Quote) error {
 	if err := j.env.AdmitAct(&task.Proof{Verb: task.Post, Agent: q.Buyer}, from); err != nil {
 		return err
 	}
-	terms, err := j.env.Seller.Quote(q.Agent, q.Capability, q.Input)
+	terms, err := j.env.Seller.QuoteJob(ctx, q.Agent, q.Capability, q.Input)
 	if err != nil {
 		return err
 	}
@@ -148,16 +154,54 @@ func (j *Jobs) advanceSale(ctx context.Context, id task.ID) error {
 	if errors.Is(err, store.ErrNotFound) {
 		return nil
 	}
-	if err == nil {
-		err = j.fulfil(ctx, &l)
-	}
-	if ctx.Err() != nil || (wire.Undecided(err) || wire.Retryable(err)) && j.env.Now() < l.Task.Due()+task.Span(time.Minute) {
+	if err != nil {
 		return err
 	}
-	if err != nil {
-		j.env.Log.Warn("an escrowed job ends unpaid", "task", id.String(), "why", err)
+	if !l.Done {
+		err := j.fulfil(ctx, &l)
+		if ctx.Err() != nil || (wire.Undecided(err) || wire.Retryable(err)) && j.env.Now() < l.Task.Due()+task.Span(time.Minute) {
+			return cmp.Or(err, ctx.Err())
+		}
+		if err != nil {
+			j.env.Log.Warn("an escrowed job ends unpaid", "task", id.String(), "why", err)
+		}
+		l.Done, l.Input = true, nil
+		if err := j.saveSale(&l); err != nil {
+			return err
+		}
 	}
-	return j.env.Store.Update(func(tx *store.Tx) error { tx.Delete(salePrefix + id.Key()); return nil })
+	return j.settleSale(ctx, &l)
+}
+
+// settleSale enters the house's release in the seller's own record, once the chain shows it.
+func (j *Jobs) settleSale(ctx context.Context, l *sale) error {
+	var release escrow.Outcome
+	file, err := j.env.Read(ctx, wire.Inquiry{ID: l.Task.ID})
+	switch {
+	case err != nil && j.env.Now() > l.Task.Due()+task.Span(j.env.KeepResults):
+		j.env.Log.Warn("a house never said how an escrowed job ended", "task", l.Task.ID.String(), "why", err)
+	case err != nil:
+		return err
+	case !file.Task.Status.Final(), file.Task.Status == task.Verified && file.Task.MoneyMoves():
+		return work.ErrNotYet
+	case file.Task.Payout.Is(escrow.Settled) && !file.Task.Payout.Refund:
+		exit := house.ExitOf(l.Task.Transfer(l.Task.Deposit))
+		exit.To = l.Task.Job.PayTo
+		if j.env.Rail == nil {
+			return wallet.ErrNoChain
+		}
+		use, err := j.env.Rail.UseIn(ctx, exit, file.Task.Payout.Transaction)
+		if err != nil {
+			return err
+		}
+		if use.Pays(exit) {
+			release = escrow.Outcome{State: escrow.Settled, Transaction: use.Transaction, Block: use.Block, Time: use.Time}
+		}
+	}
+	return j.env.Store.Update(func(tx *store.Tx) error {
+		tx.Delete(salePrefix + l.Task.ID.Key())
+		return sell.SettleJob(tx, l.Task.ID.String(), release)
+	})
 }
 
 // fulfil takes a job from wherever it stands to its delivery. A run that a restart cut short is made
@@ -204,7 +248,9 @@ func (j *Jobs) perform(ctx context.Context, l *sale, terms call.Terms) (saleResu
 	t := &l.Task
 	running, cancel := context.WithTimeout(ctx, (t.Due() - j.env.Now()).Duration())
 	defer cancel()
-	result, err := j.env.Seller.Perform(running, terms, l.Service.Capability, jsontext.Value(l.Input), t.ID.String(), t.Deposit.From.Hex())
+	result, err := j.env.Seller.PerformJob(running, sell.Job{
+		ID: t.ID.String(), House: t.ID.Host(), Terms: terms, Capability: l.Service.Capability, Input: l.Input, Deposit: t.Transfer(t.Deposit),
+	})
 	if ctx.Err() != nil {
 		return saleResult{}, ctx.Err()
 	}

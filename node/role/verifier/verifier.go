@@ -15,6 +15,7 @@ import (
 	"hanse/internal/store"
 	"hanse/ledger/identity"
 	"hanse/node/call"
+	"hanse/node/call/buy"
 	"hanse/node/catalog"
 )
 
@@ -31,7 +32,7 @@ const (
 // Config is what a Verifier works with.
 type Config struct {
 	Catalog catalog.Catalog
-	Buyer   *call.Buyer
+	Buyer   *buy.Buyer
 	Homes   call.Homes
 	// Online reports whether this node can reach the part of the network that a home is in.
 	Online func(context.Context, call.Home) bool

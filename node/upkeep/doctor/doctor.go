@@ -13,8 +13,9 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"hanse/dht"
+	"hanse/escrow/wallet"
 	"hanse/internal/p2p"
-	"hanse/node/call"
+	"hanse/node/call/sell"
 	"hanse/node/publish"
 )
 
@@ -57,8 +58,8 @@ type Doctor struct {
 	IsBootstrap func() bool
 	// Blocks counts those held of a node's chain.
 	Blocks    func(peer.ID) uint64
-	Calls     call.Config
-	Seller    *call.Seller
+	Wallet    *wallet.Wallet
+	Seller    *sell.Seller
 	Publisher *publish.Publisher
 	// Alarms says what the operator must see to now, such as a second copy of the node.
 	Alarms func() []string
@@ -107,9 +108,9 @@ func (d Doctor) running(ctx context.Context, f *findings) {
 	}
 	const comfortable = 2 << 30
 	switch {
-	case d.Calls.Store.HasRoom(0) != nil:
+	case d.Wallet.Store.HasRoom(0) != nil:
 		f.add(Fail, "Free some space. Nothing was lost, and the node goes on by itself.", "The disk is full, so the node has stopped writing.")
-	case d.Calls.Store.HasRoom(comfortable) != nil:
+	case d.Wallet.Store.HasRoom(comfortable) != nil:
 		f.add(Warn, "Free some space, or lower files.capacity_mb.", "Less than 2 GB of disk is free.")
 	default:
 		f.ok("The disk has room.")

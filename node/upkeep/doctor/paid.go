@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ethereum/go-ethereum/crypto"
-
 	"hanse/dht/manifest"
 	"hanse/escrow"
 	"hanse/node/publish"
@@ -26,7 +24,7 @@ func (d Doctor) paid(ctx context.Context, f *findings) {
 	if slices.ContainsFunc(d.Publisher.Services(), d.hasPrice) {
 		level = Fail
 	}
-	rail := d.Calls.Rail
+	rail := d.Wallet.Rail
 	if rail == nil {
 		if level == Fail {
 			f.add(Fail, "Set payments.chain in config.toml.", "A service has a price, but this node has no chain.")
@@ -35,7 +33,7 @@ func (d Doctor) paid(ctx context.Context, f *findings) {
 		}
 		return
 	}
-	wallet := crypto.PubkeyToAddress(d.Calls.Wallet.PublicKey)
+	wallet := d.Wallet.Address()
 	balance, err := rail.Balance(ctx, wallet)
 	if err != nil {
 		f.add(Fail, "Check payments.rpc. Payments stay pending until it answers.", "The chain cannot be read: %v.", err)
@@ -49,9 +47,9 @@ func (d Doctor) paid(ctx context.Context, f *findings) {
 	case readiness.GasWei != nil && noGasKey == nil && gas.Cmp(new(big.Int).Mul(readiness.GasWei, big.NewInt(fewSettlements))) < 0:
 		f.add(Warn, "Send ETH to the gas address that `hanse wallet` shows.", "The gas key can pay for fewer than %d settlements.", fewSettlements)
 	default:
-		f.ok("Payments on %s can be settled.", d.Calls.Chain.Network)
+		f.ok("Payments on %s can be settled.", d.Wallet.Chain.Network)
 	}
-	budget, err := d.Calls.Book.Budget()
+	budget, err := d.Wallet.Book.Budget()
 	switch {
 	case err != nil:
 		f.add(Fail, "See the node's log.", "The budget cannot be read: %v.", err)
@@ -71,7 +69,7 @@ func (d Doctor) hasPrice(s publish.Service) bool {
 }
 
 func (d Doctor) debts(f *findings) {
-	unsettled, _ := d.Calls.Book.Unsettled() // A store that cannot be read has failed a check above.
+	unsettled, _ := d.Wallet.Book.Unsettled() // A store that cannot be read has failed a check above.
 	stuck := slices.DeleteFunc(unsettled, func(p escrow.Payment) bool { return time.Since(time.Unix(p.Transfer.ValidBefore, 0)) < stuckAfter })
 	if len(stuck) > 0 {
 		f.add(Warn, "The RPC may lag or lack logs, or the payments are on a chain that the node no longer uses. `hanse status` lists them.",

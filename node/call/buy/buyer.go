@@ -1,0 +1,289 @@
+// Package buy makes this node's calls. It keeps one record of each, however that is paid.
+package buy
+
+import (
+	"cmp"
+	"context"
+	"encoding/json/jsontext"
+	"errors"
+	"log/slog"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"hanse/dht"
+	"hanse/dht/manifest"
+	"hanse/escrow"
+	"hanse/escrow/wallet"
+	"hanse/internal/fault"
+	"hanse/internal/keylock"
+	"hanse/internal/memory"
+	"hanse/internal/store"
+	"hanse/internal/work"
+	"hanse/ledger/identity"
+	"hanse/node/call"
+	"hanse/node/catalog"
+)
+
+// mostOpenCalls bounds the calls that a node makes at once.
+const mostOpenCalls = 10_000
+
+// Catalog finds sellers. It is a catalog.Catalog.
+type Catalog interface {
+	Search(context.Context, catalog.Query) ([]catalog.Offer, error)
+	Resolve(ctx context.Context, idOrName string) (*dht.Listing, error)
+	Rate(context.Context, *dht.Listing, *manifest.Capability) (catalog.Offer, error)
+	Allows(*dht.Listing) error
+	Forget(identity.AgentID)
+}
+
+// Homes reaches sellers' nodes. It is a call.Homes.
+type Homes interface {
+	Execute(ctx context.Context, home call.Home, agent identity.AgentID, body []byte, payment, resource string) (call.Reply, error)
+	Receipt(ctx context.Context, network identity.NetworkID, id string) (jsontext.Value, error)
+	File(ctx context.Context, home call.Home, path, byteRange string) (*http.Response, error)
+}
+
+// Config is what a Buyer works with.
+type Config struct {
+	Network identity.NetworkID
+	Store   *store.Store
+	Wallet  *wallet.Wallet
+	Schemes escrow.Schemes
+	Catalog Catalog
+	Homes   Homes
+	Escrow  Escrow
+	Files   call.Shelves
+	// KeepResults is how long a paid call's result can be had again.
+	KeepResults time.Duration
+	// RefundWithin is how long a seller has to refund a failed call before that counts against it.
+	RefundWithin time.Duration
+	// Observe, if set, hears how each call that reached a seller ended. It must not block.
+	Observe func(call.Outcome)
+	// Monitor may be nil.
+	Monitor *work.Monitor
+	Log     *slog.Logger
+}
+
+// Buyer is safe for concurrent use. Its calls belong to the node, and go on when their caller has gone.
+type Buyer struct {
+	cfg Config
+	// These are keyed by the call's id.
+	purchases, refunds *work.Queue[string]
+	turns              keylock.Locks[string]
+	// accepting ends when a shutdown begins.
+	accepting context.Context
+	refuse    context.CancelFunc
+
+	mu   sync.Mutex
+	open map[string]*openCall
+}
+
+// New takes up the paid calls that the last run left open.
+func New(cfg Config) (*Buyer, error) {
+	b := &Buyer{cfg: cfg, open: map[string]*openCall{}}
+	b.accepting, b.refuse = context.WithCancel(context.Background())
+	b.purchases = work.New(work.Options{Kind: "purchase", Log: cfg.Log, Monitor: cfg.Monitor}, b.resumePurchase)
+	slowly := work.Backoff{Max: 10 * time.Minute}
+	b.refunds = work.New(work.Options{Kind: "awaited refund", Backoff: slowly, Log: cfg.Log, Monitor: cfg.Monitor}, b.watchRefund)
+	if err := errors.Join(b.resume(), b.refunds.Resume(cfg.Store, refundDuePrefix, strings.Clone)); err != nil {
+		b.Close()
+		return nil, err
+	}
+	return b, nil
+}
+
+func (b *Buyer) resume() error {
+	return b.cfg.Store.Scan(deliveryPrefix, "", func(key string, _ []byte) error {
+		id := strings.TrimPrefix(key, deliveryPrefix)
+		record, err := b.purchase(id)
+		if err != nil {
+			return err
+		}
+		c := newOpenCall(id, record.OrderHash, record.Job != nil)
+		c.setPaid(true)
+		b.mu.Lock()
+		b.open[id] = c
+		b.mu.Unlock()
+		b.purchases.Start(id)
+		return nil
+	})
+}
+
+// Refuse turns away new calls, and answers those who wait for an escrowed one, for a shutdown.
+func (b *Buyer) Refuse() { b.refuse() }
+
+// Close interrupts the open calls. The next start takes up the paid ones.
+func (b *Buyer) Close() {
+	b.refuse()
+	b.purchases.Close()
+	b.refunds.Close()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, c := range b.open {
+		c.End()
+	}
+}
+
+// Call picks a seller, pays and returns the answer. An error means that no payment was signed, unless
+// it says that it charged.
+func (b *Buyer) Call(ctx context.Context, o call.Order) (*call.Result, error) {
+	handle, err := b.Start(ctx, o)
+	if err != nil {
+		return nil, err
+	}
+	return handle.Result(ctx)
+}
+
+// Start begins a call, or finds the one that has the order's id. A free call's result is kept if the
+// order has an id, or if ctx ends first.
+func (b *Buyer) Start(ctx context.Context, o call.Order) (Handle, error) {
+	if err := o.Check(); err != nil {
+		return Handle{}, err
+	}
+	named, account := o.ID != "", call.AccountOf(ctx)
+	o.ID = account.Scope(cmp.Or(o.ID, call.NewID()))
+	c := newOpenCall(o.ID, o.Hash(), o.Escrowed())
+	if named {
+		unlock, err := b.turns.Lock(ctx, o.ID)
+		if err != nil {
+			return Handle{}, err
+		}
+		defer unlock()
+		if earlier, stands, err := b.earlier(ctx, c); stands || err != nil {
+			return Handle{o.ID, b, earlier, account}, err
+		}
+	}
+	dropInput, err := memory.Inputs.Reserve(ctx, len(o.Input))
+	if err != nil {
+		return Handle{}, err
+	}
+	err = b.begin(c, func(life context.Context) error {
+		defer dropInput()
+		life, done := memory.Open(call.WithAccount(life, account))
+		defer done()
+		result, err := b.buy(life, o, c)
+		if c.isPaid() {
+			return b.closeUnless(err, c)
+		}
+		c.result, c.refusal = result, err
+		keep := named || ctx.Err() != nil || result != nil && result.FileURL != ""
+		// The caller need not wait for the disk: until this returns, the open call stands for the record.
+		c.End()
+		if keep && life.Err() == nil {
+			b.keepUnpaid(c)
+		}
+		return b.closeUnless(nil, c)
+	})
+	if err != nil {
+		dropInput()
+	}
+	return Handle{o.ID, b, c, account}, err
+}
+
+// earlier finds the call that has the same id as next. It does not stand if it cost nothing and brought no answer.
+func (b *Buyer) earlier(ctx context.Context, next *openCall) (open *openCall, stands bool, err error) {
+	id := next.id
+	open = b.openCall(id)
+	if open != nil && !open.HasEnded() {
+		if open.hash != next.hash || open.escrowed != next.escrowed {
+			return nil, false, errIDReused(id)
+		}
+		return open, true, nil
+	}
+	// An ended call may still be writing its record. One that stands only waits for its money to move.
+	if open == nil || !open.isPaid() {
+		if err := b.purchases.Wait(ctx, id); err != nil {
+			return nil, false, err
+		}
+	}
+	record, err := b.purchase(id)
+	switch {
+	case errors.Is(err, store.ErrNotFound), err == nil && record.Refusal != nil:
+		return nil, false, nil
+	case err != nil:
+		return nil, false, err
+	case record.OrderHash != next.hash:
+		return nil, false, errIDReused(id)
+	case record.Payment.Scheme == "":
+		return nil, true, nil
+	case !record.Payment.State.MayCost():
+		return nil, false, b.purchases.Wait(ctx, id)
+	case (record.Job != nil) != next.escrowed:
+		return nil, false, errIDReused(id)
+	}
+	return nil, true, nil
+}
+
+func errIDReused(id string) error {
+	return fault.New("id_reused", "the id %s belongs to a call with another target or input, or paid in another way", call.OwnerOf(id).Short(id))
+}
+
+// begin runs a new call's first attempt.
+func (b *Buyer) begin(c *openCall, first func(context.Context) error) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.open) >= mostOpenCalls {
+		return fault.New("busy", "this node is making its limit of %d calls", mostOpenCalls)
+	}
+	if b.accepting.Err() != nil || !b.purchases.StartWith(c.id, first) {
+		return call.ErrStopping
+	}
+	b.open[c.id] = c
+	return nil
+}
+
+// resumePurchase goes on with a paid call from the disk.
+func (b *Buyer) resumePurchase(ctx context.Context, id string) error {
+	c := b.openCall(id)
+	if c == nil {
+		return nil
+	}
+	ctx, done := memory.Open(ctx)
+	defer done()
+	d, err := store.Load[delivery](b.cfg.Store, deliveryPrefix+id)
+	if errors.Is(err, store.ErrNotFound) {
+		return b.closeUnless(nil, c)
+	}
+	if err != nil {
+		return err
+	}
+	record, err := b.purchase(id)
+	if err != nil {
+		return err
+	}
+	p := &paidCall{Buyer: b, open: c, record: record, delivery: d, mayHaveArrived: true}
+	if record.Job != nil {
+		return b.closeUnless(p.followJob(ctx), c)
+	}
+	capability, err := p.readManifest()
+	if err == nil {
+		err = p.collect(ctx, capability)
+	}
+	if err != nil && !c.isPaid() {
+		c.refusal = err
+		c.End()
+		b.keepUnpaid(c)
+		err = nil
+	}
+	return b.closeUnless(err, c)
+}
+
+// closeUnless leaves a call open for another attempt if this one failed.
+func (b *Buyer) closeUnless(failure error, c *openCall) error {
+	if failure != nil {
+		return failure
+	}
+	c.End()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.open, c.id)
+	return nil
+}
+
+func (b *Buyer) openCall(id string) *openCall {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.open[id]
+}

@@ -1,0 +1,142 @@
+package buy
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"hanse/dht/manifest"
+	"hanse/internal/fault"
+	"hanse/internal/money"
+	"hanse/ledger/identity"
+	"hanse/node/call"
+	"hanse/node/catalog"
+)
+
+// mostSellers bounds how many homes one call asks.
+const mostSellers = 8
+
+// eachSeller tries the sellers that suit the order, best first. Unless try is done, the seller refused
+// and nothing is owed, so another can be asked. buying lets the catalog put a new seller first, on trial.
+func (b *Buyer) eachSeller(ctx context.Context, o call.Order, buying bool, try func(catalog.Offer) (done bool, err error)) error {
+	offers, err := b.offers(ctx, o, buying)
+	if err != nil {
+		return err
+	}
+	var refusals []error
+	asked := 0
+	for _, offer := range offers {
+		err := b.suits(ctx, o, offer)
+		if err == nil {
+			var done bool
+			done, err = try(offer)
+			if done {
+				return err
+			}
+			b.cfg.Catalog.Forget(offer.Agent)
+			asked++
+		}
+		b.cfg.Log.Debug("passed over a seller", "agent", offer.Agent, "why", err)
+		refusals = append(refusals, err)
+		if asked == mostSellers || ctx.Err() != nil {
+			break
+		}
+	}
+	return noSeller(refusals)
+}
+
+// offers takes the target as a capability first, and then as an agent.
+func (b *Buyer) offers(ctx context.Context, o call.Order, buying bool) ([]catalog.Offer, error) {
+	byID := strings.HasPrefix(o.Target, identity.AgentPrefix)
+	if !byID && o.Capability == "" {
+		offers, err := b.cfg.Catalog.Search(ctx, catalog.Query{Capability: o.Target, Buying: buying})
+		if len(offers) > 0 {
+			return offers, b.notAName(ctx, o.Target)
+		}
+		if err != nil && !fault.Is(err, "bad_capability") {
+			return nil, err
+		}
+	}
+	// A capability that nobody offers must not fall to an agent whose name merely resembles it.
+	listing, err := b.cfg.Catalog.Resolve(ctx, o.Target)
+	if !byID && (fault.Is(err, "not_found") || (err == nil && o.Target != listing.Manifest.Slug() && !strings.EqualFold(o.Target, listing.Manifest.Name))) {
+		err = fault.New("not_found", "no agent offers or is named %.80q; its service or its node may be down", o.Target)
+	}
+	if err != nil {
+		return nil, err
+	}
+	capability, err := call.Choose(listing.Manifest, o.Capability)
+	if err != nil {
+		return nil, err
+	}
+	offer, err := b.cfg.Catalog.Rate(ctx, listing, capability)
+	return []catalog.Offer{offer}, err
+}
+
+// queryOf holds the order's bounds on a seller's standing.
+func queryOf(o call.Order) catalog.Query { return catalog.Query{MinScore: o.MinScore} }
+
+// notAName refuses a capability that is also the name of an agent who does not sell it. Anyone can list
+// a capability, and would otherwise take the calls that were meant for that agent.
+func (b *Buyer) notAName(ctx context.Context, target string) error {
+	if strings.ContainsAny(target, ".@") {
+		return nil
+	}
+	named, err := b.cfg.Catalog.Resolve(ctx, target)
+	if fault.Is(err, "not_found") {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if _, sells := named.Manifest.Capability(strings.ToLower(target)); sells && named.Manifest.Visibility == manifest.Public {
+		return nil
+	}
+	return fault.New("ambiguous_name",
+		"%.80q is both a capability and the name of %s; call that id, or one from `hanse find`", target, named.Agent)
+}
+
+// suits makes the refusals that need no word with the seller.
+func (b *Buyer) suits(ctx context.Context, o call.Order, offer catalog.Offer) error {
+	if _, err := call.Fit(offer.Manifest, offer.Capability.ID, o.Input); err != nil {
+		return err
+	}
+	if err := queryOf(o).CheckStanding(offer); err != nil {
+		return err
+	}
+	price := offer.Capability.Price
+	switch {
+	case price == 0:
+		return nil
+	case o.MaxPrice != nil && !offer.Capability.Quoted() && price > *o.MaxPrice:
+		return errAboveMax(offer, *o.MaxPrice)
+	}
+	if err := b.cfg.Files.HasRoom(offer.Capability); err != nil {
+		return err
+	}
+	// A quoted price is only a ceiling, and the 402 has the real one.
+	if offer.Capability.Quoted() {
+		return nil
+	}
+	return b.cfg.Wallet.Book.Affords(string(call.AccountOf(ctx)), price)
+}
+
+func errAboveMax(offer catalog.Offer, most money.Amount) error {
+	return fault.New("price_above_max", "%s costs %s, which is over the maximum of %s", offer.Manifest.Name, offer.Capability.Price, most)
+}
+
+// noSeller reports the best seller's refusal, preferring one that is not about the input: a seller
+// whose schema does not fit was never a candidate.
+func noSeller(refusals []error) error {
+	best := refusals[0]
+	for _, refusal := range refusals {
+		if !fault.Is(refusal, "invalid_input") {
+			best = refusal
+			break
+		}
+	}
+	report := *fault.From(best)
+	if len(refusals) > 1 {
+		report.Message = fmt.Sprintf("none of %d sellers could take the call; the best said: %s", len(refusals), report.Message)
+	}
+	return &report
+}

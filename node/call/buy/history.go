@@ -1,0 +1,72 @@
+package buy
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"hanse/internal/store"
+	"hanse/node/call"
+)
+
+func (p purchase) summary(id string) call.Summary {
+	return call.Summary{
+		ID: id, RequestID: p.Answer.RequestID, Created: p.Created, Agent: p.Agent, Capability: p.Capability, Status: p.Answer.Status,
+		Amount: p.Payment.Amount, Settlement: p.Payment.State, Refund: p.Refund, Transaction: p.Payment.Transaction,
+		Scheme: p.Payment.Scheme, Escrowed: p.Job != nil,
+	}
+}
+
+// Purchases visits the calls made since a time, newest first. visit may return store.Stop.
+func (b *Buyer) Purchases(since time.Time, visit func(call.Summary) error) error {
+	return b.history("", func(s call.Summary) error {
+		if s.Created.Before(since) {
+			return store.Stop
+		}
+		return visit(s)
+	})
+}
+
+func (b *Buyer) history(account call.Account, visit func(call.Summary) error) error {
+	// An id whose payment never landed is listed again when it is used again.
+	seen := map[string]bool{}
+	return b.cfg.Store.Scan(historyPrefix(account), "", func(_ string, value []byte) error {
+		id := string(value)
+		record, err := b.purchase(id)
+		if seen[id] || errors.Is(err, store.ErrNotFound) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		seen[id] = true
+		return visit(record.summary(id))
+	})
+}
+
+// Recent lists the latest calls, newest first.
+func (c Calls) Recent(limit int) (summaries []call.Summary, err error) {
+	b, unrecorded := c.buyer, map[string]bool{}
+	b.mu.Lock()
+	for id, open := range b.open {
+		if !open.isPaid() && c.account.Sees(id) {
+			summaries = append(summaries, open.summary())
+			unrecorded[id] = true
+		}
+	}
+	b.mu.Unlock()
+	err = b.history(c.account, func(s call.Summary) error {
+		if len(summaries) >= limit+len(unrecorded) {
+			return store.Stop
+		}
+		if !unrecorded[s.ID] {
+			summaries = append(summaries, s)
+		}
+		return nil
+	})
+	for i := range summaries {
+		summaries[i].ID = c.account.Short(summaries[i].ID)
+	}
+	slices.SortStableFunc(summaries, func(a, b call.Summary) int { return b.Created.Compare(a.Created) })
+	return summaries[:min(limit, len(summaries))], err
+}

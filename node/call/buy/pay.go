@@ -1,0 +1,183 @@
+package buy
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json/v2"
+	"errors"
+	"net/http"
+	"sync"
+	"time"
+
+	"hanse/escrow"
+	"hanse/internal/fault"
+	"hanse/internal/store"
+	"hanse/node/call"
+	"hanse/node/catalog"
+)
+
+// askTimeout is how long a home may take over a 402, and what a call gets beyond its own limit.
+const askTimeout = 12 * time.Second
+
+// deal is a price that a seller has agreed to, and the scheme that is to pay it.
+type deal struct {
+	scheme escrow.Scheme
+	intent escrow.Intent
+	offer  escrow.Offer
+}
+
+// buy finds a seller and makes the call. Where that ends with nothing paid, it returns a free call's result
+// or a refusal. After a payment, the record has the result, and an error leaves the call open.
+func (b *Buyer) buy(ctx context.Context, o call.Order, c *openCall) (result *call.Result, err error) {
+	err = b.eachSeller(ctx, o, !o.Escrowed(), func(offer catalog.Offer) (done bool, err error) {
+		c.setSeller(offer)
+		switch {
+		case offer.Capability.Price == 0:
+			c.place()
+			result, err = b.callFree(ctx, newDelivery(o, offer), offer, c)
+			return err == nil, err
+		case o.Escrowed():
+			return b.callEscrowed(ctx, o, offer, c)
+		}
+		return b.callPaid(ctx, o, offer, c)
+	})
+	return result, err
+}
+
+// Plan makes all of a call's checks, and stops before a payment is signed or a service is given work.
+func (b *Buyer) Plan(ctx context.Context, o call.Order) (plan call.Plan, err error) {
+	if err := o.Check(); err != nil {
+		return plan, err
+	}
+	err = b.eachSeller(ctx, o, false, func(offer catalog.Offer) (done bool, err error) {
+		plan = call.Plan{Agent: offer.Agent, Name: offer.Manifest.Name, Capability: offer.Capability.ID, PayTo: offer.Payout.Hex(), Score: offer.Score}
+		if offer.Capability.Price == 0 {
+			return true, nil
+		}
+		if o.Escrowed() {
+			deposit, done, err := b.agreeJob(ctx, o, offer)
+			if err != nil {
+				return done, err
+			}
+			plan.Price, plan.House = offer.Capability.Price, &deposit.House
+			return true, b.cfg.Wallet.CanPay(ctx, plan.Price)
+		}
+		deal, err := b.agree(ctx, o, newDelivery(o, offer), offer)
+		if err != nil {
+			return false, err
+		}
+		plan.Price, plan.Scheme = deal.offer.Amount, deal.scheme.Name()
+		return true, deal.scheme.CanPay(ctx, deal.intent, deal.offer)
+	})
+	return plan, err
+}
+
+// callPaid signs once, stores the signature before it leaves, and collects the answer.
+func (b *Buyer) callPaid(ctx context.Context, o call.Order, offer catalog.Offer, c *openCall) (done bool, err error) {
+	p := &paidCall{Buyer: b, open: c, delivery: newDelivery(o, offer), manifest: offer.Manifest}
+	deal, err := b.agree(ctx, o, p.delivery, offer)
+	if err != nil {
+		return false, err
+	}
+	// A block may have come while the seller was asked for its price.
+	if err := b.cfg.Catalog.Allows(offer.Listing); err != nil {
+		return true, err
+	}
+	if offer.Capability.Files.Type != "" {
+		b.cfg.Files.At(offer.Capability.Price).Remove(boughtName(o.ID))
+	}
+	err = deal.scheme.Authorize(ctx, deal.intent, deal.offer, func(tx *store.Tx, charge escrow.Charge, header string) error {
+		p.record, p.delivery.Payment = b.newPurchase(c, offer, charge), header
+		return p.create(tx)
+	})
+	if err != nil {
+		return true, err
+	}
+	c.setPaid(true)
+	err = p.collect(ctx, offer.Capability)
+	return c.isPaid(), err
+}
+
+func (b *Buyer) newPurchase(c *openCall, offer catalog.Offer, charge escrow.Charge) purchase {
+	return purchase{
+		Created: time.Now().UTC(), OrderHash: c.hash, Agent: offer.Agent, Capability: offer.Capability.ID, Payment: charge,
+		WaitSeconds: int64((b.cfg.Wallet.SignFor + offer.Capability.Timeout + time.Minute).Seconds()),
+		Answer:      call.Answer{ProtocolVersion: call.ProtocolVersion, RequestID: charge.Request, TraceID: charge.Request, Status: call.Pending},
+	}
+}
+
+// agree finds the first scheme that suits the call, and holds its offer to the signed listing, the order and the budget.
+func (b *Buyer) agree(ctx context.Context, o call.Order, d delivery, listed catalog.Offer) (deal, error) {
+	intent := b.intent(ctx, o, d, listed)
+	for _, scheme := range b.cfg.Schemes {
+		if intent.Chosen && scheme.Name() != o.Scheme() {
+			continue
+		}
+		offer, err := scheme.Prepare(ctx, intent)
+		switch {
+		case errors.Is(err, escrow.ErrOtherScheme):
+			continue
+		case err != nil:
+			return deal{}, err
+		case offer.Amount == 0 || offer.Amount > listed.Capability.Price || offer.PayTo != listed.Payout:
+			return deal{}, errChanged(listed)
+		case o.MaxPrice != nil && offer.Amount > *o.MaxPrice:
+			return deal{}, fault.New(call.PriceAboveMax, "%s quotes %s, which is over the maximum of %s", listed.Manifest.Name, offer.Amount, *o.MaxPrice)
+		}
+		return deal{scheme, intent, offer}, b.cfg.Wallet.Book.Affords(intent.Allowance, offer.Amount)
+	}
+	return deal{}, fault.New("bad_challenge", "%s cannot be paid by %.40q from this node; try --pay auto", listed.Manifest.Name, o.Pay)
+}
+
+func (b *Buyer) intent(ctx context.Context, o call.Order, d delivery, listed catalog.Offer) escrow.Intent {
+	var once sync.Once
+	var challenge string
+	var refusal error
+	return escrow.Intent{
+		ID: o.ID, Allowance: string(call.AccountOf(ctx)), Home: listed.Home,
+		Listed: escrow.Offer{
+			PayTo: listed.Payout, Amount: listed.Capability.Price,
+			Extra: map[string]string{call.SecretMember: rand.Text(), call.HomeMember: listed.Home.String()},
+		},
+		Quoted: listed.Capability.Quoted(), Metered: listed.Capability.Metered(), Chosen: o.Scheme() != "",
+		Challenge: func(ctx context.Context) (string, error) {
+			once.Do(func() { challenge, refusal = b.askPrice(ctx, d, listed) })
+			return challenge, refusal
+		},
+		Request: func(offer escrow.Offer, name escrow.Name) string {
+			return call.RequestID(listed.Home, name, offer.Extra[call.SecretMember])
+		},
+	}
+}
+
+// askPrice fetches a 402's header.
+func (b *Buyer) askPrice(ctx context.Context, d delivery, listed catalog.Offer) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	reply, err := b.send(ctx, d)
+	if err != nil {
+		return "", err
+	}
+	defer reply.Close()
+	switch reply.Status {
+	case http.StatusOK:
+		return "", errChanged(listed)
+	case http.StatusPaymentRequired:
+		return reply.Challenge, nil
+	}
+	return "", reply.Refusal()
+}
+
+func errChanged(offer catalog.Offer) error {
+	changed := fault.New("bad_challenge", "%s asks for another price or wallet than its listing shows", offer.Manifest.Name)
+	changed.Retryable = true
+	return changed
+}
+
+func (b *Buyer) send(ctx context.Context, d delivery) (call.Reply, error) {
+	body, err := json.Marshal(d.Request)
+	if err != nil {
+		return call.Reply{}, err
+	}
+	return b.cfg.Homes.Execute(ctx, d.Home, d.Agent, body, d.Payment, "")
+}

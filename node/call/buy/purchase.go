@@ -1,0 +1,138 @@
+package buy
+
+import (
+	"slices"
+	"time"
+
+	"hanse/dht/fee"
+	"hanse/escrow"
+	"hanse/internal/fault"
+	"hanse/internal/money"
+	"hanse/internal/store"
+	"hanse/ledger/identity"
+	"hanse/node/call"
+	"hanse/node/catalog"
+)
+
+const (
+	// A purchase is kept for good, a delivery until the purchase ends, and a result for KeepResults.
+	purchasePrefix = "purchase/"
+	deliveryPrefix = "purchase-delivery/"
+	resultPrefix   = "purchase-result/"
+	// These lead to a purchase's id: from its request id, from its time, newest first, and from its account and time.
+	byRequestPrefix = "purchase-request/"
+	byTimePrefix    = "purchase-time/"
+	byAccountPrefix = "purchase-account/"
+	// refundDuePrefix lists the failed purchases whose refund this node has not seen on the chain.
+	refundDuePrefix = "purchase-refund-due/"
+)
+
+// purchase is the buyer's record of a call. One that cost nothing has no Payment, and is kept for call.KeepFree.
+type purchase struct {
+	Created    time.Time        `json:"created"`
+	OrderHash  string           `json:"order_hash"`
+	Agent      identity.AgentID `json:"agent,omitzero"`
+	Capability string           `json:"capability"`
+	Payment    escrow.Charge    `json:"payment,omitzero"`
+	// WaitSeconds is how long after Created a caller is kept waiting.
+	WaitSeconds int64 `json:"patience"`
+	// Answer has no result, and is pending until the call has ended.
+	Answer call.Answer `json:"answer"`
+	// Refund is what this node has itself seen of a failed call's money.
+	Refund call.RefundStatus `json:"refund,omitempty"`
+	// Job is the Escrow's own state, where a house holds the price.
+	Job        []byte `json:"job,omitzero"`
+	JobStarted bool   `json:"job_started,omitzero"`
+	// Refusal is why no seller took the call.
+	Refusal       *fault.Error `json:"refusal,omitzero"`
+	RefusalStatus int          `json:"refusal_status,omitzero"`
+}
+
+// delivery is what it takes to send a request again after a restart.
+type delivery struct {
+	Home     call.Home        `json:"home,omitzero"`
+	Agent    identity.AgentID `json:"agent,omitzero"`
+	Manifest []byte           `json:"manifest,omitzero"`
+	Fee      *fee.Fee         `json:"fee,omitzero"`
+	Request  call.Request     `json:"request,omitzero"`
+	// Payment is the header that pays.
+	Payment string `json:"payment,omitzero"`
+	// Job takes the place of the rest, for an escrowed call.
+	Job []byte `json:"job,omitzero"`
+}
+
+func newDelivery(o call.Order, offer catalog.Offer) delivery {
+	d := delivery{
+		Home: call.Home{Node: offer.Home, Addrs: offer.Addrs}, Agent: offer.Agent, Manifest: offer.Manifest.Raw, Fee: offer.Fee,
+		Request: call.Request{Capability: offer.Capability.ID, Input: o.Input},
+	}
+	if o.MaxPrice != nil && offer.Capability.Quoted() {
+		d.Request.Budget.MaxPriceUSD = new(float64(*o.MaxPrice) / float64(money.USD))
+	}
+	return d
+}
+
+// create stores a new paid purchase.
+func (p purchase) create(tx *store.Tx, id string) error {
+	for _, key := range p.indexKeys(id) {
+		tx.Set(key, []byte(id))
+	}
+	return tx.Save(purchasePrefix+id, p)
+}
+
+// indexKeys lead to the purchase: from the operator's history, its own account's, and its request id.
+func (p purchase) indexKeys(id string) []string {
+	tail := call.NewestFirst(p.Created) + id
+	keys := slices.Compact([]string{historyPrefix("") + tail, historyPrefix(call.OwnerOf(id)) + tail})
+	if p.Payment.Scheme != "" {
+		keys = append(keys, byRequestPrefix+p.Answer.RequestID)
+	}
+	return keys
+}
+
+func historyPrefix(account call.Account) string {
+	if account == "" {
+		return byTimePrefix
+	}
+	return byAccountPrefix + account.Prefix()
+}
+
+// purchase loads a record, with its payment as it stands now.
+func (b *Buyer) purchase(id string) (purchase, error) {
+	record, err := store.Load[purchase](b.cfg.Store, purchasePrefix+id)
+	if err == nil {
+		record.Payment, err = b.cfg.Schemes.Refresh(record.Payment)
+	}
+	return record, err
+}
+
+// keepUnpaid stores how a call that cost nothing ended.
+func (b *Buyer) keepUnpaid(c *openCall) {
+	s := c.summary()
+	record := purchase{Created: s.Created, OrderHash: c.hash, Agent: s.Agent, Capability: s.Capability, Answer: call.Answer{Status: call.Failed}}
+	if c.refusal != nil {
+		record.Refusal = fault.From(c.refusal)
+		record.RefusalStatus = record.Refusal.Status
+	} else {
+		record.Answer = c.result.Answer
+		record.Answer.Result = nil
+	}
+	err := b.cfg.Store.Update(func(tx *store.Tx) error {
+		// A payment's record must stand, even one that reported a failed commit.
+		if old, err := store.Load[purchase](tx, purchasePrefix+c.id); err == nil && old.Payment.Scheme != "" && c.refusal != nil {
+			return nil
+		}
+		for _, key := range record.indexKeys(c.id) {
+			tx.SetFor(key, []byte(c.id), call.KeepFree)
+		}
+		if record.Answer.Status == call.Completed {
+			tx.SetFor(resultPrefix+c.id, c.result.Result, call.KeepFree)
+		}
+		return tx.SaveFor(purchasePrefix+c.id, record, call.KeepFree)
+	})
+	if err != nil {
+		b.cfg.Log.Warn("cannot keep a free call's result", "call", c.id, "error", err)
+	}
+}
+
+func boughtName(id string) string { return identity.Digest("bought", id).String() }

@@ -1,0 +1,76 @@
+package call
+
+import (
+	"context"
+	"io"
+	"sync"
+
+	"hanse/node/call/files"
+)
+
+// Feed lets callers follow a call while it runs.
+type Feed struct {
+	streaming, ended chan struct{}
+	events           *files.Draft
+	stream, end      sync.Once
+}
+
+// NewFeed returns the feed of a call that has just begun.
+func NewFeed() *Feed { return &Feed{streaming: make(chan struct{}), ended: make(chan struct{})} }
+
+// Stream says that the call's events are being written to a draft. Only the first counts.
+func (f *Feed) Stream(events *files.Draft) {
+	f.stream.Do(func() {
+		f.events = events
+		close(f.streaming)
+	})
+}
+
+// End says that the answer can be had. It may be called twice.
+func (f *Feed) End() { f.end.Do(func() { close(f.ended) }) }
+
+// Streaming closes with Stream.
+func (f *Feed) Streaming() <-chan struct{} { return f.streaming }
+
+// Ended closes with End.
+func (f *Feed) Ended() <-chan struct{} { return f.ended }
+
+// HasEnded does not wait.
+func (f *Feed) HasEnded() bool { return isClosed(f.ended) }
+
+// IsStreaming does not wait.
+func (f *Feed) IsStreaming() bool { return isClosed(f.streaming) }
+
+// Follow waits for the call to stream or end, and returns its events or nil.
+func (f *Feed) Follow(ctx context.Context) io.ReadCloser {
+	select {
+	case <-f.streaming:
+	case <-f.ended:
+	case <-ctx.Done():
+	}
+	if !f.IsStreaming() {
+		return nil
+	}
+	events, err := f.events.Follow(ctx)
+	if err != nil {
+		return nil
+	}
+	return events
+}
+
+// Wait returns when the call or ctx has ended.
+func (f *Feed) Wait(ctx context.Context) {
+	select {
+	case <-f.ended:
+	case <-ctx.Done():
+	}
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

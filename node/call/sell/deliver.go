@@ -1,0 +1,240 @@
+package sell
+
+import (
+	"context"
+	"encoding/json/v2"
+	"errors"
+	"time"
+
+	"hanse/dht/fee"
+	"hanse/dht/manifest"
+	"hanse/escrow"
+	"hanse/internal/memory"
+	"hanse/internal/store"
+	"hanse/node/call"
+	"hanse/node/call/link"
+)
+
+// slowPayment is how long an undecided payment counts towards its service's queue.
+const slowPayment = 30 * time.Second
+
+// delivery is a sale in progress.
+type delivery struct {
+	sale
+	order
+	// service is nil after a restart, until the sale is about to run.
+	service *Service
+	feed    *call.Feed
+	// interrupted means that an earlier attempt may have reached the service.
+	interrupted bool
+	// leave ends the call's admission, and dropInput frees its memory. Each may be called twice.
+	leave, dropInput func()
+}
+
+func (s *Seller) newDelivery(r request, p payment, split fee.Split) *delivery {
+	terms, receipt := r.service.Terms, r.receipt(p.Request, p.salt)
+	receipt.Fee = split.Fee
+	return &delivery{
+		sale: sale{
+			Created: time.Now().UTC(), Payment: p.Charge, RequestHash: requestHash(r.Incoming, receipt.InputHash),
+			Direct: terms.Link.Guest && !s.cfg.Wallet.Owns(p.To), Hosted: terms.Fee != nil, Receipt: receipt,
+		},
+		order:   order{Terms: terms, Input: r.Request.Input, Salt: p.salt},
+		service: r.service, leave: func() {},
+	}
+}
+
+// begin stores a new sale. One that is secured already is marked as started, which spares it a write.
+func (d *delivery) begin(tx *store.Tx, charge escrow.Charge) error {
+	d.Payment = charge
+	d.Receipt.PaidBy(charge)
+	stored := d.order
+	if charge.State == escrow.Settled {
+		d.Started = true
+		stored = order{Salt: d.Salt}
+	}
+	return errors.Join(d.create(tx), tx.Save(orderPrefix+d.id(), stored))
+}
+
+func (d *delivery) release() {
+	d.leave()
+	d.dropInput()
+}
+
+func (s *Seller) openFeed(id string) *call.Feed {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.feeds[id] = call.NewFeed()
+	return s.feeds[id]
+}
+
+// feed is nil for a sale that has ended.
+func (s *Seller) feed(id string) *call.Feed {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.feeds[id]
+}
+
+func (s *Seller) closeFeed(id string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if feed := s.feeds[id]; feed != nil {
+		feed.End()
+		delete(s.feeds, id)
+	}
+}
+
+// resumeSale delivers a sale from the disk.
+func (s *Seller) resumeSale(ctx context.Context, id string) error {
+	stored, err := store.Load[order](s.cfg.Store, orderPrefix+id)
+	if errors.Is(err, store.ErrNotFound) {
+		s.closeFeed(id)
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	record, err := s.sale(id)
+	if err != nil {
+		return err
+	}
+	return s.deliver(ctx, &delivery{sale: record, order: stored, feed: s.feed(id), interrupted: record.Started, leave: func() {}, dropInput: func() {}})
+}
+
+// deliver takes a sale from wherever it stands to its recorded end.
+func (s *Seller) deliver(ctx context.Context, d *delivery) error {
+	ctx, done := memory.Open(ctx)
+	defer done()
+	defer d.release()
+	scheme, err := s.cfg.Schemes.Named(d.Payment.Scheme)
+	if err != nil {
+		return err
+	}
+	if d.Payment.State == escrow.Pending {
+		giveWay := time.AfterFunc(slowPayment, d.leave)
+		d.Payment, err = scheme.Secure(s.patient, d.Payment)
+		giveWay.Stop()
+		if err != nil && s.patient.Err() != nil {
+			s.closeFeed(d.id())
+			return nil // The next start takes it up.
+		}
+		if err != nil {
+			return err
+		}
+	}
+	d.Receipt.PaidBy(d.Payment)
+	out, err := s.perform(ctx, d)
+	d.leave()
+	failure, failed := errors.AsType[*link.Failure](err)
+	if err != nil && !failed {
+		return err
+	}
+	if err := s.finish(ctx, scheme, d, out, failure); err != nil {
+		return err
+	}
+	s.closeFeed(d.id())
+	return nil
+}
+
+// perform gives a secured call to the service. A *link.Failure ends the sale, and any other error leaves it open.
+func (s *Seller) perform(ctx context.Context, d *delivery) (out output, err error) {
+	switch state := string(d.Payment.State); {
+	case d.Payment.State != escrow.Settled:
+		return out, &link.Failure{Code: "payment_" + state, Message: "the payment did not go through: it is " + state}
+	case d.interrupted:
+		return out, errInterrupted
+	case d.service == nil:
+		if d.service, err = s.NewService(d.Terms); err != nil {
+			return out, lostService(err)
+		}
+	}
+	capability, err := call.Choose(d.service.Manifest, d.Receipt.Capability)
+	if err != nil {
+		return out, err
+	}
+	free, err := s.loadOf(d.Terms.Agent).takePlace(ctx, capability, max(capability.Timeout, longestWait))
+	if err != nil {
+		return out, err
+	}
+	defer free()
+	if !d.Started {
+		d.Started = true
+		if err := s.cfg.Store.Insist(ctx, d.save); err != nil {
+			return out, err
+		}
+	}
+	out, failure := d.service.run(ctx, capability, jobOf(&d.Receipt, d.Input), s.destination(&d.Receipt, d.Salt, d.feed))
+	if failure != nil {
+		return out, failure
+	}
+	d.meter(capability, out.units)
+	return out, nil
+}
+
+// meter lowers the charge to what the call used, where its scheme can take less than the ceiling.
+func (d *delivery) meter(capability *manifest.Capability, units *uint64) {
+	if units == nil || !d.Payment.Partial {
+		return
+	}
+	split, lower := call.PriceOf(*units, capability, d.service.Manifest.Dialect, d.Terms.Fee, d.Payment.Ceiling)
+	if lower {
+		d.Payment.Amount, d.Receipt.Fee = split.Total, split.Fee
+	}
+}
+
+// divide decides what becomes of the call's money. It returns a share that the scheme is to pass on.
+func (s *Seller) divide(d *delivery, failure *link.Failure) (share escrow.Share) {
+	paid, hosted := &d.Payment, d.Terms.Fee != nil
+	switch {
+	case failure != nil && paid.Partial:
+		paid.Amount, d.Receipt.Fee = 0, 0
+	case failure != nil && paid.State == escrow.Settled:
+		d.Receipt.Refund = s.firstRefund(*paid)
+		if failure.Code == link.Rejected {
+			s.rejections.add(paid.From)
+		}
+	case failure != nil, !hosted, paid.Amount <= d.Receipt.Fee:
+	case paid.Partial:
+		share = escrow.Share{To: d.Terms.Fee.Seller, Amount: paid.Amount - d.Receipt.Fee}
+	default:
+		d.Receipt.Share = &call.Share{Status: call.SharePending, To: d.Terms.Fee.Seller}
+	}
+	d.Receipt.Amount = paid.Amount
+	return share
+}
+
+// finish captures the charge and stores the answer, in one commit, before anyone hears of either.
+func (s *Seller) finish(ctx context.Context, scheme escrow.Scheme, d *delivery, out output, failure *link.Failure) error {
+	share := s.divide(d, failure)
+	answer, err := s.conclude(&d.Receipt, d.Salt, out, failure)
+	if err != nil {
+		return err
+	}
+	body, err := json.Marshal(answer)
+	if err != nil {
+		return err
+	}
+	id, keep := d.id(), s.cfg.KeepResults
+	err = scheme.Capture(ctx, d.Payment, share, func(tx *store.Tx, captured escrow.Charge) error {
+		d.Payment = captured
+		tx.Delete(orderPrefix + id)
+		tx.SetFor(answerPrefix+id, body, keep)
+		if captured.Partial {
+			tx.SetFor(responsePrefix+id, []byte(captured.Response), keep)
+		}
+		if out.file != nil && call.IsEventStream(out.file.Type) {
+			tx.SetFor(streamedPrefix+id, nil, keep)
+		}
+		if d.Receipt.Refund != nil && !d.Direct {
+			tx.Set(unrefundedPrefix+id, nil)
+		}
+		if d.Receipt.Share != nil {
+			tx.Set(unsharedPrefix+id, nil)
+		}
+		return d.save(tx)
+	})
+	if err == nil {
+		s.startPayout(d.sale)
+	}
+	return err
+}

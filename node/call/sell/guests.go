@@ -1,0 +1,107 @@
+package sell
+
+import (
+	"sync"
+	"time"
+
+	"hanse/internal/fault"
+	"hanse/ledger/identity"
+)
+
+// GuestLimits bound what all of a gateway's guests together can make it do. Zero lifts a limit.
+type GuestLimits struct {
+	CallsAtOnce int
+	// PaidCallsPerDay bounds the gas that the gateway pays for them.
+	PaidCallsPerDay int
+}
+
+// One guest may use this fraction of each limit.
+const guestsPart = 4
+
+// tally counts something for each guest and for all.
+type tally struct {
+	each map[identity.AgentID]int
+	all  int
+}
+
+func (t *tally) full(agent identity.AgentID, limit int) bool {
+	return limit > 0 && (t.all >= limit || t.each[agent] >= max(limit/guestsPart, 1))
+}
+
+func (t *tally) add(agent identity.AgentID, n int) {
+	if t.each == nil {
+		t.each = map[identity.AgentID]int{}
+	}
+	t.all += n
+	t.each[agent] += n
+	if t.each[agent] <= 0 {
+		delete(t.each, agent)
+	}
+}
+
+// guests enforces GuestLimits.
+type guests struct {
+	mu sync.Mutex
+	// Free calls have places of their own, so that they cannot crowd out paid ones.
+	runningFree, runningPaid, paid tally
+	day                            time.Time
+}
+
+func (g *guests) running(r request) *tally {
+	if r.capability.Price == 0 {
+		return &g.runningFree
+	}
+	return &g.runningPaid
+}
+
+// refusal needs mu.
+func (g *guests) refusal(r request, limits GuestLimits) error {
+	if today := time.Now().UTC().Truncate(24 * time.Hour); !today.Equal(g.day) {
+		g.day, g.paid = today, tally{}
+	}
+	switch {
+	case g.running(r).full(r.Agent, limits.CallsAtOnce):
+		return fault.New("busy", "the gateway of %s is running as many calls for it as it allows", r.service.Manifest.Name)
+	case r.capability.Price > 0 && g.paid.full(r.Agent, limits.PaidCallsPerDay):
+		return fault.New("rate_limited", "the gateway of %s settles no more payments for it this UTC day", r.service.Manifest.Name)
+	}
+	return nil
+}
+
+func (g *guests) hasRoom(r request, limits GuestLimits) error {
+	if !r.service.Terms.Link.Guest {
+		return nil
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.refusal(r, limits)
+}
+
+// admit counts a guest's call. leave may be called twice. A call that did not go ahead gives back its part of the day's.
+func (g *guests) admit(r request, limits GuestLimits) (leave func(wentAhead bool), err error) {
+	if !r.service.Terms.Link.Guest {
+		return func(bool) {}, nil
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if err := g.refusal(r, limits); err != nil {
+		return nil, err
+	}
+	paid, left := r.capability.Price > 0, false
+	g.running(r).add(r.Agent, 1)
+	if paid {
+		g.paid.add(r.Agent, 1)
+	}
+	return func(wentAhead bool) {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		if left {
+			return
+		}
+		left = true
+		g.running(r).add(r.Agent, -1)
+		if paid && !wentAhead {
+			g.paid.add(r.Agent, -1)
+		}
+	}, nil
+}

@@ -1,0 +1,121 @@
+package sell
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"strings"
+
+	"hanse/dht/manifest"
+	"hanse/internal/memory"
+	"hanse/node/call"
+	"hanse/node/call/files"
+	"hanse/node/call/link"
+)
+
+// output is what a service made.
+type output struct {
+	result jsontext.Value
+	// file is set where result describes it.
+	file *call.File
+	// units is what a metered service says that it used.
+	units *uint64
+}
+
+// destination is where a reply goes if it is not JSON. Without a shelf, it has to be.
+type destination struct {
+	shelf *files.Shelf
+	name  string
+	feed  *call.Feed
+}
+
+func (s *Seller) destination(receipt *call.Receipt, salt string, feed *call.Feed) destination {
+	return destination{s.cfg.Files.At(receipt.Amount), soldName(receipt.RequestID, call.FileKey(salt)), feed}
+}
+
+func badOutput(format string, args ...any) *link.Failure {
+	return &link.Failure{Code: "bad_output", Message: fmt.Sprintf(format, args...)}
+}
+
+// take reads a reply as JSON, as an event stream or as a file, whichever its type and the capability say.
+func (to destination) take(ctx context.Context, reply link.Reply, capability *manifest.Capability) (output, error) {
+	allowed, body := capability.Files, io.Reader(reply.Body)
+	kind, _, _ := mime.ParseMediaType(reply.Type)
+	isJSON := kind == "application/json" || strings.HasSuffix(kind, "+json")
+	switch {
+	case allowed.Type == "" || to.shelf == nil || isJSON && !allowed.Declared:
+		result, err := link.ReadJSON(memory.Results.Reader(ctx, body))
+		if err != nil {
+			return output{}, err
+		}
+		return checked(result, capability)
+	case kind == "" && allowed.Declared && !strings.HasSuffix(allowed.Type, "*"):
+		reply.Type = allowed.Type
+	case kind == "" || kind == "text/plain" && !allowed.Declared:
+		// Commands name no type, and many small servers call JSON plain text.
+		start, err := memory.Results.ReadAll(ctx, io.LimitReader(body, link.MaxResultBytes+1))
+		if err != nil {
+			return output{}, err
+		}
+		if len(start) == 0 || !allowed.Declared && len(start) <= link.MaxResultBytes && jsontext.Value(start).IsValid() {
+			return checked(start, capability)
+		}
+		reply.Type, body = cmp.Or(reply.Type, http.DetectContentType(start)), io.MultiReader(bytes.NewReader(start), body)
+	}
+	if !allowed.Takes(reply.Type) || len(reply.Type) > longestMediaType {
+		return output{}, badOutput("the service answered with %.80q, and its manifest says %s", reply.Type, allowed.Type)
+	}
+	return to.store(body, reply.Type, allowed.MaxBytes)
+}
+
+const longestMediaType = 255
+
+func checked(result jsontext.Value, capability *manifest.Capability) (output, error) {
+	if err := capability.Output.Validate(result); err != nil {
+		failure := badOutput("the service's reply does not fit its output schema")
+		failure.Detail = err.Error()
+		return output{}, failure
+	}
+	return output{result: result}, nil
+}
+
+func (to destination) store(body io.Reader, mediaType string, limit int64) (out output, err error) {
+	draft, err := to.shelf.Draft(to.name, limit)
+	if err != nil {
+		return out, err
+	}
+	if call.IsEventStream(mediaType) {
+		to.feed.Stream(draft)
+		err = call.CopyServiceEvents(draft, body)
+	} else {
+		_, err = io.Copy(draft, body)
+	}
+	if err == nil {
+		err = draft.Finish()
+	}
+	if err == nil {
+		// A header can hold a file's name in Latin-1, which JSON cannot.
+		out.file = &call.File{Type: strings.ToValidUTF8(mediaType, "_"), Size: draft.Size(), SHA256: draft.SHA256()}
+		out.result, err = json.Marshal(out.file)
+		return out, err
+	}
+	// Callers may still be reading the events, so the sweep deletes those.
+	draft.Close()
+	if !call.IsEventStream(mediaType) {
+		draft.Discard()
+	}
+	switch {
+	case errors.Is(err, files.ErrTooLarge):
+		err = badOutput("the service's reply is over its limit of %d bytes", limit)
+	case errors.Is(err, files.ErrFull):
+		err = &link.Failure{Code: "no_room", Message: "the seller's node has no room for the service's reply", Detail: err.Error()}
+	}
+	return out, err
+}

@@ -1,0 +1,113 @@
+package sell
+
+import (
+	"encoding/json/jsontext"
+	"errors"
+	"strings"
+	"time"
+
+	"hanse/escrow"
+	"hanse/internal/store"
+	"hanse/ledger/identity"
+	"hanse/node/call"
+)
+
+const (
+	// A sale is kept for good, its order until it ends, and its answer for KeepResults.
+	salePrefix   = "sale/"
+	orderPrefix  = "sale-order/"
+	answerPrefix = "sale-answer/"
+	// These last as long as an answer: the mark of one that goes out as events, and its PAYMENT-RESPONSE.
+	streamedPrefix = "sale-streamed/"
+	responsePrefix = "sale-response/"
+	// byTimePrefix leads to a sale's request id from its time, newest first.
+	byTimePrefix = "sale-time/"
+	// These list the failed sales whose money has not gone back, and the hosted ones whose seller is unpaid.
+	unrefundedPrefix = "sale-unrefunded/"
+	unsharedPrefix   = "sale-unshared/"
+)
+
+// sale is the seller's record of a paid call.
+type sale struct {
+	Created time.Time `json:"created"`
+	// Payment is zero where a House holds the price.
+	Payment     escrow.Charge    `json:"payment,omitzero"`
+	House       identity.NodeKey `json:"house,omitzero"`
+	RequestHash string           `json:"request_hash"`
+	// Started is written before the service is touched, so that it runs at most once.
+	Started bool `json:"started"`
+	// Direct is true where a guest's own wallet was paid, so that the money was never this node's.
+	Direct bool `json:"direct,omitzero"`
+	// Hosted is true where this node collects for someone else, and keeps a fee.
+	Hosted bool `json:"hosted,omitzero"`
+	// Receipt is unsigned, and follows the call.
+	Receipt call.Receipt `json:"receipt"`
+}
+
+// order is what it takes to end a sale after a restart. One that starts at once needs only its salt.
+type order struct {
+	Terms call.Terms     `json:"terms,omitzero"`
+	Input jsontext.Value `json:"input,omitzero"`
+	Salt  string         `json:"salt"`
+}
+
+func (s sale) id() string { return s.Receipt.RequestID }
+
+func (s sale) save(tx *store.Tx) error { return tx.Save(salePrefix+s.id(), s) }
+
+func (s sale) create(tx *store.Tx) error {
+	tx.Set(byTimePrefix+call.NewestFirst(s.Created)+s.id(), []byte(s.id()))
+	return s.save(tx)
+}
+
+func (s sale) shown() call.Sale {
+	return call.Sale{Created: s.Created, Direct: s.Direct, House: s.House, Receipt: s.Receipt.WithDollars()}
+}
+
+// sale loads a record, with its payment as it stands now.
+func (s *Seller) sale(id string) (sale, error) {
+	record, err := store.Load[sale](s.cfg.Store, salePrefix+id)
+	if errors.Is(err, store.ErrNotFound) {
+		return record, call.ErrNoReceipt
+	}
+	if err == nil {
+		record.Payment, err = s.cfg.Schemes.Refresh(record.Payment)
+	}
+	return record, err
+}
+
+func (s *Seller) listed(prefix string) (ids []string, err error) {
+	err = s.cfg.Store.Scan(prefix, "", func(key string, _ []byte) error {
+		ids = append(ids, strings.TrimPrefix(key, prefix))
+		return nil
+	})
+	return ids, err
+}
+
+// Sales visits the sales made since a time, newest first. visit may return store.Stop.
+func (s *Seller) Sales(since time.Time, visit func(call.Sale) error) error {
+	return s.cfg.Store.View(func(r store.Reader) error {
+		return r.Scan(byTimePrefix, "", func(_ string, id []byte) error {
+			record, err := store.Load[sale](r, salePrefix+string(id))
+			if err != nil {
+				return err
+			}
+			if record.Created.Before(since) {
+				return store.Stop
+			}
+			return visit(record.shown())
+		})
+	})
+}
+
+// Earnings sums the sales made since a time, and lists up to limit of them.
+func (s *Seller) Earnings(since time.Time, limit int) (e call.Earnings, err error) {
+	err = s.Sales(since, func(sold call.Sale) error {
+		e.Add(sold)
+		if len(e.Sales) < limit {
+			e.Sales = append(e.Sales, sold)
+		}
+		return nil
+	})
+	return e, err
+}

@@ -1,0 +1,117 @@
+package sell
+
+import (
+	"context"
+	"encoding/json/jsontext"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"hanse/dht/manifest"
+	"hanse/internal/fault"
+	"hanse/internal/memory"
+	"hanse/ledger/identity"
+	"hanse/node/call"
+	"hanse/node/call/link"
+)
+
+const probeTimeout = 4 * time.Second
+
+// Service is Terms, ready to run.
+type Service struct {
+	Terms call.Terms
+	// Manifest has the prices that a buyer pays.
+	Manifest *manifest.Manifest
+
+	link link.Link
+	// quoter is nil where the service cannot be asked for a price.
+	quoter  link.Quoter
+	digest  identity.Hash
+	probes  singleflight.Group
+	running atomic.Int64
+}
+
+// NewService parses the terms.
+func (s *Seller) NewService(terms call.Terms) (*Service, error) {
+	m, err := manifest.Parse(terms.Manifest)
+	if err != nil {
+		return nil, err
+	}
+	reach, err := link.New(terms.Link, m, terms.Agent.String(), s.cfg.Links)
+	if err != nil {
+		return nil, fault.New("bad_link", "%v", err)
+	}
+	return ServiceBehind(reach, terms, m), nil
+}
+
+// ServiceBehind is NewService for a link that is already made. m is the terms' manifest.
+func ServiceBehind(reach link.Link, terms call.Terms, m *manifest.Manifest) *Service {
+	return &Service{Terms: terms, Manifest: terms.Fee.Apply(m), link: reach, quoter: link.QuoterOf(reach), digest: m.Digest()}
+}
+
+// Quotes reports whether the service can be asked for a price.
+func (s *Service) Quotes() bool { return s.quoter != nil }
+
+// Probe checks that the service is alive. Concurrent callers share one check.
+func (s *Service) Probe() error {
+	_, err, _ := s.probes.Do("", func() (any, error) {
+		ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
+		defer cancel()
+		err := s.link.Probe(ctx)
+		// A service that does one thing at a time cannot answer while it works.
+		if ctx.Err() != nil && s.running.Load() > 0 {
+			err = nil
+		}
+		return nil, err
+	})
+	return err
+}
+
+// run gives the service one job, and returns a result that the capability allows.
+func (s *Service) run(ctx context.Context, capability *manifest.Capability, job link.Job, to destination) (out output, _ *link.Failure) {
+	s.running.Add(1)
+	defer s.running.Add(-1)
+	ctx, cancel := memory.WithTimeout(ctx, capability.Timeout)
+	defer cancel()
+	job.Timeout = capability.Timeout
+
+	reply, err := s.link.Run(ctx, job)
+	if err == nil {
+		defer reply.Body.Close()
+		out, err = to.take(ctx, reply, capability)
+	}
+	if err == nil && capability.Metered() {
+		if units, reported := reply.Units(); reported {
+			out.units = &units
+		}
+	}
+	failure, told := errors.AsType[*link.Failure](err)
+	switch {
+	case err == nil:
+		return out, nil
+	case errors.Is(context.Cause(ctx), context.DeadlineExceeded):
+		return out, &link.Failure{Code: "service_timeout", Message: "the service did not answer within its " + capability.Timeout.String()}
+	case ctx.Err() != nil:
+		return out, errInterrupted
+	case told:
+		return out, failure
+	}
+	return out, lostService(err)
+}
+
+func jobOf(r *call.Receipt, input jsontext.Value) link.Job {
+	return link.Job{
+		RequestID: r.RequestID, TraceID: r.TraceID, Agent: r.Payee.String(), Capability: r.Capability,
+		Payer: r.Payer, PriceUSD: call.USD(r.Amount), Input: input,
+	}
+}
+
+func lostService(cause error) *link.Failure {
+	return &link.Failure{Code: "service_failed", Message: "the seller's node lost its service", Detail: cause.Error()}
+}
+
+// errInterrupted ends a call that may have reached the service. It is not run again: work can have
+// side effects.
+var errInterrupted = &link.Failure{Code: "interrupted", Message: "the seller's node stopped while the service had the call"}
