@@ -52,7 +52,7 @@ func TestAFailedSaleIsRefundedThoughEachWriteFirstMeetsAFullDisk(t *testing.T) {
 	seller, err := sell.New(sell.Config{Key: key, Store: disk, Wallet: purse, Schemes: escrow.Schemes{exact.New(purse)}, KeepResults: time.Hour, Log: log})
 	require.NoError(t, err)
 	defer seller.Close()
-	broken := nodetest.Serve(t, http.NotFound)
+	broken := nodetest.Serve(t, breakDown)
 	service, err := seller.NewService(call.Terms{
 		Agent: identity.AgentOf(key), Manifest: []byte(nodetest.Offer{Price: "0.40"}.Manifest(owner.Address)), Payout: owner.Address, Link: link.Spec{To: broken.URL},
 	})
@@ -79,3 +79,5 @@ func TestAFailedSaleIsRefundedThoughEachWriteFirstMeetsAFullDisk(t *testing.T) {
 	require.Equal(t, money.USD, payer.Holds(payer.Address))
 	require.EqualValues(t, 1, broken.Runs.Load())
 }
+
+func breakDown(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) }

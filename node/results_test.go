@@ -292,7 +292,7 @@ func TestRefundThatIsOwedIsPaidByHandOnceOrCountsAsUnpaid(t *testing.T) {
 	net := nodetest.Start(t, nodetest.Options{Nodes: 2})
 	buyer, seller := net.Nodes[0], net.Nodes[1]
 	cold := nodetest.NewPayer(t, net.Chain.Terms(), 0)
-	seller.Publish(nodetest.Offer{Price: "0.40", Payout: cold.Address.Hex()}, nodetest.Serve(t, http.NotFound))
+	seller.Publish(nodetest.Offer{Price: "0.40", Payout: cold.Address.Hex()}, nodetest.Serve(t, breakDown))
 	failed, err := buyer.Call(call.Order{})
 	require.NoError(t, err)
 	earnings := nodetest.Must[call.Earnings](seller, http.MethodGet, "/v1/node/earnings", nil)
