@@ -95,7 +95,7 @@ func (d Doctor) Examine(ctx context.Context) (report Report) {
 }
 
 func (d Doctor) running(ctx context.Context, f *findings) {
-	switch err := d.Calls.Store.Check(ctx); {
+	switch err := d.Wallet.Store.Check(ctx); {
 	case err == nil:
 		f.ok("The store is sound.")
 	case errors.Is(err, ctx.Err()):
