@@ -33,8 +33,10 @@ interop:
 netns:
 	go test -tags netns -count 1 -v -parallel 4 -timeout 15m -run '^TestNetns' ./cmd/hanse
 
+SOAK ?= 20m
+BLOCK_TIME ?= 2s
 soak:
-	go test -tags soak -count 1 -v -timeout 40m -run '^TestSoak' ./cmd/hanse
+	go test -tags soak -count 1 -v -timeout 0 -run '^TestSoak' ./cmd/hanse -soak $(SOAK) -soak-block-time $(BLOCK_TIME)
 
 release:
 	go run ./internal/dev/release

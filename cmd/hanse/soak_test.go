@@ -38,9 +38,9 @@ const (
 )
 
 func TestSoak(t *testing.T) {
-	d := startDevnet(t, devnet.Options{Nodes: soakNodes, BlockTime: time.Second, Configure: func(_ int, c *config.Config) {
+	d, proxies := startBehindProxies(t, soakNodes, soakLimits(), func(c *config.Config) {
 		c.Verifier.Interval.Duration, c.Verifier.Revisit.Duration = 5*time.Second, time.Minute
-	}})
+	})
 	trade := openTrade(t, d)
 	end := time.Now().Add(*soakFor)
 	var running sync.WaitGroup
@@ -72,6 +72,9 @@ func TestSoak(t *testing.T) {
 	})
 	running.Wait()
 	t.Logf("%d kills; %v", kills, trade.done)
+	for i, proxy := range proxies {
+		t.Logf("RPC of node%d: %+v", i, proxy.TakeCounts())
+	}
 	if t.Failed() {
 		return
 	}
@@ -79,6 +82,9 @@ func TestSoak(t *testing.T) {
 	t.Run("money", func(t *testing.T) { checkBooks(t, d, trade.balances) })
 	t.Run("ledgers", func(t *testing.T) { checkLedgers(t, d) })
 	t.Run("footprint", func(t *testing.T) {
+		if *soakFor < 10*time.Minute {
+			t.Skip("caches are still filling in a run this short")
+		}
 		for _, samples := range usage {
 			checkFlat(t, samples)
 		}
@@ -96,8 +102,8 @@ func checkBooks(t *testing.T, d *devnet.Devnet, expected []money.Amount) {
 			assert.Zero(c, mustJSON[native.Budget](t, n.Dir, "budget").Reserved, n.Dir)
 		}
 	}, 5*time.Minute, 2*time.Second)
-	audit := mustJSON[houses.Audit](t, d.Nodes[soakNodes-1].Dir, "house", "audit")
-	require.Equal(t, []any{true, money.Amount(0), money.Amount(0)}, []any{audit.OK, audit.Owed, audit.Balance})
+	audit := mustJSON[houses.Audit](t, d.Nodes[soakNodes-1].Dir, "house", "audit", "--full")
+	require.Equal(t, []any{true, money.Amount(0), money.Amount(0), 0}, []any{audit.OK, audit.Owed, audit.Balance, audit.Untraced})
 	t.Logf("the house released %d deposits and refunded %d", audit.Released, audit.Refunded)
 }
 
