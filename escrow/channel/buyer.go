@@ -332,13 +332,7 @@ func (b *buyer) Retry(ctx context.Context, c escrow.Charge, header, challenge st
 	if s == nil || reason != sdk.ErrCumulativeAmountMismatch && reason != sdk.ErrCumulativeExceedsBalance && reason != sdk.ErrMissingChannel {
 		return "", nil
 	}
-	s.refused.Add(int64(c.Ceiling))
-	defer s.refused.Add(-int64(c.Ceiling))
-	s.synced.Store(false)
-	err := b.sync(ctx, s)
-	if err == nil {
-		err = b.fund(ctx, s, 0)
-	}
+	err := b.resync(ctx, s, c.Ceiling)
 	if err != nil && ctx.Err() == nil {
 		b.Log.Warn("cannot agree with a channel's seller", "channel", s.id, "error", err)
 		return "", nil

@@ -37,6 +37,18 @@ func NoteRestore(s *store.Store, backedUp time.Time) error {
 	})
 }
 
+// Recover is NoteRestore for a running node that has found its store to be an old copy.
+func (b *buyer) Recover(complete time.Time) error {
+	if err := NoteRestore(b.Store, complete); err != nil {
+		return err
+	}
+	if err := b.markRestored(); err != nil {
+		return err
+	}
+	b.watchAll()
+	return nil
+}
+
 func (b *buyer) markRestored() error {
 	r, err := store.Load[restore](b.Store, restoreKey)
 	if errors.Is(err, store.ErrNotFound) || r.Marked || b.Chain == nil {

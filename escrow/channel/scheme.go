@@ -37,6 +37,8 @@ type Config struct {
 	// Secret is where the key that signs claims comes from. It outlives a change of wallet.
 	Secret  []byte
 	Sellers Sellers
+	// AwaitRecovery returns once the node knows whether its store is an old copy.
+	AwaitRecovery func() error
 	Limits
 	// Blame hears of a seller that has claimed more than its receipts. It must not block.
 	Blame   func(agent identity.AgentID, channel ID, stolen money.Amount)

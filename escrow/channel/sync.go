@@ -67,6 +67,25 @@ func (b *buyer) sync(ctx context.Context, s *supplier) error {
 	}
 }
 
+// resync is sync for a call that is open, and that the seller has refused. It also funds the call.
+func (b *buyer) resync(ctx context.Context, s *supplier, ceiling money.Amount) error {
+	s.refused.Add(int64(ceiling))
+	s.synced.Store(false)
+	err := b.sync(ctx, s)
+	if err == nil {
+		err = b.fund(ctx, s, 0)
+	}
+	if err == nil {
+		// Another sync may be counting on this call's staying away from the seller.
+		var unlock func()
+		if unlock, err = b.syncing.Lock(ctx, s.id); err == nil {
+			defer unlock()
+		}
+	}
+	s.refused.Add(-int64(ceiling))
+	return err
+}
+
 func (b *buyer) compare(ctx context.Context, s *supplier) (agreed bool, err error) {
 	// Reading on the writer comes after every call that had already begun.
 	var inFlight money.Amount

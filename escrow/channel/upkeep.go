@@ -26,6 +26,13 @@ func (b *buyer) start() {
 		}
 		return b.tend(ctx, b.supplier(id))
 	})
+	b.watchAll()
+}
+
+func (b *buyer) watchAll() {
+	if b.upkeep == nil {
+		return
+	}
 	b.upkeep.Start(recoveryKey)
 	for _, s := range b.all() {
 		b.watch(s)
@@ -61,6 +68,9 @@ func (b *buyer) askForTopUp(s *supplier) {
 
 // tend does what is due on a channel, and asks to be run again while money is in it.
 func (b *buyer) tend(ctx context.Context, s *supplier) error {
+	if err := b.AwaitRecovery(); err != nil {
+		return err
+	}
 	record, _, err := b.refresh(ctx, s)
 	if err != nil {
 		return err

@@ -107,7 +107,7 @@ func (p *party) restart() {
 	}
 	p.Scheme = must(New(Config{
 		Store: p.db, Payment: &testPayment, Chain: p.chain, Wallet: p, Node: p.node(), GasKey: keyOf(p.name + " gas"),
-		Secret: []byte(p.name), Sellers: p, Limits: p.limits, Log: slog.New(slog.DiscardHandler),
+		Secret: []byte(p.name), Sellers: p, Limits: p.limits, AwaitRecovery: p.book.AwaitRecovery, Log: slog.New(slog.DiscardHandler),
 		Blame: func(_ identity.AgentID, _ ID, stolen money.Amount) { p.blamed += stolen },
 	}))
 	for _, running := range p.openCalls() {
