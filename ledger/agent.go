@@ -20,8 +20,8 @@ var ErrUnknownAgent = errors.New("no chain that this node holds shows that agent
 type Agent struct {
 	ID identity.AgentID
 	Standing
-	// Joined is when it first joined any home.
-	Joined time.Time
+	// Joined is when it first joined any home, and Arrived when it joined the present one.
+	Joined, Arrived time.Time
 
 	Profile  Profile
 	Revision uint32
@@ -80,6 +80,9 @@ func (l *Ledger) describe(r store.Reader, a *Agent) error {
 		}
 		if here := later(latest[TypeJoin], latest[TypeProfile]); here != nil {
 			profile = here
+		}
+		if latest[TypeJoin] != nil {
+			a.Arrived = latest[TypeJoin].Time
 		}
 		wallet = later(latest[TypeJoin], latest[TypeWallet])
 	}

@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -78,6 +79,25 @@ func (p *People) Session(r *http.Request) (*Session, error) {
 		return nil, err
 	}
 	return &Session{a, stored.Rung, key}, nil
+}
+
+// EndSessions signs everyone out, for a store that may not know who has signed out.
+func EndSessions(db *store.Store) error {
+	var keys []string
+	err := db.Scan(sessionPrefix, "", func(key string, _ []byte) error {
+		keys = append(keys, key)
+		return nil
+	})
+	const perUpdate = 500
+	for some := range slices.Chunk(keys, perUpdate) {
+		err = errors.Join(err, db.Update(func(tx *store.Tx) error {
+			for _, key := range some {
+				tx.Delete(key)
+			}
+			return nil
+		}))
+	}
+	return err
 }
 
 // SignOut ends a session, and returns the cookie that clears it.

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"net/http"
+	"strconv"
 	"sync"
 	"time"
 
@@ -49,6 +50,8 @@ func (r *Registry) Authenticate(request *http.Request, body []byte) (*Caller, er
 		return nil, err
 	case !r.Hosts(agent):
 		return nil, Misdirected(agent.Home())
+	case signedForPastHome(agent, proof):
+		return nil, unauthorized("this request was signed before the agent moved here; sign it again, and check your clock if that fails")
 	}
 	caller := &Caller{Agent: agent, Proof: proof, Body: body}
 	key := caller.usedKey()
@@ -68,6 +71,12 @@ func (r *Registry) Authenticate(request *http.Request, body []byte) (*Caller, er
 		return wait()
 	})
 	return caller, nil
+}
+
+// signedForPastHome keeps a request that the last home has honoured from counting again at this one.
+func signedForPastHome(agent *ledger.Agent, proof *identity.Request) bool {
+	signed, err := strconv.ParseInt(proof.Timestamp, 10, 64)
+	return err == nil && len(agent.Line) > 1 && signed < agent.Arrived.Unix()
 }
 
 var errReplayed = unauthorized("this signature was used before; sign each request afresh, with a new X-Nonce")

@@ -136,6 +136,35 @@ func (g *Gateway) Authenticate(secret string) (Account, error) {
 	return account, err
 }
 
+// EndSecrets has every wallet sign in again, for a store that may not know which secrets were rotated out.
+func EndSecrets(db *store.Store) error {
+	accounts, err := store.LoadAll[Account](db, accountPrefix)
+	if err != nil {
+		return err
+	}
+	const perUpdate = 500
+	for some := range slices.Chunk(accounts, perUpdate) {
+		err := db.Update(func(tx *store.Tx) (err error) {
+			for _, a := range some {
+				a.Secrets = nil
+				err = errors.Join(err, a.save(tx))
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a Account) save(tx *store.Tx) error {
+	if a.Kept {
+		return tx.Save(accountPrefix+a.Address.Hex(), a)
+	}
+	return tx.SaveFor(accountPrefix+a.Address.Hex(), a, idleAccount)
+}
+
 // newSecret starts with the wallet, by which its account is found.
 func newSecret(wallet common.Address) string {
 	return fmt.Sprintf("%s%x%s", secretPrefix, wallet[:], strings.ToLower(rand.Text()))
@@ -152,13 +181,10 @@ func (g *Gateway) changeAccount(wallet common.Address, change func(*Account) err
 		if err == nil {
 			err = change(&a)
 		}
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
-		case a.Kept:
-			return tx.Save(key, a)
 		}
-		return tx.SaveFor(key, a, idleAccount)
+		return a.save(tx)
 	})
 	return a, err
 }

@@ -15,7 +15,9 @@ import (
 
 	"hanse/internal/fault"
 	"hanse/internal/store"
+	"hanse/ledger/identity"
 	"hanse/node/config"
+	"hanse/node/role/gateway"
 	"hanse/node/tokens"
 	"hanse/node/upkeep/backup"
 )
@@ -131,12 +133,24 @@ func TestARestoreRevivesNoToken(t *testing.T) {
 	token, err := held.Create("leaked", tokens.Limits{})
 	require.NoError(t, err)
 
+	const account, session = "hosted/account/0x0000000000000000000000000000000000000000", "people/session/1"
+	require.NoError(t, s.Update(func(tx *store.Tx) error {
+		tx.Set(session, []byte("{}"))
+		return tx.Save(account, gateway.Account{Secrets: make([]identity.Hash, 1), Kept: true})
+	}))
+
 	for _, moved := range []bool{false, true} {
 		restored := restore(t, backUp(t, folder, s, moved))
 		after, err := restored.Keys()
 		require.NoError(t, err)
 		require.Equal(t, moved, after.Token == keys.Token)
-		held, err := tokens.Open(openStore(t, restored), after.Token)
+		db := openStore(t, restored)
+		wallet, err := store.Load[gateway.Account](db, account)
+		require.NoError(t, err)
+		require.Equal(t, moved, len(wallet.Secrets) > 0)
+		_, err = db.Get(session)
+		require.Equal(t, moved, err == nil)
+		held, err := tokens.Open(db, after.Token)
 		require.NoError(t, err)
 		_, err = held.Authenticate(token.Secret)
 		require.Equal(t, !moved, fault.Is(err, "token_suspended"), err)

@@ -22,6 +22,8 @@ import (
 	"hanse/ledger"
 	"hanse/ledger/network"
 	"hanse/node/config"
+	"hanse/node/people"
+	"hanse/node/role/gateway"
 	"hanse/node/tokens"
 	"hanse/node/upkeep/copies"
 	"hanse/node/upkeep/upgrade"
@@ -89,6 +91,11 @@ func Restore(ctx context.Context, folder config.Folder, path string, identities 
 	return summary, nil
 }
 
+// EndCredentials is for a store that is older than what the node has done, and so may hold what was revoked since.
+func EndCredentials(s *store.Store) error {
+	return errors.Join(tokens.SuspendAll(s), gateway.EndSecrets(s), people.EndSessions(s))
+}
+
 func damaged(path string, why error) error {
 	return fault.New("bad_backup", "%s is not a whole hanse backup, and nothing was restored: %v", path, why)
 }
@@ -142,7 +149,7 @@ func restoreStore(ctx context.Context, archive fs.FS, dir string, summary Summar
 		}
 	}
 	if !summary.Moved {
-		if err := errors.Join(tokens.SuspendAll(s), copies.NoteRestore(s)); err != nil {
+		if err := errors.Join(EndCredentials(s), copies.NoteRestore(s)); err != nil {
 			return err
 		}
 	}
