@@ -39,6 +39,8 @@ type Charge struct {
 	// Outcome is Settled once the payment is secured.
 	Outcome
 
+	// Repeated means that another copy of the node may have made this payment, for a request that is lost.
+	Repeated bool `json:"-"`
 	// Response is the PAYMENT-RESPONSE header, at the seller. It is kept only as long as the answer.
 	Response string `json:"-"`
 }
@@ -69,6 +71,6 @@ func (p Payment) Charge() Charge {
 	return Charge{
 		Scheme: Exact, Name: t.Name(), Request: p.Request, Ref: p.Ref(), Allowance: p.Allowance,
 		Chain: t.Chain, Token: t.Token, From: t.From, To: t.To, Nonce: t.Nonce,
-		Ceiling: t.Amount, Amount: t.Amount, Outcome: p.Outcome,
+		Ceiling: t.Amount, Amount: t.Amount, Outcome: p.Outcome, Repeated: p.Kind == Spending && p.PaidEarlier(),
 	}
 }

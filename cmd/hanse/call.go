@@ -53,6 +53,8 @@ func callCommand(c *cli) *cobra.Command {
 	flags.StringVar(&purchase.ID, "id", "", "a `KEY` for this call: the same key never pays twice, and gets the first result")
 	flags.Var(dollarsFlag{&purchase.MaxPrice}, "max-price", "pay no more than this; the budget applies too")
 	flags.Float64Var(&purchase.MinScore, "min-score", 0, "call only a rated seller with at least this `SCORE`, from 0 to 1")
+	flags.BoolVar(&purchase.Failover, "failover", false, "the call is safe to repeat: after a failure that cost nothing, try the next seller")
+	flags.Var(dollarsFlag{&purchase.MaxTotal}, "max-total", "as --failover, and also after paid failures, while all tries together cost at most this")
 	flags.BoolVar(&purchase.Detach, "detach", false, "print the call's id once it is placed, and do not wait for its result")
 	flags.BoolVar(&purchase.DryRun, "dry-run", false, "say who would be called and for how much, and pay nothing")
 	flags.StringVar(&purchase.Pay, "pay", "", "the payment scheme: auto (the default), exact or channel")

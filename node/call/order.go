@@ -28,6 +28,12 @@ type Order struct {
 	MaxPrice   *money.Amount  `json:"max_price_atomic,omitzero"`
 	// MinScore, above zero, leaves out unrated sellers too.
 	MinScore float64 `json:"min_score,omitzero"`
+	// Failover lets a call that failed at one seller run again at the next, though it may have had an effect.
+	// Without MaxTotal, which implies it, that holds only while the failures have cost nothing.
+	Failover bool          `json:"failover,omitzero"`
+	MaxTotal *money.Amount `json:"max_total_atomic,omitzero"`
+	// Once asks each seller once, and does not wait for one that is restarting.
+	Once bool `json:"-"`
 	// Pay names a payment scheme. Empty and "auto" leave the choice to the node.
 	Pay string `json:"pay,omitempty"`
 	// Escrow has a house hold the price until a result fits the schema. House names one.
@@ -36,6 +42,9 @@ type Order struct {
 }
 
 var orderID = regexp.MustCompile(`^[[:graph:]]{0,200}$`)
+
+// MayRepeat reports whether the caller lets the call run at a second seller.
+func (o Order) MayRepeat() bool { return o.Failover || o.MaxTotal != nil }
 
 // Escrowed reports whether a house is to hold the price.
 func (o Order) Escrowed() bool { return o.Escrow || o.House != nil }

@@ -7,6 +7,7 @@ import (
 	"encoding/json/jsontext"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/mr-tron/base58"
 
@@ -21,6 +22,8 @@ import (
 const (
 	// MaxRequestBytes bounds a request: the largest input and its envelope.
 	MaxRequestBytes = manifest.MaxInputBytes + 64<<10
+	// LongestWait is how long a paid call waits for a place at its service, before it fails and is refunded.
+	LongestWait = 20 * time.Second
 	// MaxTraceID bounds the short members of an envelope.
 	MaxTraceID = 128
 	// canonicalCopies is about how much memory sorting a JSON value takes, in multiples of its size.

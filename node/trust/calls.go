@@ -23,7 +23,7 @@ func LearnFrom(engine *reputation.Engine, o call.Outcome) {
 	case o.Failure == "home_unreachable" && o.Amount == 0:
 		// The connection that broke may have been this node's.
 		return
-	case o.Failure == "home_unreachable", o.Failure == "service_timeout":
+	case o.Failure == "home_unreachable", o.Failure == "service_timeout", o.Failure == "deadline_missed":
 		outcome.Result = reputation.Timeout
 	case o.Failure == "":
 		outcome.Result = reputation.Pass

@@ -21,7 +21,7 @@ func (b *Buyer) CallsOf(ctx context.Context) Calls { return Calls{b, call.Accoun
 
 // File opens the file that a call returned.
 func (c Calls) File(id string) (*os.File, error) {
-	return c.buyer.cfg.Files.Get(boughtName(c.account.Scope(id)))
+	return c.buyer.file(c.account.Scope(id))
 }
 
 // unreadPrefix holds the id that Rejoin gave an order, until a caller has been told how it ended.

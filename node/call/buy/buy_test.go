@@ -169,15 +169,14 @@ func TestASellerThatNeverTookTheCallIsPassedOver(t *testing.T) {
 func TestACallerWaitsForAnOverdueCallThatIsAboutToEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t, 1)
-		resume := make(chan struct{})
-		w.network = func(_ *calltest.Shop, deliver func() (call.Reply, error)) (call.Reply, error) {
-			defer func() { <-resume }()
-			return deliver()
-		}
+		w.network = loseAnswers
 		_, err := w.Start(t.Context(), order("lid", "hello"))
 		require.NoError(t, err)
+		synctest.Wait()
+		w.Close()
 		time.Sleep(4 * time.Minute)
-		time.AfterFunc(12*time.Second, func() { close(resume) })
+		w.start()
+		time.AfterFunc(12*time.Second, func() { w.setNetwork(nil) })
 		result, err := w.CallsOf(t.Context()).Find("lid").Result(t.Context())
 		require.NoError(t, err)
 		require.Equal(t, call.Completed, result.Status)

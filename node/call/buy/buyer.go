@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"hanse/dht"
 	"hanse/dht/manifest"
 	"hanse/escrow"
@@ -70,8 +72,11 @@ type Config struct {
 type Buyer struct {
 	cfg Config
 	// These are keyed by the call's id.
-	purchases, refunds *work.Queue[string]
-	turns              keylock.Locks[string]
+	purchases, lateAnswers, refunds *work.Queue[string]
+	turns                           keylock.Locks[string]
+	traffic                         *traffic
+	// reached says when a seller of each target was last reached.
+	reached *lru.Cache[string, time.Time]
 	// accepting ends when a shutdown begins.
 	accepting context.Context
 	refuse    context.CancelFunc
@@ -82,9 +87,11 @@ type Buyer struct {
 
 // New takes up the paid calls that the last run left open.
 func New(cfg Config) (*Buyer, error) {
-	b := &Buyer{cfg: cfg, open: map[string]*openCall{}}
+	b := &Buyer{cfg: cfg, open: map[string]*openCall{}, traffic: newTraffic()}
+	b.reached, _ = lru.New[string, time.Time](targetsRemembered) // It fails only for a size below one.
 	b.accepting, b.refuse = context.WithCancel(context.Background())
 	b.purchases = work.New(work.Options{Kind: "purchase", Log: cfg.Log, Monitor: cfg.Monitor}, b.resumePurchase)
+	b.lateAnswers = work.New(work.Options{Kind: "late answer", Log: cfg.Log, Monitor: cfg.Monitor}, b.collectLate)
 	slowly := work.Backoff{Max: 10 * time.Minute}
 	b.refunds = work.New(work.Options{Kind: "awaited refund", Backoff: slowly, Log: cfg.Log, Monitor: cfg.Monitor}, b.watchRefund)
 	if err := errors.Join(b.resume(), b.refunds.Resume(cfg.Store, refundDuePrefix, strings.Clone)); err != nil {
@@ -101,6 +108,11 @@ func (b *Buyer) resume() error {
 		if err != nil {
 			return err
 		}
+		if record.Job == nil && record.Answer.Status != call.Pending {
+			b.lateAnswers.Start(id)
+			return nil
+		}
+		id, _, _ = strings.Cut(id, " ") // A further try belongs to its first's call.
 		c := newOpenCall(id, record.OrderHash, record.Job != nil)
 		c.setPaid(true)
 		b.mu.Lock()
@@ -118,6 +130,7 @@ func (b *Buyer) Refuse() { b.refuse() }
 func (b *Buyer) Close() {
 	b.refuse()
 	b.purchases.Close()
+	b.lateAnswers.Close()
 	b.refunds.Close()
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -198,7 +211,7 @@ func (b *Buyer) earlier(ctx context.Context, next *openCall) (open *openCall, st
 			return nil, false, err
 		}
 	}
-	record, err := b.purchase(id)
+	_, record, cost, err := b.lastTry(id)
 	switch {
 	case errors.Is(err, store.ErrNotFound), err == nil && record.Refusal != nil:
 		return nil, false, nil
@@ -208,7 +221,7 @@ func (b *Buyer) earlier(ctx context.Context, next *openCall) (open *openCall, st
 		return nil, false, errIDReused(id)
 	case record.Payment.Scheme == "":
 		return nil, true, nil
-	case !record.Payment.State.MayCost():
+	case !cost && !record.Payment.State.MayCost():
 		return nil, false, b.purchases.Wait(ctx, id)
 	case (record.Job != nil) != next.escrowed:
 		return nil, false, errIDReused(id)
@@ -242,30 +255,20 @@ func (b *Buyer) resumePurchase(ctx context.Context, id string) error {
 	}
 	ctx, done := memory.Open(ctx)
 	defer done()
-	d, err := store.Load[delivery](b.cfg.Store, deliveryPrefix+id)
-	if errors.Is(err, store.ErrNotFound) {
-		return b.closeUnless(nil, c)
-	}
+	last, _, _, err := b.lastTry(id)
 	if err != nil {
 		return err
 	}
-	record, err := b.purchase(id)
-	if err != nil {
-		return err
-	}
-	p := &paidCall{Buyer: b, open: c, record: record, delivery: d, mayHaveArrived: true}
-	if record.Job != nil {
+	p, err := b.reopen(c, last)
+	switch {
+	case p == nil:
+		return b.closeUnless(err, c)
+	case p.record.Job != nil:
 		return b.closeUnless(p.followJob(ctx), c)
 	}
 	capability, err := p.readManifest()
 	if err == nil {
 		err = p.collect(ctx, capability)
-	}
-	if err != nil && !c.isPaid() {
-		c.refusal = err
-		c.End()
-		b.keepUnpaid(c)
-		err = nil
 	}
 	return b.closeUnless(err, c)
 }

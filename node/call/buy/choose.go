@@ -23,6 +23,9 @@ func (b *Buyer) eachSeller(ctx context.Context, o call.Order, buying bool, try f
 	if err != nil {
 		return err
 	}
+	if buying {
+		b.traffic.spread(offers)
+	}
 	var refusals []error
 	asked := 0
 	for _, offer := range offers {
@@ -107,6 +110,8 @@ func (b *Buyer) suits(ctx context.Context, o call.Order, offer catalog.Offer) er
 	switch {
 	case price == 0:
 		return nil
+	case o.MaxTotal != nil && price > *o.MaxTotal:
+		return errAboveMax(offer, *o.MaxTotal)
 	case o.MaxPrice != nil && !offer.Capability.Quoted() && price > *o.MaxPrice:
 		return errAboveMax(offer, *o.MaxPrice)
 	}

@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"sync"
 	"time"
 
 	"hanse/dht/manifest"
 	"hanse/escrow"
 	"hanse/internal/fault"
 	"hanse/internal/memory"
+	"hanse/internal/money"
 	"hanse/internal/store"
 	"hanse/internal/work"
 	"hanse/node/call"
@@ -19,8 +19,8 @@ import (
 
 const (
 	quickestResend, slowestResend = 100 * time.Millisecond, time.Minute
-	// longestHomeWait is the most that any home keeps a request waiting, for its payment and then for a place.
-	longestHomeWait = 150 * time.Second
+	// longestSettleWait is the most that any home keeps a request waiting for its payment.
+	longestSettleWait = 90 * time.Second
 )
 
 func resendAfter(since time.Time) time.Duration {
@@ -30,17 +30,45 @@ func resendAfter(since time.Time) time.Duration {
 // paidCall is a purchase in progress.
 type paidCall struct {
 	*Buyer
-	open     *openCall
-	record   purchase
-	delivery delivery
-	manifest *manifest.Manifest
-	scheme   escrow.Scheme
+	open *openCall
+	// id is the open call's, unless this purchase follows an earlier try.
+	id, follows string
+	record      purchase
+	recorded    bool
+	delivery    delivery
+	manifest    *manifest.Manifest
+	scheme      escrow.Scheme
 	// mayHaveArrived means that the seller may have taken an earlier copy of the request, whatever it says of this one.
 	mayHaveArrived bool
+	// resumed means that it was taken up from the disk, where the order is not kept.
+	resumed bool
+	// impatient gives up on a home that cannot be dialled again. late means that the call has failed already.
+	impatient, late bool
 }
 
 func (p *paidCall) create(tx *store.Tx) error {
-	return errors.Join(p.record.create(tx, p.open.id), tx.Save(deliveryPrefix+p.open.id, p.delivery))
+	return errors.Join(p.record.create(tx, p.id), tx.Save(deliveryPrefix+p.id, p.delivery), setNext(tx, p.follows, p.id))
+}
+
+func (p *paidCall) setRecorded(recorded bool) {
+	p.recorded = recorded
+	p.open.setPaid(recorded || p.follows != "")
+}
+
+// reopen takes a purchase up from the disk. It returns nil for one that has ended.
+func (b *Buyer) reopen(c *openCall, id string) (*paidCall, error) {
+	d, err := store.Load[delivery](b.cfg.Store, deliveryPrefix+id)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	record, err := b.purchase(id)
+	if err != nil {
+		return nil, err
+	}
+	return &paidCall{Buyer: b, open: c, id: id, record: record, recorded: true, delivery: d, mayHaveArrived: true, resumed: true}, nil
 }
 
 // readManifest is for a call that was taken up from the disk.
@@ -57,24 +85,27 @@ type ending struct {
 	failure error
 	// givenUp means that the seller refused the payment, and that its scheme has let it go.
 	givenUp bool
+	// missed means that an answer may yet come.
+	missed bool
 }
 
 // collect gets a paid call's answer, and records it with the final charge. If the payment is given up
-// instead, the call is unpaid again, and the error is the seller's refusal.
+// instead, the purchase is gone, and the error is the seller's refusal.
 func (p *paidCall) collect(ctx context.Context, capability *manifest.Capability) (err error) {
 	charge := &p.record.Payment
 	if p.scheme, err = p.cfg.Schemes.Named(charge.Scheme); err != nil {
 		return err
 	}
-	in := &receiver{cfg: &p.cfg, open: p.open, delivery: p.delivery, manifest: p.manifest, capability: capability, charge: charge}
+	in := &receiver{cfg: &p.cfg, open: p.open, id: p.id, delivery: p.delivery, manifest: p.manifest, capability: capability, charge: charge}
 	defer in.close()
-	sending, secured := p.watchPayment(ctx)
-	end, err := p.await(ctx, sending, in)
-	took := time.Since(secured())
+	w := p.watch(ctx, capability.Timeout)
+	end, err := p.await(ctx, w, in)
+	w.stop()
+	took := time.Since(w.secured)
 	switch {
 	case err != nil:
 		return err
-	case end.givenUp:
+	case end.givenUp && !p.resumed:
 		return p.giveUp(ctx, end.failure)
 	case end.failure != nil:
 		end.answer = p.record.Answer
@@ -85,67 +116,45 @@ func (p *paidCall) collect(ctx context.Context, capability *manifest.Capability)
 		}
 	}
 	answer := in.end(end.answer, end.failure)
-	if charge.Partial {
-		charge.Amount = in.charged
-	}
-	// This node's own lack of room is no fault of the seller's. A seller can name any code, so none is asked.
-	counts := charge.State.MayCost() && !errors.Is(end.failure, files.ErrFull)
+	// Neither this node's lack of room nor its own earlier copy is the seller's fault. A seller can name any code, so none is asked.
+	counts := charge.State.MayCost() && !errors.Is(end.failure, files.ErrFull) && !charge.Repeated
+	p.record.Refund = ""
 	if counts && answer.Status != call.Completed && !charge.Partial {
 		p.record.Refund = call.RefundOwed
 	}
-	if err := p.finish(ctx, answer); err != nil || !counts {
+	if end.missed {
+		err = p.miss(ctx, answer)
+	} else {
+		err = p.finish(ctx, answer, in.charged)
+	}
+	if err != nil || !counts || p.late {
 		return err
 	}
 	p.observe(in.outcome(p.record.Created, took), answer)
 	if p.record.Refund != "" {
-		p.refunds.Start(p.open.id)
+		p.refunds.Start(p.id)
 	}
 	return nil
 }
 
-// watchPayment returns a context that ends if the payment can no longer land, so that a seller that hangs
-// cannot keep the call open. stop ends it too, and returns when the payment was seen to be secured.
-func (p *paidCall) watchPayment(ctx context.Context) (sending context.Context, stop func() time.Time) {
-	charge, secured := p.record.Payment, p.record.Created
-	if charge.State != escrow.Pending {
-		return ctx, func() time.Time { return secured }
-	}
-	sending, cancel := context.WithCancel(ctx)
-	var watching sync.WaitGroup
-	watching.Go(func() {
-		decided, err := p.scheme.Secure(sending, charge)
-		switch {
-		case err != nil:
-		case decided.State == escrow.Settled:
-			secured = time.Now()
-		default:
-			cancel()
-		}
-	})
-	return sending, func() time.Time {
-		cancel()
-		watching.Wait()
-		return secured
-	}
-}
-
-// await sends one signed request until it is answered or its payment can no longer land.
-func (p *paidCall) await(ctx, sending context.Context, in *receiver) (end ending, err error) {
+// await sends one signed request until it is answered, its payment can no longer land, or its time is up.
+func (p *paidCall) await(ctx context.Context, w *watch, in *receiver) (end ending, err error) {
 	charge := &p.record.Payment
 	end.failure = fault.New("home_unreachable", "the seller did not answer")
 	for started := time.Now(); charge.State.MayCost(); {
 		secured := charge.State == escrow.Settled
-		answer, refusal, err := p.ask(sending, in)
+		w.asking.Store(true)
+		answer, refusal, err := p.ask(w.sending, in)
+		w.asking.Store(false)
 		switch {
 		case err == nil && answer.Status != call.Pending:
 			return ending{answer: answer}, nil
 		case errors.Is(err, errUntrusted):
 			return ending{failure: err}, nil
-		case err != nil && sending.Err() == nil:
+		case err != nil && w.sending.Err() == nil:
 			end.failure = err
 		}
-		switch {
-		case refusal != nil && (refusal.Status == http.StatusPaymentRequired || !p.mayHaveArrived):
+		if refusal != nil && (refusal.Status == http.StatusPaymentRequired || !p.mayHaveArrived) {
 			sent := p.delivery.Payment
 			p.delivery.Payment, err = p.scheme.Retry(ctx, *charge, sent, refusal.Challenge)
 			end.givenUp = p.delivery.Payment == ""
@@ -155,19 +164,23 @@ func (p *paidCall) await(ctx, sending context.Context, in *receiver) (end ending
 			if p.delivery.Payment != sent {
 				continue
 			}
-		default:
-			p.mayHaveArrived = true
 		}
+		p.mayHaveArrived = p.mayHaveArrived || refusal == nil
+		switch {
+		case !secured:
+		case p.impatient && errors.Is(end.failure, call.ErrNotSent):
+			return ending{failure: end.failure, missed: true}, nil
 		// A refusal is final only if the money had already moved when it was asked for.
-		refused := refusal != nil && !fault.From(end.failure).Retryable
-		hopeless := time.Since(p.record.Created) > p.cfg.KeepResults+in.capability.Timeout && time.Since(started) > time.Hour
-		if secured && (refused || hopeless) {
+		case refusal != nil && !fault.From(end.failure).Retryable, p.isHopeless(started, in.capability):
 			return end, nil
 		}
 		memory.Replies.Release(ctx)
-		_ = work.Sleep(sending, resendAfter(started)) // Why it ended is read next.
+		_ = work.Sleep(w.sending, resendAfter(started)) // Why it ended is read next.
 		if *charge, err = p.scheme.Refresh(*charge); err != nil || ctx.Err() != nil {
 			return end, errors.Join(err, ctx.Err())
+		}
+		if errors.Is(context.Cause(w.sending), errDeadline) {
+			return ending{failure: errDeadline, missed: true}, nil
 		}
 	}
 	end.failure = fault.New("payment_"+string(charge.State),
@@ -175,12 +188,21 @@ func (p *paidCall) await(ctx, sending context.Context, in *receiver) (end ending
 	return end, nil
 }
 
+// isHopeless ends the search for a late answer.
+func (p *paidCall) isHopeless(askingSince time.Time, capability *manifest.Capability) bool {
+	sought := p.cfg.KeepResults
+	if p.record.Payment.Partial {
+		sought = lateForPartial
+	}
+	return p.late && time.Since(p.record.Created) > sought+capability.Timeout && time.Since(askingSince) > lateForPartial
+}
+
 // errUntrusted marks an answer that arrived whole and is wrong, so that asking again is no use.
 var errUntrusted = errors.New("the answer is wrong")
 
 // ask sends the request once. refusal is set, with an error, if the home surely did not take this copy.
 func (p *paidCall) ask(ctx context.Context, in *receiver) (answer call.Answer, refusal *call.Reply, err error) {
-	ctx, cancel := memory.WithTimeout(ctx, longestHomeWait+2*in.capability.Timeout+askTimeout)
+	ctx, cancel := memory.WithTimeout(ctx, longestSettleWait+queueGrace+in.capability.Timeout+askTimeout)
 	defer cancel()
 	reply, err := p.send(ctx, p.delivery)
 	switch {
@@ -205,35 +227,52 @@ func (p *paidCall) ask(ctx context.Context, in *receiver) (answer call.Answer, r
 }
 
 // finish stores the answer and the final charge in one commit.
-func (p *paidCall) finish(ctx context.Context, answer call.Answer) error {
-	id := p.open.id
+func (p *paidCall) finish(ctx context.Context, answer call.Answer, charged money.Amount) error {
 	p.record.Answer = answer
 	p.record.Answer.Result = nil
+	if p.record.Payment.Partial {
+		p.record.Payment.Amount = charged
+	}
 	return p.scheme.Settle(ctx, p.record.Payment, func(tx *store.Tx) error {
-		tx.Delete(deliveryPrefix + id)
+		tx.Delete(deliveryPrefix + p.id)
 		if answer.Status == call.Completed {
-			tx.SetFor(resultPrefix+id, answer.Result, p.cfg.KeepResults)
+			tx.SetFor(resultPrefix+p.id, answer.Result, p.cfg.KeepResults)
 		}
-		if p.record.Refund != "" {
-			tx.Set(refundDuePrefix+id, nil)
-		}
-		return tx.Save(purchasePrefix+id, p.record)
+		return p.save(tx)
 	})
+}
+
+// save writes how the call ended. A late answer keeps what has been recorded since the call failed.
+func (p *paidCall) save(tx *store.Tx) error {
+	record := p.record
+	if p.late {
+		stored, err := store.Load[purchase](tx, purchasePrefix+p.id)
+		if err != nil {
+			return err
+		}
+		record.Next = stored.Next
+		if record.Refund != "" || stored.Refund == call.Refunded {
+			record.Refund = stored.Refund
+		}
+	} else if record.Refund != "" {
+		tx.Set(refundDuePrefix+p.id, nil)
+	}
+	return tx.Save(purchasePrefix+p.id, record)
 }
 
 // giveUp takes back a purchase whose seller refused it, and returns that refusal.
 func (p *paidCall) giveUp(ctx context.Context, refusal error) error {
-	id, charge := p.open.id, p.record.Payment
+	charge := p.record.Payment
 	charge.Amount = 0
 	err := p.scheme.Settle(ctx, charge, func(tx *store.Tx) error {
-		for _, key := range append(p.record.indexKeys(id), purchasePrefix+id, deliveryPrefix+id) {
+		for _, key := range append(p.record.indexKeys(p.id), purchasePrefix+p.id, deliveryPrefix+p.id) {
 			tx.Delete(key)
 		}
-		return nil
+		return setNext(tx, p.follows, "")
 	})
 	if err != nil {
 		return err
 	}
-	p.open.setPaid(false)
+	p.setRecorded(false)
 	return refusal
 }

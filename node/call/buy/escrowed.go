@@ -68,7 +68,7 @@ func (b *Buyer) callEscrowed(ctx context.Context, o call.Order, offer catalog.Of
 	if err != nil {
 		return final, err
 	}
-	p := &paidCall{Buyer: b, open: c}
+	p := &paidCall{Buyer: b, open: c, id: o.ID}
 	spending := wallet.Spending{
 		ID: o.ID, Allowance: string(call.AccountOf(ctx)), To: deposit.Vault, Amount: offer.Capability.Price,
 		Request: func(escrow.Name) string { return JobPurpose(c.hash) },

@@ -15,7 +15,7 @@ import (
 
 // callFree returns an error only if the seller did not start on the call.
 func (b *Buyer) callFree(ctx context.Context, d delivery, offer catalog.Offer, c *openCall) (*call.Result, error) {
-	in := &receiver{cfg: &b.cfg, open: c, delivery: d, manifest: offer.Manifest, capability: offer.Capability}
+	in := &receiver{cfg: &b.cfg, open: c, id: c.id, delivery: d, manifest: offer.Manifest, capability: offer.Capability}
 	started := time.Now()
 	asking, cancel := memory.WithTimeout(ctx, askTimeout+offer.Capability.Timeout)
 	defer cancel()

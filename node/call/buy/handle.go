@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"time"
 
 	"hanse/escrow"
@@ -61,7 +62,7 @@ func (h Handle) Events(ctx, waiting context.Context) io.ReadCloser {
 	if file, ok := result.File(); !ok || !call.IsEventStream(file.Type) {
 		return nil
 	}
-	events, err := h.buyer.cfg.Files.Get(boughtName(h.ID))
+	events, err := h.buyer.file(h.ID)
 	if err != nil {
 		return nil
 	}
@@ -101,7 +102,7 @@ func (h Handle) wait(ctx context.Context, sooner <-chan struct{}) bool {
 }
 
 func (h Handle) overdue() bool {
-	record, err := h.buyer.purchase(h.ID)
+	_, record, _, err := h.buyer.lastTry(h.ID)
 	return err == nil && record.Answer.Status == call.Pending && time.Since(record.Created) > time.Duration(record.WaitSeconds)*time.Second
 }
 
@@ -136,10 +137,11 @@ func (h Handle) now(ctx context.Context) (*call.Result, error) {
 	if c == nil {
 		return h.buyer.stored(ctx, h.ID)
 	}
-	if c.HasEnded() && c.refusal != nil {
+	ended := c.HasEnded()
+	if ended && c.refusal != nil {
 		return nil, c.refusal
 	}
-	if c.HasEnded() && c.result != nil {
+	if ended && c.result != nil {
 		return c.result, memory.Stored.Hold(context.WithoutCancel(ctx), len(c.result.Result))
 	}
 	progress := c.progress()
@@ -148,6 +150,10 @@ func (h Handle) now(ctx context.Context) (*call.Result, error) {
 		return &call.Result{ID: h.ID, Agent: c.summary().Agent, Answer: pending, Progress: &progress}, nil
 	}
 	result, err := h.buyer.stored(ctx, h.ID)
+	if err == nil && result.Status == call.Failed && !c.escrowed && !ended {
+		// It may be moving on to another seller.
+		result.Status, result.Error, result.Progress = call.Pending, nil, &call.Progress{Stage: "finding"}
+	}
 	if err == nil && result.Status == call.Pending && progress.Received > 0 {
 		result.Progress = &progress
 	}
@@ -155,7 +161,7 @@ func (h Handle) now(ctx context.Context) (*call.Result, error) {
 }
 
 func (b *Buyer) stored(ctx context.Context, id string) (*call.Result, error) {
-	record, err := b.purchase(id)
+	last, record, cost, err := b.lastTry(id)
 	switch {
 	case errors.Is(err, store.ErrNotFound):
 		return nil, fault.New("not_found", "this node has no call %.80q, and has signed no payment for one", id)
@@ -170,7 +176,7 @@ func (b *Buyer) stored(ctx context.Context, id string) (*call.Result, error) {
 	case call.Pending:
 		result.Progress = &call.Progress{Stage: record.stage()}
 	case call.Completed:
-		if err := b.loadResult(ctx, id, result); err != nil {
+		if err := b.loadResult(ctx, last, result); err != nil {
 			return nil, call.Unknown(id, err)
 		}
 	default:
@@ -179,7 +185,7 @@ func (b *Buyer) stored(ctx context.Context, id string) (*call.Result, error) {
 	if result.Error != nil {
 		// A house's refund means that the seller never had the money.
 		returned := record.Job != nil && record.Refund == call.Refunded
-		result.Error.Charged, result.Error.RequestID = record.Payment.MayCost() && !returned, result.RequestID
+		result.Error.Charged, result.Error.RequestID = cost && !returned, result.RequestID
 	}
 	return result, nil
 }
@@ -201,4 +207,9 @@ func (b *Buyer) loadResult(ctx context.Context, id string, result *call.Result) 
 		return nil
 	}
 	return err
+}
+
+func (b *Buyer) file(id string) (*os.File, error) {
+	last, _, _, _ := b.lastTry(id) // A free call may have no record.
+	return b.cfg.Files.Get(boughtName(last))
 }

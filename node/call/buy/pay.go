@@ -26,24 +26,6 @@ type deal struct {
 	offer  escrow.Offer
 }
 
-// buy finds a seller and makes the call. Where that ends with nothing paid, it returns a free call's result
-// or a refusal. After a payment, the record has the result, and an error leaves the call open.
-func (b *Buyer) buy(ctx context.Context, o call.Order, c *openCall) (result *call.Result, err error) {
-	err = b.eachSeller(ctx, o, !o.Escrowed(), func(offer catalog.Offer) (done bool, err error) {
-		c.setSeller(offer)
-		switch {
-		case offer.Capability.Price == 0:
-			c.place()
-			result, err = b.callFree(ctx, newDelivery(o, offer), offer, c)
-			return err == nil, err
-		case o.Escrowed():
-			return b.callEscrowed(ctx, o, offer, c)
-		}
-		return b.callPaid(ctx, o, offer, c)
-	})
-	return result, err
-}
-
 // Plan makes all of a call's checks, and stops before a payment is signed or a service is given work.
 func (b *Buyer) Plan(ctx context.Context, o call.Order) (plan call.Plan, err error) {
 	if err := o.Check(); err != nil {
@@ -73,8 +55,8 @@ func (b *Buyer) Plan(ctx context.Context, o call.Order) (plan call.Plan, err err
 }
 
 // callPaid signs once, stores the signature before it leaves, and collects the answer.
-func (b *Buyer) callPaid(ctx context.Context, o call.Order, offer catalog.Offer, c *openCall) (done bool, err error) {
-	p := &paidCall{Buyer: b, open: c, delivery: newDelivery(o, offer), manifest: offer.Manifest}
+func (b *Buyer) callPaid(ctx context.Context, o call.Order, offer catalog.Offer, p *paidCall) (done bool, err error) {
+	o.ID = p.id
 	deal, err := b.agree(ctx, o, p.delivery, offer)
 	if err != nil {
 		return false, err
@@ -87,15 +69,15 @@ func (b *Buyer) callPaid(ctx context.Context, o call.Order, offer catalog.Offer,
 		b.cfg.Files.At(offer.Capability.Price).Remove(boughtName(o.ID))
 	}
 	err = deal.scheme.Authorize(ctx, deal.intent, deal.offer, func(tx *store.Tx, charge escrow.Charge, header string) error {
-		p.record, p.delivery.Payment = b.newPurchase(c, offer, charge), header
+		p.record, p.delivery.Payment = b.newPurchase(p.open, offer, charge), header
 		return p.create(tx)
 	})
 	if err != nil {
 		return true, err
 	}
-	c.setPaid(true)
+	p.setRecorded(true)
 	err = p.collect(ctx, offer.Capability)
-	return c.isPaid(), err
+	return p.recorded, err
 }
 
 func (b *Buyer) newPurchase(c *openCall, offer catalog.Offer, charge escrow.Charge) purchase {

@@ -40,6 +40,8 @@ type purchase struct {
 	Answer call.Answer `json:"answer"`
 	// Refund is what this node has itself seen of a failed call's money.
 	Refund call.RefundStatus `json:"refund,omitempty"`
+	// Next is the id of the purchase with which the call moved on to another seller.
+	Next string `json:"next,omitzero"`
 	// Job is the Escrow's own state, where a house holds the price.
 	Job        []byte `json:"job,omitzero"`
 	JobStarted bool   `json:"job_started,omitzero"`

@@ -30,6 +30,8 @@ const (
 // receiver takes in one call's answer: its events as they come, its envelope, and then its file.
 type receiver struct {
 	delivery
+	// id is the purchase's.
+	id         string
 	cfg        *Config
 	open       *openCall
 	manifest   *manifest.Manifest
@@ -42,7 +44,7 @@ type receiver struct {
 
 func (in *receiver) outcome(started time.Time, took time.Duration) call.Outcome {
 	outcome := call.Outcome{
-		ID: in.open.id, Agent: in.Agent, Capability: in.capability.ID, Public: in.manifest.Visibility == manifest.Public, Started: started, Took: took,
+		ID: in.id, Agent: in.Agent, Capability: in.capability.ID, Public: in.manifest.Visibility == manifest.Public, Started: started, Took: took,
 	}
 	if in.charge != nil {
 		outcome.Amount = in.charge.Amount
@@ -59,9 +61,9 @@ func (in *receiver) startFile(total int64) (err error) {
 	if in.draft == nil {
 		shelf := in.cfg.Files.At(in.capability.Price)
 		if in.charge == nil {
-			shelf.Remove(boughtName(in.open.id))
+			shelf.Remove(boughtName(in.id))
 		}
-		if in.draft, err = shelf.Draft(boughtName(in.open.id), in.capability.Files.MaxBytes); err != nil {
+		if in.draft, err = shelf.Draft(boughtName(in.id), in.capability.Files.MaxBytes); err != nil {
 			return err
 		}
 	}
@@ -179,7 +181,7 @@ func (in *receiver) checkResult(receipt call.Receipt, answer *call.Answer) error
 	case answer.Status != call.Completed:
 		return errors.New("it is neither a result nor a failure")
 	case receipt.ResultKind == call.FileResult:
-		answer.FileURL = call.BoughtPath + url.PathEscape(in.open.id)
+		answer.FileURL = call.BoughtPath + url.PathEscape(in.id)
 		return in.checkFile(answer.Result)
 	case in.capability.Files.Declared:
 		return errors.New("the result is not the file that the manifest offers")

@@ -14,14 +14,16 @@ import (
 	"hanse/node/call"
 )
 
-// watchRefund looks for a failed call's refund, and holds its absence against the seller.
+// watchRefund looks for a failed call's refund, and holds its absence against the seller. It goes on
+// looking after that, for as long as results are kept.
 func (b *Buyer) watchRefund(ctx context.Context, id string) error {
 	record, err := b.purchase(id)
 	if err != nil {
 		return err
 	}
+	before := record.Refund
 	switch {
-	case record.Refund != call.RefundOwed:
+	case before != call.RefundOwed && before != call.RefundUnpaid:
 	case record.Payment.State == escrow.Pending:
 		return work.ErrNotYet
 	case record.Payment.State != escrow.Settled:
@@ -31,20 +33,34 @@ func (b *Buyer) watchRefund(ctx context.Context, id string) error {
 			return err
 		}
 	}
+	stillSought := record.Refund == call.RefundUnpaid && time.Since(record.Created) < b.cfg.RefundWithin+b.cfg.KeepResults
+	if stillSought && before == call.RefundUnpaid {
+		return work.ErrNotYet
+	}
+	var blamed bool
 	err = b.cfg.Store.Update(func(tx *store.Tx) error {
-		// An id whose payment never landed may have been used again.
+		// An id whose payment never landed may have been used again, and a late answer may have come.
 		now, err := store.Load[purchase](tx, purchasePrefix+id)
 		if err != nil || now.Payment.Ref != record.Payment.Ref {
 			return err
 		}
-		tx.Delete(refundDuePrefix + id)
-		if now.Refund != call.RefundOwed {
+		if !stillSought {
+			tx.Delete(refundDuePrefix + id)
+		}
+		if now.Refund != before || before == record.Refund {
 			return nil
 		}
-		return tx.Save(purchasePrefix+id, record)
+		now.Refund, blamed = record.Refund, record.Refund == call.RefundUnpaid
+		if record.Answer.Receipt != nil {
+			now.Answer.Receipt = record.Answer.Receipt
+		}
+		return tx.Save(purchasePrefix+id, now)
 	})
-	if err == nil && record.Refund == call.RefundUnpaid && b.cfg.Observe != nil {
+	if err == nil && blamed && b.cfg.Observe != nil {
 		b.cfg.Observe(call.Outcome{ID: id, Agent: record.Agent, Amount: record.Payment.Amount, Failure: call.Unrefunded, Started: record.Created})
+	}
+	if err == nil && stillSought {
+		return work.ErrNotYet
 	}
 	return err
 }

@@ -32,6 +32,10 @@ type world struct {
 	*buy.Buyer
 	t     testing.TB
 	shops []*calltest.Shop
+	// unlists makes the catalog leave out a shop that has retracted its service.
+	unlists bool
+	// hangs makes every shop keep its line open and say nothing.
+	hangs bool
 
 	mu       sync.Mutex
 	outcomes []call.Outcome
@@ -91,7 +95,10 @@ func (w *world) setNetwork(network func(*calltest.Shop, func() (call.Reply, erro
 
 func (w *world) Search(context.Context, catalog.Query) (offers []catalog.Offer, _ error) {
 	for _, shop := range w.shops {
-		offers = append(offers, catalog.Offer{Listing: shop.Listing, Capability: &shop.Listing.Manifest.Capabilities[0]})
+		if shop.Service(shop.Listing.Agent) == nil && w.unlists {
+			continue
+		}
+		offers = append(offers, catalog.Offer{Listing: shop.Listing, Capability: &shop.Listing.Manifest.Capabilities[0], Score: new(0.5)})
 	}
 	return offers, nil
 }
@@ -122,6 +129,10 @@ func (w *world) Execute(ctx context.Context, home call.Home, agent identity.Agen
 			reply.Body, err = json.Marshal(map[string]any{"error": fault.From(err)})
 		}
 		return reply, err
+	}
+	if w.hangs {
+		<-ctx.Done()
+		return call.Reply{}, call.Unreachable(home, ctx.Err())
 	}
 	w.mu.Lock()
 	w.requests++

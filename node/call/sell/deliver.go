@@ -152,7 +152,7 @@ func (s *Seller) perform(ctx context.Context, d *delivery) (out output, err erro
 	if err != nil {
 		return out, err
 	}
-	free, err := s.loadOf(d.Terms.Agent).takePlace(ctx, capability, max(capability.Timeout, longestWait))
+	free, err := s.loadOf(d.Terms.Agent).takePlace(ctx, capability, call.LongestWait)
 	if err != nil {
 		return out, err
 	}

@@ -18,8 +18,6 @@ const (
 	briefWait = 2 * time.Second
 	// longestQueue is the most that a call is expected to wait for a place, if it is admitted.
 	longestQueue = 10 * time.Second
-	// longestWait is the least that a paid call waits for a place, before it fails and is refunded.
-	longestWait = time.Minute
 	// mostQueued bounds a capability's queue, however quick its calls are.
 	mostQueued = 1024
 )

@@ -96,7 +96,7 @@ func (p *probe) run(ctx context.Context) finding {
 	started := time.Now()
 	result, err := p.Buyer.Call(ctx, call.Order{
 		ID: CallPrefix + call.NewID(), Target: p.listing.Agent.String(), Capability: p.capability.ID,
-		Input: p.input, MaxPrice: new(p.capability.Price),
+		Input: p.input, MaxPrice: new(p.capability.Price), Once: true,
 	})
 	switch {
 	case err != nil:
@@ -162,7 +162,7 @@ func (p *probe) send(ctx context.Context, patience time.Duration, request call.R
 // judge blames the target only for what is its own doing. Being busy is not, nor is this node's budget.
 func (p *probe) judge(ctx context.Context, code string) finding {
 	switch code {
-	case "service_down", "service_timeout":
+	case "service_down", "service_timeout", "deadline_missed":
 		return finding{reputation.Timeout, code}
 	case "bad_answer", "bad_output", "service_failed", "cannot_settle":
 		return finding{reputation.Fail, code}

@@ -1,0 +1,116 @@
+package buy
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"hanse/escrow"
+	"hanse/internal/fault"
+	"hanse/internal/memory"
+	"hanse/internal/work"
+	"hanse/node/call"
+)
+
+const (
+	// grace is how long after its deadline a call fails. A seller that is still on the line also gets
+	// queueGrace, for the call may have waited for a place.
+	grace, queueGrace = 5 * time.Second, call.LongestWait
+	// catchUp is the least that a seller gets after this node has been paused or restarted.
+	catchUp = 30 * time.Second
+	// lateForPartial is how long a late answer is sought while its ceiling stays reserved in the budget.
+	lateForPartial = time.Hour
+)
+
+var errDeadline = fault.New("deadline_missed", "the seller gave no answer by the call's deadline; the node keeps asking, and records a late one")
+
+// watch ends the sending of a request when its payment can no longer land, or when its deadline has passed.
+type watch struct {
+	sending context.Context
+	cancel  context.CancelCauseFunc
+	// asking is true while a request is on its way or being answered.
+	asking  atomic.Bool
+	running sync.WaitGroup
+	// secured is when the payment was seen to land. Read it after stop.
+	secured time.Time
+}
+
+func (p *paidCall) watch(ctx context.Context, timeout time.Duration) *watch {
+	w, charge := &watch{secured: p.record.Created}, p.record.Payment
+	w.sending, w.cancel = context.WithCancelCause(ctx)
+	allowed := timeout + grace
+	if p.resumed && charge.State == escrow.Settled {
+		allowed = max(time.Until(p.record.Created.Add(allowed)), catchUp)
+	}
+	w.running.Go(func() {
+		if charge.State == escrow.Pending {
+			decided, err := p.scheme.Secure(w.sending, charge)
+			if err != nil {
+				return
+			}
+			if decided.State != escrow.Settled {
+				w.cancel(nil)
+				return
+			}
+			w.secured = time.Now()
+		}
+		if !p.late && w.outlasts(allowed, p.open) {
+			w.cancel(errDeadline)
+		}
+	})
+	return w
+}
+
+// outlasts waits for the deadline, and reports false if the sending ends first.
+func (w *watch) outlasts(allowed time.Duration, c *openCall) bool {
+	for queued, received := false, int64(0); ; {
+		due := time.Now().Add(allowed)
+		if work.Sleep(w.sending, allowed) != nil {
+			return false
+		}
+		before := received
+		received = c.progress().Received
+		switch {
+		case time.Since(due) > grace:
+			allowed = catchUp // This process was paused.
+		case w.asking.Load() && !queued:
+			allowed, queued = queueGrace, true
+		case w.asking.Load() && received >= before+downloadStep:
+			allowed = grace // A large stream is still arriving.
+		default:
+			return true
+		}
+	}
+}
+
+func (w *watch) stop() {
+	w.cancel(nil)
+	w.running.Wait()
+}
+
+// miss records a call as failed, and leaves its request to be sent on in the background.
+func (p *paidCall) miss(ctx context.Context, answer call.Answer) error {
+	p.record.Answer = answer
+	err := p.cfg.Store.Insist(ctx, p.save)
+	if err == nil {
+		p.lateAnswers.Start(p.id)
+	}
+	return err
+}
+
+// collectLate asks for the answer of a call that has failed for want of one.
+func (b *Buyer) collectLate(ctx context.Context, id string) error {
+	ctx, done := memory.Open(ctx)
+	defer done()
+	p, err := b.reopen(newOpenCall(id, "", false), id)
+	if p == nil {
+		return err
+	}
+	p.late = true
+	capability, err := p.readManifest()
+	if err != nil {
+		return err
+	}
+	return p.collect(ctx, capability)
+}

@@ -1,0 +1,141 @@
+package buy
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"hanse/internal/fault"
+	"hanse/internal/money"
+	"hanse/internal/store"
+	"hanse/ledger/identity"
+	"hanse/node/call"
+	"hanse/node/catalog"
+)
+
+// shopping is one order's way from seller to seller.
+type shopping struct {
+	*Buyer
+	order call.Order
+	open  *openCall
+	// failed holds the ids of the paid tries that have failed, and cost is what they came to.
+	failed []string
+	cost   money.Amount
+	// served are the sellers that have had a payment or the work, which are not tried again.
+	served []identity.AgentID
+	// result is the last free call's.
+	result *call.Result
+	// stuck is why a paid try could not be recorded.
+	stuck error
+}
+
+// buy finds a seller and makes the call. Where that ends with nothing paid, it returns a free call's result
+// or a refusal. After a payment, the record has the result, and an error leaves the call open.
+func (b *Buyer) buy(ctx context.Context, o call.Order, c *openCall) (*call.Result, error) {
+	s := &shopping{Buyer: b, order: o, open: c}
+	refusal := b.whileAway(ctx, o, func() error {
+		return b.eachSeller(ctx, o, !o.Escrowed(), func(offer catalog.Offer) (bool, error) { return s.try(ctx, offer) })
+	})
+	switch {
+	case c.isPaid():
+		return nil, s.stuck
+	case s.result != nil:
+		return s.result, nil
+	}
+	return nil, refusal
+}
+
+var errPassedOver = fault.New("conflict", "the call cannot move on to that seller")
+
+// try reports whether the order is done with, and otherwise why not.
+func (s *shopping) try(ctx context.Context, offer catalog.Offer) (done bool, err error) {
+	free := offer.Capability.Price == 0
+	if slices.Contains(s.served, offer.Agent) || free && len(s.failed) > 0 || s.overTotal(offer) {
+		return false, errPassedOver
+	}
+	s.open.setSeller(offer)
+	end := s.traffic.begin(offer.Agent)
+	var answer call.Answer
+	defer func() { end(answer.Status == call.Completed) }()
+	switch {
+	case free:
+		s.open.place()
+		result, err := s.callFree(ctx, newDelivery(s.order, offer), offer, s.open)
+		if err != nil {
+			return false, err
+		}
+		s.result, answer = result, result.Answer
+		return s.endsWith(offer, answer, s.order.MayRepeat())
+	case s.order.Escrowed():
+		done, err = s.callEscrowed(ctx, s.order, offer, s.open)
+		s.stuck = err
+		return done, err
+	}
+
+	p := s.nextTry(offer)
+	done, err = s.callPaid(ctx, s.order, offer, p)
+	if !p.recorded {
+		return done, err
+	}
+	if err != nil {
+		s.stuck = err
+		return true, err
+	}
+	charge := p.record.Payment
+	answer, s.failed = p.record.Answer, append(s.failed, p.id)
+	if charge.MayCost() && !charge.Partial {
+		s.cost += charge.Amount
+	}
+	// The service is never touched under a payment that did not land.
+	untouched := !charge.State.MayCost()
+	return s.endsWith(offer, answer, untouched || s.order.MayRepeat() && (s.cost == 0 || s.order.MaxTotal != nil))
+}
+
+func (s *shopping) overTotal(offer catalog.Offer) bool {
+	return len(s.served) > 0 && s.order.MaxTotal != nil && s.cost+offer.Capability.Price > *s.order.MaxTotal
+}
+
+// endsWith lets only a failure move on, and only before its caller can have seen any event.
+func (s *shopping) endsWith(offer catalog.Offer, answer call.Answer, mayMoveOn bool) (done bool, err error) {
+	if answer.Status != call.Failed || !mayMoveOn || s.open.IsStreaming() {
+		return true, nil
+	}
+	s.served = append(s.served, offer.Agent)
+	return false, answer.Error
+}
+
+// nextTry gives each further paid try a purchase of its own, since an id pays once. No caller's id has a space.
+func (s *shopping) nextTry(offer catalog.Offer) *paidCall {
+	p := &paidCall{
+		Buyer: s.Buyer, open: s.open, id: s.order.ID, delivery: newDelivery(s.order, offer), manifest: offer.Manifest,
+		impatient: s.order.MayRepeat(),
+	}
+	if tries := len(s.failed); tries > 0 {
+		p.id, p.follows = fmt.Sprintf("%s %d", s.order.ID, tries+1), s.failed[tries-1]
+	}
+	return p
+}
+
+// lastTry follows a call to the purchase that has its outcome. cost says whether any on the way may have cost money.
+func (b *Buyer) lastTry(id string) (last string, record purchase, cost bool, err error) {
+	for {
+		record, err = b.purchase(id)
+		cost = cost || record.Payment.MayCost()
+		if err != nil || record.Next == "" {
+			return id, record, cost, err
+		}
+		id = record.Next
+	}
+}
+
+func setNext(tx *store.Tx, id, next string) error {
+	if id == "" {
+		return nil
+	}
+	record, err := store.Load[purchase](tx, purchasePrefix+id)
+	if err != nil {
+		return err
+	}
+	record.Next = next
+	return tx.Save(purchasePrefix+id, record)
+}
