@@ -41,7 +41,7 @@ type Charge struct {
 
 	// Repeated means that another copy of the node may have made this payment, for a request that is lost.
 	Repeated bool `json:"-"`
-	// Response is the PAYMENT-RESPONSE header, at the seller. It is kept only as long as the answer.
+	// Response is the PAYMENT-RESPONSE header. It is kept only as long as the answer.
 	Response string `json:"-"`
 }
 

@@ -39,10 +39,13 @@ type Payer interface {
 	// Authorize signs for the offer's amount, and reserves that in the budget. The header is what the
 	// seller is sent. It must not leave before Authorize has returned.
 	Authorize(ctx context.Context, in Intent, offer Offer, record func(tx *store.Tx, c Charge, header string) error) error
+	// Present returns what to send for a stored header. It is asked before each send.
+	Present(c Charge, header string) (string, error)
 	// Retry hears that the seller refused a header, with its 402 if it sent one. It returns the header to
-	// send next. An empty one gives the payment up, and Settle follows with an amount of zero.
+	// send next. An empty one gives the payment up, as a few more refusals do if the charge is Partial.
 	Retry(ctx context.Context, c Charge, header, challenge string) (string, error)
 	// Settle ends a charge at c.Amount, and frees the rest of its ceiling. It waits out a full disk.
+	// A Partial charge comes as Pending if the seller may have taken the call, and sent no sound receipt.
 	Settle(ctx context.Context, c Charge, record func(*store.Tx) error) error
 }
 

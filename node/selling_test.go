@@ -361,14 +361,24 @@ func TestChallengeIsSmallAndNothingIsCacheable(t *testing.T) {
 }
 
 func TestFullServiceRefusesBeforePayment(t *testing.T) {
-	s := openShop(t, nodetest.Offer{Concurrent: 1}, nodetest.Echo)
+	working, goOn := make(chan struct{}, 2), make(chan struct{})
+	s := openShop(t, nodetest.Offer{Concurrent: 1}, func(w http.ResponseWriter, r *http.Request) {
+		working <- struct{}{}
+		<-goOn
+		nodetest.Echo(w, r)
+	})
+	finish := sync.OnceFunc(func() { close(goOn) })
+	defer finish()
 	offer, _, answered := s.payUnmined(t)
+	assert.Equal(t, http.StatusPaymentRequired, nodetest.Fetch("POST", s.url, nodetest.Envelope).Status, "waiting for a block holds no place")
+	s.Chain.Resume()
+	<-working
 	second := s.payer.Authorize(offer)
 	for _, response := range []nodetest.Response{nodetest.Fetch("POST", s.url, nodetest.Envelope), s.payer.Pay(s.url, nodetest.Envelope, offer, second)} {
 		require.Equal(t, http.StatusTooManyRequests, response.Status, response.Body)
 	}
 	require.EqualValues(t, 1, s.transactions())
-	s.Chain.Resume()
+	finish()
 	s.answer(t, <-answered)
 	s.answer(t, s.payer.Pay(s.url, nodetest.Envelope, offer, second))
 }

@@ -43,6 +43,9 @@ func (s *Scheme) Authorize(ctx context.Context, in escrow.Intent, offer escrow.O
 	return err
 }
 
+// Present implements escrow.Payer.
+func (s *Scheme) Present(_ escrow.Charge, header string) (string, error) { return header, nil }
+
 // Retry implements escrow.Payer. A signature that has left can land whatever the seller says, so it is
 // sent until it has landed or expired.
 func (s *Scheme) Retry(_ context.Context, _ escrow.Charge, header, _ string) (string, error) {

@@ -85,6 +85,8 @@ func (t *Tab) Authorize(_ context.Context, in escrow.Intent, offer escrow.Offer,
 	})
 }
 
+func (t *Tab) Present(_ escrow.Charge, header string) (string, error) { return header, nil }
+
 func (t *Tab) Retry(context.Context, escrow.Charge, string, string) (string, error) { return "", nil }
 
 func (t *Tab) Settle(ctx context.Context, c escrow.Charge, record func(*store.Tx) error) error {

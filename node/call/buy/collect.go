@@ -10,7 +10,6 @@ import (
 	"hanse/escrow"
 	"hanse/internal/fault"
 	"hanse/internal/memory"
-	"hanse/internal/money"
 	"hanse/internal/store"
 	"hanse/internal/work"
 	"hanse/node/call"
@@ -19,6 +18,8 @@ import (
 
 const (
 	quickestResend, slowestResend = 100 * time.Millisecond, time.Minute
+	// mostCorrections bounds how often a scheme may mend a refused payment of one call.
+	mostCorrections = 3
 	// longestSettleWait is the most that any home keeps a request waiting for its payment.
 	longestSettleWait = 90 * time.Second
 )
@@ -125,7 +126,7 @@ func (p *paidCall) collect(ctx context.Context, capability *manifest.Capability)
 	if end.missed {
 		err = p.miss(ctx, answer)
 	} else {
-		err = p.finish(ctx, answer, in.charged)
+		err = p.finish(ctx, answer, in)
 	}
 	if err != nil || !counts || p.late {
 		return err
@@ -141,7 +142,7 @@ func (p *paidCall) collect(ctx context.Context, capability *manifest.Capability)
 func (p *paidCall) await(ctx context.Context, w *watch, in *receiver) (end ending, err error) {
 	charge := &p.record.Payment
 	end.failure = fault.New("home_unreachable", "the seller did not answer")
-	for started := time.Now(); charge.State.MayCost(); {
+	for started, corrections := time.Now(), 0; charge.State.MayCost(); {
 		secured := charge.State == escrow.Settled
 		w.asking.Store(true)
 		answer, refusal, err := p.ask(w.sending, in)
@@ -155,13 +156,13 @@ func (p *paidCall) await(ctx context.Context, w *watch, in *receiver) (end endin
 			end.failure = err
 		}
 		if refusal != nil && (refusal.Status == http.StatusPaymentRequired || !p.mayHaveArrived) {
-			sent := p.delivery.Payment
-			p.delivery.Payment, err = p.scheme.Retry(ctx, *charge, sent, refusal.Challenge)
-			end.givenUp = p.delivery.Payment == ""
+			p.delivery.Payment, err = p.scheme.Retry(ctx, *charge, p.delivery.Payment, refusal.Challenge)
+			corrections++
+			end.givenUp = p.delivery.Payment == "" || charge.Partial && corrections > mostCorrections
 			if err != nil || end.givenUp {
 				return end, err
 			}
-			if p.delivery.Payment != sent {
+			if charge.Partial {
 				continue
 			}
 		}
@@ -204,7 +205,11 @@ var errUntrusted = errors.New("the answer is wrong")
 func (p *paidCall) ask(ctx context.Context, in *receiver) (answer call.Answer, refusal *call.Reply, err error) {
 	ctx, cancel := memory.WithTimeout(ctx, longestSettleWait+queueGrace+in.capability.Timeout+askTimeout)
 	defer cancel()
-	reply, err := p.send(ctx, p.delivery)
+	d := p.delivery
+	if d.Payment, err = p.scheme.Present(p.record.Payment, d.Payment); err != nil {
+		return answer, nil, err
+	}
+	reply, err := p.send(ctx, d)
 	switch {
 	case errors.Is(err, call.ErrNotSent):
 		return answer, &call.Reply{}, err
@@ -219,6 +224,7 @@ func (p *paidCall) ask(ctx context.Context, in *receiver) (answer call.Answer, r
 		}
 		return answer, &reply, said
 	}
+	p.record.Payment.Response = reply.Settled
 	answer, err = in.read(reply)
 	if fault.Is(err, "bad_answer") {
 		err = errors.Join(err, errUntrusted)
@@ -227,11 +233,14 @@ func (p *paidCall) ask(ctx context.Context, in *receiver) (answer call.Answer, r
 }
 
 // finish stores the answer and the final charge in one commit.
-func (p *paidCall) finish(ctx context.Context, answer call.Answer, charged money.Amount) error {
+func (p *paidCall) finish(ctx context.Context, answer call.Answer, in *receiver) error {
 	p.record.Answer = answer
 	p.record.Answer.Result = nil
 	if p.record.Payment.Partial {
-		p.record.Payment.Amount = charged
+		p.record.Payment.Amount = in.charged
+		if !in.checked {
+			p.record.Payment.State = escrow.Pending
+		}
 	}
 	return p.scheme.Settle(ctx, p.record.Payment, func(tx *store.Tx) error {
 		tx.Delete(deliveryPrefix + p.id)

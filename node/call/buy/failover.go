@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"hanse/escrow"
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/internal/store"
@@ -120,7 +121,7 @@ func (s *shopping) nextTry(offer catalog.Offer) *paidCall {
 func (b *Buyer) lastTry(id string) (last string, record purchase, cost bool, err error) {
 	for {
 		record, err = b.purchase(id)
-		cost = cost || record.Payment.MayCost()
+		cost = cost || record.Payment.MayCost() || record.Payment.State == escrow.Pending
 		if err != nil || record.Next == "" {
 			return id, record, cost, err
 		}

@@ -36,9 +36,10 @@ type receiver struct {
 	open       *openCall
 	manifest   *manifest.Manifest
 	capability *manifest.Capability
-	// charge is nil for a free call. charged is the amount of the receipt, once the answer has passed its check.
+	// charge is nil for a free call. charged is the amount of the receipt, once the answer is checked.
 	charge  *escrow.Charge
 	charged money.Amount
+	checked bool
 	draft   *files.Draft
 }
 
@@ -131,7 +132,7 @@ func (in *receiver) check(body []byte) (answer call.Answer, err error) {
 	if err != nil {
 		return call.Answer{}, badAnswer(err.Error())
 	}
-	in.charged = receipt.Amount
+	in.charged, in.checked = receipt.Amount, true
 	return answer, nil
 }
 
