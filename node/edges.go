@@ -29,7 +29,7 @@ func (n *Node) routeEdges(peerRoutes *http.ServeMux) (http.Handler, error) {
 		Node: n.ledger.Self(), Gate: n.gate, Seller: n.seller, Market: n.market, People: n.people, Name: n.registry.Name,
 		API:      func() native.Client { return native.Client{URL: n.URL, Token: n.keys.Token} },
 		Score:    func(agent identity.AgentID) reputation.Score { return n.reputation.View().Score(agent) },
-		IsHouse:  func() bool { return n.member.Has(config.HouseRole) },
+		HasRole:  n.member.Has,
 		UsesDesk: n.desk.agent != nil, Closed: n.network.Closed, Log: n.Log,
 	})
 	pages.Route(n.localRoutes)

@@ -9,15 +9,8 @@ import (
 	"hanse/internal/fault"
 	"hanse/ledger/identity"
 	"hanse/node/api/native"
-	"hanse/reputation"
+	"hanse/node/trust"
 )
-
-// why is the reply of /v1/node/trust/{agent}.
-type why struct {
-	reputation.Explanation
-	Self  identity.AgentID            `json:"self"`
-	Names map[identity.AgentID]string `json:"names"`
-}
 
 type agentPage struct {
 	ID   identity.AgentID
@@ -25,7 +18,7 @@ type agentPage struct {
 	// Listing has no capabilities if the agent cannot be found now, and Unlisted then says why.
 	Listing  native.Agent
 	Unlisted string
-	Why      why
+	Why      trust.Why
 	Picture  picture
 	Backed   bool
 
@@ -36,7 +29,7 @@ type agentPage struct {
 
 func (c *Console) agent(r *http.Request) (_ page, err error) {
 	p, shown := agentPage{}, page{Template: "agent", Live: true, Section: "search"}
-	if p.Why, err = get[why](r.Context(), c, "/v1/node/trust/"+url.PathEscape(r.PathValue("agent"))); err != nil {
+	if p.Why, err = get[trust.Why](r.Context(), c, "/v1/node/trust/"+url.PathEscape(r.PathValue("agent"))); err != nil {
 		return shown, err
 	}
 	p.ID = p.Why.Agent

@@ -38,8 +38,8 @@ type Config struct {
 	People *people.People
 	Score  func(identity.AgentID) reputation.Score
 	Name   func(identity.AgentID) string
-	// IsHouse and UsesDesk say which of those pages the node has.
-	IsHouse  func() bool
+	// HasRole and UsesDesk say which of those pages the node has.
+	HasRole  func(string) bool
 	UsesDesk bool
 	// Closed networks keep the pages for people behind their guest token.
 	Closed bool
@@ -66,9 +66,11 @@ func New(cfg Config) *Console {
 func (c *Console) Route(local *http.ServeMux) {
 	routes := http.NewServeMux()
 	for pattern, show := range map[string]view{
-		"{$}": c.health, "checks": c.checks, "money": c.money, "search": c.search, "agents/{agent}": c.agent, "calls/{id...}": c.call,
-		"ledger": c.chains, "ledger/{node}": c.entries, "house": c.house, "house/audit": c.audit, "desk": c.desk, "board": c.moderation,
-		"sales/{id}": c.sale, "agents/{agent}/entries": c.entries, "tasks/{id}": func(r *http.Request) (page, error) { return c.task(r, nil) },
+		"{$}": c.health, "checks": c.checks, "board": c.moderation,
+		"money": c.money, "calls/{id...}": c.call, "sales/{id}": c.sale,
+		"search": c.search, "agents/{agent}": c.agent, "agents/{agent}/entries": c.entries,
+		"ledger": c.chains, "ledger/{node}": c.entries, "tasks/{id}": c.publicTask,
+		"house": c.house, "house/audit": c.audit, "desk": c.desk, "verifier": c.verifier, "bootstrap": c.bootstrap,
 	} {
 		routes.Handle("GET "+root+pattern, c.operatorPage(show))
 	}

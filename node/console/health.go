@@ -14,7 +14,7 @@ type healthPage struct {
 	native.Status
 	Blocks uint64
 	Listed int
-	Stuck  stuckMoney
+	Money  stuckMoney
 	// State changes with whatever the checks depend on, and the browser then makes them again.
 	State string
 }
@@ -25,7 +25,7 @@ func (c *Console) health(r *http.Request) (page, error) {
 		return page{}, err
 	}
 	data := healthPage{Status: status}
-	data.Stuck, err = c.stuckMoney(r.Context(), status)
+	data.Money, err = c.stuckMoney(r.Context(), status)
 	for _, blocks := range status.Heads {
 		data.Blocks += blocks
 	}

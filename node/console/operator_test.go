@@ -72,6 +72,8 @@ func TestTheOperatorBuysAndSeesTheMoney(t *testing.T) {
 	require.Contains(t, shopper.page("/console/agents/"+agent), `<path class="passed"`)
 	require.Contains(t, shopper.page("/console/search?q=data.echo&max_price=$0.30"), agent)
 	require.Contains(t, shopper.page("/console/search?q=data.echo&max_price=0.10"), "No live agent")
+	require.Contains(t, shopper.page("/console/agents/"+agent), "100% of 1")
+	require.Contains(t, shopper.page("/console/search?q=data.echo&min_success=95"), "100% of 1")
 	require.Contains(t, shopper.page("/console/search?q=&max_price=0.30"), agent)
 	require.Contains(t, shopper.page("/console/search?q=&max_price=0.10"), "No live agent")
 

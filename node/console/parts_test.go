@@ -13,6 +13,7 @@ import (
 
 	"hanse/internal/money"
 	"hanse/ledger/identity"
+	"hanse/node/trust"
 	"hanse/reputation"
 )
 
@@ -66,7 +67,7 @@ func TestATallyMatchesASumOfEverything(t *testing.T) {
 
 func TestTheTrustPictureKeepsItsBoxesApart(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w := why{}
+		w := trust.Why{}
 		w.Agent = identity.AgentID{1}
 		through := [][]identity.AgentID{nil}
 		for i := 1; i < 12; i++ {

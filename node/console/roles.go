@@ -9,9 +9,12 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/node/api/native"
+	"hanse/node/config"
 	"hanse/node/market/host"
 	"hanse/node/market/houses"
+	"hanse/node/role/bootstrap"
 	"hanse/node/role/desk"
+	"hanse/node/role/verifier"
 )
 
 type housePage struct {
@@ -27,7 +30,7 @@ var errNoHouse = fault.New("not_a_house", "this node has no house, so it holds n
 // houseStatus also serves a node that has given up the role, and still holds deposits.
 func (c *Console) houseStatus(ctx context.Context) (host.Status, error) {
 	status, err := get[host.Status](ctx, c, "/v1/node/house")
-	if err == nil && !c.IsHouse() && status.Held == 0 {
+	if err == nil && !c.HasRole(config.HouseRole) && status.Held == 0 {
 		err = errNoHouse
 	}
 	return status, err
@@ -87,4 +90,14 @@ func (c *Console) desk(r *http.Request) (page, error) {
 	err := reads.Wait()
 	p.Asks = p.Asks[:min(len(p.Asks), pageSize)]
 	return page{Template: "desk", Live: true, Title: "Desk", Section: "desk", Data: p}, err
+}
+
+func (c *Console) verifier(r *http.Request) (page, error) {
+	status, err := get[verifier.Status](r.Context(), c, "/v1/node/verifier")
+	return page{Template: "verifier", Title: "Verifier", Section: "verifier", Data: status, Live: true}, err
+}
+
+func (c *Console) bootstrap(r *http.Request) (page, error) {
+	status, err := get[bootstrap.Status](r.Context(), c, "/v1/node/bootstrap")
+	return page{Template: "bootstrap", Title: "Bootstrap", Section: "bootstrap", Data: status, Live: true}, err
 }

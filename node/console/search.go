@@ -20,12 +20,15 @@ import (
 const sellersOfEach, searchesAtOnce = 5, 8
 
 type searchPage struct {
-	Query, MaxPrice, MinScore string
+	Query, MaxPrice, MinScore, MinSuccess string
 	native.Page
 	Hits []hit
 	// Problem is why the search failed, and Next the following page.
 	Problem, Next string
 }
+
+// Limited is true if any limit is set.
+func (p searchPage) Limited() bool { return p.MaxPrice+p.MinScore+p.MinSuccess != "" }
 
 type hit struct {
 	native.Hit
@@ -35,7 +38,7 @@ type hit struct {
 func (c *Console) search(r *http.Request) (page, error) {
 	asked := r.URL.Query()
 	typed := func(name string) string { return strings.TrimSpace(asked.Get(name)) }
-	p := searchPage{Query: typed("q"), MaxPrice: typed("max_price"), MinScore: typed("min_score")}
+	p := searchPage{Query: typed("q"), MaxPrice: typed("max_price"), MinScore: typed("min_score"), MinSuccess: typed("min_success")}
 	if err := c.find(r.Context(), &p, asked.Get("offset")); err != nil {
 		p.Problem = fault.From(err).Message
 	}
@@ -55,6 +58,9 @@ func (c *Console) find(ctx context.Context, p *searchPage, offset string) error 
 		return err
 	}
 	limits := url.Values{"min_score": {p.MinScore}}
+	if p.MinSuccess != "" {
+		limits.Set("min_success", strings.TrimRight(p.MinSuccess, " %")+"%")
+	}
 	if ceiling != nil {
 		limits.Set("max_price_usd", ceiling.Dollars())
 	}
@@ -63,7 +69,7 @@ func (c *Console) find(ctx context.Context, p *searchPage, offset string) error 
 		return get[native.Page](ctx, c, "/v1/network/discover?"+query.Encode())
 	}
 	p.Page, err = discover(url.Values{"q": {p.Query}, "offset": {offset}, "limit": {strconv.Itoa(pageSize)}})
-	if err != nil || p.Query != "" || ceiling == nil && p.MinScore == "" {
+	if err != nil || p.Query != "" || !p.Limited() {
 		return err
 	}
 	// No words list the capabilities, which have no price or score. Their sellers do.

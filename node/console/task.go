@@ -68,6 +68,13 @@ func (c *Console) task(r *http.Request, s *people.Session) (page, error) {
 	return shown, nil
 }
 
+// publicTask shows the operator a task as anyone sees it.
+func (c *Console) publicTask(r *http.Request) (page, error) {
+	shown, err := c.task(r, nil)
+	shown.Section = "ledger"
+	return shown, err
+}
+
 // deliveryFile saves a delivery for its poster.
 func (c *Console) deliveryFile(w http.ResponseWriter, r *http.Request) {
 	d, err := c.findDelivery(r)

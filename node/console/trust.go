@@ -6,13 +6,14 @@ import (
 	"slices"
 
 	"hanse/ledger/identity"
+	"hanse/node/trust"
 	"hanse/reputation"
 )
 
 // The picture's measures, in pixels.
 const (
-	boxWidth, boxHeight = 150, 66
-	columnStep, rowStep = 182, 78
+	boxWidth, boxHeight = 136, 66
+	columnStep, rowStep = 156, 78
 	margin              = 4
 
 	// mostDrawn is how many reports it follows back to pre-trust.
@@ -46,12 +47,12 @@ type arrow struct {
 	from, to          identity.AgentID
 }
 
-func drawTrust(w why, name string) picture {
+func drawTrust(w trust.Why, name string) picture {
 	var p picture
 	columns := 0
 	place := func(id identity.AgentID, column int, class string) {
 		if !slices.ContainsFunc(p.Boxes, func(b box) bool { return b.ID == id }) {
-			p.Boxes, columns = append(p.Boxes, box{ID: id, Name: w.nameOf(id), Class: class, column: column}), max(columns, column+1)
+			p.Boxes, columns = append(p.Boxes, box{ID: id, Name: nameIn(w, id), Class: class, column: column}), max(columns, column+1)
 		}
 	}
 	link := func(a arrow) {
@@ -92,8 +93,8 @@ func drawTrust(w why, name string) picture {
 	return p
 }
 
-// nameOf does not let another agent pass for the operator by its name.
-func (w why) nameOf(id identity.AgentID) string {
+// nameIn does not let another agent pass for the operator by its name.
+func nameIn(w trust.Why, id identity.AgentID) string {
 	if id == w.Self {
 		return "You"
 	}
