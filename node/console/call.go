@@ -1,11 +1,13 @@
 package console
 
 import (
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"hanse/node/api/native"
 	"hanse/node/call"
@@ -23,11 +25,33 @@ func (c *Console) buy(r *http.Request, f form) (string, error) {
 	if ceiling == nil {
 		return "", badRequest("say how much the call may cost at most")
 	}
-	order := call.Order{
-		ID: fmt.Sprintf("console-%s-%.6x", f["nonce"], sha256.Sum256(input)), Target: f["agent"], Capability: f["capability"], Input: input, MaxPrice: ceiling,
+	formID := "console-" + f["nonce"] + "-"
+	if f["unanswered"] == "true" {
+		earlier, err := c.callFrom(r.Context(), formID)
+		if earlier != "" || err != nil {
+			return callPagePath(earlier), err
+		}
 	}
-	return root + "calls/" + url.PathEscape(order.ID), c.send(r.Context(), http.MethodPost, "/v1/node/calls", native.Purchase{Order: order, Detach: true})
+	order := call.Order{
+		ID: fmt.Sprintf("%s%.6x", formID, sha256.Sum256(input)), Target: f["agent"], Capability: f["capability"], Input: input, MaxPrice: ceiling,
+	}
+	return callPagePath(order.ID), c.send(r.Context(), http.MethodPost, "/v1/node/calls", native.Purchase{Order: order, Detach: true})
 }
+
+// callFrom finds the call that a form made though its reply was lost. Its input may have been edited since.
+func (c *Console) callFrom(ctx context.Context, formID string) (id string, err error) {
+	history, err := get[native.History](ctx, c, "/v1/node/calls?limit=1000")
+	for _, made := range history.Calls {
+		if strings.HasPrefix(made.ID, formID) && !refusedUnpaid(made) {
+			return made.ID, nil
+		}
+	}
+	return "", err
+}
+
+func refusedUnpaid(s call.Summary) bool { return s.Status == call.Failed && s.Amount == 0 }
+
+func callPagePath(id string) string { return root + "calls/" + url.PathEscape(id) }
 
 type callPage struct {
 	call.Result

@@ -109,9 +109,16 @@ func TestInteropAPersonPaysOnlyWhatTheyMeant(t *testing.T) {
 		b.see("Needs review")
 		b.press("Dispute it")
 		b.fill("reason", "The jib is st")
-		b.eval(`document.querySelector("h1 bdi").textContent = "Out of date"; document.querySelector("main").dataset.watch = "old"`)
+		b.eval(`document.querySelector("h1 bdi").textContent = "Out of date"`)
 		b.gone("Out of date")
 		require.Equal(t, "The jib is st", b.eval(`document.activeElement.checkVisibility() && document.activeElement.value || ""`))
+
+		require.NoError(t, house.Stop())
+		b.see("does not answer")
+		b.look("error-host-down")
+		house.Start()
+		b.gone("does not answer")
+		require.Equal(t, "The jib is st", b.value("reason"))
 	})
 
 	b.run("the house lists its bounties", func(_ *testing.T, b *browser) {
@@ -282,6 +289,22 @@ func TestInteropTheOperatorPaysOnlyWhatTheyMeant(t *testing.T) {
 		b.look("agent-back")
 		b.press("Pay and call")
 		b.see("not paid for again")
+		require.Equal(t, before+1, service.Runs.Load())
+	})
+
+	b.run("an edit after a lost reply", func(t *testing.T, b *browser) {
+		before := service.Runs.Load()
+		b.visit(agentPage, "Make a call")
+		b.press("Write the input as JSON")
+		b.fill("input", `{"text": "Flxa", "insured": true}`)
+		b.set("loseReplyTo", "/console/do/call")
+		b.press("Pay and call")
+		b.see("it is safe to try again")
+		b.fill("input", `{"text": "Flax", "insured": true}`)
+		b.press("Pay and call")
+		b.see(`"text": "Flxa"`)
+		b.see("not paid for again")
+		b.look("call-again")
 		require.Equal(t, before+1, service.Runs.Load())
 	})
 

@@ -138,7 +138,7 @@ func (c *Console) latestPurchases(ctx context.Context) (purchases []call.Summary
 		history, err := get[native.History](ctx, c, fmt.Sprint("/v1/node/calls?limit=", limit))
 		read := len(history.Calls)
 		purchases = slices.DeleteFunc(history.Calls, func(s call.Summary) bool {
-			return strings.HasPrefix(s.ID, verifier.CallPrefix) || s.Status == call.Failed && s.Amount == 0
+			return strings.HasPrefix(s.ID, verifier.CallPrefix) || refusedUnpaid(s)
 		})
 		if len(purchases) >= latestReceipts || read < limit || limit >= mostCallsRead {
 			return purchases[:min(len(purchases), latestReceipts)], len(purchases) < read, err

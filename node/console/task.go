@@ -61,7 +61,8 @@ func (c *Console) task(r *http.Request, s *people.Session) (page, error) {
 		can.Review, can.Pay = t.Status == task.Submitted, t.PaymentDue()
 		can.Revise, can.Dispute = can.Review && p.RevisionsLeft > 0, can.Review && !disputed
 		can.Fund = t.Status == task.Open && p.Escrow != nil && p.Escrow.Status == "unfunded"
-		can.Cancel = t.Status == task.Open || t.Status == task.Claimed || disputed
+		funding := p.Escrow != nil && p.Escrow.Status == "funding"
+		can.Cancel = t.Status == task.Open && !funding || t.Status == task.Claimed || disputed
 		shown.Section = "tasks"
 	}
 	shown.Title, shown.Data = p.Title, p

@@ -16,8 +16,8 @@ async function send(form) {
   const next = await handlers[form.dataset.do ?? ""](form, fields);
   if (next === "") {
     clearMessages(form);
-    await refresh();
     form.reset();
+    await refresh();
   }
   return next;
 }

@@ -99,7 +99,7 @@ export const handlers = {
     return next;
   },
 
-  call: (form, fields) => once(async (nonce) => (await handlers.operator(form, { ...fields, nonce })) ?? ""),
+  call: (form, fields) => once(async (nonce) => (await handlers.operator(form, { ...fields, nonce, unanswered: String(sending().unanswered) })) ?? ""),
 
   async mail(form, fields) {
     await (form.hasAttribute("data-signed") ? signed("POST", target(form), JSON.stringify(fields)) : post(target(form), fields));
@@ -206,6 +206,10 @@ export const handlers = {
         throw new Error("the task changed after this page was loaded, so nothing was done; the page now shows how it stands");
       }
       throw error;
+    }
+    // One answer to a delivery ends the drafts of the others.
+    for (const other of document.forms) {
+      other.reset();
     }
     return "";
   },

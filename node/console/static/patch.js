@@ -17,6 +17,12 @@ const signature = (node) => (node instanceof Element ? [node.tagName, ...["id", 
 const isMessage = (node) => node instanceof HTMLElement && "message" in node.dataset;
 
 /**
+ * What somebody is writing stays even if the fresh page has no place for it, which may be only for a moment.
+ * @param {Node} node
+ */
+const holdsDraft = (node) => node instanceof Element && Array.from(node.querySelectorAll("textarea")).some((field) => field.value !== field.defaultValue);
+
+/**
  * @param {Node} shown
  * @param {Node} fresh
  */
@@ -28,7 +34,7 @@ function patchNode(shown, fresh) {
     shown.nodeValue = fresh.nodeValue;
     return;
   }
-  // data-keep marks what the reader has agreed to, such as a price. A slow part is loaded by itself.
+  // data-keep marks terms that the reader is agreeing to. A slow part is loaded by itself.
   if (shown.matches("[data-keep], [data-load]")) {
     return;
   }
@@ -68,11 +74,14 @@ function patchChildren(shown, fresh) {
     return match ?? document.importNode(node, true);
   });
   for (const node of Array.from(unmatched.values()).flat()) {
-    node.remove();
+    if (!holdsDraft(node)) {
+      node.remove();
+    }
   }
+  const placed = new Set(wanted);
   let place = shown.firstChild;
   for (const node of wanted) {
-    while (place && place !== shown.lastChild && isMessage(place)) {
+    while (place && !placed.has(place)) {
       place = place.nextSibling;
     }
     if (node === place) {
