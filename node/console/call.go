@@ -49,7 +49,9 @@ func (c *Console) callFrom(ctx context.Context, formID string) (id string, err e
 	return "", err
 }
 
-func refusedUnpaid(s call.Summary) bool { return s.Status == call.Failed && s.Amount == 0 }
+func refusedUnpaid(s call.Summary) bool {
+	return s.Amount == 0 && (s.Status == call.Failed || s.Status == call.Rejected)
+}
 
 func callPagePath(id string) string { return root + "calls/" + url.PathEscape(id) }
 

@@ -14,6 +14,7 @@ import (
 	"hanse/ledger/identity"
 	"hanse/node/api"
 	"hanse/node/api/native"
+	"hanse/node/call/buy"
 	"hanse/node/call/sell"
 	"hanse/node/market"
 	"hanse/node/people"
@@ -33,6 +34,7 @@ type Config struct {
 	// API is first called once the node listens.
 	API    func() native.Client
 	Gate   *api.Gate
+	Buyer  *buy.Buyer
 	Seller *sell.Seller
 	Market *market.Market
 	People *people.People

@@ -2,15 +2,14 @@ package console
 
 import (
 	"context"
-	"fmt"
 	"io"
-	"math"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/ethereum/go-ethereum/common"
 	"golang.org/x/sync/errgroup"
 
 	"hanse/escrow"
@@ -80,7 +79,7 @@ func (c *Console) money(r *http.Request) (page, error) {
 		return err
 	})
 	reads.Go(func() (err error) {
-		p.Purchases, p.LeftOut, err = c.latestPurchases(ctx)
+		p.Purchases, p.LeftOut, err = c.latestPurchases()
 		return err
 	})
 	reads.Go(func() error {
@@ -116,8 +115,7 @@ func (c *Console) readSales(ctx context.Context, since time.Time) (movements []m
 }
 
 func (c *Console) readPurchases(ctx context.Context, since time.Time) (movements []movement, err error) {
-	calls, err := c.purchasesSince(ctx, since)
-	for _, p := range calls {
+	err = c.Buyer.Purchases(since, func(p call.Summary) error {
 		m := movement{At: p.Created, Open: p.Status == call.Pending || p.Settlement == escrow.Pending}
 		switch {
 		case p.Settlement != escrow.Settled:
@@ -125,61 +123,46 @@ func (c *Console) readPurchases(ctx context.Context, since time.Time) (movements
 			m.Taken, m.Refunded = p.Amount, p.Amount
 		default:
 			m.Taken, m.Amount = p.Amount, p.Amount
-			m.Open = m.Open || p.Status != call.Completed && time.Since(p.Created) < refundWatch
+			m.Open = m.Open || p.Amount > 0 && p.Status != call.Completed && time.Since(p.Created) < refundWatch
 		}
 		movements = append(movements, m)
-	}
+		return ctx.Err()
+	})
 	return movements, err
 }
 
-// latestPurchases leaves out the verifier's probes, and calls that were refused before any payment.
-func (c *Console) latestPurchases(ctx context.Context) (purchases []call.Summary, leftOut bool, err error) {
-	for limit := latestReceipts; ; limit *= 10 {
-		history, err := get[native.History](ctx, c, fmt.Sprint("/v1/node/calls?limit=", limit))
-		read := len(history.Calls)
-		purchases = slices.DeleteFunc(history.Calls, func(s call.Summary) bool {
-			return strings.HasPrefix(s.ID, verifier.CallPrefix) || refusedUnpaid(s)
-		})
-		if len(purchases) >= latestReceipts || read < limit || limit >= mostCallsRead {
-			return purchases[:min(len(purchases), latestReceipts)], len(purchases) < read, err
+// latestPurchases leaves out the verifier's probes, and calls that failed with no payment.
+func (c *Console) latestPurchases() (purchases []call.Summary, leftOut bool, err error) {
+	read := 0
+	err = c.Buyer.Purchases(time.Time{}, func(p call.Summary) error {
+		read++
+		if !strings.HasPrefix(p.ID, verifier.CallPrefix) && !refusedUnpaid(p) {
+			purchases = append(purchases, p)
 		}
-	}
-}
-
-// purchasesSince asks for more of the history until it reaches back far enough. The pace of the latest calls says how much.
-func (c *Console) purchasesSince(ctx context.Context, since time.Time) ([]call.Summary, error) {
-	for limit := 32; ; {
-		history, err := get[native.History](ctx, c, fmt.Sprint("/v1/node/calls?limit=", limit))
-		if end := slices.IndexFunc(history.Calls, func(s call.Summary) bool { return s.Created.Before(since) }); end >= 0 {
-			return history.Calls[:end], nil
+		if len(purchases) == latestReceipts || read == mostCallsRead {
+			return store.Stop
 		}
-		if err != nil || len(history.Calls) < limit {
-			return history.Calls, err
-		}
-		growth := max(4, 2*time.Since(since).Seconds()/max(1, time.Since(history.Calls[limit-1].Created).Seconds()))
-		limit = int(min(float64(limit)*growth, math.MaxInt32))
-	}
+		return nil
+	})
+	return purchases, read > len(purchases), err
 }
 
 func (c *Console) salesSheet(_ *http.Request, start func(string) io.Writer) error {
 	return native.WriteSales(start("sales.csv"), c.Seller, time.Time{})
 }
 
-func (c *Console) purchasesSheet(r *http.Request, start func(string) io.Writer) error {
-	calls, err := c.purchasesSince(r.Context(), time.Time{})
-	if err != nil {
-		return err
-	}
+func (c *Console) purchasesSheet(_ *http.Request, start func(string) io.Writer) error {
 	rows := sheet.NewWriter(start("purchases.csv"), "time", "id", "request_id", "agent_id", "agent_name", "capability", "status", "amount_usd", "payment", "transaction", "refund")
-	for _, p := range calls {
+	err := c.Buyer.Purchases(time.Time{}, func(p call.Summary) error {
 		var transaction string
-		if p.Settlement == escrow.Settled {
+		if p.Settlement == escrow.Settled && p.Transaction != (common.Hash{}) {
 			transaction = p.Transaction.Hex()
 		}
-		if err := rows.Row(p.Created.Format(time.RFC3339), p.ID, p.RequestID, p.Agent.String(), c.Name(p.Agent), p.Capability,
-			string(p.Status), p.Amount.Dollars(), string(p.Settlement), transaction, string(p.Refund)); err != nil {
-			return err
-		}
+		return rows.Row(p.Created.Format(time.RFC3339), p.ID, p.RequestID, p.Agent.String(), c.Name(p.Agent), p.Capability,
+			string(p.Status), p.Amount.Dollars(), string(p.Settlement), transaction, string(p.Refund))
+	})
+	if err != nil {
+		return err
 	}
 	return rows.Finish()
 }

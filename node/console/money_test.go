@@ -28,6 +28,7 @@ func TestMoneyPagesSayWhatBecameOfEachPayment(t *testing.T) {
 	_, _ = nodetest.Ask[any](buyer, http.MethodPost, "/v1/node/calls", object{"id": "escrowed", "target": broken, "input": object{"text": "x"}, "escrow": true})
 	nodetest.Await(t, "the escrow's refund", func() bool { return strings.Contains(shopper.page("/console/calls/escrowed"), "refunded") })
 	require.NotContains(t, shopper.page("/console/calls/escrowed"), "Paid to")
+	shop.page("/console/sales/" + nodetest.Must[call.Result](buyer, http.MethodGet, "/v1/node/calls/escrowed", nil).RequestID)
 
 	printer := seller.Publish(nodetest.Offer{Name: "printer", Capability: "data.print@1", Output: "true"}, nodetest.Serve(t, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/pdf")

@@ -8,6 +8,7 @@ import (
 
 	"hanse/node/api/native"
 	"hanse/node/call"
+	"hanse/node/market/task"
 )
 
 // mostStuck is how many refunds, and how many unsettled payments, a page lists.
@@ -25,6 +26,10 @@ func (s sale) Owed() bool { return s.Refund != nil && s.Refund.Status == call.Re
 func receiptPath(id string) string { return "/v1/network/receipts/" + url.PathEscape(id) }
 
 func (c *Console) sale(r *http.Request) (page, error) {
+	// An escrowed sale's id is that of its task, whose house knows where the money is.
+	if _, err := task.ParseID(r.PathValue("id")); err == nil {
+		return c.publicTask(r)
+	}
 	receipt, err := get[call.Receipt](r.Context(), c, receiptPath(r.PathValue("id")))
 	if err == nil && receipt.Node != c.Node {
 		err = errNoPage
