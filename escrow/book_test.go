@@ -33,6 +33,9 @@ func (r *scriptedRail) Submit(context.Context, Transfer) error {
 func (r *scriptedRail) Await(ctx context.Context, _ Transfer, _ uint64) (Outcome, error) {
 	select {
 	case state := <-r.outcomes:
+		if state == Pending {
+			return Outcome{}, ErrUntraced
+		}
 		return Outcome{State: state}, nil
 	case <-ctx.Done():
 		return Outcome{}, ctx.Err()
@@ -169,5 +172,27 @@ func TestOnlyAnExpiredPayoutIsRecordedAgain(t *testing.T) {
 		require.NoError(t, f.Record(payout, nil))
 		f.decide(Settled)
 		require.ErrorIs(t, f.Record(payout, nil), ErrClaimed)
+	})
+}
+
+func TestUntracedSpendingCountsAsPaidAndUntracedIncomeDoesNot(t *testing.T) {
+	withBook(t, func(t *testing.T, f *fixture) {
+		spending, income := payment(Spending, 1, money.USD), payment(Income, 2, money.USD)
+		require.NoError(t, f.Record(spending, nil))
+		f.decide(Pending)
+		spent, err := f.Get(spending.Ref())
+		require.NoError(t, err)
+		require.True(t, spent.Charge().Repeated)
+		require.Equal(t, []money.Amount{money.USD, 0}, []money.Amount{f.budget().Spent, f.budget().Reserved})
+
+		require.NoError(t, f.Record(income, nil))
+		f.decide(Pending)
+		unsettled, err := f.Unsettled()
+		require.NoError(t, err)
+		require.Len(t, unsettled, 1)
+		f.decide(Settled) // It is asked about again.
+		unsettled, err = f.Unsettled()
+		require.NoError(t, err)
+		require.Empty(t, unsettled)
 	})
 }

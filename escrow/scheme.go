@@ -78,6 +78,8 @@ type Offer struct {
 	PayTo common.Address
 	// Amount is the call's ceiling.
 	Amount money.Amount
+	// Share is how much of that the seller would pass on to a hosted agent.
+	Share money.Amount
 	// Lifetime is how long the payer should sign for.
 	Lifetime time.Duration
 	// Extra must come back with the payment, as Proof.Extra. Stock clients echo it.

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"io/fs"
 	"net"
 	"net/http"
@@ -9,10 +10,12 @@ import (
 	"slices"
 	"strings"
 
+	"hanse/escrow/x402"
 	"hanse/internal/fault"
 	"hanse/internal/p2p"
 	"hanse/internal/store"
 	"hanse/node/api"
+	"hanse/node/config"
 	"hanse/node/publish"
 )
 
@@ -23,10 +26,11 @@ func (n *Node) addGauges() {
 	gauge("relay_addresses", "Addresses at relays.", func() int { return countFunc(n.host.Addrs(), p2p.IsRelayed) })
 	gauge("ready", "1 while /readyz passes.", func() int { return count(n.unready() == nil) })
 	gauge("services", "Published services.", func() int { return len(n.publisher.Services()) })
-	gauge("services_unlisted", "Published services that fail their health check.", func() int {
+	gauge("services_unlisted", "Published services that fail their health check, or cannot be paid.", func() int {
 		return countFunc(n.publisher.Services(), func(s publish.Service) bool { return !s.Listed })
 	})
 	gauge("payments_unsettled", "Payments whose outcome is unknown.", func() int { return length(n.wallet.Book.Unsettled()) })
+	n.addPaymentGauges()
 	gauge("refunds_unpaid", "Failed calls whose payers have not been paid back.", func() int { return length(n.seller.Unrefunded()) })
 	gauge("ledger_chains", "Chains held.", func() int { return len(n.ledger.Chains()) })
 	gauge("ledger_blocks", "Blocks held.", func() (blocks int) {
@@ -51,6 +55,40 @@ func (n *Node) addGauges() {
 		})
 		return size
 	})
+}
+
+func (n *Node) addPaymentGauges() {
+	if n.rail == nil {
+		return
+	}
+	gauge, counter := n.metrics.Gauge, n.metrics.Counter
+	gauge("chain_readable", "1 while the RPC answers, follows the chain and gives logs.", func() int { return count(n.payments().ChainReadable) })
+	gauge("can_settle", "1 while the node can be paid, refund and send.", func() int { return count(n.payments().CanSettle) })
+	gauge("gas_low", "1 if the gas key is nearly empty.", func() int { return count(n.payments().LowGas) })
+	counter("rpc_calls_total", "Calls sent to the RPC.", func() uint64 { return n.rail.Strain().Calls })
+	counter("rpc_refused_total", "Calls that the RPC refused for their rate.", func() uint64 { return n.rail.Strain().Refused })
+}
+
+// payments has nothing wrong on a node with no chain.
+func (n *Node) payments() x402.Status {
+	if n.rail == nil {
+		return x402.Status{ChainReadable: true, CanSettle: true}
+	}
+	return n.rail.Status(context.Background())
+}
+
+func (n *Node) takesPayments() bool { return n.publisher.Sells() || n.member.Has(config.HouseRole) }
+
+// warnings are for a node that is ready all the same.
+func (n *Node) warnings() (codes []string) {
+	payments := n.payments()
+	if !payments.ChainReadable {
+		codes = append(codes, "chain_unreachable")
+	}
+	if payments.LowGas && n.takesPayments() {
+		codes = append(codes, "low_gas")
+	}
+	return codes
 }
 
 func count(holds bool) int {
@@ -83,14 +121,25 @@ func (n *Node) unready() error {
 		return fault.WithStatus(http.StatusServiceUnavailable, "disk_full", "the node's disk is full")
 	case len(n.host.Network().Peers()) == 0 && !n.isBootstrap():
 		return fault.New("no_peers", "no peer is connected")
+	case !n.takesPayments():
+		return nil
+	}
+	switch payments := n.payments(); {
+	case !payments.ChainReadable:
+		return fault.New("chain_unreachable", "the node cannot follow the payment chain; `hanse status` says why")
+	case !payments.CanSettle:
+		return fault.New("cannot_settle", "the node cannot settle payments; `hanse status` says why")
 	}
 	return nil
 }
 
 // routeMonitoring adds the routes for supervisors. mayScrape guards the metrics.
 func (n *Node) routeMonitoring(routes *http.ServeMux, mayScrape func(*http.Request) bool) {
-	answer := func(w http.ResponseWriter, problem error) {
+	answer := func(w http.ResponseWriter, problem error, warnings ...string) {
 		status, body := http.StatusOK, map[string]any{"status": "ok"}
+		if warnings != nil {
+			body["warnings"] = warnings
+		}
 		if problem != nil {
 			status, body = fault.From(problem).Status, map[string]any{"error": problem}
 		}
@@ -98,7 +147,7 @@ func (n *Node) routeMonitoring(routes *http.ServeMux, mayScrape func(*http.Reque
 		api.Write(w, status, encoded)
 	}
 	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { answer(w, nil) })
-	routes.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { answer(w, n.unready()) })
+	routes.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { answer(w, n.unready(), n.warnings()...) })
 	scrape := n.metrics.Handler()
 	routes.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) {
 		if !mayScrape(r) {

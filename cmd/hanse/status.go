@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"hanse/escrow/x402"
 	"hanse/node/api/native"
 )
 
@@ -50,6 +51,9 @@ func writeStatus(w io.Writer, s native.Status) {
 		}
 		fmt.Fprintf(w, "Service\t%s %s, %s\n", inert(service.Name), service.Agent, inert(standing))
 	}
+	if s.Payments != nil {
+		fmt.Fprintf(w, "Payments\t%s\n", paymentsText(*s.Payments))
+	}
 	writeNotices(w, s.Notices)
 	for _, p := range s.Unsettled {
 		fmt.Fprintf(w, "Unsettled\t%s of %s for %s, until %s\n", p.Kind, p.Amount, inert(p.Request), p.Expires.Format(time.RFC3339))
@@ -63,4 +67,16 @@ func writeStatus(w io.Writer, s native.Status) {
 	if more := s.StuckCount - len(s.Stuck); more > 0 {
 		fmt.Fprintf(w, "Stuck\tand %d more\n", more)
 	}
+}
+
+func paymentsText(s x402.Status) string {
+	switch {
+	case !s.ChainReadable:
+		return "stopped: " + inert(s.Problem)
+	case !s.CanSettle:
+		return "this node can buy, but not be paid, refund or send: " + inert(s.Problem)
+	case s.LowGas:
+		return fmt.Sprintf("the gas key can pay for fewer than %d more; `hanse wallet` shows where to send ETH", x402.FewSettlements)
+	}
+	return "can be settled"
 }

@@ -1,6 +1,7 @@
 package exact
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -15,6 +16,10 @@ import (
 // Require implements escrow.Payee.
 func (s *Scheme) Require(ctx context.Context, offer escrow.Offer) (escrow.Requirements, error) {
 	if err := s.ready(ctx); err != nil {
+		return escrow.Requirements{}, err
+	}
+	rail := s.wallet.Rail
+	if err := cmp.Or(rail.CheckMinimum(offer.Amount, offer.Share), rail.CheckPayee(ctx, offer.PayTo)); err != nil {
 		return escrow.Requirements{}, err
 	}
 	return x402.Requirements(*s.wallet.Chain, offer), nil

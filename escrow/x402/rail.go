@@ -182,8 +182,20 @@ func (r *Rail) Minimum() money.Amount {
 	return r.remote.minimum
 }
 
+// CheckMinimum refuses a payment if the facilitator would not settle it, or a share of it that is to be passed on.
+// An amount of zero needs no transfer.
+func (r *Rail) CheckMinimum(amounts ...money.Amount) error {
+	for _, amount := range amounts {
+		if amount > 0 && amount < r.Minimum() {
+			return fmt.Errorf("the facilitator settles no less than %s, so it cannot send %s", r.Minimum(), amount)
+		}
+	}
+	return nil
+}
+
 // Submit implements escrow.Rail. Call it again from time to time until Await returns: that is how
 // a transfer lost to a reorganisation, or to another user of the gas key, is sent anew.
+// What is too little for a remote facilitator goes by the gas key.
 func (r *Rail) Submit(ctx context.Context, t escrow.Transfer) error {
 	if r.facilitator == nil {
 		return ErrNoFacilitator
@@ -192,8 +204,12 @@ func (r *Rail) Submit(ctx context.Context, t escrow.Transfer) error {
 	if err != nil {
 		return err
 	}
+	via := r.facilitator
+	if t.Amount < r.Minimum() && r.sender != nil {
+		via = r.sender
+	}
 	simulated := false
-	err = r.facilitator.submit(ctx, t, data, func() (bool, error) {
+	err = via.submit(ctx, t, data, func() (bool, error) {
 		plainKey, err := r.simulate(ctx, t, data)
 		simulated = err == nil
 		return plainKey, err

@@ -336,4 +336,9 @@ func TestCoinbasesMinimumIsNotThePayersFault(t *testing.T) {
 	_, err := r.Verify(w.ctx, w.signAs(r, w.payer, payee, 999, randomNonce()))
 	require.ErrorContains(t, err, "settles no less than 0.001")
 	require.NotErrorAs(t, err, new(*InvalidError))
+
+	config.GasKey = w.gas
+	r = w.open(config, quickPatience)
+	require.Equal(t, escrow.Settled, w.settle(r, w.signAs(r, w.payer, payee, 999, randomNonce()), 0).State)
+	require.EqualValues(t, 1, w.mined(w.gas), "what the node already owes goes by its gas key")
 }

@@ -3,7 +3,6 @@ package x402
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 
@@ -64,8 +63,8 @@ func (r *Rail) Verify(ctx context.Context, t escrow.Transfer) (since uint64, err
 	if err := checkWindow(t, time.Now()); err != nil {
 		return 0, err
 	}
-	if t.Amount < r.Minimum() {
-		return 0, fmt.Errorf("the facilitator settles no less than %s", r.Minimum())
+	if err := r.CheckMinimum(t.Amount); err != nil {
+		return 0, err
 	}
 	facts, err := r.readPayer(ctx, t, data)
 	if err != nil {

@@ -182,6 +182,7 @@ var kinds = []kind{
 	{"payout_lapsed", http.StatusBadGateway, retry},
 	{"payout_signature_needed", http.StatusForbidden, final},
 	{"price_above_max", http.StatusConflict, final},
+	{"price_below_minimum", http.StatusConflict, final},
 	{"rate_limited", http.StatusTooManyRequests, retry},
 	{"read_only", http.StatusInternalServerError, final},
 	{"recovering", http.StatusServiceUnavailable, retry},

@@ -57,7 +57,7 @@ func (p *Publisher) Vet(ctx context.Context, g Guest, m *manifest.Manifest) (dra
 	if _, err := p.checkSuccession(g.Agent, m, false); err != nil {
 		return draft, nil, err
 	}
-	warnings, err = p.checkPayments(ctx, m, draft.Fee)
+	warnings, err = p.checkPayments(ctx, m, draft.Payout, draft.Fee)
 	if fault.Is(err, "cannot_settle") {
 		p.cfg.Log.Warn("refused a registration because payments cannot be settled", "error", err)
 		err = fault.New("cannot_settle", "this gateway cannot settle payments just now")

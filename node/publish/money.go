@@ -1,10 +1,12 @@
 package publish
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/big"
 	"slices"
+	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/params"
@@ -46,7 +48,7 @@ func (p *Publisher) repriced(r record) record {
 	}
 	terms := r.Terms
 	p.price(&terms, m, r.Consent.Owner, r.draft(m).Payee())
-	if err := leavesAShare(m, terms.Fee); err != nil {
+	if err := cmp.Or(leavesAShare(m, terms.Fee), p.meetsMinimum(m, terms.Fee)); err != nil {
 		p.cfg.Log.Warn("a hosted agent keeps its earlier fee", "agent", terms.Agent, "reason", err)
 		return r
 	}
@@ -86,7 +88,7 @@ func (p *Publisher) mandate(r record, m *manifest.Manifest, given []byte) ([]byt
 }
 
 // checkPayments refuses a price that this node could not collect, and warns of one that gas or a fee would eat.
-func (p *Publisher) checkPayments(ctx context.Context, m *manifest.Manifest, taken *fee.Fee) (warnings []string, err error) {
+func (p *Publisher) checkPayments(ctx context.Context, m *manifest.Manifest, payout common.Address, taken *fee.Fee) (warnings []string, err error) {
 	priced := slices.DeleteFunc(slices.Clone(m.Capabilities), func(c manifest.Capability) bool { return c.Price == 0 })
 	if len(priced) == 0 {
 		return nil, nil
@@ -98,19 +100,64 @@ func (p *Publisher) checkPayments(ctx context.Context, m *manifest.Manifest, tak
 		warnings = append(warnings, fmt.Sprintf("the manifest names the chains %q, but this node is paid on %s", m.Networks, p.cfg.Chain.Network))
 	}
 	readiness, err := p.cfg.Rail.Ready(ctx)
-	if err != nil {
+	if err = cmp.Or(err, p.cfg.Rail.CheckPayee(ctx, payout)); err != nil {
 		return nil, fault.New("cannot_settle", "a paid call could not be settled: %v", err)
 	}
 	for _, capability := range priced {
 		if gas := p.inDollars(readiness.GasWei); gas > capability.Price {
-			warnings = append(warnings, fmt.Sprintf("settling one call costs about %s of gas, with ether at %s USD, which exceeds the %s that %s earns; raise the price or use a remote facilitator",
+			warnings = append(warnings, fmt.Sprintf("settling one call costs about %s of gas, with ether at %s USD, which exceeds the %s that %s earns; raise the price",
 				gas, p.cfg.Settings.Payments.EtherPrice.Amount.Dollars(), capability.Price, capability.ID))
 		}
 		if capability.Metered() {
 			warnings = append(warnings, fmt.Sprintf("each call to %s is charged its ceiling of %s", capability.ID, capability.Price))
 		}
 	}
-	return warnings, leavesAShare(m, taken)
+	return warnings, cmp.Or(leavesAShare(m, taken), p.meetsMinimum(m, taken))
+}
+
+// meetsMinimum refuses a price, or a hosted agent's share of it, that the facilitator would not send.
+func (p *Publisher) meetsMinimum(m *manifest.Manifest, taken *fee.Fee) error {
+	if p.cfg.Rail == nil {
+		return nil
+	}
+	for _, capability := range m.Capabilities {
+		split := taken.Split(m.Dialect, capability.OwnPrice())
+		if err := p.cfg.Rail.CheckMinimum(split.Total, split.Share); err != nil {
+			return fault.New("price_below_minimum", "%s could not be paid: %v; raise the price", capability.ID, err)
+		}
+	}
+	return nil
+}
+
+// canBePaid fails if nothing of a service is free, and no payment for it could be settled.
+func (p *Publisher) canBePaid(ctx context.Context, m *manifest.Manifest, payout common.Address) error {
+	// An idle seller should cost its RPC little, and a sale that fails makes the rail check at once.
+	const checkEvery, patience = time.Minute, 3 * time.Second
+	if p.cfg.Rail == nil || slices.ContainsFunc(m.Capabilities, func(c manifest.Capability) bool { return c.Price == 0 }) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	_, err := p.cfg.Rail.Health(ctx, checkEvery)
+	if err == nil {
+		err = p.cfg.Rail.CheckPayee(ctx, payout)
+	}
+	if err != nil {
+		return fmt.Errorf("it cannot be paid: %w", err)
+	}
+	return nil
+}
+
+// Sells reports whether any service has a price.
+func (p *Publisher) Sells() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, w := range p.watches {
+		if slices.ContainsFunc(w.service.Manifest.Capabilities, func(c manifest.Capability) bool { return c.Price > 0 }) {
+			return true
+		}
+	}
+	return false
 }
 
 func (p *Publisher) inDollars(wei *big.Int) money.Amount {

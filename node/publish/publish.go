@@ -64,7 +64,7 @@ func (p *Publisher) Publish(ctx context.Context, req Request) (Published, error)
 	if r.OperatorSignature, err = p.mandate(r, m, req.OperatorSignature); err != nil {
 		return Published{}, err
 	}
-	warnings, err := p.checkPayments(ctx, m, r.Terms.Fee)
+	warnings, err := p.checkPayments(ctx, m, r.Terms.Payout, r.Terms.Fee)
 	if err != nil {
 		return Published{}, err
 	}

@@ -109,6 +109,9 @@ func (w *watch) halt() {
 func (w *watch) check(ctx context.Context) {
 	cfg := w.publisher.cfg
 	problem := w.probe()
+	if problem == nil {
+		problem = w.publisher.canBePaid(ctx, w.service.Manifest, w.service.Terms.Payout)
+	}
 	if ctx.Err() != nil {
 		return
 	}
@@ -126,7 +129,7 @@ func (w *watch) check(ctx context.Context) {
 		}
 	case failures == failuresToWithdraw:
 		listed = false
-		cfg.Log.Warn("the service is down, and unlisted until it answers", "agent", w.agent(), "name", w.service.Manifest.Name, "error", problem)
+		cfg.Log.Warn("the service is unlisted until it works again", "agent", w.agent(), "name", w.service.Manifest.Name, "error", problem)
 		w.publisher.withdraw(w.agent())
 	}
 	w.mu.Lock()

@@ -75,7 +75,7 @@ func (s *Server) showNetwork(*http.Request) (any, error) {
 }
 
 func (s *Server) countOpenMoney(ctx context.Context) (int, error) {
-	status, err := s.status()
+	status, err := s.status(ctx)
 	if err != nil {
 		return 0, err
 	}

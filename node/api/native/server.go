@@ -119,7 +119,7 @@ func (s *Server) Route(local, peers *http.ServeMux) {
 }
 
 func (s *Server) routeUpkeep(route router) {
-	route("GET /v1/node/status", func(*http.Request) (any, error) { return s.status() })
+	route("GET /v1/node/status", func(r *http.Request) (any, error) { return s.status(r.Context()) })
 	route("GET /v1/node/doctor", func(r *http.Request) (any, error) { return s.Doctor.Examine(r.Context()), nil })
 	route("POST /v1/node/console/links", func(*http.Request) (any, error) { return s.ConsoleLink(), nil })
 	route("POST /v1/node/stop", func(*http.Request) (any, error) {

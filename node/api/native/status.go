@@ -1,9 +1,11 @@
 package native
 
 import (
+	"context"
 	"time"
 
 	"hanse/escrow"
+	"hanse/escrow/x402"
 	"hanse/internal/money"
 	"hanse/internal/p2p"
 	"hanse/internal/work"
@@ -34,9 +36,11 @@ type Status struct {
 	// Notices are what waits for the operator.
 	Notices []string `json:"notices"`
 	// Heads counts the blocks held of each node's chain, by peer id.
-	Heads     map[string]uint64 `json:"heads"`
-	Services  []publish.Service `json:"services"`
-	Unsettled []Unsettled       `json:"unsettled"`
+	Heads    map[string]uint64 `json:"heads"`
+	Services []publish.Service `json:"services"`
+	// Payments is nil on a node with no chain.
+	Payments  *x402.Status `json:"payments,omitzero"`
+	Unsettled []Unsettled  `json:"unsettled"`
 	// Unrefunded holds the request ids of failed calls whose payers have not been paid back.
 	Unrefunded []string `json:"unrefunded"`
 	// Stuck is the oldest of the work that keeps failing, and StuckCount counts all of it.
@@ -52,7 +56,7 @@ type Unsettled struct {
 	Expires time.Time    `json:"expires_at"`
 }
 
-func (s *Server) status() (Status, error) {
+func (s *Server) status(ctx context.Context) (Status, error) {
 	stuck := s.Work.Stuck()
 	status := Status{
 		Peer: s.Self, Agent: s.Trust.Engine.Self(), Version: s.Version, API: s.URL, Roles: s.Member.Roles(),
@@ -72,6 +76,9 @@ func (s *Server) status() (Status, error) {
 	}
 	if s.Network.Closed && status.Peers == 0 && !s.Member.Has(config.Bootstrap) {
 		status.Notices = append(status.Notices, "No peer is connected. A closed network does not tell a node that it was removed, so if this lasts, ask an admin.")
+	}
+	if rail := s.Wallet.Rail; rail != nil {
+		status.Payments = new(rail.Status(ctx))
 	}
 	unsettled, err := s.Wallet.Book.Unsettled()
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"hanse/escrow"
 	"hanse/internal/fault"
 	"hanse/internal/memory"
+	"hanse/internal/money"
 	"hanse/internal/store"
 	"hanse/ledger/identity"
 	"hanse/node/call"
@@ -174,6 +175,18 @@ func (s *Seller) price(r request, p payment) (fee.Split, error) {
 	return split, nil
 }
 
+// share is what a hosted agent gets of a payment, and zero for any other.
+func (r request) share(paid money.Amount) money.Amount {
+	rule := r.service.Terms.Fee
+	if rule == nil {
+		return 0
+	}
+	if !r.quoted() {
+		paid = r.capability.OwnPrice()
+	}
+	return rule.Split(r.service.Manifest.Dialect, paid).Share
+}
+
 // canServe takes more care where a failure would cost a refund.
 func (s *Seller) canServe(r request, p payment) error {
 	if !p.Partial {
@@ -182,6 +195,11 @@ func (s *Seller) canServe(r request, p payment) error {
 		}
 		if err := s.probe(r); err != nil {
 			return err
+		}
+		if rail := s.cfg.Wallet.Rail; rail != nil {
+			if err := rail.CheckMinimum(r.share(p.Ceiling)); err != nil {
+				return s.cannotSettle(err)
+			}
 		}
 	}
 	return s.hasDisk(r)

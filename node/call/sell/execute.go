@@ -171,6 +171,7 @@ func (s *Seller) challenge(ctx context.Context, r request, scheme string, why *e
 		}
 		offer.Extra[quoteMember] = s.sealQuote(r, offer.Amount, time.Now().Add(offerLifetime).Unix())
 	}
+	offer.Share = r.share(offer.Amount)
 	rows, err := s.cfg.Schemes.Require(ctx, offer)
 	if err != nil {
 		return reply, s.cannotSettle(err)

@@ -2,26 +2,22 @@ package doctor
 
 import (
 	"context"
-	"math/big"
+	"errors"
 	"slices"
 	"time"
 
-	"hanse/dht/manifest"
 	"hanse/escrow"
-	"hanse/node/publish"
+	"hanse/escrow/ethrpc"
+	"hanse/escrow/x402"
 )
 
-const (
-	// fewSettlements is a gas balance, in settlements, that is worth a warning.
-	fewSettlements = 100
-	// stuckAfter is how long after its end a payment should have an outcome.
-	stuckAfter = 5 * time.Minute
-)
+// stuckAfter is how long after its end a payment should have an outcome.
+const stuckAfter = 5 * time.Minute
 
 func (d Doctor) paid(ctx context.Context, f *findings) {
 	// What stops a payment coming in is a failure only on a node that asks for one.
 	level := Warn
-	if slices.ContainsFunc(d.Publisher.Services(), d.hasPrice) {
+	if d.Publisher.Sells() {
 		level = Fail
 	}
 	rail := d.Wallet.Rail
@@ -40,15 +36,21 @@ func (d Doctor) paid(ctx context.Context, f *findings) {
 		return
 	}
 	readiness, err := rail.Ready(ctx)
-	_, gas, noGasKey := rail.GasBalance(ctx)
+	if err == nil {
+		err = rail.CheckPayee(ctx, wallet)
+	}
+	_, blind := errors.AsType[x402.ChainError](err)
 	switch {
+	case blind:
+		f.add(Fail, "Until then this node takes no payment, and those under way stay pending.", "The chain cannot be followed: %v.", err)
 	case err != nil:
-		f.add(level, "Until then this node can buy, but cannot be paid, refund or send.", "Payments to this node cannot be settled: %v.", err)
-	case readiness.GasWei != nil && noGasKey == nil && gas.Cmp(new(big.Int).Mul(readiness.GasWei, big.NewInt(fewSettlements))) < 0:
-		f.add(Warn, "Send ETH to the gas address that `hanse wallet` shows.", "The gas key can pay for fewer than %d settlements.", fewSettlements)
+		f.add(level, "Until then this node cannot be paid, refund or send.", "Payments to this node cannot be settled: %v.", err)
+	case readiness.LowGas:
+		f.add(Warn, "Send ETH to the gas address that `hanse wallet` shows.", "The gas key can pay for fewer than %d settlements.", x402.FewSettlements)
 	default:
 		f.ok("Payments on %s can be settled.", d.Wallet.Chain.Network)
 	}
+	judgeRPC(rail.Strain(), f)
 	budget, err := d.Wallet.Book.Budget()
 	switch {
 	case err != nil:
@@ -63,9 +65,19 @@ func (d Doctor) paid(ctx context.Context, f *findings) {
 	d.debts(f)
 }
 
-func (d Doctor) hasPrice(s publish.Service) bool {
-	service := d.Seller.Service(s.Agent)
-	return service != nil && slices.ContainsFunc(service.Manifest.Capabilities, func(c manifest.Capability) bool { return c.Price > 0 })
+func judgeRPC(strain ethrpc.Strain, f *findings) {
+	// A day of Base is 4,500 queries of 10 blocks.
+	const narrowLogs = 100
+	const advice = "Put an endpoint with higher limits first in payments.rpc."
+	if strain.Fallback {
+		f.add(Warn, "Check the first URL of payments.rpc.", "The first RPC has failed, and another is in use.")
+	}
+	if strain.Pace > 0 {
+		f.add(Warn, advice, "The RPC is too weak for this node's load: it has held the node to about %d calls a second, so payments wait.", strain.Pace)
+	}
+	if strain.LogRange > 0 && strain.LogRange < narrowLogs {
+		f.add(Warn, advice, "The RPC serves only %d blocks of logs at a time, so catching up after downtime or a restore is slow.", strain.LogRange)
+	}
 }
 
 func (d Doctor) debts(f *findings) {

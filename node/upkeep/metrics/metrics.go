@@ -49,6 +49,11 @@ func (m *Metrics) Gauge(name, help string, read func() int) {
 	m.registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{Namespace: namespace, Name: name, Help: help}, func() float64 { return float64(read()) }))
 }
 
+// Counter adds a total that is read at each scrape.
+func (m *Metrics) Counter(name, help string, read func() uint64) {
+	m.registry.MustRegister(prometheus.NewCounterFunc(prometheus.CounterOpts{Namespace: namespace, Name: name, Help: help}, func() float64 { return float64(read()) }))
+}
+
 // Call counts a call that ended.
 func (m *Metrics) Call(side string, paid, completed bool) {
 	m.calls.WithLabelValues(side, strconv.FormatBool(paid), strconv.FormatBool(completed)).Inc()
