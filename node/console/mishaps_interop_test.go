@@ -286,6 +286,7 @@ func TestInteropTheOperatorPaysOnlyWhatTheyMeant(t *testing.T) {
 		b.see(`"text": "Amber"`)
 		b.eval(`history.back(), ""`)
 		b.see("You have just made this call")
+		b.see("in place of the fields above")
 		b.look("agent-back")
 		b.press("Pay and call")
 		b.see("not paid for again")

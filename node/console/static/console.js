@@ -81,6 +81,14 @@ addEventListener("pageshow", (event) => {
     all("[data-once]").forEach(recall);
     refresh();
   }
+  // Or it brings back only what was typed, which must not be sent unseen.
+  setTimeout(() => {
+    for (const field of all("details textarea")) {
+      if (field.value) {
+        field.closest("details")?.setAttribute("open", "");
+      }
+    }
+  });
 });
 
 // Passkeys work at one origin. The node cannot redirect, since behind a proxy it does not see the browser's.
