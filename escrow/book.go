@@ -30,6 +30,8 @@ type Config struct {
 	// an old copy, or Recover has been called. Its error refuses a purchase.
 	Confirm func(context.Context) error
 	Log     *slog.Logger
+	// Settled, which may be nil, is told of each payment that settles, inside the update that says so.
+	Settled func(*store.Tx, Payment) error
 	// Monitor may be nil.
 	Monitor *work.Monitor
 }
@@ -208,4 +210,23 @@ func (b *Book) Payments(visit func(Payment) error) error {
 		p.Transfer.Signature = nil
 		return visit(p)
 	})
+}
+
+// Peek returns a payment without its signature, or store.ErrNotFound.
+func Peek(r store.Reader, ref Ref) (Payment, error) {
+	p, err := store.Load[Payment](r, paymentPrefix+string(ref))
+	p.Transfer.Signature = nil
+	return p, err
+}
+
+// NoteReceived tells Settled of a payment to this node that another has submitted. The Book does not keep it.
+func (b *Book) NoteReceived(p Payment) error {
+	return b.cfg.Store.Update(func(tx *store.Tx) error { return b.tellSettled(tx, p) })
+}
+
+func (b *Book) tellSettled(tx *store.Tx, p Payment) error {
+	if b.cfg.Settled == nil || p.Outcome.State != Settled {
+		return nil
+	}
+	return b.cfg.Settled(tx, p)
 }

@@ -105,7 +105,7 @@ func (b *Book) decide(ctx context.Context, ref Ref, f *follower) error {
 				return err
 			}
 		}
-		return b.savePayment(tx, p)
+		return errors.Join(b.savePayment(tx, p), b.tellSettled(tx, p))
 	})
 }
 

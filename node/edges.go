@@ -76,7 +76,7 @@ func (n *Node) openNative(pages *console.Console) error {
 		Host: n.host, Ledger: n.ledger, Gossip: n.gossip, Trust: n.trust, Inbox: n.inbox, Doctor: n.newDoctor(),
 		Verifier: n.verifier, Bootstrap: n.bootstrap,
 		Catalog: n.catalog, Publisher: n.publisher, Gateway: hosting, Market: n.market,
-		Homes: n.homes, Wallet: n.wallet, Seller: n.seller, Buyer: n.buyer, DescribeWallet: n.describeWallet,
+		Homes: n.homes, Wallet: n.wallet, Books: n.books, Seller: n.seller, Buyer: n.buyer, DescribeWallet: n.describeWallet,
 		Tokens:       buyingTokens,
 		TokenTasks:   tokens.Tasks{Store: n.store, Market: n.market},
 		TokenRatings: tokens.Ratings{Store: n.store, Buyer: n.buyer, Reputation: n.reputation},

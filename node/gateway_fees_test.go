@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"hanse/escrow/journal"
 	"hanse/internal/dev/devnet"
 	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
@@ -77,6 +78,7 @@ func TestADexLBuyerPaysTheFeeOnTop(t *testing.T) {
 		[]money.Amount{s.payer.Holds(g.address), s.earned(), s.payer.Holds(s.gateway.Keys.WalletAddress())})
 	earnings := nodetest.Must[call.Earnings](s.home, http.MethodGet, "/v1/node/earnings", nil)
 	require.Equal(t, []money.Amount{4400, 2200, 2000, 200, 200}, []money.Amount{earnings.Taken, earnings.Refunded, earnings.Hosted, earnings.Fees, earnings.Net})
+	tied(t, s.home, map[journal.Kind]journal.Amount{journal.Outside: journal.In(devnet.Funds), journal.Fee: 200, journal.HostedSale: 2000, journal.HostedShare: -2000})
 
 	// With no rule the buyer pays the seller, and the gateway still bounds the gas that it spends.
 	s.home.Options.Settings.Hosting.Fees, s.home.Options.Settings.Hosting.PaidCallsPerDay = nil, 4

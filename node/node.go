@@ -42,6 +42,7 @@ import (
 	"hanse/node/registry"
 	"hanse/node/role/bootstrap"
 	"hanse/node/role/verifier"
+	"hanse/node/statement"
 	"hanse/node/trust"
 	"hanse/node/upkeep/backup"
 	"hanse/node/upkeep/copies"
@@ -86,9 +87,11 @@ type Node struct {
 	catalog    catalog.Catalog
 	homes      call.Homes
 	// chain and rail are nil on a node that makes no payments.
-	chain     *network.Chain
-	rail      *x402.Rail
-	wallet    *wallet.Wallet
+	chain  *network.Chain
+	rail   *x402.Rail
+	wallet *wallet.Wallet
+	// books is nil on a node that makes no payments.
+	books     *statement.Books
 	schemes   escrow.Schemes
 	shelves   call.Shelves
 	links     link.Env

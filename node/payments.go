@@ -5,7 +5,11 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/crypto"
+
 	"hanse/escrow"
+	"hanse/escrow/channel"
 	"hanse/escrow/exact"
 	"hanse/escrow/wallet"
 	"hanse/escrow/x402"
@@ -14,6 +18,7 @@ import (
 	"hanse/ledger/network"
 	"hanse/node/api/native"
 	"hanse/node/config"
+	"hanse/node/statement"
 )
 
 func newRail(settings config.Payments, chain network.Chain, keys config.Keys, db *store.Store, log *slog.Logger) (*x402.Rail, error) {
@@ -28,12 +33,15 @@ func newRail(settings config.Payments, chain network.Chain, keys config.Keys, db
 func (n *Node) startPayments(context.Context) (err error) {
 	payments, budget := n.Settings.Payments, n.Settings.Budget
 	cfg := escrow.Config{Store: n.store, Limits: escrow.Limits{PerCall: budget.PerCall.Amount, PerDay: budget.PerDay.Amount}, Log: n.Log}
+	var recorder *statement.Recorder
 	if n.chain = payments.ChainOn(n.network.Payment); n.chain != nil {
 		if n.rail, err = newRail(payments, *n.chain, n.keys, n.store, n.Log); err != nil {
 			return err
 		}
 		n.onClose(n.rail.Close)
 		cfg.Rail, cfg.Chain, cfg.Token = n.rail, n.chain.Network, n.chain.Token
+		recorder = n.newRecorder()
+		cfg.Settled = recorder.Record
 	}
 	cfg.Secret, cfg.Confirm, cfg.Monitor = n.keys.Agent.Seed(), n.awaitPeers, &n.work
 	book, err := escrow.Open(cfg)
@@ -50,7 +58,23 @@ func (n *Node) startPayments(context.Context) (err error) {
 		return err
 	}
 	n.schemes = escrow.Schemes{exact.New(n.wallet)}
+	if recorder != nil {
+		n.books = statement.Open(recorder, book, nil)
+		n.background(n.books.Run)
+		n.metrics.Gauges("statement_lines", "Sales, purchases, bounties and other lines of the statement.", "kind", n.books.Counts)
+	}
 	return nil
+}
+
+func (n *Node) newRecorder() *statement.Recorder {
+	wallets := []common.Address{n.keys.WalletAddress()}
+	for _, key := range n.keys.Retired {
+		wallets = append(wallets, crypto.PubkeyToAddress(key.PublicKey))
+	}
+	return statement.NewRecorder(statement.Config{
+		Store: n.store, Chain: *n.chain, Rail: n.rail, Wallets: wallets, Gas: n.keys.GasAddress(), Ledger: n.ledger,
+		ChannelContracts: []common.Address{channel.Contract, channel.Collector}, Log: n.Log,
+	})
 }
 
 // ChainOf returns where the folder's node pays, or nil if it makes no payments.

@@ -12,6 +12,7 @@ import (
 
 	"hanse/internal/fault"
 	"hanse/node/call"
+	"hanse/node/statement"
 )
 
 func init() { commands = append(commands, earningsCommand, refundCommand) }
@@ -53,7 +54,8 @@ func writeEarnings(w io.Writer, e call.Earnings) {
 		}
 		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", s.Created.Format(time.RFC3339), s.Capability, s.Status, s.Amount, s.Settlement, refund, s.RequestID)
 	}
-	fmt.Fprintf(w, "%s took %s. Refunded: %s. Owed: %s. Net: %s.\n", counted(e.Count, "sale"), e.Taken, e.Refunded, e.Owed, e.Net)
+	fmt.Fprintf(w, "%s took %s. Refunded: %s. Owed: %s. Bounties won: %s.\n", counted(e.Count, "sale"), e.Taken, e.Refunded, e.Owed, e.Bounties)
+	fmt.Fprintf(w, "Net: %s, less %s ETH of gas.\n", e.Net, statement.Wei(e.GasWei).ETH())
 	if e.Hosted+e.Fees > 0 {
 		fmt.Fprintf(w, "Hosted agents' own: %s. Fees on their calls: %s.\n", e.Hosted, e.Fees)
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -102,6 +103,9 @@ func checkBooks(t *testing.T, d *devnet.Devnet, expected []money.Amount) {
 			assert.Zero(c, mustJSON[native.Budget](t, n.Dir, "budget").Reserved, n.Dir)
 		}
 	}, 5*time.Minute, 2*time.Second)
+	for _, n := range d.Nodes {
+		t.Logf("%d lines of %s's statement come to its balance", checkStatement(t, n).Count, filepath.Base(n.Dir))
+	}
 	audit := mustJSON[houses.Audit](t, d.Nodes[soakNodes-1].Dir, "house", "audit", "--full")
 	require.Equal(t, []any{true, money.Amount(0), money.Amount(0), 0}, []any{audit.OK, audit.Owed, audit.Balance, audit.Untraced})
 	t.Logf("the house released %d deposits and refunded %d", audit.Released, audit.Refunded)

@@ -26,7 +26,9 @@ func (j Journal) linePrefix() string  { return string(j) + "line/" }
 func (j Journal) totalPrefix() string { return string(j) + "total/" }
 
 func (j Journal) timeKey(at time.Time) string {
-	return string(binary.BigEndian.AppendUint64([]byte(j.linePrefix()), uint64(at.UnixNano())))
+	// Unlike UnixNano, Sub does not overflow.
+	nanoseconds := max(at.Sub(time.Unix(0, 0)), 0)
+	return string(binary.BigEndian.AppendUint64([]byte(j.linePrefix()), uint64(nanoseconds)))
 }
 
 func (j Journal) lineKey(at time.Time, name string, index int) string {
@@ -41,7 +43,7 @@ func (j Journal) Add(tx *store.Tx, name string, lines ...Line) error {
 			continue
 		}
 		tx.Set(j.lineKey(line.Time, name, i), line.encode())
-		if err := j.count(tx, line, line.Amount); err != nil {
+		if err := j.count(tx, line, 1); err != nil {
 			return err
 		}
 	}
@@ -58,7 +60,7 @@ func (j Journal) Amend(tx *store.Tx, name string, at time.Time, change func(*Lin
 	if err != nil {
 		return err
 	}
-	if err := j.count(tx, old, -old.Amount); err != nil {
+	if err := j.count(tx, old, -1); err != nil {
 		return err
 	}
 	line := old
@@ -67,21 +69,26 @@ func (j Journal) Amend(tx *store.Tx, name string, at time.Time, change func(*Lin
 	return j.Add(tx, name, line)
 }
 
-func (j Journal) count(tx *store.Tx, line Line, amount Amount) error {
+// count adds a line to its total, or with a sign of -1 takes it away.
+func (j Journal) count(tx *store.Tx, line Line, sign int64) error {
 	key := j.totalPrefix() + string(line.Account) + "/" + string(line.Kind)
 	stored, err := store.OrZero(tx.Get(key))
-	total, _ := binary.Varint(stored) // A kind with no line yet has zero.
-	tx.Set(key, binary.AppendVarint(nil, total+int64(amount)))
+	amount, lines := readTotal(stored)
+	tx.Set(key, binary.AppendVarint(binary.AppendVarint(nil, amount+sign*int64(line.Amount)), lines+sign))
 	return err
+}
+
+// readTotal gives zeros for a kind that has no line yet.
+func readTotal(stored []byte) (amount, lines int64) {
+	amount, size := binary.Varint(stored)
+	lines, _ = binary.Varint(stored[max(size, 0):])
+	return amount, lines
 }
 
 // Lines visits the lines from a time on, oldest first.
 func (j Journal) Lines(r store.Reader, since time.Time, visit func(Line)) error {
-	prefix, from := j.linePrefix(), ""
-	if since.Unix() > 0 {
-		from = j.timeKey(since)
-	}
-	return r.Scan(prefix, from, func(key string, value []byte) error {
+	prefix := j.linePrefix()
+	return r.Scan(prefix, j.timeKey(since), func(key string, value []byte) error {
 		nanoseconds := binary.BigEndian.Uint64([]byte(key[len(prefix):][:8]))
 		line, err := decode(time.Unix(0, int64(nanoseconds)).UTC(), value)
 		if err == nil {
@@ -94,17 +101,18 @@ func (j Journal) Lines(r store.Reader, since time.Time, visit func(Line)) error 
 // Totals sums all lines ever added.
 type Totals struct {
 	ByAccount map[Account]Amount
-	ByKind    map[Kind]Amount
+	// Lines counts them by kind.
+	Lines map[Kind]int64
 }
 
 // Totals reads no line.
 func (j Journal) Totals(r store.Reader) (Totals, error) {
-	totals := Totals{map[Account]Amount{}, map[Kind]Amount{}}
+	totals := Totals{map[Account]Amount{}, map[Kind]int64{}}
 	err := r.Scan(j.totalPrefix(), "", func(key string, value []byte) error {
 		account, kind, _ := strings.Cut(strings.TrimPrefix(key, j.totalPrefix()), "/")
-		total, _ := binary.Varint(value)
-		totals.ByAccount[Account(account)] += Amount(total)
-		totals.ByKind[Kind(kind)] += Amount(total)
+		amount, lines := readTotal(value)
+		totals.ByAccount[Account(account)] += Amount(amount)
+		totals.Lines[Kind(kind)] += lines
 		return nil
 	})
 	return totals, err

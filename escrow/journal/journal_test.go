@@ -36,5 +36,5 @@ func TestLinesComeBackInOrderAndTheTotalsFollowThem(t *testing.T) {
 	totals, err := j.Totals(db)
 	require.NoError(t, err)
 	require.Equal(t, map[journal.Account]journal.Amount{journal.Wallet: -300, journal.Channel: 7}, totals.ByAccount)
-	require.Equal(t, map[journal.Kind]journal.Amount{journal.Sale: 7, journal.Purchase: -300, journal.BountyPaid: 0}, totals.ByKind)
+	require.Equal(t, map[journal.Kind]int64{journal.Sale: 1, journal.Purchase: 1, journal.BountyPaid: 0}, totals.Lines)
 }

@@ -16,6 +16,12 @@ import (
 
 const payoutLifetime = 5 * time.Minute
 
+// These start the For of a refund or a share, and of the operator's own transfer. Nonces derive from them.
+const (
+	RefundPrefix = "refund/"
+	SendPrefix   = "send/"
+)
+
 // Payout is money that the node both signs for and submits.
 type Payout struct {
 	// For names what is paid. The nonce is derived from it, so the token lets an address pay it once.
@@ -65,7 +71,7 @@ func (w *Wallet) Send(ctx context.Context, id, recipient string, amount money.Am
 	if amount == 0 {
 		return escrow.Outcome{}, fault.New("bad_request", "the amount must be more than zero")
 	}
-	p := Payout{For: fmt.Sprintf("send/%s/%s/%s", to, amount.Atomic(), id), To: to, Amount: amount}
+	p := Payout{For: fmt.Sprintf(SendPrefix+"%s/%s/%s", to, amount.Atomic(), id), To: to, Amount: amount}
 	unlock, err := w.turns.Lock(ctx, p.For)
 	if err != nil {
 		return escrow.Outcome{}, err

@@ -13,7 +13,7 @@ import (
 // RefundOf returns a payment to its payer. A hosted agent's share is paid under the same name, so the
 // token lets a payment leave an address once, either way.
 func RefundOf(paid escrow.Charge) Payout {
-	return Payout{For: "refund/" + string(paid.Name), From: paid.To, To: paid.From, Amount: paid.Amount, Since: paid.Block}
+	return Payout{For: RefundPrefix + string(paid.Name), From: paid.To, To: paid.From, Amount: paid.Amount, Since: paid.Block}
 }
 
 var errShallow = errors.New("the refund's block is not deep enough yet")
@@ -38,5 +38,10 @@ func (w *Wallet) FindRefund(ctx context.Context, refund Payout, hint common.Hash
 	if err == nil && !view.Final(use, refund.Amount) {
 		err = errShallow
 	}
-	return err == nil && use.Pays(transfer), view.Time(), err
+	if err != nil || !use.Pays(transfer) {
+		return false, view.Time(), err
+	}
+	outcome := escrow.Outcome{State: escrow.Settled, Transaction: use.Transaction, Block: use.Block, Time: use.Time}
+	err = w.Book.NoteReceived(escrow.Payment{Kind: escrow.Income, Transfer: transfer, Request: refund.For, Outcome: outcome})
+	return err == nil, view.Time(), err
 }

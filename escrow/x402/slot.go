@@ -1,6 +1,7 @@
 package x402
 
 import (
+	"errors"
 	"fmt"
 	"math/big"
 	"time"
@@ -11,6 +12,7 @@ import (
 
 	"hanse/escrow"
 	"hanse/escrow/ethrpc"
+	"hanse/escrow/journal"
 	"hanse/internal/store"
 )
 
@@ -84,7 +86,8 @@ func (s *sender) save(slots []*slot) error {
 	}
 	err := s.store.Update(func(tx *store.Tx) error {
 		for _, slot := range slots {
-			if err := tx.Save(s.keyOf(slot), slot); err != nil {
+			sent := journal.Sent{Hash: slot.tx.Hash(), Time: time.Now(), Sender: s.address}
+			if err := errors.Join(tx.Save(s.keyOf(slot), slot), journal.Of(s.token.Network, s.token.Token).NoteSent(tx, sent)); err != nil {
 				return err
 			}
 		}

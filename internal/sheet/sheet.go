@@ -4,8 +4,12 @@ package sheet
 import (
 	"encoding/csv"
 	"io"
+	"regexp"
 	"strings"
 )
+
+// negative is a number that a spreadsheet can only read as one.
+var negative = regexp.MustCompile(`^-[0-9]+(\.[0-9]+)?$`)
 
 // Writer is a csv.Writer that marks risky cells as text.
 type Writer struct{ *csv.Writer }
@@ -20,7 +24,7 @@ func NewWriter(w io.Writer, headings ...string) Writer {
 // Row writes one row.
 func (w Writer) Row(cells ...string) error {
 	for i, cell := range cells {
-		if start := strings.TrimSpace(cell); start != "" && strings.ContainsAny(start[:1], "=+-@") {
+		if start := strings.TrimSpace(cell); start != "" && strings.ContainsAny(start[:1], "=+-@") && !negative.MatchString(cell) {
 			cells[i] = "'" + cell
 		}
 	}

@@ -25,7 +25,10 @@ type Earnings struct {
 	// Hosted is what belongs to other people's agents, and Fees is the part of Net that they brought.
 	Hosted money.Amount `json:"hosted_atomic"`
 	Fees   money.Amount `json:"fees_atomic"`
-	Net    money.Amount `json:"net_atomic"`
+	// Bounties were won, and are part of Net. Net leaves out the node's gas, which is in ETH.
+	Bounties money.Amount `json:"bounties_atomic"`
+	GasWei   string       `json:"gas_wei"`
+	Net      money.Amount `json:"net_atomic"`
 }
 
 // Sale is one paid call.
@@ -55,5 +58,5 @@ func (e *Earnings) Add(sold Sale) {
 	case sold.Fee > 0 || sold.Share != nil:
 		e.Hosted, e.Fees = e.Hosted+sold.Revenue, e.Fees+sold.Fee
 	}
-	e.Net = e.Taken - e.Refunded - e.Owed - e.Hosted
+	e.Net = e.Bounties + e.Taken - e.Refunded - e.Owed - e.Hosted
 }

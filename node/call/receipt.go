@@ -28,7 +28,7 @@ type Receipt struct {
 	TraceID   string           `json:"trace_id"`
 	Node      identity.NodeKey `json:"node"`
 	// Payee is the agent, as in DexL; PayTo is its wallet.
-	Payee      identity.AgentID `json:"payee"`
+	Payee      identity.AgentID `json:"payee,omitzero"`
 	Capability string           `json:"capability"`
 	Status     Status           `json:"status"`
 	ErrorCode  string           `json:"error_code,omitempty"`

@@ -147,8 +147,8 @@ func (c *Console) latestPurchases() (purchases []call.Summary, leftOut bool, err
 	return purchases, read > len(purchases), err
 }
 
-func (c *Console) salesSheet(_ *http.Request, start func(string) io.Writer) error {
-	return native.WriteSales(start("sales.csv"), c.Seller, time.Time{})
+func (c *Console) salesSheet(r *http.Request, start func(string) io.Writer) error {
+	return c.API().Copy(r.Context(), start("sales.csv"), http.MethodGet, "/v1/node/earnings?format=csv", nil)
 }
 
 func (c *Console) purchasesSheet(_ *http.Request, start func(string) io.Writer) error {

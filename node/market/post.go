@@ -32,6 +32,9 @@ const (
 	defaultLifetime = 7 * 24 * time.Hour
 )
 
+// DepositPurpose starts what the wallet's deposit for a new task is recorded as paying for.
+const DepositPurpose = "task/"
+
 // Posting asks for a task.
 type Posting struct {
 	task.Brief
@@ -178,7 +181,7 @@ func noteOwner(tx *store.Tx, owner string, id task.ID) error {
 }
 
 func (m *Market) postEscrowed(ctx context.Context, who Actor, p Posting, pay Payment, terms task.Terms, a wire.Act) (*task.File, error) {
-	purpose := "task/" + task.Digest(who.name(), string(task.Encode(terms))).String()
+	purpose := DepositPurpose + task.Digest(who.name(), string(task.Encode(terms))).String()
 	// Equal terms under another key are another task, not a retry of this one.
 	request := task.Digest(purpose, p.Account.Scope(p.Key)).String()
 	if file, err := m.findUnsure(ctx, request); file != nil || err != nil {

@@ -32,6 +32,7 @@ import (
 	"hanse/node/role/desk"
 	"hanse/node/role/gateway"
 	"hanse/node/role/verifier"
+	"hanse/node/statement"
 	"hanse/node/tokens"
 	"hanse/node/trust"
 	"hanse/node/upkeep/doctor"
@@ -65,6 +66,7 @@ type Server struct {
 
 	Homes          call.Homes
 	Wallet         *wallet.Wallet
+	Books          *statement.Books
 	Seller         *sell.Seller
 	Buyer          *buy.Buyer
 	DescribeWallet func(context.Context) Wallet
@@ -146,6 +148,7 @@ func (s *Server) routeCalls(route router) {
 }
 
 func (s *Server) routeMoney(route router) {
+	route("GET /v1/node/statement", s.statement)
 	route("GET /v1/node/earnings", s.earnings)
 	route("POST /v1/node/earnings/{id}/refund", s.refund)
 	route("GET /v1/node/budget", s.budget)

@@ -247,7 +247,7 @@ func (p *paidCall) finish(ctx context.Context, answer call.Answer, in *receiver)
 		if answer.Status == call.Completed {
 			tx.SetFor(resultPrefix+p.id, answer.Result, p.cfg.KeepResults)
 		}
-		return p.save(tx)
+		return errors.Join(p.save(tx), p.record.journalize(tx))
 	})
 }
 

@@ -231,7 +231,7 @@ func (s *Seller) finish(ctx context.Context, scheme escrow.Scheme, d *delivery, 
 		if d.Receipt.Share != nil {
 			tx.Set(unsharedPrefix+id, nil)
 		}
-		return d.save(tx)
+		return errors.Join(d.save(tx), d.journalize(tx))
 	})
 	if err == nil {
 		s.startPayout(d.sale)

@@ -123,7 +123,7 @@ func (s *Seller) Refund(ctx context.Context, id string) (call.Sale, error) {
 	defer cancel()
 	_ = s.payouts.Wait(ctx, id) // The record says how far it came.
 	record, err := s.sale(id)
-	return record.shown(), err
+	return s.show(record), err
 }
 
 func (s *Seller) beginRefund(ctx context.Context, id string) error {

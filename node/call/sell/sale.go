@@ -60,8 +60,11 @@ func (s sale) create(tx *store.Tx) error {
 	return s.save(tx)
 }
 
-func (s sale) shown() call.Sale {
-	return call.Sale{Created: s.Created, Direct: s.Direct, House: s.House, Receipt: s.Receipt.WithDollars()}
+// show fills in what a receipt gets only when it is signed.
+func (s *Seller) show(record sale) call.Sale {
+	receipt := record.Receipt.WithDollars()
+	receipt.Version, receipt.Node = "1", identity.NodeOf(s.cfg.Key)
+	return call.Sale{Created: record.Created, Direct: record.Direct, House: record.House, Receipt: receipt}
 }
 
 // sale loads a record, with its payment as it stands now.
@@ -95,19 +98,7 @@ func (s *Seller) Sales(since time.Time, visit func(call.Sale) error) error {
 			if record.Created.Before(since) {
 				return store.Stop
 			}
-			return visit(record.shown())
+			return visit(s.show(record))
 		})
 	})
-}
-
-// Earnings sums the sales made since a time, and lists up to limit of them.
-func (s *Seller) Earnings(since time.Time, limit int) (e call.Earnings, err error) {
-	err = s.Sales(since, func(sold call.Sale) error {
-		e.Add(sold)
-		if len(e.Sales) < limit {
-			e.Sales = append(e.Sales, sold)
-		}
-		return nil
-	})
-	return e, err
 }

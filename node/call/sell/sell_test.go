@@ -26,6 +26,7 @@ import (
 	"hanse/node/call"
 	"hanse/node/call/link"
 	"hanse/node/call/sell"
+	"hanse/node/statement"
 )
 
 // pay sends one call, paid for by the tab under an id.
@@ -75,7 +76,7 @@ func TestTheChargeIsUnitsTimesPriceUpToTheCeiling(t *testing.T) {
 		require.Equal(t, calltest.Ceiling, bought(t, shop, "c", "uncounted").Amount)
 
 		taken, _ := shop.Tab.Taken()
-		earnings, err := shop.Earnings(time.Time{}, 10)
+		earnings, err := statement.Earnings{Seller: shop.Seller}.Sum(t.Context(), time.Time{}, 10)
 		require.NoError(t, err)
 		require.Equal(t, 700+2*calltest.Ceiling, taken)
 		require.Equal(t, taken, earnings.Net)

@@ -54,6 +54,16 @@ func (m *Metrics) Counter(name, help string, read func() uint64) {
 	m.registry.MustRegister(prometheus.NewCounterFunc(prometheus.CounterOpts{Namespace: namespace, Name: name, Help: help}, func() float64 { return float64(read()) }))
 }
 
+// Gauges adds figures that differ in one label, and are read at each scrape.
+func (m *Metrics) Gauges(name, help, label string, read func() map[string]float64) {
+	about := prometheus.NewDesc(prometheus.BuildFQName(namespace, "", name), help, []string{label}, nil)
+	m.registry.MustRegister(prometheus.CollectorFunc(func(figures chan<- prometheus.Metric) {
+		for value, figure := range read() {
+			figures <- prometheus.MustNewConstMetric(about, prometheus.GaugeValue, figure, value)
+		}
+	}))
+}
+
 // Call counts a call that ended.
 func (m *Metrics) Call(side string, paid, completed bool) {
 	m.calls.WithLabelValues(side, strconv.FormatBool(paid), strconv.FormatBool(completed)).Inc()
