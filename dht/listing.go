@@ -269,7 +269,7 @@ func (r rules) parseContent(raw []byte) (*content, error) {
 		!s.ReadUint8LengthPrefixed((*cryptobyte.String)(&c.operatorSignature)) || !c.readTerms(&s) {
 		return nil, ErrMalformed
 	}
-	m, err := manifest.Parse(s)
+	m, err := manifest.ParseListed(s)
 	if err != nil {
 		return nil, fmt.Errorf("the listing's manifest: %w", err)
 	}

@@ -63,6 +63,8 @@ type Profile struct {
 	LogoURL         string   `json:"logo_url,omitzero"`
 	Version         string   `json:"version,omitzero"`
 	XHandle         string   `json:"x_handle,omitzero"`
+	// Keywords is hanse's own: the words in a seller's capabilities, for searches.
+	Keywords string `json:"keywords,omitzero"`
 }
 
 // Skill is a package that an agent says it uses.

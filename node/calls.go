@@ -21,7 +21,7 @@ import (
 // newLinks makes what the seller needs to reach services.
 func (n *Node) newLinks() link.Env {
 	links := link.Env{
-		Hub: link.NewHub(), Guard: n.guard, ProveEvery: n.Settings.Hosting.ProveEvery.Duration,
+		Hub: link.NewHub(), Guard: n.guard, Files: n.uploads.Fetch, ProveEvery: n.Settings.Hosting.ProveEvery.Duration,
 		Servers: link.NewServers(2*n.Settings.Listings.HealthInterval.Duration + 5*time.Second),
 	}
 	n.finally(links.Hub.Close)
@@ -31,18 +31,20 @@ func (n *Node) newLinks() link.Env {
 
 func (n *Node) startSeller(context.Context) (err error) {
 	keep, hosting := n.Settings.Payments.KeepResults.Duration, n.Settings.Hosting
-	n.shelves, err = call.OpenShelves(files.Options{
-		Dir: n.Folder.FilesPath(), Capacity: int64(n.Settings.Files.CapacityMB) * 1e6, Keep: keep, DiskRoom: n.store.HasRoom,
-	})
-	if err != nil {
-		return err
-	}
-	n.background(n.shelves.Sweep)
-	n.links = n.newLinks()
-	n.catalog = catalog.Catalog{Directory: n.directory, Reputation: n.reputation, Registry: n.registry, Blocks: n.blocks}
 	web := p2p.NewWeb(n.host, n.network.ID.String(), n.directory.FindPeer)
 	n.onClose(web.Close)
 	n.homes = call.Homes{Web: web, Schemes: n.schemes}
+	disk := files.Options{Dir: n.Folder.FilesPath(), Capacity: int64(n.Settings.Files.CapacityMB) * 1e6, Keep: keep, DiskRoom: n.store.HasRoom}
+	if n.shelves, err = call.OpenShelves(disk); err != nil {
+		return err
+	}
+	if n.uploads, err = call.OpenUploads(disk, n.ledger.Self(), n.keys.Node.Seed(), n.homes); err != nil {
+		return err
+	}
+	n.background(n.shelves.Sweep)
+	n.background(n.uploads.Sweep)
+	n.links = n.newLinks()
+	n.catalog = catalog.Catalog{Directory: n.directory, Reputation: n.reputation, Registry: n.registry, Blocks: n.blocks, Parts: catalog.NewParts(n.homes.Part)}
 	n.seller, err = sell.New(sell.Config{
 		Key: n.keys.Node, Network: n.network.ID, Store: n.store, Wallet: n.wallet, Schemes: n.schemes,
 		KeepResults: keep, Files: n.shelves, Links: n.links,
@@ -67,17 +69,15 @@ func (n *Node) startSeller(context.Context) (err error) {
 
 func (n *Node) startBuyer(context.Context) (err error) {
 	// The operator's calls also find its private agents, which no listing shows.
-	withOwn := catalog.Catalog{
-		Directory: n.directory, Reputation: n.reputation, Registry: n.registry, Blocks: n.blocks,
-		Own: func(idOrName string) *dht.Listing { return n.publisher.Private(common.Address{}, idOrName) },
-	}
+	withOwn := n.catalog
+	withOwn.Own = func(idOrName string) *dht.Listing { return n.publisher.Private(common.Address{}, idOrName) }
 	if !n.Settings.Reputation.NoTrials {
 		withOwn.Trials = catalog.NewTrials()
 	}
 	payments := n.Settings.Payments
 	n.buyer, err = buy.New(buy.Config{
 		Network: n.network.ID, Store: n.store, Wallet: n.wallet, Schemes: n.schemes, Catalog: withOwn, Homes: n.homes, Escrow: n.market.Jobs,
-		Files: n.shelves, KeepResults: payments.KeepResults.Duration, RefundWithin: payments.RefundWithin.Duration,
+		Files: n.shelves, Uploads: n.uploads, KeepResults: payments.KeepResults.Duration, RefundWithin: payments.RefundWithin.Duration,
 		Observe: n.onBought, Monitor: &n.work, Log: n.Log,
 	})
 	if err != nil {

@@ -76,13 +76,13 @@ func (n *Node) openNative(pages *console.Console) error {
 		Host: n.host, Ledger: n.ledger, Gossip: n.gossip, Trust: n.trust, Inbox: n.inbox, Doctor: n.newDoctor(),
 		Verifier: n.verifier, Bootstrap: n.bootstrap,
 		Catalog: n.catalog, Publisher: n.publisher, Gateway: hosting, Market: n.market,
-		Homes: n.homes, Wallet: n.wallet, Books: n.books, Seller: n.seller, Buyer: n.buyer, DescribeWallet: n.describeWallet,
+		Homes: n.homes, Uploads: n.uploads, Wallet: n.wallet, Books: n.books, Seller: n.seller, Buyer: n.buyer, DescribeWallet: n.describeWallet,
 		Tokens:       buyingTokens,
 		TokenTasks:   tokens.Tasks{Store: n.store, Market: n.market},
 		TokenRatings: tokens.Ratings{Store: n.store, Buyer: n.buyer, Reputation: n.reputation},
 		DeskAgent:    n.desk.agent, DeskWorker: n.desk.worker,
 		Draft: func(ctx context.Context, request adopt.Request) (any, error) {
-			return adopt.Describe(ctx, n.links.Servers, n.keys.WalletAddress(), request)
+			return adopt.Describe(ctx, adopt.Node{Servers: n.links.Servers, Operator: n.keys.WalletAddress(), Published: n.publisher.Published}, request)
 		},
 		ConsoleLink: func() any { return pages.NewLink(n.localOrigin()) },
 		AskToStop:   sync.OnceFunc(func() { close(asked) }),

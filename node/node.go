@@ -94,6 +94,7 @@ type Node struct {
 	books     *statement.Books
 	schemes   escrow.Schemes
 	shelves   call.Shelves
+	uploads   *call.Uploads
 	links     link.Env
 	seller    *sell.Seller
 	buyer     *buy.Buyer

@@ -3,6 +3,7 @@ package node_test
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json/v2"
@@ -78,7 +79,9 @@ func TestWhatCountsAsAFile(t *testing.T) {
 		{`{}`, "text/plain", `hello`, "file"},
 		{`{"title": "Anything"}`, "text/csv", `1`, "file"},
 		{`{}`, "application/json", `hello`, "bad_output"},
-		{`{}`, "text/plain", ``, "bad_output"},
+		{`{}`, "text/plain", ``, "json"},
+		{`{"type": "object"}`, "text/plain", ``, "bad_output"},
+		{`{}`, "text/html", "\uFEFF{}", "json"},
 		{`{"type": "object"}`, "text/html", `<html>`, "bad_output"},
 		{`{"type": "object"}`, "text/html", `{}`, "json"},
 		{`{"contentMediaType": "image/*"}`, "image/png", `png`, "file"},
@@ -92,7 +95,7 @@ func TestWhatCountsAsAFile(t *testing.T) {
 		require.NoError(t, err)
 		switch c.want {
 		case "json":
-			require.JSONEq(t, c.body, string(result.Result), c)
+			require.JSONEq(t, cmp.Or(strings.TrimPrefix(c.body, "\uFEFF"), "null"), string(result.Result), c)
 		case "file":
 			require.Equal(t, c.body, string(boughtFile(t, n, result)), c)
 		default:

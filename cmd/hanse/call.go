@@ -23,6 +23,7 @@ func init() { commands = append(commands, callCommand, callsCommand) }
 func callCommand(c *cli) *cobra.Command {
 	var purchase native.Purchase
 	var input, output string
+	var files []string
 	cmd := &cobra.Command{
 		Use:   "call CAPABILITY|AGENT --input JSON",
 		Short: "Pick a seller, pay, and print the result",
@@ -31,7 +32,7 @@ func callCommand(c *cli) *cobra.Command {
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			purchase.Target = args[0]
-			if purchase.Input, err = c.readInput(input); err != nil {
+			if purchase.Input, err = c.inputWithFiles(cmd.Context(), input, files); err != nil {
 				return err
 			}
 			if purchase.DryRun {
@@ -48,6 +49,7 @@ func callCommand(c *cli) *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&input, "input", "", "the input as `JSON`, or @FILE, or - for standard input")
+	flags.StringArrayVar(&files, "file", nil, fileUsage)
 	flags.StringVar(&output, "output", "", outputUsage)
 	flags.StringVar(&purchase.Capability, "capability", "", "which of an agent's capabilities to call")
 	flags.StringVar(&purchase.ID, "id", "", "a `KEY` for this call: the same key never pays twice, and gets the first result")
@@ -60,7 +62,7 @@ func callCommand(c *cli) *cobra.Command {
 	flags.StringVar(&purchase.Pay, "pay", "", "the payment scheme: auto (the default), exact or channel")
 	flags.BoolVar(&purchase.Escrow, "escrow", false, "have a house hold the price: it pays for a result that fits the schema in time, and else refunds")
 	flags.Var(houseFlag{&purchase.House}, "house", "the house to hold the price; implies --escrow")
-	_ = cmd.MarkFlagRequired("input") // It fails only for an unknown flag.
+	cmd.MarkFlagsOneRequired("input", "file")
 	cmd.MarkFlagsMutuallyExclusive("detach", "output")
 	return cmd
 }

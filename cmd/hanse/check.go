@@ -29,6 +29,9 @@ func checkCommand(c *cli) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			for _, warning := range m.Warnings {
+				c.note("Warning: %s:%s", args[0], warning)
+			}
 			return c.printChecked(args[0], m)
 		},
 	}
@@ -84,7 +87,7 @@ func (c *cli) printChecked(path string, m *manifest.Manifest) error {
 			offers = append(offers, fmt.Sprintf("%s for %s a call", capability.ID, capability.Price))
 		}
 	}
-	result := map[string]any{"dialect": m.Dialect, "name": m.Name, "version": m.Version, "digest": m.Digest(), "capabilities": capabilities}
+	result := map[string]any{"dialect": m.Dialect, "name": m.Name, "version": m.Version, "digest": m.Digest(), "capabilities": capabilities, "warnings": m.Warnings}
 	return c.print(result, func(w io.Writer) {
 		fmt.Fprintln(w, inert(fmt.Sprintf("%s is valid: %s %s offers %s", path, m.Name, m.Version, strings.Join(offers, ", "))))
 	})

@@ -79,5 +79,5 @@ func TestCheckUnreadableFiles(t *testing.T) {
 	require.ErrorContains(t, err, "hanse init")
 	status, _, stderr := runCheck(t, checkedText+strings.Repeat(" ", manifest.MaxBytes))
 	require.Equal(t, 1, status)
-	require.Contains(t, stderr, "over the limit of 65536 bytes")
+	require.Contains(t, stderr, "over the limit of 16777216 bytes")
 }

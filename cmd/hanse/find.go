@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -121,13 +122,17 @@ func scoreText(score *float64) string {
 
 func showCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
-		Use:   "show AGENT",
+		Use:   "show AGENT [CAPABILITY]",
 		Short: "Show an agent's manifest, schemas and standing, by its id or name",
-		Args:  cobra.ExactArgs(1),
+		Args:  cobra.RangeArgs(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			agent, err := ask[native.Agent](cmd.Context(), c, http.MethodGet, "/v1/network/agents/"+url.PathEscape(args[0]), nil)
+			only := append(args, "")[1]
+			agent, err := ask[native.Agent](cmd.Context(), c, http.MethodGet, "/v1/network/agents/"+url.PathEscape(args[0])+"?capability="+url.QueryEscape(only), nil)
 			if err != nil {
 				return err
+			}
+			if only != "" {
+				agent.Capabilities = slices.DeleteFunc(agent.Capabilities, func(c native.Capability) bool { return !strings.HasPrefix(c.Capability+"@", only+"@") })
 			}
 			return c.print(agent, func(w io.Writer) { writeAgent(w, agent) })
 		},
@@ -141,6 +146,10 @@ func writeAgent(w io.Writer, a native.Agent) {
 	for _, c := range a.Capabilities {
 		fmt.Fprintf(w, "\n%s\n  About\t%s\n  Price\t%s\n", c.Capability, inert(c.Description), offerPriceText(c.Priced))
 		fmt.Fprintf(w, "  Limits\t%s, %d at once, %d bytes of input\n", time.Duration(c.TimeoutMillis)*time.Millisecond, c.MaxConcurrent, c.MaxInputBytes)
+		if c.Outlined {
+			fmt.Fprintf(w, "  Schemas\thanse show %s %s\n", a.Agent, c.Capability)
+			continue
+		}
 		fmt.Fprintf(w, "  Input\t%s\n  Output\t%s\n", schemaText(c.Input), schemaText(c.Output))
 	}
 }

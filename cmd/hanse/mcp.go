@@ -27,6 +27,7 @@ func mcpCommand(c *cli) *cobra.Command {
 	var name string
 	var remote native.Client
 	folder := &downloads{}
+	var uploads uploadsFolder
 	cmd := &cobra.Command{
 		Use:   "mcp",
 		Short: "Let an assistant find, buy and rate services, over MCP on standard input and output",
@@ -41,7 +42,7 @@ func mcpCommand(c *cli) *cobra.Command {
 			case remote.URL != "" && remote.Token == "":
 				return errors.New("--url needs --token, or HANSE_TOKEN")
 			}
-			server := mcp.NewServer(mcp.Options{Version: node.Version(), Save: folder.save, Connect: func(ctx context.Context) (native.Client, error) {
+			server := mcp.NewServer(mcp.Options{Version: node.Version(), Save: folder.save, Open: uploads.open, Connect: func(ctx context.Context) (native.Client, error) {
 				if remote.URL != "" {
 					return remote, nil
 				}
@@ -64,7 +65,8 @@ func mcpCommand(c *cli) *cobra.Command {
 	flags.StringVar(&remote.Token, "token", "", "buy with this token's `SECRET`")
 	flags.StringVar(&remote.URL, "url", "", "the `URL` of a node whose folder this command cannot read")
 	flags.StringVar(&folder.dir, "downloads", filepath.Join(cache, "hanse", "downloads"), "the only `FOLDER` in which the assistant can save results")
-	settings(flags, "token", "url", "downloads")
+	flags.StringVar((*string)(&uploads), "uploads", filepath.Join(cache, "hanse", "uploads"), "the only `FOLDER` from which the assistant can send files")
+	settings(flags, "token", "url", "downloads", "uploads")
 	cmd.MarkFlagsMutuallyExclusive("as", "token")
 	return cmd
 }

@@ -54,17 +54,18 @@ func (f *serviceFlags) launch(spec *link.Spec) (err error) {
 // adoptFlags shape the manifest that is written for an MCP server or an A2A agent.
 type adoptFlags struct {
 	adopt.Request
-	prices []string
-	dryRun bool
+	prices, ids []string
+	dryRun      bool
 }
-
-const usualToolPrice = money.USD / 100
 
 func (f *adoptFlags) addTo(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.Name, "name", "", "without FILE: the agent's `NAME`; by default, the service's own")
 	flags.StringArrayVar(&f.prices, "price", nil, "without FILE: the price of a call in `USD`, 0.01 by default; TOOL=USD gives one tool or skill its own")
 	flags.StringSliceVar(&f.Only, "only", nil, "without FILE: sell only this `TOOL` or skill; may be repeated")
+	flags.StringSliceVar(&f.Include, "include", nil, "without FILE: also sell this `TOOL`, although it writes; may be repeated")
+	flags.BoolVar(&f.Writes, "allow-writes", false, "without FILE: also sell all tools that write")
+	flags.StringArrayVar(&f.ids, "id", nil, "without FILE: sell a tool or skill under a shared capability, as `TOOL=ID`")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "without FILE: print the manifest, to edit and publish as FILE, and list nothing")
 }
 
@@ -74,12 +75,16 @@ func (f *adoptFlags) complete(ctx context.Context, c *cli, request *publish.Requ
 	switch {
 	case request.Manifest == "" && !adopted:
 		return errors.New("name a manifest FILE, which `hanse init` writes, or give --mcp or --a2a")
-	case request.Manifest != "" && (f.Name != "" || f.prices != nil || f.Only != nil || f.dryRun):
-		return errors.New("--name, --price, --only and --dry-run are for --mcp or --a2a without a FILE")
+	case request.Manifest != "" && (f.Name != "" || f.prices != nil || f.Only != nil || f.Include != nil || f.Writes || f.ids != nil || f.dryRun):
+		return errors.New("--name, --price, --only, --include, --allow-writes, --id and --dry-run are for --mcp or --a2a without a FILE")
 	case !adopted:
 		return nil
 	}
-	f.Spec, f.Price, f.Prices = request.Spec, usualToolPrice, map[string]money.Amount{}
+	var err error
+	if f.IDs, err = parseIDs(f.ids); err != nil {
+		return err
+	}
+	f.Spec, f.Fresh, f.Prices = request.Spec, request.Fresh, map[string]money.Amount{}
 	for _, text := range f.prices {
 		var price config.Dollars
 		cut := strings.LastIndex(text, "=")
@@ -87,7 +92,7 @@ func (f *adoptFlags) complete(ctx context.Context, c *cli, request *publish.Requ
 			return fmt.Errorf("--price: %w", err)
 		}
 		if cut < 0 {
-			f.Price = price.Amount
+			f.Price = &price.Amount
 		} else {
 			f.Prices[text[:cut]] = price.Amount
 		}

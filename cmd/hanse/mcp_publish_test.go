@@ -100,7 +100,7 @@ func TestPublishingFromAServicesOwnDescription(t *testing.T) {
 		result := mustJSON[call.Result](t, buyer, "call", "abacus", "--input", `{"a": 19, "b": 23}`)
 		require.JSONEq(t, `{"total": 42}`, string(result.Result))
 		require.Equal(t, dime, result.Signed().Amount)
-		require.Contains(t, hanseIn(t, buyer, "call", "abacus", "--input", `{"a": -1, "b": 1}`, "--json").stdout, "service_failed")
+		require.Contains(t, hanseIn(t, buyer, "call", "abacus", "--input", `{"a": -1, "b": 1}`, "--json").stdout, `"status": "rejected"`)
 	})
 
 	t.Run("an MCP server that a command starts, again when it or the node ends", func(t *testing.T) {
@@ -137,6 +137,6 @@ func TestPublishingFromAServicesOwnDescription(t *testing.T) {
 		result := mustJSON[call.Result](t, buyer, "call", "compute.crier.shout", "--input", `{"text": "land"}`)
 		require.JSONEq(t, `{"text": "LAND"}`, string(result.Result))
 		require.Equal(t, dime, result.Signed().Amount)
-		require.Contains(t, hanseIn(t, buyer, "call", "crier", "--input", `{"text": "?"}`, "--json").stdout, "service_failed")
+		require.Contains(t, hanseIn(t, buyer, "call", "crier", "--input", `{"text": "?"}`, "--json").stdout, `"status": "rejected"`)
 	})
 }

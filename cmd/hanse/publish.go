@@ -26,7 +26,8 @@ func publishCommand(c *cli) *cobra.Command {
 		Use:   "publish [FILE]",
 		Short: "List a service, and return once it can be found",
 		Long: "List the service that a manifest describes. It stays listed, across restarts, while it answers\n" +
-			"its health check. Publishing the same name again replaces it; a changed agent.json needs a higher version.\n" +
+			"its health check. Publishing the same name again replaces it, and keeps the keys that are not named\n" +
+			"unless its host changes. A changed agent.json needs a higher version.\n" +
 			"With --mcp or --a2a the manifest can be left out, and is then written from the service's own description.",
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -64,14 +65,16 @@ func publishCommand(c *cli) *cobra.Command {
 // serviceFlags say how a service is reached and paid.
 type serviceFlags struct {
 	publish.Request
-	to, headers, env []string
-	signature        string
+	to, headers, query, env []string
+	signature               string
 }
 
 func (f *serviceFlags) addTo(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.to, "to", nil, "send each input to this `URL`, and take its reply as the result; CAPABILITY=URL gives one capability its own")
 	flags.StringArrayVar(&f.headers, "header", nil, "a `HEADER` for the service, such as 'X-API-Key: env:KEY'; it is never published or logged")
+	flags.StringArrayVar(&f.query, "query", nil, "the same for a key in the query, as `NAME=VALUE`, such as 'api_key=env:KEY'")
+	flags.BoolVar(&f.Fresh, "fresh", false, "keep none of the keys, checks and payout address that the service was last published with")
 	flags.StringVar(&f.Health, "health", "", "a `URL` that answers GET with 2xx while the service is well")
 	flags.StringVar(&f.Exec, "exec", "", "run this shell `COMMAND` here for each call, with JSON on standard input and output")
 	flags.StringVar(&f.QuoteTo, "quote-to", "", "post each input to this `URL` for its price, where the pricing model is \"quote\"")
@@ -107,6 +110,13 @@ func (f *serviceFlags) request(file string) (request publish.Request, err error)
 	}
 	if err := request.OperatorSignature.UnmarshalText([]byte(f.signature)); err != nil {
 		return request, fmt.Errorf("--operator-signature: %w", err)
+	}
+	for _, text := range f.query {
+		parameter, err := link.ParseQuery(text)
+		if err != nil {
+			return request, fmt.Errorf("--query: %w", err)
+		}
+		request.Query = append(request.Query, parameter)
 	}
 	if request.Headers, err = parseHeaders(f.headers); err == nil && request.Exec != "" {
 		request.Dir, err = os.Getwd()

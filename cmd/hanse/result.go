@@ -56,6 +56,9 @@ func (c *cli) receive(ctx context.Context, id, output, method, path string, body
 func (c *cli) printResult(result call.Result, delivered bool) error {
 	receipt := result.Signed()
 	if result.Error != nil {
+		if result.Status == call.Rejected && !c.json {
+			result.Error.Message = fmt.Sprintf("the service rejected the input, in its own untrusted words: %q", result.Error.Message)
+		}
 		if receipt.Refund != nil {
 			result.Error.Message += fmt.Sprintf("; refund of %s: %s", receipt.Amount, receipt.Refund.Status)
 		}
@@ -81,6 +84,10 @@ func (c *cli) printResult(result call.Result, delivered bool) error {
 	}
 	if delivered {
 		return nil
+	}
+	if result.Text != nil {
+		_, err := io.WriteString(c.rawOutput(), *result.Text)
+		return err
 	}
 	if result.FileURL != "" {
 		c.note("The result is a file; `hanse calls %s --output FILE` saves it.", quoted(result.ID))

@@ -1,6 +1,8 @@
 package manifest
 
 import (
+	"encoding/json/jsontext"
+	"errors"
 	"regexp"
 	"slices"
 	"strings"
@@ -33,6 +35,15 @@ func (r *reader) agentJSON(root *node, m *Manifest) {
 	}
 	m.Endpoint = r.agentEndpoint(top.required("endpoint", `{"transport": "websocket"}`))
 	m.Links = r.links(top.optional("links"))
+	m.head = head{
+		Name: rawOf(root.child("name")), Version: rawOf(root.child("version")), Description: rawOf(root.child("description")),
+		Operator: rawOf(root.child("operator")), Endpoint: rawOf(root.child("endpoint")), Links: rawOf(root.child("links")),
+	}
+	if m.Index = r.partHash(top.added("indexHash", '"')); m.Partial() {
+		for _, n := range r.items(top.added("alsoListed", '[')) {
+			m.also = append(m.also, r.capabilityID(n, m))
+		}
+	}
 }
 
 func (r *reader) agentName(n *node) string {
@@ -60,22 +71,35 @@ func (r *reader) operator(n *node) common.Address {
 }
 
 func (r *reader) capability(n *node, m *Manifest) (c Capability) {
-	o := r.object(n, "id", "description", "input", "output", "pricing", "sla", "http", "probe")
+	o := r.object(n, "id", "description", "input", "output", "pricing", "sla", "http", "probe", "tool")
 	c.ID = r.capabilityID(o.required("id", `"data.price-feed@1"`), m)
 	c.Description = r.prose(o.required("description", `"What the buyer gets."`), 1, 1000)
 	c.Input = r.schema(o.required("input", `{"type": "object"}`))
 	output := o.required("output", `{"type": "object"}`)
 	c.Output = r.schema(output)
 	c.Route = r.route(o.optional("http"))
-	r.probe(o.optional("probe"), &c)
+	r.probe(o.added("probe", 0), &c)
+	c.Tool, _ = r.string(o.added("tool", '"'))
+	c.Detail, c.raw = r.partHash(o.added("detailHash", '"')), n.raw
 	pricing := r.object(o.required("pricing", `{"model": "fixed", "price": "0.40"}`), "model", "price", "maxPrice", "unitPrice")
 	c.PriceModel, c.Price = r.agentPricing(pricing)
-	c.UnitPrice = r.unitPrice(pricing.optional("unitPrice"), c.Price)
-	sla := r.object(o.required("sla", `{"deliverWithin": "30s", "maxConcurrent": 8}`), "deliverWithin", "maxConcurrent", "maxOutputBytes")
+	c.UnitPrice = r.unitPrice(pricing.added("unitPrice", '"'), c.Price)
+	sla := r.object(o.required("sla", `{"deliverWithin": "30s", "maxConcurrent": 8}`), "deliverWithin", "maxConcurrent", "maxOutputBytes", "maxUploadBytes")
+	c.MaxUploadBytes = r.integer(sla.added("maxUploadBytes", '0'), 1, MaxUploadBytes, MaxUploadBytes)
 	c.Files = r.files(output, sla.optional("maxOutputBytes"))
 	c.Timeout = r.duration(sla.required("deliverWithin", `"30s"`))
 	c.MaxConcurrent = int(r.integer(sla.required("maxConcurrent", "8"), 1, maxConcurrent, 0))
 	return c
+}
+
+// CheckID says why an agent.json could not have a capability with this id.
+func CheckID(id string) error {
+	quoted, _ := jsontext.AppendQuote(nil, id) // What is not UTF-8 is refused next.
+	r := reader{raw: quoted}
+	if r.capabilityID(r.document(), &Manifest{}); r.faults != nil {
+		return errors.New(r.faults[0].Message)
+	}
+	return nil
 }
 
 func (r *reader) capabilityID(n *node, m *Manifest) string {

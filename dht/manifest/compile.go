@@ -20,7 +20,7 @@ const (
 	draftURL  = "https://json-schema.org/draft/2020-12/schema"
 
 	// The library's compile time grows with the square of the first, and with each of the others.
-	maxSubschemas = 2000
+	MaxSubschemas = 10_000
 	maxPathBytes  = 1024
 	maxIDBytes    = 2048
 	// These bound the subschemas that apply to one value through $ref, allOf and the like.
@@ -54,8 +54,8 @@ func compile(raw []byte) (*validator, []problem) {
 		return nil, []problem{*p}
 	}
 	c := compilation{expansions: map[*jsonschema.Schema]*expansion{}}
-	if c.survey(document, ""); c.subschemas > maxSubschemas {
-		return nil, []problem{{"", fmt.Sprintf("the schema has over %d subschemas; simplify it", maxSubschemas)}}
+	if c.survey(document, ""); c.subschemas > MaxSubschemas {
+		return nil, []problem{{"", fmt.Sprintf("the schema has over %d subschemas; simplify it", MaxSubschemas)}}
 	}
 	if c.idBytes > maxIDBytes {
 		c.report("", fmt.Sprintf(`the "$id" values are over %d bytes together; shorten or remove them`, maxIDBytes))

@@ -62,14 +62,15 @@ func (r *reader) dexl(root *node, m *Manifest) {
 	// DexL states its terms once, for all of an agent's capabilities.
 	output := top.optional("output_schema")
 	c := Capability{
-		Description:   m.Description,
-		Input:         r.schema(top.optional("input_schema")),
-		Output:        r.schema(output),
-		Files:         r.files(output, limits.optional("max_output_bytes")),
-		Timeout:       time.Duration(timeout) * time.Millisecond,
-		MaxConcurrent: dexlMaxConcurrent,
+		Description:    m.Description,
+		Input:          r.schema(top.optional("input_schema")),
+		Output:         r.schema(output),
+		Files:          r.files(output, limits.optional("max_output_bytes")),
+		Timeout:        time.Duration(timeout) * time.Millisecond,
+		MaxConcurrent:  dexlMaxConcurrent,
+		MaxUploadBytes: MaxUploadBytes,
 	}
-	r.probe(top.optional("probe"), &c)
+	r.probe(top.added("probe", 0), &c)
 	c.PriceModel, c.Price, c.UnitPrice = r.dexlPricing(top.required("pricing", `{"model": "per_call", "max_price_usd": 0.01}`))
 	for _, n := range r.capabilityList(top.required("capabilities", `["text.statistics"]`)) {
 		c.ID = r.dexlCapability(n, m)

@@ -88,7 +88,7 @@ func TestDexLRules(t *testing.T) {
 		{`"count"`, `"count@1"`, "/capabilities/1", "lower-case"},
 		{`"count"`, `"audit.count"`, "/capabilities/1", "reserved"},
 		{`["text.statistics", "count"]`, `"count"`, "/capabilities", "must be an array"},
-		{`"count"`, manyOf(MaxCapabilities, `"c%d"`), "/capabilities", "at most 32"},
+		{`"count"`, manyOf(maxListedCapabilities, `"c%d"`), "/capabilities", "at most 32"},
 		{"https://agent", "agent", "/endpoint", "web address"},
 		{"agent.example", "agent.example:99999", "/endpoint", "web address"},
 		{"https://", "https://me:secret@", "/endpoint", "password"},

@@ -21,10 +21,10 @@ import (
 )
 
 const (
-	// MaxBytes bounds a manifest.
-	MaxBytes = 64 << 10
-	// MaxCapabilities bounds the capabilities of one manifest.
-	MaxCapabilities = 32
+	// MaxBytes bounds an agent.json. A DexL manifest has to fit a listing.
+	MaxBytes = 16 << 20
+	// MaxCapabilities bounds the capabilities of an agent.json.
+	MaxCapabilities = 1000
 	// MaxInputBytes is the largest input that a manifest may allow.
 	MaxInputBytes = 8 << 20
 	// DefaultInputBytes applies where a manifest sets no limit.
@@ -79,6 +79,14 @@ type Manifest struct {
 	Networks []string
 	Links    map[string]string
 	Limits   Limits
+	// Index is the hash of the part that outlines all capabilities, where a listing has room for only some.
+	Index identity.Hash
+	// Warnings are what Check found odd, but valid.
+	Warnings Faults
+
+	// also names the capabilities in the index that are listed under keys of their own.
+	also []string
+	head head
 }
 
 // Endpoint is where the service listens. WebSocket has no URL.
@@ -115,6 +123,14 @@ type Capability struct {
 	// Safe means that a verifier may run it unasked: with Example, or if that is nil with an input of its own.
 	Safe    bool
 	Example jsontext.Value
+	// Tool names the MCP tool or A2A skill that serves it, where the end of ID does not.
+	Tool string
+	// MaxUploadBytes bounds the files of one input together.
+	MaxUploadBytes int64
+	// Detail is set in an outline: it is the hash of the part that has the schemas.
+	Detail identity.Hash
+
+	raw jsontext.Value
 }
 
 // OwnPrice is the price as the manifest states it.
@@ -147,12 +163,17 @@ func (m *Manifest) Capability(name string) (*Capability, bool) {
 
 // Keys lists every name that the manifest is found under: each id, with and without its major.
 func (m *Manifest) Keys() []string {
-	var keys []string
+	ids := slices.Clone(m.also)
 	for _, c := range m.Capabilities {
-		base, _, _ := strings.Cut(c.ID, "@")
-		for _, key := range []string{c.ID, base} {
-			if !slices.Contains(keys, key) {
-				keys = append(keys, key)
+		ids = append(ids, c.ID)
+	}
+	var keys []string
+	seen := map[string]bool{}
+	for _, id := range ids {
+		base, _, _ := strings.Cut(id, "@")
+		for _, key := range []string{id, base} {
+			if !seen[key] {
+				keys, seen[key] = append(keys, key), true
 			}
 		}
 	}

@@ -46,7 +46,10 @@ func TestAgentJSON(t *testing.T) {
 	require.Equal(t, jsontext.Value("true"), m.Capabilities[1].Input.Raw())
 	for i := range m.Capabilities {
 		m.Capabilities[i].Input, m.Capabilities[i].Output = nil, nil
+		require.EqualValues(t, MaxUploadBytes, m.Capabilities[i].MaxUploadBytes)
+		m.Capabilities[i].raw, m.Capabilities[i].MaxUploadBytes = nil, 0
 	}
+	m.head = head{}
 	require.Equal(t, &Manifest{
 		Raw: raw, Dialect: AgentJSON, Name: "tide-tables", Version: "0.3.1", ServiceType: "agent", Operator: operator,
 		Description: "High and low water for harbours on the Baltic and the North Sea.",
@@ -72,7 +75,7 @@ func TestDexL(t *testing.T) {
 	require.Equal(t, []string{"text.statistics", "count"}, m.Keys())
 	require.Equal(t, Capability{
 		ID: "count", Description: m.Description, Input: m.Capabilities[0].Input, Files: anyFile,
-		PriceModel: "per_call", Price: 2000, Timeout: 15 * time.Second, MaxConcurrent: 64,
+		PriceModel: "per_call", Price: 2000, Timeout: 15 * time.Second, MaxConcurrent: 64, MaxUploadBytes: MaxUploadBytes,
 	}, m.Capabilities[1])
 }
 
@@ -84,7 +87,7 @@ func TestDexLDefaults(t *testing.T) {
 	require.Equal(t, Limits{0, 1 << 20}, m.Limits)
 	only, ok := m.Capability("")
 	require.True(t, ok)
-	require.Equal(t, Capability{ID: "echo", Description: "Says it back.", Files: anyFile, PriceModel: "per_call", Timeout: 30 * time.Second, MaxConcurrent: 64}, *only)
+	require.Equal(t, Capability{ID: "echo", Description: "Says it back.", Files: anyFile, PriceModel: "per_call", Timeout: 30 * time.Second, MaxConcurrent: 64, MaxUploadBytes: MaxUploadBytes}, *only)
 }
 
 func TestDexLPricesAreReadFromTheirText(t *testing.T) {

@@ -44,6 +44,9 @@ func (r *reader) object(n *node, known ...string) object {
 	if !r.is(n, '{') {
 		return object{}
 	}
+	if r.thorough {
+		r.warnOfStrays(n, known)
+	}
 	return object{r, n, known}
 }
 
@@ -72,6 +75,27 @@ func (o object) optional(name string) *node {
 		return nil
 	}
 	return member
+}
+
+// added returns an optional member that older nodes ignore. Their listings may hold anything under its
+// name, so only an author is told of one of another kind. A kind of 0 is any.
+func (o object) added(name string, kind jsontext.Kind) *node {
+	if o.node == nil {
+		return nil
+	}
+	member := o.node.child(name)
+	if member == nil || member.kind == 'n' || kind != 0 && member.kind != kind && !o.r.thorough {
+		return nil
+	}
+	return member
+}
+
+// rawOf is nil for an absent member.
+func rawOf(n *node) jsontext.Value {
+	if n == nil {
+		return nil
+	}
+	return n.raw
 }
 
 // misspelt reports an unknown member that was probably meant to be the absent name.
@@ -121,6 +145,13 @@ func (r *reader) string(n *node) (string, bool) {
 	}
 	text, _ := jsontext.AppendUnquote(nil, n.raw) // The decoder has checked it.
 	return string(text), true
+}
+
+func (r *reader) boolean(n *node) bool {
+	if n != nil && n.kind != 't' && n.kind != 'f' {
+		r.fault(n, "must be true or false, not %s", kindNames[n.kind])
+	}
+	return n != nil && n.kind == 't'
 }
 
 // prose reads text of least to most characters.
@@ -188,16 +219,23 @@ func (r *reader) items(n *node) []*node {
 	if !r.is(n, '[') {
 		return nil
 	}
-	if len(n.children) > MaxCapabilities {
-		r.fault(n, "has %d entries; keep at most %d", len(n.children), MaxCapabilities)
-		return n.children[:MaxCapabilities]
+	return r.atMost(n, MaxCapabilities)
+}
+
+func (r *reader) atMost(list *node, most int) []*node {
+	if len(list.children) > most {
+		r.fault(list, "has %d entries; keep at most %d", len(list.children), most)
+		return list.children[:most]
 	}
-	return n.children
+	return list.children
 }
 
 func (r *reader) capabilityList(n *node) []*node {
 	if n != nil && n.kind == '[' && len(n.children) == 0 {
 		r.fault(n, "is empty; list at least one capability")
+	}
+	if n != nil && n.kind == '[' && r.Listed {
+		return r.atMost(n, maxListedCapabilities)
 	}
 	return r.items(n)
 }
@@ -222,6 +260,7 @@ func (r *reader) schema(n *node) *Schema {
 	}
 	s := &Schema{raw: n.raw}
 	if r.thorough {
+		r.warnOfKeywords(n)
 		for _, p := range s.prepare() {
 			r.fault(n.nearest(p.at), "%s", p.message)
 		}

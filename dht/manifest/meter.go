@@ -34,9 +34,6 @@ var unitPriceForm = regexp.MustCompile(`^[0-9]{1,12}(\.[0-9]{1,18})?$`)
 // unitPrice reads agent.json's price of one unit. Older nodes ignore that member, so a listing may hold
 // anything there: only its author is told of a fault.
 func (r *reader) unitPrice(n *node, ceiling money.Amount) *big.Rat {
-	if n == nil || n.kind != '"' && !r.thorough {
-		return nil
-	}
 	text, ok := r.string(n)
 	if !unitPriceForm.MatchString(text) {
 		if ok && r.thorough {

@@ -23,6 +23,8 @@ type Options struct {
 	Reach func(url string) error
 	// Operator, if set, is the only one that an agent.json may name.
 	Operator common.Address
+	// Listed refuses a manifest that cannot go into a listing as it is.
+	Listed bool
 }
 
 // Parse reads a manifest off the network. It applies every structural rule, leaves each schema to
@@ -76,12 +78,12 @@ type reader struct {
 	thorough bool
 	raw      []byte
 	faults   Faults
+	warnings Faults
 }
 
 func (r *reader) read(raw []byte) (*Manifest, error) {
 	m := &Manifest{Visibility: Public, Limits: Limits{MaxInputBytes: DefaultInputBytes}}
-	if len(raw) > MaxBytes {
-		r.faultAt(0, "", "the manifest is over the limit of %d bytes; shorten its schemas", MaxBytes)
+	if !r.withinSize(raw) {
 		return nil, r.faults
 	}
 	m.Raw = bytes.Clone(raw)
@@ -94,16 +96,42 @@ func (r *reader) read(raw []byte) (*Manifest, error) {
 	case AgentJSON:
 		r.agentJSON(root, m)
 	case DexL:
+		r.Listed = true
+		r.withinSize(raw)
 		r.dexl(root, m)
 	default:
 		r.fault(root, `this is neither an agent.json (an object with "operator" and "capabilities") nor a DexL manifest `+
 			`(an object with "service_type" and "pricing"); "hanse init" writes one to start from`)
 	}
+	if r.faults == nil && r.thorough {
+		r.checkListing(m)
+	}
 	if r.faults != nil {
 		slices.SortStableFunc(r.faults, func(a, b Fault) int { return cmp.Or(a.Line-b.Line, a.Column-b.Column) })
 		return nil, r.faults
 	}
+	m.Warnings = r.warnings
 	return m, nil
+}
+
+func (r *reader) withinSize(raw []byte) bool {
+	limit := MaxBytes
+	if r.Listed {
+		limit = MaxListedBytes
+	}
+	if len(raw) > limit {
+		r.faultAt(0, "", "the manifest is over the limit of %d bytes; shorten its schemas", limit)
+	}
+	return len(raw) <= limit
+}
+
+func (r *reader) checkListing(m *Manifest) {
+	split, err := m.Split()
+	if err != nil {
+		r.faultAt(0, "", "%v", err)
+	} else if r.Listed && split.Outlined() {
+		r.faultAt(0, "", "a schema has over %d subschemas or a route is of a rare kind, which only your own node can list", maxListedSubschemas)
+	}
 }
 
 // dialectOf weighs the signs of each dialect, so that one wrong member does not mislead it.
@@ -139,13 +167,17 @@ func (r *reader) fault(at *node, format string, args ...any) {
 }
 
 func (r *reader) faultAt(offset int, path, format string, args ...any) {
+	r.faults = append(r.faults, r.place(offset, path, fmt.Sprintf(format, args...)))
+}
+
+func (r *reader) place(offset int, path, message string) Fault {
 	before := r.raw[:offset]
-	r.faults = append(r.faults, Fault{
+	return Fault{
 		Path:    path,
 		Line:    1 + max(bytes.Count(before, []byte("\n")), bytes.Count(before, []byte("\r"))),
 		Column:  1 + utf8.RuneCount(before[bytes.LastIndexAny(before, "\r\n")+1:]),
-		Message: fmt.Sprintf(format, args...),
-	})
+		Message: message,
+	}
 }
 
 // clip keeps other people's text short enough for a message.

@@ -13,8 +13,8 @@ import (
 
 const (
 	maxPatternBytes = 2048
-	// maxPatternSize bounds one schema's patterns together, with their repeats written out.
-	maxPatternSize = 50_000
+	// MaxPatternSize bounds one schema's patterns together, with their repeats written out.
+	MaxPatternSize = 50_000
 )
 
 // pattern is an ECMA-262 pattern, run on Go's engine, which never backtracks. That engine has no
@@ -42,28 +42,40 @@ func (p *pattern) MatchString(text string) bool {
 // patternEngine compiles the patterns of one schema. The library asks for each of them twice.
 func patternEngine(m *meter) jsonschema.RegexpEngine {
 	compiled := map[string]*pattern{}
-	room := maxPatternSize
+	room := MaxPatternSize
 	return func(source string) (jsonschema.Regexp, error) {
 		if p := compiled[source]; p != nil {
 			return p, nil
 		}
-		if len(source) > maxPatternBytes {
-			return nil, fmt.Errorf("the pattern is over %d bytes; shorten it", maxPatternBytes)
-		}
-		p := &pattern{source: source, meter: m}
-		tokens, err := translate(source)
-		for err == nil && tokens != nil {
-			var expression string
-			var want bool
-			expression, want, tokens = nextCondition(tokens)
-			err = p.add(expression, want, &room)
-		}
+		p, err := newPattern(source, m, &room)
 		if err != nil {
 			return nil, err
 		}
 		compiled[source] = p
 		return p, nil
 	}
+}
+
+// PatternSize is what a pattern counts against MaxPatternSize. It fails for one that a schema may not have.
+func PatternSize(source string) (int, error) {
+	room := MaxPatternSize
+	_, err := newPattern(source, nil, &room)
+	return MaxPatternSize - room, err
+}
+
+func newPattern(source string, m *meter, room *int) (*pattern, error) {
+	if len(source) > maxPatternBytes {
+		return nil, fmt.Errorf("the pattern is over %d bytes; shorten it", maxPatternBytes)
+	}
+	p := &pattern{source: source, meter: m}
+	tokens, err := translate(source)
+	for err == nil && tokens != nil {
+		var expression string
+		var want bool
+		expression, want, tokens = nextCondition(tokens)
+		err = p.add(expression, want, room)
+	}
+	return p, err
 }
 
 var errLargePatterns = errors.New("the schema's patterns are too large together; use maxLength in place of long repeats")

@@ -1,13 +1,11 @@
 package manifest
 
-import "net/http"
-
 // probe reads whether a verifier may run the capability: true, false, or an input to run it with.
 // Without that member, only a route that reads is safe.
 func (r *reader) probe(n *node, c *Capability) {
 	switch {
 	case n == nil:
-		c.Safe = c.Route != nil && (c.Route.Method == http.MethodGet || c.Route.Method == http.MethodHead)
+		c.Safe = c.Route != nil && Reads(c.Route.Method)
 	case n.kind == 't' || n.kind == 'f':
 		c.Safe = n.kind == 't'
 	default:

@@ -92,7 +92,7 @@ func TestSchemaFaults(t *testing.T) {
 		{doubling(14, "%s"), "/$defs/2", "unfolds"},
 		{`{"maximum": 1e999999999}`, "/maximum", "exponent"},
 		{`{"maxLength": 1e30}`, "/maxLength", "too large"},
-		{`{"anyOf": ` + repeated(maxSubschemas, "{}") + `}`, "", "over 2000"},
+		{`{"anyOf": ` + repeated(MaxSubschemas, "{}") + `}`, "", "over 10000"},
 		{`{"pattern": "("}`, "/pattern", "missing closing )"},
 		{`{"pattern": "[a."}`, "/pattern", "missing closing ]"},
 		{`{"pattern": "(?i)a"}`, "/pattern", "inline flags"},

@@ -6,6 +6,7 @@ import (
 	"encoding/json/jsontext"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptrace"
 	"sync/atomic"
@@ -13,6 +14,8 @@ import (
 
 	"github.com/multiformats/go-multiaddr"
 
+	"hanse/dht"
+	"hanse/dht/manifest"
 	"hanse/escrow"
 	"hanse/internal/fault"
 	"hanse/internal/memory"
@@ -172,3 +175,21 @@ type causedBy struct {
 
 func (c causedBy) Error() string   { return c.fault.Message + ": " + c.cause.Error() }
 func (c causedBy) Unwrap() []error { return []error{c.fault, c.cause} }
+
+// PartsPath is where an agent's home serves a part of its manifest. The part's hash follows.
+func PartsPath(agent string) string { return "/v1/network/agents/" + agent + "/parts/" }
+
+// Part is a catalog.FetchPart.
+func (h Homes) Part(ctx context.Context, listing *dht.Listing, hash identity.Hash) ([]byte, error) {
+	home := Home{Node: listing.Home, Addrs: listing.Addrs}
+	response, err := h.File(ctx, home, PartsPath(listing.Agent.String())+hash.String(), "")
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	part, err := io.ReadAll(io.LimitReader(response.Body, manifest.MaxPartBytes))
+	if err != nil {
+		return nil, Unreachable(home, err)
+	}
+	return part, nil
+}

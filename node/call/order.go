@@ -90,6 +90,8 @@ type Result struct {
 	ID    string           `json:"id"`
 	Agent identity.AgentID `json:"agent_id,omitzero"`
 	Answer
+	// Text is the content of a result that is a short file of text.
+	Text *string `json:"text,omitzero"`
 	// Refund is what this node has itself seen of a failed call's money. The receipt has the seller's word.
 	Refund RefundStatus `json:"refund,omitempty"`
 	// Rejoined says that an order without an id took up an earlier call, whose result may be a day old.

@@ -60,11 +60,12 @@ func (r Reply) Refusal() *fault.Error {
 
 // SellerSaid keeps a bounded code and message of a seller's error. An empty code would pass for a success.
 func SellerSaid(status int, said fault.Error) *fault.Error {
-	longest := 500
 	if said.Code == link.Rejected {
-		longest = link.MaxReason
+		rejection := fault.WithStatus(status, link.Rejected, "%.*s", link.MaxReason, said.Message)
+		rejection.Details = map[string]bool{"untrusted": true}
+		return rejection
 	}
-	return fault.WithStatus(status, fmt.Sprintf("%.64s", cmp.Or(said.Code, "service_failed")), "%.*s", longest, said.Message)
+	return fault.WithStatus(status, fmt.Sprintf("%.64s", cmp.Or(said.Code, "service_failed")), "%.500s", said.Message)
 }
 
 // PendingReply is a 202 and not an error, because a client that retries an error signs a second payment.

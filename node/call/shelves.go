@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"hanse/dht/manifest"
@@ -26,6 +27,14 @@ type File struct {
 	Type   string `json:"type"`
 	Size   int64  `json:"size"`
 	SHA256 string `json:"sha256"`
+}
+
+// IsShortText reports whether the file is one to show, rather than to fetch.
+func (f File) IsShortText() bool {
+	const longest = 32 << 10
+	kind := manifest.BaseType(f.Type)
+	isText := strings.HasPrefix(kind, "text/") || strings.HasSuffix(kind, "/xml") || strings.HasSuffix(kind, "yaml")
+	return f.Size <= longest && isText && !IsEventStream(kind)
 }
 
 // ParseFile reads a result that describes a file.

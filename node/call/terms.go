@@ -42,6 +42,9 @@ func Fit(m *manifest.Manifest, name string, input jsontext.Value) (*manifest.Cap
 	if len(input) > m.Limits.MaxInputBytes {
 		return nil, fault.New("input_too_large", "the input is %d bytes and %s takes at most %d", len(input), m.Name, m.Limits.MaxInputBytes)
 	}
+	if err := checkUploads(capability, input); err != nil {
+		return nil, err
+	}
 	if err := capability.Input.Validate(input); err != nil {
 		return nil, fault.New("invalid_input", "the input does not fit the schema of %s: %v", capability.ID, err)
 	}
@@ -59,10 +62,11 @@ func Choose(m *manifest.Manifest, name string) (*manifest.Capability, error) {
 		return capability, nil
 	}
 	var offered []string
-	for _, capability := range m.Capabilities {
+	const mostNamed = 32
+	for _, capability := range m.Capabilities[:min(len(m.Capabilities), mostNamed)] {
 		offered = append(offered, capability.ID)
 	}
-	return nil, fault.New("unknown_capability", "name one of the capabilities of %s: %q", m.Name, offered)
+	return nil, fault.New("unknown_capability", "name one of the %d capabilities of %s, such as %q", len(m.Capabilities), m.Name, offered)
 }
 
 // PriceOf divides what a metered call costs. It reports false where that is the call's whole ceiling.

@@ -25,6 +25,7 @@ type Catalog struct {
 	Reputation *reputation.Engine
 	Registry   *registry.Registry
 	Blocks     *blocklist.List
+	Parts      *Parts
 	// Trials is nil where every call goes to the best offer.
 	Trials *Trials
 	// Own, if set, is asked first for an agent that the reader may reach without a listing.
@@ -42,7 +43,7 @@ func (c Catalog) Search(ctx context.Context, q Query) ([]Offer, error) {
 	if err != nil {
 		return nil, err
 	}
-	listings, err := c.Directory.Find(ctx, name)
+	listings, err := c.sellersOf(ctx, name)
 	if err != nil {
 		return nil, searchFailed(err)
 	}
@@ -78,8 +79,17 @@ func (c Catalog) Score(ctx context.Context, agent identity.AgentID) (reputation.
 	return view.Score(agent), nil
 }
 
-// Resolve finds the listing of an agent id, or of a name that only one agent has.
+// Resolve finds the listing of an agent id, or of a name that only one agent has. It shows all capabilities.
 func (c Catalog) Resolve(ctx context.Context, idOrName string) (*dht.Listing, error) {
+	listing, err := c.Locate(ctx, idOrName)
+	if err != nil {
+		return nil, err
+	}
+	return c.Whole(ctx, listing)
+}
+
+// Locate is Resolve for a caller that needs no capability, and so no word with the agent's home.
+func (c Catalog) Locate(ctx context.Context, idOrName string) (*dht.Listing, error) {
 	if c.Own != nil {
 		if own := c.Own(idOrName); own != nil {
 			return own, nil

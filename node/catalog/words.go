@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -57,11 +58,12 @@ func (c Catalog) Find(ctx context.Context, typed string, q Query, wanted int) ([
 		if err != nil && offers == nil {
 			return nil, searchFailed(err)
 		}
-		for _, listing := range listings {
-			if offer, fits := closestOffer(listing, typed, q, view); fits && c.Allows(listing) == nil {
-				offers = append(offers, offer)
-			}
+		listings = slices.DeleteFunc(listings, func(l *dht.Listing) bool { return c.Allows(l) != nil })
+		var each [][]Offer
+		for _, listing := range c.widen(ctx, listings, func(*manifest.Manifest) bool { return true }) {
+			each = append(each, matchingOffers(listing, typed, q, view))
 		}
+		offers = append(offers, inTurn(each)...)
 	}
 	return offers, ctx.Err()
 }
@@ -83,20 +85,42 @@ func (c Catalog) alive(ctx context.Context, agents []*ledger.Agent) ([]*dht.List
 	return listings, nil
 }
 
-// closestOffer picks the listing's capability that has most of the words, unless that costs too much.
-func closestOffer(listing *dht.Listing, words string, q Query, view *reputation.View) (Offer, bool) {
-	var closest *manifest.Capability
-	most := -1
+// matchingOffers lists the capabilities that have some of the words, those with most first. If only the
+// agent itself has them, its cheapest capability stands for it.
+func matchingOffers(listing *dht.Listing, words string, q Query, view *reputation.View) (offers []Offer) {
+	type match struct {
+		capability *manifest.Capability
+		shared     int
+	}
+	overlap := search.Overlap(words)
+	var matches []match
 	for i := range listing.Manifest.Capabilities {
 		capability := &listing.Manifest.Capabilities[i]
-		if shared := search.Overlap(words, capability.ID+" "+capability.Description); shared > most || shared == most && capability.Price < closest.Price {
-			closest, most = capability, shared
+		matches = append(matches, match{capability, overlap(capability.ID + " " + capability.Description)})
+	}
+	slices.SortStableFunc(matches, func(a, b match) int {
+		return cmp.Or(b.shared-a.shared, cmp.Compare(a.capability.Price, b.capability.Price))
+	})
+	for i, m := range matches {
+		if m.shared == 0 && i > 0 {
+			break
+		}
+		if offer, fits := q.offer(listing, m.capability, view); fits {
+			offers = append(offers, offer)
 		}
 	}
-	if closest == nil {
-		return Offer{}, false
+	return offers
+}
+
+// inTurn takes one offer from each agent at a time, so that no large agent fills a page alone.
+func inTurn(each [][]Offer) (offers []Offer) {
+	for turn := 0; len(each) > 0; turn++ {
+		each = slices.DeleteFunc(each, func(some []Offer) bool { return len(some) <= turn })
+		for _, some := range each {
+			offers = append(offers, some[turn])
+		}
 	}
-	return q.offer(listing, closest, view)
+	return offers
 }
 
 // Offered lists the capabilities that the ledger shows on offer. Not every seller need be alive.

@@ -11,6 +11,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/ledger"
 	"hanse/ledger/identity"
+	"hanse/node/registry/search"
 )
 
 // enroll puts a service's agent on this node's chain, and returns the line that its listing carries.
@@ -35,6 +36,13 @@ func profileOf(m *manifest.Manifest) ledger.Profile {
 	for _, capability := range m.Capabilities[:min(len(m.Capabilities), ledger.MaxCapabilities)] {
 		profile.Capabilities = append(profile.Capabilities, capability.ID)
 	}
+	// The ids go first, in case there is no room for every description.
+	var ids, descriptions []string
+	for _, capability := range m.Capabilities {
+		ids, descriptions = append(ids, capability.ID), append(descriptions, capability.Description)
+	}
+	known := strings.Join(slices.Concat([]string{m.Name, m.Description}, profile.Capabilities), " ")
+	profile.Keywords = search.Keywords(known, slices.Concat(ids, descriptions))
 	return profile
 }
 
@@ -57,7 +65,7 @@ func (p *Publisher) storedLine(ctx context.Context, w *watch) (identity.Line, er
 	if w.draft.Consent != nil {
 		return nil, ErrStranded
 	}
-	return p.enroll(ctx, w.draft.Manifest, w.draft.Payee())
+	return p.enroll(ctx, w.service.Manifest, w.draft.Payee())
 }
 
 // checkName keeps names unique within this home.
@@ -91,7 +99,7 @@ func (p *Publisher) disown(ctx context.Context, id identity.AgentID) {
 		return
 	}
 	profile := agent.Profile
-	profile.Capabilities = nil
+	profile.Capabilities, profile.Keywords = nil, ""
 	if _, guest := agent.Line.Owner(p.cfg.Network.ID); guest {
 		profile = ledger.Profile{}
 	}

@@ -58,5 +58,5 @@ func (p *Publisher) Pinned(id cid.Cid) []byte {
 	if w == nil {
 		return nil
 	}
-	return w.service.Manifest.Canonical()
+	return w.service.Split.Listed.Canonical()
 }

@@ -67,7 +67,11 @@ func leavesAShare(m *manifest.Manifest, taken *fee.Fee) error {
 
 // mandate returns the signature by which the agent's operator or owner agrees to where its money goes.
 func (p *Publisher) mandate(r record, m *manifest.Manifest, given []byte) ([]byte, error) {
-	signer, text := r.draft(m).Mandate(p.cfg.Network.ID, r.Terms.Agent)
+	split, err := m.Split()
+	if err != nil {
+		return nil, err
+	}
+	signer, text := r.draft(split.Listed).Mandate(p.cfg.Network.ID, r.Terms.Agent)
 	wallet := p.cfg.Keys.WalletAddress()
 	unsigned := fault.New("operator_signature_needed",
 		"the manifest's operator is %s, and this node's wallet is %s. Put this node's wallet in the manifest, or have the operator sign "+

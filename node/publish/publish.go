@@ -8,6 +8,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/ethereum/go-ethereum/common/hexutil"
@@ -29,6 +30,8 @@ type Request struct {
 	Payout string `json:"payout,omitempty"`
 	// OperatorSignature is needed when the manifest's operator is not the node's wallet.
 	OperatorSignature hexutil.Bytes `json:"operator_signature,omitempty"`
+	// Fresh keeps nothing of how the service was last published.
+	Fresh bool `json:"fresh,omitzero"`
 	// Generated marks a manifest that a program wrote from something else, and that has no version to raise.
 	Generated bool `json:"generated,omitzero"`
 }
@@ -54,6 +57,10 @@ func (p *Publisher) Publish(ctx context.Context, req Request) (Published, error)
 	if err != nil {
 		return Published{}, err
 	}
+	moved, err := p.keep(&req, identity.AgentOf(key), m)
+	if err != nil {
+		return Published{}, err
+	}
 	r := record{Terms: call.Terms{Agent: identity.AgentOf(key), Manifest: m.Raw, Link: req.Spec}}
 	r.Terms.Link.Guest, r.Terms.Link.Proof = false, ""
 	payee, err := p.payee(req.Payout, p.cfg.Keys.WalletAddress())
@@ -69,7 +76,7 @@ func (p *Publisher) Publish(ctx context.Context, req Request) (Published, error)
 		return Published{}, err
 	}
 	published, err := p.install(ctx, r, m, req.Generated, func() (identity.Line, error) { return p.enroll(ctx, m, payee) })
-	published.Warnings = append(warnings, published.Warnings...)
+	published.Warnings = slices.Concat(moved, warnings, published.Warnings)
 	return published, err
 }
 
@@ -115,7 +122,7 @@ func (p *Publisher) install(ctx context.Context, r record, m *manifest.Manifest,
 	if err := p.cfg.Store.Update(func(tx *store.Tx) error { return tx.Save(servicePrefix+agent.String(), r) }); err != nil {
 		return Published{}, err
 	}
-	result := Published{Agent: agent, Name: m.Name, Payout: r.Terms.Payout.Hex(), Secret: r.Terms.Link.Secret, Pin: m.Pin()}
+	result := Published{Agent: agent, Name: m.Name, Payout: r.Terms.Payout.Hex(), Secret: r.Terms.Link.Secret, Pin: w.draft.Manifest.Pin()}
 	p.halt(agent)
 	p.cfg.Seller.Offer(w.service)
 	if w.problem = down; down != nil {
@@ -183,6 +190,9 @@ func (p *Publisher) check(req Request) (m *manifest.Manifest, key ed25519.Privat
 	}
 	opts.JSONOnly = req.UsesEndpoint()
 	m, err = Check([]byte(req.Manifest), opts)
+	if err == nil && !req.TakesFiles() && slices.ContainsFunc(m.Capabilities, func(c manifest.Capability) bool { return c.TakesFiles() }) {
+		err = fault.New("bad_link", `an input schema takes a file, which needs --to or --exec; for text in JSON, give it "type": "string"`)
+	}
 	return m, key, err
 }
 

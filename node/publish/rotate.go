@@ -32,7 +32,7 @@ func (p *Publisher) followRotation(ctx context.Context, w *watch) {
 	if err != nil || !p.paidAtRetired(agent) {
 		return
 	}
-	if _, err := p.enroll(ctx, w.draft.Manifest, w.draft.Payee()); err != nil {
+	if _, err := p.enroll(ctx, w.service.Manifest, w.draft.Payee()); err != nil {
 		p.cfg.Log.Warn("the chain still shows a service's retired wallet", "agent", w.agent(), "error", err)
 	}
 }

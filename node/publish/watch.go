@@ -45,7 +45,7 @@ func (p *Publisher) newWatch(r record) (*watch, error) {
 	}
 	return &watch{
 		publisher: p, service: service, done: make(chan struct{}), wake: make(chan struct{}, 1),
-		draft: r.draft(service.Manifest), cid: service.Manifest.CID(),
+		draft: r.draft(r.Terms.Fee.Apply(service.Split.Listed)), cid: service.Split.Listed.CID(),
 	}, nil
 }
 

@@ -80,7 +80,7 @@ func (t Trust) Rate(ctx context.Context, idOrName string, report reputation.Repo
 	return t.act(ctx, idOrName, func(agent identity.AgentID) (*reputation.View, error) {
 		// An id has no checksum, and a verdict on a mistyped one would be public for ever.
 		if _, err := t.Registry.Agent(agent); err != nil {
-			if _, unlisted := t.Catalog.Resolve(ctx, agent.String()); unlisted != nil {
+			if _, unlisted := t.Catalog.Locate(ctx, agent.String()); unlisted != nil {
 				return nil, err
 			}
 		}

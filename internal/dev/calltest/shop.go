@@ -108,7 +108,9 @@ func (s *Shop) Start() {
 		Key: s.key, Store: s.Store, Wallet: s.Wallet, Schemes: escrow.Schemes{s.Tab}, KeepResults: time.Hour, Files: s.Files, Log: s.Log,
 	})
 	require.NoError(s.t, err)
-	s.Offer(sell.ServiceBehind(s, s.terms, s.Listing.Manifest))
+	service, err := sell.ServiceBehind(s, s.terms, s.Listing.Manifest)
+	require.NoError(s.t, err)
+	s.Offer(service)
 }
 
 // Run implements link.Link.

@@ -6,7 +6,6 @@ import (
 	jsonv1 "encoding/json"
 	"encoding/json/v2"
 	"errors"
-	"io"
 	"net/http"
 	"strconv"
 
@@ -15,6 +14,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/node/api"
 	"hanse/node/call"
+	"hanse/node/call/link"
 )
 
 // The x402 extension's members of a message's metadata.
@@ -42,9 +42,14 @@ func (x *exchange) run(t task) (*a2a.Task, error) {
 	if t.paid = t.payment != "" && (reply.Settled != "" || reply.Status == http.StatusAccepted); !t.paid {
 		t.payment = ""
 	}
+	x.w.set(reply)
 	if reply.Stream != nil {
-		// The events are the call's file.
-		reply.Body, err = call.ReadEvents(io.Discard, reply.Stream)
+		// A client that loses the stream can then follow the task again.
+		if t.paid {
+			t.state = newState(t, a2a.TaskStateWorking, "The service is answering.", nil)
+			x.tasks.put(t)
+		}
+		reply.Body, err = call.ReadEvents(x.stream.eventsOf(t.TaskInfo), reply.Stream)
 	}
 	var answer call.Answer
 	switch err = errors.Join(err, json.Unmarshal(reply.Body, &answer)); {
@@ -53,7 +58,6 @@ func (x *exchange) run(t task) (*a2a.Task, error) {
 	case err != nil:
 		return nil, a2a.NewError(a2a.ErrInvalidAgentResponse, "the agent's node sent no answer that can be read")
 	}
-	reply.SetHeaders(x.w.Header())
 	t.state, t.stateSize = x.stateOf(t, answer, reply.Settled), len(reply.Body)
 	x.tasks.put(t)
 	return t.state, nil
@@ -90,6 +94,9 @@ func (x *exchange) stateOf(t task, answer call.Answer, settled string) *a2a.Task
 		return newState(t, a2a.TaskStateWorking, "The call is not decided yet. Do not pay again, but get this task.", map[string]any{statusKey: "payment-submitted"})
 	default:
 		state = newState(t, a2a.TaskStateFailed, "The service failed.", payment)
+		if answer.Error != nil && answer.Error.Code == link.Rejected {
+			state.Status.State = a2a.TaskStateRejected
+		}
 		if answer.Error != nil {
 			state.Status.Message.Parts = a2a.ContentParts{a2a.NewTextPart(answer.Error.Code + ": " + answer.Error.Message)}
 		}
@@ -123,8 +130,7 @@ func (x *exchange) askPayment(t task, reply call.Reply) (*a2a.Task, error) {
 		if t.state != nil {
 			x.tasks.put(t)
 		}
-		reply.SetHeaders(x.w.Header())
-		x.w.WriteHeader(http.StatusPaymentRequired)
+		x.w.set(reply)
 		return nil, a2a.NewError(a2a.ErrServerError, "payment required: pay by x402, with the PAYMENT-REQUIRED header or the extension on the agent's card")
 	}
 	terms := fromHeader(reply.Challenge)

@@ -28,6 +28,9 @@ const (
 	SkillsExtension   = "urn:hanse:a2a:skills:v1"
 )
 
+// paymentsExtensions adds the URI under which x402's own specification names the extension.
+var paymentsExtensions = []string{PaymentsExtension, "https://github.com/google-a2a/a2a-x402/v0.1"}
+
 // Server is the A2A edge.
 type Server struct {
 	node  *native.Server
@@ -58,9 +61,13 @@ func (s Server) card(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	m, url := listing.Manifest, api.OwnBase(r)+prefix+listing.Agent.String()
+	m, err := s.node.Catalog.WithSchemas(r.Context(), listing, r.URL.Query().Get("skill"))
+	if err != nil {
+		return nil, err
+	}
+	url := api.OwnBase(r) + prefix + listing.Agent.String()
 	card := &a2a.AgentCard{
-		Name: m.Name, Description: m.Description, Version: m.Version,
+		Name: m.Name, Description: m.Description, Version: m.Version, Capabilities: a2a.AgentCapabilities{Streaming: true},
 		DefaultInputModes: []string{jsonType, "text/plain"}, DefaultOutputModes: []string{jsonType},
 		SupportedInterfaces: []*a2a.AgentInterface{
 			a2a.NewAgentInterface(url, a2a.TransportProtocolJSONRPC),
@@ -87,10 +94,12 @@ func (s Server) card(r *http.Request) (any, error) {
 		URI: SkillsExtension, Description: `Each skill's price and schemas. A message names its skill as "skill" in its metadata.`,
 		Params: map[string]any{"agent_id": listing.Agent.String(), "pay_to": listing.Payout.Hex(), "skills": terms},
 	}}
-	if paid {
-		card.Capabilities.Extensions = append(card.Capabilities.Extensions, a2a.AgentExtension{
-			URI: PaymentsExtension, Description: "Payment by x402 version 2. A client that does not ask for this extension gets HTTP 402.",
-		})
+	for _, uri := range paymentsExtensions {
+		if paid {
+			card.Capabilities.Extensions = append(card.Capabilities.Extensions, a2a.AgentExtension{
+				URI: uri, Description: "Payment by x402 version 2. A client that does not ask for this extension gets HTTP 402.",
+			})
+		}
 	}
 	body, err := a2av0.NewStaticAgentCardProducer(card).(a2asrv.AgentCardJSONProducer).CardJSON(r.Context())
 	return call.Reply{Status: http.StatusOK, Body: body}, err

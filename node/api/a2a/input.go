@@ -85,7 +85,7 @@ func (r request) order(m *manifest.Manifest, skill string) (order call.Request, 
 		}
 	}
 	if len(fitting) != 1 {
-		return order, badInput(`the message fits %d of the agent's skills; name one of %q as "skill" in its metadata`, len(fitting), all)
+		return order, badInput(`the message fits %d of the agent's skills; name one of %q as "skill" in its metadata`, len(fitting), all[:min(len(all), 32)])
 	}
 	return fitting[0], nil
 }

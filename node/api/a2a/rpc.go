@@ -7,15 +7,16 @@ import (
 	"encoding/base64"
 	"encoding/json/v2"
 	"io"
-	"iter"
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/a2aproject/a2a-go/v2/a2acompat/a2av0"
 	"github.com/a2aproject/a2a-go/v2/a2asrv"
 
+	"hanse/dht"
 	"hanse/escrow/x402"
 	"hanse/node/api"
 	"hanse/node/call"
@@ -24,26 +25,30 @@ import (
 // exchange answers one JSON-RPC request.
 type exchange struct {
 	Server
-	w   http.ResponseWriter
+	w   *replyWriter
 	r   *http.Request
 	raw request
 	// inBand is set where the client pays through the extension, and not through HTTP 402.
 	inBand bool
+	// stream is nil unless the method streams.
+	stream *stream
 }
 
 func (s Server) rpc(r *http.Request) (any, error) {
 	body, err := s.node.Gate.ReadBody(r, call.MaxRequestBytes)
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		x := &exchange{Server: s, w: w, r: r}
+		x := &exchange{Server: s, w: &replyWriter{ResponseWriter: api.Paced{ResponseWriter: w, Flush: true}}, r: r}
 		if json.Unmarshal(body, &x.raw) != nil {
 			// The SDK reports what is no request. What only this reading refuses has no parts.
 			x.raw = request{Method: x.raw.Method}
 		}
 		for _, header := range []string{a2a.SvcParamExtensions, "X-" + a2a.SvcParamExtensions} {
 			asked := strings.Fields(strings.ReplaceAll(strings.Join(r.Header.Values(header), ","), ",", " "))
-			if slices.Contains(asked, PaymentsExtension) {
-				x.inBand = true
-				w.Header().Set(header, PaymentsExtension)
+			for _, uri := range paymentsExtensions {
+				if slices.Contains(asked, uri) {
+					x.inBand = true
+					w.Header().Set(header, uri)
+				}
 			}
 		}
 		handler := a2asrv.NewJSONRPCHandler(x)
@@ -53,14 +58,45 @@ func (s Server) rpc(r *http.Request) (any, error) {
 		}
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		api.Private(w, jsonType)
-		handler.ServeHTTP(paced{api.Paced{ResponseWriter: w}}, r)
+		handler.ServeHTTP(x.w, r)
 	}), err
 }
 
-// paced lets the SDK flush, which it insists on before it asks whether a method streams.
-type paced struct{ http.ResponseWriter }
+// replyWriter holds back the status until the first write, so that a stream can still become a 402. The SDK
+// makes a stream's events on a goroutine of their own, which may outlive the request.
+type replyWriter struct {
+	http.ResponseWriter
 
-func (paced) Flush() {}
+	mu      sync.Mutex
+	payment call.Reply
+	started bool
+}
+
+// set gives the reply its x402 headers, and its status if that is 402.
+func (w *replyWriter) set(reply call.Reply) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.payment = reply
+}
+
+// WriteHeader is only ever told 200.
+func (*replyWriter) WriteHeader(int) {}
+
+// Flush has nothing to do: each write is sent at once.
+func (*replyWriter) Flush() {}
+
+func (w *replyWriter) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	if !w.started {
+		w.payment.SetHeaders(w.Header())
+		if w.payment.Status == http.StatusPaymentRequired {
+			w.ResponseWriter.WriteHeader(http.StatusPaymentRequired)
+		}
+	}
+	w.started = true
+	w.mu.Unlock()
+	return w.ResponseWriter.Write(p)
+}
 
 // SendMessage starts a task, or pays for one.
 func (x *exchange) SendMessage(_ context.Context, sent *a2a.SendMessageRequest) (a2a.SendMessageResult, error) {
@@ -103,7 +139,7 @@ func (x *exchange) newTask(contextID, payment string) (t task, err error) {
 	order := call.Request{Capability: cmp.Or(params.Message.Metadata.Skill, params.Metadata.Skill, x.r.URL.Query().Get("skill"))}
 	if listing, unlisted := x.listing(x.r); unlisted == nil {
 		t.agent = listing.Agent.String()
-		order, err = x.raw.order(listing.Manifest, order.Capability)
+		order, err = x.order(listing, order.Capability)
 	} else if order.Input, _, _ = x.raw.content(); payment != "" && order.Input != nil {
 		// A paid request gets its answer again after the listing has gone.
 		t.agent = x.r.PathValue("agent")
@@ -114,6 +150,14 @@ func (x *exchange) newTask(contextID, payment string) (t task, err error) {
 		t.envelope, err = json.Marshal(order)
 	}
 	return t, err
+}
+
+func (x *exchange) order(listing *dht.Listing, skill string) (call.Request, error) {
+	m, err := x.node.Catalog.WithSchemas(x.r.Context(), listing, skill)
+	if err != nil {
+		return call.Request{}, err
+	}
+	return x.raw.order(m, skill)
 }
 
 // GetTask asks the agent's home how a paid task stands.
@@ -146,17 +190,7 @@ func (*exchange) ListTasks(context.Context, *a2a.ListTasksRequest) (*a2a.ListTas
 	return nil, a2a.ErrUnsupportedOperation
 }
 
-func noStream(yield func(a2a.Event, error) bool) { yield(nil, a2a.ErrUnsupportedOperation) }
-
 // The card offers none of the rest.
-
-func (*exchange) SendStreamingMessage(context.Context, *a2a.SendMessageRequest) iter.Seq2[a2a.Event, error] {
-	return noStream
-}
-
-func (*exchange) SubscribeToTask(context.Context, *a2a.SubscribeToTaskRequest) iter.Seq2[a2a.Event, error] {
-	return noStream
-}
 
 func (*exchange) GetTaskPushConfig(context.Context, *a2a.GetTaskPushConfigRequest) (*a2a.PushConfig, error) {
 	return nil, a2a.ErrPushNotificationNotSupported

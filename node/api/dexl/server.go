@@ -19,7 +19,7 @@ import (
 )
 
 // maxBody leaves room for a manifest that is too large to be told so.
-const maxBody = 4 * manifest.MaxBytes
+const maxBody = 4 * manifest.MaxListedBytes
 
 // Server holds the parts of a node that the routes reach.
 type Server struct {

@@ -194,6 +194,9 @@ func shown(result call.Result) reply {
 	switch file, isFile := result.File(); {
 	case result.Error != nil:
 		return r.failed(result.Error)
+	case result.Text != nil:
+		r.quote("result", *result.Text)
+		r.quote("file_type", file.Type)
 	case isFile:
 		r.tell("file", object{"size": file.Size, "sha256": file.SHA256, "url": result.FileURL})
 		r.quote("file_type", file.Type)

@@ -69,13 +69,18 @@ func show(ctx context.Context, u *use, in showInput) (r reply, err error) {
 	if strings.Trim(in.Agent, ". ") == "" {
 		return r, ownError("bad_request", "give an agent's id or name")
 	}
-	agent, err := get[native.Agent](ctx, u, "/v1/network/agents/"+url.PathEscape(strings.TrimSpace(in.Agent)))
+	agent, err := get[native.Agent](ctx, u, "/v1/network/agents/"+url.PathEscape(strings.TrimSpace(in.Agent))+"?capability="+url.QueryEscape(in.Capability))
 	if err != nil {
 		return r, err
 	}
 	capabilities := []object{}
+	var others []string
 	for _, c := range agent.Capabilities {
 		if stem, _, _ := strings.Cut(c.Capability, "@"); in.Capability != "" && in.Capability != c.Capability && in.Capability != stem {
+			continue
+		}
+		if c.Outlined {
+			others = append(others, c.Capability)
 			continue
 		}
 		theirs := object{"description": c.Description}
@@ -87,10 +92,15 @@ func show(ctx context.Context, u *use, in showInput) (r reply, err error) {
 		}
 		capabilities = append(capabilities, withAmount(object{"capability": c.Capability, "timeout_ms": c.TimeoutMillis, "untrusted": theirs}, "price", c.Price))
 	}
-	return reply{
+	r = reply{
 		facts:  object{"agent_id": agent.Agent, "score": agent.Score, "performance": agent.Performance, "status": agent.Status, "capabilities": capabilities},
 		theirs: object{"name": agent.Name, "description": agent.Description},
-	}, nil
+	}
+	if others != nil {
+		r.tell("capability_ids", others)
+		r.tell("next", "The agent has many capabilities. Name one to see its schemas, or use find to search them.")
+	}
+	return r, nil
 }
 
 func budget(ctx context.Context, u *use, _ struct{}) (r reply, err error) {

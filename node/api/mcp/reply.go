@@ -79,6 +79,7 @@ func ownError(code, format string, args ...any) error {
 var plainCode = regexp.MustCompile(`^\w{1,32}$`)
 
 var advice = map[string]string{
+	"rejected":           "The service found the input wrong, and the call costs nothing in the end. Correct the input from its reason, and call again.",
 	"over_budget":        "Only the node's operator can raise a limit. Tell the user.",
 	"insufficient_funds": "The node's wallet needs more USDC. Tell the user.",
 	"id_reused":          "Give this call an id of its own, or none.",

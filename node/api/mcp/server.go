@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
+	"io"
 	"net/http"
 	"reflect"
 	"time"
@@ -25,6 +26,8 @@ type Options struct {
 	Connect func(context.Context) (native.Client, error)
 	// Save writes a result to a file on the assistant's machine. It is nil over HTTP.
 	Save func(context.Context, native.Client, call.Result) (path string, err error)
+	// Open reads a file that the assistant may send. It is nil over HTTP.
+	Open func(path string) (io.ReadCloser, error)
 }
 
 // longestUse is under the minute after which common clients give up on a tool.
@@ -45,6 +48,7 @@ func NewServer(o Options) *sdk.Server {
 	add(s, o, "show", reads, show, "Show an agent's capabilities, with their prices and input schemas, and its record: success rate, sources, latency and uptime. Free.")
 	add(s, o, "quote", reads, quote, "A dry run of call: make every check, and say who would be paid how much. Nothing is paid.")
 	add(s, o, "call", acts, buy, "Pay for a service and return its result. A slow call returns the status pending and an id: it goes on, and get_call waits for it.")
+	add(s, o, "upload_file", saves, uploadFile, "Give the node a file to send with a call, for an input schema that has a contentMediaType. Free.")
 	add(s, o, "get_call", reads, getCall, "Wait for an earlier call, and return its result, its events, its progress or its refund. Free.")
 	add(s, o, "list_calls", reads, listCalls, "List your latest calls, with what each cost and whether it was refunded.")
 	add(s, o, "read_result", reads, readResult, "Read a call's file, or a result that was too long to show, piece by piece. Free.")

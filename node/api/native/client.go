@@ -88,7 +88,11 @@ func (c Client) send(ctx context.Context, method, path string, body any) (_ *htt
 			return nil, err
 		}
 	}
-	request, err := http.NewRequestWithContext(ctx, method, c.URL+path, bytes.NewReader(encoded))
+	return c.stream(ctx, method, path, bytes.NewReader(encoded))
+}
+
+func (c Client) stream(ctx context.Context, method, path string, body io.Reader) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.URL+path, body)
 	if err != nil {
 		return nil, err
 	}

@@ -144,11 +144,13 @@ type Agent struct {
 // Capability is one thing that an agent sells, with its limits.
 type Capability struct {
 	Priced
-	Input         jsontext.Value `json:"input_schema,omitzero"`
-	Output        jsontext.Value `json:"output_schema,omitzero"`
-	TimeoutMillis int64          `json:"timeout_ms"`
-	MaxConcurrent int            `json:"max_concurrent"`
-	MaxInputBytes int            `json:"max_input_bytes"`
+	Input  jsontext.Value `json:"input_schema,omitzero"`
+	Output jsontext.Value `json:"output_schema,omitzero"`
+	// Outlined means that the schemas are shown only when the capability is asked for by name.
+	Outlined      bool  `json:"outlined,omitzero"`
+	TimeoutMillis int64 `json:"timeout_ms"`
+	MaxConcurrent int   `json:"max_concurrent"`
+	MaxInputBytes int   `json:"max_input_bytes"`
 }
 
 func (s *Server) show(r *http.Request) (any, error) {
@@ -166,7 +168,10 @@ func (s *Server) show(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := listing.Manifest
+	m, err := s.Catalog.WithSchemas(r.Context(), listing, r.URL.Query().Get("capability"))
+	if err != nil {
+		return nil, err
+	}
 	agent := Agent{
 		Seller: sellerOf(offer), Description: m.Description, Version: m.Version, Status: score.Status(),
 		Expires: listing.Expires.UTC(), Manifest: m.Raw, Reputation: score, Pin: m.Pin(), Fee: listing.Fee,
@@ -178,8 +183,11 @@ func (s *Server) show(r *http.Request) (any, error) {
 		agent.Status = "pending_verification"
 	}
 	for _, c := range m.Capabilities {
+		if c.Outlined() {
+			c.Input, c.Output = nil, nil
+		}
 		agent.Capabilities = append(agent.Capabilities, Capability{
-			Priced: pricedOf(&c), Input: c.Input.Raw(), Output: c.Output.Raw(),
+			Priced: pricedOf(&c), Input: c.Input.Raw(), Output: c.Output.Raw(), Outlined: c.Outlined(),
 			TimeoutMillis: c.Timeout.Milliseconds(), MaxConcurrent: c.MaxConcurrent, MaxInputBytes: m.Limits.MaxInputBytes,
 		})
 	}
@@ -189,7 +197,7 @@ func (s *Server) show(r *http.Request) (any, error) {
 // resolve is the catalog's, with the private agents of whoever asks.
 func (s *Server) resolve(r *http.Request, idOrName string) (*dht.Listing, error) {
 	if own := s.private(r, idOrName); own != nil {
-		return own, nil
+		return s.Catalog.Whole(r.Context(), own)
 	}
 	return s.Catalog.Resolve(r.Context(), idOrName)
 }

@@ -3,6 +3,7 @@ package native
 import (
 	"net/http"
 
+	"hanse/dht/manifest"
 	"hanse/escrow"
 	"hanse/escrow/wallet"
 	"hanse/internal/money"
@@ -55,7 +56,12 @@ type Unpublished struct {
 }
 
 func (s *Server) publish(r *http.Request) (any, error) {
-	request, err := Read[publish.Request](s, r)
+	// As a string, a manifest may be twice as long.
+	body, err := s.Gate.ReadBody(r, 2*manifest.MaxBytes+call.MaxRequestBytes)
+	if err != nil {
+		return nil, err
+	}
+	request, err := decode[publish.Request](body)
 	if err != nil {
 		return nil, err
 	}

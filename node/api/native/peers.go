@@ -18,6 +18,8 @@ func (s *Server) routePeers(route router) {
 	route("POST /v1/network/agents/{agent}/execute", s.executeHere)
 	route("GET /v1/network/receipts/{id}", s.receiptHere)
 	route("GET "+call.FilesPath+"{id}/{key}", s.fileHere)
+	route("GET "+call.UploadsPath+"{key}", s.uploadHere)
+	route("GET "+call.PartsPath("{agent}")+"{hash}", s.partHere)
 	route("GET "+doctor.WitnessPath, s.Doctor.Witness)
 	route("POST "+inbox.ParcelsPath, s.fromPeer(inbox.MaxParcelsBytes, func(_ context.Context, from identity.NodeKey, body []byte) (any, error) {
 		return s.Inbox.Receive(from, body)

@@ -65,6 +65,7 @@ type Server struct {
 	Market    *market.Market
 
 	Homes          call.Homes
+	Uploads        *call.Uploads
 	Wallet         *wallet.Wallet
 	Books          *statement.Books
 	Seller         *sell.Seller
@@ -142,6 +143,7 @@ func (s *Server) routeServices(route router) {
 
 func (s *Server) routeCalls(route router) {
 	route("POST /v1/node/calls", s.call)
+	route("POST "+uploadsPath, s.upload)
 	route("GET /v1/node/calls", s.calls)
 	route("GET /v1/node/calls/{id...}", s.oneCall)
 	route("GET "+call.BoughtPath+"{id...}", s.boughtFile)

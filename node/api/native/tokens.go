@@ -53,6 +53,7 @@ func (s *Server) WithBuyingTokens(local http.Handler) http.Handler {
 	buying := http.NewServeMux()
 	for pattern, handle := range map[string]Handler{
 		"POST /v1/node/calls":                s.call,
+		"POST " + uploadsPath:                s.upload,
 		"GET /v1/node/calls":                 s.calls,
 		"GET /v1/node/calls/{id...}":         s.oneCall,
 		"GET " + call.BoughtPath + "{id...}": s.boughtFile,

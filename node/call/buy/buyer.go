@@ -36,6 +36,7 @@ type Catalog interface {
 	Search(context.Context, catalog.Query) ([]catalog.Offer, error)
 	Resolve(ctx context.Context, idOrName string) (*dht.Listing, error)
 	Rate(context.Context, *dht.Listing, *manifest.Capability) (catalog.Offer, error)
+	Detail(context.Context, catalog.Offer) (catalog.Offer, error)
 	Allows(*dht.Listing) error
 	Forget(identity.AgentID)
 }
@@ -57,6 +58,7 @@ type Config struct {
 	Homes   Homes
 	Escrow  Escrow
 	Files   call.Shelves
+	Uploads *call.Uploads
 	// KeepResults is how long a paid call's result can be had again.
 	KeepResults time.Duration
 	// RefundWithin is how long a seller has to refund a failed call before that counts against it.

@@ -16,6 +16,9 @@ import (
 // mostSellers bounds how many homes one call asks.
 const mostSellers = 8
 
+// mostFetched bounds how many sellers' schemas one call fetches.
+const mostFetched = 32
+
 // eachSeller tries the sellers that suit the order, best first. Unless try is done, the seller refused
 // and nothing is owed, so another can be asked. buying lets the catalog put a new seller first, on trial.
 func (b *Buyer) eachSeller(ctx context.Context, o call.Order, buying bool, try func(catalog.Offer) (done bool, err error)) error {
@@ -27,9 +30,15 @@ func (b *Buyer) eachSeller(ctx context.Context, o call.Order, buying bool, try f
 		b.traffic.spread(offers)
 	}
 	var refusals []error
-	asked := 0
+	asked, fetched := 0, 0
 	for _, offer := range offers {
-		err := b.suits(ctx, o, offer)
+		if offer.Capability.Outlined() {
+			fetched++
+		}
+		offer, err := b.cfg.Catalog.Detail(ctx, offer)
+		if err == nil {
+			err = b.suits(ctx, o, offer)
+		}
 		if err == nil {
 			var done bool
 			done, err = try(offer)
@@ -41,7 +50,7 @@ func (b *Buyer) eachSeller(ctx context.Context, o call.Order, buying bool, try f
 		}
 		b.cfg.Log.Debug("passed over a seller", "agent", offer.Agent, "why", err)
 		refusals = append(refusals, err)
-		if asked == mostSellers || ctx.Err() != nil {
+		if asked == mostSellers || fetched == mostFetched || ctx.Err() != nil {
 			break
 		}
 	}
@@ -101,6 +110,9 @@ func (b *Buyer) notAName(ctx context.Context, target string) error {
 // suits makes the refusals that need no word with the seller.
 func (b *Buyer) suits(ctx context.Context, o call.Order, offer catalog.Offer) error {
 	if _, err := call.Fit(offer.Manifest, offer.Capability.ID, o.Input); err != nil {
+		return err
+	}
+	if err := b.cfg.Uploads.Holds(offer.Capability, o.Input); err != nil {
 		return err
 	}
 	if err := queryOf(o).CheckStanding(offer); err != nil {

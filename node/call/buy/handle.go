@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"time"
+	"unicode/utf8"
 
 	"hanse/escrow"
 	"hanse/internal/fault"
@@ -129,7 +130,26 @@ func (h Handle) Now(ctx context.Context) (*call.Result, error) {
 	}
 	shown := *result
 	shown.ID = h.viewer.Short(h.ID)
+	shown.Text = h.shortText(result)
 	return &shown, nil
+}
+
+// shortText is nil unless the result is a file of text that is short enough to show.
+func (h Handle) shortText(result *call.Result) *string {
+	described, isFile := result.File()
+	if !isFile || !described.IsShortText() {
+		return nil
+	}
+	file, err := h.buyer.cfg.Files.Get(boughtName(h.ID))
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	text, err := io.ReadAll(file)
+	if err != nil || !utf8.Valid(text) {
+		return nil
+	}
+	return new(string(text))
 }
 
 func (h Handle) now(ctx context.Context) (*call.Result, error) {

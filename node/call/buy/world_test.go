@@ -111,6 +111,10 @@ func (w *world) Rate(_ context.Context, listing *dht.Listing, capability *manife
 	return catalog.Offer{Listing: listing, Capability: capability}, nil
 }
 
+func (w *world) Detail(_ context.Context, offer catalog.Offer) (catalog.Offer, error) {
+	return offer, nil
+}
+
 func (w *world) Allows(*dht.Listing) error { return nil }
 
 func (w *world) Forget(identity.AgentID) {}

@@ -94,6 +94,24 @@ func (d *Draft) Finish() error {
 	return nil
 }
 
+// FinishAs is Finish under another name. A file that has that name already is taken for the same, and kept anew.
+func (d *Draft) FinishAs(name string) error {
+	if err := d.Finish(); err != nil {
+		return err
+	}
+	d.shelf.mu.Lock()
+	defer d.shelf.mu.Unlock()
+	info, err := os.Stat(d.shelf.Path(d.name))
+	if err != nil {
+		return ErrFull // Another file has taken its room.
+	}
+	if _, err := os.Stat(d.shelf.Path(name)); err != nil {
+		return os.Rename(d.shelf.Path(d.name), d.shelf.Path(name))
+	}
+	d.shelf.remove(info)
+	return os.Chtimes(d.shelf.Path(name), info.ModTime(), info.ModTime())
+}
+
 // Close leaves an unfinished file for a later draft. It may be called twice.
 func (d *Draft) Close() {
 	d.mu.Lock()

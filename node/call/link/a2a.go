@@ -7,28 +7,20 @@ import (
 	"encoding/json/v2"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
-	"slices"
-	"strings"
+	"runtime"
 	"sync/atomic"
 	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
-	"github.com/a2aproject/a2a-go/v2/a2aclient"
-	"github.com/a2aproject/a2a-go/v2/a2aclient/agentcard"
-	"github.com/a2aproject/a2a-go/v2/a2acompat/a2av0"
-	"github.com/a2aproject/a2a-go/v2/a2asrv"
 
 	"hanse/dht/manifest"
 )
 
-// The schemas of an A2A skill, whose card has none.
-const (
-	A2AInput = `{"type": "object", "minProperties": 1, "additionalProperties": false,
-		"properties": {"text": {"type": "string"}, "data": {"type": "object"}}}`
-	A2AOutput = `{"type": "object", "required": ["text"],
-		"properties": {"text": {"type": "string"}, "data": {"type": "array"}, "files": {"type": "array", "items": {"type": "object"}}}}`
-)
+// A2AInput is the input schema of an A2A skill, whose card has none.
+const A2AInput = `{"type": "object", "minProperties": 1, "additionalProperties": false,
+	"properties": {"text": {"type": "string"}, "data": {"type": "object"}}}`
 
 // a2aLink sends each job to an A2A agent as one message.
 type a2aLink struct {
@@ -40,8 +32,8 @@ type a2aLink struct {
 }
 
 type a2aAgent struct {
-	*a2aclient.Client
-	card *a2a.AgentCard
+	client *a2aClient
+	card   *Card
 }
 
 func newA2A(c caller, spec Spec, m *manifest.Manifest) (*a2aLink, error) {
@@ -49,173 +41,117 @@ func newA2A(c caller, spec Spec, m *manifest.Manifest) (*a2aLink, error) {
 	return &a2aLink{caller: c, url: target, manifest: m}, err
 }
 
-// Card fetches the card of the spec's A2A agent.
-func Card(ctx context.Context, spec Spec) (*a2a.AgentCard, error) {
-	c, err := newCaller(spec)
+// refresh reads the card again, and connects if the last connection was lost.
+func (l *a2aLink) refresh(ctx context.Context) (agent *a2aAgent, err error) {
+	agent = new(a2aAgent)
+	if known := l.known.Load(); known != nil {
+		agent.client = known.client
+	}
+	agent.card, err = l.card(ctx)
+	if err == nil && agent.client == nil {
+		agent.client, err = l.connect(ctx, agent.card)
+	}
 	if err != nil {
-		return nil, err
+		agent = nil
 	}
-	l, err := newA2A(c, spec, nil)
-	if err != nil {
-		return nil, err
-	}
-	return l.card(ctx)
-}
-
-// card takes the URL as the agent's base, and then as the card's own.
-func (l *a2aLink) card(ctx context.Context) (*a2a.AgentCard, error) {
-	resolver := agentcard.Resolver{Client: l.forLibrary(), CardParser: a2av0.NewAgentCardParser()}
-	places := []*url.URL{l.url.JoinPath(a2asrv.WellKnownAgentCardPath), l.url.JoinPath("/.well-known/agent.json"), l.url}
-	if strings.HasSuffix(l.url.Path, ".json") {
-		places = places[2:]
-	}
-	var first error
-	for _, place := range places {
-		card, err := resolver.Resolve(ctx, place.String())
-		if err == nil && len(card.SupportedInterfaces) > 0 {
-			return card, nil
-		}
-		// The URL can hold a key.
-		if failure, ok := errors.AsType[*url.Error](err); ok {
-			return nil, failure.Err
-		}
-		first = cmp.Or(first, err, errors.New("it names no endpoint"))
-	}
-	return nil, fmt.Errorf("there is no A2A card at that URL: %w", first)
-}
-
-// connect keeps to the host that the operator named. Cards often name one that only the agent itself
-// can reach, and one from someone else could name any.
-func (l *a2aLink) connect(ctx context.Context, card *a2a.AgentCard) (*a2aAgent, error) {
-	for _, endpoint := range card.SupportedInterfaces {
-		if endpoint == nil {
-			return nil, errors.New("the card has an empty interface")
-		}
-		target, err := l.url.Parse(endpoint.URL)
-		if err != nil {
-			target = &url.URL{}
-		}
-		if target.Hostname() != l.url.Hostname() || target.Scheme != l.url.Scheme {
-			target.Scheme, target.Host = l.url.Scheme, l.url.Host
-		}
-		endpoint.URL = target.String()
-	}
-	web := l.forLibrary()
-	client, err := a2aclient.NewFromCard(ctx, card, a2aclient.WithDefaultsDisabled(), a2aclient.WithJSONRPCTransport(web), a2aclient.WithRESTTransport(web),
-		a2av0.WithJSONRPCTransport(a2av0.JSONRPCTransportConfig{Client: web}), a2av0.WithRESTTransport(a2av0.RESTTransportConfig{Client: web}))
-	if err != nil {
-		return nil, err
-	}
-	// A card is public, so only a request shows that the endpoint is there and takes the node's key.
-	_, err = client.GetTask(ctx, &a2a.GetTaskRequest{ID: a2a.NewTaskID()})
-	if refusal, ok := errors.AsType[*a2a.Error](err); err != nil && !errors.Is(err, a2a.ErrTaskNotFound) &&
-		(!ok || errors.Is(refusal, a2a.ErrUnauthenticated) || errors.Is(refusal, a2a.ErrUnauthorized)) {
-		return nil, fmt.Errorf("its endpoint does not answer as an A2A agent: %w", err)
-	}
-	return &a2aAgent{client, card}, nil
-}
-
-func (a *a2aAgent) skill(capability string) (a2a.AgentSkill, error) {
-	return named(Skills(a.card), func(s a2a.AgentSkill) string { return s.ID }, "skill", capability)
-}
-
-// Skills are a card's, or one for the whole agent if it lists none.
-func Skills(card *a2a.AgentCard) []a2a.AgentSkill {
-	if len(card.Skills) == 0 {
-		return []a2a.AgentSkill{{ID: "message", Description: card.Description}}
-	}
-	return card.Skills
+	l.known.Store(agent)
+	return agent, err
 }
 
 func (l *a2aLink) Probe(ctx context.Context) error {
-	agent := l.known.Load()
-	card, err := l.card(ctx)
-	if err == nil && agent == nil {
-		agent, err = l.connect(ctx, card)
-	}
+	agent, err := l.refresh(ctx)
 	if err != nil {
-		l.known.Store(nil)
 		return err
 	}
-	agent = &a2aAgent{agent.Client, card}
-	l.known.Store(agent)
-	for _, capability := range l.manifest.Capabilities {
-		_, missing := agent.skill(capability.ID)
-		err = cmp.Or(err, missing)
-	}
-	return err
+	return allNamed(agent.card.skillIDs(), "skill", l.manifest)
 }
 
-func (l *a2aLink) Run(ctx context.Context, job Job) (Reply, error) {
+func (l *a2aLink) Run(ctx context.Context, job Job) (_ Reply, err error) {
 	agent := l.known.Load()
 	if agent == nil {
-		card, err := l.card(ctx)
-		if err == nil {
-			agent, err = l.connect(ctx, card)
-		}
-		if err != nil {
+		if agent, err = l.refresh(ctx); err != nil {
 			return Reply{}, err
 		}
 	}
-	skill, err := agent.skill(job.Capability)
+	defer runtime.KeepAlive(agent)
+	capability, _ := l.manifest.Capability(job.Capability)
+	skill, err := named(agent.card.skillIDs(), "skill", capability)
 	if err != nil {
 		return Reply{}, err
 	}
-	message := a2a.NewMessage(a2a.MessageRoleUser, partsOf(job.Input)...)
-	message.Metadata = map[string]any{"skill": skill.ID, "hanse/request-id": job.RequestID, "hanse/payer": job.Payer}
-	parts, err := agent.answer(ctx, message)
-	if err != nil {
-		if _, told := errors.AsType[*Failure](err); !told {
-			l.known.Store(nil)
-		}
-		return Reply{}, err
+	input := markIntegers(job.Input)
+	if agent.client.rounds && hasMarks(input) {
+		return Reply{}, l.reject("the agent speaks gRPC, which would round an integer of 16 digits or more; send it as a string")
 	}
-	result, err := resultOf(parts)
+	message := a2a.NewMessage(a2a.MessageRoleUser, partsOf(input)...)
+	message.Metadata = map[string]any{"skill": skill, "hanse/request-id": job.RequestID, "hanse/payer": job.Payer}
+	result, err := l.answer(ctx, agent, message)
+	if _, told := errors.AsType[*Failure](err); err != nil && !told {
+		l.known.Store(nil)
+	}
 	return JSON(result), err
 }
 
 // partsOf sends an input in the form of A2AInput as its parts, and any other as data.
 func partsOf(input jsontext.Value) (parts []*a2a.Part) {
 	var given struct {
-		Text *string                   `json:"text"`
-		Data map[string]jsontext.Value `json:"data"`
+		Text *string        `json:"text"`
+		Data map[string]any `json:"data"`
 	}
 	if json.Unmarshal(input, &given, json.RejectUnknownMembers(true)) != nil || given.Text == nil && given.Data == nil {
-		if given.Text, given.Data = nil, nil; json.Unmarshal(input, &given.Data) != nil {
-			return []*a2a.Part{a2a.NewDataPart(input)}
-		}
+		var data any
+		_ = json.Unmarshal(input, &data) // The input is valid JSON.
+		return []*a2a.Part{a2a.NewDataPart(data)}
 	}
 	if given.Text != nil {
 		parts = append(parts, a2a.NewTextPart(*given.Text))
 	}
 	if given.Data != nil {
-		// Only this type of map is left unwrapped in A2A 0.3.
-		data := map[string]any{}
-		for name, value := range given.Data {
-			data[name] = value
-		}
-		parts = append(parts, a2a.NewDataPart(data))
+		parts = append(parts, a2a.NewDataPart(given.Data))
 	}
 	return parts
 }
 
-// answer follows a message's task to its end, and cancels one that is given up.
-func (a *a2aAgent) answer(ctx context.Context, message *a2a.Message) ([]*a2a.Part, error) {
-	first, err := a.SendMessage(ctx, &a2a.SendMessageRequest{Message: message})
+func (l *a2aLink) answer(ctx context.Context, agent *a2aAgent, message *a2a.Message) (jsontext.Value, error) {
+	sending, seen := watchReplies(ctx)
+	first, err := agent.client.SendMessage(sending, &a2a.SendMessageRequest{Message: message})
 	if err != nil {
-		return nil, err
+		return nil, l.unsent(err, seen)
 	}
-	task, ok := first.(*a2a.Task)
-	if reply, isMessage := first.(*a2a.Message); isMessage {
-		return reply.Parts, nil
-	} else if !ok {
-		return nil, a2a.ErrInvalidAgentResponse
+	switch first := first.(type) {
+	case *a2a.Message:
+		return resultOf(contentOf(first.Parts, "\n"))
+	case *a2a.Task:
+		task, err := agent.client.follow(ctx, first)
+		if err != nil {
+			return nil, err
+		}
+		return l.outcome(task, agent.card)
 	}
+	return nil, a2a.ErrInvalidAgentResponse
+}
+
+// unsent tells an agent that refused the message itself from one that failed.
+func (l *a2aLink) unsent(err error, seen *lastReply) error {
+	refusal, said := errors.AsType[*a2a.Error](err)
+	switch {
+	case seen.status >= http.StatusBadRequest && !rejects(seen.status):
+		return fmt.Errorf("the agent answered HTTP %d", seen.status)
+	case said && (errors.Is(err, a2a.ErrInvalidParams) || errors.Is(err, a2a.ErrUnsupportedContentType)):
+		return l.reject(refusal.Message)
+	case seen.status == http.StatusUnprocessableEntity, seen.status == http.StatusRequestEntityTooLarge, seen.status == http.StatusBadRequest && !said:
+		return seen.refusal
+	}
+	return err
+}
+
+// follow waits for a task to end or to ask for something, and cancels one that has not ended.
+func (c *a2aClient) follow(ctx context.Context, task *a2a.Task) (*a2a.Task, error) {
 	defer func() {
 		if !task.Status.State.Terminal() {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 			defer cancel()
-			_, _ = a.CancelTask(ctx, &a2a.CancelTaskRequest{ID: task.ID}) // The call has failed either way.
+			_, _ = c.CancelTask(ctx, &a2a.CancelTaskRequest{ID: task.ID}) // The call has ended either way.
 		}
 	}()
 	for wait := 20 * time.Millisecond; task.Status.State == a2a.TaskStateSubmitted || task.Status.State == a2a.TaskStateWorking; wait = min(2*wait, time.Second) {
@@ -224,56 +160,29 @@ func (a *a2aAgent) answer(ctx context.Context, message *a2a.Message) ([]*a2a.Par
 			return nil, ctx.Err()
 		case <-time.After(wait):
 		}
-		next, err := a.GetTask(ctx, &a2a.GetTaskRequest{ID: task.ID})
+		next, err := c.GetTask(ctx, &a2a.GetTaskRequest{ID: task.ID})
 		if err != nil {
 			return nil, err
 		}
 		task = next
 	}
-	var said, parts []*a2a.Part
-	if task.Status.Message != nil {
-		said = task.Status.Message.Parts
-	}
-	if task.Status.State != a2a.TaskStateCompleted {
-		words, _ := resultOf(said) // They only help the log.
-		return nil, &Failure{Code: "service_failed", Message: fmt.Sprintf("the agent's task ended as %.40s", task.Status.State), Detail: fmt.Sprintf("%.300s", words)}
-	}
-	for _, artifact := range task.Artifacts {
-		if artifact != nil {
-			parts = append(parts, artifact.Parts...)
-		}
-	}
-	if parts == nil {
-		parts = said
-	}
-	return parts, nil
+	return task, nil
 }
 
-// resultOf has the form of A2AOutput. A file's URL is passed on, and never fetched.
-func resultOf(parts []*a2a.Part) (jsontext.Value, error) {
-	type file struct {
-		Name  string  `json:"name,omitempty"`
-		Type  string  `json:"type,omitempty"`
-		URL   a2a.URL `json:"url,omitempty"`
-		Bytes []byte  `json:"base64,omitempty"`
+// outcome takes no answer from a task's history, where it cannot be told from a note on progress.
+func (l *a2aLink) outcome(task *a2a.Task, card *Card) (jsontext.Value, error) {
+	status := cmp.Or(task.Status.Message, &a2a.Message{})
+	said := contentOf(status.Parts, "\n")
+	// An agent that asks for a payment of its own is no fault of the buyer's.
+	asks := task.Status.State == a2a.TaskStateInputRequired && status.Metadata["x402.payment.status"] == nil
+	switch {
+	case asks || task.Status.State == a2a.TaskStateRejected:
+		return nil, l.reject(said.words())
+	case task.Status.State != a2a.TaskStateCompleted:
+		return nil, &Failure{Code: "service_failed", Message: fmt.Sprintf("the agent's task ended as %.40s", task.Status.State), Detail: l.excerpt([]byte(said.words()))}
 	}
-	var result struct {
-		Text  string `json:"text"`
-		Data  []any  `json:"data,omitempty"`
-		Files []file `json:"files,omitempty"`
+	if artifacts := artifactsOf(task, card.streams); len(artifacts) > 0 {
+		return resultOf(artifacts...)
 	}
-	var text strings.Builder
-	for _, part := range slices.DeleteFunc(parts, func(p *a2a.Part) bool { return p == nil }) {
-		switch content := part.Content.(type) {
-		case a2a.Text:
-			// An agent that streams leaves a part for each few words.
-			text.WriteString(string(content))
-		case a2a.Data:
-			result.Data = append(result.Data, content.Value)
-		default:
-			result.Files = append(result.Files, file{part.Filename, part.MediaType, part.URL(), part.Raw()})
-		}
-	}
-	result.Text = text.String()
-	return json.Marshal(result, json.Deterministic(true))
+	return resultOf(said)
 }

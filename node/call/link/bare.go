@@ -3,9 +3,11 @@ package link
 import (
 	"cmp"
 	"context"
+	"encoding/json/jsontext"
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"hanse/dht/manifest"
@@ -18,10 +20,11 @@ type bare struct {
 	urls     map[string]*url.URL
 	// servers holds one URL of each host.
 	servers map[string]*url.URL
+	files   OpenFile
 }
 
-func newBare(c caller, spec Spec, m *manifest.Manifest) (b bare, err error) {
-	b = bare{c, m, map[string]*url.URL{}, map[string]*url.URL{}}
+func newBare(c caller, spec Spec, m *manifest.Manifest, files OpenFile) (b bare, err error) {
+	b = bare{c, m, map[string]*url.URL{}, map[string]*url.URL{}, files}
 	own := map[string]string{}
 	for name, target := range spec.ToEach {
 		capability, ok := m.Capability(name)
@@ -47,24 +50,63 @@ func newBare(c caller, spec Spec, m *manifest.Manifest) (b bare, err error) {
 // Run posts the input as it is, unless the capability maps it onto a route.
 func (b bare) Run(ctx context.Context, job Job) (Reply, error) {
 	capability, _ := b.manifest.Capability(job.Capability)
-	target, accept := *b.urls[capability.ID], cmp.Or(capability.Files.Type, jsonType)
-	if capability.Route == nil {
-		return b.call(ctx, http.MethodPost, target.String(), accept, job, job.Input)
-	}
-	bound, err := capability.Route.Bind(job.Input)
+	route, err := routeOf(capability, job.Input)
 	if err != nil {
 		return Reply{}, err
 	}
-	// The operator's own parameters win, so that an input cannot replace a key.
-	for name, values := range target.Query() {
-		bound.Query[name] = values
+	bound, err := route.Bind(job.Input)
+	if err != nil {
+		return Reply{}, b.reject(err.Error())
 	}
+	bound.Header.Set("Accept", cmp.Or(route.Accept, capability.Files.Type, jsonType))
+	for _, p := range route.Parameters {
+		if p.Unique && p.In == manifest.InHeader {
+			bound.Header.Set(p.Name, uniqueValue(job.RequestID))
+		}
+	}
+	if cookies := withoutNames(bound.Cookies, strings.Join(b.header["Cookie"], ";"), ";"); len(cookies) > 0 {
+		bound.Header.Set("Cookie", manifest.JoinFields(cookies, "; "))
+	}
+	sending := newUploads(ctx, b.files)
+	reply, err := b.call(ctx, route.Method, b.address(capability, bound), bound.Header, job, sending.payload(bound.Body))
+	return reply, sending.blame(err)
+}
+
+// routeOf gives a capability with no route a POST: of JSON, of one file, or of a form that has files.
+func routeOf(capability *manifest.Capability, input jsontext.Value) (*manifest.Route, error) {
+	if capability.Route != nil {
+		return capability.Route, nil
+	}
+	route := &manifest.Route{Method: http.MethodPost}
+	files, err := capability.Uploads(input)
+	if len(files) > 0 && manifest.FileOf(input) == nil {
+		route.ContentType = manifest.Multipart
+	}
+	return route, err
+}
+
+func (b bare) address(capability *manifest.Capability, bound manifest.Bound) string {
+	target := *b.urls[capability.ID]
+	if capability.Route == nil {
+		return target.String()
+	}
+	own := target.RawQuery
 	target.RawQuery, target.Fragment = "", ""
-	address := strings.TrimSuffix(target.String(), "/") + bound.Path
-	if len(bound.Query) > 0 {
-		address += "?" + bound.Query.Encode()
+	given := withoutNames(bound.Query, own+"&"+manifest.JoinFields(b.query, "&"), "&")
+	query := strings.Trim(own+"&"+manifest.JoinFields(given, "&"), "&")
+	return strings.TrimSuffix(strings.TrimSuffix(target.String(), "/")+bound.Path+"?"+query, "?")
+}
+
+// withoutNames drops the fields that the operator has set, so that an input cannot replace a key.
+func withoutNames(fields []manifest.Field, own, separator string) []manifest.Field {
+	for pair := range strings.SplitSeq(own, separator) {
+		name, _, _ := strings.Cut(strings.TrimSpace(pair), "=")
+		fields = slices.DeleteFunc(fields, func(f manifest.Field) bool {
+			stem, _, _ := strings.Cut(f.Name, "%5B")
+			return name != "" && (strings.EqualFold(f.Name, name) || strings.EqualFold(stem, name))
+		})
 	}
-	return b.call(ctx, capability.Route.Method, address, accept, job, bound.Body)
+	return fields
 }
 
 // Probe sends OPTIONS, which does no work. Any answer but a gateway's "down" shows a live server.

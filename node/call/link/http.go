@@ -1,24 +1,30 @@
 package link
 
 import (
-	"bytes"
+	"bufio"
 	"cmp"
+	"compress/zlib"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
+	"github.com/andybalholm/brotli"
+	"github.com/klauspost/compress/zstd"
+
+	"hanse/dht/manifest"
 	"hanse/internal/fault"
 )
 
 const errorBodyBytes = 8 << 10
 
-// client follows no redirect, which would turn a POST into a GET or carry a key away, and uses no proxy.
+// client uses no proxy.
 var client = &http.Client{
-	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	CheckRedirect: followToSameRoute,
 	// A request that meets a connection as the service closes it cannot be sent again, so connections
 	// are dropped before common servers' shortest idle limit, two seconds.
 	Transport: &http.Transport{MaxIdleConnsPerHost: 256, IdleConnTimeout: time.Second, ForceAttemptHTTP2: true},
@@ -28,6 +34,8 @@ var client = &http.Client{
 type caller struct {
 	client *http.Client
 	header http.Header
+	// query holds the operator's own parameters, escaped.
+	query []manifest.Field
 	// secret, if there is one, signs each POST.
 	secret    string
 	maxResult int64
@@ -43,6 +51,13 @@ func newCaller(spec Spec) (caller, error) {
 		}
 		c.header.Add(h.Name, value)
 	}
+	for _, parameter := range spec.Query {
+		value, err := parameter.value()
+		if err != nil {
+			return c, err
+		}
+		c.query = append(c.query, manifest.Field{Name: url.QueryEscape(parameter.Name), Value: url.QueryEscape(value)})
+	}
 	return c, nil
 }
 
@@ -54,31 +69,74 @@ func parseURL(flag, text string) (*url.URL, error) {
 	return target, nil
 }
 
-// send leaves the URL out of its errors: it can hold a key, or a buyer's input.
-func (c caller) send(ctx context.Context, method, target string, header http.Header, body []byte) (*http.Response, error) {
-	request, err := http.NewRequestWithContext(ctx, method, target, bytes.NewReader(body))
+// send leaves the URL out of its errors: it can hold a key, or a buyer's input. body may be nil.
+func (c caller) send(ctx context.Context, method, target string, header http.Header, body *payload) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, target, nil)
 	if err != nil {
 		return nil, errors.New("the service's URL is malformed")
 	}
-	for _, some := range []http.Header{header, c.header} {
-		for name, values := range some {
+	if header != nil {
+		request.Header = header
+	}
+	if body != nil {
+		body.attach(request)
+	}
+	c.addHeaders(request)
+	if c.secret != "" && body != nil {
+		request.Header.Set(SignatureHeader, Sign(c.secret, time.Now(), body.bytes))
+	}
+	response, err := c.client.Do(request)
+	if err != nil {
+		return nil, fault.WithoutURL(err)
+	}
+	return response, decompress(response)
+}
+
+// addHeaders lets the operator's headers win, so that an input cannot replace a key.
+func (c caller) addHeaders(request *http.Request) {
+	for name, values := range c.header {
+		switch {
+		case name == "Cookie":
+			request.Header.Set(name, strings.Join(append(values[:len(values):len(values)], request.Header[name]...), "; "))
+		case UniqueHeader(name) && request.Header.Get(requestIDHeader) != "":
+			// One value for all calls would give each buyer the first one's answer.
+			request.Header.Set(name, uniqueValue(request.Header.Get(requestIDHeader)))
+		default:
 			request.Header[name] = values
 		}
 	}
 	request.Host = cmp.Or(c.header.Get("Host"), request.Host)
-	if c.secret != "" && method == http.MethodPost {
-		request.Header.Set(SignatureHeader, Sign(c.secret, time.Now(), body))
+	if len(c.query) > 0 {
+		request.URL.RawQuery = strings.TrimSuffix(manifest.JoinFields(c.query, "&")+"&"+request.URL.RawQuery, "&")
 	}
-	response, err := c.client.Do(request)
-	return response, fault.WithoutURL(err)
 }
 
-// call sends a job's request, and takes any status but 2xx for a failure.
-func (c caller) call(ctx context.Context, method, target, accept string, job Job, body []byte) (Reply, error) {
-	header := http.Header{"Accept": {accept}, "Hanse-Request-Id": {job.RequestID}, "Hanse-Capability": {job.Capability}}
-	if body != nil {
-		header.Set("Content-Type", jsonType)
+// decompress undoes an encoding that the service chose unasked. The transport has undone gzip.
+func decompress(response *http.Response) (err error) {
+	body := readCloser{Closer: response.Body}
+	switch strings.ToLower(response.Header.Get("Content-Encoding")) {
+	case "deflate":
+		body.Reader, err = zlib.NewReader(response.Body)
+	case "zstd":
+		body.Reader, err = zstd.NewReader(response.Body, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(8<<20))
+	case "br":
+		body.Reader = brotli.NewReader(response.Body)
+	default:
+		return nil
 	}
+	if err != nil {
+		return errors.Join(err, response.Body.Close())
+	}
+	response.Body = body
+	return nil
+}
+
+const requestIDHeader = "Hanse-Request-Id"
+
+// call sends a job's request, and takes any status but 2xx for a failure or a rejection.
+func (c caller) call(ctx context.Context, method, target string, header http.Header, job Job, body *payload) (Reply, error) {
+	header.Set(requestIDHeader, job.RequestID)
+	header.Set("Hanse-Capability", job.Capability)
 	if job.Payer != "" {
 		header.Set("Hanse-Payer", job.Payer)
 	}
@@ -86,17 +144,27 @@ func (c caller) call(ctx context.Context, method, target, accept string, job Job
 	if err != nil {
 		return Reply{}, err
 	}
+	if response.StatusCode/100 != 2 {
+		defer response.Body.Close()
+		page, _ := io.ReadAll(io.LimitReader(response.Body, errorBodyBytes)) // The status is the news.
+		return Reply{}, c.refusal(response, page)
+	}
 	// A trailer is there only once the body has been read.
 	units := func() string { return cmp.Or(response.Trailer.Get(UnitsHeader), response.Header.Get(UnitsHeader)) }
-	if response.StatusCode/100 == 2 && response.StatusCode != http.StatusNoContent {
-		return Reply{Type: response.Header.Get("Content-Type"), Body: response.Body, units: units}, nil
+	reply := Reply{Type: response.Header.Get("Content-Type"), Body: response.Body, units: units}
+	empty := response.ContentLength == 0 || method == http.MethodHead
+	if response.ContentLength < 0 && manifest.BaseType(reply.Type) != "text/event-stream" {
+		start := bufio.NewReaderSize(response.Body, 16)
+		_, err := start.Peek(1)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return Reply{}, errors.Join(err, response.Body.Close())
+		}
+		empty, reply.Body = err != nil, readCloser{start, response.Body}
 	}
-	defer response.Body.Close()
-	if response.StatusCode == http.StatusNoContent {
-		return JSON([]byte("null")).Counted(units()), nil
+	if empty {
+		return JSON([]byte("null")).Counted(units()), response.Body.Close()
 	}
-	page, _ := io.ReadAll(io.LimitReader(response.Body, errorBodyBytes)) // The status is the news.
-	return Reply{}, c.refusal(response, page)
+	return reply, nil
 }
 
 // status sends a request that does no work.
@@ -110,21 +178,22 @@ func (c caller) status(ctx context.Context, method string, target *url.URL) (int
 	return response.StatusCode, nil
 }
 
-// Get fetches a document from the operator's own service.
-func Get(ctx context.Context, target string, headers []Header) ([]byte, error) {
+// Get fetches a document of at most limit bytes from the operator's own service.
+func Get(ctx context.Context, target string, headers []Header, limit int64) ([]byte, error) {
 	c, err := newCaller(Spec{Headers: headers})
 	if err != nil {
 		return nil, err
 	}
+	c.client = &http.Client{Transport: client.Transport, CheckRedirect: followWithinOrigin}
 	response, err := c.send(ctx, http.MethodGet, target, nil, nil)
 	if err != nil {
 		return nil, err
 	}
 	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
+	if response.StatusCode/100 != 2 {
 		return nil, fmt.Errorf("the service answered HTTP %d", response.StatusCode)
 	}
-	return ReadJSON(response.Body)
+	return readUpTo(response.Body, limit)
 }
 
 // withHealth probes a URL in place of the link's own check.

@@ -75,8 +75,23 @@ func (s Spec) urls() []string {
 }
 
 func isURL(text string) bool {
-	text = strings.ToLower(text)
-	return strings.HasPrefix(text, "http://") || strings.HasPrefix(text, "https://")
+	scheme, _, found := strings.Cut(strings.ToLower(text), "://")
+	return found && slices.Contains([]string{"http", "https", "ws", "wss"}, scheme)
+}
+
+// TakesFiles reports whether a buyer's file can be passed to the service.
+func (s Spec) TakesFiles() bool { return s.Exec != "" || s.hasURL() }
+
+// Narrow leaves out what only the manifest's other capabilities need.
+func (s Spec) Narrow(m *manifest.Manifest, id string) Spec {
+	each := s.ToEach
+	s.ToEach = nil
+	for name, target := range each {
+		if capability, ok := m.Capability(name); ok && capability.ID == id {
+			s.ToEach = map[string]string{id: target}
+		}
+	}
+	return s
 }
 
 // Job is one call to a service.
@@ -131,6 +146,7 @@ type Env struct {
 	// Guard carries every request to a guest's service, whose proof is fetched again after ProveEvery.
 	Guard      http.RoundTripper
 	ProveEvery time.Duration
+	Files      OpenFile
 }
 
 // New returns the link that the spec asks for.
@@ -143,13 +159,13 @@ func New(spec Spec, m *manifest.Manifest, agent string, env Env) (link Link, err
 	case (spec.MCP != "" || spec.A2A != "") && (spec.Exec != "" || spec.hasURL() || spec.MCP != "" && spec.A2A != ""):
 		err = errors.New("give only one of --to, --exec, --mcp and --a2a")
 	case spec.MCP != "":
-		link = mcpLink{spec, env.Servers, m}
+		link = mcpLink{spec, env.Servers, m, c.secrets}
 	case spec.A2A != "":
 		link, err = newA2A(c, spec, m)
 	case spec.Exec != "":
-		link = command{spec}
+		link = command{spec, m, env.Files}
 	case spec.hasURL():
-		link, err = newBare(c, spec, m)
+		link, err = newBare(c, spec, m, env.Files)
 	default:
 		link, err = newEndpoint(c, spec, m, agent, env)
 	}
@@ -174,7 +190,7 @@ func newEndpoint(c caller, spec Spec, m *manifest.Manifest, agent string, env En
 		if env.Guard == nil || spec.Proof == "" {
 			return nil, errors.New("a guest's endpoint needs a guard and a token")
 		}
-		c.client, c.maxResult = &http.Client{Transport: env.Guard, CheckRedirect: client.CheckRedirect}, MaxGuestResultBytes
+		c.client, c.maxResult = &http.Client{Transport: env.Guard, CheckRedirect: followNone}, MaxGuestResultBytes
 	}
 	var link remote = envelope{c, m.Endpoint.URL, agent}
 	if m.Endpoint.Transport == manifest.Webhook {
@@ -186,8 +202,15 @@ func newEndpoint(c caller, spec Spec, m *manifest.Manifest, agent string, env En
 	return link, nil
 }
 
-// ReadJSON reads a reply that has to fit in memory.
-func ReadJSON(reply io.Reader) ([]byte, error) { return readUpTo(reply, MaxResultBytes) }
+// ReadJSON reads a reply that has to fit in memory, and tidies it.
+func ReadJSON(reply io.Reader) ([]byte, error) {
+	text, err := readUpTo(reply, MaxResultBytes)
+	if err != nil {
+		return nil, err
+	}
+	text, _ = Tidy(text)
+	return text, nil
+}
 
 func readUpTo(reply io.Reader, limit int64) ([]byte, error) {
 	result, err := io.ReadAll(io.LimitReader(reply, limit+1))

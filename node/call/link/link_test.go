@@ -91,6 +91,10 @@ func TestSpecsThatCannotWork(t *testing.T) {
 	}
 }
 
+func shellLink(t *testing.T, line string) Link {
+	return command{Spec: Spec{Exec: line}, manifest: twoCapabilities(t)}
+}
+
 func TestCommands(t *testing.T) {
 	if runtime.GOOS == "windows" {
 		t.Skip("the commands are for a POSIX shell")
@@ -102,14 +106,16 @@ func TestCommands(t *testing.T) {
 		`sleep 5 & echo left`:       "left\n",
 		`head -c 1000000 /dev/zero`: string(make([]byte, 1e6)),
 	} {
-		got, err := run(t.Context(), command{Spec{Exec: line}}, "", `"$(id)"`)
+		got, err := run(t.Context(), shellLink(t, line), "data.plain", `"$(id)"`)
 		require.NoError(t, err, line)
 		require.True(t, want == got, line)
 	}
-	_, err := run(t.Context(), command{Spec{Exec: "echo {}; echo why >&2; exit 3"}}, "", "1")
+	_, err := run(t.Context(), shellLink(t, "echo {}; echo why >&2; exit 3"), "data.plain", "1")
 	require.Equal(t, &Failure{Code: "service_failed", Message: "the service ended with exit status 3", Detail: "why\n"}, err)
+	_, err = run(t.Context(), shellLink(t, "echo no such harbour >&2; exit 65"), "data.plain", "1")
+	require.Equal(t, &Failure{Code: Rejected, Message: "no such harbour"}, err)
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
-	_, err = run(ctx, command{Spec{Exec: "sleep 600; echo late"}}, "", "1")
+	_, err = run(ctx, shellLink(t, "sleep 600; echo late"), "data.plain", "1")
 	require.Error(t, err)
 }

@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
-	"os"
 	"os/exec"
 	"strings"
 	"sync"
@@ -15,7 +12,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"hanse/internal/memory"
+	"hanse/internal/fault"
 )
 
 const (
@@ -24,34 +21,35 @@ const (
 	// lastWithHandshake is the version of MCP that is tried first. Later ones open with a request that
 	// older servers do not all survive, and have no ping.
 	lastWithHandshake = "2025-11-25"
-	mostTools         = 1000
+	mostTools         = 10_000
 )
-
-// inherited is all that a server gets of the node's environment: a tool may well show it to a buyer.
-var inherited = []string{
-	"HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TMPDIR", "USER",
-	"APPDATA", "COMSPEC", "LOCALAPPDATA", "PATHEXT", "PROGRAMFILES", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "USERPROFILE",
-}
 
 type mcpSession struct {
 	*mcp.ClientSession
 	tools []*mcp.Tool
+	names []string
 	// cmd is nil for a server at a URL.
 	cmd        *exec.Cmd
 	complaints lockedHead
 }
 
+// connectMCP tries streamable HTTP and then the older SSE, as MCP tells clients to.
 func connectMCP(life context.Context, spec Spec) (*mcpSession, error) {
-	s, err := openMCP(life, spec, lastWithHandshake)
+	s, err := openMCP(life, spec, lastWithHandshake, false)
 	if refusal, ok := errors.AsType[*jsonrpc.Error](err); ok && (refusal.Code == jsonrpc.CodeMethodNotFound || refusal.Code == mcp.CodeUnsupportedProtocolVersion) {
-		return openMCP(life, spec, "")
+		return openMCP(life, spec, "", false)
+	}
+	if err != nil && strings.HasPrefix(spec.MCP, "http") && isURL(spec.MCP) && !errors.Is(err, context.DeadlineExceeded) {
+		if older, notSSE := openMCP(life, spec, lastWithHandshake, true); notSSE == nil {
+			return older, nil
+		}
 	}
 	return s, err
 }
 
-func openMCP(life context.Context, spec Spec, version string) (*mcpSession, error) {
+func openMCP(life context.Context, spec Spec, version string, sse bool) (*mcpSession, error) {
 	s := &mcpSession{}
-	transport, err := s.transport(spec)
+	transport, err := s.transport(life, spec, sse)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +62,7 @@ func openMCP(life context.Context, spec Spec, version string) (*mcpSession, erro
 	}
 	if err != nil {
 		s.close()
-		return nil, fmt.Errorf("no answer as from an MCP server: %w%s", err, s.complaints.said())
+		return nil, fmt.Errorf("no answer as from an MCP server: %w%s", fault.WithoutURL(err), s.complaints.said())
 	}
 	return s, nil
 }
@@ -74,32 +72,12 @@ func (s *mcpSession) listTools(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if s.tools = append(s.tools, tool); len(s.tools) > mostTools {
+		s.tools, s.names = append(s.tools, tool), append(s.names, tool.Name)
+		if len(s.tools) > mostTools {
 			return fmt.Errorf("it lists over %d tools", mostTools)
 		}
 	}
 	return nil
-}
-
-func (s *mcpSession) transport(spec Spec) (mcp.Transport, error) {
-	if strings.HasPrefix(spec.MCP, "http://") || strings.HasPrefix(spec.MCP, "https://") {
-		c, err := newCaller(spec)
-		return &mcp.StreamableClientTransport{Endpoint: spec.MCP, HTTPClient: c.forLibrary(), DisableStandaloneSSE: true, MaxEventSize: MaxResultBytes}, err
-	}
-	s.cmd = shell(context.Background(), spec.MCP)
-	s.cmd.Dir, s.cmd.Stderr, s.cmd.WaitDelay, s.cmd.Env = spec.Dir, &s.complaints, stragglerWait, []string{}
-	for _, name := range inherited {
-		if value, set := os.LookupEnv(name); set {
-			s.cmd.Env = append(s.cmd.Env, name+"="+value)
-		}
-	}
-	for _, variable := range spec.Env {
-		if variable.Env != "" && os.Getenv(variable.Env) == "" {
-			return nil, fmt.Errorf("the variable %s is not set for this command or for the node", variable.Env)
-		}
-		s.cmd.Env = append(s.cmd.Env, variable.Name+"="+variable.Value+os.Getenv(variable.Env))
-	}
-	return &mcp.CommandTransport{Command: s.cmd, TerminateDuration: stragglerWait}, nil
 }
 
 // close asks the server to end, and then ends whatever it has left behind.
@@ -147,27 +125,4 @@ func (h *lockedHead) said() string {
 		return fmt.Sprintf("; it said: %.500s", text)
 	}
 	return ""
-}
-
-// forLibrary is a client that adds the service's headers, and bounds each reply.
-func (c caller) forLibrary() *http.Client {
-	return &http.Client{Transport: withHeaders{c}, CheckRedirect: c.client.CheckRedirect}
-}
-
-type withHeaders struct{ caller }
-
-func (c withHeaders) RoundTrip(request *http.Request) (*http.Response, error) {
-	request = request.Clone(request.Context())
-	for name, values := range c.header {
-		request.Header[name] = values
-	}
-	response, err := c.client.Transport.RoundTrip(request)
-	if err == nil {
-		counted := struct {
-			io.Reader
-			io.Closer
-		}{memory.Results.Reader(request.Context(), response.Body), response.Body}
-		response.Body = http.MaxBytesReader(nil, counted, c.maxResult)
-	}
-	return response, err
 }

@@ -55,11 +55,12 @@ func (q withQuotes) Quote(ctx context.Context, job Job) (money.Amount, error) {
 
 // post sends JSON, and reads JSON with the units that the reply's header reports.
 func (c caller) post(ctx context.Context, target string, job Job, body []byte) (answer []byte, units string, err error) {
-	reply, err := c.call(ctx, http.MethodPost, target, jsonType, job, body)
+	reply, err := c.call(ctx, http.MethodPost, target, http.Header{"Accept": {jsonType}}, job, jsonPayload(body))
 	if err != nil {
 		return nil, "", err
 	}
 	defer reply.Body.Close()
 	answer, err = readUpTo(memory.Results.Reader(ctx, reply.Body), c.maxResult)
+	answer, _ = Tidy(answer)
 	return answer, reply.units(), err
 }

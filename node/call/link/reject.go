@@ -34,6 +34,8 @@ var rejectingStatuses = []int{
 	http.StatusRequestedRangeNotSatisfiable, http.StatusUnprocessableEntity, http.StatusPreconditionRequired,
 }
 
+func rejects(status int) bool { return slices.Contains(rejectingStatuses, status) }
+
 // secrets are the texts of a Spec that a service's words must not pass on, longest first.
 type secrets []string
 
@@ -45,7 +47,7 @@ func (s secrets) reject(reason string) *Failure {
 // refusal turns an HTTP error into a rejection, or into a failure whose page stays with the seller.
 func (s secrets) refusal(response *http.Response, page []byte) *Failure {
 	status := fmt.Sprintf("the service answered HTTP %d", response.StatusCode)
-	if !slices.Contains(rejectingStatuses, response.StatusCode) {
+	if !rejects(response.StatusCode) {
 		return &Failure{Code: "service_failed", Message: status, Detail: s.excerpt(page)}
 	}
 	// A page for browsers is a framework's, and can hold a stack trace.

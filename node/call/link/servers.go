@@ -3,6 +3,7 @@ package link
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 )
@@ -22,7 +23,7 @@ type Servers struct {
 	open map[serverKey]*server
 }
 
-type serverKey struct{ target, dir, launch string }
+type serverKey struct{ target, dir, launch, keys string }
 
 type server struct {
 	// ready closes once session or err is set.
@@ -54,7 +55,7 @@ var errStarting = errors.New("the MCP server is still starting")
 
 // use calls work with the spec's server, and says whether it is the only user. A start outlives ctx.
 func (p *Servers) use(ctx context.Context, spec Spec, work func(s *server, alone bool) error) error {
-	key := serverKey{spec.MCP, spec.Dir, spec.Launch}
+	key := serverKey{spec.MCP, spec.Dir, spec.Launch, fmt.Sprint(spec.Headers, spec.Query, spec.Env)}
 	p.mu.Lock()
 	if err := p.life.Err(); err != nil {
 		p.mu.Unlock()

@@ -67,6 +67,7 @@ func (w webhook) ask(ctx context.Context, asked Frame) (Frame, error) {
 		}
 	}
 	var answer Frame
+	body, _ = Tidy(body)
 	if json.Unmarshal(body, &answer) != nil || answer.RequestID != asked.RequestID {
 		return Frame{}, &Failure{Code: "bad_output", Message: "the service's reply is not a frame with this request_id", Detail: w.excerpt(body)}
 	}
@@ -84,8 +85,8 @@ func (w webhook) deliver(ctx context.Context, f Frame) (status int, reply []byte
 	if err != nil {
 		return 0, nil, err
 	}
-	header := http.Header{"Content-Type": {jsonType}, webhookHeader: {Sign(w.secret, time.Now(), body)}}
-	response, err := w.send(ctx, http.MethodPost, w.url, header, body)
+	header := http.Header{webhookHeader: {Sign(w.secret, time.Now(), body)}}
+	response, err := w.send(ctx, http.MethodPost, w.url, header, jsonPayload(body))
 	if err != nil {
 		return 0, nil, err
 	}

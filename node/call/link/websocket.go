@@ -160,6 +160,7 @@ func (h *Hub) read(ctx context.Context, agent string, s *socket) {
 		if err != nil {
 			return
 		}
+		text, _ = Tidy(text)
 		var f Frame
 		taken := false
 		if err := json.Unmarshal(text, &f); err != nil || !f.Answers() {

@@ -190,7 +190,7 @@ func (r request) share(paid money.Amount) money.Amount {
 // canServe takes more care where a failure would cost a refund.
 func (s *Seller) canServe(r request, p payment) error {
 	if !p.Partial {
-		if err := s.rejections.allow(p.From); err != nil {
+		if err := s.rejections.allow(r.Agent, p.From); err != nil {
 			return err
 		}
 		if err := s.probe(r); err != nil {

@@ -32,7 +32,7 @@ type delivery struct {
 }
 
 func (s *Seller) newDelivery(r request, p payment, split fee.Split) *delivery {
-	terms, receipt := r.service.Terms, r.receipt(p.Request, p.salt)
+	terms, receipt := r.service.termsFor(r.capability), r.receipt(p.Request, p.salt)
 	receipt.Fee = split.Fee
 	return &delivery{
 		sale: sale{
@@ -185,13 +185,16 @@ func (d *delivery) meter(capability *manifest.Capability, units *uint64) {
 // divide decides what becomes of the call's money. It returns a share that the scheme is to pass on.
 func (s *Seller) divide(d *delivery, failure *link.Failure) (share escrow.Share) {
 	paid, hosted := &d.Payment, d.Terms.Fee != nil
+	if failure == nil && !paid.Partial {
+		s.rejections.bought(d.Terms.Agent, paid.From)
+	}
 	switch {
 	case failure != nil && paid.Partial:
 		paid.Amount, d.Receipt.Fee = 0, 0
 	case failure != nil && paid.State == escrow.Settled:
 		d.Receipt.Refund = s.firstRefund(*paid)
 		if failure.Code == link.Rejected {
-			s.rejections.add(paid.From)
+			s.rejections.add(d.Terms.Agent, paid.From)
 		}
 	case failure != nil, !hosted, paid.Amount <= d.Receipt.Fee:
 	case paid.Partial:

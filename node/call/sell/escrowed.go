@@ -37,7 +37,7 @@ func (s *Seller) QuoteJob(ctx context.Context, agent identity.AgentID, capabilit
 	if err := r.service.Terms.Escrowable(); err != nil {
 		return call.Terms{}, err
 	}
-	return r.service.Terms, s.probe(r)
+	return r.service.termsFor(r.capability), s.probe(r)
 }
 
 // PerformJob runs a job once the service has room, and records its sale as not yet paid. The result must be

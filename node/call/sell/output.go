@@ -1,6 +1,7 @@
 package sell
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"context"
@@ -11,6 +12,7 @@ import (
 	"io"
 	"mime"
 	"net/http"
+	"slices"
 	"strings"
 
 	"hanse/dht/manifest"
@@ -48,7 +50,7 @@ func badOutput(format string, args ...any) *link.Failure {
 func (to destination) take(ctx context.Context, reply link.Reply, capability *manifest.Capability) (output, error) {
 	allowed, body := capability.Files, io.Reader(reply.Body)
 	kind, _, _ := mime.ParseMediaType(reply.Type)
-	isJSON := kind == "application/json" || strings.HasSuffix(kind, "+json")
+	isJSON := manifest.IsJSON(kind)
 	switch {
 	case allowed.Type == "" || to.shelf == nil || isJSON && !allowed.Declared:
 		result, err := link.ReadJSON(memory.Results.Reader(ctx, body))
@@ -58,14 +60,19 @@ func (to destination) take(ctx context.Context, reply link.Reply, capability *ma
 		return checked(result, capability)
 	case kind == "" && allowed.Declared && !strings.HasSuffix(allowed.Type, "*"):
 		reply.Type = allowed.Type
-	case kind == "" || kind == "text/plain" && !allowed.Declared:
-		// Commands name no type, and many small servers call JSON plain text.
+	case kind == "" || !allowed.Declared && (kind == "text/plain" || slices.Contains(vagueTypes, kind) && opensLikeJSON(&body)):
+		// Commands name no type, and many small servers give JSON the wrong one.
 		start, err := memory.Results.ReadAll(ctx, io.LimitReader(body, link.MaxResultBytes+1))
 		if err != nil {
 			return output{}, err
 		}
-		if len(start) == 0 || !allowed.Declared && len(start) <= link.MaxResultBytes && jsontext.Value(start).IsValid() {
+		if len(start) == 0 {
 			return checked(start, capability)
+		}
+		if !allowed.Declared && len(start) <= link.MaxResultBytes {
+			if result, valid := link.Tidy(start); valid {
+				return checked(result, capability)
+			}
 		}
 		reply.Type, body = cmp.Or(reply.Type, http.DetectContentType(start)), io.MultiReader(bytes.NewReader(start), body)
 	}
@@ -76,6 +83,18 @@ func (to destination) take(ctx context.Context, reply link.Reply, capability *ma
 }
 
 const longestMediaType = 255
+
+// vagueTypes are what servers say when nobody has told them the type. Any other is taken at its word.
+var vagueTypes = []string{"text/html", "application/octet-stream", "text/javascript", "application/javascript", "application/x-javascript", manifest.URLEncoded}
+
+// opensLikeJSON looks at the start of a body, and leaves it whole.
+func opensLikeJSON(body *io.Reader) bool {
+	buffered := bufio.NewReader(*body)
+	*body = buffered
+	start, _ := buffered.Peek(64) // Reading meets the same error.
+	start = bytes.TrimLeft(start, "\uFEFF \t\r\n")
+	return bytes.HasPrefix(start, []byte("{")) || bytes.HasPrefix(start, []byte("["))
+}
 
 func checked(result jsontext.Value, capability *manifest.Capability) (output, error) {
 	if err := capability.Output.Validate(result); err != nil {

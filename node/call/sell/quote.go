@@ -36,7 +36,7 @@ func (s *Seller) inform(ctx context.Context, in Incoming) (call.Reply, error) {
 	if err != nil {
 		return call.Reply{}, err
 	}
-	var result any = jsontext.Value(r.service.Manifest.Raw)
+	var result any = jsontext.Value(r.service.Split.Listed.Raw)
 	if in.Request.Action == call.DescribeAction {
 		err = s.probe(r)
 	} else {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json/jsontext"
 	"errors"
+	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -17,13 +18,16 @@ import (
 	"hanse/node/call/link"
 )
 
-const probeTimeout = 4 * time.Second
+// probeTimeout is within the time that a buyer waits for a 402.
+const probeTimeout = 10 * time.Second
 
 // Service is Terms, ready to run.
 type Service struct {
 	Terms call.Terms
 	// Manifest has the prices that a buyer pays.
 	Manifest *manifest.Manifest
+	// Split is the manifest as it is listed, and the parts that buyers fetch.
+	Split *manifest.Split
 
 	link link.Link
 	// quoter is nil where the service cannot be asked for a price.
@@ -43,12 +47,25 @@ func (s *Seller) NewService(terms call.Terms) (*Service, error) {
 	if err != nil {
 		return nil, fault.New("bad_link", "%v", err)
 	}
-	return ServiceBehind(reach, terms, m), nil
+	return ServiceBehind(reach, terms, m)
 }
 
 // ServiceBehind is NewService for a link that is already made. m is the terms' manifest.
-func ServiceBehind(reach link.Link, terms call.Terms, m *manifest.Manifest) *Service {
-	return &Service{Terms: terms, Manifest: terms.Fee.Apply(m), link: reach, quoter: link.QuoterOf(reach), digest: m.Digest()}
+func ServiceBehind(reach link.Link, terms call.Terms, m *manifest.Manifest) (*Service, error) {
+	split, err := m.Split()
+	if err != nil {
+		return nil, err
+	}
+	return &Service{Terms: terms, Manifest: terms.Fee.Apply(m), Split: split, link: reach, quoter: link.QuoterOf(reach), digest: split.Listed.Digest()}, nil
+}
+
+// termsFor is what a sale stores. Of a large manifest, that is the one capability.
+func (s *Service) termsFor(capability *manifest.Capability) call.Terms {
+	terms := s.Terms
+	if s.Split.Outlined() {
+		terms.Manifest, terms.Link = s.Split.Narrow(capability), terms.Link.Narrow(s.Manifest, capability.ID)
+	}
+	return terms
 }
 
 // Quotes reports whether the service can be asked for a price.
@@ -60,11 +77,14 @@ func (s *Service) Probe() error {
 		ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
 		defer cancel()
 		err := s.link.Probe(ctx)
-		// A service that does one thing at a time cannot answer while it works.
-		if ctx.Err() != nil && s.running.Load() > 0 {
-			err = nil
+		switch {
+		case err == nil || ctx.Err() == nil:
+			return nil, err
+		case s.running.Load() > 0:
+			// A service that does one thing at a time cannot answer while it works.
+			return nil, nil
 		}
-		return nil, err
+		return nil, fmt.Errorf("its health check took over %d seconds: %w", probeTimeout/time.Second, err)
 	})
 	return err
 }
@@ -91,6 +111,9 @@ func (s *Service) run(ctx context.Context, capability *manifest.Capability, job 
 	switch {
 	case err == nil:
 		return out, nil
+	case link.IsRejection(err) && !errors.Is(context.Cause(ctx), context.Canceled):
+		// That includes a buyer's file that came too slowly.
+		return out, failure
 	case errors.Is(context.Cause(ctx), context.DeadlineExceeded):
 		return out, &link.Failure{Code: "service_timeout", Message: "the service did not answer within its " + capability.Timeout.String()}
 	case ctx.Err() != nil:

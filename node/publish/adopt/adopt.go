@@ -4,8 +4,6 @@ package adopt
 import (
 	"cmp"
 	"context"
-	"encoding/json/jsontext"
-	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"maps"
@@ -19,6 +17,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/node/call/link"
+	"hanse/node/publish/generate"
 )
 
 // Request says which service to describe, and what it does not say itself.
@@ -26,17 +25,37 @@ type Request struct {
 	link.Spec
 	// Name is the agent's, or empty for the service's own.
 	Name string `json:"name,omitempty"`
-	// Price applies to each tool or skill that Prices does not name.
-	Price  money.Amount            `json:"price_atomic"`
+	// Price applies to each tool or skill that Prices does not name. Without it, one that is already
+	// for sale keeps its price.
+	Price  *money.Amount           `json:"price_atomic,omitzero"`
 	Prices map[string]money.Amount `json:"prices_atomic,omitempty"`
-	// Only names the tools or skills to sell. Empty means all but those marked destructive.
+	// Only names the tools or skills to sell. Empty means all but those that write.
 	Only []string `json:"only,omitempty"`
+	// Include names tools to sell although they write. Writes sells all of those.
+	Include []string `json:"include,omitempty"`
+	Writes  bool     `json:"allow_writes,omitzero"`
+	// IDs gives tools or skills an id of the seller's choice.
+	IDs map[string]string `json:"ids,omitempty"`
+	// Fresh keeps nothing of the service as it is published now.
+	Fresh bool `json:"fresh,omitzero"`
 }
+
+// UsualPrice is what a call costs where the seller does not say.
+const UsualPrice = money.USD / 100
 
 // Draft is a manifest, and why it leaves out what it does.
 type Draft struct {
 	Manifest string   `json:"manifest"`
 	Skipped  []string `json:"skipped"`
+}
+
+// Node is what Describe needs of the node that will publish.
+type Node struct {
+	Servers  *link.Servers
+	Operator common.Address
+	// Published returns the operator's service of that name, or with no name the one at the spec's URL or
+	// command. The manifest is nil if there is none.
+	Published func(name string, at link.Spec) (link.Spec, *manifest.Manifest)
 }
 
 type service struct {
@@ -46,28 +65,39 @@ type service struct {
 
 // offer is a tool or a skill.
 type offer struct {
-	name, description string
-	input, output     any
-	destructive       bool
+	generate.Capability
+	// writes says why a tool is taken to change something, and is empty if it is not.
+	writes string
 }
 
-type object = map[string]any
-
 // Describe starts an MCP server or reads an A2A card.
-func Describe(ctx context.Context, servers *link.Servers, operator common.Address, request Request) (draft Draft, err error) {
-	var s service
-	switch {
-	case request.MCP != "":
-		s, err = fromMCP(ctx, servers, request.Spec)
-	case request.A2A != "":
-		s, err = fromA2A(ctx, request.Spec)
-	default:
+func Describe(ctx context.Context, node Node, request Request) (draft Draft, err error) {
+	if request.Name != "" {
+		request.Name = manifest.ValidName(request.Name)
+	}
+	if request.MCP == "" && request.A2A == "" {
 		return draft, fault.New("bad_link", `give "mcp" or "a2a"`)
+	}
+	if stored, m := node.Published(request.Name, request.Spec); m != nil && !request.Fresh {
+		if request.Spec, _, err = request.Keeping(stored, m, m); err != nil {
+			return draft, fault.New("bad_link", "%v", err)
+		}
+	}
+	var s service
+	if request.MCP != "" {
+		s, err = fromMCP(ctx, node.Servers, request.Spec)
+	} else {
+		s, err = fromA2A(ctx, request.Spec)
 	}
 	if err != nil {
 		return draft, fault.New("service_down", "the service does not answer: %v", err)
 	}
-	if draft, err = s.draft(operator, request); err != nil {
+	s.name = manifest.ValidName(cmp.Or(request.Name, s.name, "tools"))
+	_, earlier := node.Published(s.name, request.Spec)
+	if earlier == nil || request.Fresh {
+		earlier = &manifest.Manifest{}
+	}
+	if draft, err = s.draft(node.Operator, request, earlier); err != nil {
 		return draft, fault.New("invalid_manifest", "%v", err)
 	}
 	return draft, nil
@@ -85,117 +115,102 @@ func fromMCP(ctx context.Context, servers *link.Servers, spec link.Spec) (s serv
 		s = service{name: info.Name, version: info.Version, description: cmp.Or(info.Description, info.Title)}
 	}
 	for _, tool := range tools {
-		o := offer{name: tool.Name, description: cmp.Or(tool.Description, tool.Title), input: withoutDialect(tool.InputSchema), output: jsontext.Value(toolContent)}
-		if tool.OutputSchema != nil {
-			o.output = withoutDialect(tool.OutputSchema)
+		o := offer{Capability: generate.Capability{
+			Tool: tool.Name, Description: generate.OneLine(1000, tool.Description, tool.Title, tool.Name),
+			Input: generate.FromJSON(tool.Input, generate.Input), Output: generate.Verbatim(toolContent),
+		}}
+		if tool.Output != nil {
+			o.Output = generate.FromJSON(tool.Output, generate.Output)
 		}
-		if hints := tool.Annotations; hints != nil && !hints.ReadOnlyHint && hints.DestructiveHint != nil {
-			o.destructive = *hints.DestructiveHint
+		switch hints := tool.Annotations; {
+		case hints != nil && hints.ReadOnlyHint:
+			o.Safe = true
+		case hints != nil && hints.DestructiveHint != nil && *hints.DestructiveHint:
+			o.writes = "it is marked destructive"
+		case hints != nil:
+			o.writes = "it is not marked read-only"
+		case generate.Destructive(link.Segment(tool.Name)):
+			o.writes = "its name says that it deletes or overwrites"
 		}
 		s.offers = append(s.offers, o)
 	}
 	return s, nil
 }
 
-// withoutDialect lets a schema of draft 7, which most servers write, be read as 2020-12. The manifest's
-// check refuses the keywords in which they differ.
-func withoutDialect(schema any) any {
-	members, ok := schema.(object)
-	if !ok {
-		return object{"type": "object"}
-	}
-	members = maps.Clone(members)
-	delete(members, "$schema")
-	return members
-}
-
 func fromA2A(ctx context.Context, spec link.Spec) (s service, err error) {
-	card, err := link.Card(ctx, spec)
+	card, err := link.ReadCard(ctx, spec)
 	if err != nil {
 		return s, err
 	}
 	s = service{name: card.Name, version: card.Version, description: card.Description}
-	for _, skill := range link.Skills(card) {
-		s.offers = append(s.offers, offer{name: skill.ID, description: cmp.Or(skill.Description, skill.Name), input: jsontext.Value(link.A2AInput), output: jsontext.Value(link.A2AOutput)})
+	for _, skill := range card.Skills {
+		s.offers = append(s.offers, offer{Capability: generate.Capability{
+			Tool: skill.ID, Description: generate.OneLine(1000, skill.Description, skill.ID, "A skill."),
+			Input: generate.Verbatim(link.A2AInput), Output: generate.Verbatim(link.A2AOutput),
+		}})
 	}
 	return s, nil
 }
 
-type agent struct {
-	Name         string       `json:"name"`
-	Version      string       `json:"version"`
-	Description  string       `json:"description"`
-	Operator     string       `json:"operator"`
-	Capabilities []capability `json:"capabilities"`
-	Endpoint     object       `json:"endpoint"`
-}
-
-type capability struct {
-	ID          string `json:"id"`
-	Description string `json:"description"`
-	Input       any    `json:"input"`
-	Output      any    `json:"output"`
-	Pricing     object `json:"pricing"`
-	SLA         object `json:"sla"`
-}
-
-func (s service) draft(operator common.Address, request Request) (draft Draft, err error) {
+func (s service) draft(operator common.Address, request Request, earlier *manifest.Manifest) (draft Draft, err error) {
 	var names []string
 	for _, o := range s.offers {
-		names = append(names, o.name)
+		names = append(names, o.Tool)
 	}
-	for _, name := range slices.Concat(request.Only, slices.Collect(maps.Keys(request.Prices))) {
+	for _, name := range slices.Concat(request.Only, request.Include, slices.Collect(maps.Keys(request.Prices)), slices.Collect(maps.Keys(request.IDs))) {
 		if !slices.Contains(names, name) {
 			return draft, fmt.Errorf("the service has no tool or skill named %.80q, but %.80q", name, names)
 		}
 	}
-	a := agent{Name: manifest.ValidName(cmp.Or(request.Name, s.name, "tools")), Version: "0.1.0", Operator: operator.Hex(), Endpoint: object{"transport": "websocket"}}
-	a.Description = oneLine(280, s.description, "Offers "+strings.Join(names, ", ")+".")
+	agent := &generate.Agent{Name: s.name, Operator: operator, Description: generate.OneLine(280, s.description, "Offers "+strings.Join(names, ", ")+".")}
 	if version, err := semver.StrictNewVersion(s.version); err == nil {
-		a.Version = fmt.Sprintf("%d.%d.%d", version.Major(), version.Minor(), version.Patch())
+		agent.Version = fmt.Sprintf("%d.%d.%d", version.Major(), version.Minor(), version.Patch())
+	}
+	sold := map[string]*manifest.Capability{}
+	for i := range earlier.Capabilities {
+		if name, err := link.ToolOf(names, &earlier.Capabilities[i]); err == nil {
+			sold[name] = &earlier.Capabilities[i]
+		}
 	}
 	for _, o := range s.offers {
-		if len(request.Only) > 0 && !slices.Contains(request.Only, o.name) {
+		if len(request.Only) > 0 && !request.names(o.Tool) {
 			continue
 		}
-		grown, text, err := a.with(o, request, names)
-		if err != nil {
-			draft.Skipped = append(draft.Skipped, fmt.Sprintf("%.80s: %v", o.name, err))
-			continue
+		if err := request.add(agent, o, sold); err != nil {
+			draft.Skipped = append(draft.Skipped, fmt.Sprintf("%.80s: %v", o.Tool, err))
 		}
-		a, draft.Manifest = grown, string(text)
 	}
-	if draft.Manifest == "" {
+	if len(agent.Capabilities) == 0 {
 		return draft, errors.New(strings.Join(append([]string{"the service has nothing that can be sold"}, draft.Skipped...), "\n  "))
 	}
+	draft.Manifest = string(agent.Write())
 	return draft, nil
 }
 
-// with adds an offer, if the manifest still passes with it.
-func (a agent) with(o offer, request Request, names []string) (_ agent, text []byte, err error) {
-	segment := link.Segment(o.name)
-	switch alike := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return link.Segment(name) != segment }); {
-	case o.destructive && len(request.Only) == 0:
-		return a, nil, errors.New("it is marked destructive; --only sells it all the same")
-	case len(alike) > 1:
-		return a, nil, fmt.Errorf("%.80q would share one id", alike)
-	case len(a.Capabilities) == manifest.MaxCapabilities:
-		return a, nil, fmt.Errorf("a manifest holds %d capabilities; choose with --only", manifest.MaxCapabilities)
-	}
-	price, own := request.Prices[o.name]
-	if !own {
-		price = request.Price
-	}
-	a.Capabilities = append(slices.Clip(a.Capabilities), capability{
-		ID: "compute." + a.Name + "." + segment + "@1", Description: oneLine(1000, o.description, o.name), Input: o.input, Output: o.output,
-		Pricing: object{"model": "fixed", "price": price.Dollars()}, SLA: object{"deliverWithin": "10m", "maxConcurrent": 8},
-	})
-	if text, err = json.Marshal(a, jsontext.WithIndent(" "), json.Deterministic(true)); err == nil {
-		_, err = manifest.Check(text, manifest.Options{})
-	}
-	return a, append(text, '\n'), err
+func (r Request) names(tool string) bool {
+	return slices.Contains(r.Only, tool) || slices.Contains(r.Include, tool) || r.IDs[tool] != ""
 }
 
-func oneLine(limit int, text, otherwise string) string {
-	return strings.TrimSpace(fmt.Sprintf("%.*s", limit, cmp.Or(strings.Join(strings.Fields(text), " "), otherwise)))
+// add lets a tool that is already for sale stay so, under its id and at its price.
+func (r Request) add(agent *generate.Agent, o offer, sold map[string]*manifest.Capability) (err error) {
+	before := sold[o.Tool]
+	if o.writes != "" && !r.Writes && !r.names(o.Tool) && before == nil {
+		return fmt.Errorf("%s; --include %.80s sells it, and --allow-writes all such tools", o.writes, o.Tool)
+	}
+	o.Price = UsualPrice
+	if before != nil {
+		o.ID, o.Price = before.ID, before.OwnPrice()
+	}
+	if price, own := r.Prices[o.Tool]; own {
+		o.Price = price
+	} else if r.Price != nil {
+		o.Price = *r.Price
+	}
+	if chosen := r.IDs[o.Tool]; chosen != "" {
+		if o.ID, err = generate.SharedID(chosen); err != nil {
+			return err
+		}
+	}
+	_, err = agent.Add(o.Capability, cmp.Or(strings.Trim(fmt.Sprintf("%.70s", link.Segment(o.Tool)), "-"), "tool"))
+	return err
 }

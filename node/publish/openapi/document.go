@@ -1,160 +1,177 @@
 package openapi
 
 import (
-	"encoding/json/jsontext"
-	"encoding/json/v2"
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
-	"maps"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/pb33f/libopenapi/datamodel"
+	"github.com/pb33f/libopenapi/datamodel/high/base"
+	"github.com/pb33f/libopenapi/utils"
+
+	"hanse/dht/manifest"
 )
 
-// object is a JSON object. A member that is absent or of another kind reads as empty.
-type object map[string]any
-
-func asObject(value any) object {
-	o, _ := value.(map[string]any)
-	return o
+// document is what a description of any version says, in the terms of OpenAPI 3.
+type document struct {
+	*schemas
+	info *base.Info
+	// origin is where the document was fetched, and empty for a file.
+	origin     *url.URL
+	server     string
+	operations []*operation
+	// unread says why a path has no operations.
+	unread []string
 }
 
-func (o object) object(name string) object { return asObject(o[name]) }
-
-func (o object) text(name string) string {
-	text, _ := o[name].(string)
-	return text
+// operation is one method of one path.
+type operation struct {
+	method, path             string
+	id, summary, description string
+	server                   string
+	parameters               []parameter
+	// bodies are the forms that the request's body may take.
+	bodies       []media
+	bodyRequired bool
+	// successes holds the forms of each response that is one.
+	successes []response
+	// security lists sets of schemes, of which any one will do.
+	security [][]scheme
+	// broken says why a part of the request is unknown.
+	broken error
 }
 
-func (o object) objects(name string) (all []object) {
-	items, _ := o[name].([]any)
-	for _, item := range items {
-		all = append(all, asObject(item))
+func (o *operation) String() string { return o.method + " " + o.path }
+
+type parameter struct {
+	manifest.Parameter
+	description string
+	required    bool
+	schema      any
+}
+
+type media struct {
+	mediaType string
+	schema    any
+	// fields say how a form's members are sent.
+	fields []manifest.Parameter
+}
+
+type response struct {
+	status string
+	forms  []media
+}
+
+type scheme struct{ label, kind, in, name, scheme string }
+
+// addParameter lets an operation's own parameter replace its path's.
+func (o *operation) addParameter(p parameter) {
+	o.parameters = slices.DeleteFunc(o.parameters, func(other parameter) bool {
+		return other.In == p.In && (other.Name == p.Name || p.In == manifest.InHeader && strings.EqualFold(other.Name, p.Name))
+	})
+	o.parameters, o.broken = append(o.parameters, p), cmp.Or(o.broken, brokenIn(p.description))
+}
+
+func (d *document) noteBrokenPath(path, description string) {
+	if err := brokenIn(description); err != nil {
+		d.unread = append(d.unread, fmt.Sprintf("%s: %v", path, err))
 	}
-	return all
 }
 
-// exactNumbers keeps a schema's bounds as they were written.
-var exactNumbers = json.WithUnmarshalers(json.UnmarshalFromFunc(func(d *jsontext.Decoder, value *any) error {
-	if d.PeekKind() != '0' {
-		return errors.ErrUnsupported
+func isSuccess(status string) bool { return strings.HasPrefix(status, "2") }
+
+var errNotOpenAPI = errors.New("it is not an OpenAPI or Swagger document in JSON or YAML; FastAPI serves one at /openapi.json")
+
+func read(text []byte, options Options) (*document, error) {
+	d := &document{origin: cmp.Or(options.URL, &url.URL{}), schemas: newSchemas()}
+	config := configuration(options)
+	parsed, err := datamodel.ExtractSpecInfoWithConfig(bytes.TrimPrefix(text, []byte("\uFEFF")), config)
+	if err != nil {
+		return nil, fmt.Errorf("%w (%.200s)", errNotOpenAPI, err)
 	}
-	number, err := d.ReadValue()
-	*value = number.Clone()
-	return err
-}))
+	d.Old = !strings.HasPrefix(parsed.Version, "3") || strings.HasPrefix(parsed.Version, "3.0")
+	switch parsed.SpecType {
+	case utils.OpenApi2:
+		err = d.readSwagger(parsed, config)
+	case utils.OpenApi3:
+		err = d.readOpenAPI(parsed, config)
+	default:
+		return nil, errNotOpenAPI
+	}
+	// What else the library finds wrong may be in a part that is not for sale.
+	if err != nil && len(d.operations) == 0 {
+		return nil, fmt.Errorf("it cannot be read: %.500s", err)
+	}
+	d.info = cmp.Or(d.info, &base.Info{})
+	return d, nil
+}
 
-type document struct{ root object }
-
-// resolve follows references within the document.
-func (d *document) resolve(o object) object {
-	const longestChain = 16
-	for range longestChain {
-		pointer, local := strings.CutPrefix(o.text("$ref"), "#")
-		if !local {
-			return o
+// configuration follows references to files beside a file, and to URLs of the same origin as a URL.
+func configuration(options Options) *datamodel.DocumentConfiguration {
+	c := &datamodel.DocumentConfiguration{
+		Logger: slog.New(slog.DiscardHandler), SkipJSONConversion: true, SkipCircularReferenceCheck: true,
+		SkipMetadataCollection: true, ExcludeExtensionRefs: true,
+	}
+	if options.File != "" {
+		c.AllowFileReferences, c.BasePath, c.SpecFilePath = true, filepath.Dir(options.File), filepath.Base(options.File)
+	}
+	if options.URL == nil {
+		return c
+	}
+	c.AllowRemoteReferences, c.SpecFilePath = true, options.URL.String()
+	c.RemoteURLHandler = func(address string) (*http.Response, error) {
+		target, err := url.Parse(address)
+		if err != nil || target.Scheme != options.URL.Scheme || target.Host != options.URL.Host {
+			return nil, errors.New("it is at another host")
 		}
-		o = d.root
-		for name := range jsontext.Pointer(pointer).Tokens() {
-			o = o.object(name)
-		}
+		text, err := options.Fetch(address)
+		return &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, Body: io.NopCloser(bytes.NewReader(text))}, err
 	}
-	return nil
+	return c
 }
 
-const sharedSchemas = "#/components/schemas/"
-
-// standalone rewrites a schema as JSON Schema 2020-12, with copies of the shared ones that it names.
-func (d *document) standalone(schema any) (any, error) {
-	c := copier{document: d, defs: object{}}
-	root := asObject(c.copy(schema))
-	for len(c.wanted) > 0 && c.err == nil {
-		name := c.wanted[0]
-		c.wanted = c.wanted[1:]
-		c.defs[name] = c.copy(d.root.object("components").object("schemas")[name])
-	}
-	if root == nil || c.err != nil {
-		return schema, c.err
-	}
-	// A schema that only names another is easier to read, and to make a form of, written out.
-	if name, ok := strings.CutPrefix(root.text("$ref"), "#/$defs/"); ok && len(root) == 1 && c.uses[name] == 1 && c.defs.object(name) != nil {
-		root = c.defs.object(name)
-		delete(c.defs, name)
-	}
-	if len(c.defs) > 0 {
-		root["$defs"] = c.defs
-	}
-	return root, nil
-}
-
-type copier struct {
-	*document
-	defs   object
-	uses   map[string]int
-	wanted []string
-	err    error
-}
-
-var (
-	holdsSchemas      = []string{"items", "prefixItems", "additionalProperties", "allOf", "anyOf", "oneOf", "not", "if", "then", "else", "contains", "propertyNames"}
-	holdsNamedSchemas = []string{"properties", "patternProperties", "dependentSchemas"}
-	openAPIOnly       = []string{"nullable", "discriminator", "xml", "externalDocs", "example"}
-)
-
-func (c *copier) copy(value any) any {
-	if list, ok := value.([]any); ok {
-		copies := make([]any, len(list))
-		for i, item := range list {
-			copies[i] = c.copy(item)
+// chooseServer prefers the server that the document came from. The result is relative only for a file.
+func (d *document) chooseServer(addresses []string) (chosen string) {
+	for i, address := range addresses {
+		server, err := d.origin.Parse(address)
+		if err != nil {
+			continue
 		}
-		return copies
-	}
-	original := asObject(value)
-	if original == nil {
-		return value
-	}
-	schema := map[string]any{}
-	for name, member := range original {
-		switch {
-		case name == "$ref":
-			schema[name] = c.reference(original.text(name))
-		case slices.Contains(holdsSchemas, name):
-			schema[name] = c.copy(member)
-		case slices.Contains(holdsNamedSchemas, name):
-			named := maps.Clone(asObject(member))
-			for key, child := range named {
-				named[key] = c.copy(child)
-			}
-			schema[name] = named
-		case !slices.Contains(openAPIOnly, name):
-			schema[name] = member
+		own := d.origin.Host != "" && server.Host == d.origin.Host
+		if server.Host != "" && server.Scheme == "" {
+			server.Scheme = "https"
+		}
+		if server.RawQuery, server.Fragment = "", ""; i == 0 || own {
+			chosen = strings.TrimSuffix(server.String(), "/")
+		}
+		if own {
+			break
 		}
 	}
-	// OpenAPI 3.0 has its own ways to say these two things.
-	for exclusive, bound := range map[string]string{"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"} {
-		if on, isFlag := schema[exclusive].(bool); isFlag {
-			if delete(schema, exclusive); on && schema[bound] != nil {
-				schema[exclusive] = schema[bound]
-				delete(schema, bound)
-			}
-		}
-	}
-	if original["nullable"] == true {
-		return map[string]any{"anyOf": []any{schema, object{"type": "null"}}}
-	}
-	return schema
+	return chosen
 }
 
-func (c *copier) reference(target string) string {
-	pointer, shared := strings.CutPrefix(target, sharedSchemas)
-	name, _, _ := strings.Cut(pointer, "/")
-	if !shared || c.root.object("components").object("schemas")[name] == nil {
-		c.err = fmt.Errorf("it refers to %.100q, which is not one of the document's schemas", target)
+// securityOf takes nil for an operation that says nothing, and an empty list for one that needs no key.
+func securityOf(own, inherited []*base.SecurityRequirement, schemes map[string]scheme) (choices [][]scheme) {
+	if own == nil {
+		own = inherited
 	}
-	if c.uses == nil {
-		c.uses = map[string]int{}
+	for _, requirement := range own {
+		var needed []scheme
+		for label := range requirement.Requirements.KeysFromOldest() {
+			s := schemes[label]
+			s.label = label
+			needed = append(needed, s)
+		}
+		choices = append(choices, needed)
 	}
-	if c.uses[name]++; c.uses[name] == 1 {
-		c.wanted = append(c.wanted, name)
-	}
-	return "#/$defs/" + pointer
+	return choices
 }

@@ -205,6 +205,18 @@ func (c *contents) add(agent *ledger.Agent, r rank) {
 		c.addFacet(Facet{Skill, skill.Registry + "/" + skill.Name}, number)
 	}
 	c.addWords(number, name, fold(clip(strings.Join(slices.Concat(p.Capabilities, p.Tags), " "))), d.text[d.nameEnd:])
+	c.addKeywords(number, fold(p.Keywords[:min(len(p.Keywords), MaxKeywordBytes)]))
+}
+
+// addKeywords weighs each word less than one in a description, so that a long list lifts nobody.
+func (c *contents) addKeywords(number uint32, keywords string) {
+	const weight = 0.5
+	for word := range words(keywords) {
+		id := c.termOf(word)
+		if t := &c.terms[id]; len(t.postings) == 0 || t.postings[len(t.postings)-1].doc != number {
+			t.postings = append(t.postings, posting{doc: number, weight: weight})
+		}
+	}
 }
 
 func unversioned(capability string) string {

@@ -72,18 +72,46 @@ func queryWords(query string) (kept []string) {
 	return kept
 }
 
-// Overlap counts the query's words that text has too, in any form.
-func Overlap(query, text string) (count int) {
-	stems := map[string]bool{}
-	for word := range words(fold(clip(text))) {
-		stems[stem(word)] = true
-	}
+// Overlap returns a function that counts how many of the query's words a text has, in any form.
+func Overlap(query string) func(text string) int {
+	var wanted []string
 	for _, word := range queryWords(query) {
-		if stems[stem(word)] {
-			count++
+		wanted = append(wanted, stem(word))
+	}
+	return func(text string) int {
+		found := make([]bool, len(wanted))
+		count := 0
+		for word := range words(fold(clip(text))) {
+			for i, root := range wanted {
+				// Stemming is slow, and changes only a word's end.
+				if !found[i] && strings.HasPrefix(word, root[:len(root)/2]) && stem(word) == root {
+					found[i], count = true, count+1
+				}
+			}
+		}
+		return count
+	}
+}
+
+// MaxKeywordBytes bounds a profile's keywords.
+const MaxKeywordBytes = 32 << 10
+
+// Keywords lists the words of the texts that known lacks, each once, as far as there is room.
+func Keywords(known string, texts []string) string {
+	seen := map[string]bool{}
+	for word := range words(fold(clip(known))) {
+		seen[word] = true
+	}
+	var kept strings.Builder
+	for _, text := range texts {
+		for word := range words(fold(text)) {
+			if !seen[word] && !english.IsStopWord(word) && kept.Len()+len(word) < MaxKeywordBytes {
+				kept.WriteString(word + " ")
+			}
+			seen[word] = true
 		}
 	}
-	return count
+	return strings.TrimSpace(kept.String())
 }
 
 // clip bounds what a stranger's text costs. It holds any description that a gateway accepts.

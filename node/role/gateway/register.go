@@ -66,7 +66,7 @@ func (g *Gateway) Register(ctx context.Context, client string, owner common.Addr
 	if err := g.admit(client, "registrations"); err != nil {
 		return Registered{}, err
 	}
-	m, err := publish.Check(a.Manifest, manifest.Options{Reach: g.cfg.Guard.Check, Operator: owner, JSONOnly: true})
+	m, err := publish.Check(a.Manifest, manifest.Options{Reach: g.cfg.Guard.Check, Operator: owner, JSONOnly: true, Listed: true})
 	if err != nil {
 		return Registered{}, err
 	}

@@ -12,6 +12,7 @@ import (
 	"hanse/dht/manifest"
 	"hanse/internal/fault"
 	"hanse/node/call"
+	"hanse/node/catalog"
 	"hanse/reputation"
 )
 
@@ -47,6 +48,13 @@ var passed = finding{result: reputation.Pass}
 
 func (v *Verifier) visit(ctx context.Context, listing *dht.Listing) {
 	p := &probe{Verifier: v, listing: listing, capability: pick(listing.Manifest)}
+	// A home that keeps a schema back is still checked for its health.
+	if offer, err := v.Catalog.Detail(ctx, catalog.Offer{Listing: listing, Capability: p.capability}); err == nil {
+		p.listing, p.capability = offer.Listing, offer.Capability
+	} else {
+		outline := *p.capability
+		outline.Safe, p.capability = false, &outline
+	}
 	visit := Visit{Agent: listing.Agent, Name: listing.Manifest.Name, Capability: p.capability.ID}
 	visit.Check, visit.NotRun = p.plan()
 	if visit.Check == Ran {
