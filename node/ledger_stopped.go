@@ -67,7 +67,8 @@ type Rekeyed struct {
 // holds move to the new chain with their reputation.
 func Rekey(ctx context.Context, folder config.Folder) (keys Rekeyed, err error) {
 	err = WithLedger(ctx, folder, func(v native.LedgerView) error {
-		if keys.Old = v.Self(); v.Chain(keys.Old).Fork == 0 {
+		keys.Old = v.Self()
+		if v.Chain(keys.Old).Fork == 0 {
 			return fault.New("not_forked", "this node's chain has not forked, so it needs no new key")
 		}
 		if err := v.Abandon(); err != nil {

@@ -27,7 +27,7 @@ func (n *Node) loadNetwork(ctx context.Context) error {
 	if n.network, err = n.Folder.Following(file); err != nil {
 		return err
 	}
-	n.member = netfile.Member{Charter: netfile.Start(cfg, file), Settings: n.Settings, Started: n.network}
+	n.member = netfile.Member{Keeper: netfile.Start(cfg, file), Settings: n.Settings, Started: n.network}
 	n.finally(n.member.Close)
 	return nil
 }

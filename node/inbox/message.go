@@ -159,7 +159,8 @@ func (in *Inbox) change(tx *store.Tx, id string, edit func(*Message)) error {
 func (in *Inbox) noteHandover(id string, outcome Outcome) error {
 	return in.store.Update(func(tx *store.Tx) error {
 		return in.change(tx, id, func(m *Message) {
-			switch m.Queued = false; {
+			m.Queued = false
+			switch {
 			case m.Status != Pending:
 			case outcome.Fate == refused:
 				m.Status = Refused
@@ -247,7 +248,8 @@ func (in *Inbox) Messages(agent identity.AgentID, q MessageQuery) (messages []Me
 			if m = in.current(m); q.Status != "" && m.Status != q.Status || q.Type != "" && m.Type != q.Type {
 				continue
 			}
-			if q.Offset--; q.Offset < 0 {
+			q.Offset--
+			if q.Offset < 0 {
 				messages = append(messages, m)
 			}
 		}

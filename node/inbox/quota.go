@@ -34,7 +34,8 @@ func (in *Inbox) spend(tx *store.Tx, quotas ...quota) (err error) {
 		if !now.Before(states[i].Until) {
 			states[i] = spent{Until: now.Add(q.period)}
 		}
-		if states[i].Count++; states[i].Count > q.most {
+		states[i].Count++
+		if states[i].Count > q.most {
 			return fault.New("rate_limited", "the limit of %d %s is reached until %s", q.most, q.what, states[i].Until.UTC().Format(time.RFC3339))
 		}
 	}

@@ -152,7 +152,8 @@ func (m *Market) begin(ctx context.Context, who Actor, id task.ID) (*task.Task, 
 func (m *Market) send(ctx context.Context, who Actor, t *task.Task, a wire.Act) (*task.File, error) {
 	a.ID, a.Proof.Agent = t.ID, who.agent
 	a.Proof = m.vouch(a.Proof, t.ID, t.TermsHash())
-	if a.Request = who.sign(t.ID, a.Proof.Verb, a.Body, time.Now()); a.Request != nil && !a.Request.Asks(t.ID, a.Proof.Verb) {
+	a.Request = who.sign(t.ID, a.Proof.Verb, a.Body, time.Now())
+	if a.Request != nil && !a.Request.Asks(t.ID, a.Proof.Verb) {
 		return nil, fault.New("bad_request", "sign the request for the path %s", task.PathOf(t.ID, a.Proof.Verb))
 	}
 	// An older host does not check this.
@@ -167,16 +168,19 @@ func (m *Market) send(ctx context.Context, who Actor, t *task.Task, a wire.Act) 
 		return m.env.AskHost(ctx, t.ID, wire.ActTimeout, wire.Message{Act: &a})
 	}
 	key := unsureActPrefix + task.Digest(t.ID.Key(), who.name(), string(a.Proof.Verb), string(a.Body), a.Note, string(a.Proof.Rating), a.Proof.Comment, a.Payment).String()
-	earlier, absent := m.env.Store.Get(key)
-	if absent == nil {
+	earlier, err := m.env.Store.Get(key)
+	wasUnsure := err == nil
+	if wasUnsure {
 		a.Name = wire.ActName(earlier)
 	}
 	file, err := m.env.AskHost(ctx, t.ID, wire.ActTimeout, wire.Message{Act: &a})
-	if wire.Undecided(err) == (absent != nil) {
+	if unsure := wire.Undecided(err); unsure != wasUnsure {
 		// Without this note a retry is still harmless, but may be told of a conflict with itself.
 		_ = m.env.Store.Update(func(tx *store.Tx) error {
-			if tx.Delete(key); absent != nil {
+			if unsure {
 				tx.SetFor(key, a.Name[:], unsureFor)
+			} else {
+				tx.Delete(key)
 			}
 			return nil
 		})
@@ -343,7 +347,8 @@ func (m *Market) Publish(ctx context.Context, who Actor, id task.ID, public bool
 // among them, and names no task.
 func (m *Market) Owned(account string, limit, offset int) (ids []task.ID, err error) {
 	err = m.env.Store.Scan(ownedPrefix+task.Digest(account).String(), "", func(_ string, id []byte) error {
-		if offset--; offset < 0 {
+		offset--
+		if offset < 0 {
 			ids = append(ids, task.ID(id))
 		}
 		if len(ids) >= limit {

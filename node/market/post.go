@@ -5,8 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
-	"fmt"
-	"math"
 	"slices"
 	"strings"
 	"time"
@@ -156,7 +154,8 @@ func (m *Market) sendPost(ctx context.Context, who Actor, id task.ID, terms task
 	a.ID, a.RawTerms, a.Proof.Agent = id, task.Encode(terms), who.agent
 	hash := sha256.Sum256(a.RawTerms)
 	a.Proof = m.vouch(a.Proof, id, hash)
-	if a.Request, a.Body = who.sign(id, task.Post, a.Body, time.Now()), nil; a.Request != nil && !a.Request.Asks(id, task.Post) {
+	a.Request, a.Body = who.sign(id, task.Post, a.Body, time.Now()), nil
+	if a.Request != nil && !a.Request.Asks(id, task.Post) {
 		return nil, fault.New("bad_request", "sign the request for the path %s", task.TasksPath)
 	}
 	file, err := m.env.AskHost(ctx, id, wire.ActTimeout, wire.Message{Act: &a})
@@ -176,7 +175,7 @@ func noteOwner(tx *store.Tx, owner string, id task.ID) error {
 		return err
 	}
 	tx.Set(ownerPrefix+id.Key(), []byte(owner))
-	tx.Set(fmt.Sprintf("%s%s%016x", ownedPrefix, task.Digest(owner), math.MaxInt64-time.Now().UnixNano()), id[:])
+	tx.Set(ownedPrefix+task.Digest(owner).String()+store.Descending(time.Now().UnixNano()), id[:])
 	return nil
 }
 
@@ -204,7 +203,8 @@ func (m *Market) postEscrowed(ctx context.Context, who Actor, p Posting, pay Pay
 		if chosen, err = m.Houses.Choose(ctx, p.House, func(l wire.Limits) error { return l.Check(terms.Bounty, who.owner != "", false) }); err != nil {
 			return nil, err
 		}
-		if terms.Vault = chosen.Wallet; !pay.FromWallet {
+		terms.Vault = chosen.Wallet
+		if !pay.FromWallet {
 			return nil, m.challenge(wire.ErrPaymentRequired, &task.Task{Terms: terms}, chosen.Node, task.Post)
 		}
 		if pay.Header, err = m.signNow(ctx, p.Key, purpose, chosen.Wallet, terms.Bounty); err != nil {

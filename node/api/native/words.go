@@ -27,7 +27,8 @@ func (s *Server) search(ctx context.Context, query catalog.Query, params url.Val
 	if err != nil {
 		return page, err
 	}
-	if page.Total = len(offers); page.Total == 0 && typed != "" {
+	page.Total = len(offers)
+	if page.Total == 0 && typed != "" {
 		page.Suggestions = s.Catalog.Suggest(ctx, typed)
 	}
 	for _, offer := range within(offers, page) {

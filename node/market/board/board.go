@@ -154,7 +154,8 @@ func (b *Board) Put(t *task.Task, brief []byte, s task.Signatures) {
 		c.text = &text{brief, parsed.Category, parsed.Capabilities}
 	} else {
 		// A host cannot move a task to another poster, or up the list.
-		if c.text = old.text; c.poster != old.poster || c.created != old.created {
+		c.text = old.text
+		if c.poster != old.poster || c.created != old.created {
 			return
 		}
 		if s.Post == nil {
@@ -186,7 +187,8 @@ func (b *Board) place(c *card) {
 		s.workers, b.byAgent[c.worker] = append(s.workers, c.worker), append(b.byAgent[c.worker], s)
 	}
 	s.card = c
-	if b.count(c, 1); b.bytes > b.limit {
+	b.count(c, 1)
+	if b.bytes > b.limit {
 		b.shrink()
 	}
 }
@@ -201,7 +203,8 @@ func (b *Board) shrink() {
 	for _, s := range b.byAge {
 		host := s.id.Host()
 		if shares[host] == nil {
-			if shares[host] = (&share{weight: 16}); b.trusted(host) {
+			shares[host] = &share{weight: 16}
+			if b.trusted(host) {
 				shares[host].weight = 1
 			}
 		}
@@ -237,7 +240,8 @@ func (b *Board) drop(goes func(*card) bool) {
 	}
 	b.byAge = slices.DeleteFunc(b.byAge, gone)
 	for agent, slots := range b.byAgent {
-		if b.byAgent[agent] = slices.DeleteFunc(slots, gone); len(b.byAgent[agent]) == 0 {
+		b.byAgent[agent] = slices.DeleteFunc(slots, gone)
+		if len(b.byAgent[agent]) == 0 {
 			delete(b.byAgent, agent)
 		}
 	}
@@ -315,7 +319,8 @@ func (b *Board) List(f Filter) []*task.File {
 		files, skip := []*task.File{}, f.Offset
 		for _, c := range cards {
 			if file := c.file(); b.Plausible(&file.Task) && !b.blocked(&file.Task) && len(files) < f.Limit {
-				if skip--; skip < 0 {
+				skip--
+				if skip < 0 {
 					files = append(files, file)
 				}
 			}

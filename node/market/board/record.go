@@ -123,7 +123,8 @@ func (b *Board) Funnel(ctx context.Context, since time.Time) (map[string]FunnelC
 			return
 		}
 		count := counts[name]
-		if count.Count++; !seen[event{name, t.ID}] {
+		count.Count++
+		if !seen[event{name, t.ID}] {
 			count.Distinct++
 		}
 		counts[name], seen[event{name, t.ID}] = count, true

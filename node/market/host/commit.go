@@ -145,7 +145,8 @@ func (h *Host) stage(tx *store.Tx, next *record, c *change, s task.Step, e ledge
 		d.Previous, d.Sequence = before.Hash, after.Sequence
 		tx.Set(deliveredPrefix+round, task.Encode(d))
 		// What the poster published was an earlier delivery.
-		if next.Published = false; s.Task.Job == nil {
+		next.Published = false
+		if s.Task.Job == nil {
 			tx.Set(contentPrefix+round, c.act.Body)
 		} else {
 			tx.SetFor(contentPrefix+round, c.act.Body, h.env.KeepResults)

@@ -74,7 +74,8 @@ func (h *Host) Pause(paused bool) error {
 		return fault.New("paused_by_setting", "house.paused is set in this node's settings; change it there and restart")
 	}
 	return h.env.Store.Update(func(tx *store.Tx) error {
-		if tx.Delete(pausedKey); paused {
+		tx.Delete(pausedKey)
+		if paused {
 			tx.Set(pausedKey, nil)
 		}
 		return nil

@@ -95,7 +95,8 @@ func (h *Host) addReceipts(f *task.File, mayRead func(*task.Delivered) bool) err
 			return err
 		}
 		receipt := d.Receipt(h.env.Network, id)
-		if d.Signature = task.ReceiptPurpose.Sign(h.env.Key, h.env.Network, receipt.Statement()); mayRead(&d) {
+		d.Signature = task.ReceiptPurpose.Sign(h.env.Key, h.env.Network, receipt.Statement())
+		if mayRead(&d) {
 			// A job's result expires, and a restore can lose any content.
 			if d.Body, err = h.env.Store.Get(contentPrefix + id.Key() + string(round)); err != nil && !errors.Is(err, store.ErrNotFound) {
 				return err

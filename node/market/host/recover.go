@@ -20,8 +20,8 @@ const (
 	// than it will hand over is waited for recoveryTries times.
 	recoveryPeers = 16
 	recoveryTries = 5
-	// recoveryPatience is how long a request waits for all that.
-	recoveryPatience = 6 * time.Second
+	// recoveryWait is how long a request waits for all that.
+	recoveryWait = 6 * time.Second
 )
 
 var errRecovering = fault.New("host_recovering",
@@ -57,7 +57,7 @@ func (h *Host) await(ctx context.Context, stage chan struct{}) error {
 	case <-stage:
 		return nil
 	case <-ctx.Done():
-	case <-time.After(recoveryPatience):
+	case <-time.After(recoveryWait):
 	}
 	return errRecovering
 }

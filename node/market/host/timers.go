@@ -51,7 +51,8 @@ func (t *timers) set(id task.ID, due task.Millis) {
 		delete(t.times, id)
 		return
 	}
-	if t.times[id] = due; due < t.soonest {
+	t.times[id] = due
+	if due < t.soonest {
 		t.soonest = due
 		work.Signal(t.wake)
 	}
@@ -64,7 +65,8 @@ func (t *timers) dueNow(now task.Millis) (ids []task.ID, next task.Millis) {
 	if t.soonest <= now {
 		t.soonest = math.MaxInt64
 		for id, due := range t.times {
-			if t.soonest = min(t.soonest, due); due <= now {
+			t.soonest = min(t.soonest, due)
+			if due <= now {
 				ids = append(ids, id)
 			}
 		}

@@ -126,7 +126,8 @@ func (a *auditedTask) debts(vouched func(*task.Proof) bool) []house.Debt {
 	honest := byPoster(t.Review) && byPoster(t.Dispute)
 	current.Refundable = honest && t.Status > task.Verified
 	if honest && t.Status == task.Verified && (t.Job != nil || vouched(t.Worker)) {
-		if current.Payee = t.Payee(); t.Automatic {
+		current.Payee = t.Payee()
+		if t.Automatic {
 			current.Wait = t.ReviewWindow.Duration()
 		}
 	}
@@ -175,7 +176,8 @@ func (hs *Houses) audit(ctx context.Context, node identity.NodeKey, b *deposits,
 	verdict := Audit{House: node}
 	var wallet common.Address
 	offer, silent := hs.ask(ctx, node)
-	if verdict.Answered = silent == nil; verdict.Answered {
+	verdict.Answered = silent == nil
+	if verdict.Answered {
 		wallet = offer.Wallet
 	}
 	if node != hs.env.Self {
@@ -197,7 +199,8 @@ func (hs *Houses) audit(ctx context.Context, node identity.NodeKey, b *deposits,
 	if verdict.Report, err = check(ctx, view, hs.env.Store, wallet, debts); err != nil {
 		return verdict, err
 	}
-	if verdict.Findings = append(verdict.Findings, broken...); chain.Fork != 0 {
+	verdict.Findings = append(verdict.Findings, broken...)
+	if chain.Fork != 0 {
 		verdict.Fail("forked", "", "it signed two blocks at height %d of epoch %d, so its chain may hide debts", chain.Fork.Height(), chain.Fork.Epoch())
 	}
 	verdict.OK = len(verdict.Findings) == 0

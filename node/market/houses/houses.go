@@ -60,7 +60,8 @@ func (hs *Houses) ask(ctx context.Context, node identity.NodeKey) (*House, error
 		return nil, wire.ErrBadAnswer(node)
 	}
 	h := &House{node, *a.House}
-	if h.Closed = task.Shorten(h.Closed, 200); h.Closed == "" && hs.env.CheckChain(&task.Task{Terms: task.Terms{Chain: h.Chain, Token: h.Token}}) != nil {
+	h.Closed = task.Shorten(h.Closed, 200)
+	if h.Closed == "" && hs.env.CheckChain(&task.Task{Terms: task.Terms{Chain: h.Chain, Token: h.Token}}) != nil {
 		h.Closed = "it uses another chain or token"
 	}
 	return h, nil

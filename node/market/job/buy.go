@@ -205,7 +205,8 @@ func (j *Jobs) depositFor(ctx context.Context, p *purchase, unread error) (*task
 // handOver gives the seller the input. If it will not have it, the deposit is taken back at once.
 func (j *Jobs) handOver(ctx context.Context, p *purchase, t *task.Task, order wire.Start) error {
 	_, err := j.env.Ask(ctx, t.Job.Home, wire.ActTimeout, wire.Message{Start: &order})
-	if p.Started = err == nil; p.Started {
+	p.Started = err == nil
+	if p.Started {
 		return work.ErrNotYet
 	}
 	if (wire.Undecided(err) || wire.Retryable(err)) && j.env.Now() < t.Due()-t.Job.Within/2 || ctx.Err() != nil {

@@ -226,7 +226,8 @@ func (j *Jobs) fulfil(ctx context.Context, l *sale) error {
 		if err := tell(task.Claim, wire.Act{}); err != nil {
 			return err
 		}
-		if l.Claimed = true; j.saveSale(l) != nil {
+		l.Claimed = true
+		if j.saveSale(l) != nil {
 			return work.ErrNotYet
 		}
 	}

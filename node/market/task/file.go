@@ -103,7 +103,8 @@ func (f *File) Log(s Step) {
 	}
 	switch {
 	case s.Kind == TypePosted:
-		if add("bounty_declared", nil); t.Escrowed() {
+		add("bounty_declared", nil)
+		if t.Escrowed() {
 			add("escrow_deposit_authorized", t.Deposit)
 		}
 	case s.Kind == TypeAuthorized:

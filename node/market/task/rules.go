@@ -40,7 +40,8 @@ var (
 // Posted starts a task. An escrowed one starts with its deposit.
 func (t Task) Posted(deposit *Leg, now Millis) Step {
 	t.Status, t.Created = Open, now
-	if t.Deposit = deposit; deposit != nil {
+	t.Deposit = deposit
+	if deposit != nil {
 		t.Attempts = 1
 	}
 	return t.after(TypePosted, now)

@@ -16,7 +16,7 @@ import (
 
 // Member is what the network file means for one node, under that node's own settings.
 type Member struct {
-	*Charter
+	*Keeper
 	Settings config.Config
 	// Started is the file at the node's start, with the chain and desk that this run uses.
 	Started *network.Network

@@ -1,0 +1,103 @@
+// Package layout holds the shape of the source tree that docs/architecture.md describes.
+package layout
+
+import (
+	"go/parser"
+	"go/token"
+	"io/fs"
+	"os"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+var domain = []string{"dht/", "escrow/", "gossip/", "reputation/"}
+
+// layers go from the top down, and a package imports only from its own layer and those below. A name that ends
+// in a slash covers a tree, and the longest name wins.
+var layers = [][]string{
+	{"cmd/"},
+	{"internal/dev/", "examples/"},
+	{"node/"},
+	{"node/api/", "node/console/"},
+	{"node/api/native"},
+	{"node/upkeep/"},
+	{"node/role/", "node/people", "node/statement", "node/tokens", "node/trust"},
+	{"node/api", "node/api/taskview"},
+	{"node/market/"},
+	{"node/publish/"},
+	{"node/call/"},
+	{"node/blocklist", "node/catalog", "node/config", "node/inbox", "node/registry/"},
+	domain,
+	{"ledger/"},
+	{"internal/"},
+}
+
+// placeOf returns a package's layer, and the name there that covers it.
+func placeOf(pkg string) (layer int, name string) {
+	for i, names := range layers {
+		for _, candidate := range names {
+			if candidate == pkg {
+				return i, candidate
+			}
+			if strings.HasSuffix(candidate, "/") && strings.HasPrefix(pkg+"/", candidate) && len(candidate) > len(name) {
+				layer, name = i, candidate
+			}
+		}
+	}
+	return layer, name
+}
+
+var root = os.DirFS("../../..")
+
+// eachSource visits the files that are neither tests nor fixtures of tests.
+func eachSource(t *testing.T, visit func(file string, text []byte)) {
+	require.NoError(t, fs.WalkDir(root, ".", func(file string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir() && (entry.Name() == "node_modules" || strings.HasSuffix(file, "test") || strings.HasPrefix(file, ".") && file != "."):
+			return fs.SkipDir
+		case !strings.HasSuffix(file, ".go") || strings.HasSuffix(file, "_test.go"):
+			return nil
+		}
+		text, err := fs.ReadFile(root, file)
+		visit(file, text)
+		return err
+	}))
+}
+
+func TestImportsPointDown(t *testing.T) {
+	checked := 0
+	eachSource(t, func(file string, text []byte) {
+		parsed, err := parser.ParseFile(token.NewFileSet(), file, text, parser.ImportsOnly)
+		require.NoError(t, err)
+		layer, name := placeOf(path.Dir(file))
+		for _, spec := range parsed.Imports {
+			imported, ours := strings.CutPrefix(strings.Trim(spec.Path.Value, `"`), "hanse/")
+			if !ours {
+				continue
+			}
+			checked++
+			theirLayer, theirName := placeOf(imported)
+			assert.NotEmpty(t, name, "%s is in no layer", file)
+			assert.GreaterOrEqual(t, theirLayer, layer, "%s imports %s, which is above it", file, imported)
+			if slices.Contains(domain, name) && slices.Contains(domain, theirName) {
+				assert.Equal(t, name, theirName, "%s imports %s, another domain package", file, imported)
+			}
+		}
+	})
+	require.Greater(t, checked, 1000)
+}
+
+func TestOnlyTheNativeEdgeAddsOperatorRoutes(t *testing.T) {
+	route := regexp.MustCompile(`"(GET|POST|PUT|PATCH|DELETE) /v1/node/`)
+	eachSource(t, func(file string, text []byte) {
+		assert.False(t, path.Dir(file) != "node/api/native" && route.Match(text), "%s adds a /v1/node route", file)
+	})
+}
