@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -71,7 +70,7 @@ type serviceFlags struct {
 
 func (f *serviceFlags) addTo(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringArrayVar(&f.to, "to", nil, "send each input to this `URL`, and take its reply as the result; CAPABILITY=URL gives one capability its own")
+	flags.StringArrayVar(&f.to, "to", nil, "send each input to this `URL`, and take its reply as the result; repeat it for several backends; CAPABILITY=URL gives one capability its own")
 	flags.StringArrayVar(&f.headers, "header", nil, "a `HEADER` for the service, such as 'X-API-Key: env:KEY'; it is never published or logged")
 	flags.StringArrayVar(&f.query, "query", nil, "the same for a key in the query, as `NAME=VALUE`, such as 'api_key=env:KEY'")
 	flags.BoolVar(&f.Fresh, "fresh", false, "keep none of the keys, checks and payout address that the service was last published with")
@@ -105,7 +104,7 @@ func (f *serviceFlags) request(file string) (request publish.Request, err error)
 		} else if request.To == "" {
 			request.To = to
 		} else {
-			return request, errors.New("two --to flags name no capability; write --to CAPABILITY=URL")
+			request.Backends = append(request.Backends, to)
 		}
 	}
 	if err := request.OperatorSignature.UnmarshalText([]byte(f.signature)); err != nil {

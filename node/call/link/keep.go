@@ -33,6 +33,9 @@ func (s Spec) Keeping(earlier Spec, m, earlierManifest *manifest.Manifest) (_ Sp
 	}
 	s.Headers, s.Query, s.Env = append(headers, s.Headers...), append(query, s.Query...), append(env, s.Env...)
 	s.Health, s.QuoteTo = cmp.Or(s.Health, earlier.Health), cmp.Or(s.QuoteTo, earlier.QuoteTo)
+	if s.hasURL() && s.To == "" {
+		s.Backends = earlier.Backends
+	}
 	if s.hasURL() && (s.To == "" || s.To == earlier.To) {
 		s.To, s.ToEach = earlier.To, s.eachURL(earlier, m)
 	}
@@ -66,7 +69,7 @@ func (s Spec) places(m *manifest.Manifest) []string {
 	case s.MCP != "" && !isURL(s.MCP):
 		return []string{"mcp " + s.MCP}
 	}
-	return origins(slices.AppendSeq([]string{s.To, s.MCP, s.A2A}, maps.Values(s.ToEach)))
+	return origins(slices.AppendSeq(append([]string{s.To, s.MCP, s.A2A}, s.Backends...), maps.Values(s.ToEach)))
 }
 
 func origins(urls []string) (all []string) {

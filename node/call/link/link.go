@@ -38,6 +38,8 @@ type Spec struct {
 	// To is the service's URL, and ToEach holds the capabilities that have one of their own.
 	To     string            `json:"to,omitempty"`
 	ToEach map[string]string `json:"to_each,omitempty"`
+	// Backends are further copies of the service at To, which share its calls.
+	Backends []string `json:"backends,omitempty"`
 	// Headers go with each request to the service.
 	Headers []Header `json:"headers,omitempty"`
 	// Query holds parameters that go with each request to a URL in To, for a service that takes its key there.
@@ -70,7 +72,7 @@ func (s Spec) hasURL() bool { return s.To != "" || len(s.ToEach) > 0 }
 
 // urls lists every URL that the headers are sent to.
 func (s Spec) urls() []string {
-	all := slices.AppendSeq([]string{s.To, s.Health, s.QuoteTo, s.A2A, s.MCP}, maps.Values(s.ToEach))
+	all := slices.AppendSeq(append([]string{s.To, s.Health, s.QuoteTo, s.A2A, s.MCP}, s.Backends...), maps.Values(s.ToEach))
 	return slices.DeleteFunc(all, func(text string) bool { return !isURL(text) })
 }
 
@@ -164,6 +166,9 @@ func New(spec Spec, m *manifest.Manifest, agent string, env Env) (link Link, err
 		link, err = newA2A(c, spec, m)
 	case spec.Exec != "":
 		link = command{spec, m, env.Files}
+	case spec.hasURL() && len(spec.Backends) > 0:
+		link, err = newBackends(spec, func(own Spec) (Link, error) { return New(own, m, agent, env) })
+		spec.Health = "" // Each backend has its own.
 	case spec.hasURL():
 		link, err = newBare(c, spec, m, env.Files)
 	default:
