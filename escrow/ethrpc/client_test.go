@@ -285,6 +285,18 @@ func TestNextServerTakesOverAndGivesBack(t *testing.T) {
 	}
 }
 
+func TestRefusedTransactionIsNoFailureOfTheServer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		first, second := newFake(), newFake()
+		c := clientOf(t, first, second)
+		headOf(t, c)
+		first.each = func(string) *serverError { return &serverError{-32000, "nonce too low"} }
+		require.ErrorContains(t, c.Do(t.Context(), NewCall(new(common.Hash), "eth_sendRawTransaction", "0x")), "nonce too low")
+		require.Zero(t, second.requests)
+		require.False(t, c.Strain().Fallback)
+	})
+}
+
 func TestHeadThatStopsIsAStall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		fake := newFake()

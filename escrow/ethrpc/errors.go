@@ -68,7 +68,9 @@ const (
 var (
 	revertWords = regexp.MustCompile(`(?i)revert|out ?of ?gas`)
 	rateWords   = regexp.MustCompile(`(?i)\brate\b|too many requests|per second|/second`)
-	lagWords    = regexp.MustCompile(`(?i)(header|block)( for hash)? not found|unknown block|beyond (the )?current head|indexing is in progress`)
+	// poolWords are a refusal of a transaction, which any other server would repeat.
+	poolWords = regexp.MustCompile(`(?i)already|nonce too|underpriced|insufficient funds`)
+	lagWords  = regexp.MustCompile(`(?i)(header|block)( for hash)? not found|unknown block|beyond (the )?current head|indexing is in progress`)
 )
 
 func (e *serverError) kind(method string) kind {

@@ -173,6 +173,7 @@ func (s *server) deal(queries []*query, reply *http.Response, body []byte) {
 		switch answer := byID[i+1]; {
 		case answer.Error != nil:
 			q.err = s.errorOf(q.method, answer.Error)
+			q.refusalStands = q.refusalStands || poolWords.MatchString(answer.Error.Message)
 		case answer.Result != nil:
 			q.reply, q.err = answer.Result, nil
 		default:
