@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hanse/internal/money"
+	"hanse/ledger"
 	"hanse/ledger/identity"
 )
 
@@ -215,4 +216,15 @@ func TestAdviceForetellsTheScore(t *testing.T) {
 	require.Equal(t, 0.14, s.value("seller"))
 	require.Contains(t, s.view().Explain(id("seller")).Advice(id("me")), "raise it to about 0.28.")
 	require.Equal(t, 0.28, s.calls("anchor", "seller", 1, Pass).value("seller"))
+}
+
+func TestTheExampleInTheDocs(t *testing.T) {
+	s := newShop()
+	s.roots = append(s.roots, id("pin"))
+	s.Declare(id("tides"), ledger.Profile{Capabilities: []string{"data.tides"}})
+	require.Equal(t, 0.17, s.record("me", "tides", 40, Outcome{Result: Pass, Confirmed: "data.tides"}).value("tides"))
+	require.InDelta(t, 0.13, s.crash("me", "tides", 4).value("tides"), 0.005)
+	require.InDelta(t, 0.55, s.calls("anchor", "tides", 1, Pass).calls("pin", "tides", 1, Pass).value("tides"), 0.005)
+	require.Zero(t, s.calls("me", "tides", 3, Fail).value("tides"))
+	require.Positive(t, s.calls("me", "tides", 1, Pass).value("tides"))
 }

@@ -2,7 +2,6 @@ package trust
 
 import (
 	"strings"
-	"time"
 
 	"hanse/node/call"
 	"hanse/node/role/verifier"
@@ -13,7 +12,7 @@ import (
 func LearnFrom(engine *reputation.Engine, o call.Outcome) {
 	outcome := reputation.Outcome{
 		Target: o.Agent, Result: reputation.Fail, Price: o.Amount,
-		Started: time.Now().Add(-o.Took), Took: o.Took, Unrefunded: o.Failure == call.Unrefunded,
+		Started: o.Started, Took: o.Took, Unrefunded: o.Failure == call.Unrefunded,
 	}
 	switch {
 	case strings.HasPrefix(o.ID, verifier.CallPrefix), o.Escrowed:

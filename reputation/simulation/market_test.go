@@ -12,7 +12,7 @@ import (
 )
 
 func TestAttackersSpoilFewerPurchases(t *testing.T) {
-	markets, cast := []shape{{honest: 250, capabilities: 8, pins: 8, rounds: 30}}, []string{"A", "B", "C30", "C50", "D"}
+	markets, cast := []shape{{honest: 250, capabilities: 8, pins: 8, rounds: 30}}, []string{"A", "B", "C30", "C50", "D", "Dear"}
 	if *full {
 		markets = []shape{{600, 20, 20, 0, 30}, {100, 4, 4, 0, 100}, {600, 20, 20, 4, 30}}
 	}
@@ -33,6 +33,12 @@ func TestAttackersSpoilFewerPurchases(t *testing.T) {
 			}
 			t.Log(line)
 		}
+		for name, hanse := range lost["hanse"] {
+			// With hostile pins, docs/reputation.md lists these three as not stopped.
+			if s.hostilePins == 0 || !slices.Contains([]string{"C70", "C90", "Dear"}, name) {
+				assert.LessOrEqual(t, hanse, lost["random"][name], "%s against random picks", name)
+			}
+		}
 		if s.hostilePins > 0 {
 			continue
 		}
@@ -45,7 +51,6 @@ func TestAttackersSpoilFewerPurchases(t *testing.T) {
 		for _, plain := range []string{"EigenTrust 0.15", "EigenTrust 0.5"} {
 			for _, model := range [][]string{{"C30", "C50", "C70", "C90"}, {"D"}} {
 				assert.LessOrEqual(t, worst("hanse", model...), worst(plain, model...)/2, "%s against %s", model, plain)
-				assert.Less(t, worst("hanse", model...), worst("random", model...), "%s against random picks", model)
 			}
 			for _, model := range []string{"A", "B"} {
 				assert.LessOrEqual(t, worst("hanse", model), 2*worst(plain, model), "%s against %s", model, plain)

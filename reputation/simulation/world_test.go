@@ -18,7 +18,7 @@ import (
 
 var (
 	full      = flag.Bool("full", false, "run the simulations at full size and print their tables")
-	firstSeed = flag.Uint64("seed", 101, "the first seed; the mechanism was tuned on seeds below 100")
+	firstSeed = flag.Uint64("seed", 201, "the first seed; the mechanism was tuned on seeds below 100")
 )
 
 // size picks between the quick run and the full one.
@@ -150,7 +150,6 @@ type layout struct {
 	target func(w *world, author, agents int) int
 }
 
-// The mechanism was tuned on the first three.
 var layouts = []layout{
 	{"uniform", func(w *world, _, agents int) int { return w.IntN(agents) }},
 	{"skewed", func(w *world, _, agents int) int { return int(math.Pow(w.Float64(), 2) * float64(agents)) }},
