@@ -28,11 +28,9 @@ const textLimit = 512
 type Requirements = types.PaymentRequirements
 
 // Challenge returns the PAYMENT-REQUIRED value and the body of a 402. reason may be empty. Long texts are cut.
-func Challenge(rows []Requirements, resourceURL, description, reason string) (header string, body []byte) {
-	body = Marshal(types.PaymentRequired{
-		X402Version: 2, Error: cut(reason), Accepts: rows,
-		Resource: &types.ResourceInfo{URL: cut(resourceURL), Description: cut(description), MimeType: "application/json"},
-	})
+func Challenge(rows []Requirements, resource types.ResourceInfo, extensions map[string]any, reason string) (header string, body []byte) {
+	resource.URL, resource.Description = cut(resource.URL), cut(resource.Description)
+	body = Marshal(types.PaymentRequired{X402Version: 2, Error: cut(reason), Accepts: rows, Resource: &resource, Extensions: extensions})
 	return base64.StdEncoding.EncodeToString(body), body
 }
 

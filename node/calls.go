@@ -15,6 +15,7 @@ import (
 	"hanse/node/call/sell"
 	"hanse/node/catalog"
 	"hanse/node/publish"
+	"hanse/node/tokens"
 	"hanse/node/trust"
 )
 
@@ -47,7 +48,7 @@ func (n *Node) startSeller(context.Context) (err error) {
 	n.catalog = catalog.Catalog{Directory: n.directory, Reputation: n.reputation, Registry: n.registry, Blocks: n.blocks, Parts: catalog.NewParts(n.homes.Part)}
 	n.seller, err = sell.New(sell.Config{
 		Key: n.keys.Node, Network: n.network.ID, Store: n.store, Wallet: n.wallet, Schemes: n.schemes,
-		KeepResults: keep, Files: n.shelves, Links: n.links,
+		KeepResults: keep, Files: n.shelves, Links: n.links, Closed: n.network.Closed,
 		Guests: sell.GuestLimits{CallsAtOnce: hosting.CallsAtOnce, PaidCallsPerDay: hosting.PaidCallsPerDay},
 		Blocks: n.blocks, Monitor: &n.work, Sold: n.onSold, Log: n.Log,
 	})
@@ -76,6 +77,7 @@ func (n *Node) startBuyer(context.Context) (err error) {
 	}
 	payments := n.Settings.Payments
 	n.buyer, err = buy.New(buy.Config{
+		URLs:    buy.URLs{Guard: n.guard, Allow: func(account call.Account) error { return tokens.MayCallURLs(n.store, account) }},
 		Network: n.network.ID, Store: n.store, Wallet: n.wallet, Schemes: n.schemes, Catalog: withOwn, Homes: n.homes, Escrow: n.market.Jobs,
 		Files: n.shelves, Uploads: n.uploads, KeepResults: payments.KeepResults.Duration, RefundWithin: payments.RefundWithin.Duration,
 		Observe: n.onBought, Monitor: &n.work, Log: n.Log,

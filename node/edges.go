@@ -6,14 +6,17 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/danielgtaylor/huma/v2"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"hanse/ledger/identity"
 	"hanse/node/api/a2a"
 	"hanse/node/api/basedagents"
+	"hanse/node/api/bazaar"
 	"hanse/node/api/dexl"
 	"hanse/node/api/mcp"
 	"hanse/node/api/native"
+	"hanse/node/call/outside"
 	"hanse/node/config"
 	"hanse/node/console"
 	"hanse/node/publish/adopt"
@@ -43,8 +46,14 @@ func (n *Node) routeEdges(peerRoutes *http.ServeMux) (http.Handler, error) {
 		Registry: n.registry, Inbox: n.inbox, Market: n.market, People: n.people, Gossip: n.gossip,
 		Assignments: reputation.Assignments{Engine: n.reputation, Wait: n.Settings.Reputation.VerifierWait.Duration},
 		Gate:        n.gate, Version: Version(), PublicURL: n.Settings.Registry.PublicURL, Log: n.Log,
+		Describe: func(document *huma.OpenAPI) {
+			for _, operation := range slices.Concat(native.Operations, bazaar.Operations) {
+				operation.AddTo(document)
+			}
+		},
 	}
 	basedAgents.Mount(n.localRoutes)
+	bazaar.Server{Node: n.native, Chain: n.chain, PublicURL: n.Settings.Registry.PublicURL}.Route(n.localRoutes)
 
 	dexL := &dexl.Server{Server: n.native, Hub: n.links.Hub, Token: n.keys.Token}
 	dexL.Route(n.localRoutes)
@@ -74,7 +83,7 @@ func (n *Node) openNative(pages *console.Console) error {
 		Self: n.ledger.Self(), Version: Version(), URL: n.URL, Network: n.network, Member: n.member,
 		Gate: n.gate, Store: n.store, Work: &n.work, Log: n.Log,
 		Host: n.host, Ledger: n.ledger, Gossip: n.gossip, Trust: n.trust, Inbox: n.inbox, Doctor: n.newDoctor(),
-		Verifier: n.verifier, Bootstrap: n.bootstrap,
+		Verifier: n.verifier, Bootstrap: n.bootstrap, Catalogues: outside.Catalogues{URLs: n.Settings.Outside.Catalogues, Chain: n.chain},
 		Catalog: n.catalog, Publisher: n.publisher, Gateway: hosting, Market: n.market,
 		Homes: n.homes, Uploads: n.uploads, Wallet: n.wallet, Books: n.books, Seller: n.seller, Buyer: n.buyer, DescribeWallet: n.describeWallet,
 		Tokens:       buyingTokens,

@@ -41,6 +41,9 @@ func (n *Node) serve(context.Context) error {
 	if err != nil {
 		return err
 	}
+	if !n.network.Closed {
+		routes = api.AllowPages(settings.Origins, routes)
+	}
 	clients := api.BehindProxies(proxies, n.metrics.Measure("client", routes))
 	n.serveOn(n.listener, clients)
 	n.serveOn(n.homes.Web, n.metrics.Measure("peer", peerRoutes))

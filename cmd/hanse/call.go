@@ -6,6 +6,7 @@ import (
 	"encoding/json/v2"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"net/url"
 	"time"
@@ -22,17 +23,19 @@ func init() { commands = append(commands, callCommand, callsCommand) }
 
 func callCommand(c *cli) *cobra.Command {
 	var purchase native.Purchase
-	var input, output string
-	var files []string
+	var request requestFlags
+	var output string
+	var maxLatency time.Duration
 	cmd := &cobra.Command{
-		Use:   "call CAPABILITY|AGENT --input JSON",
+		Use:   "call CAPABILITY|AGENT|URL --input JSON",
 		Short: "Pick a seller, pay, and print the result",
-		Long: "Call the best seller of a capability whose schema fits the input, or one agent by its id or name.\n" +
+		Long: "Call the best seller of a capability whose schema fits the input, or one agent by its id or name, or any x402 URL.\n" +
 			"The call goes on if this command is stopped, and a paid one if the node is; `hanse calls` picks it up.",
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			purchase.Target = args[0]
-			if purchase.Input, err = c.inputWithFiles(cmd.Context(), input, files); err != nil {
+			purchase.MaxLatencyMillis = uint32(min(max(ceilMillis(maxLatency), 0), math.MaxUint32))
+			if err := request.fill(cmd.Context(), c, &purchase.Order); err != nil {
 				return err
 			}
 			if purchase.DryRun {
@@ -48,13 +51,14 @@ func callCommand(c *cli) *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&input, "input", "", "the input as `JSON`, or @FILE, or - for standard input")
-	flags.StringArrayVar(&files, "file", nil, fileUsage)
+	request.add(flags)
 	flags.StringVar(&output, "output", "", outputUsage)
 	flags.StringVar(&purchase.Capability, "capability", "", "which of an agent's capabilities to call")
 	flags.StringVar(&purchase.ID, "id", "", "a `KEY` for this call: the same key never pays twice, and gets the first result")
 	flags.Var(dollarsFlag{&purchase.MaxPrice}, "max-price", "pay no more than this; the budget applies too")
 	flags.Float64Var(&purchase.MinScore, "min-score", 0, "call only a rated seller with at least this `SCORE`, from 0 to 1")
+	flags.Var(shareFlag{&purchase.MinSuccess}, "min-success", "call only a seller with at least this share of good calls, such as 95%")
+	flags.DurationVar(&maxLatency, "max-latency", 0, "call only a seller that typically answers within this, such as 500ms")
 	flags.BoolVar(&purchase.Failover, "failover", false, "the call is safe to repeat: after a failure that cost nothing, try the next seller")
 	flags.Var(dollarsFlag{&purchase.MaxTotal}, "max-total", "as --failover, and also after paid failures, while all tries together cost at most this")
 	flags.BoolVar(&purchase.Detach, "detach", false, "print the call's id once it is placed, and do not wait for its result")
@@ -62,7 +66,7 @@ func callCommand(c *cli) *cobra.Command {
 	flags.StringVar(&purchase.Pay, "pay", "", "the payment scheme: auto (the default), exact or channel")
 	flags.BoolVar(&purchase.Escrow, "escrow", false, "have a house hold the price: it pays for a result that fits the schema in time, and else refunds")
 	flags.Var(houseFlag{&purchase.House}, "house", "the house to hold the price; implies --escrow")
-	cmd.MarkFlagsOneRequired("input", "file")
+	cmd.MarkFlagsMutuallyExclusive("input", "body")
 	cmd.MarkFlagsMutuallyExclusive("detach", "output")
 	return cmd
 }
@@ -75,6 +79,10 @@ func (c *cli) plan(ctx context.Context, purchase native.Purchase) error {
 		return err
 	}
 	return c.print(plan, func(w io.Writer) {
+		if call.IsURL(purchase.Target) {
+			fmt.Fprintf(w, "Would call\t%s %s\nPrice\t%s\nNote\t%s\n", plan.Capability, inert(plan.Name), priceText(plan.Price), call.OutsideNotice)
+			return
+		}
 		fmt.Fprintf(w, "Would call\t%s of %s\nAgent\t%s\nScore\t%s\nPrice\t%s\n", plan.Capability, inert(plan.Name), plan.Agent, scoreText(plan.Score), priceText(plan.Price))
 	})
 }

@@ -14,6 +14,7 @@ import (
 
 	"hanse/internal/money"
 	"hanse/node/api/native"
+	"hanse/node/call/outside"
 	"hanse/node/registry/search"
 )
 
@@ -48,10 +49,15 @@ func findCommand(c *cli) *cobra.Command {
 			if err := c.print(page, func(w io.Writer) {
 				writeHits(w, page.Agents)
 				writeOffered(w, page.Capabilities)
+				writeOutside(w, page.Outside)
 			}); err != nil {
 				return err
 			}
+			for _, failure := range page.OutsideErrors {
+				c.note("A catalogue was left out: %s", inert(failure))
+			}
 			switch next := page.Offset + len(page.Agents) + len(page.Capabilities); {
+			case page.Total == 0 && len(page.Outside) > 0:
 			case len(page.Suggestions) > 0:
 				c.note("No live agent matches. Try: %s", inert(strings.Join(page.Suggestions, ", ")))
 			case page.Total == 0 && (maxPrice != nil || minScore > 0 || minSuccess > 0 || maxLatency > 0):
@@ -87,6 +93,15 @@ func writeHits(w io.Writer, hits []native.Hit) {
 		fmt.Fprintf(w, "%s\t%s\t%s\t", inert(hit.Name), hit.Capability, offerPriceText(hit.Priced))
 		fmt.Fprintf(w, "%s\t%d\t%s\t%s\t", p.SuccessText(), p.Sources, p.LatencyText(), p.UptimeText())
 		fmt.Fprintf(w, "%s\t%s\t%.80s\n", scoreText(hit.Score), hit.Agent, inert(hit.Description))
+	}
+}
+
+func writeOutside(w io.Writer, hits []outside.Hit) {
+	if len(hits) > 0 {
+		fmt.Fprintln(w, "\nOUTSIDE, UNRATED\tPRICE\tDESCRIPTION")
+	}
+	for _, hit := range hits {
+		fmt.Fprintf(w, "%s %s\t%s\t%.80s\n", inert(hit.Method), inert(hit.URL), hit.Price, inert(hit.Description))
 	}
 }
 

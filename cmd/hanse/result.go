@@ -12,6 +12,7 @@ import (
 	"golang.org/x/term"
 
 	"hanse/internal/fault"
+	"hanse/ledger/identity"
 	"hanse/node/api/native"
 	"hanse/node/call"
 )
@@ -79,7 +80,9 @@ func (c *cli) printResult(result call.Result, delivered bool) error {
 		_, err := fmt.Fprintln(c.stdout, result.ID)
 		return err
 	}
-	if receipt.Transaction != nil {
+	if receipt.Amount > 0 && result.Agent == (identity.AgentID{}) {
+		c.note("The payment of %s to %s is %s. %s", receipt.Amount, receipt.PayTo, receipt.Settlement, call.OutsideNotice)
+	} else if receipt.Transaction != nil {
 		c.note("Paid %s to %s\n  transaction %s\n  receipt     %s", receipt.Amount, result.Agent, *receipt.Transaction, receipt.RequestID)
 	}
 	if delivered {

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strconv"
 
 	"github.com/spf13/cobra"
 
@@ -21,6 +22,11 @@ func tokenCommand(c *cli) *cobra.Command {
 	withLimits := func(cmd *cobra.Command) *cobra.Command {
 		cmd.Flags().Var(dollarsFlag{&limits.PerCall}, "per-call", "the most that one call or bounty may cost")
 		cmd.Flags().Var(dollarsFlag{&limits.PerDay}, "per-day", "the most that the token may spend in a UTC day")
+		cmd.Flags().BoolFunc("outside", "let it call x402 URLs outside the network; --outside=false ends that", func(text string) error {
+			allowed, err := strconv.ParseBool(text)
+			limits.Outside = &allowed
+			return err
+		})
 		return cmd
 	}
 	change := func(method, action string) func(*cobra.Command, []string) error {
@@ -50,7 +56,7 @@ func tokenCommand(c *cli) *cobra.Command {
 		},
 	})
 	set := withLimits(&cobra.Command{Use: "set NAME", Short: "Change a token's budget", Args: cobra.ExactArgs(1), RunE: change(http.MethodPatch, "")})
-	set.MarkFlagsOneRequired("per-call", "per-day")
+	set.MarkFlagsOneRequired("per-call", "per-day", "outside")
 	list := &cobra.Command{
 		Use: "list", Short: "List the tokens, and what each has spent today", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -82,6 +88,8 @@ func printTokens(w io.Writer, all ...tokens.Token) {
 			status = "revoked"
 		} else if t.Suspended {
 			status = "suspended"
+		} else if t.Outside {
+			status = "active, also outside"
 		}
 		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\n", t.Name, status, t.PerCall, t.PerDay, t.Spent, t.Reserved)
 	}

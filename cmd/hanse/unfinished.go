@@ -21,7 +21,11 @@ const pickUpWithin = 24 * time.Hour
 func (c *cli) nameCall(order *call.Order) (done func(forget bool)) {
 	order.ID = call.NewID()
 	folder := filepath.Join(c.dir, "unfinished")
-	path := filepath.Join(folder, fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %s", order.Target, order.Capability, order.Input))))
+	asked := fmt.Appendf(nil, "%q %q %s", order.Target, order.Capability, order.Input)
+	if call.IsURL(order.Target) {
+		asked = []byte(order.Hash())
+	}
+	path := filepath.Join(folder, fmt.Sprintf("%x", sha256.Sum256(asked)))
 	_ = os.Mkdir(folder, 0o700) // Without it there is no lock, and the call is simply a new one.
 	lock := flock.New(path + ".lock")
 	if held, _ := lock.TryLock(); !held {

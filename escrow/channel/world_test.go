@@ -16,6 +16,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/crypto"
 	"github.com/stretchr/testify/require"
+	"github.com/x402-foundation/x402/go/v2/types"
 
 	"hanse/escrow"
 	"hanse/escrow/wallet"
@@ -232,7 +233,7 @@ func (p *party) challenge(ceiling money.Amount, why *escrow.Refusal) (string, er
 	}
 	rows := []escrow.Requirements{{Scheme: escrow.Exact}, row}
 	why.Correct(rows, Name)
-	header, _ := escrow.Challenge(rows, "", "", why.Error())
+	header, _ := escrow.Challenge(rows, types.ResourceInfo{}, nil, why.Error())
 	return header, nil
 }
 

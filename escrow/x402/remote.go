@@ -40,12 +40,13 @@ var (
 
 // remote is a facilitator that someone else runs, and whose gas they pay.
 type remote struct {
-	endpoint *endpoint.Endpoint
-	sdk      *sdkhttp.HTTPFacilitatorClient
-	chain    network.Chain
-	minimum  money.Amount
-	store    *store.Store
-	patience time.Duration
+	endpoint  *endpoint.Endpoint
+	sdk       *sdkhttp.HTTPFacilitatorClient
+	chain     network.Chain
+	minimum   money.Amount
+	store     *store.Store
+	patience  time.Duration
+	catalogue *catalogue
 	*refusals
 }
 
@@ -55,6 +56,7 @@ func newRemote(config Config, patience time.Duration) (*remote, error) {
 		return nil, err
 	}
 	f := &remote{endpoint: server, chain: config.Chain, store: config.Store, patience: patience, refusals: newRefusals(config.Log)}
+	f.catalogue = newCatalogue(config.Log)
 	settings := &sdkhttp.FacilitatorConfig{URL: server.URL.String(), HTTPClient: server.HTTP}
 	if config.CDPKeyID != "" || config.CDPKeySecret != "" {
 		settings.AuthProvider, err = newCDPKey(config.CDPKeyID, config.CDPKeySecret, server)
@@ -73,6 +75,9 @@ func newRemote(config Config, patience time.Duration) (*remote, error) {
 func (f *remote) request(t escrow.Transfer) (payload, requirements []byte) {
 	lifetime := max(time.Until(time.Unix(t.ValidBefore, 0)), settlingTime)
 	message := payment(f.chain, Offer{PayTo: t.To, Amount: t.Amount, Lifetime: lifetime}, t)
+	if declared, ok := f.catalogue.declared.Peek(t.Name()); ok {
+		message.Resource, message.Extensions = &declared.Resource, declared.Extensions
+	}
 	return escrow.Marshal(message), escrow.Marshal(message.Accepted)
 }
 
@@ -151,6 +156,7 @@ func (f *remote) settle(ctx context.Context, t escrow.Transfer) (unsent bool, er
 	}
 	if answer.Success {
 		f.forgive(t.To)
+		f.catalogue.hear(t.Name(), answer.ExtensionResponses)
 		return false, nil
 	}
 	failure := f.endpoint.Failure(fmt.Errorf("it did not settle: %s", answer.ErrorReason))

@@ -61,7 +61,8 @@ func payment(chain network.Chain, o Offer, t escrow.Transfer) types.PaymentPaylo
 
 // Challenge is escrow.Challenge with one offer, in the exact scheme.
 func Challenge(chain network.Chain, o Offer, resourceURL, description, reason string) (header string, body []byte) {
-	return escrow.Challenge([]escrow.Requirements{Requirements(chain, o)}, resourceURL, description, reason)
+	resource := types.ResourceInfo{URL: resourceURL, Description: description, MimeType: "application/json"}
+	return escrow.Challenge([]escrow.Requirements{Requirements(chain, o)}, resource, nil, reason)
 }
 
 // ReadChallenge returns the first offer that is in our own chain's token, under its EIP-712 domain.

@@ -26,12 +26,13 @@ var (
 func PublicHost(host string) bool {
 	host = strings.TrimSuffix(strings.ToLower(norm.NFKC.String(host)), ".")
 	if ip, err := netip.ParseAddr(host); err == nil {
-		return publicAddress(ip)
+		return PublicAddress(ip)
 	}
 	return publicName.MatchString(host) && !localName.MatchString(host)
 }
 
-func publicAddress(ip netip.Addr) bool {
+// PublicAddress reports whether an address is one on the internet.
+func PublicAddress(ip netip.Addr) bool {
 	ip = ip.Unmap().WithZone("")
 	return ip.IsGlobalUnicast() && !ip.IsPrivate() &&
 		!slices.ContainsFunc(reservedRanges, func(reserved netip.Prefix) bool { return reserved.Contains(ip) })

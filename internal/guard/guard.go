@@ -117,7 +117,7 @@ func (g *Guard) dial(ctx context.Context, network, hostAndPort string) (net.Conn
 	}
 	err = fmt.Errorf("%.100q %w", host, ErrRefused)
 	for _, ip := range addresses {
-		if !publicAddress(ip) && (!g.options.AllowLoopback || !ip.IsLoopback()) {
+		if !PublicAddress(ip) && (!g.options.AllowLoopback || !ip.IsLoopback()) {
 			return nil, err
 		}
 	}

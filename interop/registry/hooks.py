@@ -72,10 +72,35 @@ def before_call(
     # The node would call a webhook, and a made-up address could be somebody's.
     if isinstance(case.body, dict) and "//" in str(case.body.get("webhook_url")):
         del case.body["webhook_url"]
+    if turn % 2:
+        aim_at_the_seller(case)
     if case.path.startswith("/v1/admin/"):
         kwargs["auth"] = as_operator
+    elif case.path.startswith("/v1/node/"):
+        kwargs["auth"] = as_buyer
     elif turn % 10:
         kwargs["auth"] = sign
+
+
+def aim_at_the_seller(case: schemathesis.Case[Any]) -> None:
+    """Names the test's one service, so that successes are checked as well as refusals."""
+    echo = {"input": {"text": "hello"}}
+    bodies = {
+        "/v1/node/calls": {"target": "echo", **echo},
+        "/v1/network/quote": {"agent_id": "echo", **echo},
+    }
+    if case.path.startswith("/v1/network/agents/"):
+        case.path_parameters.update(agent="echo", capability="data.echo")
+    if case.method == "POST" and (case.path in bodies or "/execute" in case.path):
+        case.body, case.media_type = bodies.get(case.path, echo), "application/json"
+    if case.path in ("/v1/network/discover", "/discovery/search"):
+        case.query = {"q": "data.echo", "query": "data.echo"}
+
+
+def as_buyer(request: requests.PreparedRequest) -> requests.PreparedRequest:
+    """The token has no leave to call URLs, so a made-up target reaches nobody."""
+    request.headers["Authorization"] = "Bearer " + os.environ["BUYING_TOKEN"]
+    return request
 
 
 def as_operator(request: requests.PreparedRequest) -> requests.PreparedRequest:

@@ -20,14 +20,20 @@ import (
 type Order struct {
 	// ID names the call. An order with the same ID gets the first one's answer, and pays nothing.
 	ID string `json:"id,omitempty"`
-	// Target is a capability, an agent id or an agent's name.
+	// Target is a capability, an agent id, an agent's name, or the URL of an x402 seller outside the network.
 	Target string `json:"target"`
 	// Capability chooses among an agent's capabilities.
 	Capability string         `json:"capability,omitempty"`
-	Input      jsontext.Value `json:"input"`
+	Input      jsontext.Value `json:"input,omitzero"`
 	MaxPrice   *money.Amount  `json:"max_price_atomic,omitzero"`
-	// MinScore, above zero, leaves out unrated sellers too.
-	MinScore float64 `json:"min_score,omitzero"`
+	// Each of these three, above zero, leaves out untried sellers too.
+	MinScore         float64 `json:"min_score,omitzero"`
+	MinSuccess       float64 `json:"min_success,omitzero"`
+	MaxLatencyMillis uint32  `json:"max_latency_ms,omitzero"`
+	// Method, Headers and Body are for a URL. Body takes the place of Input where that is not JSON.
+	Method  string            `json:"method,omitempty"`
+	Headers map[string]string `json:"headers,omitempty"`
+	Body    []byte            `json:"body,omitzero"`
 	// Failover lets a call that failed at one seller run again at the next, though it may have had an effect.
 	// Without MaxTotal, which implies it, that holds only while the failures have cost nothing.
 	Failover bool          `json:"failover,omitzero"`
@@ -67,10 +73,14 @@ func (o Order) Check() error {
 		return fault.New("bad_request", "a call's id is 1 to 200 ASCII characters without spaces, and not only dots")
 	case strings.HasPrefix(o.ID, accountMark):
 		return fault.New("bad_request", "a call's id cannot start with %s, which marks a buying token's calls", accountMark)
+	case IsURL(o.Target):
+		return o.checkURL()
+	case o.Method != "" || len(o.Headers) > 0 || o.Body != nil:
+		return fault.New("bad_request", "a method, headers and a body are only for a URL")
 	case !o.Input.IsValid():
 		return fault.New("invalid_input", "the input is missing or is not valid JSON")
-	case o.MinScore < 0 || o.MinScore > 1:
-		return fault.New("bad_request", "a score is from 0 to 1")
+	case o.MinScore < 0 || o.MinScore > 1 || o.MinSuccess < 0 || o.MinSuccess > 1:
+		return fault.New("bad_request", "a score and a share of successes are from 0 to 1")
 	case o.Escrowed() && o.Scheme() != "" && o.Scheme() != escrow.Exact:
 		return fault.New("bad_request", "a deposit at a house is an exact payment; leave out --pay or --escrow")
 	}
@@ -82,6 +92,9 @@ func NewID() string { return strings.ToLower(rand.Text()[:16]) }
 
 // Hash is equal for two orders that ask the same.
 func (o Order) Hash() string {
+	if IsURL(o.Target) {
+		return o.hashURL()
+	}
 	return identity.Digest(o.Target, o.Capability, ContentHash("", o.Input)).String()
 }
 
@@ -132,7 +145,7 @@ type Progress struct {
 
 // Plan is what a call would do.
 type Plan struct {
-	Agent      identity.AgentID `json:"agent_id"`
+	Agent      identity.AgentID `json:"agent_id,omitzero"`
 	Name       string           `json:"name"`
 	Capability string           `json:"capability"`
 	Price      money.Amount     `json:"price_atomic"`

@@ -45,6 +45,8 @@ type Query struct {
 	// Each of these three, if it is above zero, also leaves out the sellers whose figure is unknown.
 	MinScore, MinSuccess float64
 	MaxLatency           time.Duration
+	// Keep, if set, leaves out the offers that it does not accept.
+	Keep func(Offer) bool
 	// Buying says that the first offer will be called, so that it may be one on trial.
 	Buying bool
 }
@@ -52,7 +54,8 @@ type Query struct {
 // offer rates a capability, and says whether it is within the query's bounds.
 func (q Query) offer(listing *dht.Listing, capability *manifest.Capability, view *reputation.View) (Offer, bool) {
 	offer := newOffer(listing, capability, view)
-	return offer, q.CheckStanding(offer) == nil && (q.MaxPrice == nil || lowestPrice(capability) <= *q.MaxPrice)
+	affordable := q.MaxPrice == nil || lowestPrice(capability) <= *q.MaxPrice
+	return offer, affordable && q.CheckStanding(offer) == nil && (q.Keep == nil || q.Keep(offer))
 }
 
 // lowestPrice is the least that a call may cost. A quoted or metered capability lists only its ceiling.

@@ -29,6 +29,7 @@ type Config struct {
 	Registry   Registry   `toml:"registry"`
 	Hosting    Hosting    `toml:"gateway" comment:"For a node with the \"gateway\" role."`
 	Reputation Reputation `toml:"reputation"`
+	Outside    Outside    `toml:"outside"`
 	Verifier   Verifier   `toml:"verifier" comment:"For a node with the \"verifier\" role."`
 	Tasks      Tasks      `toml:"tasks"`
 	House      House      `toml:"house" comment:"For a node with the \"house\" role."`
@@ -48,6 +49,7 @@ type API struct {
 	Listen            string   `toml:"listen" comment:"Where the HTTP API listens. Routes that spend or configure need the token in keys/api.token."`
 	RequestsPerSecond int      `toml:"requests_per_second" comment:"How many requests each client address, and each peer, may make without the token. 0 lifts the limit."`
 	Proxies           []string `toml:"proxies" comment:"Addresses or ranges of reverse proxies, whose X-Forwarded-For then names the client."`
+	Origins           []string `toml:"origins" comment:"Web pages that may use the public routes from a private network or this machine, such as \"http://localhost:*\" or \"*\". Over the internet, any page may."`
 	TLSListen         string   `toml:"tls_listen" comment:"Where to serve the same API over HTTPS, such as \":443\", with a certificate chain and key in PEM files. A renewed pair is taken up within a minute."`
 	TLSCert           string   `toml:"tls_cert"`
 	TLSKey            string   `toml:"tls_key"`
@@ -156,6 +158,7 @@ func (c Config) Validate() error {
 	check("api.listen", hostAndPort(c.API.Listen))
 	_, badProxy := c.API.ProxyRanges()
 	check("api.proxies", badProxy)
+	check("api.origins", checkOrigins(c.API.Origins))
 	for setting, address := range map[string]string{"api.tls_listen": c.API.TLSListen, "api.metrics_listen": c.API.MetricsListen} {
 		if address != "" {
 			check(setting, hostAndPort(address))
@@ -195,6 +198,7 @@ func (c Config) Validate() error {
 	check("payments.settle_wait", c.Payments.SettleWait.within(0, 90*time.Second))
 	check("payments.keep_results", c.Payments.KeepResults.within(time.Hour, 365*24*time.Hour))
 	c.checkReputation(check)
+	c.Outside.check(check)
 	c.Tasks.validate(c.House, check)
 	c.checkXahau(check)
 	check("payments.refund_within", c.Payments.RefundWithin.within(0, 365*24*time.Hour))

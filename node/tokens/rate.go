@@ -45,6 +45,8 @@ func (r Ratings) Rate(ctx context.Context, rating Rating) (Rated, error) {
 		return Rated{}, err
 	case result.Status == call.Pending:
 		return Rated{}, fault.New("call_pending", "the call has not ended yet")
+	case result.Agent == identity.AgentID{}:
+		return Rated{}, fault.New("forbidden", "a seller outside the network cannot be rated")
 	case rating.Verdict == reputation.Pass && !result.Bought():
 		return Rated{}, fault.New("forbidden", "a token can give a pass only for a paid call that completed")
 	}

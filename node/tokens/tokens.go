@@ -41,6 +41,7 @@ type record struct {
 	Revoked time.Time `json:"revoked,omitzero"`
 	// Suspended is set by a restore, which cannot know whether the token was revoked later.
 	Suspended bool `json:"suspended,omitzero"`
+	Outside   bool `json:"outside,omitzero"`
 }
 
 // Token is how a token stands.
@@ -50,6 +51,8 @@ type Token struct {
 	Revoked time.Time `json:"revoked,omitzero"`
 	// Suspended tokens do nothing until the operator resumes them.
 	Suspended bool `json:"suspended,omitzero"`
+	// Outside lets it call URLs outside the network.
+	Outside bool `json:"outside"`
 	escrow.Budget
 	// Secret is shown once, when it is made.
 	Secret string `json:"secret,omitempty"`
@@ -59,6 +62,7 @@ type Token struct {
 type Limits struct {
 	PerCall *money.Amount `json:"per_call_atomic,omitzero"`
 	PerDay  *money.Amount `json:"per_day_atomic,omitzero"`
+	Outside *bool         `json:"outside,omitzero"`
 }
 
 // Tokens is safe for concurrent use.
@@ -111,6 +115,15 @@ func (t *Tokens) Authenticate(secret string) (call.Account, error) {
 	return call.Account(name), nil
 }
 
+// MayCallURLs refuses a token that the operator has not let buy outside the network.
+func MayCallURLs(db store.Reader, account call.Account) error {
+	r, err := load(db, string(account))
+	if err == nil && !r.Outside {
+		return fault.New("forbidden", "this token may not call a URL; the node's operator can allow that with `hanse token set %s --outside`", r.Name)
+	}
+	return err
+}
+
 func load(db store.Reader, name string) (r record, err error) {
 	if err = store.ErrNotFound; nameForm.MatchString(name) {
 		r, err = store.Load[record](db, recordPrefix+name)
@@ -123,7 +136,7 @@ func load(db store.Reader, name string) (r record, err error) {
 
 func (r record) token(db store.Reader) (Token, error) {
 	budget, err := escrow.LoadAllowance(db, r.Name)
-	return Token{Name: r.Name, Created: r.Created, Revoked: r.Revoked, Suspended: r.Suspended, Budget: budget}, err
+	return Token{Name: r.Name, Created: r.Created, Revoked: r.Revoked, Suspended: r.Suspended, Outside: r.Outside, Budget: budget}, err
 }
 
 // change stores a token and its limits in one commit.
@@ -136,6 +149,9 @@ func (t *Tokens) change(name string, edit func(r *record, missing error) (Limits
 		limits, err := edit(&r, missing)
 		if err != nil {
 			return err
+		}
+		if limits.Outside != nil {
+			r.Outside = *limits.Outside
 		}
 		if err := errors.Join(tx.Save(recordPrefix+name, r), escrow.SetAllowance(tx, name, limits.PerCall, limits.PerDay)); err != nil {
 			return err
@@ -185,7 +201,7 @@ func (t *Tokens) Revoke(name string) (Token, error) {
 		if r.Revoked.IsZero() {
 			r.Revoked, r.Suspended = time.Now().UTC(), false
 		}
-		return Limits{new(money.Amount), new(money.Amount)}, missing
+		return Limits{PerCall: new(money.Amount), PerDay: new(money.Amount)}, missing
 	})
 }
 

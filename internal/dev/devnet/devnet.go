@@ -157,6 +157,7 @@ func (d *Devnet) makeAccounts() (grants []devchain.Grant, err error) {
 func Settings() (config.Config, error) {
 	settings, err := config.OnFreePorts("127.0.0.1")
 	settings.AllowLocalEndpoints, settings.API.RequestsPerSecond = true, 0
+	settings.API.Origins = []string{"http://127.0.0.1:*", "http://localhost:*"}
 	settings.Roles = []string{config.Gateway}
 	settings.Registry.AllowLoopbackURLs, settings.Registry.ChangesPerMinute, settings.Registry.MessagesPerHour = true, 0, 0
 	settings.Tasks.PerHour, settings.House.DepositsPerHour, settings.House.MinJob.Amount = 0, 0, 1

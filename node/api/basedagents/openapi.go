@@ -26,7 +26,7 @@ func newDocument(version string) *huma.OpenAPI {
 	schemas.RegisterTypeAlias(reflect.TypeFor[jsontext.Value](), reflect.TypeFor[any]())
 	schemas.RegisterTypeAlias(reflect.TypeFor[huma.ErrorModel](), reflect.TypeFor[Refusal]())
 	return &huma.OpenAPI{
-		Info: &huma.Info{Title: "The BasedAgents API of a hanse node", Version: version},
+		Info: &huma.Info{Title: "The API of a hanse node", Version: version},
 		Components: &huma.Components{Schemas: schemas, SecuritySchemes: map[string]*huma.SecurityScheme{
 			"AgentSig": {Type: "apiKey", In: "header", Name: "Authorization", Description: "AgentSig <base58 key>:<base64 signature>, with X-Timestamp " +
 				"and X-Nonce. The Ed25519 signature covers METHOD:path:timestamp:hex(SHA-256(body)):nonce."},
@@ -34,9 +34,13 @@ func newDocument(version string) *huma.OpenAPI {
 		}},
 		// huma would list its own errors, under another media type.
 		OnAddOperation: []huma.AddOpFunc{func(_ *huma.OpenAPI, op *huma.Operation) {
+			statuses, isOwn := op.Metadata["errors"].([]int)
+			if !isOwn {
+				return
+			}
 			delete(op.Responses, "default")
 			refusal := map[string]*huma.MediaType{"application/json": {Schema: schemas.Schema(reflect.TypeFor[Refusal](), true, "")}}
-			for _, status := range op.Metadata["errors"].([]int) {
+			for _, status := range statuses {
 				op.Responses[strconv.Itoa(status)] = &huma.Response{Description: http.StatusText(status), Content: refusal}
 			}
 		}},

@@ -33,7 +33,9 @@ type Server struct {
 	Version     string
 	// PublicURL is where clients reach this node. If it is empty, each request's Host says.
 	PublicURL string
-	Log       *slog.Logger
+	// Describe adds the routes of other edges to /openapi.json.
+	Describe func(*huma.OpenAPI)
+	Log      *slog.Logger
 
 	mux *http.ServeMux
 	api huma.API
@@ -87,4 +89,8 @@ func (s *Server) Mount(mux *http.ServeMux) {
 	s.routeChain()
 	s.routeTasks()
 	s.RouteOwners(s.Market, s.People)
+	if s.Describe != nil {
+		s.Describe(s.api.OpenAPI())
+		s.allowNulls()
+	}
 }

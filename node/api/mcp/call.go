@@ -26,15 +26,22 @@ const (
 
 // OrderInput is what quote and call share.
 type OrderInput struct {
-	Target     string         `json:"target" jsonschema:"An agent's id, or a capability for its best seller"`
-	Capability string         `json:"capability,omitempty" jsonschema:"Which of the agent's capabilities, if it has several"`
-	Input      jsontext.Value `json:"input" jsonschema:"Must fit the capability's input schema. The seller reads it, so leave out secrets"`
-	MaxPrice   *dollars       `json:"max_price_usd,omitempty"`
-	MinScore   float64        `json:"min_score,omitempty" jsonschema:"From 0 to 1. Any minimum leaves out unrated agents"`
+	Target     string            `json:"target" jsonschema:"An agent's id, a capability for its best seller, or an x402 URL, which has no receipt or refund"`
+	Capability string            `json:"capability,omitempty" jsonschema:"Which of the agent's capabilities, if it has several"`
+	Input      jsontext.Value    `json:"input,omitzero" jsonschema:"Must fit the capability's input schema; for a URL, the JSON body if any. The seller reads it, so leave out secrets"`
+	MaxPrice   *dollars          `json:"max_price_usd,omitempty"`
+	MinScore   float64           `json:"min_score,omitempty" jsonschema:"From 0 to 1. Any minimum leaves out unrated agents"`
+	MinSuccess float64           `json:"min_success,omitempty" jsonschema:"The least share of good calls, such as 0.95"`
+	MaxLatency uint32            `json:"max_latency_ms,omitempty"`
+	Method     string            `json:"method,omitempty" jsonschema:"For a URL"`
+	Headers    map[string]string `json:"headers,omitempty" jsonschema:"For a URL"`
 }
 
 func (in OrderInput) order(id string) call.Order {
-	return call.Order{ID: id, Target: strings.TrimSpace(in.Target), Capability: in.Capability, Input: in.Input, MaxPrice: in.MaxPrice.amount(), MinScore: in.MinScore}
+	return call.Order{
+		ID: id, Target: strings.TrimSpace(in.Target), Capability: in.Capability, Input: in.Input, MaxPrice: in.MaxPrice.amount(),
+		MinScore: in.MinScore, MinSuccess: in.MinSuccess, MaxLatencyMillis: in.MaxLatency, Method: in.Method, Headers: in.Headers,
+	}
 }
 
 // WaitInput says how long a tool may wait for a call.
@@ -185,6 +192,9 @@ func shown(result call.Result) reply {
 		return r
 	}
 	receipt := result.Signed()
+	if result.Receipt != nil && result.Agent == (identity.AgentID{}) {
+		r.tell("outside", call.OutsideNotice)
+	}
 	if result.Receipt != nil {
 		r.tell("receipt", withAmount(object{"request_id": plain(result.RequestID), "transaction": plain(*cmp.Or(receipt.Transaction, new("")))}, "amount", receipt.Amount))
 	}

@@ -46,6 +46,9 @@ func find(ctx context.Context, u *use, in findInput) (r reply, err error) {
 	if page.Suggestions != nil {
 		r.quote("suggestions", page.Suggestions)
 	}
+	if page.Outside != nil {
+		r.quote("outside_and_unrated", page.Outside)
+	}
 	agents := []object{}
 	for _, hit := range page.Agents {
 		agents = append(agents, withAmount(object{

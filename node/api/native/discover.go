@@ -17,6 +17,7 @@ import (
 	"hanse/internal/money"
 	"hanse/ledger/identity"
 	"hanse/node/call"
+	"hanse/node/call/outside"
 	"hanse/node/catalog"
 	"hanse/node/registry/search"
 	"hanse/reputation"
@@ -73,6 +74,9 @@ type Page struct {
 	Offset int   `json:"offset"`
 	// Suggestions are what to try when nothing was found.
 	Suggestions []string `json:"suggestions,omitempty"`
+	// Outside holds unrated results from the operator's catalogues, and OutsideErrors says which of those failed.
+	Outside       []outside.Hit `json:"outside,omitempty"`
+	OutsideErrors []string      `json:"outside_errors,omitempty"`
 	// Capabilities takes the place of Agents when nothing was asked for.
 	Capabilities []search.Offered `json:"capabilities,omitempty"`
 }
@@ -88,7 +92,11 @@ func (s *Server) discover(r *http.Request) (any, error) {
 	if err := cmp.Or(badLimit, badOffset); err != nil {
 		return nil, err
 	}
-	return s.search(r.Context(), query, params, Page{Limit: min(limit, largestPage), Offset: offset})
+	page, err := s.search(r.Context(), query, params, Page{Limit: min(limit, largestPage), Offset: offset})
+	if err == nil {
+		s.addOutside(r, &page, query)
+	}
+	return page, err
 }
 
 func readQuery(params url.Values) (query catalog.Query, err error) {

@@ -14,12 +14,15 @@ import (
 	"hanse/node/call/sell"
 )
 
+// QuoteRequest asks for a price. Its input is optional.
+type QuoteRequest struct {
+	Agent string `json:"agent_id"`
+	call.Request
+}
+
 // quote answers from the listing, and asks the agent's home only where the input decides a figure.
 func (s *Server) quote(r *http.Request) (any, error) {
-	asked, err := Read[struct {
-		Agent string `json:"agent_id"`
-		call.Request
-	}](s, r)
+	asked, err := Read[QuoteRequest](s, r)
 	if err != nil {
 		return nil, err
 	}

@@ -22,6 +22,7 @@ import (
 	"hanse/node/api"
 	"hanse/node/call"
 	"hanse/node/call/buy"
+	"hanse/node/call/outside"
 	"hanse/node/call/sell"
 	"hanse/node/catalog"
 	"hanse/node/inbox"
@@ -59,10 +60,11 @@ type Server struct {
 	Inbox  *inbox.Inbox
 	Doctor doctor.Doctor
 
-	Catalog   catalog.Catalog
-	Publisher *publish.Publisher
-	Gateway   *gateway.Gateway
-	Market    *market.Market
+	Catalog    catalog.Catalog
+	Catalogues outside.Catalogues
+	Publisher  *publish.Publisher
+	Gateway    *gateway.Gateway
+	Market     *market.Market
 
 	Homes          call.Homes
 	Uploads        *call.Uploads

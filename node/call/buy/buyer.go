@@ -57,6 +57,7 @@ type Config struct {
 	Catalog Catalog
 	Homes   Homes
 	Escrow  Escrow
+	URLs    URLs
 	Files   call.Shelves
 	Uploads *call.Uploads
 	// KeepResults is how long a paid call's result can be had again.
@@ -170,7 +171,7 @@ func (b *Buyer) Start(ctx context.Context, o call.Order) (Handle, error) {
 			return Handle{o.ID, b, earlier, account}, err
 		}
 	}
-	dropInput, err := memory.Inputs.Reserve(ctx, len(o.Input))
+	dropInput, err := memory.Inputs.Reserve(ctx, len(o.Input)+len(o.Body))
 	if err != nil {
 		return Handle{}, err
 	}
@@ -267,6 +268,8 @@ func (b *Buyer) resumePurchase(ctx context.Context, id string) error {
 		return b.closeUnless(err, c)
 	case p.record.Job != nil:
 		return b.closeUnless(p.followJob(ctx), c)
+	case p.record.Outside:
+		return b.closeUnless(p.collectURL(ctx), c)
 	}
 	capability, err := p.readManifest()
 	if err == nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"hanse/dht/manifest"
 	"hanse/internal/fault"
@@ -86,7 +87,9 @@ func (b *Buyer) offers(ctx context.Context, o call.Order, buying bool) ([]catalo
 }
 
 // queryOf holds the order's bounds on a seller's standing.
-func queryOf(o call.Order) catalog.Query { return catalog.Query{MinScore: o.MinScore} }
+func queryOf(o call.Order) catalog.Query {
+	return catalog.Query{MinScore: o.MinScore, MinSuccess: o.MinSuccess, MaxLatency: time.Duration(o.MaxLatencyMillis) * time.Millisecond}
+}
 
 // notAName refuses a capability that is also the name of an agent who does not sell it. Anyone can list
 // a capability, and would otherwise take the calls that were meant for that agent.

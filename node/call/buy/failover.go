@@ -33,6 +33,9 @@ type shopping struct {
 // buy finds a seller and makes the call. Where that ends with nothing paid, it returns a free call's result
 // or a refusal. After a payment, the record has the result, and an error leaves the call open.
 func (b *Buyer) buy(ctx context.Context, o call.Order, c *openCall) (*call.Result, error) {
+	if call.IsURL(o.Target) {
+		return b.buyURL(ctx, o, c)
+	}
 	s := &shopping{Buyer: b, order: o, open: c}
 	refusal := b.whileAway(ctx, o, func() error {
 		return b.eachSeller(ctx, o, !o.Escrowed(), func(offer catalog.Offer) (bool, error) { return s.try(ctx, offer) })

@@ -202,6 +202,9 @@ func (b *Buyer) stored(ctx context.Context, id string) (*call.Result, error) {
 	default:
 		b.refreshRefund(ctx, &result.Answer)
 	}
+	if record.Outside {
+		result.Receipt = record.urlReceipt()
+	}
 	if result.Error != nil {
 		// A house's refund means that the seller never had the money.
 		returned := record.Job != nil && record.Refund == call.Refunded

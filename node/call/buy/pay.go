@@ -31,6 +31,9 @@ func (b *Buyer) Plan(ctx context.Context, o call.Order) (plan call.Plan, err err
 	if err := o.Check(); err != nil {
 		return plan, err
 	}
+	if call.IsURL(o.Target) {
+		return b.planURL(ctx, o)
+	}
 	err = b.eachSeller(ctx, o, false, func(offer catalog.Offer) (done bool, err error) {
 		plan = call.Plan{Agent: offer.Agent, Name: offer.Manifest.Name, Capability: offer.Capability.ID, PayTo: offer.Payout.Hex(), Score: offer.Score}
 		if offer.Capability.Price == 0 {

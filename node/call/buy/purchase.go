@@ -11,6 +11,7 @@ import (
 	"hanse/internal/store"
 	"hanse/ledger/identity"
 	"hanse/node/call"
+	"hanse/node/call/outside"
 	"hanse/node/catalog"
 )
 
@@ -45,6 +46,8 @@ type purchase struct {
 	// Job is the Escrow's own state, where a house holds the price.
 	Job        []byte `json:"job,omitzero"`
 	JobStarted bool   `json:"job_started,omitzero"`
+	// Outside marks a paid call to a URL, which stands in Capability.
+	Outside bool `json:"outside,omitzero"`
 	// Refusal is why no seller took the call.
 	Refusal       *fault.Error `json:"refusal,omitzero"`
 	RefusalStatus int          `json:"refusal_status,omitzero"`
@@ -59,8 +62,9 @@ type delivery struct {
 	Request  call.Request     `json:"request,omitzero"`
 	// Payment is the header that pays.
 	Payment string `json:"payment,omitzero"`
-	// Job takes the place of the rest, for an escrowed call.
-	Job []byte `json:"job,omitzero"`
+	// URL takes the place of the rest for a call outside the network, and Job for an escrowed one.
+	URL *outside.Request `json:"url,omitzero"`
+	Job []byte           `json:"job,omitzero"`
 }
 
 func newDelivery(o call.Order, offer catalog.Offer) delivery {

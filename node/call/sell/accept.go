@@ -132,6 +132,10 @@ func (s *Seller) accept(ctx context.Context, r request, p payment) (sale, error)
 	d.dropInput = dropInput
 	s.hold(d.sale)
 
+	if r.declared() && !s.cfg.Closed {
+		s.cfg.Wallet.Rail.Declare(p.Name, r.declaration)
+	}
+
 	var refusal error
 	err = p.scheme.Accept(ctx, p.Proof, func(tx *store.Tx, charge escrow.Charge) error {
 		// Only a payment that its scheme has verified counts against any limit.

@@ -177,7 +177,8 @@ func (s *Seller) challenge(ctx context.Context, r request, scheme string, why *e
 		return reply, s.cannotSettle(err)
 	}
 	why.Correct(rows, scheme)
-	header, body := escrow.Challenge(rows, r.Resource, r.capability.ID, why.Error())
+	declared := r.declaration()
+	header, body := escrow.Challenge(rows, declared.Resource, declared.Extensions, why.Error())
 	return call.Reply{Status: http.StatusPaymentRequired, Body: body, Challenge: header}, nil
 }
 

@@ -39,6 +39,8 @@ type Config struct {
 	Files       call.Shelves
 	Links       link.Env
 	Guests      GuestLimits
+	// Closed keeps the sellers of a closed network out of a facilitator's catalogue.
+	Closed bool
 	// Blocks and Monitor may be nil.
 	Blocks  *blocklist.List
 	Monitor *work.Monitor

@@ -1,11 +1,11 @@
 package verifier
 
 import (
-	"encoding/json/jsontext"
 	"math/rand/v2"
 	"time"
 
 	"hanse/dht/manifest"
+	"hanse/dht/manifest/sample"
 )
 
 // The reasons for which a visit runs nothing.
@@ -39,7 +39,7 @@ func (p *probe) plan() (_ Check, notRun string) {
 	if !p.capability.Safe {
 		return Health, notSafe
 	}
-	p.input = inputFor(p.capability)
+	p.input = sample.For(p.capability)
 	if p.input == nil || len(p.input) > p.listing.Manifest.Limits.MaxInputBytes {
 		return Health, noInput
 	}
@@ -54,17 +54,6 @@ func (p *probe) plan() (_ Check, notRun string) {
 		return AskedPrice, overBudget
 	}
 	return Ran, ""
-}
-
-// inputFor returns nil if the seller gave no example and none can be made.
-func inputFor(capability *manifest.Capability) jsontext.Value {
-	if capability.Example != nil {
-		return capability.Example
-	}
-	if input, fits := sample(capability.Input); fits {
-		return input
-	}
-	return nil
 }
 
 // reserve takes the price from the day's budget, if there is room.

@@ -1,4 +1,5 @@
-package verifier
+// Package sample makes an input that fits a capability.
+package sample
 
 import (
 	"cmp"
@@ -53,6 +54,17 @@ var textByFormat = map[string]string{
 	"date": "2020-01-01", "date-time": "2020-01-01T00:00:00Z", "time": "00:00:00Z", "duration": "PT1S",
 	"email": "probe@example.invalid", "hostname": "example.invalid", "uri": "https://example.invalid/", "url": "https://example.invalid/",
 	"ipv4": "192.0.2.1", "ipv6": "2001:db8::1", "uuid": "00000000-0000-4000-8000-000000000000",
+}
+
+// For returns the seller's example, or else a made-up input. It is nil if none can be made.
+func For(capability *manifest.Capability) jsontext.Value {
+	if capability.Example != nil {
+		return capability.Example
+	}
+	if input, fits := sample(capability.Input); fits {
+		return input
+	}
+	return nil
 }
 
 // sample makes a small input, from the schema's own examples where it has any, and reports whether it fits.

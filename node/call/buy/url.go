@@ -1,0 +1,220 @@
+package buy
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+
+	"hanse/dht"
+	"hanse/escrow"
+	"hanse/escrow/wallet"
+	"hanse/internal/fault"
+	"hanse/internal/memory"
+	"hanse/internal/money"
+	"hanse/internal/store"
+	"hanse/internal/work"
+	"hanse/ledger/identity"
+	"hanse/node/call"
+	"hanse/node/call/outside"
+)
+
+// mostLostAnswers bounds how often a request whose answer never came is sent, since each may do the work again.
+const mostLostAnswers = 3
+
+// URLs says who may call a URL outside the network.
+type URLs struct {
+	// Allow refuses a buying token that lacks the operator's leave.
+	Allow func(call.Account) error
+	// Guard carries a token's requests. The operator's go anywhere.
+	Guard http.RoundTripper
+}
+
+func (u URLs) transport(account call.Account) http.RoundTripper {
+	if account == "" {
+		return http.DefaultTransport
+	}
+	return u.Guard
+}
+
+// urlDeal is a URL's first answer, and if that was a 402, the price.
+type urlDeal struct {
+	deal
+	request outside.Request
+	first   outside.Response
+	terms   outside.Terms
+}
+
+func (d urlDeal) free() bool { return d.first.Status != http.StatusPaymentRequired }
+
+// askURL sends the request unpaid, and holds its price to the order and the budget.
+func (b *Buyer) askURL(ctx context.Context, o call.Order) (d urlDeal, err error) {
+	account, chain := call.AccountOf(ctx), b.cfg.Wallet.Chain
+	if account != "" {
+		if err := b.cfg.URLs.Allow(account); err != nil {
+			return d, err
+		}
+	}
+	if d.request, err = outside.NewRequest(o); err != nil {
+		return d, err
+	}
+	d.first, err = d.request.Send(ctx, b.cfg.URLs.transport(account))
+	if err != nil || d.free() {
+		return d, err
+	}
+	if chain == nil {
+		return d, wallet.ErrNoChain
+	}
+	if d.terms, err = d.first.Terms(*chain); err != nil {
+		return d, err
+	}
+	if d.scheme, err = b.cfg.Schemes.Named(escrow.Exact); err != nil {
+		return d, err
+	}
+	d.offer = d.terms.Offer
+	d.intent = escrow.Intent{ID: o.ID, Allowance: string(account), Request: func(_ escrow.Offer, name escrow.Name) string {
+		return "url_" + identity.Digest("url", o.ID, string(escrow.RefOf(escrow.Spending, name))).String()[:32]
+	}}
+	if o.MaxPrice != nil && d.offer.Amount > *o.MaxPrice {
+		return d, fault.New("price_above_max", "%s costs %s, which is over the maximum of %s", d.request.Name(), d.offer.Amount, *o.MaxPrice)
+	}
+	if err := b.cfg.Catalog.Allows(&dht.Listing{Payout: d.offer.PayTo}); err != nil {
+		return d, err
+	}
+	return d, b.cfg.Wallet.Book.Affords(string(account), d.offer.Amount)
+}
+
+func (b *Buyer) planURL(ctx context.Context, o call.Order) (call.Plan, error) {
+	d, err := b.askURL(ctx, o)
+	plan := call.Plan{Name: d.request.Name(), Capability: d.request.Method}
+	if err != nil {
+		return plan, err
+	}
+	if d.free() {
+		_, err := d.first.Result()
+		return plan, err
+	}
+	plan.Price, plan.PayTo, plan.Scheme = d.offer.Amount, d.offer.PayTo.Hex(), escrow.Exact
+	return plan, d.scheme.CanPay(ctx, d.intent, d.offer)
+}
+
+// buyURL is buy for a URL. It signs once, and stores the paid request before that leaves.
+func (b *Buyer) buyURL(ctx context.Context, o call.Order, c *openCall) (*call.Result, error) {
+	d, err := b.askURL(ctx, o)
+	c.setURL(d.request.Name())
+	if err != nil {
+		return nil, err
+	}
+	if d.free() {
+		result, err := d.first.Result()
+		answer := call.Answer{ProtocolVersion: call.ProtocolVersion, Status: call.Completed, Result: result}
+		return &call.Result{ID: o.ID, Answer: answer}, err
+	}
+	p := &paidCall{Buyer: b, open: c, id: o.ID}
+	err = d.scheme.Authorize(ctx, d.intent, d.offer, func(tx *store.Tx, charge escrow.Charge, header string) error {
+		paid, err := d.terms.Pay(d.request, header, charge.Request)
+		if err != nil {
+			return err
+		}
+		p.delivery.URL = &paid
+		p.record = purchase{
+			Created: time.Now().UTC(), OrderHash: c.hash, Capability: paid.Name(), Outside: true, Payment: charge,
+			WaitSeconds: int64((b.cfg.Wallet.SignFor + outside.Timeout).Seconds()),
+			Answer:      call.Answer{ProtocolVersion: call.ProtocolVersion, RequestID: charge.Request, TraceID: charge.Request, Status: call.Pending},
+		}
+		return p.create(tx)
+	})
+	if err != nil {
+		return nil, err
+	}
+	c.setPaid(true)
+	return nil, p.collectURL(ctx)
+}
+
+// collectURL gets a paid URL's answer. What was paid is the chain's to say, whatever the seller does.
+func (p *paidCall) collectURL(ctx context.Context) (err error) {
+	if p.scheme, err = p.cfg.Schemes.Named(escrow.Exact); err != nil {
+		return err
+	}
+	reply, failure := p.sendUntilDecided(ctx)
+	p.awaitChain(ctx)
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	answer := p.record.Answer
+	answer.Status = call.Completed
+	if failure == nil {
+		answer.Result, failure = reply.Result()
+	}
+	if failure != nil {
+		answer.Status, answer.Error = call.Failed, fault.From(failure)
+		answer.Error.Retryable = false
+	}
+	if p.mayHaveArrived && reply.Status == http.StatusPaymentRequired && p.record.Payment.State == escrow.Settled {
+		answer.Error = fault.New("answer_lost", "the seller was paid, its answer was lost on the way, and it does not give it again")
+	}
+	return p.finish(ctx, answer, nil)
+}
+
+// sendUntilDecided repeats the one signed request while its answer is lost or undecided, and the payment can cost money.
+func (p *paidCall) sendUntilDecided(ctx context.Context) (reply outside.Response, err error) {
+	transport := p.cfg.URLs.transport(call.OwnerOf(p.open.id))
+	for lost, started := 0, time.Now(); ; {
+		reply, err = p.delivery.URL.Send(ctx, transport)
+		if err == nil && !reply.Undecided() || err != nil && !fault.Is(err, "url_unreachable") {
+			return reply, err
+		}
+		if err == nil {
+			err = fault.New("url_unreachable", "the seller kept answering %d", reply.Status)
+		}
+		if reply.Status != http.StatusAccepted {
+			lost++
+		}
+		p.mayHaveArrived = true
+		memory.Replies.Release(ctx)
+		// A seller that is still at work settles first, and then cannot do the work twice.
+		p.awaitChain(ctx)
+		if lost == mostLostAnswers || time.Since(started) > outside.Timeout || !p.record.Payment.State.MayCost() {
+			return reply, err
+		}
+		if stopped := work.Sleep(ctx, time.Second); stopped != nil {
+			return reply, errors.Join(stopped, err)
+		}
+	}
+}
+
+// awaitChain waits a while for the payment to be decided. One that is not goes on being watched.
+func (p *paidCall) awaitChain(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, p.cfg.Wallet.SettleWait)
+	defer cancel()
+	if charge, err := p.scheme.Secure(ctx, p.record.Payment); err == nil {
+		p.record.Payment = charge
+	}
+}
+
+// urlReceipt stands where a seller's signed receipt would, and holds what this node saw on the chain.
+type urlReceipt struct {
+	RequestID   string         `json:"request_id"`
+	URL         string         `json:"url"`
+	Amount      money.Amount   `json:"amount_atomic"`
+	PayTo       common.Address `json:"pay_to"`
+	Settlement  escrow.State   `json:"settlement"`
+	Transaction common.Hash    `json:"transaction,omitzero"`
+	Notice      string         `json:"notice"`
+}
+
+func (p purchase) urlReceipt() []byte {
+	return escrow.Marshal(urlReceipt{
+		RequestID: p.Answer.RequestID, URL: p.Capability, Amount: p.Payment.Amount, PayTo: p.Payment.To,
+		Settlement: p.Payment.State, Transaction: p.Payment.Transaction, Notice: call.OutsideNotice,
+	})
+}
+
+// setURL stands the URL where the history shows a capability.
+func (c *openCall) setURL(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.capability = name
+}
