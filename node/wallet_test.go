@@ -3,6 +3,7 @@ package node_test
 import (
 	"bytes"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -14,6 +15,7 @@ import (
 	"github.com/ethereum/go-ethereum/crypto"
 	"github.com/stretchr/testify/require"
 
+	"hanse/escrow"
 	"hanse/escrow/wallet"
 	"hanse/escrow/x402"
 	"hanse/internal/dev/devchain"
@@ -133,7 +135,10 @@ func TestARefundIsReadFromItsTransactionAndIsUnknownWhileTheRPCHidesIt(t *testin
 	defer rail.Close()
 	key, err := crypto.GenerateKey()
 	require.NoError(t, err)
-	buyer, err := wallet.Open(wallet.Config{Store: db, Chain: &terms, Rail: rail}, key)
+	book, err := escrow.Open(escrow.Config{Store: db, Rail: rail, Chain: terms.Network, Token: terms.Token, Log: slog.New(slog.DiscardHandler)})
+	require.NoError(t, err)
+	defer book.Close()
+	buyer, err := wallet.Open(wallet.Config{Store: db, Book: book, Chain: &terms, Rail: rail}, key)
 	require.NoError(t, err)
 
 	refund := wallet.Payout{For: "refund/a call", From: seller.Address, To: buyer.Address(), Amount: 400_000, Since: 1}

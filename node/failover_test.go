@@ -1,0 +1,43 @@
+package node_test
+
+import (
+	"net/http"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"hanse/escrow"
+	"hanse/internal/dev/nodetest"
+	"hanse/internal/money"
+	"hanse/node/api/native"
+	"hanse/node/call"
+)
+
+func TestPaidFailuresMoveOnOnlyWithinTheStatedTotal(t *testing.T) {
+	t.Parallel()
+	net := nodetest.Start(t, nodetest.Options{Nodes: 2})
+	buyer, seller := net.Nodes[0], net.Nodes[1]
+	sound := nodetest.Serve(t, nodetest.Echo)
+	agent := seller.Publish(nodetest.Offer{Name: "sound", Price: "0.20"}, sound)
+	// Each call gets a seller of its own to fail at, since one that has failed is ranked last.
+	failingAt := func(name string, order call.Order) call.Result {
+		seller.Publish(nodetest.Offer{Name: name, Price: "0.10"}, nodetest.Serve(t, breakDown))
+		nodetest.Await(t, name+" to come first", func() bool { return buyer.Find(nodetest.Capability)[0] == name })
+		order.Pay = escrow.Exact
+		result, err := buyer.Call(order)
+		require.NoError(t, err)
+		nodetest.Must[native.Unpublished](seller, http.MethodDelete, "/v1/node/services/"+name, nil)
+		return result
+	}
+	require.Equal(t, call.Failed, failingAt("first", call.Order{Failover: true}).Status, "the failure cost money")
+	require.Equal(t, call.Failed, failingAt("second", call.Order{MaxTotal: new(money.Amount(299_999))}).Status)
+	require.Zero(t, sound.Runs.Load())
+
+	result := failingAt("third", call.Order{ID: "twice", MaxTotal: new(money.Amount(300_000))})
+	require.Equal(t, []any{"twice", call.Completed, agent}, []any{result.ID, result.Status, result.Agent})
+	nodetest.Await(t, "each failed try's refund", func() bool {
+		tries := history(buyer)
+		return len(tries) == 4 && !slices.ContainsFunc(tries[1:], func(s call.Summary) bool { return s.Refund != call.Refunded })
+	})
+}
