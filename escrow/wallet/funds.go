@@ -109,7 +109,7 @@ func (w *Wallet) covers(ctx context.Context, holds map[common.Hash]hold, amount 
 		return 0, fault.New("insufficient_funds", "this takes %s and the wallet holds %s; send USDC on %s to %s",
 			amount, funds.Balance, w.Chain.Network, funds.Address)
 	case funds.Free() < amount:
-		return 0, fault.New("insufficient_funds", "this takes %s, and of the wallet's %s, %s is signed away or held for hosted agents' calls and refunds",
+		return 0, fault.New("insufficient_funds", "this takes %s, and of the wallet's %s, %s is held for hosted agents, refunds and payments under way",
 			amount, funds.Balance, funds.Held)
 	}
 	return head, nil

@@ -1,7 +1,9 @@
 package buy
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -26,6 +28,8 @@ type shopping struct {
 	served []identity.AgentID
 	// result is the last free call's.
 	result *call.Result
+	// lost is why a free call that may have reached its service has no result.
+	lost error
 	// stuck is why a paid try could not be recorded.
 	stuck error
 }
@@ -46,7 +50,12 @@ func (b *Buyer) buy(ctx context.Context, o call.Order, c *openCall) (*call.Resul
 	case s.result != nil:
 		return s.result, nil
 	}
-	return nil, refusal
+	return nil, cmp.Or(s.lost, refusal)
+}
+
+// mayHaveRun is true of a free call's error that does not show that the service was left alone.
+func mayHaveRun(err error) bool {
+	return fault.Is(err, "bad_answer") || fault.Is(err, "home_unreachable") && !errors.Is(err, call.ErrNotSent)
 }
 
 var errPassedOver = fault.New("conflict", "the call cannot move on to that seller")
@@ -65,6 +74,10 @@ func (s *shopping) try(ctx context.Context, offer catalog.Offer) (done bool, err
 	case free:
 		s.open.place()
 		result, err := s.callFree(ctx, newDelivery(s.order, offer), offer, s.open)
+		if mayHaveRun(err) && !s.order.MayRepeat() && !offer.Capability.Safe {
+			s.lost = err
+			return true, nil
+		}
 		if err != nil {
 			return false, err
 		}

@@ -82,6 +82,35 @@ func TestFailoverNeedsTheCallersLeave(t *testing.T) {
 	})
 }
 
+func TestAFreeCallWhoseAnswerIsLostRunsOnceUnlessItMayRepeat(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, 2)
+		for _, shop := range w.shops {
+			shop.Listing.Manifest.Capabilities[0].Price = 0
+		}
+		w.call("", "before")
+		runs := func() int32 { return w.shops[0].Runs.Load() + w.shops[1].Runs.Load() }
+		var lose atomic.Bool
+		w.setNetwork(func(shop *calltest.Shop, deliver func() (call.Reply, error)) (call.Reply, error) {
+			if lose.Swap(false) {
+				return loseAnswers(shop, deliver)
+			}
+			return deliver()
+		})
+		o := order("", "hello")
+		lose.Store(true)
+		_, err := w.Call(t.Context(), o)
+		require.True(t, fault.Is(err, "home_unreachable"), err)
+		require.EqualValues(t, 2, runs())
+
+		o.Failover = true
+		lose.Store(true)
+		_, err = w.Call(t.Context(), o)
+		require.NoError(t, err)
+		require.EqualValues(t, 4, runs())
+	})
+}
+
 func TestARepeatableCallLeavesASellerThatDiedAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w, started := newWorld(t, 2), time.Now()
