@@ -5,6 +5,7 @@ import (
 	jsonv1 "encoding/json"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
+	"maps"
 	"strings"
 	"unicode"
 
@@ -30,8 +31,22 @@ type Requirements = types.PaymentRequirements
 // Challenge returns the PAYMENT-REQUIRED value and the body of a 402. reason may be empty. Long texts are cut.
 func Challenge(rows []Requirements, resource types.ResourceInfo, extensions map[string]any, reason string) (header string, body []byte) {
 	resource.URL, resource.Description = cut(resource.URL), cut(resource.Description)
-	body = Marshal(types.PaymentRequired{X402Version: 2, Error: cut(reason), Accepts: rows, Resource: &resource, Extensions: extensions})
+	body = Marshal(types.PaymentRequired{X402Version: 2, Error: cut(reason), Accepts: rows, Resource: &resource, Extensions: withIdentifier(extensions, rows)})
 	return base64.StdEncoding.EncodeToString(body), body
+}
+
+// paymentIdentifier declares the extension by which a client names its payment, so that a retry pays once.
+var paymentIdentifier = map[string]any{"payment-identifier": jsontext.Value(`{"info":{"required":false},` +
+	`"schema":{"type":"object","properties":{"required":{"type":"boolean"},"id":{"type":"string","minLength":16,"maxLength":128}},"required":["required"]}}`)}
+
+// withIdentifier adds nothing for exact alone, whose payments are named by their nonces.
+func withIdentifier(extensions map[string]any, rows []Requirements) map[string]any {
+	if len(rows) == 1 && rows[0].Scheme == Exact {
+		return extensions
+	}
+	all := maps.Clone(paymentIdentifier)
+	maps.Copy(all, extensions)
+	return all
 }
 
 // cut also drops control characters, which take six bytes each in JSON.

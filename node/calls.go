@@ -7,7 +7,6 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 
 	"hanse/dht"
-	"hanse/internal/p2p"
 	"hanse/node/call"
 	"hanse/node/call/buy"
 	"hanse/node/call/files"
@@ -32,9 +31,6 @@ func (n *Node) newLinks() link.Env {
 
 func (n *Node) startSeller(context.Context) (err error) {
 	keep, hosting := n.Settings.Payments.KeepResults.Duration, n.Settings.Hosting
-	web := p2p.NewWeb(n.host, n.network.ID.String(), n.directory.FindPeer)
-	n.onClose(web.Close)
-	n.homes = call.Homes{Web: web, Schemes: n.schemes}
 	disk := files.Options{Dir: n.Folder.FilesPath(), Capacity: int64(n.Settings.Files.CapacityMB) * 1e6, Keep: keep, DiskRoom: n.store.HasRoom}
 	if n.shelves, err = call.OpenShelves(disk); err != nil {
 		return err
@@ -59,7 +55,7 @@ func (n *Node) startSeller(context.Context) (err error) {
 	n.background(n.wallet.KeepSweeping)
 	n.publisher, err = publish.Open(publish.Config{
 		Settings: n.Settings, Keys: n.keys, Network: n.network, IsAnchor: n.member.IsAnchor, Store: n.store, Ledger: n.ledger, Directory: n.directory,
-		Seller: n.seller, Hub: n.links.Hub, Chain: n.chain, Rail: n.rail, Log: n.Log,
+		Seller: n.seller, Hub: n.links.Hub, Chain: n.chain, Rail: n.rail, Channels: n.channels, Log: n.Log,
 	})
 	if err != nil {
 		return err
@@ -80,7 +76,7 @@ func (n *Node) startBuyer(context.Context) (err error) {
 		URLs:    buy.URLs{Guard: n.guard, Allow: func(account call.Account) error { return tokens.MayCallURLs(n.store, account) }},
 		Network: n.network.ID, Store: n.store, Wallet: n.wallet, Schemes: n.schemes, Catalog: withOwn, Homes: n.homes, Escrow: n.market.Jobs,
 		Files: n.shelves, Uploads: n.uploads, KeepResults: payments.KeepResults.Duration, RefundWithin: payments.RefundWithin.Duration,
-		Observe: n.onBought, Monitor: &n.work, Log: n.Log,
+		Observe: n.onBought, Paid: n.channels.Paid, Monitor: &n.work, Log: n.Log,
 	})
 	if err != nil {
 		return err

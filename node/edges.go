@@ -85,7 +85,7 @@ func (n *Node) openNative(pages *console.Console) error {
 		Host: n.host, Ledger: n.ledger, Gossip: n.gossip, Trust: n.trust, Inbox: n.inbox, Doctor: n.newDoctor(),
 		Verifier: n.verifier, Bootstrap: n.bootstrap, Catalogues: outside.Catalogues{URLs: n.Settings.Outside.Catalogues, Chain: n.chain},
 		Catalog: n.catalog, Publisher: n.publisher, Gateway: hosting, Market: n.market,
-		Homes: n.homes, Uploads: n.uploads, Wallet: n.wallet, Books: n.books, Seller: n.seller, Buyer: n.buyer, DescribeWallet: n.describeWallet,
+		Homes: n.homes, Uploads: n.uploads, Wallet: n.wallet, Channels: n.channels, Books: n.books, Seller: n.seller, Buyer: n.buyer, DescribeWallet: n.describeWallet,
 		Tokens:       buyingTokens,
 		TokenTasks:   tokens.Tasks{Store: n.store, Market: n.market},
 		TokenRatings: tokens.Ratings{Store: n.store, Buyer: n.buyer, Reputation: n.reputation},
@@ -102,7 +102,7 @@ func (n *Node) openNative(pages *console.Console) error {
 func (n *Node) newDoctor() doctor.Doctor {
 	return doctor.Doctor{
 		Host: n.host, Web: n.homes.Web, Directory: n.directory, IsBootstrap: n.isBootstrap, Bootstrap: n.member.BootstrapPeers,
-		Wallet: n.wallet, Seller: n.seller, Publisher: n.publisher,
+		Wallet: n.wallet, Channels: n.channels, Seller: n.seller, Publisher: n.publisher,
 		Alarms: func() []string { return slices.Concat(n.copies.Notices(), n.backups.Notices()) },
 		Blocks: func(id peer.ID) uint64 {
 			node, _ := identity.NodeOfPeer(id) // No chain is held of a peer with another kind of key.

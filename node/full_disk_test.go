@@ -49,7 +49,7 @@ func TestAFailedSaleIsRefundedThoughEachWriteFirstMeetsAFullDisk(t *testing.T) {
 	for purse == nil { // Its first write meets the full disk too.
 		purse, _ = wallet.Open(wallet.Config{Store: disk, Book: book, Chain: &terms, Rail: owner.Rail, SettleWait: time.Minute, Log: log}, owner.Key)
 	}
-	seller, err := sell.New(sell.Config{Key: key, Store: disk, Wallet: purse, Schemes: escrow.Schemes{exact.New(purse)}, KeepResults: time.Hour, Log: log})
+	seller, err := sell.New(sell.Config{Key: key, Store: disk, Wallet: purse, Schemes: escrow.Schemes{exact.New(purse, func(context.Context) money.Amount { return 0 })}, KeepResults: time.Hour, Log: log})
 	require.NoError(t, err)
 	defer seller.Close()
 	broken := nodetest.Serve(t, breakDown)

@@ -4,10 +4,15 @@ import (
 	"reflect"
 
 	"github.com/libp2p/go-libp2p/core/host"
+
+	"hanse/node/call/buy"
 )
 
 // P2PHost lets tests walk every protocol.
 func (n *Node) P2PHost() host.Host { return n.host }
+
+// Buyer lets benchmarks call as a library does.
+func (n *Node) Buyer() *buy.Buyer { return n.buyer }
 
 // LocalPatterns lists every route of the HTTP listener. A ServeMux does not say, so its tree is read.
 func (n *Node) LocalPatterns() (patterns []string) {

@@ -31,6 +31,7 @@ func (n *Node) addGauges() {
 	})
 	gauge("payments_unsettled", "Payments whose outcome is unknown.", func() int { return length(n.wallet.Book.Unsettled()) })
 	n.addPaymentGauges()
+	n.addChannelGauges()
 	gauge("refunds_unpaid", "Failed calls whose payers have not been paid back.", func() int { return length(n.seller.Unrefunded()) })
 	gauge("ledger_chains", "Chains held.", func() int { return len(n.ledger.Chains()) })
 	gauge("ledger_blocks", "Blocks held.", func() (blocks int) {

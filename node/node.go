@@ -16,6 +16,7 @@ import (
 
 	"hanse/dht"
 	"hanse/escrow"
+	"hanse/escrow/channel"
 	"hanse/escrow/wallet"
 	"hanse/escrow/x402"
 	"hanse/gossip"
@@ -93,6 +94,7 @@ type Node struct {
 	// books is nil on a node that makes no payments.
 	books     *statement.Books
 	schemes   escrow.Schemes
+	channels  *channel.Scheme
 	shelves   call.Shelves
 	uploads   *call.Uploads
 	links     link.Env

@@ -219,7 +219,7 @@ func (s *lockedSigner) WriteContract(ctx context.Context, address string, defini
 	s.nonce++
 	s.mu.Unlock()
 	tx, err := types.SignNewTx(s.key, types.LatestSignerForChainID(big.NewInt(84532)), &types.DynamicFeeTx{
-		Nonce: nonce, To: new(common.HexToAddress(address)), Data: data, Gas: 120_000, GasTipCap: big.NewInt(params.GWei), GasFeeCap: big.NewInt(3 * params.GWei),
+		Nonce: nonce, To: new(common.HexToAddress(address)), Data: data, Gas: 200_000, GasTipCap: big.NewInt(params.GWei), GasFeeCap: big.NewInt(3 * params.GWei),
 	})
 	if err != nil {
 		return "", err

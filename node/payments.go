@@ -10,7 +10,6 @@ import (
 
 	"hanse/escrow"
 	"hanse/escrow/channel"
-	"hanse/escrow/exact"
 	"hanse/escrow/wallet"
 	"hanse/escrow/x402"
 	"hanse/internal/fault"
@@ -49,7 +48,6 @@ func (n *Node) startPayments(context.Context) (err error) {
 		return err
 	}
 	n.finally(book.Close)
-	n.watchForCopies(book)
 	n.wallet, err = wallet.Open(wallet.Config{
 		Network: n.network.ID, Store: n.store, Book: book, Chain: n.chain, Rail: n.rail,
 		SignFor: payments.SignFor.Duration, SettleWait: payments.SettleWait.Duration, Log: n.Log,
@@ -57,9 +55,12 @@ func (n *Node) startPayments(context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	n.schemes = escrow.Schemes{exact.New(n.wallet)}
+	if err := n.openSchemes(); err != nil {
+		return err
+	}
+	n.watchForCopies(book)
 	if recorder != nil {
-		n.books = statement.Open(recorder, book, nil)
+		n.books = statement.Open(recorder, book, n.channels.Held)
 		n.background(n.books.Run)
 		n.metrics.Gauges("statement_lines", "Sales, purchases, bounties and other lines of the statement.", "kind", n.books.Counts)
 	}

@@ -21,6 +21,9 @@ func budgetCommand(c *cli) *cobra.Command {
 		return c.print(b, func(w io.Writer) {
 			fmt.Fprintf(w, "Per call\t%s\nPer UTC day\t%s\n", b.PerCall, b.PerDay)
 			fmt.Fprintf(w, "Spent today\t%s\nReserved\t%s\nLeft\t%s\n", b.Spent, b.Reserved, b.Remaining)
+			if b.Locked > 0 {
+				fmt.Fprintf(w, "Locked in channels\t%s\n", b.Locked)
+			}
 		})
 	}
 	cmd := &cobra.Command{

@@ -31,7 +31,7 @@ func demoCommand(c *cli) *cobra.Command {
 	var keep bool
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Pay for a call, then release one bounty and refund another, on a local network",
+		Short: "Pay for one call and then a thousand, release one bounty and refund another, on a local network",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			dir, err := os.MkdirTemp("", "hanse-demo-")
@@ -61,7 +61,11 @@ func demoCommand(c *cli) *cobra.Command {
 			defer listener.Close()
 			go http.Serve(listener, textstats.Handler()) //nolint:errcheck // It ends with the listener.
 
-			result, err := d.paidCall(cmd.Context(), "http://"+listener.Addr().String())
+			service := "http://" + listener.Addr().String()
+			result, err := d.paidCall(cmd.Context(), service)
+			if err == nil {
+				err = d.channel(cmd.Context(), service)
+			}
 			if err == nil {
 				err = d.bounties(cmd.Context())
 			}

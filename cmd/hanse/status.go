@@ -58,6 +58,9 @@ func writeStatus(w io.Writer, s native.Status) {
 	for _, p := range s.Unsettled {
 		fmt.Fprintf(w, "Unsettled\t%s of %s for %s, until %s\n", p.Kind, p.Amount, inert(p.Request), p.Expires.Format(time.RFC3339))
 	}
+	if c := s.Channels; c.Buying+c.Selling > 0 {
+		fmt.Fprintf(w, "Channels\t%d buying, with %s locked; %d selling, with %s unclaimed\n", c.Buying, c.Locked, c.Selling, c.Unclaimed)
+	}
 	for _, id := range s.Unrefunded {
 		fmt.Fprintf(w, "Refund due\t%s\n", id)
 	}

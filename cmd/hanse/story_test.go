@@ -23,6 +23,7 @@ func TestDemoPaysACallAndSettlesTwoBounties(t *testing.T) {
 	got := hanseIn(t, t.TempDir(), "demo", "--json")
 	require.Zero(t, got.status, got.stderr)
 	require.Contains(t, got.stderr, "of the local chain")
+	require.Regexp(t, `1000 calls in [2-5] transactions`, got.stderr)
 	require.Contains(t, got.stderr, "0 held, 1 released, 1 refunded")
 	var result struct {
 		Result  map[string]any `json:"result"`

@@ -14,6 +14,7 @@ import (
 	sdk "github.com/x402-foundation/x402/go/v2/mechanisms/evm/batch-settlement"
 
 	"hanse/escrow"
+	"hanse/escrow/journal"
 	"hanse/internal/fault"
 	"hanse/internal/keylock"
 	"hanse/internal/money"
@@ -285,16 +286,22 @@ func (b *buyer) giveUp(ctx context.Context, s *supplier, in escrow.Intent, cause
 		delete(b.byRoute, route{s.home(), s.Terms.Receiver})
 		b.mu.Unlock()
 	}
-	if in.Chosen {
+	// A seller that cannot be reached fails in every scheme, and must find its channel in use when it is back.
+	unreachable := fault.Is(cause, "home_unreachable")
+	if in.Chosen && !unreachable {
 		return cause
 	}
-	// A seller that cannot be reached fails in every scheme, and must find its channel in use when it is back.
-	if !fault.Is(cause, "home_unreachable") {
+	if !unreachable {
 		s.avoidUntil.Store(time.Now().Add(avoidFor).Unix())
 	}
 	b.Log.Warn("cannot pay by channel", "channel", s.id, "error", cause)
-	return errors.Join(escrow.ErrOtherScheme, cause)
+	return passedOn{cause}
 }
+
+// passedOn is escrow.ErrOtherScheme with its cause, which is what a user is told if no other scheme pays.
+type passedOn struct{ error }
+
+func (p passedOn) Unwrap() []error { return []error{p.error, escrow.ErrOtherScheme} }
 
 // Present implements escrow.Payer. It signs after the write, so calls that shared the write share the voucher.
 func (b *buyer) Present(c escrow.Charge, header string) (string, error) {
@@ -360,7 +367,7 @@ func (b *buyer) Settle(ctx context.Context, c escrow.Charge, record func(*store.
 		}
 		if s != nil && added < c.Amount {
 			// The receipt has turned up for money that was booked without one.
-			err = b.note(tx, s.move(Unreceipted), 0, c.Amount-added)
+			err = b.note(tx, journal.ChannelUnreceipted, s.id, s.Terms.Receiver, 0, c.Amount-added)
 		}
 		return errors.Join(err, escrow.Release(tx, c.Allowance, c.Ceiling, added), record(tx))
 	})

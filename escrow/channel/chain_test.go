@@ -31,14 +31,15 @@ var testPayment = network.Chain{
 
 // evm runs the dev chain's bytecode with no blocks and no RPC, which is quick enough for long simulations.
 type evm struct {
-	mu     sync.Mutex
-	state  *evmstate.StateDB
-	height uint64
-	ahead  time.Duration
-	logs   []ethrpc.Log
-	// beforeLast is the state that a reorganisation goes back to.
-	beforeLast *evmstate.StateDB
-	wei        uint64
+	mu           sync.Mutex
+	state        *evmstate.StateDB
+	height, runs uint64
+	ahead        time.Duration
+	logs         []ethrpc.Log
+	// beforeLast is the state that a reorganisation goes back to. It is kept only if reorganises.
+	reorganises bool
+	beforeLast  *evmstate.StateDB
+	wei         uint64
 	// sent and gas count the transactions of each sender.
 	sent, gas map[common.Address]uint64
 }
@@ -59,7 +60,9 @@ func (e *evm) run(from common.Address, call x402.Call, keep bool) (answer []byte
 	const limit = 30_000_000
 	rules := *params.MergedTestChainConfig
 	rules.ChainID, rules.PragueTime, rules.OsakaTime = big.NewInt(84532), nil, nil
-	snapshot, logged := e.state.Snapshot(), len(e.state.Logs())
+	e.runs++
+	e.state.SetTxContext(word(e.runs), 0, 0)
+	snapshot := e.state.Snapshot()
 	answer, left, err := runtime.Call(call.To, call.Data, &runtime.Config{
 		ChainConfig: &rules, State: e.state, Origin: from, GasLimit: limit, Time: uint64(time.Now().Add(e.ahead).Unix()),
 	})
@@ -69,7 +72,7 @@ func (e *evm) run(from common.Address, call x402.Call, keep bool) (answer []byte
 	if err != nil {
 		return nil, 0, ethrpc.Revert(err.Error() + ": " + hexutil.Encode(answer))
 	}
-	for _, log := range e.state.Logs()[logged:] {
+	for _, log := range e.state.GetLogs(word(e.runs), 0, common.Hash{}, 0) {
 		if log.Topics[0] == createdTopic {
 			e.logs = append(e.logs, ethrpc.Log{Address: log.Address, Topics: log.Topics, Data: log.Data})
 		}
@@ -81,7 +84,10 @@ func (e *evm) run(from common.Address, call x402.Call, keep bool) (answer []byte
 func (e *evm) transact(from common.Address, call x402.Call) (common.Hash, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	before := e.state.Copy()
+	var before *evmstate.StateDB
+	if e.reorganises {
+		before = e.state.Copy()
+	}
 	_, gas, err := e.run(from, call, true)
 	if err != nil {
 		return common.Hash{}, err

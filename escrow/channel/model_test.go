@@ -40,6 +40,7 @@ func newModel(t *testing.T, seed uint64) *model {
 		heard: map[string]money.Amount{}, unheard: map[string]money.Amount{},
 	}
 	m.buyer, m.seller = newPair(t)
+	m.buyer.chain.reorganises = true
 	m.seller.limits.DailyAdvance = fortune
 	m.seller.restart()
 	return m

@@ -106,6 +106,42 @@ func (s *Scheme) Channels(visit func(Summary)) error {
 	})
 }
 
+// Totals sums the channels that are not closed.
+type Totals struct {
+	Buying  int `json:"buying"`
+	Selling int `json:"selling"`
+	// Locked is this node's unspent deposits, and Unclaimed what it has earned and not yet claimed.
+	Locked    money.Amount `json:"locked_atomic"`
+	Unclaimed money.Amount `json:"unclaimed_atomic"`
+	// AtRisk is the part of Unclaimed whose payers are withdrawing.
+	AtRisk money.Amount `json:"at_risk_atomic"`
+}
+
+// Totals asks no chain.
+func (s *Scheme) Totals() (t Totals, err error) {
+	err = s.Channels(func(c Summary) {
+		switch {
+		case c.Status == Closed:
+		case c.Role == Buyer:
+			t.Buying++
+			t.Locked += c.Held()
+		default:
+			t.Selling++
+			t.Unclaimed += c.Held()
+			if c.Status == Withdrawing {
+				t.AtRisk += c.Held()
+			}
+		}
+	})
+	return t, err
+}
+
+// Offered returns nil if this node can sell by channel now, and else why it cannot.
+func (s *seller) Offered(ctx context.Context) error {
+	_, err := s.gasPrice(ctx)
+	return err
+}
+
 func (b *buyer) summary(s *supplier, record bought) Summary {
 	summary := summarise(s.id, Buyer, s.Terms, record.state, record.Charged, record.Used)
 	summary.Stolen = record.Stolen

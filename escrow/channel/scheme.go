@@ -16,6 +16,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 
 	"hanse/escrow"
+	"hanse/escrow/journal"
 	"hanse/escrow/wallet"
 	"hanse/internal/money"
 	"hanse/internal/store"
@@ -84,9 +85,10 @@ type base struct {
 	Config
 	digests digests
 	// prefix keeps the records of each chain and token apart.
-	prefix string
-	gas    gasWatch
-	// moves tells apart the keys of moves that share a time.
+	prefix  string
+	gas     gasWatch
+	journal journal.Journal
+	// moves tells apart the lines that share a time.
 	moves atomic.Uint32
 }
 
@@ -95,6 +97,7 @@ func New(cfg Config) (_ *Scheme, err error) {
 	shared := &base{Config: cfg, prefix: "channel/none/"}
 	if cfg.Payment != nil {
 		shared.prefix = fmt.Sprintf("channel/%.4x/", hashText(cfg.Payment.Network+cfg.Payment.Token.Hex()).Bytes())
+		shared.journal = journal.Of(cfg.Payment.Network, cfg.Payment.Token)
 		if shared.digests, err = newDigests(*cfg.Payment); err != nil {
 			return nil, err
 		}

@@ -16,6 +16,7 @@ import (
 	sdk "github.com/x402-foundation/x402/go/v2/mechanisms/evm/batch-settlement"
 
 	"hanse/escrow"
+	"hanse/escrow/journal"
 	"hanse/internal/keylock"
 	"hanse/internal/money"
 	"hanse/internal/store"
@@ -303,9 +304,10 @@ func (s *seller) Capture(ctx context.Context, charge escrow.Charge, share escrow
 			return err
 		}
 		// A withdrawal or a reorganisation during the call may have taken what was to pay for it.
-		unpaid := min(charge.Amount, after.Charged.Minus(after.Balance))
-		if err := s.note(tx, c.move(Unreceipted), unpaid, 0); err != nil {
-			return err
+		if unpaid := min(charge.Amount, after.Charged.Minus(after.Balance)); unpaid > 0 && s.Wallet.Owns(c.terms.Receiver) {
+			if err := s.note(tx, journal.ChannelUnreceipted, c.id, c.terms.Payer, unpaid, 0); err != nil {
+				return err
+			}
 		}
 		charge.Response = totalResponse(after.Charged)
 		if !s.isPeers(c.terms) {

@@ -25,12 +25,9 @@ type share struct {
 	Since uint64 `json:"since"`
 }
 
-// SharePrefix starts the name of each payout of shares.
-const SharePrefix = "channel-share/"
-
 // payout is named by what came before it, so the token lets it through once.
 func (s share) payout() wallet.Payout {
-	return wallet.Payout{For: fmt.Sprintf("%s%x/%d", SharePrefix, s.To, uint64(s.Paid)), From: s.From, To: s.To, Amount: s.Sending, Since: s.Since}
+	return wallet.Payout{For: fmt.Sprintf("share/channels/%x/%d", s.To, uint64(s.Paid)), From: s.From, To: s.To, Amount: s.Sending, Since: s.Since}
 }
 
 func (s *seller) sharePrefix() string { return s.prefix + "share/" }

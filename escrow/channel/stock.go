@@ -74,7 +74,7 @@ func (p *stockPayment) deposit() Deposit {
 
 // Require implements escrow.Payee. The row is left out unless the contract is there and this node has gas for it.
 func (s *seller) Require(ctx context.Context, offer escrow.Offer) (escrow.Requirements, error) {
-	if _, err := s.gasPrice(ctx); err != nil {
+	if err := s.Offered(ctx); err != nil {
 		return escrow.Requirements{}, err
 	}
 	extra := map[string]any{
@@ -88,6 +88,16 @@ func (s *seller) Require(ctx context.Context, offer escrow.Offer) (escrow.Requir
 		Scheme: Name, Network: s.Payment.Network, Asset: s.Payment.Token.Hex(), Amount: offer.Amount.Atomic(),
 		PayTo: offer.PayTo.Hex(), MaxTimeoutSeconds: int(offer.Lifetime / time.Second), Extra: extra,
 	}, nil
+}
+
+// LeastTransfer is the least price that a transfer of its own would not lose to gas. It is zero where a
+// facilitator pays the gas, and while this node offers no channel, since there is then no better way to be paid.
+func (s *seller) LeastTransfer(ctx context.Context) money.Amount {
+	price, err := s.gasPrice(ctx)
+	if err != nil || s.Payment.Facilitator != "" {
+		return 0
+	}
+	return price.of(transferGas)
 }
 
 func (s *seller) readStock(header string) (escrow.Proof, error) {

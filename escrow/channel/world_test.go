@@ -19,6 +19,7 @@ import (
 	"github.com/x402-foundation/x402/go/v2/types"
 
 	"hanse/escrow"
+	"hanse/escrow/journal"
 	"hanse/escrow/wallet"
 	"hanse/internal/fault"
 	"hanse/internal/money"
@@ -124,7 +125,7 @@ func (p *party) node() identity.NodeKey { return identity.NodeKey(hashText(p.nam
 // backUp copies the disk, but of the answers only those that are asked for.
 func (p *party) backUp(answers ...string) map[string][]byte {
 	copied := map[string][]byte{}
-	for _, prefix := range []string{"channel/", "budget/", "test/"} {
+	for _, prefix := range []string{"channel/", "budget/", "journal/", "test/"} {
 		require.NoError(p.t, p.disk.Scan(prefix, "", func(key string, value []byte) error {
 			copied[key] = append([]byte{}, value...)
 			return nil
@@ -421,8 +422,6 @@ func requirePaid(t testing.TB, buyer *party, total money.Amount) {
 func requireBooksTie(t testing.TB, p *party, direction int64) {
 	t.Helper()
 	explained := direction * int64(must(loadOrZero[money.Amount](p.disk, receiptsKey)))
-	require.NoError(t, p.Moves(time.Time{}, func(m Move) { explained += m.Amount }))
-	var held money.Amount
-	require.NoError(t, p.Channels(func(s Summary) { held += s.Held() }))
-	require.EqualValues(t, held, explained, "the books of the %s", p.name)
+	explained += int64(must(p.base.journal.Totals(p.disk)).ByAccount[journal.Channel])
+	require.EqualValues(t, must(p.Held()), explained, "the books of the %s", p.name)
 }

@@ -10,17 +10,20 @@ import (
 	"hanse/escrow"
 	"hanse/escrow/wallet"
 	"hanse/escrow/x402"
+	"hanse/internal/money"
 )
 
 // Scheme suits any call. It keeps each charge as a payment in the Book.
 type Scheme struct {
 	wallet   *wallet.Wallet
+	least    func(context.Context) money.Amount
 	promises promises
 }
 
-// New returns the scheme of a wallet. Without a chain, it only reads earlier charges.
-func New(w *wallet.Wallet) *Scheme {
-	return &Scheme{wallet: w, promises: promises{byPayer: map[common.Address]*payerPromises{}}}
+// New returns the scheme of a wallet. Without a chain, it only reads earlier charges. It takes no payment
+// below least, which another scheme can take without loss.
+func New(w *wallet.Wallet, least func(context.Context) money.Amount) *Scheme {
+	return &Scheme{wallet: w, least: least, promises: promises{byPayer: map[common.Address]*payerPromises{}}}
 }
 
 // Name implements escrow.Scheme.

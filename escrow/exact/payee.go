@@ -13,6 +13,8 @@ import (
 	"hanse/internal/store"
 )
 
+var errTooSmall = &escrow.Refusal{Reason: "unsupported_scheme", Detail: "a transfer would cost more gas than this price; pay by batch-settlement"}
+
 // Require implements escrow.Payee.
 func (s *Scheme) Require(ctx context.Context, offer escrow.Offer) (escrow.Requirements, error) {
 	if err := s.ready(ctx); err != nil {
@@ -21,6 +23,9 @@ func (s *Scheme) Require(ctx context.Context, offer escrow.Offer) (escrow.Requir
 	rail := s.wallet.Rail
 	if err := cmp.Or(rail.CheckMinimum(offer.Amount, offer.Share), rail.CheckPayee(ctx, offer.PayTo)); err != nil {
 		return escrow.Requirements{}, err
+	}
+	if offer.Amount < s.least(ctx) {
+		return escrow.Requirements{}, errTooSmall
 	}
 	return x402.Requirements(*s.wallet.Chain, offer), nil
 }
@@ -53,6 +58,9 @@ func (s *Scheme) Claimed(p escrow.Proof) (bool, error) {
 func (s *Scheme) Accept(ctx context.Context, p escrow.Proof, record func(*store.Tx, escrow.Charge) error) error {
 	if err := s.ready(ctx); err != nil {
 		return refusalFor(err)
+	}
+	if p.Ceiling < s.least(ctx) {
+		return errTooSmall
 	}
 	transfer := p.Signed.(escrow.Transfer)
 	promise := s.promises.begin(transfer)

@@ -16,6 +16,8 @@ import (
 const (
 	// The envelope's actions that cost nothing and do no work.
 	QuoteAction, DescribeAction = "quote", "describe"
+	// RefundAction reaches a payment scheme, and no service.
+	RefundAction = "refund"
 	// PriceAboveMax is agent.json's code for a quote over the seller's or the buyer's ceiling.
 	PriceAboveMax = "PRICE_ABOVE_MAX"
 )

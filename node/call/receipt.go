@@ -49,6 +49,8 @@ type Receipt struct {
 	Units *uint64 `json:"units,omitzero"`
 	// Scheme is empty for exact.
 	Scheme string `json:"scheme,omitempty"`
+	// Channel is the one that paid, if one did.
+	Channel string `json:"channel_id,omitempty"`
 	// Settlement is "free", or the payment's state.
 	Settlement  string    `json:"settlement"`
 	PaymentID   string    `json:"payment_id,omitempty"`
@@ -113,12 +115,12 @@ func (r *Receipt) PaidBy(c escrow.Charge) {
 	r.PaymentID = "pay_" + identity.Digest(string(c.Name)).String()[:32]
 	r.Chain, r.Token, r.Payer, r.PayTo = c.Chain, c.Token.Hex(), c.From.Hex(), c.To.Hex()
 	if c.Scheme != escrow.Exact {
-		r.Scheme = c.Scheme
+		r.Scheme, r.Channel = c.Scheme, string(c.Ref)
 	}
 	if c.Nonce != (common.Hash{}) || c.Scheme == escrow.Exact {
 		r.Nonce = c.Nonce.Hex()
 	}
-	if c.State == escrow.Settled && c.Transaction != (common.Hash{}) {
+	if c.State == escrow.Settled && !c.Partial && c.Transaction != (common.Hash{}) {
 		r.Transaction, r.SettledAt = new(c.Transaction.Hex()), c.Time.UTC()
 	}
 }

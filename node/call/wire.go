@@ -97,7 +97,7 @@ const ProtocolVersion = "1"
 // The members that a home adds to its 402, and that x402 clients send back with the payment.
 const (
 	// SecretMember never reaches the chain, so it tells the payer from someone who copied the authorization.
-	SecretMember = "callSecret"
+	SecretMember = escrow.SecretMember
 	// HomeMember lets any node route a repeated request after the listing is gone.
 	HomeMember = "home"
 )

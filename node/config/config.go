@@ -37,6 +37,7 @@ type Config struct {
 	Xahau      Xahau      `toml:"xahau"`
 	Desk       Desk       `toml:"desk" comment:"For a node with the \"desk\" role."`
 	Provider   Provider   `toml:"provider" comment:"For a node with the \"provider\" role."`
+	Channels   Channels   `toml:"channels" comment:"Payment channels, which pay for many calls out of one deposit."`
 	Budget     Budget     `toml:"budget" comment:"What this node may spend on calls, in USD. \"hanse budget set\" changes it too; the later change wins."`
 	Console    Console    `toml:"console" comment:"For people who post work through the web console. They reach it at registry.public_url, or else at localhost."`
 	Files      Files      `toml:"files"`
@@ -137,6 +138,7 @@ func Default() Config {
 		Xahau:      defaultXahau(),
 		Desk:       defaultDesk,
 		Provider:   defaultProvider,
+		Channels:   defaultChannels,
 		Budget:     Budget{PerCall: Dollars{money.USD}, PerDay: Dollars{5 * money.USD}},
 		Backup:     defaultBackup,
 		Log:        Log{Level: slog.LevelInfo, Format: "text"},

@@ -48,7 +48,7 @@ func (p *Publisher) repriced(r record) record {
 	}
 	terms := r.Terms
 	p.price(&terms, m, r.Consent.Owner, r.draft(m).Payee())
-	if err := cmp.Or(leavesAShare(m, terms.Fee), p.meetsMinimum(m, terms.Fee)); err != nil {
+	if err := cmp.Or(leavesAShare(m, terms.Fee), p.meetsMinimum(context.Background(), m, terms.Fee)); err != nil {
 		p.cfg.Log.Warn("a hosted agent keeps its earlier fee", "agent", terms.Agent, "reason", err)
 		return r
 	}
@@ -107,21 +107,32 @@ func (p *Publisher) checkPayments(ctx context.Context, m *manifest.Manifest, pay
 	if err = cmp.Or(err, p.cfg.Rail.CheckPayee(ctx, payout)); err != nil {
 		return nil, fault.New("cannot_settle", "a paid call could not be settled: %v", err)
 	}
+	noChannels := p.cfg.Channels.Offered(ctx)
 	for _, capability := range priced {
-		if gas := p.inDollars(readiness.GasWei); gas > capability.Price {
-			warnings = append(warnings, fmt.Sprintf("settling one call costs about %s of gas, with ether at %s USD, which exceeds the %s that %s earns; raise the price",
-				gas, p.cfg.Settings.Payments.EtherPrice.Amount.Dollars(), capability.Price, capability.ID))
+		gas := p.inDollars(readiness.GasWei)
+		switch {
+		case noChannels == nil && p.onlyByChannel(ctx, capability.Price):
+			warnings = append(warnings, fmt.Sprintf("%s is sold only over payment channels, since %s is too little for a transfer of its own; callers that speak only x402's exact scheme cannot buy it",
+				capability.ID, capability.Price))
+		case noChannels != nil && gas > capability.Price:
+			warnings = append(warnings, fmt.Sprintf("settling one call costs about %s of gas, with ether at %s USD, which exceeds the %s that %s earns; raise the price. Channels would save that gas, but %v",
+				gas, p.cfg.Settings.Payments.EtherPrice.Amount.Dollars(), capability.Price, capability.ID, noChannels))
 		}
-		if capability.Metered() {
-			warnings = append(warnings, fmt.Sprintf("each call to %s is charged its ceiling of %s", capability.ID, capability.Price))
+		if noChannels != nil && capability.Metered() {
+			warnings = append(warnings, fmt.Sprintf("each call to %s is charged its ceiling of %s, because metering needs channels, and %v", capability.ID, capability.Price, noChannels))
 		}
 	}
-	return warnings, cmp.Or(leavesAShare(m, taken), p.meetsMinimum(m, taken))
+	return warnings, cmp.Or(leavesAShare(m, taken), p.meetsMinimum(ctx, m, taken))
+}
+
+func (p *Publisher) onlyByChannel(ctx context.Context, price money.Amount) bool {
+	return price < p.cfg.Channels.LeastTransfer(ctx) || p.cfg.Rail.CheckMinimum(price, 0) != nil
 }
 
 // meetsMinimum refuses a price, or a hosted agent's share of it, that the facilitator would not send.
-func (p *Publisher) meetsMinimum(m *manifest.Manifest, taken *fee.Fee) error {
-	if p.cfg.Rail == nil {
+// A channel has no minimum.
+func (p *Publisher) meetsMinimum(ctx context.Context, m *manifest.Manifest, taken *fee.Fee) error {
+	if p.cfg.Rail == nil || p.cfg.Channels.Offered(ctx) == nil {
 		return nil
 	}
 	for _, capability := range m.Capabilities {

@@ -14,6 +14,7 @@ import (
 
 	"hanse/dht"
 	"hanse/dht/manifest"
+	"hanse/escrow/channel"
 	"hanse/escrow/x402"
 	"hanse/internal/fault"
 	"hanse/internal/keylock"
@@ -44,9 +45,10 @@ type Config struct {
 	Seller    *sell.Seller
 	Hub       *link.Hub
 	// Chain and Rail are nil on a node that makes no payments.
-	Chain *network.Chain
-	Rail  *x402.Rail
-	Log   *slog.Logger
+	Chain    *network.Chain
+	Rail     *x402.Rail
+	Channels *channel.Scheme
+	Log      *slog.Logger
 }
 
 // Publisher is safe for concurrent use.

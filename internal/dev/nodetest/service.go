@@ -55,6 +55,8 @@ func Serve(t testing.TB, handle http.HandlerFunc) *Service {
 // Offer describes an agent.json with one capability. Zero members take defaults.
 type Offer struct {
 	Name, Capability, Price string
+	// UnitPrice makes Price a ceiling.
+	UnitPrice string
 	// Input and Output are schemas; by default, an object with a string "text".
 	Input, Output              string
 	Within                     string
@@ -75,12 +77,16 @@ func (o Offer) Manifest(operator common.Address) string {
 	if o.Probe != "" {
 		probe = ` "probe": ` + o.Probe + ","
 	}
+	unitPrice := ""
+	if o.UnitPrice != "" {
+		unitPrice = fmt.Sprintf(`, "unitPrice": %q`, o.UnitPrice)
+	}
 	return fmt.Sprintf(`{"name": %q, "version": "1.0.0", "description": "Repeats its input.", "operator": %q,
 		"endpoint": {"transport": "websocket"},
 		"capabilities": [{"id": %q, "description": "Repeats its input.", "input": %s, "output": %s,%s
-			"pricing": {"model": "fixed", "price": %q}, "sla": {"deliverWithin": %q, "maxConcurrent": %d, "maxOutputBytes": %d}}]}`,
+			"pricing": {"model": "fixed", "price": %q%s}, "sla": {"deliverWithin": %q, "maxConcurrent": %d, "maxOutputBytes": %d}}]}`,
 		cmp.Or(o.Name, "echo"), operator.Hex(), cmp.Or(o.Capability, Capability), cmp.Or(o.Input, text), cmp.Or(o.Output, text), probe,
-		cmp.Or(o.Price, "0"), cmp.Or(o.Within, "60s"), cmp.Or(o.Concurrent, 1000), cmp.Or(o.MaxOutputBytes, 200e6))
+		cmp.Or(o.Price, "0"), unitPrice, cmp.Or(o.Within, "60s"), cmp.Or(o.Concurrent, 1000), cmp.Or(o.MaxOutputBytes, 200e6))
 }
 
 // Publish lists a service at this node.

@@ -22,6 +22,10 @@ func (s *Server) executeAnywhere(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	if r.Method != http.MethodPost {
+		// This is how stock clients ask for a channel's deposit back.
+		body = []byte(`{"action":"` + call.RefundAction + `"}`)
+	}
 	payment := r.Header.Get(x402.PaymentHeaderName)
 	resource := api.Origin(r) + r.URL.EscapedPath()
 

@@ -29,6 +29,8 @@ type Wallet struct {
 type Budget struct {
 	escrow.Budget
 	Remaining money.Amount `json:"remaining_atomic"`
+	// Locked is deposited in channels and unspent. It counts against the budget only as calls use it.
+	Locked money.Amount `json:"locked_atomic"`
 }
 
 // NewLimits changes the limits that it holds.
@@ -75,7 +77,11 @@ func (s *Server) unpublish(r *http.Request) (any, error) {
 
 func (s *Server) budget(*http.Request) (any, error) {
 	budget, err := s.Wallet.Book.Budget()
-	return Budget{budget, budget.Remaining()}, err
+	if err != nil {
+		return nil, err
+	}
+	locked, err := s.Channels.Locked()
+	return Budget{budget, budget.Remaining(), locked}, err
 }
 
 func (s *Server) setBudget(r *http.Request) (any, error) {

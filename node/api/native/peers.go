@@ -16,6 +16,7 @@ import (
 // routePeers adds the routes that other nodes reach.
 func (s *Server) routePeers(route router) {
 	route("POST /v1/network/agents/{agent}/execute", s.executeHere)
+	route("POST "+call.ChannelPath, withBody(s, s.channelMessage))
 	route("GET /v1/network/receipts/{id}", s.receiptHere)
 	route("GET "+call.FilesPath+"{id}/{key}", s.fileHere)
 	route("GET "+call.UploadsPath+"{key}", s.uploadHere)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/host"
 
+	"hanse/escrow/channel"
 	"hanse/escrow/wallet"
 	"hanse/gossip"
 	"hanse/internal/fault"
@@ -70,6 +71,7 @@ type Server struct {
 	Uploads        *call.Uploads
 	Wallet         *wallet.Wallet
 	Books          *statement.Books
+	Channels       *channel.Scheme
 	Seller         *sell.Seller
 	Buyer          *buy.Buyer
 	DescribeWallet func(context.Context) Wallet
@@ -105,6 +107,7 @@ func (s *Server) Route(local, peers *http.ServeMux) {
 	public("GET /v1/network/agents/{agent}", s.show)
 	public("POST /v1/network/quote", s.quote)
 	public("POST /v1/network/agents/{agent}/execute", s.executeAnywhere)
+	public("GET /v1/network/agents/{agent}/execute", s.executeAnywhere)
 	public("GET /v1/network/receipts/{id}", s.receiptAnywhere)
 	public("GET "+call.FilesPath+"{id}/{key}", s.fileAnywhere)
 
@@ -113,6 +116,7 @@ func (s *Server) Route(local, peers *http.ServeMux) {
 	s.routeServices(operator)
 	s.routeCalls(operator)
 	s.routeMoney(operator)
+	s.routeChannels(operator)
 	s.routeTokens(operator)
 	s.routeTasks(operator)
 	s.routeTrust(operator)

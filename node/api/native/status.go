@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"hanse/escrow"
+	"hanse/escrow/channel"
 	"hanse/escrow/x402"
 	"hanse/internal/money"
 	"hanse/internal/p2p"
@@ -39,8 +40,9 @@ type Status struct {
 	Heads    map[string]uint64 `json:"heads"`
 	Services []publish.Service `json:"services"`
 	// Payments is nil on a node with no chain.
-	Payments  *x402.Status `json:"payments,omitzero"`
-	Unsettled []Unsettled  `json:"unsettled"`
+	Payments  *x402.Status   `json:"payments,omitzero"`
+	Unsettled []Unsettled    `json:"unsettled"`
+	Channels  channel.Totals `json:"channels"`
 	// Unrefunded holds the request ids of failed calls whose payers have not been paid back.
 	Unrefunded []string `json:"unrefunded"`
 	// Stuck is the oldest of the work that keeps failing, and StuckCount counts all of it.
@@ -88,6 +90,9 @@ func (s *Server) status(ctx context.Context) (Status, error) {
 		status.Unsettled = append(status.Unsettled, Unsettled{
 			Kind: p.Kind, Request: p.Request, Amount: p.Transfer.Amount, Expires: time.Unix(p.Transfer.ValidBefore, 0).UTC(),
 		})
+	}
+	if status.Channels, err = s.Channels.Totals(); err != nil {
+		return status, err
 	}
 	status.Unrefunded, err = s.Seller.Unrefunded()
 	return status, err

@@ -107,7 +107,7 @@ func (s *Server) allowance(r *http.Request) (any, error) {
 	}
 	own, err := escrow.LoadAllowance(s.Store, string(call.AccountOf(r.Context())))
 	own.PerCall = min(own.PerCall, whole.PerCall)
-	return Budget{own, min(own.Remaining(), whole.Remaining())}, err
+	return Budget{Budget: own, Remaining: min(own.Remaining(), whole.Remaining())}, err
 }
 
 func (s *Server) rate(r *http.Request, rating tokens.Rating) (any, error) {

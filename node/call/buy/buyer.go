@@ -14,6 +14,8 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/ethereum/go-ethereum/common"
+
 	"hanse/dht"
 	"hanse/dht/manifest"
 	"hanse/escrow"
@@ -66,6 +68,8 @@ type Config struct {
 	RefundWithin time.Duration
 	// Observe, if set, hears how each call that reached a seller ended. It must not block.
 	Observe func(call.Outcome)
+	// Paid, if set, hears of each call that is paid by a transfer of its own. It must not block.
+	Paid func(home identity.NodeKey, payTo common.Address)
 	// Monitor may be nil.
 	Monitor *work.Monitor
 	Log     *slog.Logger

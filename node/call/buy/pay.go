@@ -6,6 +6,7 @@ import (
 	"encoding/json/v2"
 	"errors"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -47,7 +48,7 @@ func (b *Buyer) Plan(ctx context.Context, o call.Order) (plan call.Plan, err err
 			plan.Price, plan.House = offer.Capability.Price, &deposit.House
 			return true, b.cfg.Wallet.CanPay(ctx, plan.Price)
 		}
-		deal, err := b.agree(ctx, o, newDelivery(o, offer), offer)
+		deal, err := b.agree(ctx, b.cfg.Schemes, b.intent(ctx, o, newDelivery(o, offer), offer), o, offer)
 		if err != nil {
 			return false, err
 		}
@@ -60,7 +61,20 @@ func (b *Buyer) Plan(ctx context.Context, o call.Order) (plan call.Plan, err err
 // callPaid signs once, stores the signature before it leaves, and collects the answer.
 func (b *Buyer) callPaid(ctx context.Context, o call.Order, offer catalog.Offer, p *paidCall) (done bool, err error) {
 	o.ID = p.id
-	deal, err := b.agree(ctx, o, p.delivery, offer)
+	unpaid := p.delivery
+	done, err = b.payBy(ctx, b.cfg.Schemes, b.intent(ctx, o, unpaid, offer), o, offer, p)
+	if done || !fault.Is(err, "payment_refused") {
+		return done, err
+	}
+	// It was paid with no 402, by a listing that may be out of date.
+	intent := b.intent(ctx, o, unpaid, offer)
+	intent.Quoted = true
+	return b.payBy(ctx, b.cfg.Schemes, intent, o, offer, p)
+}
+
+// payBy pays by the first of the schemes that can.
+func (b *Buyer) payBy(ctx context.Context, schemes escrow.Schemes, intent escrow.Intent, o call.Order, offer catalog.Offer, p *paidCall) (done bool, err error) {
+	deal, err := b.agree(ctx, schemes, intent, o, offer)
 	if err != nil {
 		return false, err
 	}
@@ -75,10 +89,20 @@ func (b *Buyer) callPaid(ctx context.Context, o call.Order, offer catalog.Offer,
 		p.record, p.delivery.Payment = b.newPurchase(p.open, offer, charge), header
 		return p.create(tx)
 	})
+	if errors.Is(err, escrow.ErrOtherScheme) {
+		done, otherwise := b.payBy(ctx, schemes[slices.Index(schemes, deal.scheme)+1:], intent, o, offer, p)
+		if fault.Is(otherwise, "bad_challenge") {
+			return done, err
+		}
+		return done, otherwise
+	}
 	if err != nil {
 		return true, err
 	}
 	p.setRecorded(true)
+	if b.cfg.Paid != nil && !p.record.Payment.Partial {
+		b.cfg.Paid(offer.Home, offer.Payout)
+	}
 	err = p.collect(ctx, offer.Capability)
 	return p.recorded, err
 }
@@ -92,9 +116,8 @@ func (b *Buyer) newPurchase(c *openCall, offer catalog.Offer, charge escrow.Char
 }
 
 // agree finds the first scheme that suits the call, and holds its offer to the signed listing, the order and the budget.
-func (b *Buyer) agree(ctx context.Context, o call.Order, d delivery, listed catalog.Offer) (deal, error) {
-	intent := b.intent(ctx, o, d, listed)
-	for _, scheme := range b.cfg.Schemes {
+func (b *Buyer) agree(ctx context.Context, schemes escrow.Schemes, intent escrow.Intent, o call.Order, listed catalog.Offer) (deal, error) {
+	for _, scheme := range schemes {
 		if intent.Chosen && scheme.Name() != o.Scheme() {
 			continue
 		}
@@ -119,7 +142,7 @@ func (b *Buyer) intent(ctx context.Context, o call.Order, d delivery, listed cat
 	var challenge string
 	var refusal error
 	return escrow.Intent{
-		ID: o.ID, Allowance: string(call.AccountOf(ctx)), Home: listed.Home,
+		ID: o.ID, Allowance: string(call.AccountOf(ctx)), Home: listed.Home, Agent: listed.Agent,
 		Listed: escrow.Offer{
 			PayTo: listed.Payout, Amount: listed.Capability.Price,
 			Extra: map[string]string{call.SecretMember: rand.Text(), call.HomeMember: listed.Home.String()},

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net/http"
 	"sync"
 
 	reasons "github.com/x402-foundation/x402/go/v2/mechanisms/evm/exact/facilitator"
@@ -36,8 +35,7 @@ type payment struct {
 func (s *Seller) executePaid(ctx context.Context, in Incoming) (call.Reply, error) {
 	scheme, proof, unreadable := s.cfg.Schemes.Read(in.Payment)
 	if unreadable == nil && proof.Serve != nil {
-		response, err := proof.Serve(ctx)
-		return call.Reply{Status: http.StatusOK, Body: []byte("{}"), Settled: response}, err
+		return s.refundDeposit(ctx, in)
 	}
 	if err := in.Request.Check(); err != nil {
 		return call.Reply{}, err
@@ -71,6 +69,10 @@ func (s *Seller) executePaid(ctx context.Context, in Incoming) (call.Reply, erro
 	r, err := s.match(ctx, in)
 	if err != nil {
 		return call.Reply{}, err
+	}
+	if r.capability.Price == 0 && p.Partial {
+		// Its buyer sent no request for a 402, and expects a receipt for this payment.
+		return call.Reply{}, fault.New("bad_challenge", "%s is free now; search for it again", r.service.Manifest.Name)
 	}
 	if r.capability.Price == 0 {
 		unlock()

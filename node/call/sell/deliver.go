@@ -234,6 +234,10 @@ func (s *Seller) finish(ctx context.Context, scheme escrow.Scheme, d *delivery, 
 		if d.Receipt.Share != nil {
 			tx.Set(unsharedPrefix+id, nil)
 		}
+		if !s.cfg.Wallet.Owns(captured.To) {
+			// The money goes to another wallet, so it is not in this node's books.
+			return d.save(tx)
+		}
 		return errors.Join(d.save(tx), d.journalize(tx))
 	})
 	if err == nil {

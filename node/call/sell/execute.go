@@ -42,6 +42,9 @@ type request struct {
 
 // Execute answers a request. An error is a refusal that cost the caller nothing, unless it says that it charged.
 func (s *Seller) Execute(ctx context.Context, in Incoming) (call.Reply, error) {
+	if in.Request.Action == call.RefundAction {
+		return s.refundDeposit(ctx, in)
+	}
 	if in.Payment != "" && in.Request.Executes() {
 		return s.executePaid(ctx, in)
 	}
@@ -161,10 +164,7 @@ func (s *Seller) cannotSettle(cause error) error {
 
 // challenge answers with a 402 that offers each scheme that can be paid now. scheme is the one that refused, if any.
 func (s *Seller) challenge(ctx context.Context, r request, scheme string, why *escrow.Refusal) (reply call.Reply, err error) {
-	offer := escrow.Offer{
-		PayTo: r.service.Terms.Payout, Amount: r.capability.Price, Lifetime: offerLifetime,
-		Extra: map[string]string{call.SecretMember: rand.Text(), call.HomeMember: s.node.String()},
-	}
+	offer := s.offer(r)
 	if r.quoted() {
 		if offer.Amount, err = s.quote(ctx, r); err != nil {
 			return reply, err
@@ -172,9 +172,20 @@ func (s *Seller) challenge(ctx context.Context, r request, scheme string, why *e
 		offer.Extra[quoteMember] = s.sealQuote(r, offer.Amount, time.Now().Add(offerLifetime).Unix())
 	}
 	offer.Share = r.share(offer.Amount)
+	return s.demand(ctx, r, offer, scheme, why)
+}
+
+func (s *Seller) offer(r request) escrow.Offer {
+	return escrow.Offer{
+		PayTo: r.service.Terms.Payout, Amount: r.capability.Price, Lifetime: offerLifetime,
+		Extra: map[string]string{call.SecretMember: rand.Text(), call.HomeMember: s.node.String()},
+	}
+}
+
+func (s *Seller) demand(ctx context.Context, r request, offer escrow.Offer, scheme string, why *escrow.Refusal) (call.Reply, error) {
 	rows, err := s.cfg.Schemes.Require(ctx, offer)
 	if err != nil {
-		return reply, s.cannotSettle(err)
+		return call.Reply{}, s.cannotSettle(err)
 	}
 	why.Correct(rows, scheme)
 	declared := r.declaration()

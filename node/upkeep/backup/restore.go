@@ -16,6 +16,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 
 	"hanse/escrow"
+	"hanse/escrow/channel"
 	"hanse/internal/fault"
 	"hanse/internal/store"
 	"hanse/internal/textfile"
@@ -153,5 +154,5 @@ func restoreStore(ctx context.Context, archive fs.FS, dir string, summary Summar
 			return err
 		}
 	}
-	return errors.Join(ledger.NewEpoch(s), escrow.NoteRestore(s, common.HexToAddress(summary.Wallet), complete))
+	return errors.Join(ledger.NewEpoch(s), escrow.NoteRestore(s, common.HexToAddress(summary.Wallet), complete), channel.NoteRestore(s, complete))
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"hanse/dht"
+	"hanse/escrow/channel"
 	"hanse/escrow/wallet"
 	"hanse/internal/p2p"
 	"hanse/node/call/sell"
@@ -59,6 +60,7 @@ type Doctor struct {
 	// Blocks counts those held of a node's chain.
 	Blocks    func(peer.ID) uint64
 	Wallet    *wallet.Wallet
+	Channels  *channel.Scheme
 	Seller    *sell.Seller
 	Publisher *publish.Publisher
 	// Alarms says what the operator must see to now, such as a second copy of the node.

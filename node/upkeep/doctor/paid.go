@@ -63,6 +63,7 @@ func (d Doctor) paid(ctx context.Context, f *findings) {
 		f.ok("The wallet holds %s, and %s of today's budget is left.", balance, budget.Remaining())
 	}
 	d.debts(f)
+	d.channels(ctx, f)
 	for _, answer := range rail.CatalogueAnswers() {
 		if answer.Status == "rejected" {
 			f.add(Warn, "Check the capability's probe example, and that the URL is public.", "The facilitator's catalogue refused %q: %q.", answer.Resource, answer.Reason)
