@@ -113,6 +113,9 @@ func (f *adoptFlags) complete(ctx context.Context, c *cli, request *publish.Requ
 	for _, capability := range m.Capabilities {
 		c.note("For anyone, at %s: %s", priceText(capability.Price), capability.ID)
 	}
+	if request.A2A != "" && (f.Only != nil || len(f.Prices) > 0) {
+		c.note("Note: A2A does not bind an agent to the skill that is named, so a buyer of one skill may get any.")
+	}
 	for _, why := range draft.Skipped {
 		c.note("Left out %s", why)
 	}

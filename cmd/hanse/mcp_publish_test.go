@@ -55,6 +55,8 @@ func withTools(t *testing.T) (url string) {
 	}
 	sdk.AddTool(server, &sdk.Tool{Name: "addNumbers", Description: "Adds two numbers."}, add)
 	sdk.AddTool(server, &sdk.Tool{Name: "wipe", Annotations: &sdk.ToolAnnotations{DestructiveHint: new(true)}}, add)
+	sdk.AddTool(server, &sdk.Tool{Name: "note", Annotations: &sdk.ToolAnnotations{DestructiveHint: new(false)}}, add)
+	sdk.AddTool(server, &sdk.Tool{Name: "write_file"}, add)
 	return behindKey(t, sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, nil))
 }
 
@@ -90,6 +92,8 @@ func TestPublishingFromAServicesOwnDescription(t *testing.T) {
 		require.Contains(t, failure(t, seller, "publish", "--mcp", tools, "--header", keyHeader, "--only", "add").Message, "addNumbers")
 		draft := hanseIn(t, seller, "publish", "--mcp", tools, "--header", keyHeader, "--price", "addNumbers=0.10", "--dry-run")
 		require.Contains(t, draft.stderr, "wipe: it is marked destructive")
+		require.Contains(t, draft.stderr, "note: it is not marked read-only; --include note")
+		require.Contains(t, draft.stderr, "write_file: its name says")
 		require.NotContains(t, draft.stdout, "sesame")
 		require.Empty(t, net.Nodes[0].Find("compute.abacus.add-numbers"))
 		file := filepath.Join(t.TempDir(), "agent.json")
@@ -101,6 +105,10 @@ func TestPublishingFromAServicesOwnDescription(t *testing.T) {
 		require.JSONEq(t, `{"total": 42}`, string(result.Result))
 		require.Equal(t, dime, result.Signed().Amount)
 		require.Contains(t, hanseIn(t, buyer, "call", "abacus", "--input", `{"a": -1, "b": 1}`, "--json").stdout, `"status": "rejected"`)
+
+		again := hanseIn(t, seller, "publish", "--mcp", tools, "--include", "note", "--id", "note=content.note")
+		require.Regexp(t, `(?s)0\.10 USDC: compute.abacus.add-numbers@1.*0\.01 USDC: content.note@1`, again.stderr, "the key and the price are kept")
+		require.JSONEq(t, `{"total": 3}`, string(mustJSON[call.Result](t, buyer, "call", "content.note", "--input", `{"a": 1, "b": 2}`).Result))
 	})
 
 	t.Run("an MCP server that a command starts, again when it or the node ends", func(t *testing.T) {

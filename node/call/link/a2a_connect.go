@@ -54,7 +54,7 @@ func (l *a2aLink) connect(ctx context.Context, card *Card) (*a2aClient, error) {
 			return client, nil
 		case refused && seen.status == http.StatusOK && !errors.Is(err, a2a.ErrMethodNotFound) && !errors.Is(err, a2a.ErrVersionNotSupported):
 			return client, nil
-		case seen.isJSON && (seen.status == http.StatusOK || rest && rejects(seen.status) || seen.status == http.StatusBadRequest):
+		case seen.isJSON && (seen.status == http.StatusOK || (rest || refused) && rejects(seen.status) || seen.status == http.StatusBadRequest):
 			fallback = cmp.Or(fallback, client)
 		}
 		first = cmp.Or(first, fault.WithoutURL(err))

@@ -184,7 +184,7 @@ func (c *Converter) Layers(source any, through ...string) (layers []Object) {
 func (c *Converter) Travels(member any, direction Direction) bool {
 	mark := [...]string{Input: "readOnly", Output: "writeOnly"}[direction]
 	keywords, _ := member.(Object)
-	if keywords["$ref"] == nil && keywords["allOf"] == nil {
+	if keywords[mark] != nil || keywords["$ref"] == nil && keywords["allOf"] == nil {
 		return keywords[mark] != true
 	}
 	return !slices.ContainsFunc(c.Layers(member, "allOf"), func(layer Object) bool { return layer[mark] == true })

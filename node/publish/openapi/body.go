@@ -189,8 +189,12 @@ func (d *document) output(o *operation) (schema any, accept string) {
 	var asJSON, asFile []string
 	open, empty := len(o.successes) == 0, o.method == "HEAD"
 	for _, success := range o.successes {
+		if success.status == "204" || success.status == "205" {
+			empty = true
+			continue
+		}
 		// A document that shows no content often just does not say.
-		empty, open = empty || len(success.forms) == 0, open || len(success.forms) == 0 && success.status != "204" || success.status == "default"
+		open = open || len(success.forms) == 0 || success.status == "default"
 		inJSON := slices.IndexFunc(success.forms, d.isJSONForm)
 		if inJSON >= 0 {
 			schemas, asJSON = append(schemas, success.forms[inJSON].schema), append(asJSON, success.forms[inJSON].mediaType)

@@ -110,7 +110,7 @@ components:
     session: {type: apiKey, in: cookie, name: sid}
     tls: {type: mutualTLS}
   parameters:
-    id: {name: id, in: path, required: true, schema: {type: integer, maximum: 9007199254740993}}
+    id: {name: id, in: path, required: true, schema: {type: integer, readOnly: true, maximum: 9007199254740993}}
   schemas:
     Book:
       allOf: [{$ref: "#/components/schemas/Item"}, {required: [serial, pin]}]

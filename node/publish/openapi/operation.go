@@ -167,10 +167,7 @@ func (r *request) addMember(p parameter) {
 	if member != p.Name {
 		p.Member = member
 	}
-	schema := generate.Object{}
-	if written, ok := p.schema.(generate.Object); ok {
-		maps.Copy(schema, written)
-	}
+	schema := asMember(p.schema)
 	if p.description != "" {
 		schema["description"] = p.description
 	}
@@ -189,6 +186,15 @@ func (r *request) addMember(p parameter) {
 	default:
 		r.route.Parameters = append(r.route.Parameters, p.Parameter)
 	}
+}
+
+// asMember copies the schema of a parameter or a body. That is sent even if its schema is shared with a readOnly member.
+func asMember(schema any) generate.Object {
+	member := generate.Object{}
+	written, _ := schema.(generate.Object)
+	maps.Copy(member, written)
+	member["readOnly"] = false
+	return member
 }
 
 // usualStyle drops a style that the place does not allow, and reports whether what is left is the default.
@@ -240,6 +246,9 @@ func (r *request) input(o *operation) any {
 		}
 	}
 	if hasBody {
+		if _, written := body.(generate.Object); written {
+			body = asMember(body)
+		}
 		r.members[r.route.Body] = body
 	}
 	if hasBody && o.bodyRequired {
