@@ -143,7 +143,8 @@ func TestAnAuthorWithTwoFacesIsCaught(t *testing.T) {
 }
 
 func TestFetchOnDemandWithAFullBudget(t *testing.T) {
-	home := lt.New(t, "home")
+	// A chain that is older than all others gets in only on demand.
+	home := lt.New(t, "home", func(c *ledger.Config) { c.Now = func() time.Time { return time.Unix(1000, 0) } })
 	ann := home.Join("ann")
 	reader := lt.New(t, "reader", func(c *ledger.Config) { c.Budget = 256 << 10 })
 	_, err := reader.Accept(chains(t, 30)...)

@@ -253,3 +253,38 @@ func TestSimulation(t *testing.T) {
 		t.Logf("ended at %s with digest %x", w.now, w.pick().Digest(nil))
 	})
 }
+
+// Each month brings more chains than the budget holds together with the last one's. A reader that is away while
+// they write, and hears no gossip, still ends each month with all that are new, and fetches no old one again.
+func TestAFullBudgetGivesUpTheIdleForTheNew(t *testing.T) {
+	const budget, perMonth = 1 << 20, 40
+	w := newWorld(t, 1, 2, func(*ledger.Config) {})
+	history, reader := w.nodes[0], w.nodes[1]
+	reader.Config.Budget = budget
+	w.start(reader)
+	for month := range 12 {
+		w.now = w.now.Add(31 * 24 * time.Hour)
+		var newest []identity.NodeKey
+		for i := range perMonth {
+			author := lt.NewAuthor(fmt.Sprint("author ", month, " ", i), 1)
+			author.Next.Time = w.now.Add(-time.Minute)
+			w.give(history, author.Notes(t, 2, "")...)
+			newest = append(newest, author.Node())
+		}
+		if month%4 == 3 {
+			w.start(reader)
+		}
+		for range 3 {
+			w.pull(reader, history)
+		}
+		for _, node := range newest {
+			require.Equal(t, history.Chain(node).Digest(), reader.Chain(node).Digest(), "month %d", month)
+		}
+		spent, _ := reader.Usage()
+		require.LessOrEqual(t, spent, int64(budget))
+		settled := reader.Digest(nil)
+		clear(reader.sources)
+		w.pull(reader, history)
+		require.Equal(t, settled, reader.Digest(nil))
+	}
+}

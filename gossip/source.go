@@ -7,6 +7,8 @@ import (
 	"sync"
 	"weak"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"hanse/ledger"
 	"hanse/ledger/identity"
 )
@@ -28,11 +30,14 @@ type Puller struct {
 	// same ones. No peer can prolong it. It guards recent, which has those that a round is yet to store.
 	verifying sync.Mutex
 	recent    map[ledger.Place]weak.Pointer[ledger.Block]
+	// sampled has the heads that proved too old to make room for.
+	sampled *lru.Cache[identity.NodeKey, ledger.Position]
 }
 
 // NewPuller makes a Puller for l.
 func NewPuller(l *ledger.Ledger) *Puller {
-	return &Puller{ledger: l, recent: map[ledger.Place]weak.Pointer[ledger.Block]{}}
+	sampled, _ := lru.New[identity.NodeKey, ledger.Position](64 << 10) // Only a size below 1 fails.
+	return &Puller{ledger: l, sampled: sampled, recent: map[ledger.Place]weak.Pointer[ledger.Block]{}}
 }
 
 // Source is one peer to pull from. One goroutine uses it at a time.
@@ -128,6 +133,19 @@ func (s *Source) syncUnder(ctx context.Context, prefix []byte, seen map[string]l
 	if err != nil {
 		return err
 	}
+	wasFull := s.ledger.Full()
+	err = s.pullChains(ctx, chains)
+	if err == nil && !wasFull && s.ledger.Full() {
+		// Those that found no room may be newer than some that did.
+		err = s.pullChains(ctx, chains)
+	}
+	return err
+}
+
+func (s *Source) pullChains(ctx context.Context, chains []ledger.Chain) error {
+	if err := s.sample(ctx, chains); err != nil {
+		return err
+	}
 	var trusted, others []span
 	for _, theirs := range chains {
 		missing, err := s.compare(ctx, theirs)
@@ -139,6 +157,10 @@ func (s *Source) syncUnder(ctx context.Context, prefix []byte, seen map[string]l
 		} else {
 			others = append(others, missing...)
 		}
+	}
+	if s.ledger.Full() {
+		// The newest go first, so that none takes room only to lose it to another.
+		slices.SortStableFunc(others, func(a, b span) int { return s.ledger.LastHeard(b.Node).Compare(s.ledger.LastHeard(a.Node)) })
 	}
 	return s.pull(ctx, append(trusted, others...))
 }

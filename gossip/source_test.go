@@ -59,9 +59,9 @@ func TestARoundCostsByWhatChanged(t *testing.T) {
 		require.Less(t, round(), 300, "nothing changed")
 	}
 	from.Write(lt.NoteBy("ann", "news"))
-	for _, round := range rounds {
-		require.Less(t, round(), 2000, "one chain changed")
-	}
+	require.Less(t, rounds[0](), 2000, "one chain changed")
+	require.Less(t, rounds[1](), 4000, "one chain changed, and is sampled before it is fetched")
+	require.Equal(t, from.Chain(from.Self()), cramped.Chain(from.Self()))
 	require.Equal(t, from.Digest(nil), same.Digest(nil))
 }
 

@@ -162,6 +162,7 @@ func (s *Service) read(message []byte) (news arrival, err error) {
 	if err != nil {
 		return news, err
 	}
+	s.ledger.Hear(header)
 	chain := s.ledger.Chain(header.Node)
 	held := chain.Holds(header.Position)
 	var allowance identity.NodeKey

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"hanse/internal/store"
 	"hanse/ledger/identity"
@@ -77,9 +78,11 @@ func (t *batch) add(b *Block) error {
 	if resets {
 		cost += t.resetCost()
 	}
-	if err := t.pay(before, cost); err != nil {
+	if err := t.pay(b.Node, cost, b.Time); err != nil {
 		return err
 	}
+	// Paying may have pruned this chain.
+	after.Bytes, after.Pruned = t.chain(b.Node).Bytes, t.chain(b.Node).Pruned
 	const headWeight = 400
 	weight := stored.weight() + 2*placeSize + len(after.Heads)*headWeight + 2*len(after.Proof)
 	if t.weight+weight > commitWeight*3/4 {
@@ -118,6 +121,9 @@ func (t *batch) compare(b *Block) error {
 		}
 	}
 	value, err := t.store.Get(blockPrefix + b.key())
+	if errors.Is(err, store.ErrNotFound) && b.Position < t.chain(b.Node).Pruned {
+		return ErrKnown // A node that has kept the block finds the fork, if this is one.
+	}
 	if err != nil {
 		return err
 	}
@@ -144,6 +150,14 @@ func (t *batch) fork(f *Fork) error {
 	if before.Voids(f.Position) {
 		return ErrKnown
 	}
+	if before.Pruned != 0 {
+		// What stands below the fork is fetched again.
+		if err := t.drop(f.Node); err != nil {
+			return err
+		}
+		t.reopen()
+		before = Chain{Node: f.Node, Bytes: int64(len(f.raw))}
+	}
 	// The first proof against a held chain is always taken, and so is any against a trusted one.
 	var cost int64
 	if before.Bytes == 0 {
@@ -152,7 +166,7 @@ func (t *batch) fork(f *Fork) error {
 		cost = t.resetCost()
 	}
 	if cost > 0 {
-		if err := t.pay(before, cost); err != nil {
+		if err := t.pay(f.Node, cost, time.Time{}); err != nil {
 			return err
 		}
 		before.Bytes += cost

@@ -15,7 +15,7 @@ import (
 const (
 	// epochCost is charged for each epoch besides its bytes, so that the budget also bounds memory.
 	epochCost = 16 << 10
-	// shares says that no untrusted chain grows once it has an eighth of the budget.
+	// shares says that an untrusted chain is pruned once it has an eighth of the budget.
 	shares = 8
 	// demandLifetime is how long an untrusted chain that was asked for may push others out.
 	demandLifetime = 10 * time.Minute
@@ -69,7 +69,7 @@ func (l *Ledger) Wants(node identity.NodeKey) bool {
 	if l.trusted(node) {
 		return l.mayGrow(node)
 	}
-	return l.chains[node].Bytes < l.budget/shares && (!l.trust.full || l.demanded(node))
+	return l.wantsUntrusted(node, false)
 }
 
 // Appetite changes whenever Wants may have turned true for chains that nobody demanded.
@@ -79,30 +79,72 @@ func (l *Ledger) Appetite() uint64 {
 	return l.trust.appetite
 }
 
-// pay finds room for a chain to grow by cost. Only a demand pushes other chains out: if any newcomer
-// could, a flood would have nodes fetch and drop the same chains for ever.
-func (t *batch) pay(chain Chain, cost int64) error {
-	trusted := t.Trusted(chain.Node)
-	if trusted && t.Wants(chain.Node) {
-		return nil
-	}
-	if trusted || chain.Bytes >= t.budget/shares {
+// pay finds room for a chain to grow by cost, with a block of some time. A flood of new chains can push out
+// only what is older, and no faster than the turnover allows.
+func (t *batch) pay(node identity.NodeKey, cost int64, wrote time.Time) error {
+	if t.Trusted(node) {
+		if t.Wants(node) {
+			return nil
+		}
 		return ErrBudget
 	}
-	if spent, _ := t.Usage(); spent+t.spent+cost <= t.budget {
+	if err := t.fitShare(node); err != nil {
+		return err
+	}
+	wrote = latest(wrote, t.LastHeard(node))
+	// The room that old chains have left is not for other old ones.
+	if t.fits(cost) && (!t.Full() || t.demanded(node) || t.isNews(node, wrote)) {
 		return nil
 	}
-	if !t.demanded(chain.Node) || chain.Bytes+cost > t.budget {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		// One outsized block does not close a budget that is mostly free.
-		t.trust.full = t.trust.full || t.trust.spent+t.spent > t.budget-t.budget/shares
+	if t.chain(node).Bytes+cost > t.budget {
 		return ErrBudget
 	}
 	if err := t.commit(); err != nil {
 		return err
 	}
-	return t.trim(t.budget-cost, chain.Node)
+	if t.demanded(node) {
+		return t.trim(t.budget-cost, node)
+	}
+	// One outsized block does not close a budget that is mostly free.
+	if spent, _ := t.Usage(); spent <= t.budget-t.budget/shares {
+		return ErrBudget
+	}
+	t.mu.Lock()
+	t.trust.full = true
+	t.mu.Unlock()
+	if !t.isNews(node, wrote) || !t.mayMakeRoom() {
+		return ErrBudget
+	}
+	err := t.makeRoom(node, wrote, cost)
+	if err == nil && !t.fits(cost) {
+		t.foundNoRoom(wrote)
+		return ErrBudget
+	}
+	return err
+}
+
+func (t *batch) fits(cost int64) bool {
+	spent, _ := t.Usage()
+	return spent+t.spent+cost <= t.budget
+}
+
+// fitShare prunes a chain that has its share of the budget.
+func (t *batch) fitShare(node identity.NodeKey) error {
+	chain, share := t.chain(node), t.budget/shares
+	if chain.Bytes < share {
+		return nil
+	}
+	if !chain.prunable() || !t.mayMakeRoom() {
+		return ErrBudget
+	}
+	if err := t.commit(); err != nil {
+		return err
+	}
+	err := t.prune(chain)
+	if err == nil && t.chain(node).Bytes >= share {
+		return ErrBudget
+	}
+	return err
 }
 
 // trim drops untrusted chains until they take at most limit: first those that nobody asked for, and
@@ -124,6 +166,7 @@ func (l *Ledger) trim(limit int64, keep identity.NodeKey) error {
 		if err := l.drop(victim.Node); err != nil {
 			return err
 		}
+		l.reopen()
 	}
 	return nil
 }
@@ -133,10 +176,13 @@ func (l *Ledger) drop(node identity.NodeKey) error {
 		return err
 	}
 	l.publish([]Chain{{Node: node}}, []identity.NodeKey{node}, index{})
-	l.mu.Lock()
-	l.trust.reopen()
-	l.mu.Unlock()
 	return l.finishDropping()
+}
+
+func (l *Ledger) reopen() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.trust.reopen()
 }
 
 // finishDropping deletes the blocks and index rows of the chain that was dropped last.

@@ -2,6 +2,7 @@ package ledger_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -84,13 +85,82 @@ func TestADemandPushesAnotherChainOut(t *testing.T) {
 	require.Equal(t, spent, again)
 }
 
-func TestOneChainCannotTakeTheWholeBudget(t *testing.T) {
+func TestOneChainCannotTakeTheWholeBudgetNorWriteWithoutEnd(t *testing.T) {
 	n := lt.New(t, "reader", small)
 	author := lt.NewAuthor("greedy", 1)
-	require.Contains(t, accept(t, n, author.Notes(t, 100, "")...), ledger.ErrBudget)
+	require.Contains(t, accept(t, n, author.Notes(t, 1000, "")...), ledger.ErrBudget)
 	require.Less(t, n.Chain(author.Node()).Bytes, int64(smallBudget/7))
 	require.False(t, n.Wants(author.Node()))
 	require.True(t, n.Wants(identity.NodeKey{1}))
+	require.Len(t, n.Notices(), 2)
+}
+
+func notesOf(t *testing.T, n *lt.Node) (notes []string) {
+	feed := n.Follow(lt.Note)
+	defer feed.Close()
+	require.NoError(t, feed.Read(ledger.Follower{Add: func(r ledger.Record) { notes = append(notes, string(r.Body)) }}))
+	return notes
+}
+
+// pruned returns a reader that has had to drop the start of a home's chain.
+func pruned(t *testing.T) (reader, home *lt.Node) {
+	reader, home = lt.New(t, "reader", small), lt.New(t, "home")
+	home.Join("ann")
+	for i := range 60 {
+		home.Write(lt.NoteBy("ann", fmt.Sprintf("%0500d", i)))
+	}
+	for _, b := range home.Held() {
+		require.Equal(t, []error{nil}, accept(t, reader, b))
+	}
+	require.NotZero(t, reader.Chain(home.Self()).Pruned)
+	return reader, home
+}
+
+func TestAChainOverItsShareKeepsItsJoinsAndItsNewestBlocks(t *testing.T) {
+	reader, home := pruned(t)
+	reader.Restart()
+	require.Equal(t, home.Chain(home.Self()).Digest(), reader.Chain(home.Self()).Digest())
+	require.Equal(t, agent(t, home, "ann").Profile, agent(t, reader, "ann").Profile)
+	all, kept := notesOf(t, home), notesOf(t, reader)
+	require.Less(t, len(kept), len(all)/2)
+	require.Equal(t, all[len(all)-len(kept):], kept)
+
+	head := home.Chain(home.Self()).Last().Position
+	links, err := reader.Links(home.Self(), head.Epoch(), 1, 1000)
+	require.NoError(t, err)
+	require.Len(t, links, len(kept))
+	served, err := reader.Blocks(home.Held()[0].Place, head, 1<<20)
+	require.NoError(t, err)
+	require.Len(t, served, 1, "a peer gets no blocks past a gap")
+	require.Equal(t, []error{ledger.ErrKnown}, accept(t, reader, home.Held()[1]))
+}
+
+func TestAPrunedChainIsFetchedWholeOnceItIsTrusted(t *testing.T) {
+	reader, home := pruned(t)
+	appetite := reader.Appetite()
+	require.NoError(t, reader.Trust([]identity.AgentID{lt.Agent("ann")}))
+	require.NotEqual(t, appetite, reader.Appetite())
+	reader.Learn(home)
+	require.Equal(t, home.Chain(home.Self()), reader.Chain(home.Self()))
+	require.Equal(t, notesOf(t, home), notesOf(t, reader))
+}
+
+func TestAForkBehindThePrunedBlocksEndsAsAtAWholeReader(t *testing.T) {
+	author := lt.NewAuthor("liar", 1)
+	blocks := author.Notes(t, 3, "")
+	twin := author
+	blocks = append(blocks, author.Notes(t, 100, "one")...)
+	fork, err := lt.Rules.VerifyFork(slices.Concat(blocks[3].Bytes()[:ledger.HeaderSize], twin.Notes(t, 1, "other")[0].Bytes()[:ledger.HeaderSize]))
+	require.NoError(t, err)
+	whole, reader := lt.New(t, "whole"), lt.New(t, "reader", small)
+	for _, n := range []*lt.Node{whole, reader} {
+		accept(t, n, blocks...)
+		require.Equal(t, n == reader, n.Chain(author.Node()).Pruned > fork.Position)
+		require.NoError(t, n.AcceptFork(fork))
+		accept(t, n, blocks...)
+	}
+	require.Equal(t, whole.Digest(nil), reader.Digest(nil))
+	require.Equal(t, notesOf(t, whole), notesOf(t, reader))
 }
 
 func TestATrustedChainCannotTakeTheDisk(t *testing.T) {

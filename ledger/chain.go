@@ -43,6 +43,8 @@ type Chain struct {
 	// For a chain of MaxEpochs it is at most the end of the last, which needs no Proof.
 	Fork  Position `json:"fork,omitzero"`
 	Proof []byte   `json:"proof,omitempty"`
+	// Pruned, unless it is zero, is the position below which blocks may have made way for newer ones.
+	Pruned Position `json:"pruned,omitzero"`
 	// Bytes is what the chain counts against the budget.
 	Bytes int64 `json:"bytes"`
 }
@@ -75,7 +77,7 @@ func (c Chain) Blocks() (count uint64) {
 	return count
 }
 
-// Holds reports whether a block is held at p, below any fork.
+// Holds reports whether a block was taken at p, below any fork. Below Pruned it may since have gone.
 func (c Chain) Holds(p Position) bool { return p.Height() > 0 && p <= c.Head(p.Epoch()).Position }
 
 // Voids reports whether a fork proof has voided p.

@@ -79,6 +79,7 @@ type Ledger struct {
 	chains    map[identity.NodeKey]Chain
 	summary   branch
 	trust     trust
+	room      room
 	feeds     map[*Feed]struct{}
 	announce  func(*Block, *Fork)
 	standings *lru.Cache[identity.AgentID, Standing]
@@ -99,6 +100,7 @@ func Open(config Config) (*Ledger, error) {
 	if l.confirm == nil {
 		l.confirm = func(context.Context) (bool, error) { return true, nil }
 	}
+	l.room.init(l.budget)
 	l.standings, _ = lru.New[identity.AgentID, Standing](16 << 10) // Only a size below 1 fails.
 	l.agents, _ = lru.New[identity.AgentID, *Agent](4 << 10)
 
@@ -142,7 +144,7 @@ func (l *Ledger) Chains() []Chain {
 	return slices.SortedFunc(maps.Values(l.chains), func(a, b Chain) int { return bytes.Compare(a.Node[:], b.Node[:]) })
 }
 
-// Blocks returns the held blocks of one epoch, from first to last, until they fill limit bytes.
+// Blocks returns the held blocks of one epoch, from first to last, until they fill limit bytes or one is missing.
 func (l *Ledger) Blocks(first Place, last Position, limit int) ([][]byte, error) {
 	chain := l.Chain(first.Node)
 	if !chain.Holds(first.Position) {
@@ -151,8 +153,16 @@ func (l *Ledger) Blocks(first Place, last Position, limit int) ([][]byte, error)
 	blocks, err := readStored(l.store, first, min(last, chain.Head(first.Epoch()).Position), limit)
 	for i := range blocks {
 		_, blocks[i] = splitStored(blocks[i])
+		if first.Position < chain.Pruned && !isAt(blocks[i], first.Position+Position(i)) {
+			return blocks[:i], err
+		}
 	}
 	return blocks, err
+}
+
+func isAt(raw []byte, p Position) bool {
+	header, err := ParseHeader(raw)
+	return err == nil && header.Position == p
 }
 
 // Block returns the block stored at a place, or store.ErrNotFound. Blocks that a fork has voided

@@ -51,9 +51,11 @@ func (l *Ledger) links(node identity.NodeKey, epoch uint32, first, last uint64, 
 
 // epochLinks reads within one epoch, and also returns where that starts.
 func (l *Ledger) epochLinks(node identity.NodeKey, head Head, first, last uint64, detach func(*Entry)) (links []Link, start Tip, err error) {
-	if head.Position.Height() == 0 {
+	pruned := l.Chain(node).Pruned
+	if head.Position.Height() == 0 || head.Position < pruned {
 		return nil, start, nil
 	}
+	lowest := int(max(pruned, At(head.Position.Epoch(), 1)).Height())
 	place := func(height int) Place { return Place{node, At(head.Position.Epoch(), uint32(height))} }
 	startOf := func(height int) Tip {
 		value, getErr := l.store.Get(blockPrefix + place(height).key())
@@ -62,8 +64,8 @@ func (l *Ledger) epochLinks(node identity.NodeKey, head Head, first, last uint64
 		err = errors.Join(err, getErr, parseErr)
 		return header.Start
 	}
-	start = startOf(1)
-	height := max(1, sort.Search(int(head.Position.Height()), func(i int) bool { return startOf(i+1).Sequence >= first }))
+	start = startOf(lowest)
+	height := max(lowest, sort.Search(int(head.Position.Height()), func(i int) bool { return i+1 >= lowest && startOf(i+1).Sequence >= first }))
 	for tip := startOf(height); err == nil && tip.Sequence < min(last, head.End.Sequence); height++ {
 		var b *Block
 		if b, err = l.Block(place(height)); err != nil {

@@ -46,7 +46,11 @@ func (l *Ledger) Run(ctx context.Context) {
 // Tend writes what a node owes the network unasked: how far its earlier epochs got, and the lines of
 // agents that left it or whose joins a fork voided.
 func (l *Ledger) Tend(ctx context.Context) error {
-	if err := errors.Join(l.Flush(ctx), l.witness(ctx)); err != nil {
+	l.endPause()
+	l.writing.Lock()
+	err := l.refetchPruned()
+	l.writing.Unlock()
+	if err := errors.Join(err, l.Flush(ctx), l.witness(ctx)); err != nil {
 		return err
 	}
 	return l.listEpochs(ctx)

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -114,7 +115,7 @@ func (l *Ledger) Trust(agents []identity.AgentID) error {
 	if err := l.write(l.keepTrust(keep)); err != nil {
 		return err
 	}
-	return l.trim(l.budget, l.self)
+	return errors.Join(l.refetchPruned(), l.trim(l.budget, l.self))
 }
 
 func (l *Ledger) addTrust(agents []identity.AgentID) error {

@@ -39,6 +39,8 @@ type ChainSummary struct {
 	Sequence uint64           `json:"sequence"`
 	Head     identity.Hash    `json:"head"`
 	Bytes    int64            `json:"bytes"`
+	// Pruned says that old blocks have made way for new ones.
+	Pruned bool `json:"pruned,omitzero"`
 	// Fork is the lowest place at which the node signed two blocks.
 	Fork *Spot `json:"fork,omitzero"`
 }
@@ -56,6 +58,7 @@ func (v LedgerView) Overview() Overview {
 	for _, chain := range v.Chains() {
 		last := chain.Last()
 		s := ChainSummary{Node: chain.Node, Trusted: v.Trusted(chain.Node), Blocks: chain.Blocks(), Sequence: last.End.Sequence, Head: last.Hash, Bytes: chain.Bytes}
+		s.Pruned = chain.Pruned != 0
 		for _, head := range chain.Heads {
 			s.Epochs = append(s.Epochs, head.Position.Epoch())
 		}
@@ -186,16 +189,19 @@ func (v LedgerView) held(node identity.NodeKey) (ledger.Chain, error) {
 	return chain, nil
 }
 
-// Export writes the chains of some nodes, or with none named, all.
+// Export writes the chains of some nodes, or with none named, all that are whole.
 func (v LedgerView) Export(ctx context.Context, to io.Writer, nodes []identity.NodeKey) error {
 	if len(nodes) == 0 {
-		return v.Ledger.Export(ctx, to, v.Chains())
+		return v.Ledger.Export(ctx, to, slices.DeleteFunc(v.Chains(), func(c ledger.Chain) bool { return c.Pruned != 0 }))
 	}
 	var chains []ledger.Chain
 	for i, node := range nodes {
 		chain, err := v.held(node)
 		if err != nil {
 			return err
+		}
+		if chain.Pruned != 0 {
+			return fault.New("conflict", "this node has dropped the old blocks of %s; export that chain at its own node", node)
 		}
 		if !slices.Contains(nodes[:i], node) {
 			chains = append(chains, chain)

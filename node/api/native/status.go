@@ -2,6 +2,7 @@ package native
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"hanse/escrow"
@@ -62,7 +63,7 @@ func (s *Server) status(ctx context.Context) (Status, error) {
 	stuck := s.Work.Stuck()
 	status := Status{
 		Peer: s.Self, Agent: s.Trust.Engine.Self(), Version: s.Version, API: s.URL, Roles: s.Member.Roles(),
-		Network: s.Network.Name, NetworkID: s.Network.ID, NetworkVersion: s.Member.Current().Version, Notices: append(s.Doctor.Alarms(), s.Member.Notices()...),
+		Network: s.Network.Name, NetworkID: s.Network.ID, NetworkVersion: s.Member.Current().Version, Notices: slices.Concat(s.Doctor.Alarms(), s.Member.Notices(), s.Ledger.Notices()),
 		Reachability: p2p.Reachability(s.Host), PeerVersions: map[string]int{}, Heads: map[string]uint64{},
 		Services: s.Publisher.Services(), Stuck: stuck[:min(len(stuck), mostStuck)], StuckCount: len(stuck),
 	}

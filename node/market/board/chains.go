@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"hanse/internal/fault"
 	"hanse/internal/store"
 	"hanse/ledger"
 	"hanse/ledger/identity"
@@ -26,6 +27,9 @@ func (b *Board) ReadChain(ctx context.Context, node identity.NodeKey, read map[u
 			block, err := b.ledger.Block(ledger.Place{Node: node, Position: at})
 			if errors.Is(err, store.ErrNotFound) && chain.Voids(at) {
 				break
+			}
+			if errors.Is(err, store.ErrNotFound) && at < chain.Pruned {
+				return fault.New("conflict", "this node has dropped the old blocks of %s; name it in tasks.houses to keep them all", node)
 			}
 			if err = errors.Join(err, ctx.Err()); err != nil {
 				return err
