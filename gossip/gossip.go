@@ -1,13 +1,15 @@
-// Package gossip spreads blocks and fork proofs over GossipSub, and pulls from peers whatever that drops.
+// Package gossip spreads new blocks and fork proofs, and pulls from peers whatever that misses.
 package gossip
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
 
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
+	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/protocol"
@@ -19,45 +21,56 @@ import (
 
 // Service keeps one ledger in step with the network.
 type Service struct {
-	host     host.Host
-	ledger   *ledger.Ledger
-	puller   *Puller
-	protocol protocol.ID
-	log      *slog.Logger
+	host   host.Host
+	ledger *ledger.Ledger
+	puller *Puller
+	// protocol is for pulling.
+	protocol, newsProtocol protocol.ID
+	log                    *slog.Logger
 
-	topic    *pubsub.Topic
-	outbox   chan []byte
-	inbox    chan arrival
-	relaying pace.Limits[identity.NodeKey]
-	serving  *server
-	peers    *schedule
-	dropped  atomic.Uint64
+	links     *links
+	announced *announced
+	topic     *pubsub.Topic
+	outbox    chan []byte
+	inbox     chan arrival
+	relaying  pace.Limits[identity.NodeKey]
+	serving   *server
+	peers     *schedule
+	dropped   atomic.Uint64
 
 	stop    context.CancelFunc
 	workers sync.WaitGroup
 }
 
-// Start joins the network's topic and serves the pull protocol. It finds no peers: it uses those that
+// Start serves the network's protocols. It finds no peers: it uses those that
 // the host is connected to.
 func Start(h host.Host, l *ledger.Ledger, log *slog.Logger) (*Service, error) {
+	return start(h, l, log, protocol.ID("/hanse/"+l.Rules().Network.String()+"/news/1"))
+}
+
+func start(h host.Host, l *ledger.Ledger, log *slog.Logger, news protocol.ID) (*Service, error) {
+	met, err := h.EventBus().Subscribe(new(event.EvtPeerIdentificationCompleted))
+	if err != nil {
+		return nil, err
+	}
 	ctx, stop := context.WithCancel(context.Background())
 	s := &Service{
 		host: h, ledger: l, puller: NewPuller(l), protocol: Protocol(l.Rules().Network), log: log, stop: stop,
+		newsProtocol: news, links: newLinks(), announced: newAnnounced(),
 		outbox: make(chan []byte, queueSize), inbox: make(chan arrival, queueSize),
 		relaying: pace.New[identity.NodeKey](pacedKeys), serving: newServer(l), peers: newSchedule(),
 	}
 	if err := s.joinTopic(ctx); err != nil {
 		stop()
-		return nil, err
+		return nil, errors.Join(err, met.Close())
 	}
+	h.SetStreamHandler(news, func(stream network.Stream) { s.listen(ctx, stream) })
 	h.SetStreamHandler(s.protocol, func(stream network.Stream) { s.serving.handle(ctx, stream) })
 	l.Announce(s.announce)
 	s.workers.Go(func() { s.publish(ctx) })
 	s.workers.Go(func() { s.ingest(ctx) })
-	s.workers.Go(func() { s.patrol(ctx) })
-	for range concurrentRounds {
-		s.workers.Go(func() { s.runRounds(ctx) })
-	}
+	s.workers.Go(func() { s.patrol(ctx, met) })
+	s.workers.Go(func() { s.runRounds(ctx) })
 	return s, nil
 }
 
@@ -72,6 +85,7 @@ func Topic(id identity.NetworkID) string { return "/hanse/" + id.String() + "/bl
 // Close stops the service. It leaves the host and the ledger open.
 func (s *Service) Close() {
 	s.host.RemoveStreamHandler(s.protocol)
+	s.host.RemoveStreamHandler(s.newsProtocol)
 	s.stop()
 	s.workers.Wait()
 }

@@ -1,6 +1,7 @@
 package gossip
 
 import (
+	"encoding/binary"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -10,7 +11,9 @@ import (
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
 	pb "github.com/libp2p/go-libp2p-pubsub/pb"
 	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/multiformats/go-multiaddr"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
@@ -28,10 +31,17 @@ type live struct {
 	service *Service
 }
 
-func serve(t testing.TB, n *lt.Node) *live {
+func serve(t testing.TB, n *lt.Node) *live { return serveWith(t, n, "/news") }
+
+// serveTopicOnly shares its news protocol with nobody, and so deals with every peer as with an earlier release.
+func serveTopicOnly(t testing.TB, n *lt.Node) *live {
+	return serveWith(t, n, protocol.ID("/news/"+n.Self().String()))
+}
+
+func serveWith(t testing.TB, n *lt.Node, news protocol.ID) *live {
 	h, err := p2p.NewHost(n.Config.Key, []multiaddr.Multiaddr{multiaddr.StringCast("/ip4/127.0.0.1/tcp/0")}, nil, "test")
 	require.NoError(t, err)
-	service, err := Start(h, n.Ledger, slog.New(slog.DiscardHandler))
+	service, err := start(h, n.Ledger, slog.New(slog.DiscardHandler), news)
 	require.NoError(t, err)
 	l := &live{n, h, service}
 	t.Cleanup(l.leave)
@@ -58,13 +68,13 @@ func row(t *testing.T, name string, size int) (nodes []*live) {
 		nodes = append(nodes, serve(t, lt.New(t, fmt.Sprint(name, i))))
 		if i > 0 {
 			nodes[i].connect(t, nodes[i-1])
-			eventually(t, func() bool { return slices.Contains(nodes[i-1].service.topic.ListPeers(), nodes[i].host.ID()) })
+			eventually(t, func() bool { return slices.Contains(nodes[i-1].service.links.peers(), nodes[i].host.ID()) })
 		}
 	}
 	return nodes
 }
 
-func agree(t *testing.T, nodes ...*live) {
+func agree(t testing.TB, nodes ...*live) {
 	t.Helper()
 	eventually(t, func() bool {
 		return !slices.ContainsFunc(nodes, func(n *live) bool { return n.Digest(nil) != nodes[0].Digest(nil) })
@@ -97,23 +107,88 @@ func TestABurstReachesEveryNodeAndALatecomer(t *testing.T) {
 	}
 }
 
+// Two nodes take news, and the middle one only the topic. With no pulling, blocks cross both ways between them.
 func TestGossipAloneCarriesBlocks(t *testing.T) {
-	nodes := row(t, "node", 3)
-	for _, n := range nodes {
+	var nodes []*live
+	for i, start := range []func(testing.TB, *lt.Node) *live{serve, serve, serveTopicOnly, serve, serve} {
+		n := start(t, lt.New(t, fmt.Sprint("node", i)))
 		n.host.RemoveStreamHandler(n.service.protocol)
+		if nodes = append(nodes, n); i > 0 {
+			n.connect(t, nodes[i-1])
+		}
 	}
-	// A relay has no mesh until its first heartbeat, so new chains are tried until one gets through.
+	// The topic has no mesh until its first heartbeat, so new chains are tried until one gets through.
 	attempt := 0
 	eventually(t, func() bool {
 		attempt++
 		author := lt.NewAuthor(fmt.Sprint("author", attempt), 1)
-		nodes[0].service.announce(author.Notes(t, 1, "")[0], nil)
-		return len(nodes[2].Chains()) > 0
+		block := author.Notes(t, 1, "")[0]
+		_, err := nodes[0].Accept(block)
+		nodes[0].service.announce(block, nil)
+		return err == nil && len(nodes[4].Chains()) > 0
 	})
 	for range 100 {
 		nodes[0].Write(lt.NoteBy("ann", "hello"))
 	}
-	eventually(t, func() bool { return nodes[2].Chain(nodes[0].Self()).Blocks() == 100 })
+	eventually(t, func() bool { return nodes[4].Chain(nodes[0].Self()).Blocks() == 100 })
+	require.Empty(t, nodes[0].service.topic.ListPeers())
+}
+
+// stranger returns a bare host that says it speaks both protocols, and never answers.
+func stranger(t *testing.T, name string, to *live) (h host.Host, tell func(message []byte)) {
+	h, err := p2p.NewHost(lt.Key(name), nil, nil, "test")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = h.Close() })
+	for _, id := range []protocol.ID{to.service.protocol, to.service.newsProtocol} {
+		h.SetStreamHandler(id, func(network.Stream) {})
+	}
+	require.NoError(t, h.Connect(t.Context(), peer.AddrInfo{ID: to.host.ID(), Addrs: to.host.Addrs()}))
+	eventually(t, func() bool { return slices.Contains(to.service.links.peers(), h.ID()) })
+	stream, err := h.NewStream(t.Context(), to.host.ID(), to.service.newsProtocol)
+	require.NoError(t, err)
+	return h, func(message []byte) {
+		_, err := stream.Write(append(binary.AppendUvarint(nil, uint64(len(message))), message...))
+		require.NoError(t, err)
+	}
+}
+
+func TestAnAnnouncerThatSendsNothingHidesNoBlockAndAForgerIsMuted(t *testing.T) {
+	nodes := row(t, "node", 2)
+	holder, n := nodes[0], nodes[1]
+	holder.host.RemoveStreamHandler(holder.service.protocol)
+	author := lt.NewAuthor("author", 1)
+	blocks := author.Notes(t, 2, "")
+	id := idOf(blocks[0].Place, blocks[0].Hash)
+	silent, tell := stranger(t, "silent", n)
+	tell(id.message(newsHave))
+	eventually(t, func() bool { return n.service.announced.blocks.Contains(id) })
+	_, err := holder.Accept(blocks[0])
+	require.NoError(t, err)
+	holder.service.announce(blocks[0], nil)
+	agree(t, holder, n)
+
+	forged := append([]byte{newsBlock}, blocks[1].Bytes()...)
+	forged[len(forged)-1] ^= 1
+	tell(forged)
+	eventually(t, func() bool { return n.service.links.muted.Contains(silent.ID()) })
+	require.EqualValues(t, 1, n.Chain(author.Node()).Blocks())
+}
+
+func TestSilentPeersDoNotHoldThePullSlots(t *testing.T) {
+	n, holder := serve(t, lt.New(t, "node")), serve(t, lt.New(t, "holder"))
+	_, err := holder.Accept(chains(t, 1)...)
+	require.NoError(t, err)
+	var silent []peer.ID
+	for i := range concurrentRounds {
+		h, _ := stranger(t, fmt.Sprint("silent", i), n)
+		silent = append(silent, h.ID())
+	}
+	n.connect(t, holder)
+	agree(t, holder, n)
+	for _, id := range silent {
+		streams := n.host.Network().ConnsToPeer(id)[0].GetStreams()
+		require.True(t, slices.ContainsFunc(streams, func(s network.Stream) bool { return s.Protocol() == n.service.protocol }), "its round is still open")
+	}
 }
 
 func TestAnAuthorWithTwoFacesIsCaught(t *testing.T) {

@@ -5,18 +5,24 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/sync/semaphore"
 
+	"hanse/internal/work"
 	"hanse/ledger/identity"
 )
 
 const (
-	concurrentRounds = 3
+	concurrentRounds, mostRounds = 3, 32
+	// A round is slow once it has received less than slowBytes in slowTime.
+	slowBytes, slowTime = 256 << 10, 2 * time.Second
 	// patrolInterval is the time between rounds with a random peer, which repair losses that nothing revealed.
 	patrolInterval = 2 * time.Second
-	// roundTimeout frees a worker from a slow peer. What the round stored stays.
+	// roundTimeout ends a round with a slow peer. What the round stored stays.
 	roundTimeout = 2 * time.Minute
 	// A peer is left alone this long after a round, and after a failed one.
 	roundPause   = 500 * time.Millisecond
@@ -36,8 +42,9 @@ type schedule struct {
 }
 
 type contact struct {
-	id     peer.ID
-	source *Source
+	id       peer.ID
+	source   *Source
+	received atomic.Int64
 	// busy lasts from entering the queue to the end of the pause after the round.
 	busy, again bool
 }
@@ -84,25 +91,49 @@ func (s *schedule) keep(peers []peer.ID) {
 	}
 }
 
+// runRounds runs a few rounds at once. One with a slow peer goes on, but gives its slot to the next.
 func (s *Service) runRounds(ctx context.Context) {
-	for {
+	slots, running := semaphore.NewWeighted(concurrentRounds), semaphore.NewWeighted(mostRounds)
+	for running.Acquire(ctx, 1) == nil && slots.Acquire(ctx, 1) == nil {
 		select {
 		case <-ctx.Done():
 			return
 		case c := <-s.peers.due:
-			if c.source == nil {
-				c.source = s.puller.From(s.asker(c.id))
-			}
-			round, cancel := context.WithTimeout(ctx, roundTimeout)
-			pause := roundPause
-			if err := c.source.Sync(round); err != nil {
-				s.log.Debug("pulling from a peer failed", "peer", c.id, "error", err)
-				pause = failurePause
-			}
-			cancel()
-			time.AfterFunc(pause, func() { s.peers.release(c) })
+			s.workers.Go(func() {
+				defer running.Release(1)
+				freeSlot := sync.OnceFunc(func() { slots.Release(1) })
+				defer freeSlot()
+				s.runRound(ctx, c, freeSlot)
+			})
 		}
 	}
+}
+
+func (s *Service) runRound(ctx context.Context, c *contact, whenSlow func()) {
+	if c.source == nil {
+		ask := s.asker(c.id)
+		c.source = s.puller.From(func(ctx context.Context, request []byte) ([]byte, error) {
+			answer, err := ask(ctx, request)
+			c.received.Add(int64(len(answer)))
+			return answer, err
+		})
+	}
+	round, cancel := context.WithTimeout(ctx, roundTimeout)
+	defer cancel()
+	c.received.Store(0)
+	s.workers.Go(func() {
+		for work.Sleep(round, slowTime) == nil {
+			if c.received.Swap(0) < slowBytes {
+				whenSlow()
+			}
+		}
+	})
+	pause := roundPause
+	if err := c.source.Sync(round); err != nil {
+		s.log.Debug("pulling from a peer failed", "peer", c.id, "error", err)
+		pause = failurePause
+	}
+	time.AfterFunc(pause, func() { s.peers.release(c) })
 }
 
 // Neighbours returns the connected peers that speak the pull protocol, in random order.
@@ -115,15 +146,25 @@ func (s *Service) Neighbours() []peer.ID {
 	return peers
 }
 
-func (s *Service) patrol(ctx context.Context) {
+func (s *Service) patrol(ctx context.Context, met event.Subscription) {
+	defer met.Close()
+	s.relink(ctx, s.Neighbours())
 	ticker := time.NewTicker(patrolInterval)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
+		case e := <-met.Out():
+			id := e.(event.EvtPeerIdentificationCompleted).Peer
+			s.link(ctx, id)
+			// A peer that has come back may still have its link.
+			if s.speaksNews(id) {
+				s.peers.add(id)
+			}
 		case <-ticker.C:
 			peers := s.Neighbours()
+			s.relink(ctx, peers)
 			if s.peers.keep(peers); len(peers) > 0 {
 				s.peers.add(peers[0])
 			}

@@ -1,11 +1,10 @@
 package gossip
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
-	"slices"
+	"log/slog"
 	"time"
 
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
@@ -16,12 +15,6 @@ import (
 	"hanse/internal/pace"
 	"hanse/ledger"
 	"hanse/ledger/identity"
-)
-
-// The first byte of a gossip message.
-const (
-	newsBlock = 1
-	newsFork  = 2
 )
 
 const (
@@ -39,14 +32,15 @@ const (
 	patience = 3 * time.Second
 )
 
-// arrival is a verified block or fork proof that waits to be stored.
-type arrival struct {
-	block *ledger.Block
-	fork  *ledger.Fork
-	from  peer.ID
-	at    time.Time
-}
+// newsPeers keeps the peers that take news off the topic, where each block would reach them several times.
+type newsPeers struct{ *Service }
 
+func (newsPeers) Add(peer.ID) bool { return false }
+
+// Contains is also asked about each message's author, which is empty.
+func (n newsPeers) Contains(id peer.ID) bool { return id != "" && n.speaksNews(id) }
+
+// joinTopic is for the peers of an earlier release, which send and expect whole blocks over GossipSub.
 func (s *Service) joinTopic(ctx context.Context) error {
 	name := Topic(s.ledger.Rules().Network)
 	router, err := pubsub.NewGossipSub(ctx, s.host,
@@ -58,7 +52,8 @@ func (s *Service) joinTopic(ctx context.Context) error {
 		}),
 		pubsub.WithMaxMessageSize(2*ledger.MaxBlock), pubsub.WithPeerOutboundQueueSize(queueSize), pubsub.WithValidateQueueSize(queueSize),
 		pubsub.WithAppSpecificRpcInspector(s.ration()),
-		pubsub.WithFloodPublish(true), pubsub.WithSubscriptionFilter(pubsub.NewAllowlistSubscriptionFilter(name)),
+		pubsub.WithBlacklist(newsPeers{s}), pubsub.WithLogger(slog.New(slog.DiscardHandler)),
+		pubsub.WithSubscriptionFilter(pubsub.NewAllowlistSubscriptionFilter(name)),
 		pubsub.WithPeerScore(s.scoring(name), &pubsub.PeerScoreThresholds{
 			GossipThreshold: -50, PublishThreshold: -200, GraylistThreshold: -400, AcceptPXThreshold: 100, OpportunisticGraftThreshold: 1,
 		}),
@@ -137,123 +132,14 @@ func (s *Service) validate(_ context.Context, from peer.ID, m *pubsub.Message) p
 		s.log.Debug("gossip rejected", "peer", from, "reason", err)
 		return pubsub.ValidationReject
 	}
-	news.from, news.at = from, time.Now()
-	select {
-	case s.inbox <- news:
-	default:
-		s.dropped.Add(1)
-		s.peers.add(from)
-	}
+	news.byTopic = true
+	s.queue(news, from)
 	return pubsub.ValidationAccept
 }
 
-var errUnwanted = errors.New("this node has no use for the message")
-
-// read does the cheap checks first, and spends a chain's allowance only on its own signature.
-func (s *Service) read(message []byte) (news arrival, err error) {
-	if len(message) == 0 {
-		return news, ledger.ErrMalformed
-	}
-	rules, kind, raw := s.ledger.Rules(), message[0], message[1:]
-	if kind != newsBlock && kind != newsFork {
-		return news, errUnwanted
-	}
-	header, err := rules.VerifyHeader(raw)
-	if err != nil {
-		return news, err
-	}
-	s.ledger.Hear(header)
-	chain := s.ledger.Chain(header.Node)
-	held := chain.Holds(header.Position)
-	var allowance identity.NodeKey
-	if s.ledger.Trusted(header.Node) {
-		allowance = header.Node
-	}
-	switch {
-	case chain.Voids(header.Position),
-		!held && !s.ledger.Wants(header.Node),
-		kind == newsBlock && (time.Until(header.Time) > ledger.MaxSkew || held && s.holdsThis(header.Place, rules.Hash(raw))),
-		!s.relaying.Of(allowance, relayRate, relayBurst).AllowN(time.Now(), max(len(raw), leastCost)):
-		return news, errUnwanted
-	case kind == newsFork:
-		news.fork, err = rules.VerifyFork(raw)
-	default:
-		news.block, err = rules.Verify(raw)
-	}
-	return news, err
-}
-
-func (s *Service) holdsThis(at ledger.Place, hash identity.Hash) bool {
-	held, _ := s.ledger.Blocks(at, at.Position, 1)
-	return len(held) == 1 && s.ledger.Rules().Hash(held[0]) == hash
-}
-
-// ingest stores what has gathered in the inbox with one commit.
-func (s *Service) ingest(ctx context.Context) {
-	var early []arrival
-	complaints := rate.Sometimes{Interval: time.Minute}
-	for {
-		var retry <-chan time.Time
-		if len(early) > 0 {
-			retry = time.After(patience / 10)
-		}
-		batch := early
-		select {
-		case <-ctx.Done():
-			return
-		case <-retry:
-		case news := <-s.inbox:
-			batch = append(batch, news)
-		}
-		for range len(s.inbox) {
-			batch = append(batch, <-s.inbox)
-		}
-		var err error
-		if early, err = s.storeNews(batch); err != nil {
-			complaints.Do(func() { s.log.Error("gossip could not be stored", "error", err) })
-		}
-	}
-}
-
-// storeNews returns the blocks whose parents may still come.
-func (s *Service) storeNews(batch []arrival) (early []arrival, err error) {
-	for _, news := range batch {
-		if news.fork != nil {
-			if err := s.ledger.AcceptFork(news.fork); err != nil && !errors.As(err, new(ledger.Refusal)) {
-				return nil, err
-			}
-		}
-	}
-	batch = slices.DeleteFunc(batch, func(news arrival) bool { return news.block == nil })
-	slices.SortFunc(batch, func(a, b arrival) int { return cmp.Compare(a.block.Position, b.block.Position) })
-	blocks := make([]*ledger.Block, len(batch))
-	for i, news := range batch {
-		blocks[i] = news.block
-	}
-	reasons, err := s.ledger.Accept(blocks...)
-	for i, reason := range reasons {
-		news, gap := batch[i], errors.Is(reason, ledger.ErrGap)
-		if gap || errors.Is(reason, ledger.ErrParent) {
-			s.peers.add(news.from)
-		}
-		if gap && time.Since(news.at) < patience && len(early) < queueSize/8 {
-			early = append(early, news)
-		} else if reason != nil {
-			s.log.Debug("block refused", "block", news.block.Place, "reason", reason)
-		}
-	}
-	return early, err
-}
-
-func (s *Service) announce(block *ledger.Block, fork *ledger.Fork) {
-	var message []byte
-	if block != nil {
-		message = append([]byte{newsBlock}, block.Bytes()...)
-	} else {
-		message = append([]byte{newsFork}, fork.Bytes()...)
-	}
+func (s *Service) toTopic(kind byte, raw []byte) {
 	select {
-	case s.outbox <- message:
+	case s.outbox <- append([]byte{kind}, raw...):
 	default:
 		s.dropped.Add(1)
 	}
@@ -265,6 +151,9 @@ func (s *Service) publish(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case message := <-s.outbox:
+			if len(s.topic.ListPeers()) == 0 {
+				continue
+			}
 			if err := s.topic.Publish(ctx, message); err != nil && ctx.Err() == nil {
 				s.log.Warn("a block was not gossiped; peers will pull it", "error", err)
 			}
