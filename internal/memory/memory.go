@@ -56,9 +56,11 @@ var gate = struct {
 	used int64
 	// ahead is the account that may go past the shared memory, for each stage.
 	ahead map[*Use]*account
+	// waiting counts the accounts that wait, at each stage.
+	waiting map[*Use]int
 	// freed is closed and replaced whenever memory is given back.
 	freed chan struct{}
-}{ahead: map[*Use]*account{}, freed: make(chan struct{})}
+}{ahead: map[*Use]*account{}, waiting: map[*Use]int{}, freed: make(chan struct{})}
 
 // account is guarded by the gate's lock.
 type account struct {
@@ -99,6 +101,8 @@ func (u *Use) Hold(ctx context.Context, size int) error {
 		return nil
 	}
 	defer a.stopWaiting()
+	u.countWaiting(1)
+	defer u.countWaiting(-1)
 	var refusal <-chan time.Time
 	if u.refuses {
 		refusal = time.After(refuseAfter - a.timeWaited())
@@ -179,8 +183,36 @@ func (a *account) release(u *Use) {
 	if gate.used <= shared {
 		clear(gate.ahead)
 	}
+	wakeAll()
+}
+
+// wakeAll needs the gate's lock.
+func wakeAll() {
 	close(gate.freed)
 	gate.freed = make(chan struct{})
+}
+
+func (u *Use) countWaiting(change int) {
+	gate.Lock()
+	defer gate.Unlock()
+	gate.waiting[u] += change
+	if gate.waiting[u] == 0 {
+		wakeAll()
+	}
+}
+
+// AwaitTurn returns when no account waits at this stage. It is for a connection that carries the values of many
+// accounts: it cannot know whose comes next, and must not pile up more that would only wait.
+func (u *Use) AwaitTurn() {
+	for {
+		gate.Lock()
+		waiting, freed := gate.waiting[u], gate.freed
+		gate.Unlock()
+		if waiting == 0 {
+			return
+		}
+		<-freed
+	}
 }
 
 func (a *account) close() {

@@ -87,3 +87,20 @@ func TestWaitingForRoomDoesNotUseUpATimeLimit(t *testing.T) {
 		require.Equal(t, time.Minute+5*time.Second, time.Since(started))
 	})
 }
+
+func TestASharedConnectionIsNotReadWhileAResultWaits(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		time.AfterFunc(time.Minute, fill(t, Results))
+		go func() {
+			done, err := Results.Reserve(t.Context(), 1<<20)
+			assert.NoError(t, err)
+			done()
+		}()
+		synctest.Wait()
+		started := time.Now()
+		_, err := io.ReadAll(Results.InTurn(bytes.NewReader([]byte("next"))))
+		require.NoError(t, err)
+		require.Equal(t, time.Minute, time.Since(started))
+		synctest.Wait()
+	})
+}

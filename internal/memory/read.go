@@ -36,6 +36,19 @@ func (c *counted) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// InTurn has each read wait as AwaitTurn does.
+func (u *Use) InTurn(r io.Reader) io.Reader { return inTurn{u, r} }
+
+type inTurn struct {
+	use    *Use
+	reader io.Reader
+}
+
+func (t inTurn) Read(p []byte) (int, error) {
+	t.use.AwaitTurn()
+	return t.reader.Read(p)
+}
+
 // WithTimeout ends a context with the cause context.DeadlineExceeded after limit, not counting the time
 // that its account waits for room. That wait is no fault of whoever is being timed.
 func WithTimeout(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {

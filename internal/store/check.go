@@ -71,7 +71,8 @@ func (s *Store) eachItem(ctx context.Context, visit func(snapshot, *badger.Item)
 // enough for the checks to take a small part of the time.
 func (s *Store) tend(ctx context.Context, checked bool) {
 	const shortestPause, pausePerCheck = 10 * time.Minute, 200
-	pause := time.Duration(0)
+	// A large store is first checked once the node has read what it needs to start.
+	pause := time.Minute
 	if checked {
 		pause = shortestPause
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"hanse/internal/fault"
+	"hanse/internal/memory"
 )
 
 // inherited is all that a server gets of the node's environment: a tool may well show it to a buyer.
@@ -95,7 +96,7 @@ func (s *mcpSession) start(spec Spec) (mcp.Transport, error) {
 		}
 		return message
 	})
-	return &mcp.IOTransport{Reader: io.NopCloser(messages), Writer: serverInput{stdin, cmd}, MaxLineLength: maxMessageBytes}, nil
+	return &mcp.IOTransport{Reader: io.NopCloser(memory.Results.InTurn(messages)), Writer: serverInput{stdin, cmd}, MaxLineLength: maxMessageBytes}, nil
 }
 
 // messageIn returns the JSON-RPC message that ends a line, or nil: servers print banners and logs among them.
@@ -139,7 +140,7 @@ func (c caller) dialMCP(life context.Context, target string) (mcp.Transport, err
 	}
 	conn.SetReadLimit(MaxResultBytes)
 	frames := &frameReader{life: life, conn: conn}
-	return &mcp.IOTransport{Reader: io.NopCloser(frames), Writer: frameWriter{life, conn}, MaxLineLength: maxMessageBytes}, nil
+	return &mcp.IOTransport{Reader: io.NopCloser(memory.Results.InTurn(frames)), Writer: frameWriter{life, conn}, MaxLineLength: maxMessageBytes}, nil
 }
 
 type frameReader struct {

@@ -10,6 +10,7 @@ import (
 	"github.com/coder/websocket"
 	"golang.org/x/time/rate"
 
+	"hanse/internal/memory"
 	"hanse/internal/money"
 )
 
@@ -156,6 +157,7 @@ func (s *socket) keepAlive(ctx context.Context) {
 func (h *Hub) read(ctx context.Context, agent string, s *socket) {
 	strays := rate.NewLimiter(straysPerSecond, strayBurst)
 	for {
+		memory.Results.AwaitTurn()
 		_, text, err := s.conn.Read(ctx)
 		if err != nil {
 			return
