@@ -21,7 +21,7 @@ import (
 )
 
 func newRail(settings config.Payments, chain network.Chain, keys config.Keys, db *store.Store, log *slog.Logger) (*x402.Rail, error) {
-	cfg := x402.Config{Chain: chain, GasKey: keys.Gas, Store: db, Log: log}
+	cfg := x402.Config{Chain: chain, GasKey: keys.Gas, MaxGasPrice: uint64(settings.MaxGasGwei * 1e9), Store: db, Log: log}
 	// A facilitator that only the network file names is not one that the operator gave credentials for.
 	if settings.Facilitator != "" {
 		cfg.CDPKeyID, cfg.CDPKeySecret = settings.CDPKeyID, settings.CDPKeySecret

@@ -146,13 +146,17 @@ func TestEachWayOfLimitingTheRateIsWaitedOut(t *testing.T) {
 			w.Header().Set("Retry-After", "3")
 			w.WriteHeader(http.StatusTooManyRequests)
 		},
-		"Base's code":     func(w http.ResponseWriter) { io.WriteString(w, `[{"id":1,"error":{"code":-32016,"message":"x"}}]`) },
-		"EIP-1474's code": func(w http.ResponseWriter) { io.WriteString(w, `[{"id":1,"error":{"code":-32005,"message":"x"}}]`) },
+		"Base's code": func(w http.ResponseWriter) {
+			_, _ = io.WriteString(w, `[{"id":1,"error":{"code":-32016,"message":"x"}}]`)
+		},
+		"EIP-1474's code": func(w http.ResponseWriter) {
+			_, _ = io.WriteString(w, `[{"id":1,"error":{"code":-32005,"message":"x"}}]`)
+		},
 		"one error for all": func(w http.ResponseWriter) {
-			io.WriteString(w, `{"id":null,"error":{"code":-1,"message":"Rate limited"}}`)
+			_, _ = io.WriteString(w, `{"id":null,"error":{"code":-1,"message":"Rate limited"}}`)
 		},
 		"a block that it lacks": func(w http.ResponseWriter) {
-			io.WriteString(w, `[{"id":1,"error":{"code":-32000,"message":"header not found"}}]`)
+			_, _ = io.WriteString(w, `[{"id":1,"error":{"code":-32000,"message":"header not found"}}]`)
 		},
 	} {
 		synctest.Test(t, func(t *testing.T) {

@@ -104,15 +104,22 @@ type response struct {
 	Error  *serverError   `json:"error"`
 }
 
+// httpReply is a response that has been read whole.
+type httpReply struct {
+	status     int
+	retryAfter time.Duration
+	body       []byte
+}
+
 func (s *server) exchange(ctx context.Context, queries []*query) (retryAfter time.Duration) {
-	reply, body, err := s.send(ctx, queries)
+	reply, err := s.send(ctx, queries)
 	if err != nil {
 		// What comes back at this URL may be another server.
 		s.chainChecked.Store(s.chainChecked.Load() && ctx.Err() != nil)
 		failAll(queries, &failure{s.Failure(err), down})
 		return 0
 	}
-	s.deal(queries, reply, body)
+	s.deal(queries, reply)
 	for _, q := range queries {
 		if kindOf(q.err) == limited {
 			s.refusals.Add(1)
@@ -120,45 +127,45 @@ func (s *server) exchange(ctx context.Context, queries []*query) (retryAfter tim
 			s.pace.noteServed()
 		}
 	}
-	seconds, _ := strconv.ParseUint(reply.Header.Get("Retry-After"), 10, 16)
-	return time.Duration(seconds) * time.Second
+	return reply.retryAfter
 }
 
-func (s *server) send(ctx context.Context, queries []*query) (*http.Response, []byte, error) {
+func (s *server) send(ctx context.Context, queries []*query) (httpReply, error) {
 	batch := make([]request, len(queries))
 	for i, q := range queries {
 		batch[i] = request{"2.0", i + 1, q.method, q.args}
 	}
 	body, err := json.Marshal(batch)
 	if err != nil {
-		return nil, nil, err
+		return httpReply{}, err
 	}
 	post, err := http.NewRequestWithContext(ctx, http.MethodPost, s.URL.String(), bytes.NewReader(body))
 	if err != nil {
-		return nil, nil, err
+		return httpReply{}, err
 	}
 	post.Header.Set("Content-Type", "application/json")
 	if err := s.pace.wait(ctx, len(queries)); err != nil {
-		return nil, nil, err
+		return httpReply{}, err
 	}
 	s.calls.Add(uint64(len(queries)))
 	reply, err := s.HTTP.Do(post)
 	if err != nil {
-		return nil, nil, err
+		return httpReply{}, err
 	}
 	defer reply.Body.Close()
 	body, err = io.ReadAll(reply.Body)
-	return reply, body, err
+	seconds, _ := strconv.ParseUint(reply.Header.Get("Retry-After"), 10, 16)
+	return httpReply{reply.StatusCode, time.Duration(seconds) * time.Second, body}, err
 }
 
 // deal gives each query its part of a reply.
-func (s *server) deal(queries []*query, reply *http.Response, body []byte) {
+func (s *server) deal(queries []*query, reply httpReply) {
 	var answers []response
 	var whole response
 	switch {
-	case reply.StatusCode == http.StatusTooManyRequests:
-	case json.Unmarshal(body, &answers) == nil:
-	case json.Unmarshal(body, &whole) == nil && whole.Error != nil:
+	case reply.status == http.StatusTooManyRequests:
+	case json.Unmarshal(reply.body, &answers) == nil:
+	case json.Unmarshal(reply.body, &whole) == nil && whole.Error != nil:
 		// One error stands for the whole batch.
 		for i := range queries {
 			answers = append(answers, response{ID: i + 1, Error: whole.Error})
@@ -178,7 +185,7 @@ func (s *server) deal(queries []*query, reply *http.Response, body []byte) {
 			q.reply, q.err = answer.Result, nil
 		default:
 			if missing == nil {
-				missing = s.errorOfStatus(reply)
+				missing = s.errorOfStatus(reply.status)
 			}
 			q.err = missing
 		}
@@ -193,10 +200,10 @@ func (s *server) errorOf(method string, e *serverError) error {
 	return &failure{s.Failure(fmt.Errorf("%s: %s", method, e.Message)), kind}
 }
 
-func (s *server) errorOfStatus(reply *http.Response) error {
-	cause := errors.New(reply.Status)
-	if reply.StatusCode == http.StatusOK {
+func (s *server) errorOfStatus(status int) error {
+	cause := fmt.Errorf("%d %s", status, http.StatusText(status))
+	if status == http.StatusOK {
 		cause = errors.New("its reply is not an answer in JSON-RPC")
 	}
-	return &failure{s.Failure(cause), kindOfStatus(reply.StatusCode)}
+	return &failure{s.Failure(cause), kindOfStatus(status)}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/ethereum/go-ethereum/common"
 
+	"hanse/escrow/ethrpc"
 	"hanse/escrow/xahau"
 	"hanse/internal/fault"
 	"hanse/ledger/network"
@@ -18,6 +19,9 @@ func CheckChange(change network.Change) error {
 	if c := change.Payment; c != nil && *c != (network.Chain{}) {
 		_, badID := c.ID()
 		faults = append(faults, badID, optionalURL(c.RPC), optionalURL(c.Facilitator))
+		if len(ethrpc.SplitURLs(c.RPC)) > 1 {
+			faults = append(faults, errors.New("a network names one RPC; each node can list more in payments.rpc"))
+		}
 		if c.RPC == "" || c.Token == (common.Address{}) || c.TokenName == "" || c.TokenVersion == "" {
 			faults = append(faults, errors.New("a chain needs its RPC, and the token's address, name and version"))
 		}

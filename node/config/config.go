@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"hanse/escrow/ethrpc"
 	"hanse/internal/money"
 	"hanse/ledger"
 	"hanse/ledger/network"
@@ -80,10 +81,11 @@ type Ledger struct {
 // Payments is the chain and the facilitator.
 type Payments struct {
 	Chain         string   `toml:"chain" comment:"\"base\", \"base-sepolia\" or \"none\". Empty follows the network file."`
-	RPC           string   `toml:"rpc" comment:"The chain's JSON-RPC URL. The node believes what it says. Empty follows the network file or the chain's public one."`
+	RPC           string   `toml:"rpc" comment:"The chain's JSON-RPC URL, or several with commas between, best first. The node believes what they say. Empty follows the network file or the chain's public one."`
 	Facilitator   string   `toml:"facilitator" comment:"Who submits payments: \"built-in\", which pays gas with keys/gas.key, or a URL. Empty follows the network file, else is built-in."`
 	CDPKeyID      string   `toml:"cdp_key_id" comment:"Credentials for Coinbase CDP's facilitator. They are sent only to a facilitator that is set above."`
 	CDPKeySecret  string   `toml:"cdp_key_secret"`
+	MaxGasGwei    float64  `toml:"max_gas_gwei" comment:"The most that the gas key bids for a unit of gas. While gas costs more, the node sells and sends nothing."`
 	Confirmations uint64   `toml:"confirmations" comment:"How deep a payment must be to count. 0 follows the network file."`
 	SignFor       Duration `toml:"sign_for" comment:"How long a seller has to collect a payment that this node signs: 15s to 10m."`
 	SettleWait    Duration `toml:"settle_wait" comment:"How long a caller waits for its payment to land before it is told to ask again: up to 90s."`
@@ -126,7 +128,7 @@ func Default() Config {
 		Registry:     defaultRegistry(),
 		Hosting:      defaultHosting,
 		Payments: Payments{
-			SignFor: Duration{time.Minute}, SettleWait: Duration{45 * time.Second},
+			MaxGasGwei: 10, SignFor: Duration{time.Minute}, SettleWait: Duration{45 * time.Second},
 			KeepResults: Duration{7 * 24 * time.Hour}, RefundWithin: Duration{24 * time.Hour}, EtherPrice: Dollars{4000 * money.USD},
 		},
 		Reputation: defaultReputation,
@@ -192,7 +194,12 @@ func (c Config) Validate() error {
 	if c.Payments.Chain != "" {
 		check("payments.chain", oneOf(c.Payments.Chain, "base", "base-sepolia", "none"))
 	}
-	check("payments.rpc", optionalURL(c.Payments.RPC))
+	for _, url := range ethrpc.SplitURLs(c.Payments.RPC) {
+		check("payments.rpc", optionalURL(url))
+	}
+	if gwei := c.Payments.MaxGasGwei; !(gwei >= 1e-6 && gwei <= 1e6) {
+		check("payments.max_gas_gwei", errors.New("must be from 0.000001 to 1000000"))
+	}
 	if c.Payments.Facilitator != builtInFacilitator {
 		check("payments.facilitator", optionalURL(c.Payments.Facilitator))
 	}

@@ -46,16 +46,29 @@ func TestEnvironmentWinsOverTheFile(t *testing.T) {
 	require.Equal(t, 30*time.Second, got.Listings.Lifetime.Duration)
 }
 
+func TestGasCeilingIsWholeOrNotAndRPCsAreAList(t *testing.T) {
+	folder := withConfig(t, "[payments]\nmax_gas_gwei = 25\nrpc = 'https://a.example, https://b.example'")
+	got, err := folder.Config()
+	require.NoError(t, err)
+	require.EqualValues(t, 25, got.Payments.MaxGasGwei)
+	t.Setenv("HANSE_PAYMENTS_MAX_GAS_GWEI", "0.5")
+	got, err = folder.Config()
+	require.NoError(t, err)
+	require.EqualValues(t, 0.5, got.Payments.MaxGasGwei)
+}
+
 func TestBadSettingsAreNamed(t *testing.T) {
 	for text, says := range map[string]string{
-		"\n[budget]\nper_cal = '1'":        `config.toml:3: there is no setting "budget.per_cal"`,
-		"[budget]\nper_call = '1,50'":      "not an amount",
-		"shutdown_wait = 30":               "give a unit",
-		"[listings]\nlifetime = '1s'":      "listings.lifetime",
-		"[payments]\nchain = 'ethereum'":   "base-sepolia",
-		"[payments]\nrpc = 'wss://s3cret'": "payments.rpc",
-		"[p2p]\nlisten = ['0.0.0.0:7440']": "not a multiaddr",
-		"[api]\nlisten = “127.0.0.1:7441”": "config.toml:2:10",
+		"\n[budget]\nper_cal = '1'":                           `config.toml:3: there is no setting "budget.per_cal"`,
+		"[budget]\nper_call = '1,50'":                         "not an amount",
+		"shutdown_wait = 30":                                  "give a unit",
+		"[listings]\nlifetime = '1s'":                         "listings.lifetime",
+		"[payments]\nchain = 'ethereum'":                      "base-sepolia",
+		"[payments]\nrpc = 'https://a.example, wss://s3cret'": "payments.rpc",
+		"[payments]\nmax_gas_gwei = 0":                        "payments.max_gas_gwei",
+		"[payments]\nrpc = 'wss://s3cret'":                    "payments.rpc",
+		"[p2p]\nlisten = ['0.0.0.0:7440']":                    "not a multiaddr",
+		"[api]\nlisten = “127.0.0.1:7441”":                    "config.toml:2:10",
 	} {
 		_, err := withConfig(t, text).Config()
 		require.ErrorContains(t, err, says, text)

@@ -104,6 +104,8 @@ func fromEnvironment(setting reflect.Value, variable string) error {
 		*target, err = strconv.Atoi(text)
 	case *uint64:
 		*target, err = strconv.ParseUint(text, 10, 64)
+	case *float64:
+		*target, err = strconv.ParseFloat(text, 64)
 	case *[]FeeRule:
 		var inline Hosting
 		err = toml.NewDecoder(strings.NewReader("fees = " + text)).DisallowUnknownFields().Decode(&inline)
