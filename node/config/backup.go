@@ -23,7 +23,7 @@ func (b Backup) Recipients() ([]age.Recipient, error) {
 	if len(b.EncryptTo) == 0 {
 		return nil, nil
 	}
-	recipients, err := age.ParseRecipients(strings.NewReader(strings.Join(b.EncryptTo, "\n")))
+	recipients, err := age.ParseRecipients(strings.NewReader(strings.Join(b.EncryptTo, "\n"))) //nolint:staticcheck // Most age keys in use are still X25519.
 	if err != nil {
 		// The text may be a private key, so it is not repeated.
 		return nil, errors.New("each must be an age public key, which starts with age1")

@@ -64,7 +64,7 @@ func restore(t *testing.T, path string, with ...age.Identity) config.Folder {
 
 func TestAnEncryptedBackupOpensWithItsKeyAlone(t *testing.T) {
 	folder, s := newNode(t)
-	plain, err := age.GenerateX25519Identity()
+	plain, err := age.GenerateX25519Identity() //nolint:staticcheck // Most age keys in use are still X25519.
 	require.NoError(t, err)
 	hybrid, err := age.GenerateHybridIdentity()
 	require.NoError(t, err)
@@ -73,7 +73,7 @@ func TestAnEncryptedBackupOpensWithItsKeyAlone(t *testing.T) {
 	passphrase.SetWorkFactor(4)
 	spoken, err := age.NewScryptIdentity("open sesame")
 	require.NoError(t, err)
-	stranger, err := age.GenerateX25519Identity()
+	stranger, err := age.GenerateX25519Identity() //nolint:staticcheck // Most age keys in use are still X25519.
 	require.NoError(t, err)
 
 	for to, with := range map[age.Recipient]age.Identity{plain.Recipient(): plain, hybrid.Recipient(): hybrid, passphrase: spoken} {
@@ -182,7 +182,7 @@ func TestALostStoreIsRefusedAndItsKeysAreSalvaged(t *testing.T) {
 
 func TestAScheduleKeepsTheNewestOfItsOwnFiles(t *testing.T) {
 	folder, s := newNode(t)
-	key, err := age.GenerateX25519Identity()
+	key, err := age.GenerateX25519Identity() //nolint:staticcheck // Most age keys in use are still X25519.
 	require.NoError(t, err)
 	schedule := &backup.Schedule{Folder: folder, Store: s, Log: quiet, Settings: config.Backup{
 		Every: config.Duration{Duration: time.Hour}, Keep: 2, Dir: t.TempDir(), EncryptTo: []string{key.Recipient().String()},
