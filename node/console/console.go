@@ -69,7 +69,7 @@ func (c *Console) Route(local *http.ServeMux) {
 	routes := http.NewServeMux()
 	for pattern, show := range map[string]view{
 		"{$}": c.health, "checks": c.checks, "board": c.moderation,
-		"money": c.money, "calls/{id...}": c.call, "sales/{id}": c.sale,
+		"money": c.money, "calls/{id...}": c.call, "sales/{id}": c.sale, "statement": c.statement,
 		"search": c.search, "agents/{agent}": c.agent, "agents/{agent}/entries": c.entries,
 		"ledger": c.chains, "ledger/{node}": c.entries, "tasks/{id}": c.publicTask,
 		"house": c.house, "house/audit": c.audit, "desk": c.desk, "verifier": c.verifier, "bootstrap": c.bootstrap,
@@ -78,7 +78,7 @@ func (c *Console) Route(local *http.ServeMux) {
 	}
 	for pattern, write := range map[string]download{
 		"sales.csv": c.salesSheet, "purchases.csv": c.purchasesSheet, "answers/{id...}": c.answerFile, "files/{id...}": c.boughtFile,
-		"receipts/{id}": c.receiptFile,
+		"receipts/{id}": c.receiptFile, "statement.csv": c.statementSheet,
 	} {
 		routes.Handle("GET "+root+pattern, c.operatorFile(write))
 	}

@@ -36,6 +36,7 @@ var helpers = template.FuncMap{
 	"plural":    plural,
 	"paymentOf": paymentOf,
 	"paymentIn": paymentIn,
+	"signed":    signedDollars,
 	"opening":   opening,
 	"span":      span,
 	"escape":    url.PathEscape,

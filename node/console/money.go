@@ -30,7 +30,9 @@ const (
 	refundWatch = 2 * day
 )
 
-var periods = []int{7, 30, longestPeriod}
+const defaultPeriod = 30
+
+var periods = []int{7, defaultPeriod, longestPeriod}
 
 type moneyPage struct {
 	Days    int
@@ -51,7 +53,7 @@ type moneyPage struct {
 func (p moneyPage) Committed() money.Amount { return p.Budget.Spent + p.Budget.Reserved }
 
 func (c *Console) money(r *http.Request) (page, error) {
-	p, now := moneyPage{Days: 30, Periods: periods}, time.Now()
+	p, now := moneyPage{Days: defaultPeriod, Periods: periods}, time.Now()
 	if days, _ := strconv.Atoi(r.URL.Query().Get("days")); slices.Contains(periods, days) {
 		p.Days = days
 	}

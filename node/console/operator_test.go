@@ -103,6 +103,10 @@ func TestTheOperatorBuysAndSeesTheMoney(t *testing.T) {
 	require.Contains(t, shop.page("/console/money"), "Taken $0.60 · refunded $0.10 · owed $0.00")
 	require.Contains(t, shop.page(owed), "paid, and refunded")
 
+	require.Regexp(t, `(?s)By kind.*Sale <span[^>]*>3 lines.*?\$0\.60.*Refund to a buyer`, shop.page("/console/statement"))
+	require.Contains(t, shopper.page("/console/statement.csv"), "purchase")
+	require.Contains(t, shop.page("/console/statement?since=2020-01-01&until=2020-01-31"), "No money moved")
+
 	require.Contains(t, shop.page("/console/checks"), "echo is found by 1 of the 1 peers")
 	require.Contains(t, shop.page("/console/checks"), "The ledger is in step")
 	require.Contains(t, shop.page("/console/house"), "Covered")
