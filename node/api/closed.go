@@ -20,7 +20,7 @@ const (
 // open names the only routes of a closed network's node that need no token. Each shows a stranger nothing.
 func open(r *http.Request) bool {
 	switch at := r.URL.Path; at {
-	case "/", "/healthz", "/readyz":
+	case "/healthz", "/readyz":
 		return true
 	case "/v1/network/socket", "/v1/network/results":
 		// A service proves itself here with its own secret.

@@ -2,6 +2,7 @@ package console
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"net/url"
 	"slices"
@@ -40,10 +41,25 @@ func (c *Console) agent(r *http.Request) (_ page, err error) {
 	p.Picture, p.Backed = drawTrust(p.Why, p.Name), c.People.Backed(p.ID)
 	if offered := p.Listing.Capabilities; len(offered) > 0 {
 		p.Chosen = &offered[max(0, slices.IndexFunc(offered, func(c native.Capability) bool { return c.Capability == r.URL.Query().Get("capability") }))]
+		p.Chosen, err = c.withSchema(r.Context(), p.ID, p.Chosen)
 		p.Fields = fieldsOf(p.Chosen.Input)
 	}
 	shown.Title, shown.Data = p.Name, p
-	return shown, nil
+	return shown, err
+}
+
+// withSchema fetches what a large listing leaves out of a capability.
+func (c *Console) withSchema(ctx context.Context, agent identity.AgentID, chosen *native.Capability) (*native.Capability, error) {
+	if !chosen.Outlined {
+		return chosen, nil
+	}
+	listing, err := get[native.Agent](ctx, c, "/v1/network/agents/"+agent.String()+"?capability="+url.QueryEscape(chosen.Capability))
+	for _, detailed := range listing.Capabilities {
+		if detailed.Capability == chosen.Capability {
+			return &detailed, nil
+		}
+	}
+	return chosen, err
 }
 
 func (c *Console) pin(r *http.Request, f form) (string, error) {

@@ -69,7 +69,7 @@ func (c *Console) Route(local *http.ServeMux) {
 	routes := http.NewServeMux()
 	for pattern, show := range map[string]view{
 		"{$}": c.health, "checks": c.checks, "board": c.moderation,
-		"money": c.money, "calls/{id...}": c.call, "sales/{id}": c.sale, "statement": c.statement,
+		"money": c.money, "calls/{id...}": c.call, "sales/{id}": c.sale, "statement": c.statement, "channels": c.channels,
 		"search": c.search, "agents/{agent}": c.agent, "agents/{agent}/entries": c.entries,
 		"ledger": c.chains, "ledger/{node}": c.entries, "tasks/{id}": c.publicTask,
 		"house": c.house, "house/audit": c.audit, "desk": c.desk, "verifier": c.verifier, "bootstrap": c.bootstrap,
@@ -84,6 +84,7 @@ func (c *Console) Route(local *http.ServeMux) {
 	}
 	for name, do := range map[string]action{
 		"call": c.buy, "budget": c.setBudget, "refund": c.refund, "pin": c.pin, "pause": c.pause, "moderate": c.moderate, "leave": c.leave,
+		"close-channel": c.closeChannel,
 	} {
 		routes.Handle("POST "+root+"do/"+name, c.operatorAction(do))
 	}
