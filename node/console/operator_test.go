@@ -103,7 +103,8 @@ func TestTheOperatorBuysAndSeesTheMoney(t *testing.T) {
 	require.Contains(t, shop.page("/console/money"), "Taken $0.60 · refunded $0.10 · owed $0.00")
 	require.Contains(t, shop.page(owed), "paid, and refunded")
 
-	require.Regexp(t, `(?s)By kind.*Sale <span[^>]*>3 lines.*?\$0\.60.*Refund to a buyer`, shop.page("/console/statement"))
+	// The third sale was paid to another wallet.
+	require.Regexp(t, `(?s)By kind.*Sale <span[^>]*>2 lines.*?\$0\.50.*Refund to a buyer`, shop.page("/console/statement"))
 	require.Contains(t, shopper.page("/console/statement.csv"), "purchase")
 	require.Contains(t, shop.page("/console/statement?since=2020-01-01&until=2020-01-31"), "No money moved")
 
