@@ -81,7 +81,7 @@ func TestADexLBuyerPaysTheFeeOnTop(t *testing.T) {
 	tied(t, s.home, map[journal.Kind]journal.Amount{journal.Outside: journal.In(devnet.Funds), journal.Fee: 200, journal.HostedSale: 2000, journal.HostedShare: -2000})
 
 	// With no rule the buyer pays the seller, and the gateway still bounds the gas that it spends.
-	s.home.Options.Settings.Hosting.Fees, s.home.Options.Settings.Hosting.PaidCallsPerDay = nil, 4
+	s.home.Options.Settings.Hosting.Fees, s.home.Options.Settings.Hosting.PaidCallsPerDay = nil, 12 // Its quarter has gone on two calls already.
 	s.home.Restart()
 	s.home.AwaitPeers(1)
 	nodetest.Await(t, "the new listing", func() bool { return len(s.home.Find("text.echo")) == 1 })

@@ -19,14 +19,17 @@ const (
 	grace, queueGrace = 5 * time.Second, call.LongestWait
 	// catchUp is the least that a seller gets after this node has been paused or restarted.
 	catchUp = 30 * time.Second
+	// checkWait is how long a home has to show that it is still there. A killed one's connection can stay open for half a minute.
+	checkWait = 3 * time.Second
 	// lateForPartial is how long a late answer is sought while its ceiling stays reserved in the budget.
 	lateForPartial = time.Hour
 )
 
-var errDeadline = fault.New("deadline_missed", "the seller gave no answer by the call's deadline; the node keeps asking, and records a late one")
+var errDeadline = fault.New("deadline_missed", "the seller did not answer in time; the node keeps asking, and records a late one")
 
 // watch ends the sending of a request when its payment can no longer land, or when its deadline has passed.
 type watch struct {
+	request string
 	sending context.Context
 	cancel  context.CancelCauseFunc
 	// asking is true while a request is on its way or being answered.
@@ -37,7 +40,7 @@ type watch struct {
 }
 
 func (p *paidCall) watch(ctx context.Context, timeout time.Duration) *watch {
-	w, charge := &watch{secured: p.record.Created}, p.record.Payment
+	w, charge := &watch{request: p.record.Answer.RequestID, secured: p.record.Created}, p.record.Payment
 	w.sending, w.cancel = context.WithCancelCause(ctx)
 	allowed := timeout + grace
 	if p.resumed && charge.State == escrow.Settled {
@@ -55,7 +58,13 @@ func (p *paidCall) watch(ctx context.Context, timeout time.Duration) *watch {
 			}
 			w.secured = time.Now()
 		}
-		if !p.late && w.outlasts(allowed, p.open) {
+		if p.late {
+			return
+		}
+		if p.impatient {
+			w.running.Go(func() { p.watchHome(w) })
+		}
+		if p.outlasts(w, allowed) {
 			w.cancel(errDeadline)
 		}
 	})
@@ -63,18 +72,18 @@ func (p *paidCall) watch(ctx context.Context, timeout time.Duration) *watch {
 }
 
 // outlasts waits for the deadline, and reports false if the sending ends first.
-func (w *watch) outlasts(allowed time.Duration, c *openCall) bool {
+func (p *paidCall) outlasts(w *watch, allowed time.Duration) bool {
 	for queued, received := false, int64(0); ; {
 		due := time.Now().Add(allowed)
 		if work.Sleep(w.sending, allowed) != nil {
 			return false
 		}
 		before := received
-		received = c.progress().Received
+		received = p.open.progress().Received
 		switch {
 		case time.Since(due) > grace:
 			allowed = catchUp // This process was paused.
-		case w.asking.Load() && !queued:
+		case w.asking.Load() && !queued && p.homeIsThere(w):
 			allowed, queued = queueGrace, true
 		case w.asking.Load() && received >= before+downloadStep:
 			allowed = grace // A large stream is still arriving.
@@ -82,6 +91,25 @@ func (w *watch) outlasts(allowed time.Duration, c *openCall) bool {
 			return true
 		}
 	}
+}
+
+// watchHome ends the sending early if the home has died without closing its connection.
+func (p *paidCall) watchHome(w *watch) {
+	for received := int64(0); work.Sleep(w.sending, checkWait) == nil; {
+		before := received
+		received = p.open.progress().Received
+		if received == before && w.asking.Load() && !p.homeIsThere(w) {
+			w.cancel(errDeadline)
+		}
+	}
+}
+
+// homeIsThere asks for the call's receipt. Any answer will do.
+func (p *paidCall) homeIsThere(w *watch) bool {
+	ctx, cancel := context.WithTimeout(w.sending, checkWait)
+	defer cancel()
+	_, err := p.cfg.Homes.Receipt(ctx, p.cfg.Network, w.request)
+	return !fault.Is(err, "home_unreachable")
 }
 
 func (w *watch) stop() {

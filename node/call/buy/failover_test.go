@@ -58,6 +58,22 @@ func TestASellerThatHangsCannotKeepACallOpen(t *testing.T) {
 	})
 }
 
+func TestAKilledSellerWhoseLineStaysOpenIsFoundOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, started := newWorld(t, 2), time.Now()
+		w.killed = w.shops[0]
+		require.Equal(t, "deadline_missed", w.call("", "hello").Error.Code)
+		require.Equal(t, 38*time.Second, time.Since(started), "it gets no time for a queue")
+
+		o := order("", "hello")
+		o.Failover, started = true, time.Now()
+		result, err := w.Call(t.Context(), o)
+		require.NoError(t, err)
+		require.Equal(t, call.Completed, result.Status)
+		require.Equal(t, 6*time.Second, time.Since(started))
+	})
+}
+
 func TestFailoverNeedsTheCallersLeave(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t, 3)

@@ -36,6 +36,8 @@ type world struct {
 	unlists bool
 	// hangs makes every shop keep its line open and say nothing.
 	hangs bool
+	// killed is a shop whose line stays open, though nothing is there.
+	killed *calltest.Shop
 
 	mu       sync.Mutex
 	outcomes []call.Outcome
@@ -134,7 +136,7 @@ func (w *world) Execute(ctx context.Context, home call.Home, agent identity.Agen
 		}
 		return reply, err
 	}
-	if w.hangs {
+	if w.hangs || shop == w.killed {
 		<-ctx.Done()
 		return call.Reply{}, call.Unreachable(home, ctx.Err())
 	}
@@ -148,7 +150,11 @@ func (w *world) Execute(ctx context.Context, home call.Home, agent identity.Agen
 	return deliver()
 }
 
-func (w *world) Receipt(context.Context, identity.NetworkID, string) (jsontext.Value, error) {
+func (w *world) Receipt(ctx context.Context, _ identity.NetworkID, id string) (jsontext.Value, error) {
+	if home, _ := call.HomeOf(id); w.killed != nil && home == w.killed.Listing.Home {
+		<-ctx.Done()
+		return nil, call.Unreachable(call.Home{Node: home}, ctx.Err())
+	}
 	return nil, call.ErrNoReceipt
 }
 

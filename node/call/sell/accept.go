@@ -78,6 +78,7 @@ func (s *Seller) executePaid(ctx context.Context, in Incoming) (call.Reply, erro
 		unlock()
 		return s.executeFree(ctx, r)
 	}
+	r.partial = p.Partial
 	record, err := s.accept(ctx, r, p)
 	unlock()
 	if refusal, refused := errors.AsType[*escrow.Refusal](err); refused {

@@ -48,6 +48,11 @@ func (s *Seller) newDelivery(r request, p payment, split fee.Split) *delivery {
 func (d *delivery) begin(tx *store.Tx, charge escrow.Charge) error {
 	d.Payment = charge
 	d.Receipt.PaidBy(charge)
+	if d.Terms.Link.Guest && !charge.Partial {
+		if err := countGuestCall(tx, d.Terms.Agent); err != nil {
+			return err
+		}
+	}
 	stored := d.order
 	if charge.State == escrow.Settled {
 		d.Started = true

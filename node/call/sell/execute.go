@@ -38,6 +38,8 @@ type request struct {
 	service    *Service
 	capability *manifest.Capability
 	load       *load
+	// partial means that it comes with a payment in a Partial scheme.
+	partial bool
 }
 
 // Execute answers a request. An error is a refusal that cost the caller nothing, unless it says that it charged.

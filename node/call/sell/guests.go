@@ -1,10 +1,12 @@
 package sell
 
 import (
+	"errors"
 	"sync"
 	"time"
 
 	"hanse/internal/fault"
+	"hanse/internal/store"
 	"hanse/ledger/identity"
 )
 
@@ -44,7 +46,7 @@ type guests struct {
 	mu sync.Mutex
 	// Free calls have places of their own, so that they cannot crowd out paid ones.
 	runningFree, runningPaid, paid tally
-	day                            time.Time
+	day                            string
 }
 
 func (g *guests) running(r request) *tally {
@@ -56,13 +58,13 @@ func (g *guests) running(r request) *tally {
 
 // refusal needs mu.
 func (g *guests) refusal(r request, limits GuestLimits) error {
-	if today := time.Now().UTC().Truncate(24 * time.Hour); !today.Equal(g.day) {
-		g.day, g.paid = today, tally{}
+	if day := today(); day != g.day {
+		g.day, g.paid = day, tally{}
 	}
 	switch {
 	case g.running(r).full(r.Agent, limits.CallsAtOnce):
 		return fault.New("busy", "the gateway of %s is running as many calls for it as it allows", r.service.Manifest.Name)
-	case r.capability.Price > 0 && g.paid.full(r.Agent, limits.PaidCallsPerDay):
+	case r.costsGas() && g.paid.full(r.Agent, limits.PaidCallsPerDay):
 		return fault.New("rate_limited", "the gateway of %s settles no more payments for it this UTC day", r.service.Manifest.Name)
 	}
 	return nil
@@ -87,7 +89,7 @@ func (g *guests) admit(r request, limits GuestLimits) (leave func(wentAhead bool
 	if err := g.refusal(r, limits); err != nil {
 		return nil, err
 	}
-	paid, left := r.capability.Price > 0, false
+	paid, left := r.costsGas(), false
 	g.running(r).add(r.Agent, 1)
 	if paid {
 		g.paid.add(r.Agent, 1)
@@ -104,4 +106,36 @@ func (g *guests) admit(r request, limits GuestLimits) (leave func(wentAhead bool
 			g.paid.add(r.Agent, -1)
 		}
 	}, nil
+}
+
+// costsGas is true of a call that is, or may yet be, paid by a transfer of its own.
+func (r request) costsGas() bool { return r.capability.Price > 0 && !r.partial }
+
+// guestCallsPrefix keeps each guest's count of such calls by day, so that a restart does not renew the limit.
+const guestCallsPrefix = "sale-guest-calls/"
+
+type guestCalls struct {
+	Agent identity.AgentID `json:"agent"`
+	Count int              `json:"count"`
+}
+
+func today() string { return time.Now().UTC().Format(time.DateOnly) }
+
+func countGuestCall(tx *store.Tx, agent identity.AgentID) error {
+	key := guestCallsPrefix + today() + "/" + agent.String()
+	calls, err := store.Load[guestCalls](tx, key)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return err
+	}
+	return tx.SaveFor(key, guestCalls{agent, calls.Count + 1}, 48*time.Hour)
+}
+
+// resume comes before the first call.
+func (g *guests) resume(r store.Reader) error {
+	g.day = today()
+	all, err := store.LoadAll[guestCalls](r, guestCallsPrefix+g.day)
+	for _, calls := range all {
+		g.paid.add(calls.Agent, calls.Count)
+	}
+	return err
 }

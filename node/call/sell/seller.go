@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/ed25519"
 	"encoding/json/jsontext"
+	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -83,7 +84,7 @@ func New(cfg Config) (*Seller, error) {
 	s.payouts = work.New(work.Options{Kind: "refund or share", Log: cfg.Log, Monitor: cfg.Monitor}, s.payOut)
 	s.patient, s.stopWaiting = context.WithCancel(context.Background())
 	s.free, _ = lru.New[string, jsontext.Value](freeReceipts) // It fails only for a size below one.
-	if err := s.resume(); err != nil {
+	if err := errors.Join(s.guests.resume(cfg.Store), s.resume()); err != nil {
 		s.Close()
 		return nil, err
 	}
