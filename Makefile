@@ -36,7 +36,7 @@ netns:
 SOAK ?= 20m
 BLOCK_TIME ?= 2s
 soak:
-	go test -tags soak -count 1 -v -timeout 0 -run '^TestSoak' ./cmd/hanse -soak $(SOAK) -soak-block-time $(BLOCK_TIME)
+	go test -tags soak -count 1 -v -timeout 0 -run '^TestSoak' ./cmd/hanse ./escrow/channel -soak $(SOAK) -soak-block-time $(BLOCK_TIME)
 
 release:
 	go run ./internal/dev/release
@@ -46,7 +46,7 @@ BENCH = go test -run '^$$' -timeout 1h -bench
 bench:
 	$(BENCH) . -benchtime 1x ./dht
 	$(BENCH) . ./dht/manifest ./ledger/network ./node/api/basedagents ./node/registry/search
-	$(BENCH) PaidCalls -benchtime 1x ./node
+	$(BENCH) 'PaidCalls|Channel' -benchtime 1x -v ./node
 	$(BENCH) 'FreeCall|WebsocketCall' -benchtime 2s ./node
 	$(BENCH) FreeTask -benchtime 4000x ./node
 	$(BENCH) . -benchtime 20x ./node/console

@@ -3,6 +3,7 @@ package escrow
 import (
 	"encoding/json/jsontext"
 	"encoding/json/v2"
+	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 
@@ -43,6 +44,18 @@ type Charge struct {
 	Repeated bool `json:"-"`
 	// Response is the PAYMENT-RESPONSE header. It is kept only as long as the answer.
 	Response string `json:"-"`
+}
+
+// keepPartial is the least time for which a call that was paid without a transfer keeps its whole record.
+const keepPartial = 7 * 24 * time.Hour
+
+// KeptFor is how long the call's record and receipt are stored, where zero is for good. Calls without a transfer
+// come by the million, so only their lines in the journal outlive their results.
+func (c Charge) KeptFor(results time.Duration) time.Duration {
+	if !c.Partial {
+		return 0
+	}
+	return max(results, keepPartial)
 }
 
 // MayCost reports whether money has moved, or still can.

@@ -63,14 +63,14 @@ func TestADexLBuyerPaysTheFeeOnTop(t *testing.T) {
 	require.Equal(t, http.StatusPaymentRequired, s.payer.Pay(url, nodetest.Envelope, short, s.payer.Authorize(short)).Status)
 	require.Zero(t, service.runs.Load())
 
-	result, err := s.gateway.Call(call.Order{Target: "text.echo"})
+	result, err := s.gateway.Call(call.Order{Target: "text.echo", Pay: "exact"})
 	require.NoError(t, err)
 	receipt := s.awaitShare(t, result.RequestID)
 	require.Equal(t, []money.Amount{2200, 2000, 200}, []money.Amount{receipt.Amount, receipt.Revenue, receipt.Fee})
 	require.Equal(t, []money.Amount{2000, 200}, []money.Amount{s.payer.Holds(g.address), s.earned()})
 
 	// A failed call gives back the fee too, and pays the seller nothing.
-	result, err = s.gateway.Call(call.Order{Target: "text.echo", Input: jsontext.Value(`{"text": "fail"}`)})
+	result, err = s.gateway.Call(call.Order{Target: "text.echo", Pay: "exact", Input: jsontext.Value(`{"text": "fail"}`)})
 	require.NoError(t, err)
 	nodetest.Await(t, "the refund", func() bool { return s.receipt(t, result.RequestID).Refund.Status == call.Refunded })
 	require.Nil(t, s.receipt(t, result.RequestID).Share)

@@ -1,10 +1,16 @@
 package node
 
 import (
+	"bytes"
+	"context"
+	"encoding/binary"
 	"reflect"
+	"slices"
+	"strings"
 
 	"github.com/libp2p/go-libp2p/core/host"
 
+	"hanse/internal/store"
 	"hanse/node/call/buy"
 )
 
@@ -37,4 +43,34 @@ func (n *Node) LocalPatterns() (patterns []string) {
 	}
 	walk(reflect.ValueOf(n.localRoutes).Elem().FieldByName("tree"))
 	return patterns
+}
+
+// ExpireRecords deletes the records under the prefixes that would expire, and returns the size of the others.
+func (n *Node) ExpireRecords(prefixes ...string) (size int, err error) {
+	var dump bytes.Buffer
+	if err := n.store.Dump(context.Background(), &dump); err != nil {
+		return 0, err
+	}
+	err = n.store.Update(func(tx *store.Tx) error {
+		for dump.Len() > 0 {
+			var header struct {
+				Key     uint16
+				Value   uint32
+				Expires uint64
+			}
+			if err := binary.Read(&dump, binary.BigEndian, &header); err != nil {
+				return err
+			}
+			key, value := string(dump.Next(int(header.Key))), dump.Next(int(header.Value))
+			switch {
+			case !slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) }):
+			case header.Expires != 0:
+				tx.Delete(key)
+			default:
+				size += len(key) + len(value)
+			}
+		}
+		return nil
+	})
+	return size, err
 }

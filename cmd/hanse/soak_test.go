@@ -96,6 +96,8 @@ func TestSoak(t *testing.T) {
 func checkBooks(t *testing.T, d *devnet.Devnet, expected []money.Amount) {
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
 		for i, n := range d.Nodes {
+			closed := hanseIn(t, n.Dir, "channels", "close", "--all")
+			assert.Zero(c, closed.status, closed.stderr)
 			status := mustJSON[native.Status](t, n.Dir, "status")
 			assert.Empty(c, status.Unsettled, n.Dir)
 			assert.Empty(c, status.Unrefunded, n.Dir)

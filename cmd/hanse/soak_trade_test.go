@@ -78,8 +78,14 @@ func (tr *trade) step(random *rand.Rand) {
 	pair := random.Perm(len(tr.nodes))
 	from, to, id := pair[0], pair[1], fmt.Sprint("trade-", tr.serial.Add(1))
 	switch roll := random.IntN(20); {
+	case roll < 5:
+		tr.call("paid call", from, to, id, "--pay", "exact")
+	case roll < 9:
+		tr.call("channel call", from, to, id, "--pay", "channel")
 	case roll < 10:
-		tr.call("paid call", from, to, id)
+		// The other side may be down, and then the node goes on closing by itself.
+		hanseIn(tr.t, tr.nodes[from].Dir, "channels", "close", "--all")
+		tr.record("closing", from, to, 0)
 	case roll < 12:
 		tr.call("escrowed call", from, to, id, "--escrow")
 	case roll < 14:
@@ -121,7 +127,7 @@ func (tr *trade) call(what string, from, to int, id string, flags ...string) {
 	} else {
 		tr.record(what+" that failed", from, to, 0)
 	}
-	if len(flags) == 0 {
+	if !slices.Contains(flags, "--escrow") {
 		tr.mu.Lock()
 		defer tr.mu.Unlock()
 		assert.LessOrEqual(tr.t, tr.runs[result.RequestID], 1, "runs of %s", result.RequestID)

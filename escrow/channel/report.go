@@ -77,13 +77,13 @@ func summarise(id ID, role Role, terms Terms, at state, charged money.Amount, us
 
 // Channels visits every channel that has held money, this node's own first. It asks no chain.
 func (s *Scheme) Channels(visit func(Summary)) error {
-	for _, supplier := range s.buyer.all() {
+	for _, supplier := range s.all() {
 		record, err := s.buyer.load(supplier)
 		if err != nil {
 			return err
 		}
 		if record.Block != 0 || record.Deposit != nil {
-			visit(s.buyer.summary(supplier, record))
+			visit(s.summary(supplier, record))
 		}
 	}
 	return s.base.Store.View(func(r store.Reader) error {
@@ -161,11 +161,11 @@ func (b *buyer) summary(s *supplier, record bought) Summary {
 // CloseChannel settles a channel and returns its deposit. force lets a buyer withdraw at once if the seller
 // does not answer. After an error, a buyer's node goes on trying by itself.
 func (s *Scheme) CloseChannel(ctx context.Context, id ID, role Role, force bool) error {
-	if supplier := s.buyer.supplier(id); supplier != nil && role == Buyer {
+	if supplier := s.supplier(id); supplier != nil && role == Buyer {
 		if err := s.beginClosing(supplier, force); err != nil {
 			return err
 		}
-		return s.buyer.close(ctx, supplier)
+		return s.close(ctx, supplier)
 	}
 	c, err := s.customer(id)
 	if errors.Is(err, store.ErrNotFound) {

@@ -112,7 +112,7 @@ func (p *Publisher) checkPayments(ctx context.Context, m *manifest.Manifest, pay
 		gas := p.inDollars(readiness.GasWei)
 		switch {
 		case noChannels == nil && p.onlyByChannel(ctx, capability.Price):
-			warnings = append(warnings, fmt.Sprintf("%s is sold only over payment channels, since %s is too little for a transfer of its own; callers that speak only x402's exact scheme cannot buy it",
+			warnings = append(warnings, fmt.Sprintf("%s is sold only over payment channels, since %s is too little for the gas of a transfer; callers that speak only x402's exact scheme cannot buy it",
 				capability.ID, capability.Price))
 		case noChannels != nil && gas > capability.Price:
 			warnings = append(warnings, fmt.Sprintf("settling one call costs about %s of gas, with ether at %s USD, which exceeds the %s that %s earns; raise the price. Channels would save that gas, but %v",

@@ -16,6 +16,9 @@ import (
 // earningsWait is how long earnings wait for the chain, without which they lack only the newest bounties and gas.
 const earningsWait = 2 * time.Second
 
+// longestCall is how long before its line in the journal a sale may have begun.
+const longestCall = 24 * time.Hour
+
 // Earnings is a view of a node's income: its sales, whichever wallet they paid, and its bounties.
 type Earnings struct {
 	Seller *sell.Seller
@@ -60,8 +63,22 @@ func (e Earnings) statement(ctx context.Context, since time.Time) (*Statement, e
 }
 
 // visit ends with the escrowed sales from before the seller kept a record of those, which only the journal has.
+// So it does with the sales on channels whose records have expired.
 func (e Earnings) visit(s *Statement, visit func(call.Sale) error) error {
-	if err := e.Seller.Sales(s.Since, visit); err != nil {
+	kept := map[string]bool{}
+	err := e.Seller.Sales(s.Since.Add(-longestCall), func(sold call.Sale) error {
+		if sold.Receipt.Channel != "" {
+			kept[sold.Receipt.RequestID] = true
+		}
+		if sold.Created.Before(s.Since) {
+			return nil
+		}
+		return visit(sold)
+	})
+	if err == nil {
+		err = visitExpired(s, kept, visit)
+	}
+	if err != nil {
 		return err
 	}
 	for _, line := range slices.Backward(s.Lines) {
@@ -77,6 +94,28 @@ func (e Earnings) visit(s *Statement, visit func(call.Sale) error) error {
 			Settlement: string(escrow.Settled), Payer: line.Party, Transaction: &line.Transaction, SettledAt: line.Time,
 		}
 		if err := visit(call.Sale{Created: line.Time, House: id.Host(), Receipt: receipt.WithDollars()}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// visitExpired makes sales of their lines. A hosted agent's has two: its share, and then the fee.
+func visitExpired(s *Statement, kept map[string]bool, visit func(call.Sale) error) error {
+	for i, line := range slices.Backward(s.Lines) {
+		isSale := line.Kind == journal.Sale || line.Kind == journal.HostedSale
+		if !isSale || line.Account != journal.Channel || kept[line.ID] {
+			continue
+		}
+		receipt := call.Receipt{
+			RequestID: line.ID, TraceID: line.ID, Capability: line.Service, Status: call.Completed, Amount: money.Amount(line.Amount),
+			Settlement: string(escrow.Settled), Payer: line.Party,
+		}
+		if i+1 < len(s.Lines) && s.Lines[i+1].Kind == journal.Fee && s.Lines[i+1].ID == line.ID {
+			receipt.Fee = money.Amount(s.Lines[i+1].Amount)
+			receipt.Amount += receipt.Fee
+		}
+		if err := visit(call.Sale{Created: line.Time, Receipt: receipt.WithDollars()}); err != nil {
 			return err
 		}
 	}

@@ -220,7 +220,9 @@ func (b *Buyer) earlier(ctx context.Context, next *openCall) (open *openCall, st
 	}
 	_, record, cost, err := b.lastTry(id)
 	switch {
-	case errors.Is(err, store.ErrNotFound), err == nil && record.Refusal != nil:
+	case errors.Is(err, store.ErrNotFound):
+		return nil, false, b.checkUnpaid(id)
+	case err == nil && record.Refusal != nil:
 		return nil, false, nil
 	case err != nil:
 		return nil, false, err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 	"time"
 
 	"hanse/dht/manifest"
@@ -266,7 +267,12 @@ func (p *paidCall) save(tx *store.Tx) error {
 	} else if record.Refund != "" {
 		tx.Set(refundDuePrefix+p.id, nil)
 	}
-	return tx.Save(purchasePrefix+p.id, record)
+	if _, err := tx.Get(deliveryPrefix + p.id); err == nil {
+		// Its answer is still sought.
+		return tx.Save(purchasePrefix+p.id, record)
+	}
+	callID, _, _ := strings.Cut(p.id, " ")
+	return record.expire(tx, p.id, callID, record.Payment.KeptFor(p.cfg.KeepResults))
 }
 
 // giveUp takes back a purchase whose seller refused it, and returns that refusal.

@@ -1,6 +1,7 @@
 package buy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -184,7 +185,7 @@ func (b *Buyer) stored(ctx context.Context, id string) (*call.Result, error) {
 	last, record, cost, err := b.lastTry(id)
 	switch {
 	case errors.Is(err, store.ErrNotFound):
-		return nil, fault.New("not_found", "this node has no call %.80q, and has signed no payment for one", id)
+		return nil, cmp.Or(b.checkUnpaid(id), error(fault.New("not_found", "this node has no call %.80q, and has signed no payment for one", id)))
 	case err != nil:
 		return nil, call.Unknown(id, err)
 	case record.Refusal != nil:

@@ -1,6 +1,7 @@
 package buy
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -16,7 +17,7 @@ import (
 )
 
 const (
-	// A purchase is kept for good, a delivery until the purchase ends, and a result for KeepResults.
+	// A purchase is kept as long as its charge says, a delivery until the purchase ends, and a result for KeepResults.
 	purchasePrefix = "purchase/"
 	deliveryPrefix = "purchase-delivery/"
 	resultPrefix   = "purchase-result/"
@@ -24,6 +25,8 @@ const (
 	byRequestPrefix = "purchase-request/"
 	byTimePrefix    = "purchase-time/"
 	byAccountPrefix = "purchase-account/"
+	// paidPrefix marks for good the id of a paid call whose record will expire.
+	paidPrefix = "purchase-paid/"
 	// refundDuePrefix lists the failed purchases whose refund this node has not seen on the chain.
 	refundDuePrefix = "purchase-refund-due/"
 )
@@ -94,6 +97,39 @@ func (p purchase) indexKeys(id string) []string {
 		keys = append(keys, byRequestPrefix+p.Answer.RequestID)
 	}
 	return keys
+}
+
+// paidKey is short, since there is one for each call.
+func paidKey(id string) string {
+	digest := identity.Digest("paid", id)
+	return paidPrefix + string(digest[:16])
+}
+
+// expire lets an ended purchase go after its lifetime, if it has one. The id of its call still never pays again.
+func (p purchase) expire(tx *store.Tx, id, callID string, lifetime time.Duration) error {
+	if lifetime > 0 {
+		for _, key := range p.indexKeys(id) {
+			tx.SetFor(key, []byte(id), lifetime)
+		}
+		if p.Payment.Amount > 0 || p.Payment.State == escrow.Pending {
+			tx.Set(paidKey(callID), nil)
+		}
+	}
+	return tx.SaveFor(purchasePrefix+id, p, lifetime)
+}
+
+// checkUnpaid refuses an id that has no record any more, and has paid.
+func (b *Buyer) checkUnpaid(id string) error {
+	_, err := b.cfg.Store.Get(paidKey(id))
+	if errors.Is(err, store.ErrNotFound) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	gone := fault.New("result_expired", "the call %s was paid for, and its result and receipt are no longer kept; another id buys it again", call.OwnerOf(id).Short(id))
+	gone.Charged = true
+	return gone
 }
 
 func historyPrefix(account call.Account) string {

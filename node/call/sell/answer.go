@@ -41,6 +41,9 @@ func (s *Seller) answer(ctx context.Context, record sale, p payment) (call.Reply
 	if events == nil {
 		return final()
 	}
+	if response, err := s.cfg.Store.Get(responsePrefix + id); err == nil {
+		charge.Response = string(response)
+	}
 	stream := call.ThenAnswer(events, func() ([]byte, error) {
 		reply, err := final()
 		if err == nil && reply.Status != http.StatusOK {

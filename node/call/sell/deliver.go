@@ -243,7 +243,7 @@ func (s *Seller) finish(ctx context.Context, scheme escrow.Scheme, d *delivery, 
 			// The money goes to another wallet, so it is not in this node's books.
 			return d.save(tx)
 		}
-		return errors.Join(d.save(tx), d.journalize(tx))
+		return errors.Join(d.saveEnded(tx, captured.KeptFor(keep)), d.journalize(tx))
 	})
 	if err == nil {
 		s.startPayout(d.sale)

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// A sale is kept for good, its order until it ends, and its answer for KeepResults.
+	// A sale is kept as long as its charge says, its order until it ends, and its answer for KeepResults.
 	salePrefix   = "sale/"
 	orderPrefix  = "sale-order/"
 	answerPrefix = "sale-answer/"
@@ -55,9 +55,19 @@ func (s sale) id() string { return s.Receipt.RequestID }
 
 func (s sale) save(tx *store.Tx) error { return tx.Save(salePrefix+s.id(), s) }
 
+func (s sale) timeKey() string { return byTimePrefix + call.NewestFirst(s.Created) + s.id() }
+
 func (s sale) create(tx *store.Tx) error {
-	tx.Set(byTimePrefix+call.NewestFirst(s.Created)+s.id(), []byte(s.id()))
+	tx.Set(s.timeKey(), []byte(s.id()))
 	return s.save(tx)
+}
+
+// saveEnded lets a record expire if it is one that the journal stands in for.
+func (s sale) saveEnded(tx *store.Tx, lifetime time.Duration) error {
+	if lifetime > 0 {
+		tx.SetFor(s.timeKey(), []byte(s.id()), lifetime)
+	}
+	return tx.SaveFor(salePrefix+s.id(), s, lifetime)
 }
 
 // show fills in what a receipt gets only when it is signed.
@@ -92,6 +102,9 @@ func (s *Seller) Sales(since time.Time, visit func(call.Sale) error) error {
 	return s.cfg.Store.View(func(r store.Reader) error {
 		return r.Scan(byTimePrefix, "", func(_ string, id []byte) error {
 			record, err := store.Load[sale](r, salePrefix+string(id))
+			if errors.Is(err, store.ErrNotFound) {
+				return nil // It has just expired.
+			}
 			if err != nil {
 				return err
 			}
