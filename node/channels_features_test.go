@@ -14,6 +14,7 @@ import (
 	"hanse/escrow/journal"
 	"hanse/internal/dev/devnet"
 	"hanse/internal/dev/nodetest"
+	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/internal/store"
 	"hanse/node"
@@ -57,7 +58,7 @@ func TestAChannelCallLeavesUnder300BytesAndStillPaysOnce(t *testing.T) {
 		require.Less(t, size/calls, 300)
 	}
 	_, err := s.buyer.Call(call.Order{ID: "call-7"})
-	requireRefusal(t, "result_expired", err)
+	require.True(t, fault.Is(err, "result_expired"), err)
 	earnings := nodetest.Must[call.Earnings](s.seller, http.MethodGet, "/v1/node/earnings", nil)
 	require.EqualValues(t, calls*100, earnings.Net)
 	s.requireSettled(calls * 100)

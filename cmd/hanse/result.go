@@ -84,6 +84,8 @@ func (c *cli) printResult(result call.Result, delivered bool) error {
 		c.note("The payment of %s to %s is %s. %s", receipt.Amount, receipt.PayTo, receipt.Settlement, call.OutsideNotice)
 	} else if receipt.Transaction != nil {
 		c.note("Paid %s to %s\n  transaction %s\n  receipt     %s", receipt.Amount, result.Agent, *receipt.Transaction, receipt.RequestID)
+	} else if receipt.Channel != "" {
+		c.note("Paid %s to %s\n  channel %s\n  receipt %s", receipt.Amount, result.Agent, inert(receipt.Channel), receipt.RequestID)
 	}
 	if delivered {
 		return nil

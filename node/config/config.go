@@ -89,7 +89,7 @@ type Payments struct {
 	Confirmations uint64   `toml:"confirmations" comment:"How deep a payment must be to count. 0 follows the network file."`
 	SignFor       Duration `toml:"sign_for" comment:"How long a seller has to collect a payment that this node signs: 15s to 10m."`
 	SettleWait    Duration `toml:"settle_wait" comment:"How long a caller waits for its payment to land before it is told to ask again: up to 90s."`
-	KeepResults   Duration `toml:"keep_results" comment:"How long the result of a paid call can be fetched again. Receipts are kept for good."`
+	KeepResults   Duration `toml:"keep_results" comment:"How long the result of a paid call can be fetched again. Receipts are kept for good, except those of calls on channels."`
 	RefundWithin  Duration `toml:"refund_within" comment:"How long a seller has to refund a call that this node paid for and that failed, before that counts against it."`
 	EtherPrice    Dollars  `toml:"ether_price" comment:"A rough price of ether in USD, used only to say when gas would cost more than a call earns."`
 }
