@@ -136,3 +136,14 @@ func setLimits(perCall, perDay *money.Amount) func(*Budget) error {
 		return nil
 	}
 }
+
+// ChargeAllowance counts an amount against an allowance alone, which may be empty.
+func ChargeAllowance(tx *store.Tx, allowance string, amount money.Amount) error {
+	if allowance == "" {
+		return nil
+	}
+	return changeBudgetAt(tx, allowancePrefix+allowance, func(budget *Budget) error {
+		budget.Spent += amount
+		return nil
+	})
+}

@@ -365,7 +365,11 @@ func (b *buyer) Settle(ctx context.Context, c escrow.Charge, record func(*store.
 		if err != nil {
 			return err
 		}
-		if s != nil && added < c.Amount {
+		if c.State == escrow.Pending {
+			// What the seller takes for it is booked later, when nothing says whose call it was.
+			err = escrow.ChargeAllowance(tx, c.Allowance, c.Ceiling.Minus(added))
+		}
+		if err == nil && s != nil && added < c.Amount {
 			// The receipt has turned up for money that was booked without one.
 			err = b.note(tx, journal.ChannelUnreceipted, s.id, s.Terms.Receiver, 0, c.Amount-added)
 		}

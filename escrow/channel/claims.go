@@ -137,7 +137,7 @@ func (s *seller) refreshAll(ctx context.Context, ids []ID) ([]sold, error) {
 			records[i] = record
 			before := record.state
 			record.update(states[i])
-			if repayable := record.Advanced > 0 && record.Charged >= record.Gas; record.state == before && !repayable {
+			if repayable := record.Advanced > 0 && record.claimable() >= record.Gas; record.state == before && !repayable {
 				continue
 			}
 			c := &customer{id: id}

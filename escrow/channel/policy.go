@@ -80,8 +80,9 @@ func (a *advance) drain(daily money.Amount, now time.Time) {
 }
 
 // fund pays for a channel's transaction out of what it has earned, or else advances that, if the limit allows.
+// Only what can be claimed is earned, since a buyer may say that it owes any amount.
 func (a *advance) fund(s *sold, cost, daily money.Amount) bool {
-	unearned := min(cost, (s.Gas + cost).Minus(s.Charged))
+	unearned := min(cost, (s.Gas + cost).Minus(s.claimable()))
 	if a.Amount+unearned > daily && unearned > 0 {
 		return false
 	}
@@ -93,7 +94,7 @@ func (a *advance) fund(s *sold, cost, daily money.Amount) bool {
 
 // repay frees what was advanced to a channel, once it has earned all of its gas.
 func (a *advance) repay(s *sold) {
-	if s.Charged >= s.Gas {
+	if s.claimable() >= s.Gas {
 		a.Amount = a.Amount.Minus(s.Advanced)
 		s.Advanced = 0
 	}

@@ -294,6 +294,38 @@ func TestStrangersCannotDrainTheSellersGas(t *testing.T) {
 	require.NoError(t, stranger.buy("own gas", 1, 0))
 }
 
+func TestADebtAboveTheDepositPaysForNoGas(t *testing.T) {
+	channel := sold{state: state{Balance: 1}}
+	channel.hear(Voucher{Ceiling: fortune}, fortune)
+	var advanced advance
+	require.True(t, advanced.fund(&channel, price, price))
+	advanced.repay(&channel)
+	require.False(t, advanced.fund(&channel, price, price))
+}
+
+func TestAClaimStartsTheWaitForTheNext(t *testing.T) {
+	now, channel := time.Now(), sold{state: state{Balance: money.USD}, Voucher: Voucher{Ceiling: money.USD}}
+	channel.end(price, price, now.Add(-2*claimWithin))
+	channel.end(price, price, now)
+	channel.observe(state{Block: 1, Balance: money.USD, Claimed: price})
+	require.Equal(t, now.Unix(), channel.Unclaimed)
+}
+
+func TestAnUnansweredCallCountsAgainstItsAllowance(t *testing.T) {
+	buyer, _ := newPair(t)
+	require.NoError(t, buyer.disk.Update(func(tx *store.Tx) error { return escrow.SetAllowance(tx, "token", new(price), new(price)) }))
+	in := buyer.intent("1", price)
+	in.Allowance = "token"
+	var call openCall
+	require.NoError(t, buyer.Authorize(t.Context(), in, must(buyer.Prepare(t.Context(), in)), func(_ *store.Tx, c escrow.Charge, _ string) error {
+		call.Charge = c
+		return nil
+	}))
+	require.NoError(t, buyer.settle(call, reply{}, escrow.Pending))
+	require.True(t, fault.Is(buyer.book.Affords("token", price), "over_budget"))
+	require.Zero(t, buyer.budget().Spent, "the node's budget reserves it, as the voucher's lead")
+}
+
 func TestDepositsThatCannotLandCostTheSellerNothing(t *testing.T) {
 	buyer, seller := newPair(t)
 	must(buyer.Prepare(t.Context(), buyer.intent("1", price)))

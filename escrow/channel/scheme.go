@@ -38,6 +38,8 @@ type Config struct {
 	// Secret is where the key that signs claims comes from. It outlives a change of wallet.
 	Secret  []byte
 	Sellers Sellers
+	// SellsFor, which may be nil, reports whether a service here is paid at an address outside the Wallet.
+	SellsFor func(common.Address) bool
 	// AwaitRecovery returns once the node knows whether its store is an old copy.
 	AwaitRecovery func() error
 	Limits

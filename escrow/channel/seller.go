@@ -114,8 +114,19 @@ func (s *seller) meet(id ID, terms Terms) (*customer, error) {
 	case terms.PayerAuthorizer == common.Address{}:
 		// A contract wallet could take its signature back before the claim.
 		return nil, &escrow.Refusal{Reason: reasonSignature, Detail: "name a plain key as payerAuthorizer"}
+	case !s.collectsOn(id, terms.Receiver):
+		return nil, &escrow.Refusal{Reason: sdk.ErrReceiverMismatch}
 	}
 	return s.remember(id, terms), nil
+}
+
+// collectsOn keeps this node's gas from serving strangers who pay each other. A channel on record outlives its service.
+func (s *seller) collectsOn(id ID, receiver common.Address) bool {
+	if s.Wallet.Owns(receiver) || s.SellsFor != nil && s.SellsFor(receiver) {
+		return true
+	}
+	_, err := s.customer(id)
+	return !errors.Is(err, store.ErrNotFound)
 }
 
 // verify checks a voucher's signature as the contract would.

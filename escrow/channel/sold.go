@@ -50,11 +50,15 @@ var (
 
 // observe takes what the chain says. A claim above the total can only be this node's own, from before a restore.
 func (s *sold) observe(read state) {
+	claimedBefore := s.Claimed
 	s.update(read)
 	s.Charged = max(s.Charged, s.Claimed)
 	s.Agreed = max(s.Agreed, s.Claimed)
 	if s.Claimed == s.Charged {
 		s.Unclaimed = 0
+	} else if s.Claimed > claimedBefore {
+		// A routine claim leaves out only the latest calls.
+		s.Unclaimed = s.Used
 	}
 }
 

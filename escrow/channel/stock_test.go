@@ -168,6 +168,7 @@ func TestTermsThatTheSellerCouldNotClaimUnderAreRefused(t *testing.T) {
 	good := client.terms
 	for reason, spoil := range map[string]func(*Terms){
 		sdk.ErrTokenMismatch:              func(t *Terms) { t.Token[0]++ },
+		sdk.ErrReceiverMismatch:           func(t *Terms) { t.Receiver[0]++ },
 		sdk.ErrReceiverAuthorizerMismatch: func(t *Terms) { t.ReceiverAuthorizer[0]++ },
 		sdk.ErrWithdrawDelayMismatch:      func(t *Terms) { t.WithdrawDelay = sdk.MinWithdrawDelay },
 		reasonSignature:                   func(t *Terms) { t.PayerAuthorizer = common.Address{} },

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ethereum/go-ethereum/common"
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"hanse/escrow"
@@ -149,6 +150,18 @@ func (s *Seller) Service(agent identity.AgentID) *Service {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.services[agent]
+}
+
+// SellsFor reports whether a service on offer is paid at an address.
+func (s *Seller) SellsFor(payout common.Address) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for _, service := range s.services {
+		if service.Terms.Payout == payout {
+			return true
+		}
+	}
+	return false
 }
 
 // Retract stops serving an agent. Calls that were paid for still run.
