@@ -21,7 +21,7 @@ type shopping struct {
 	*Buyer
 	order call.Order
 	open  *openCall
-	// failed holds the ids of the paid tries that have failed, and cost is what they came to.
+	// failed holds the ids of the paid tries that have failed, and cost is the most that they can come to.
 	failed []string
 	cost   money.Amount
 	// served are the sellers that have had a payment or the work, which are not tried again.
@@ -100,12 +100,15 @@ func (s *shopping) try(ctx context.Context, offer catalog.Offer) (done bool, err
 	}
 	charge := p.record.Payment
 	answer, s.failed = p.record.Answer, append(s.failed, p.id)
-	if charge.MayCost() && !charge.Partial {
-		s.cost += charge.Amount
+	// A Partial charge with no receipt costs nothing if its seller has died, and up to its ceiling if a late answer comes.
+	unsure := charge.Partial && answer.Receipt == nil
+	if unsure || charge.MayCost() {
+		s.cost += charge.Ceiling
 	}
+	paid := charge.MayCost() && !unsure
 	// The service is never touched under a payment that did not land.
 	untouched := !charge.State.MayCost()
-	return s.endsWith(offer, answer, untouched || s.order.MayRepeat() && (s.cost == 0 || s.order.MaxTotal != nil))
+	return s.endsWith(offer, answer, untouched || s.order.MayRepeat() && (!paid || s.order.MaxTotal != nil))
 }
 
 func (s *shopping) overTotal(offer catalog.Offer) bool {

@@ -74,6 +74,17 @@ func TestAKilledSellerWhoseLineStaysOpenIsFoundOut(t *testing.T) {
 	})
 }
 
+func TestTheTotalCountsATryThatMayStillBeAnswered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, o := newWorld(t, 2), order("", "hello")
+		w.killed, o.MaxTotal = w.shops[0], new(2*calltest.Ceiling-1)
+		result, err := w.Call(t.Context(), o)
+		require.NoError(t, err)
+		require.Equal(t, call.Failed, result.Status)
+		require.Zero(t, w.shops[1].Runs.Load())
+	})
+}
+
 func TestFailoverNeedsTheCallersLeave(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t, 3)
