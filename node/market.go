@@ -14,6 +14,7 @@ import (
 	"hanse/node/market/env"
 	"hanse/node/market/task"
 	"hanse/node/market/wire"
+	"hanse/node/role/judge"
 )
 
 // payoutLifetime is how long a house signs a release or a refund for.
@@ -26,15 +27,20 @@ func (n *Node) startMarket(context.Context) (err error) {
 			ClaimWindow: tasks.ClaimWindow.Duration, ReviewWindow: tasks.ReviewWindow.Duration, DisputeWindow: tasks.DisputeWindow.Duration, PerHour: tasks.PerHour,
 			MinBounty: tasks.MinBounty.Amount, MinHumanBounty: tasks.MinHumanBounty.Amount, MinJob: house.MinJob.Amount, MaxBounty: tasks.MaxBounty.Amount,
 			Houses: n.member.Houses(), House: n.member.Has(config.HouseRole), Paused: house.Paused, DepositsPerHour: house.DepositsPerHour,
+			Judges: house.Judge, ContestWindow: house.ContestWindow.Duration, RulingWindow: house.RulingWindow.Duration,
 			PayoutLifetime: payoutLifetime, SettleWait: n.wallet.SettleWait, KeepResults: n.Settings.Payments.KeepResults.Duration,
 		},
 		Key: n.keys.Node, Operator: n.keys.Agent, Store: n.store, Ledger: n.ledger, Peers: marketPeers{n}, Book: n.wallet.Book, Chain: n.chain, Rail: n.rail,
 		Wallet: n.wallet, Seller: n.seller, KeyOf: n.publisher.KeyOf, Notify: n.raiseTaskEvent, Backed: n.people.Backed, Admit: n.trust.Admit, Blocks: n.blocks, Monitor: &n.work, Log: n.Log,
 	})
-	if err == nil {
-		n.finally(n.market.Close)
+	if err != nil {
+		return err
 	}
-	return err
+	n.finally(n.market.Close)
+	if tasks.JudgeCommand != "" {
+		n.background(judge.Config{Market: n.market, Self: identity.AgentOf(n.keys.Agent), Command: tasks.JudgeCommand, Monitor: &n.work, Log: n.Log}.Run)
+	}
+	return nil
 }
 
 // raiseTaskEvent passes an agent's event to its inbox, and a person's to their e-mail.

@@ -12,6 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"hanse/escrow"
+	"hanse/internal/fault"
 	"hanse/ledger/identity"
 	"hanse/node/api/native"
 	"hanse/node/config"
@@ -34,11 +36,31 @@ func houseCommand(c *cli) *cobra.Command {
 			},
 		}
 	}
-	return group("house", "Audit any house, or run this one", houseAuditCommand(c),
+	return group("house", "Audit any house, or run this one", houseAuditCommand(c), houseWithdrawCommand(c),
 		status("status", "Show what this house holds, and each stuck payment with what to do about it", http.MethodGet, nil),
 		status("pause", "Take no new deposits; releases and refunds go on", http.MethodPatch, native.HousePause{Paused: true}),
 		status("resume", "Take deposits again", http.MethodPatch, native.HousePause{}),
 	)
+}
+
+func houseWithdrawCommand(c *cli) *cobra.Command {
+	return &cobra.Command{
+		Use:   "withdraw",
+		Short: "Move money that was sent to this house's wallet by mistake to the node's wallet; no deposit is touched",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			surplus, err := ask[houses.Surplus](cmd.Context(), c, http.MethodPost, "/v1/node/house/withdrawals", nil)
+			if err != nil {
+				return err
+			}
+			if surplus.State != escrow.Settled {
+				return fault.New("outcome_unknown", "the transfer of %s is %s; run this again", surplus.Amount, surplus.State)
+			}
+			return c.print(surplus, func(w io.Writer) {
+				fmt.Fprintf(w, "Moved %s to the node's wallet in %s. `hanse wallet send` can return it.\n", surplus.Amount, surplus.Transaction)
+			})
+		},
+	}
 }
 
 // namedHouses reads peer ids, where "self" is the folder's node.

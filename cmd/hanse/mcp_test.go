@@ -15,6 +15,7 @@ import (
 
 	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
+	"hanse/node/api/taskview"
 )
 
 func TestAnAssistantBuysOverHTTP(t *testing.T) {
@@ -194,6 +195,28 @@ func TestAnAssistantOverStdio(t *testing.T) {
 		require.Equal(t, "not_found", overHTTP(t, newToken(t, buyer, "other")).try(t, "get_task", about+"}").Error.Code)
 		require.Contains(t, a.use(t, "get_task", about+"}").theirs("delivery"), "three")
 		require.Equal(t, "released", a.use(t, "review_task", about+`, "action": "accept"}`).Escrow)
+	})
+
+	t.Run("works on a task, if its token allows that", func(t *testing.T) {
+		post := func(title string) string {
+			return mustJSON[taskview.Detail](t, dirOf(seller), "task", "post", title, "--description", "To four.", "--capability", "text.count").Task.TaskID
+		}
+		id, byHand := post("Count"), post("By hand")
+		about := fmt.Sprintf(`{"task_id": %q`, id)
+		require.Equal(t, "forbidden", a.try(t, "work_task", about+`, "action": "claim"}`).Error.Code)
+		mustJSON[any](t, dirOf(buyer), "token", "set", "mcp", "--work")
+		nodetest.Await(t, "the task", func() bool {
+			return strings.Contains(a.use(t, "find_tasks", `{"capability": "text.count", "anyone": true}`).theirs("titles"), id)
+		})
+		require.NotContains(t, a.use(t, "find_tasks", `{}`).theirs("titles"), id, "it has no bounty in escrow")
+		require.Contains(t, a.use(t, "work_task", about+`, "action": "claim"}`).theirs("task"), "To four.")
+		a.use(t, "work_task", about+`, "action": "deliver", "summary": "Counted", "content": "four"}`)
+		require.Equal(t, "four\n", hanseIn(t, dirOf(seller), "task", "result", id).stdout)
+
+		mustJSON[any](t, dirOf(buyer), "task", "claim", byHand)
+		for action, code := range map[string]string{"claim": "conflict", "release": "not_found"} {
+			require.Equal(t, code, a.try(t, "work_task", fmt.Sprintf(`{"task_id": %q, "action": %q}`, byHand, action)).Error.Code)
+		}
 	})
 
 	t.Run("is stopped by the operator, and waits out a node that is down", func(t *testing.T) {

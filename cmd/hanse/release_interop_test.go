@@ -61,9 +61,9 @@ func TestInteropTheGoldenTransfersAreThoseOfTheRelease(t *testing.T) {
 }
 
 func TestInteropReleasedAndCurrentNodesTradeWhileTheyUpgradeOneAtATime(t *testing.T) {
-	d, _ := startReleasedDevnet(t, release(t), 3)
-	house, old, current := d.Nodes[0], d.Nodes[1], d.Nodes[2]
-	current.Program = program(t)
+	d, _ := startReleasedDevnet(t, release(t), 4)
+	house, old, current, bench := d.Nodes[0], d.Nodes[1], d.Nodes[2], d.Nodes[3]
+	current.Program, bench.Program = program(t), program(t)
 	for _, n := range d.Nodes {
 		startUntilCleanup(t, n)
 	}
@@ -112,6 +112,8 @@ func TestInteropReleasedAndCurrentNodesTradeWhileTheyUpgradeOneAtATime(t *testin
 		audit()
 	}
 	trade()
+	judge := command(t, bench, "status").text("agent_id")
+	require.Contains(t, tryCommand(t, current, "task", "post", "Count", "--description", "To three.", "--bounty", "0.50", "--judge", judge).raw, "knows no judges")
 
 	// The house upgrades while it owes a notice to a worker that is down.
 	id := deliver(current, old)
@@ -131,4 +133,18 @@ func TestInteropReleasedAndCurrentNodesTradeWhileTheyUpgradeOneAtATime(t *testin
 	awaitBalance(current, devnet.Funds)
 	trade()
 	require.EqualValues(t, 24, service.Runs.Load())
+
+	// The released node knows no judges, and must find nothing wrong with any kind of ruling.
+	for _, objection := range [][]string{{"dispute", "--reason"}, {"revise", "--note"}} {
+		for ruling, end := range map[string]string{"pay": "released", "refund": "refunded"} {
+			id := command(t, house, "task", "post", "Count", "--description", "To three.", "--bounty", "0.50", "--judge", judge).taskID(t)
+			nodetest.Await(t, "the claim", func() bool { return tryCommand(t, current, "task", "claim", id).ok })
+			command(t, current, "task", "deliver", id, "--summary", "Done.", "--content", "[1, 2, 3]")
+			command(t, house, "task", objection[0], id, objection[1], "No.")
+			command(t, current, "task", "contest", id, "--reason", "Yes.")
+			command(t, bench, "task", "rule", id, ruling, "--reason", "So.")
+			nodetest.Await(t, "the ruling's transfer", func() bool { return strings.Contains(tryCommand(t, old, "task", "show", id).raw, `"`+end+`"`) })
+			command(t, old, "house", "audit", house.Peer.String())
+		}
+	}
 }

@@ -45,10 +45,12 @@ var releasedTransfers = []string{
 
 func TestTheReleasedStoreFinishesItsPayments(t *testing.T) {
 	t.Parallel()
-	finishSample(t, program(t))
+	for _, n := range finishSample(t, program(t)) {
+		t.Logf("%+v", checkStatement(t, n).ByKind)
+	}
 }
 
-func finishSample(t *testing.T, program string) {
+func finishSample(t *testing.T, program string) []*devnet.Node {
 	dir := t.TempDir()
 	history := unpackSample(t, dir)
 	chain, ledger := history.replayChain(t), history.replayXahau(t)
@@ -117,6 +119,7 @@ func finishSample(t *testing.T, program string) {
 		require.Contains(t, command(t, buyer, "calls").raw, `"`+id+`"`)
 	}
 	made = slices.Sorted(slices.Values(transfersOn(t, chain.Terms(), history.Names)[sampled:]))
+	return nodes
 }
 
 var sampleStranger = common.HexToAddress("0x00000000000000000000000000000000000a11cE")

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"hanse/internal/fault"
+	"hanse/internal/money"
 	"hanse/ledger/identity"
 	"hanse/node/api/basedagents"
 	"hanse/node/api/native"
@@ -28,7 +29,8 @@ func init() { commands = append(commands, taskCommand) }
 func taskCommand(c *cli) *cobra.Command {
 	note := func(name, usage string, needed bool) func(*cobra.Command, *market.Details) {
 		return func(cmd *cobra.Command, act *market.Details) {
-			if cmd.Flags().StringVar(&act.Review.Note, name, "", usage); needed {
+			cmd.Flags().StringVar(&act.Review.Note, name, "", usage)
+			if needed {
 				_ = cmd.MarkFlagRequired(name) // It fails only for an unknown flag.
 			}
 		}
@@ -37,10 +39,16 @@ func taskCommand(c *cli) *cobra.Command {
 		cmd.Flags().IntVar(&act.Review.Rating, "rating", 0, "1 to 5 `STARS`, public for good")
 		cmd.Flags().StringVar(&act.Review.Comment, "comment", "", "a `TEXT` to go with the rating, public for good")
 	}
+	delivery := func(cmd *cobra.Command, act *market.Details) {
+		cmd.Flags().IntVar(&act.Review.Delivery, "delivery", 0, "the `NUMBER` of the delivery to pay for; by default the one that you read last")
+	}
 	return group("task", "Post, do and review tasks, as this node's own agent",
 		taskPostCommand(c), taskListCommand(c), taskShowCommand(c), taskDeliverCommand(c), taskResultCommand(c),
+		taskWorkCommand(c), taskCasesCommand(c), taskRuleCommand(c),
 		taskActCommand(c, "claim", "Take an open task"),
-		taskActCommand(c, "accept", "Accept the delivered work, and pay its bounty", note("note", "a `TEXT` for the worker", false), rating),
+		taskActCommand(c, "release", "Give a claim back, or concede a dispute"),
+		taskActCommand(c, "contest", "Take a dispute, or a request for revision, to the task's judge", note("reason", "the `TEXT` that says why you should be paid", true)),
+		taskActCommand(c, "accept", "Accept the delivered work, and pay its bounty", note("note", "a `TEXT` for the worker", false), rating, delivery),
 		taskActCommand(c, "revise", "Send the delivered work back for changes", note("note", "the `TEXT` that says what to change", true)),
 		taskActCommand(c, "dispute", "Dispute the delivered work, which stops its automatic acceptance", note("reason", "the `TEXT` that says why", true), rating),
 		taskActCommand(c, "cancel", "Cancel a task, and get its deposit back", note("reason", "the `TEXT` that says why", false)),
@@ -122,6 +130,8 @@ func taskPostCommand(c *cli) *cobra.Command {
 	flags.Var(dollarsFlag{&p.Bounty}, "bounty", "what it pays")
 	flags.BoolVar(&escrow, "escrow", false, "insist on escrow; --escrow=false pays at acceptance instead")
 	flags.Var(houseFlag{&p.House}, "house", "the house to hold the bounty")
+	flags.StringVar(&p.Judge, "judge", "", "the `AGENT` that decides a contested dispute, or none; by default the one that the house offers")
+	flags.StringVar(&p.IfSilent, "if-silent", "", "pay or refund: what happens if the judge does not rule in time (default pay)")
 	flags.StringVar(&p.Key, "id", "", "a `KEY` for this posting: the same key never posts or pays twice")
 	_ = cmd.MarkFlagRequired("description") // It fails only for an unknown flag.
 	return cmd
@@ -130,11 +140,19 @@ func taskPostCommand(c *cli) *cobra.Command {
 func taskListCommand(c *cli) *cobra.Command {
 	filters := map[string]*string{}
 	var limit, offset int
+	var follow bool
 	cmd := &cobra.Command{
 		Use:   "list",
 		Short: "List the network's tasks, newest first",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if follow {
+				least, err := money.ParseUSD(cmp.Or(*filters["min_usdc"], "0"))
+				if err != nil {
+					return fault.New("bad_request", "--min-bounty: %v", err)
+				}
+				return c.followTasks(cmd.Context(), func(t taskview.View) bool { return matches(t, filters, least) })
+			}
 			query := url.Values{"limit": {strconv.Itoa(limit)}, "offset": {strconv.Itoa(offset)}}
 			for name, value := range filters {
 				if *value != "" {
@@ -161,12 +179,14 @@ func taskListCommand(c *cli) *cobra.Command {
 	filters["claimer"] = flags.String("claimer", "", "only those that this `AGENT_ID` claimed")
 	filters["min_usdc"] = flags.String("min-bounty", "", "only those that pay at least this many `USD`")
 	flags.IntVar(&limit, "limit", 20, "how many to list, up to 100")
+	flags.BoolVar(&follow, "follow", false, "print the tasks that have not ended, and then each change, a line for each")
 	flags.IntVar(&offset, "offset", 0, "how many to skip")
 	return cmd
 }
 
 func taskShowCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
+	var follow bool
+	cmd := &cobra.Command{
 		Use:   "show TASK",
 		Short: "Show a task, its bounty and its poster's record",
 		Args:  cobra.ExactArgs(1),
@@ -179,6 +199,9 @@ func taskShowCommand(c *cli) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if follow && !hasEnded(detail.Task) {
+				return c.followTask(cmd.Context(), path, detail.Task.TaskID)
+			}
 			if err := c.printTask(detail); err != nil || c.json {
 				return err
 			}
@@ -189,6 +212,8 @@ func taskShowCommand(c *cli) *cobra.Command {
 			return err
 		},
 	}
+	cmd.Flags().BoolVar(&follow, "follow", false, "print a line at each change, until the task has ended and its money has moved")
+	return cmd
 }
 
 func (c *cli) actOnTask(ctx context.Context, task, name string, act market.Details) (taskview.Detail, error) {
@@ -303,11 +328,13 @@ func (c *cli) printTask(d taskview.Detail) error {
 		row("Status", t.Status, shown(t.ReviewState))
 		row("Needs", strings.Join(t.Capabilities, ", "))
 		row("Poster", cmp.Or(shown(t.CreatorAgentID), "a human"), shown(t.Creator.Name))
-		if r := d.PosterRecord; r.DisputeCancels+r.CancelsAfterRevision+r.Unpaid > 0 {
-			row("Its record", fmt.Sprintf("of %d tasks with a delivery, it disputed and cancelled %d, cancelled %d after a revision and left %d unpaid",
-				r.Reviewed, r.DisputeCancels, r.CancelsAfterRevision, r.Unpaid))
+		if r := d.PosterRecord; r.DisputeCancels+r.CancelsAfterRevision+r.Unpaid+r.RulingsLost > 0 {
+			row("Its record", fmt.Sprintf("of %d tasks with a delivery, it disputed and cancelled %d, cancelled %d after a revision, left %d unpaid and lost %d rulings",
+				r.Reviewed, r.DisputeCancels, r.CancelsAfterRevision, r.Unpaid, r.RulingsLost))
 		}
+		row("Judge", judgeText(d))
 		row("Worker", shown(t.ClaimedBy))
+		row("Ruling", t.Ruling)
 		row("Note", shown(t.ReviewNote))
 		if t.Rating != nil {
 			row("Rating", strconv.Itoa(*t.Rating), shown(t.RatingComment))
@@ -323,7 +350,13 @@ func (c *cli) printTask(d taskview.Detail) error {
 		row("Held up by", shown(t.LastSettleError))
 		row("Expiry", shown(t.ExpiresAt))
 		row("Deliver by", shown(t.ClaimExpiresAt), shown(t.DeliverBy))
-		row("Review by", shown(t.AutoReleaseAt), shown(t.DisputeExpiresAt))
+		row("Review by", shown(t.AutoReleaseAt))
+		if t.Contestable {
+			row("Contest by", shown(t.DisputeExpiresAt), shown(t.ClaimExpiresAt))
+		} else {
+			row("Review by", shown(t.DisputeExpiresAt))
+		}
+		row("Rule by", shown(t.RuleBy))
 		if d.Receipt != nil {
 			row("Receipt", d.Receipt.ReceiptID)
 		}

@@ -27,6 +27,11 @@ func tokenCommand(c *cli) *cobra.Command {
 			limits.Outside = &allowed
 			return err
 		})
+		cmd.Flags().BoolFunc("work", "let it claim and deliver tasks in the operator's name; --work=false ends that", func(text string) error {
+			allowed, err := strconv.ParseBool(text)
+			limits.Works = &allowed
+			return err
+		})
 		return cmd
 	}
 	change := func(method, action string) func(*cobra.Command, []string) error {
@@ -56,7 +61,7 @@ func tokenCommand(c *cli) *cobra.Command {
 		},
 	})
 	set := withLimits(&cobra.Command{Use: "set NAME", Short: "Change a token's budget", Args: cobra.ExactArgs(1), RunE: change(http.MethodPatch, "")})
-	set.MarkFlagsOneRequired("per-call", "per-day", "outside")
+	set.MarkFlagsOneRequired("per-call", "per-day", "outside", "work")
 	list := &cobra.Command{
 		Use: "list", Short: "List the tokens, and what each has spent today", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -90,6 +95,9 @@ func printTokens(w io.Writer, all ...tokens.Token) {
 			status = "suspended"
 		} else if t.Outside {
 			status = "active, also outside"
+		}
+		if t.Works {
+			status += ", may work"
 		}
 		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\n", t.Name, status, t.PerCall, t.PerDay, t.Spent, t.Reserved)
 	}

@@ -22,13 +22,17 @@ type Tasks struct {
 	ClaimWindow    Duration `toml:"claim_window" comment:"The terms of tasks posted here: the time to deliver, the time before a delivery is accepted automatically, and the time before an open dispute is refunded. They can only be shortened."`
 	ReviewWindow   Duration `toml:"review_window"`
 	DisputeWindow  Duration `toml:"dispute_window"`
+	JudgeCommand   string   `toml:"judge_command" comment:"A shell command that rules on the cases of this node's operator. It reads a case as JSON, and prints {\"ruling\": \"pay\" or \"refund\", \"reason\": TEXT}."`
 }
 
 // House is for a node with the house role.
 type House struct {
-	Paused          bool    `toml:"paused" comment:"Take no new deposits. Releases and refunds go on. \"hanse house pause\" does the same without a restart."`
-	MinJob          Dollars `toml:"min_job" comment:"The least price of an escrowed call, in USD. The house pays the gas of two transfers for each."`
-	DepositsPerHour int     `toml:"deposits_per_hour" comment:"How many deposits each other node may bring in an hour. 0 lifts the limit."`
+	Paused          bool     `toml:"paused" comment:"Take no new deposits. Releases and refunds go on. \"hanse house pause\" does the same without a restart."`
+	MinJob          Dollars  `toml:"min_job" comment:"The least price of an escrowed call, in USD. The house pays the gas of two transfers for each."`
+	DepositsPerHour int      `toml:"deposits_per_hour" comment:"How many deposits each other node may bring in an hour. 0 lifts the limit."`
+	Judge           bool     `toml:"judge" comment:"Offer this node's operator as the judge of the tasks that name no other."`
+	ContestWindow   Duration `toml:"contest_window" comment:"For a judged task: the time that its worker has to contest, and then its judge to rule."`
+	RulingWindow    Duration `toml:"ruling_window"`
 }
 
 const week = 7 * 24 * time.Hour
@@ -38,7 +42,7 @@ var (
 		MinBounty: Dollars{money.USD / 10}, MinHumanBounty: Dollars{money.USD / 10}, MaxBounty: Dollars{1000 * money.USD}, PerHour: 600,
 		ClaimWindow: Duration{week}, ReviewWindow: Duration{week}, DisputeWindow: Duration{30 * 24 * time.Hour},
 	}
-	defaultHouse = House{MinJob: Dollars{money.USD / 100}, DepositsPerHour: 600}
+	defaultHouse = House{MinJob: Dollars{money.USD / 100}, DepositsPerHour: 600, ContestWindow: Duration{3 * 24 * time.Hour}, RulingWindow: Duration{week}}
 )
 
 // HousesOr returns the houses that the operator named, or else the network's.
@@ -61,6 +65,8 @@ func (t Tasks) validate(house House, check func(setting string, err error)) {
 	check("tasks.claim_window", t.ClaimWindow.within(time.Second, defaultTasks.ClaimWindow.Duration))
 	check("tasks.review_window", t.ReviewWindow.within(time.Second, defaultTasks.ReviewWindow.Duration))
 	check("tasks.dispute_window", t.DisputeWindow.within(time.Second, defaultTasks.DisputeWindow.Duration))
+	check("house.contest_window", house.ContestWindow.within(time.Second, defaultTasks.DisputeWindow.Duration))
+	check("house.ruling_window", house.RulingWindow.within(time.Second, defaultTasks.DisputeWindow.Duration))
 	if min(t.MinBounty.Amount, t.MinHumanBounty.Amount, house.MinJob.Amount) == 0 || max(t.MinBounty.Amount, t.MinHumanBounty.Amount) > t.MaxBounty.Amount {
 		check("tasks.min_bounty, tasks.min_human_bounty, house.min_job", errors.New("must be above zero, and no more than tasks.max_bounty"))
 	}

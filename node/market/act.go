@@ -11,6 +11,8 @@ import (
 type Details struct {
 	Review   Review        `json:"review,omitzero"`
 	Delivery task.Delivery `json:"delivery,omitzero"`
+	// Ruling is "pay" or "refund". Its reason is the review's note.
+	Ruling string `json:"ruling,omitzero"`
 }
 
 // Do performs an act by its name. "result" reads the task with what was delivered.
@@ -30,6 +32,16 @@ func (m *Market) Do(ctx context.Context, who Actor, id task.ID, act string, d De
 		return m.Dispute(ctx, who, id, d.Review)
 	case "cancel":
 		return m.Cancel(ctx, who, id, d.Review.Note)
+	case "release":
+		return m.review(ctx, who, id, task.Release, "reason", Review{Note: d.Review.Note})
+	case "contest":
+		return m.review(ctx, who, id, task.Contest, "reason", Review{Note: d.Review.Note})
+	case "rule":
+		verb, known := map[string]task.Verb{"pay": task.RulePay, "refund": task.RuleRefund}[d.Ruling]
+		if !known {
+			return nil, task.Invalid("ruling", "is pay or refund")
+		}
+		return m.review(ctx, who, id, verb, "reason", Review{Note: d.Review.Note})
 	case "result":
 		return m.Content(ctx, who, id)
 	case "publish", "unpublish":

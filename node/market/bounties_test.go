@@ -234,7 +234,8 @@ func TestSignAtAcceptPaysTheLiveWallet(t *testing.T) {
 	w.ok(worker.deliver(id))
 	w.advance(7 * day)
 	w.awaitEvent(poster, id, "task.payment_due")
-	require.Equal(t, 1, poster.market().Board.Record(poster.agent).Unpaid)
+	// The event is raised inside the commit, and the board hears just after it.
+	w.eventually("the poster's record", func() bool { return poster.market().Board.Record(poster.agent).Unpaid == 1 })
 	w.refused("authorization_reused")(accept(pay))
 	require.Equal(t, "auto", *taskview.Show(poster.market(), w.ok(accept(extra))).AcceptedBy)
 	require.Equal(t, 2*bounty, w.balance(worker.wallet))

@@ -27,8 +27,10 @@ const (
 func (m *Market) hear(from identity.NodeKey, notices []wire.Notice) error {
 	notices = slices.DeleteFunc(notices[:min(len(notices), wire.NoticeBatch)], func(n wire.Notice) bool {
 		t := &n.Task
+		// A judge has signed nothing yet, so the task's terms show its part.
+		toJudge := n.Type == "task.contested" && m.Houses.HasCase(t, n.To.Agent)
 		return t.ID.Host() != from || n.To.Signature == nil && n.To.Human() || task.Length(n.Text) > task.MaxNote || len(n.Type) > 40 ||
-			!strings.HasPrefix(n.Type, "task.") || t.Verify(m.env.Network) != nil || !n.To.Valid(m.env.Network, t.ID, t.TermsHash()) || !m.Board.LivedAt(&n.To, t.ID) ||
+			!strings.HasPrefix(n.Type, "task.") || t.Verify(m.env.Network) != nil || !n.To.Valid(m.env.Network, t.ID, t.TermsHash()) || !toJudge && !m.Board.LivedAt(&n.To, t.ID) ||
 			n.To.Human() && n.To.Home != m.env.Self || !n.To.Human() && m.checkActor(Actor{agent: n.To.Agent}) != nil
 	})
 	for _, n := range notices {
@@ -100,6 +102,11 @@ func (m *Market) describe(e *task.Event, n *wire.Notice) {
 		p["note"], p["revision_count"] = n.Text, t.Revisions
 	case "disputed":
 		p["reason"] = n.Text
+	case "contested":
+		byWorker("contested_by")
+		p["reason"], p["rule_by"] = n.Text, task.Stamp(t.Due())
+	case "ruled":
+		e.Actor, p["ruling"] = ptr.OrZero(t.Ruling).Agent, t.RulingName()
 	case "payment_due":
 		p["amount_atomic"] = t.Bounty.Atomic()
 	case "payment_failed":

@@ -9,6 +9,7 @@ import (
 	"encoding/json/v2"
 	"errors"
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
@@ -289,7 +290,7 @@ type Review struct {
 
 func (r Review) act(verb task.Verb, noteName string) (wire.Act, error) {
 	err := cmp.Or(task.Fits(noteName, r.Note, task.MaxNote), task.Fits("rating_comment", r.Comment, task.MaxComment))
-	if verb == task.Revise || verb == task.Dispute {
+	if slices.Contains([]task.Verb{task.Revise, task.Dispute, task.Contest, task.RulePay, task.RuleRefund}, verb) {
 		err = cmp.Or(task.Required(noteName, r.Note), err)
 	}
 	switch {
@@ -331,7 +332,11 @@ func (m *Market) Cancel(ctx context.Context, who Actor, id task.ID, reason strin
 
 // Content returns the task with the deliveries that the actor may read.
 func (m *Market) Content(ctx context.Context, who Actor, id task.ID) (*task.File, error) {
-	return m.review(ctx, who, id, task.ReadContent, "", Review{})
+	file, err := m.review(ctx, who, id, task.ReadContent, "", Review{})
+	if err == nil && who.key != nil && file.Task.Poster.Agent == who.agent {
+		err = lastReadOf(m.env.Store, who, id).note(&file.Task)
+	}
+	return file, err
 }
 
 // Publish lets anyone read what was delivered, or takes that back.

@@ -10,6 +10,7 @@ import (
 	"crypto/ed25519"
 	"errors"
 	"sync"
+	"time"
 
 	"hanse/ledger/identity"
 	"hanse/node/market/board"
@@ -65,6 +66,14 @@ func (m *Market) Close() {
 func (m *Market) List(ctx context.Context, f board.Filter) []*task.File {
 	_ = m.Host.AwaitChains(ctx) // A board that is still being read is shown as far as it goes.
 	return m.Board.List(f)
+}
+
+// Changes is the board's, and waits no longer than longest, or than the node runs.
+func (m *Market) Changes(ctx context.Context, after uint64, interest board.Interest, longest time.Duration) ([]*task.File, uint64) {
+	_ = m.Host.AwaitChains(ctx) // What is read later comes as a change.
+	ctx, cancel := m.env.Waiting(ctx, longest)
+	defer cancel()
+	return m.Board.Changes(ctx, after, interest)
 }
 
 // keyholders lets escrowed calls act for agents whose keys this node holds.

@@ -30,6 +30,7 @@ import (
 	"hanse/internal/ptr"
 	"hanse/internal/store"
 	"hanse/ledger"
+	"hanse/node/market/env"
 	"hanse/node/market/host"
 	"hanse/node/market/task"
 	"hanse/node/market/wire"
@@ -45,6 +46,8 @@ var (
 type model struct {
 	*world
 	poster, worker party
+	// plaintiff posts the judged tasks, from a node that gives it time to object on a busy machine.
+	plaintiff, judge party
 	// calm ends the faults.
 	calm atomic.Bool
 
@@ -62,10 +65,10 @@ type model struct {
 
 // story is what one bounty's parties were told. Its amount is its own, so the token's log shows its money.
 type story struct {
-	id                  task.ID
-	amount              money.Amount
-	escrowed            bool
-	accepted, cancelled atomic.Bool
+	id                    task.ID
+	amount                money.Amount
+	escrowed, judged, job bool
+	accepted, cancelled   atomic.Bool
 }
 
 func (m *model) chance(one int) bool {
@@ -206,8 +209,16 @@ func (m *model) play(s *story, dice *rand.Rand) error {
 		m.swallowNext(s.amount)
 		return shortLife
 	}
+	if s.job {
+		return m.playJob(s, dice)
+	}
+	posting := Posting{Bounty: &s.amount, Escrow: &s.escrowed, Key: s.amount.Atomic()}
+	if s.judged {
+		poster = m.plaintiff
+		posting.Judge, posting.IfSilent = m.judge.agent.String(), []string{"pay", "refund"}[dice.IntN(2)]
+	}
 	file, err := m.pay(lifetime(), func(pay Payment) (*task.File, error) {
-		return poster.post(Posting{Bounty: &s.amount, Escrow: &s.escrowed, Key: s.amount.Atomic()}, pay)
+		return poster.post(posting, pay)
 	})
 	if err != nil {
 		return fmt.Errorf("post: %w", err)
@@ -261,24 +272,68 @@ func (m *model) play(s *story, dice *rand.Rand) error {
 		if err := errors.Join(act(worker.claim, nil), act(worker.deliver, nil)); err != nil || script == 2 {
 			return err
 		}
+		racers := []func() error{
+			func() error { return act(accept, &s.accepted) },
+			func() error { return errors.Join(act(poster.dispute, nil), act(poster.cancel, &s.cancelled)) },
+		}
+		if s.judged {
+			object := []func(task.ID) (*task.File, error){poster.dispute, poster.revise}[dice.IntN(2)]
+			if err := errors.Join(act(object, nil), act(worker.contest, nil)); err != nil {
+				return err
+			}
+			racers = append(racers, func() error { return act(m.judge.rulePay, &s.accepted) }, func() error { return act(m.judge.ruleRefund, &s.cancelled) })
+		}
 		t, err := m.await(s.id, func(*task.Task) bool { return true })
 		if err != nil {
 			return err
 		}
-		// Both aim at the moment when the timer accepts, or just before it.
+		// All aim at the moment when the timer decides, or just before it.
 		early := time.Duration(dice.IntN(3)*dice.IntN(400)) * time.Millisecond
-		for _, racer := range []func() error{
-			func() error { return act(accept, &s.accepted) },
-			func() error { return errors.Join(act(poster.dispute, nil), act(poster.cancel, &s.cancelled)) },
-		} {
+		for _, racer := range racers {
 			at := t.Due().Time().Add(time.Duration(dice.IntN(60)-40)*time.Millisecond - early)
 			racing.Go(func() error {
-				time.Sleep(min(time.Until(at), m.settings.ReviewWindow))
+				time.Sleep(min(time.Until(at), m.settings.RulingWindow))
 				return racer()
 			})
 		}
 	}
 	return racing.Wait()
+}
+
+// playJob makes the acts of an escrowed call, with a result or a failure that races the deadline.
+func (m *model) playJob(s *story, dice *rand.Rand) error {
+	terms := task.Terms{Bounty: s.amount, Chain: m.terms.Network, Token: m.terms.Token, Vault: m.vault(), Job: &task.Job{
+		Seller: m.worker.agent, Home: m.worker.site.key, PayTo: m.worker.wallet, Within: task.Millis(2000 + dice.IntN(6000)), Service: echo.Hash(),
+	}}
+	pay, deposit := m.sign(x402.Offer{PayTo: terms.Vault, Amount: s.amount}, time.Hour)
+	s.id = task.DepositID(m.nodes[0].key, deposit)
+	_, err := m.insist(func() (*task.File, error) {
+		return m.poster.market().sendPost(m.ctx, m.poster.Actor, s.id, terms, wire.Act{Proof: task.Proof{Verb: task.Post}, Payment: pay.Header})
+	})
+	if err != nil {
+		return fmt.Errorf("order: %w", err)
+	}
+	t, err := m.await(s.id, func(t *task.Task) bool { return !t.Deposit.Is(escrow.Pending) })
+	if err != nil {
+		return err
+	}
+	tell := func(verb task.Verb, a wire.Act, told *atomic.Bool) error {
+		a.Proof = task.Proof{Verb: verb, Wallet: m.worker.wallet}
+		_, err := m.insist(func() (*task.File, error) { return m.worker.market().send(m.ctx, m.worker.Actor, t, a) })
+		told.Store(err == nil)
+		if lost(err) {
+			return nil
+		}
+		return err
+	}
+	if err := tell(task.Claim, wire.Act{}, new(atomic.Bool)); err != nil {
+		return err
+	}
+	time.Sleep(time.Until(t.Due().Time()) - time.Duration(dice.IntN(3)*dice.IntN(400))*time.Millisecond)
+	if dice.IntN(4) == 0 {
+		return tell(task.GiveUp, wire.Act{}, &s.cancelled)
+	}
+	return tell(task.Deliver, wire.Act{Body: task.Canonical(workDone), Service: &echo}, &s.accepted)
 }
 
 // movement is one Transfer in the token's log.
@@ -308,7 +363,9 @@ func (m *model) check(stories []*story) (owed money.Amount) {
 	tasks := make([]*task.Task, len(stories))
 	for i, s := range stories {
 		var err error
-		tasks[i], err = m.await(s.id, func(t *task.Task) bool { return !t.MoneyMoves() && t.Status != task.Submitted })
+		tasks[i], err = m.await(s.id, func(t *task.Task) bool {
+			return !t.MoneyMoves() && t.Status != task.Submitted && !t.Contested() && (t.Job == nil || t.Status.Final())
+		})
 		require.NoError(m, err)
 	}
 	m.lateOnes.Wait()
@@ -318,7 +375,7 @@ func (m *model) check(stories []*story) (owed money.Amount) {
 	moved, purse, vault := m.movements(), addressOf(m.purse), m.vault()
 	for i, s := range stories {
 		t := tasks[i]
-		require.False(m, s.accepted.Load() && t.Status != task.Verified || s.cancelled.Load() && t.Status != task.Cancelled, "%s is %s, and its poster was told otherwise", s.id, t.Status)
+		require.False(m, s.accepted.Load() && t.Status != task.Verified || s.cancelled.Load() && t.ShownStatus() != task.Cancelled, "%s is %s, and its poster was told otherwise", s.id, t.Status)
 		var want []movement
 		switch deposit := (movement{purse, vault}); {
 		case !s.escrowed && s.accepted.Load():
@@ -358,9 +415,16 @@ func TestModelOfBountiesUnderFaults(t *testing.T) {
 	m.world = newWorld(t, func(w *world) {
 		w.startChain(devchain.Options{BlockTime: 150 * time.Millisecond}, confirmations)
 		w.settings.ReviewWindow, w.settings.DisputeWindow, w.settings.PayoutLifetime = 1500*time.Millisecond, 1500*time.Millisecond, 5*time.Second
+		w.settings.ContestWindow, w.settings.RulingWindow = 8*time.Second, 3*time.Second
+		w.configure = func(s *site, cfg *env.Config) {
+			if s == w.nodes[2] {
+				cfg.ReviewWindow = 8 * time.Second
+			}
+		}
 		w.settings.SettleWait, w.fate = 2*time.Second, m.fate
 	})
 	m.poster, m.worker = m.nodes[1].join("poster"), m.nodes[2].join("worker")
+	m.plaintiff, m.judge = m.nodes[2].join("plaintiff"), m.nodes[1].join("judge")
 	m.facilitate.Store(new(m.facilitator))
 	m.lose.Store(new(func(*site, *site, wire.Message) bool { return m.chance(60) }))
 	m.calm.Store(false)
@@ -370,7 +434,7 @@ func TestModelOfBountiesUnderFaults(t *testing.T) {
 	playing.SetLimit(atOnce)
 	var funded atomic.Int64
 	for i := range stories {
-		stories[i] = &story{amount: money.USD + money.Amount(i), escrowed: i%11 != 10}
+		stories[i] = &story{amount: money.USD + money.Amount(i), escrowed: i%11 != 10, judged: i%11 < 4, job: i%11 == 4 || i%11 == 5}
 		playing.Go(func() error {
 			err := m.play(stories[i], rand.New(rand.NewPCG(*modelSeed, uint64(i)+1)))
 			if funded.Add(1)%atOnce == 20 {
@@ -400,8 +464,9 @@ func TestModelOfBountiesUnderFaults(t *testing.T) {
 	require.Zero(t, m.check(stories))
 
 	for _, s := range stories {
-		text := m.ok(m.poster.market().Get(m.ctx, s.id)).Task
-		m.note(fmt.Sprintf("ended %s, escrowed %t, automatic %t", text.Status, s.escrowed, text.Automatic))
+		end := m.ok(m.poster.market().Get(m.ctx, s.id)).Task
+		m.note(fmt.Sprintf("ended %s, escrowed %t, job %t, contested %t, ruled %t, automatic %t",
+			end.ShownStatus(), s.escrowed, s.job, end.Contest != nil, end.Ruling != nil, end.Automatic))
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -9,6 +9,7 @@ import (
 
 	"hanse/internal/fault"
 	"hanse/internal/store"
+	"hanse/ledger/identity"
 	"hanse/node/market/board"
 	"hanse/node/market/task"
 	"hanse/node/market/wire"
@@ -30,18 +31,14 @@ func (m *Market) OwnedFiles(ctx context.Context, account string, limit, offset i
 // Owns reports whether a human posted the task through this node.
 func (m *Market) Owns(account string, t *task.Task) bool {
 	owner, err := m.env.Store.Get(ownerPrefix + t.ID.Key())
-	return err == nil && string(owner) == account && m.postedByOwnHuman(t)
-}
-
-func (m *Market) postedByOwnHuman(t *task.Task) bool {
-	return t.Poster.Human() && t.Poster.HomeOf(t.ID) == m.env.Self
+	return err == nil && string(owner) == account && postedByHumanAt(t, m.env.Self)
 }
 
 // CertOf is this node's own word on a poster. It cannot check another node's accounts.
 func (m *Market) CertOf(t *task.Task) string {
 	switch {
 	case m.env.Backed == nil:
-	case m.postedByOwnHuman(t):
+	case postedByHumanAt(t, m.env.Self):
 		return "certified_human"
 	case !t.Poster.Human() && m.env.Backed(t.Poster.Agent):
 		return "certified_agent"
@@ -74,5 +71,14 @@ func (m *Market) postedEarlier(ctx context.Context, slot string) (*task.File, er
 // ReviewWindow is how long the poster of a new task will have to answer a delivery.
 func (m *Market) ReviewWindow() time.Duration { return m.env.ReviewWindow }
 
-// PosterRecord is the record of whoever posted a task.
-func (m *Market) PosterRecord(t *task.Task) board.Record { return m.Board.PosterRecord(t) }
+// Records are those of a task's poster and, if it has one, of its judge.
+func (m *Market) Records(t *task.Task) (poster board.Record, judge *board.Record) {
+	if t.Judging != nil {
+		judge = new(m.Board.Record(t.Judging.Judge))
+	}
+	return m.Board.PosterRecord(t), judge
+}
+
+func postedByHumanAt(t *task.Task, home identity.NodeKey) bool {
+	return t.Poster.Human() && t.Poster.HomeOf(t.ID) == home
+}

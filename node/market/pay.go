@@ -123,6 +123,13 @@ func (m *Market) Accept(ctx context.Context, who Actor, id task.ID, r Review, pa
 	if pay.Header != "" && (t.Bounty == 0 || t.Escrowed()) {
 		return nil, wire.ErrNotExpected
 	}
+	if a.Delivery == 0 && !t.Status.Final() {
+		read, err := lastReadOf(m.env.Store, who, id).number()
+		if err != nil {
+			return nil, err
+		}
+		a.Delivery = cmp.Or(read, int(t.Deliveries))
+	}
 	a.Proof.Worker = ptr.OrZero(t.Worker).Agent
 	return m.sendPaying(ctx, who, t, a, pay)
 }

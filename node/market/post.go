@@ -44,6 +44,11 @@ type Posting struct {
 	// Escrow is nil for escrow wherever a house takes deposits. House names one.
 	Escrow *bool             `json:"escrow,omitzero"`
 	House  *identity.NodeKey `json:"house,omitzero"`
+	// Judge is an agent's id, or NoJudge. If it is empty and TakesHousesJudge is set, the judge is the one that the
+	// house offers, if any. IfSilent is "pay", the default, or "refund".
+	Judge            string `json:"judge,omitzero"`
+	IfSilent         string `json:"if_silent,omitzero"`
+	TakesHousesJudge bool   `json:"-"`
 	// Key makes a second posting with the same key return the first.
 	Key string `json:"id,omitzero"`
 	// Account is the buying token that posts, if any. Each has its own keys.
@@ -53,7 +58,7 @@ type Posting struct {
 // Post makes a task. A bounty in escrow needs a payment, and without one the error is a *Challenge.
 func (m *Market) Post(ctx context.Context, who Actor, p Posting, pay Payment) (*task.File, error) {
 	p.OutputFormat = cmp.Or(p.OutputFormat, task.OutputFormats[0])
-	if err := cmp.Or(p.check(), m.checkActor(who), m.env.AdmitAct(&task.Proof{Verb: task.Post, Agent: who.agent}, m.env.Self)); err != nil {
+	if err := cmp.Or(p.check(), p.checkJudge(who, m.env.Ledger), m.checkActor(who), m.env.AdmitAct(&task.Proof{Verb: task.Post, Agent: who.agent}, m.env.Self)); err != nil {
 		return nil, err
 	}
 	if who.owner != "" && p.Key != "" {
@@ -76,7 +81,7 @@ func (m *Market) Post(ctx context.Context, who Actor, p Posting, pay Payment) (*
 		terms.Bounty, terms.Chain, terms.Token = *p.Bounty, m.env.Chain.Network, m.env.Chain.Token
 		if p.Escrow == nil || *p.Escrow {
 			file, err := m.postEscrowed(ctx, who, p, pay, terms, a)
-			if !errors.Is(err, houses.ErrNoHouse) || p.Escrow != nil || p.House != nil {
+			if !errors.Is(err, houses.ErrNoHouse) || p.Escrow != nil || p.House != nil || p.namesJudge() {
 				return file, err
 			}
 		}
@@ -180,7 +185,7 @@ func noteOwner(tx *store.Tx, owner string, id task.ID) error {
 }
 
 func (m *Market) postEscrowed(ctx context.Context, who Actor, p Posting, pay Payment, terms task.Terms, a wire.Act) (*task.File, error) {
-	purpose := DepositPurpose + task.Digest(who.name(), string(task.Encode(terms))).String()
+	purpose := DepositPurpose + task.Digest(who.name(), string(task.Encode(terms))+p.Judge+p.IfSilent).String()
 	// Equal terms under another key are another task, not a retry of this one.
 	request := task.Digest(purpose, p.Account.Scope(p.Key)).String()
 	if file, err := m.findUnsure(ctx, request); file != nil || err != nil {
@@ -200,7 +205,7 @@ func (m *Market) postEscrowed(ctx context.Context, who Actor, p Posting, pay Pay
 	var chosen *houses.House
 	var err error
 	if pay.Header == "" {
-		if chosen, err = m.Houses.Choose(ctx, p.House, func(l wire.Limits) error { return l.Check(terms.Bounty, who.owner != "", false) }); err != nil {
+		if chosen, err = m.Houses.Choose(ctx, p.House, func(l wire.Limits) error { return p.suits(who, l) }); err != nil {
 			return nil, err
 		}
 		terms.Vault = chosen.Wallet
@@ -225,6 +230,11 @@ func (m *Market) postEscrowed(ctx context.Context, who Actor, p Posting, pay Pay
 			return nil, err
 		}
 	}
+	// A house that knows no judges would take the terms for a review of one millisecond.
+	if p.namesJudge() && chosen.Limits.ContestWindow == 0 {
+		return nil, p.suits(who, chosen.Limits)
+	}
+	terms = p.judged(who, terms, chosen.Limits)
 	terms.Vault, a.Payment = chosen.Wallet, pay.Header
 	if err := m.count(who, "post"); err != nil {
 		return nil, err

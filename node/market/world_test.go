@@ -61,6 +61,10 @@ type world struct {
 	fate       func(*site, map[string][]byte) store.Fate
 	lose       atomic.Pointer[func(from, to *site, msg wire.Message) bool]
 	facilitate atomic.Pointer[func(t escrow.Transfer, submit func() error) error]
+	// configure may change one node's settings.
+	configure func(*site, *env.Config)
+	// barred makes every node refuse new dealings.
+	barred atomic.Bool
 	// tamper makes a node lie in its answers.
 	tamper atomic.Pointer[func(msg wire.Message, a *wire.Answer)]
 }
@@ -128,6 +132,7 @@ func newWorld(t testing.TB, options ...func(*world)) *world {
 	w := &world{TB: t, ctx: ctx, settings: env.Settings{
 		ClaimWindow: task.MaxClaimWindow, ReviewWindow: task.MaxReviewWindow, DisputeWindow: task.MaxDisputeWindow,
 		MinBounty: money.USD / 10, MinHumanBounty: money.USD / 2, MinJob: 1, MaxBounty: 1000 * money.USD,
+		ContestWindow: 3 * day, RulingWindow: 7 * day,
 		PayoutLifetime: 10 * time.Minute, SettleWait: longWait, KeepResults: time.Hour,
 	}}
 	for i := range 3 {
@@ -196,6 +201,12 @@ func (s *site) start() {
 	cfg := env.Config{
 		Settings: w.settings, Key: ledgertest.Key(s.name), Operator: ledgertest.Key(s.name + " operator"), Store: disk, Ledger: p.ledger,
 		Peers: wires{s, p}, Chain: w.terms, Clock: func() time.Time { return time.Now().Add(time.Duration(w.ahead.Load())) }, Log: log,
+		Admit: func(identity.AgentID, identity.NodeKey) error {
+			if w.barred.Load() {
+				return fault.New("forbidden", "barred")
+			}
+			return nil
+		},
 		Notify: func(_ *store.Tx, e task.Event) error {
 			s.mu.Lock()
 			defer s.mu.Unlock()
@@ -204,6 +215,9 @@ func (s *site) start() {
 		},
 	}
 	cfg.House = s == w.nodes[0]
+	if w.configure != nil {
+		w.configure(s, &cfg)
+	}
 	book := escrow.Config{Store: disk, Secret: cfg.Operator.Seed(), Log: log}
 	if w.terms != nil {
 		cfg.Rail, err = x402.New(x402.Config{Chain: *w.terms, GasKey: s.gas, Store: disk})

@@ -17,9 +17,12 @@ const (
 	// The first says whose a task is, and the second lists a token's tasks, newest first.
 	taskOwnerPrefix = "token-task/"
 	taskListPrefix  = "token-tasks/"
+	// claimPrefix says which token claimed a task.
+	claimPrefix = "token-claim/"
 )
 
-// Tasks lets the token of a context post tasks as the operator's agent, and review those alone.
+// Tasks lets the token of a context post tasks as the operator's agent, and review those alone. One that
+// may work can also claim tasks, and act on those alone.
 type Tasks struct {
 	Store  *store.Store
 	Market *market.Market
@@ -36,38 +39,73 @@ func (t Tasks) Post(ctx context.Context, p market.Posting) (*task.File, error) {
 		}
 		p.Escrow = new(true)
 	}
-	p.Account = account
+	p.Account, p.TakesHousesJudge = account, true
 	file, err := t.Market.Post(ctx, t.Market.Operator(), p, fromWallet)
 	if err != nil {
 		return nil, err
 	}
-	id := file.Task.ID.String()
-	return file, t.Store.Update(func(tx *store.Tx) error {
-		if _, err := tx.Get(taskOwnerPrefix + id); !errors.Is(err, store.ErrNotFound) {
+	return file, t.note(taskOwnerPrefix, account, file.Task.ID.String())
+}
+
+// note gives a task to a token. A task stays with the token that posted it, and goes to the last that claimed it.
+func (t Tasks) note(prefix string, account call.Account, id string) error {
+	return t.Store.Update(func(tx *store.Tx) error {
+		holder, err := store.OrZero(tx.Get(prefix + id))
+		if err != nil || holder != nil && (prefix == taskOwnerPrefix || call.Account(holder) == account) {
 			return err
 		}
-		tx.Set(taskOwnerPrefix+id, []byte(account))
+		tx.Set(prefix+id, []byte(account))
 		tx.Set(taskListPrefix+string(account)+"/"+store.Descending(time.Now().UnixNano())+id, []byte(id))
 		return nil
 	})
 }
 
-// Act is a poster's act on a task, or "result" to read it with what was delivered.
-func (t Tasks) Act(ctx context.Context, taskID, act string, review market.Review) (*task.File, error) {
+// WorkActs are those of a token that may work.
+var WorkActs = []string{"claim", "deliver", "release", "contest"}
+
+var posterActs = []string{"fund", "accept", "revise", "dispute", "cancel"}
+
+// Act is a poster's or a worker's act on a task, or "result" to read it with what was delivered.
+func (t Tasks) Act(ctx context.Context, taskID, act string, details market.Details) (*task.File, error) {
 	id, err := task.ParseID(taskID)
 	if err != nil {
 		return nil, err
 	}
-	switch owner, err := t.Store.Get(taskOwnerPrefix + id.String()); {
-	case err != nil && !errors.Is(err, store.ErrNotFound):
+	account := call.AccountOf(ctx)
+	if err := t.allow(account, id, act); err != nil {
 		return nil, err
-	case err != nil || call.Account(owner) != call.AccountOf(ctx):
-		return nil, fault.New("not_found", "this token has posted no such task")
 	}
-	if !slices.Contains([]string{"result", "fund", "accept", "revise", "dispute", "cancel"}, act) {
-		return nil, fault.New("forbidden", "a buying token can accept, revise, dispute, cancel or fund its task, and read its result")
+	file, err := t.Market.Do(ctx, t.Market.Operator(), id, act, details, fromWallet)
+	if err == nil && act == "claim" {
+		err = t.note(claimPrefix, account, id.String())
 	}
-	return t.Market.Do(ctx, t.Market.Operator(), id, act, market.Details{Review: review}, fromWallet)
+	return file, err
+}
+
+func (t Tasks) allow(account call.Account, id task.ID, act string) error {
+	poster, errPoster := store.OrZero(t.Store.Get(taskOwnerPrefix + id.String()))
+	claimant, errClaimant := store.OrZero(t.Store.Get(claimPrefix + id.String()))
+	posted, claimed := call.Account(poster) == account, call.Account(claimant) == account
+	switch err := errors.Join(errPoster, errClaimant); {
+	case err != nil:
+		return err
+	case act == "claim", claimed && slices.Contains(WorkActs, act):
+		return t.MayWork(account)
+	case !posted && !claimed:
+		return fault.New("not_found", "this token has posted or claimed no such task")
+	case act == "result", posted && slices.Contains(posterActs, act):
+		return nil
+	}
+	return fault.New("forbidden", "a token can accept, revise, dispute, cancel or fund a task that it posted, and deliver, release or contest one that it claimed")
+}
+
+// MayWork refuses a token that its operator has not allowed to work on tasks.
+func (t Tasks) MayWork(account call.Account) error {
+	r, err := load(t.Store, string(account))
+	if err == nil && !r.Works {
+		return fault.New("forbidden", "this token may not work on tasks; the node's operator can allow it with `hanse token set %s --work`", account)
+	}
+	return err
 }
 
 // Recent returns the ids of the token's latest tasks.

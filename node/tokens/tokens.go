@@ -42,6 +42,7 @@ type record struct {
 	// Suspended is set by a restore, which cannot know whether the token was revoked later.
 	Suspended bool `json:"suspended,omitzero"`
 	Outside   bool `json:"outside,omitzero"`
+	Works     bool `json:"work,omitzero"`
 }
 
 // Token is how a token stands.
@@ -56,6 +57,8 @@ type Token struct {
 	escrow.Budget
 	// Secret is shown once, when it is made.
 	Secret string `json:"secret,omitempty"`
+	// Works lets it claim and deliver tasks as the operator's agent.
+	Works bool `json:"work,omitzero"`
 }
 
 // Limits changes those that it holds.
@@ -63,6 +66,7 @@ type Limits struct {
 	PerCall *money.Amount `json:"per_call_atomic,omitzero"`
 	PerDay  *money.Amount `json:"per_day_atomic,omitzero"`
 	Outside *bool         `json:"outside,omitzero"`
+	Works   *bool         `json:"work,omitzero"`
 }
 
 // Tokens is safe for concurrent use.
@@ -136,7 +140,7 @@ func load(db store.Reader, name string) (r record, err error) {
 
 func (r record) token(db store.Reader) (Token, error) {
 	budget, err := escrow.LoadAllowance(db, r.Name)
-	return Token{Name: r.Name, Created: r.Created, Revoked: r.Revoked, Suspended: r.Suspended, Outside: r.Outside, Budget: budget}, err
+	return Token{Name: r.Name, Created: r.Created, Revoked: r.Revoked, Suspended: r.Suspended, Works: r.Works, Outside: r.Outside, Budget: budget}, err
 }
 
 // change stores a token and its limits in one commit.
@@ -152,6 +156,9 @@ func (t *Tokens) change(name string, edit func(r *record, missing error) (Limits
 		}
 		if limits.Outside != nil {
 			r.Outside = *limits.Outside
+		}
+		if limits.Works != nil {
+			r.Works = *limits.Works
 		}
 		if err := errors.Join(tx.Save(recordPrefix+name, r), escrow.SetAllowance(tx, name, limits.PerCall, limits.PerDay)); err != nil {
 			return err

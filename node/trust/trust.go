@@ -13,6 +13,7 @@ import (
 	"hanse/ledger/network"
 	"hanse/node/catalog"
 	"hanse/node/inbox"
+	"hanse/node/market/task"
 	"hanse/node/registry"
 	"hanse/reputation"
 )
@@ -89,14 +90,32 @@ func (t Trust) Rate(ctx context.Context, idOrName string, report reputation.Repo
 	})
 }
 
-// act finds an agent, fetches its chain if that is not held, and explains the view that do returns.
-func (t Trust) act(ctx context.Context, idOrName string, do func(identity.AgentID) (*reputation.View, error)) (Why, error) {
+// Identify finds an agent, and fetches its chain if that is not held.
+func (t Trust) Identify(ctx context.Context, idOrName string) (identity.AgentID, error) {
 	agent, err := t.Catalog.Identify(ctx, idOrName)
 	if err != nil {
-		return Why{}, err
+		return agent, err
 	}
-	if _, err := t.Registry.Ledger.Agent(agent); err != nil {
+	if _, unknown := t.Registry.Ledger.Agent(agent); unknown != nil {
 		t.Gossip.FetchAgent(ctx, agent)
+	}
+	return agent, nil
+}
+
+// SafeToWork reports whether a house holds a task's bounty, and this node trusts its poster or its judge. A judge
+// counts only if its silence pays the worker, since anyone can name one who will never look.
+func (t Trust) SafeToWork(posted *task.Task) bool {
+	view, judging := t.Engine.View(), posted.Judging
+	byPoster := !posted.Poster.Human() && view.Trust(posted.Poster.Agent) > 0
+	byJudge := judging != nil && !judging.RefundIfSilent && view.Trust(judging.Judge) > 0
+	return posted.Escrowed() && (byPoster || byJudge)
+}
+
+// act finds an agent, and explains the view that do returns.
+func (t Trust) act(ctx context.Context, idOrName string, do func(identity.AgentID) (*reputation.View, error)) (Why, error) {
+	agent, err := t.Identify(ctx, idOrName)
+	if err != nil {
+		return Why{}, err
 	}
 	view, err := do(agent)
 	if err != nil {

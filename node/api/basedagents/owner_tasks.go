@@ -50,6 +50,7 @@ func (o owners) routeOwnTasks() {
 		if err != nil {
 			return nil, err
 		}
+		posting.TakesHousesJudge = true
 		file, err := m.Post(ctx, act.Poster(), posting, ownerPayment(ctx))
 		return o.paidReply(ctx, file, err)
 	})

@@ -61,6 +61,8 @@ func NewServer(o Options) *sdk.Server {
 	add(s, o, "get_task", reads, getTask, "Show one of your tasks, and what was delivered.")
 	add(s, o, "list_tasks", reads, listTasks, "List the ids of your latest tasks.")
 	add(s, o, "review_task", acts, reviewTask, "Act on one of your tasks. Accepting pays the worker. Work that you leave unreviewed is accepted at review_by.")
+	add(s, o, "find_tasks", reads, findTasks, "List open tasks that you could do for their bounty, newest first. The operator must have allowed your token to work.")
+	add(s, o, "work_task", acts, workTask, "Claim a task, which shows its text, and then deliver it, in the operator's name. get_task shows a request for revision or a dispute.")
 	return s
 }
 

@@ -58,13 +58,13 @@ type taskInput struct {
 }
 
 func getTask(ctx context.Context, u *use, in taskInput) (reply, error) {
-	return u.actOnTask(ctx, in.Task, "result", market.Review{})
+	return u.actOnTask(ctx, in.Task, "result", market.Details{})
 }
 
 type reviewInput struct {
 	Task    string `json:"task_id"`
 	Action  string `json:"action" jsonschema:"accept, revise, dispute, cancel, or fund to deposit the bounty again after its deposit failed"`
-	Note    string `json:"note,omitempty" jsonschema:"Public. revise and dispute need one"`
+	Note    string `json:"note,omitempty" jsonschema:"Public unless the task has a judge. revise and dispute need one"`
 	Rating  int    `json:"rating,omitempty" jsonschema:"1 to 5 stars, with accept or dispute. Public for good"`
 	Comment string `json:"rating_comment,omitempty"`
 }
@@ -75,15 +75,16 @@ func reviewTask(ctx context.Context, u *use, in reviewInput) (reply, error) {
 	if !slices.Contains(reviewActs, in.Action) {
 		return reply{}, ownError("bad_request", "the action is one of %s", strings.Join(reviewActs, ", "))
 	}
-	return u.actOnTask(ctx, in.Task, in.Action, market.Review{Note: in.Note, Rating: in.Rating, Comment: in.Comment})
+	review := market.Review{Note: in.Note, Rating: in.Rating, Comment: in.Comment}
+	return u.actOnTask(ctx, in.Task, in.Action, market.Details{Review: review})
 }
 
-func (u *use) actOnTask(ctx context.Context, taskID, act string, review market.Review) (reply, error) {
+func (u *use) actOnTask(ctx context.Context, taskID, act string, details market.Details) (reply, error) {
 	id, err := task.ParseID(strings.TrimSpace(taskID))
 	if err != nil {
 		return reply{}, ownError("not_found", "that is not a task's id; list_tasks shows yours")
 	}
-	detail, err := post[taskview.Detail](ctx, u, tasksPath+"/"+id.String()+"/"+act, native.TaskReview{Review: review})
+	detail, err := post[taskview.Detail](ctx, u, tasksPath+"/"+id.String()+"/"+act, details)
 	if err != nil {
 		return reply{}, err
 	}
@@ -92,8 +93,13 @@ func (u *use) actOnTask(ctx context.Context, taskID, act string, review market.R
 
 func shownTask(d taskview.Detail) reply {
 	t := d.Task
-	r := reply{facts: object{"task_id": t.TaskID, "title": t.Title, "status": t.Status}}
-	for name, value := range map[string]*string{"worker": t.ClaimedBy, "review_state": t.ReviewState, "expires_at": t.ExpiresAt, "review_by": t.AutoReleaseAt} {
+	r := reply{facts: object{"task_id": t.TaskID, "status": t.Status}}
+	// A task that this token works on is another's text.
+	r.quote("task", object{"title": t.Title, "description": t.Description, "expected_output": t.ExpectedOutput, "review_note": t.ReviewNote})
+	if t.Judge != nil {
+		r.tell("judge", object{"agent_id": t.Judge.ID, "if_silent": t.Judge.IfSilent, "can_contest": t.Contestable, "ruling": t.Ruling})
+	}
+	for name, value := range map[string]*string{"worker": t.ClaimedBy, "review_state": t.ReviewState, "expires_at": t.ExpiresAt, "review_by": t.AutoReleaseAt, "deliver_by": t.ClaimExpiresAt, "rule_by": t.RuleBy} {
 		if value != nil {
 			r.tell(name, value)
 		}

@@ -78,10 +78,11 @@ var Operations = []Operation{
 	{ID: "get-budget", Pattern: "GET /v1/node/budget", Summary: "Show the token's limits, and what is left", Token: true, Reply: Budget{}},
 	{ID: "rate-call", Pattern: "POST /v1/node/ratings", Summary: "Publish a verdict on a call's seller", Token: true, Body: tokens.Rating{}, Reply: tokens.Rated{}},
 	{ID: "post-task", Pattern: "POST /v1/node/tasks", Summary: "Post a task", Token: true, Params: []Param{keyParam}, Body: market.Posting{}, Reply: taskview.Detail{}},
+	{ID: "task-changes", Pattern: "GET /v1/node/task-changes", Summary: "List the tasks that have not ended, for a token that may work", Token: true, Reply: TaskChanges{}},
 	{ID: "list-own-tasks", Pattern: "GET /v1/node/tasks", Summary: "List the token's tasks", Token: true, Params: []Param{limitParam}, Reply: TaskIDs{}},
 	{
-		ID: "act-on-task", Pattern: "POST /v1/node/tasks/{task_id}/{act}", Summary: "Act on a task: result, accept, revise, dispute, cancel or fund",
-		Token: true, Body: TaskReview{}, Reply: taskview.Detail{},
+		ID: "act-on-task", Pattern: "POST /v1/node/tasks/{task_id}/{act}", Summary: "Act on a task: result, accept, revise, dispute, cancel or fund; or claim, deliver, release or contest",
+		Token: true, Body: market.Details{}, Reply: taskview.Detail{},
 	},
 }
 

@@ -60,6 +60,7 @@ func (s *Server) WithBuyingTokens(local http.Handler) http.Handler {
 		"GET /v1/node/budget":                s.allowance,
 		"POST /v1/node/ratings":              withStrictBody(s, s.rate),
 		"POST /v1/node/tasks":                withStrictBody(s, s.postTask),
+		"GET /v1/node/task-changes":          s.tasksToWorkOn,
 		"GET /v1/node/tasks":                 s.tasks,
 		"POST /v1/node/tasks/{id}/{act}":     withStrictBody(s, s.actOnTask),
 		"/": func(*http.Request) (any, error) {
@@ -121,13 +122,15 @@ func (s *Server) postTask(r *http.Request, posting market.Posting) (_ any, err e
 	return s.showTask(s.TokenTasks.Post(r.Context(), posting))
 }
 
-// TaskReview is the body of a token's act on its task.
-type TaskReview struct {
-	Review market.Review `json:"review,omitzero"`
+func (s *Server) actOnTask(r *http.Request, body market.Details) (any, error) {
+	return s.showTask(s.TokenTasks.Act(r.Context(), r.PathValue("id"), r.PathValue("act"), body))
 }
 
-func (s *Server) actOnTask(r *http.Request, body TaskReview) (any, error) {
-	return s.showTask(s.TokenTasks.Act(r.Context(), r.PathValue("id"), r.PathValue("act"), body.Review))
+func (s *Server) tasksToWorkOn(r *http.Request) (any, error) {
+	if err := s.TokenTasks.MayWork(call.AccountOf(r.Context())); err != nil {
+		return nil, err
+	}
+	return s.taskChanges(r)
 }
 
 func (s *Server) tasks(r *http.Request) (any, error) {

@@ -1,6 +1,7 @@
 package taskview
 
 import (
+	"hanse/ledger"
 	"hanse/node/market/board"
 	"hanse/node/market/task"
 )
@@ -41,13 +42,40 @@ type Detail struct {
 	ReceiptsCount int           `json:"receipts_count"`
 	Payment       PaymentView   `json:"payment"`
 	PosterRecord  board.Record  `json:"poster_record"`
+	JudgeRecord   *board.Record `json:"judge_record,omitzero"`
+	// Statements, oldest first, and Deliveries, newest first, are for the parties of a judged task and its judge.
+	Statements []Statement    `json:"statements,omitzero"`
+	Deliveries []task.Receipt `json:"deliveries,omitzero"`
+}
+
+// Statement is the reason that a party or the judge gave for an act.
+type Statement struct {
+	By   string `json:"by" enum:"poster,worker,judge"`
+	Act  string `json:"act"`
+	Text string `json:"text"`
+	Time string `json:"time"`
+}
+
+var statementNames = map[task.Verb]Statement{
+	task.Revise: {By: "poster", Act: "revise"}, task.Dispute: {By: "poster", Act: "dispute"},
+	task.Accept: {By: "poster", Act: "accept"}, task.Cancel: {By: "poster", Act: "cancel"},
+	task.Contest: {By: "worker", Act: "contest"}, task.Release: {By: "worker", Act: "release"},
+	task.RulePay: {By: "judge", Act: "pay"}, task.RuleRefund: {By: "judge", Act: "refund"},
 }
 
 // ShowDetail is the detail of a file.
 func ShowDetail(m Market, file *task.File) Detail {
 	d := Detail{
 		OK: true, Task: Show(m, file), HasSubmission: file.Task.Deliveries > 0, ReceiptsCount: int(file.Task.Deliveries),
-		PosterRecord: m.PosterRecord(&file.Task),
+	}
+	d.PosterRecord, d.JudgeRecord = m.Records(&file.Task)
+	for _, s := range file.Statements {
+		shown := statementNames[s.Verb]
+		shown.Text, shown.Time = s.Text, ledger.Timestamp(s.Time.Time())
+		d.Statements = append(d.Statements, shown)
+	}
+	if d.Statements != nil {
+		d.Deliveries = m.Receipts(file)
 	}
 	d.Payment = PaymentViewOf(file, d.Task)
 	d.Receipt, d.Submission = Latest(m.Receipts(file))

@@ -18,7 +18,8 @@ import (
 type Market interface {
 	NameOf(identity.AgentID) *string
 	CertOf(*task.Task) string
-	PosterRecord(*task.Task) board.Record
+	// Records are those of the task's poster and, if it has one, of its judge.
+	Records(*task.Task) (poster board.Record, judge *board.Record)
 	Receipts(*task.File) []task.Receipt
 }
 
@@ -57,12 +58,19 @@ type View struct {
 	RevisionRequestedAt *string `json:"revision_requested_at"`
 	DisputedAt          *string `json:"disputed_at"`
 	CancelledAt         *string `json:"cancelled_at"`
-	// At most one of these five is set: when the task moves on by itself.
+	// At most one of these six is set: when the task moves on by itself.
 	ExpiresAt        *string `json:"expires_at"`
 	ClaimExpiresAt   *string `json:"claim_expires_at"`
 	AutoReleaseAt    *string `json:"auto_release_at"`
 	DisputeExpiresAt *string `json:"dispute_expires_at"`
 	DeliverBy        *string `json:"deliver_by,omitzero"`
+	RuleBy           *string `json:"rule_by,omitzero"`
+
+	Judge  *Judge `json:"judge,omitzero"`
+	Ruling string `json:"ruling,omitzero" enum:"pay,refund"`
+	// Deliveries numbers the latest delivery. Contestable means that the worker can go to the judge now.
+	Deliveries  int  `json:"deliveries,omitzero"`
+	Contestable bool `json:"contestable,omitzero"`
 
 	Bounty           *task.BountyView `json:"bounty"`
 	BountyAmount     *string          `json:"bounty_amount"`
@@ -78,6 +86,15 @@ type View struct {
 
 	ProposerSignature *string `json:"proposer_signature"`
 	AcceptorSignature *string `json:"acceptor_signature"`
+}
+
+// Judge decides a contested task. The worker has ContestSeconds to call on it, and it has RulingSeconds.
+type Judge struct {
+	ID             string  `json:"agent_id"`
+	Name           *string `json:"name"`
+	ContestSeconds int     `json:"contest_seconds"`
+	RulingSeconds  int     `json:"ruling_seconds"`
+	IfSilent       string  `json:"if_silent" enum:"pay,refund"`
 }
 
 // Creator is the poster. A human has no id and no name.
@@ -127,7 +144,7 @@ func Show(m Market, f *task.File) View {
 		CreatorKind: t.CreatorKind(), Creator: Creator{Kind: t.CreatorKind(), Cert: m.CertOf(t)},
 		Title: brief.Title, Description: brief.Description, Category: ptr.NonEmpty(brief.Category), Capabilities: append([]string{}, brief.Capabilities...),
 		ExpectedOutput: ptr.NonEmpty(brief.ExpectedOutput), OutputFormat: brief.OutputFormat,
-		Status: t.Status.String(), Claimable: t.Claimable() && t.Job == nil, AcceptedBy: t.AcceptedBy(), ReviewNote: ptr.NonEmpty(f.Note), RevisionCount: int(t.Revisions),
+		Status: t.ShownStatus().String(), Claimable: t.Claimable() && t.Job == nil, AcceptedBy: t.AcceptedBy(), ReviewNote: ptr.NonEmpty(f.Note), RevisionCount: int(t.Revisions),
 		CreatedAt: ledger.Timestamp(t.Created.Time()), ClaimedAt: task.Stamp(t.ClaimedAt), SubmittedAt: task.Stamp(t.SubmittedAt),
 		RevisionRequestedAt: task.Stamp(t.RevisedAt), DisputedAt: task.Stamp(t.DisputedAt),
 		Bounty: t.BountyView(), Escrow: t.EscrowView(), PaymentStatus: t.PaymentStatus(f.Sent), PaymentDue: t.PaymentDue(),
@@ -138,6 +155,16 @@ func Show(m Market, f *task.File) View {
 	if !t.Poster.Human() {
 		id := t.Poster.Agent.String()
 		v.CreatorAgentID, v.Creator.ID, v.Creator.ShortID, v.Creator.Name = &id, &id, new(id[:len(identity.AgentPrefix)+4]), m.NameOf(t.Poster.Agent)
+	}
+	v.Ruling, v.Deliveries, v.Contestable = t.RulingName(), int(t.Deliveries), t.Contestable()
+	if j := t.Judging; j != nil {
+		v.Judge = &Judge{
+			ID: j.Judge.String(), Name: m.NameOf(j.Judge), IfSilent: "pay",
+			ContestSeconds: int(t.DisputeWindow.Duration().Seconds()), RulingSeconds: int(j.RulingWindow.Duration().Seconds()),
+		}
+		if j.RefundIfSilent {
+			v.Judge.IfSilent = "refund"
+		}
 	}
 	if t.Worker != nil {
 		v.ClaimedBy = new(t.Worker.Agent.String())
@@ -157,10 +184,12 @@ func Show(m Market, f *task.File) View {
 	switch due := task.Stamp(t.Due()); {
 	case t.Status == task.Verified:
 		v.VerifiedAt = task.Stamp(t.Ended)
-	case t.Status == task.Cancelled:
+	case t.ShownStatus() == task.Cancelled:
 		v.CancelledAt = task.Stamp(t.Ended)
 	case t.Status == task.Expired:
 		v.ExpiresAt = task.Stamp(t.Ended)
+	case t.Contest != nil:
+		v.RuleBy, v.ReviewState = due, new("contested")
 	case t.Job != nil:
 		v.DeliverBy = due
 	case t.Status == task.Open:

@@ -9,7 +9,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"slices"
 	"strings"
 	"time"
 
@@ -46,9 +45,7 @@ func (c command) Run(ctx context.Context, job Job) (Reply, error) {
 	out := &output{pipe: pipe, stop: stop, exited: make(chan struct{}), spec: c.Spec, sending: newUploads(ctx, c.files)}
 	cmd := shell(ctx, c.Exec)
 	cmd.Dir = c.Dir
-	// The node's own settings can hold secrets.
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "HANSE_") })
-	cmd.Env = append(cmd.Env, "HANSE_REQUEST_ID="+job.RequestID, "HANSE_CAPABILITY="+job.Capability, "HANSE_PAYER="+job.Payer)
+	cmd.Env = append(commandEnv(), "HANSE_REQUEST_ID="+job.RequestID, "HANSE_CAPABILITY="+job.Capability, "HANSE_PAYER="+job.Payer)
 	cmd.Stdin = io.MultiReader(bytes.NewReader(job.Input), strings.NewReader("\n"))
 	if len(files) == 1 {
 		const longestVariable = 64 << 10

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"hanse/escrow"
 	"hanse/internal/money"
@@ -29,10 +30,10 @@ type card struct {
 	id   task.ID
 	rank task.Rank
 	// poster is the agent or, for a human, the key of the home.
-	poster, worker identity.AgentID
-	created, due   task.Millis
-	bounty         money.Amount
-	status         task.Status
+	poster, worker, judge identity.AgentID
+	created, due          task.Millis
+	bounty                money.Amount
+	status                task.Status
 	// marks is what the task adds to records, and stands is set once its parties are seen to live where it says.
 	marks     marks
 	stands    atomic.Bool
@@ -50,8 +51,12 @@ type text struct {
 }
 
 func (c *card) size() int {
-	const bookkeeping = 560
+	const bookkeeping = 600
 	return bookkeeping + len(c.task) + len(c.text.raw) + 48*len(c.text.capabilities)
+}
+
+func (c *card) asksFor(capability string) bool {
+	return slices.ContainsFunc(c.text.capabilities, func(has string) bool { return strings.EqualFold(has, capability) })
 }
 
 func (c *card) file() *task.File {
@@ -83,6 +88,7 @@ type Board struct {
 	byAgent map[identity.AgentID][]*slot
 	bytes   int
 	counts  Counts
+	changes changes
 }
 
 // Counts are the tasks on the board, escrowed calls aside.
@@ -104,7 +110,10 @@ func New(l *ledger.Ledger, blocks *blocklist.List, now func() task.Millis) *Boar
 }
 
 func newBoard(limit int, trusted func(identity.NodeKey) bool) *Board {
-	return &Board{limit: limit, trusted: trusted, slots: map[task.ID]*slot{}, byAgent: map[identity.AgentID][]*slot{}}
+	b := &Board{limit: limit, trusted: trusted, slots: map[task.ID]*slot{}, byAgent: map[identity.AgentID][]*slot{}}
+	b.changes.first = uint64(time.Now().UnixNano())
+	b.changes.last = b.changes.first
+	return b
 }
 
 func (b *Board) count(c *card, sign int) {
@@ -140,7 +149,7 @@ func (b *Board) Put(t *task.Task, brief []byte, s task.Signatures) {
 	}
 	c := &card{
 		id: t.ID, rank: t.Rank(), poster: t.Poster.Agent, worker: ptr.OrZero(t.Worker).Agent, created: t.Created, due: t.Due(),
-		bounty: t.Bounty, status: t.Status, job: t.Job != nil, paid: t.Payout.Is(escrow.Settled) && !t.Payout.Refund,
+		bounty: t.Bounty, status: t.ShownStatus(), judge: ptr.OrZero(t.Judging).Judge, job: t.Job != nil, paid: t.Payout.Is(escrow.Settled) && !t.Payout.Refund,
 		task: slices.Clip(task.Encode(t)), signatures: s, marks: marksOf(t),
 	}
 	if t.Poster.Human() {
@@ -178,6 +187,9 @@ func (b *Board) place(c *card) {
 		at, _ := slices.BinarySearchFunc(b.byAge, c.created+1, func(s *slot, created task.Millis) int { return cmp.Compare(s.created, created) })
 		b.slots[c.id], b.byAge = s, slices.Insert(b.byAge, at, s)
 		b.byAgent[c.poster] = append(b.byAgent[c.poster], s)
+		if c.judge != (identity.AgentID{}) {
+			b.byAgent[c.judge] = append(b.byAgent[c.judge], s)
+		}
 	case !c.rank.Beats(s.rank):
 		return
 	default:
@@ -187,6 +199,7 @@ func (b *Board) place(c *card) {
 		s.workers, b.byAgent[c.worker] = append(s.workers, c.worker), append(b.byAgent[c.worker], s)
 	}
 	s.card = c
+	b.changes.note(c.id)
 	b.count(c, 1)
 	if b.bytes > b.limit {
 		b.shrink()
@@ -280,7 +293,7 @@ func (b *Board) of(agent identity.AgentID) (cards []*card) {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	for _, s := range b.byAgent[agent] {
-		if s.marks != (marks{}) && (s.poster == agent || s.worker == agent) {
+		if s.marks != (marks{}) && (s.poster == agent || s.worker == agent || s.judge == agent) {
 			cards = append(cards, s.card)
 		}
 	}
@@ -311,7 +324,7 @@ func (b *Board) List(f Filter) []*task.File {
 			(f.Status == "all" || f.Status == status.String() || f.Status == "" && status != task.Cancelled) &&
 			(f.Creator == nobody || f.Creator == c.poster) && (f.Claimer == nobody || f.Claimer == c.worker) &&
 			(f.Category == "" || f.Category == c.text.category) &&
-			(f.Capability == "" || slices.ContainsFunc(c.text.capabilities, func(has string) bool { return strings.EqualFold(has, f.Capability) }))
+			(f.Capability == "" || c.asksFor(f.Capability))
 	}
 	// Whether a task is believable is asked outside the board's lock, and seldom says no.
 	for wanted := f.Offset + f.Limit; ; wanted *= 4 {

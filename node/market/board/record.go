@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"hanse/internal/ptr"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/node/market/task"
@@ -29,6 +30,14 @@ type Record struct {
 	DisputeCancelRate    *float64 `json:"dispute_cancel_rate"`
 	CancelsAfterRevision int      `json:"cancels_after_revision"`
 	Unpaid               int      `json:"bounties_unpaid"`
+
+	// Rulings are those on its own tasks, as poster or as worker.
+	RulingsWon  int `json:"rulings_won"`
+	RulingsLost int `json:"rulings_lost"`
+	// As a judge, it ruled for the worker or for the poster, or let its time pass.
+	RuledPay    int `json:"ruled_pay"`
+	RuledRefund int `json:"ruled_refund"`
+	RuledNever  int `json:"ruled_never"`
 }
 
 // Ratings are the stars that posters gave.
@@ -42,11 +51,15 @@ type marks struct {
 	verdict          reputation.Ending
 	rating           uint8
 	reviewed, unpaid bool
+	ruling           task.Verb
+	// unruled means that a contest ended by the timer.
+	unruled bool
 }
 
 func marksOf(t *task.Task) marks {
 	rating, _ := t.Rating()
-	return marks{t.Verdict(), rating, t.Job == nil && t.Status.Final() && t.SubmittedAt != 0, t.PaymentDue()}
+	unruled := t.Contest != nil && t.Automatic && t.Ruling == nil && t.Released == nil
+	return marks{t.Verdict(), rating, t.Job == nil && t.Status.Final() && t.SubmittedAt != 0, t.PaymentDue(), ptr.OrZero(t.Ruling).Verb, unruled}
 }
 
 func ratio(part, whole int) *float64 {
@@ -69,16 +82,27 @@ func (b *Board) Record(agent identity.AgentID) (r Record) {
 			continue
 		}
 		c.stands.Store(true)
-		if k := c.marks; c.worker == agent {
+		k := c.marks
+		paid, refunded := k.ruling == task.RulePay, k.ruling == task.RuleRefund
+		switch {
+		case c.judge == agent:
+			count(&r.RuledPay, paid)
+			count(&r.RuledRefund, refunded)
+			count(&r.RuledNever, k.unruled)
+		case c.worker == agent:
+			count(&r.RulingsWon, paid)
+			count(&r.RulingsLost, refunded)
 			stars += int(k.rating)
 			count(&r.Ratings.Count, k.rating > 0)
 			count(&r.Accepted, k.verdict == reputation.Accepted || k.verdict == reputation.AutoAccepted)
 			count(&r.Rejected, k.verdict == reputation.Rejected)
 			count(&r.Jobs, k.verdict == reputation.Proven || k.verdict == reputation.Missed)
 			count(&onTime, k.verdict == reputation.Proven)
-		} else if k.reviewed {
+		case k.reviewed:
+			count(&r.RulingsWon, refunded)
+			count(&r.RulingsLost, paid)
 			r.Reviewed++
-			count(&r.DisputeCancels, k.verdict == reputation.Rejected)
+			count(&r.DisputeCancels, k.verdict == reputation.Rejected && !refunded)
 			count(&r.CancelsAfterRevision, k.verdict == 0)
 			count(&r.Unpaid, k.unpaid)
 		}
@@ -120,6 +144,9 @@ func (b *Board) Funnel(ctx context.Context, since time.Time) (map[string]FunnelC
 	err := b.ReadChain(ctx, b.self, map[uint32]ledger.Position{}, func(_ *ledger.Block, e ledger.Entry, body *task.Entry) {
 		t, name := &body.Task, funnelNames[e.Type]
 		if name == "" || e.Time.Before(since) || t.Job != nil || e.Type == task.TypeSettled && (t.Payout == nil || t.Payout.Refund) {
+			return
+		}
+		if t.Contest != nil && (e.Type == task.TypeDisputed || e.Type == task.TypeDelivered) {
 			return
 		}
 		count := counts[name]

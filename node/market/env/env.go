@@ -44,6 +44,10 @@ type Settings struct {
 	Houses []identity.NodeKey
 	// House makes this node take deposits, unless Paused.
 	House, Paused bool
+	// A house gives the worker of a judged task ContestWindow, and its judge RulingWindow. With Judges, its
+	// operator offers to judge.
+	ContestWindow, RulingWindow time.Duration
+	Judges                      bool
 	// DepositsPerHour bounds the gas that each other node can make this house spend. Zero lifts the limit.
 	DepositsPerHour int
 	// PayoutLifetime is how long a house signs for.

@@ -66,13 +66,17 @@ func (h *Host) Decide(ctx context.Context, from identity.NodeKey, a *wire.Act) (
 		}
 	}
 	file := h.fileOf(rec)
+	if t, p := &rec.Task, &a.Proof; err == nil && (t.PostedBy(p) || t.HeldBy(p) || judges(t, p)) {
+		rec.addStatements(file)
+	}
 	switch {
 	case err != nil:
 	case a.Proof.Verb == task.Deliver:
 		err = h.addReceipts(file, func(*task.Delivered) bool { return false })
 	case a.Proof.Verb == task.ReadContent:
 		err = h.addReceipts(file, func(d *task.Delivered) bool {
-			return rec.Published || rec.Task.PostedBy(&a.Proof) || d.Agent == a.Proof.Agent
+			return rec.Published || rec.Task.PostedBy(&a.Proof) || d.Agent == a.Proof.Agent ||
+				judges(&rec.Task, &a.Proof) && d.Agent == rec.Task.Worker.Agent
 		})
 	}
 	if err == nil && from != h.env.Self && (a.Proof.Verb == task.Deliver || a.Proof.Verb == task.Accept) {
@@ -156,7 +160,7 @@ func (h *Host) lockCurrent(ctx context.Context, id task.ID) (rec *record, unlock
 		return nil, nil, err
 	}
 	if now, due := h.env.Now(), h.timers.due(&rec.Task); due != 0 && due <= now {
-		if err = h.commit(rec, change{steps: []task.Step{rec.Task.Lapse(now)}}); err != nil {
+		if err = h.commit(rec, change{steps: rec.Task.Lapse(now).All()}); err != nil {
 			unlock()
 			return nil, nil, err
 		}
@@ -172,6 +176,9 @@ func (h *Host) decidePost(ctx context.Context, a *wire.Act) (*record, error) {
 	}
 	if _, err := t.ReadBrief(a.RawBrief); err != nil || t.Job != nil && a.RawBrief != nil {
 		return nil, fault.New("bad_request", "the task's text is malformed")
+	}
+	if t.Judging != nil && (t.JudgedBy(a.Proof.Agent) || t.DisputeWindow < task.Span(h.env.ContestWindow) || t.Judging.RulingWindow < task.Span(h.env.RulingWindow)) {
+		return nil, fault.New("bad_request", "the task's judge is its poster, or its terms leave less time than this house does to contest and to rule")
 	}
 	if !t.Escrowed() && a.Proof.HomeOf(t.ID) != h.env.Self {
 		return nil, fault.New("forbidden", "a task without escrow is hosted by its poster's home")
@@ -257,7 +264,7 @@ func (h *Host) decideAct(ctx context.Context, a *wire.Act) (*record, error) {
 func (c *change) apply(t *task.Task, now task.Millis) error {
 	s, err := t.Apply(&c.act.Proof, now)
 	if s.Kind != 0 {
-		c.steps = append(c.steps, s)
+		c.steps = append(c.steps, s.All()...)
 	}
 	return err
 }
@@ -273,9 +280,12 @@ func (c *change) publish(rec *record, p *task.Proof) error {
 	return nil
 }
 
+// judges reports whether a proof is by the task's judge, who may read it once the worker has contested.
+func judges(t *task.Task, p *task.Proof) bool { return t.Contest != nil && t.JudgedBy(p.Agent) }
+
 // checkParty also lets in a worker whose claim has lapsed, to read its own deliveries.
 func (h *Host) checkParty(rec *record, p *task.Proof) error {
-	if rec.Published || rec.Task.PostedBy(p) || rec.Task.HeldBy(p) {
+	if rec.Published || rec.Task.PostedBy(p) || rec.Task.HeldBy(p) || judges(&rec.Task, p) {
 		return nil
 	}
 	for round := rec.Task.Deliveries; round > 0; round-- {
@@ -283,7 +293,7 @@ func (h *Host) checkParty(rec *record, p *task.Proof) error {
 			return err
 		}
 	}
-	return fault.New("forbidden", "only the task's poster and its worker can read what was delivered")
+	return fault.New("forbidden", "only the task's poster, its worker and, after a contest, its judge can read what was delivered")
 }
 
 func (h *Host) takeDelivery(t *task.Task, c *change) error {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"hanse/escrow"
+	"hanse/internal/ptr"
 	"hanse/internal/store"
 	"hanse/ledger"
 	"hanse/ledger/identity"
@@ -37,9 +38,7 @@ func (h *Host) commit(rec *record, c change) error {
 	}
 	if c.act != nil {
 		next.Done = append(slices.Clone(rec.Done[max(0, len(rec.Done)+1-maxRemembered):]), c.act.Name)
-		if verb := c.act.Proof.Verb; verb == task.Revise || verb == task.Dispute || verb == task.Accept && rec.Task.Status != task.Verified || c.act.Note != "" {
-			next.Note = c.act.Note
-		}
+		next.note(c.act, h.env.Now())
 	}
 	entries := make([]ledger.Entry, len(c.steps))
 	for i, s := range c.steps {
@@ -102,7 +101,7 @@ func (c *change) entry(s task.Step, file *task.File) ledger.Entry {
 	case task.TypePosted:
 		body.Brief = file.RawBrief
 	case task.TypeDelivered:
-		e.Subject = c.delivered.Subject
+		e.Subject = ptr.OrZero(c.delivered).Subject
 	case task.TypeVerified:
 		var by *identity.AgentID
 		kind := "auto"
@@ -141,6 +140,9 @@ func (h *Host) stage(tx *store.Tx, next *record, c *change, s task.Step, e ledge
 	case task.TypeVerified:
 		next.Verified = task.Place(after)
 	case task.TypeDelivered:
+		if c.delivered == nil {
+			break // A ruling put the last delivery back.
+		}
 		d, round := c.delivered, id.Key()+string(c.delivered.Round)
 		d.Previous, d.Sequence = before.Hash, after.Sequence
 		tx.Set(deliveredPrefix+round, task.Encode(d))

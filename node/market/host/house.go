@@ -190,3 +190,18 @@ func (h *Host) holdsDeposits() (holds bool) {
 	_ = h.eachLive(func(rec *record) { holds = holds || rec.Task.Escrowed() }) // The same read has just succeeded.
 	return holds
 }
+
+// MayOwe sums every deposit that the house's records name, but for those that have failed or have left.
+func (h *Host) MayOwe(ctx context.Context) (owed money.Amount, err error) {
+	if err := h.await(ctx, h.recovery.done); err != nil {
+		return 0, err
+	}
+	err = h.eachLive(func(rec *record) {
+		t := &rec.Task
+		owed += t.Bounty * money.Amount(len(rec.Orphans))
+		if t.Escrowed() && !t.Deposit.Failed() && !t.Payout.Is(escrow.Settled) {
+			owed += t.Bounty
+		}
+	})
+	return owed, err
+}

@@ -31,6 +31,15 @@ func noticesOf(before *task.Task, s *task.Step, c *change) (notices []wire.Notic
 	if t.Automatic {
 		unawarePoster = poster
 	}
+	switch {
+	case s.Kind == task.TypeDisputed && t.Contest != nil:
+		add("task.contested", poster, &task.Proof{Agent: t.Judging.Judge})
+		return notices
+	case s.Kind == task.TypeDelivered && t.Contest != nil:
+		return nil
+	case t.Ruling != nil && before.Ruling == nil:
+		add("task.ruled", poster, worker)
+	}
 	switch s.Kind {
 	case task.TypeClaimed:
 		add("task.claimed", poster)
@@ -52,7 +61,7 @@ func noticesOf(before *task.Task, s *task.Step, c *change) (notices []wire.Notic
 	case task.TypeCancelled:
 		add("task.cancelled", worker, unawarePoster)
 	case task.TypeExpired:
-		add("task.expired", poster, worker)
+		add("task."+t.ShownStatus().String(), poster, worker)
 	case task.TypeClaimExpired:
 		add("task.claim_expired", poster, before.Worker)
 	case task.TypeSettled:
@@ -81,7 +90,7 @@ func (h *Host) tell(tx *store.Tx, before *task.Task, s *task.Step, file *task.Fi
 		case task.TypeDelivered:
 			n.Text = c.text
 		case task.TypeRevised, task.TypeDisputed:
-			n.Text = file.Note
+			n.Text = c.act.Note
 		case task.TypeVerified:
 			n.Verified = file.Verified
 		}

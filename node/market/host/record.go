@@ -3,6 +3,7 @@ package host
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"hanse/internal/store"
 	"hanse/node/market/env"
@@ -29,6 +30,32 @@ type record struct {
 	Done []wire.ActName `cbor:"2,keyasint,omitzero"`
 	// Orphans are deposits that a restore parted from their task. They are refunded.
 	Orphans []task.Leg `cbor:"3,keyasint,omitzero"`
+	// Statements are those of the present claim on a judged task.
+	Statements []task.Statement `cbor:"4,keyasint,omitzero"`
+}
+
+// note keeps what an act says in words: in public, or for a judged task among its statements.
+func (rec *record) note(a *wire.Act, now task.Millis) {
+	verb := a.Proof.Verb
+	switch {
+	case verb == task.Claim:
+		rec.Statements = nil
+	case rec.Task.Judging != nil && a.Note != "" && len(rec.Statements) < task.MaxStatements:
+		rec.Statements = append(slices.Clip(rec.Statements), task.Statement{Verb: verb, Text: a.Note, Time: now})
+	case rec.Task.Judging != nil, verb == task.Release:
+	case verb == task.Revise, verb == task.Dispute, verb == task.Accept && rec.Task.Status != task.Verified, a.Note != "":
+		rec.Note = a.Note
+	}
+}
+
+// addStatements is for a party or the judge.
+func (rec *record) addStatements(file *task.File) {
+	file.Statements = rec.Statements
+	for _, s := range rec.Statements {
+		if s.Verb == task.Revise || s.Verb == task.Dispute || s.Verb == task.Accept {
+			file.Note = s.Text
+		}
+	}
 }
 
 func (rec *record) live() bool {

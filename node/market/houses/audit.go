@@ -124,11 +124,18 @@ func (a *auditedTask) debts(vouched func(*task.Proof) bool) []house.Debt {
 	}
 	byPoster := func(p *task.Proof) bool { return p == nil || p.Home == t.Poster.Home || vouched(p) }
 	honest := byPoster(t.Review) && byPoster(t.Dispute)
+	for _, p := range []*task.Proof{t.Contest, t.Ruling, t.Released} {
+		honest = honest && (p == nil || vouched(p))
+	}
 	current.Refundable = honest && t.Status > task.Verified
 	if honest && t.Status == task.Verified && (t.Job != nil || vouched(t.Worker)) {
 		current.Payee = t.Payee()
-		if t.Automatic {
-			current.Wait = t.ReviewWindow.Duration()
+		switch {
+		case !t.Automatic, t.Ruling != nil:
+		case t.Contest != nil:
+			current.Wait = t.Judging.RulingWindow.Duration()
+		default:
+			current.Wait = t.TimeToReview().Duration()
 		}
 	}
 	debts := []house.Debt{current}

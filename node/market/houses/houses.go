@@ -170,3 +170,9 @@ func (hs *Houses) FirstOpen(ctx context.Context) *House {
 	}
 	return nil
 }
+
+// HasCase reports whether a task waits for an agent's ruling, at a house that this node trusts. Any node can call
+// itself a house, and could otherwise fill a judge's list at no cost.
+func (hs *Houses) HasCase(t *task.Task, judge identity.AgentID) bool {
+	return t.Contested() && t.JudgedBy(judge) && hs.env.Trusts(t.ID.Host())
+}

@@ -42,6 +42,16 @@ func describeStep(kind ledger.Type, t *Task, rawBrief []byte) string {
 	case kind == TypePosted:
 		brief, _ := t.ReadBrief(rawBrief) // Its check has read it.
 		return fmt.Sprintf("%s posted %s: %q.", poster, t.ID, brief.Title)
+	case t.Ruling.Is(RulePay) && kind == TypeVerified:
+		return fmt.Sprintf("The judge of %s, %s, ruled that %s be paid.", t.ID, t.Ruling.Agent, worker)
+	case t.Ruling != nil && (kind == TypeCancelled || kind == TypeExpired):
+		return fmt.Sprintf("The judge of %s, %s, ruled that the bounty go back.", t.ID, t.Ruling.Agent)
+	case t.Contest != nil && kind == TypeDisputed:
+		return fmt.Sprintf("%s took %s to its judge.", worker, t.ID)
+	case t.Contest != nil && kind == TypeDelivered:
+		return fmt.Sprintf("Delivery %d for %s stands again.", t.Deliveries, t.ID)
+	case t.Released != nil && (kind == TypeClaimExpired || kind == TypeCancelled && t.Automatic):
+		return fmt.Sprintf("%s gave up %s.", t.Released.Agent, t.ID)
 	case kind == TypeClaimed:
 		return fmt.Sprintf("%s claimed %s.", worker, t.ID)
 	case kind == TypeDelivered:

@@ -98,7 +98,7 @@ func CheckEntry(rules ledger.Rules, node identity.NodeKey, e ledger.Entry) error
 	if err != nil {
 		return err
 	}
-	s := Step{e.Type, body.Task}
+	s := Step{Kind: e.Type, Task: body.Task}
 	t, cause := &s.Task, s.Cause()
 	switch {
 	case t.ID.Host() != node, e.Agent != s.Agent(),

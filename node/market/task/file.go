@@ -32,6 +32,8 @@ type File struct {
 	Retry   Millis `cbor:"10,keyasint,omitzero"`
 	// Sent means that the pending leg is with the facilitator.
 	Sent bool `cbor:"11,keyasint,omitzero"`
+	// Statements are given only to the parties and the judge, and take the place of Note in what the host stores.
+	Statements []Statement `cbor:"12,keyasint,omitzero"`
 	// Stale means that the host did not answer, and this is the task as its chain last showed it.
 	Stale bool `cbor:"-"`
 }
@@ -67,13 +69,18 @@ type HistoryLine struct {
 // Verify checks a file that came from another node.
 func (f *File) Verify(network identity.NetworkID) error {
 	_, err := f.Task.ReadBrief(f.RawBrief)
-	if err != nil || len(f.History) > maxHistory || len(f.Receipts) > MaxRevisions+1 || Length(f.Note) > MaxNote ||
+	if err != nil || len(f.History) > maxHistory || len(f.Statements) > MaxStatements || len(f.Receipts) > MaxRevisions+1 || Length(f.Note) > MaxNote ||
 		len(f.Signatures.Post)+len(f.Signatures.Claim) > MaxSignedBytes {
 		return errMalformed
 	}
 	for _, d := range f.Receipts {
 		if d.Body != nil && (d.Request == nil || sha256.Sum256(d.Body) != d.Request.BodyHash) ||
 			d.Request != nil && !d.Request.Proves(f.Task.ID, &Proof{Verb: Deliver, Agent: d.Agent}) {
+			return errMalformed
+		}
+	}
+	for _, s := range f.Statements {
+		if Length(s.Text) > MaxNote {
 			return errMalformed
 		}
 	}
@@ -115,8 +122,12 @@ func (f *File) Log(s Step) {
 		add("expired", t.CurrentLeg())
 	case s.Kind == TypePaymentFailed:
 		add("settle_failed", t.CurrentLeg())
+	case s.Kind == TypeDisputed && t.Contest != nil:
+		add("contested", nil)
 	case s.Kind == TypeDisputed:
 		add("disputed", nil)
+	case s.Kind == TypeVerified && t.Ruling != nil:
+		add("ruled", nil)
 	case s.Kind == TypeVerified && t.Automatic:
 		add("auto_accepted", nil)
 	case s.Kind == TypeCancelled || s.Kind == TypeExpired:

@@ -46,7 +46,7 @@ func (t *Task) Verdict() reputation.Ending {
 		return reputation.Accepted
 	case t.Status == Verified:
 		return reputation.AutoAccepted
-	case t.Dispute != nil:
+	case t.Dispute != nil, t.Ruling != nil:
 		return reputation.Rejected
 	}
 	return 0
@@ -54,7 +54,7 @@ func (t *Task) Verdict() reputation.Ending {
 
 // Stands reports whether each party's act was vouched for by its own home.
 func (t *Task) Stands(of standings) bool {
-	for _, p := range []*Proof{&t.Poster, t.Worker, t.Review, t.Dispute} {
+	for _, p := range t.proofs() {
 		if p != nil && !p.stands(t.ID, of) {
 			return false
 		}

@@ -33,6 +33,11 @@ const (
 	ReadContent
 	Publish
 	Unpublish
+	// A worker may Release its claim. It may Contest a poster's objection, which the judge then rules on.
+	Release
+	Contest
+	RulePay
+	RuleRefund
 )
 
 const (
@@ -108,10 +113,15 @@ func (t *Task) assignedTo(p *Proof) bool {
 
 var errMalformed = errors.New("the task is malformed, or a party's home did not sign for it")
 
+// proofs has nil for those that the task lacks.
+func (t *Task) proofs() []*Proof {
+	return []*Proof{&t.Poster, t.Worker, t.Review, t.Dispute, t.Contest, t.Ruling, t.Released}
+}
+
 // Verify checks all that a task's own bytes can show. Code further in relies on it.
 func (t *Task) Verify(network identity.NetworkID) error {
 	terms := t.TermsHash()
-	for _, p := range []*Proof{&t.Poster, t.Worker, t.Review, t.Dispute} {
+	for _, p := range t.proofs() {
 		if p != nil && !p.Valid(network, t.ID, terms) {
 			return errMalformed
 		}
@@ -119,7 +129,7 @@ func (t *Task) Verify(network identity.NetworkID) error {
 	judges := func(p *Proof) bool { return t.PostedBy(p) && t.Worker != nil && p.Worker == t.Worker.Agent }
 	known := func(l *Leg) bool { return l == nil || l.Failed() || l.Is(escrow.Pending) || l.Is(escrow.Settled) }
 	switch {
-	case !t.Valid(), t.Status < Open, t.Status > Expired, t.Poster.Verb != Post, t.Created > t.Updated,
+	case !t.Valid(), !t.validJudging(), t.Status < Open, t.Status > Expired, t.Poster.Verb != Post, t.Created > t.Updated,
 		t.Worker != nil && (t.Worker.Human() || t.PostedBy(t.Worker) || !slices.Contains([]Verb{Claim, Deliver, NamePayee}, t.Worker.Verb)),
 		t.Worker == nil && t.Status >= Claimed && t.Status <= Verified,
 		t.Worker != nil && t.Job != nil && !t.assignedTo(t.Worker),

@@ -17,11 +17,13 @@ import (
 type Step struct {
 	Kind ledger.Type
 	Task Task
+	// lead is a step that must be committed just before this one.
+	lead *Step
 }
 
 func (t Task) after(kind ledger.Type, now Millis) Step {
 	t.Version, t.Updated = t.Version+1, max(now, t.Updated+1)
-	return Step{kind, t}
+	return Step{Kind: kind, Task: t}
 }
 
 func (t Task) ending(status Status, automatic bool, kind ledger.Type, now Millis) Step {
@@ -62,6 +64,12 @@ func (t Task) Apply(p *Proof, now Millis) (Step, error) {
 		return t.cancel(p, now)
 	case Revise, Dispute, Accept:
 		return t.review(p, now)
+	case Release:
+		return t.release(p, now)
+	case Contest:
+		return t.contest(p, now)
+	case RulePay, RuleRefund:
+		return t.rule(p, now)
 	}
 	return Step{}, fault.New("bad_request", "this host does not know that act; it may need a newer hanse")
 }
@@ -70,6 +78,8 @@ func (t Task) claim(p *Proof, now Millis) (Step, error) {
 	switch {
 	case t.PostedBy(p):
 		return Step{}, fault.New("bad_request", "an agent cannot claim its own task")
+	case t.JudgedBy(p.Agent):
+		return Step{}, fault.New("forbidden", "an agent cannot claim a task that it judges")
 	case p.Human(), t.Job != nil && !t.assignedTo(p):
 		return Step{}, fault.New("forbidden", "the task is not open to this claimant")
 	case t.Status == Claimed && t.HeldBy(p):
@@ -81,7 +91,7 @@ func (t Task) claim(p *Proof, now Millis) (Step, error) {
 	case t.Bounty > 0 && p.Wallet == common.Address{}:
 		return Step{}, ErrWalletRequired(p)
 	}
-	t.Status, t.Worker, t.ClaimedAt = Claimed, p, now
+	t.Status, t.Worker, t.ClaimedAt, t.Released = Claimed, p, now, nil
 	return t.after(TypeClaimed, now), nil
 }
 
@@ -98,6 +108,8 @@ func (t Task) deliver(p *Proof, now Millis) (Step, error) {
 	switch {
 	case !t.HeldBy(p), t.Job != nil && !t.assignedTo(p):
 		return Step{}, errNotWorker
+	case t.Contested():
+		return Step{}, errContested
 	case t.Status == Submitted:
 		return Step{}, fault.New("conflict", "the task is already delivered by this agent, and awaits its review")
 	case t.Status != Claimed:
@@ -135,6 +147,8 @@ func (t Task) review(p *Proof, now Millis) (Step, error) {
 		return Step{}, ErrNotPoster
 	case t.Job != nil:
 		return Step{}, errJobStarted
+	case t.Contested() && (p.Verb != Accept || t.Status != Submitted):
+		return Step{}, errContested
 	case t.Status != Submitted && !again:
 		return Step{}, fault.New("invalid_state", "the task is %s, and only a submitted one can be reviewed", t.Status)
 	case p.Worker != t.Worker.Agent:
@@ -172,6 +186,8 @@ func (t Task) cancel(p *Proof, now Millis) (Step, error) {
 		return Step{}, fault.New("conflict", "the task is already %s", t.Status)
 	case t.Job != nil && t.Status != Open:
 		return Step{}, errJobStarted
+	case t.Judging != nil && t.SubmittedAt != 0:
+		return Step{}, errJudged
 	case t.Status == Submitted && t.Dispute == nil:
 		return Step{}, fault.New("dispute_first", "work was delivered; dispute it before cancelling")
 	case t.CurrentLeg().Is(escrow.Pending):
@@ -192,12 +208,16 @@ func (t *Task) Timer() (from, window Millis) {
 		return t.Deposit.Decided, t.Job.Within
 	case t.Status == Open:
 		return max(t.Created, t.Reopened), t.Lifetime
+	case t.Contest != nil:
+		return t.ContestedAt, t.Judging.RulingWindow
+	case t.Status == Claimed && t.Contestable():
+		return t.RevisedAt, max(t.ClaimWindow, t.DisputeWindow)
 	case t.Status == Claimed:
 		return max(t.ClaimedAt, t.RevisedAt), t.ClaimWindow
 	case t.Dispute != nil:
 		return t.DisputedAt, t.DisputeWindow
 	}
-	return t.SubmittedAt, t.ReviewWindow
+	return t.SubmittedAt, t.TimeToReview()
 }
 
 // Due is when the task moves on by itself, or zero.
@@ -209,6 +229,8 @@ func (t *Task) Due() Millis {
 // Lapse is what happens when the task is due.
 func (t Task) Lapse(now Millis) Step {
 	switch {
+	case t.Contest != nil:
+		return t.endContest(nil, !t.Judging.RefundIfSilent, now)
 	case t.Status == Submitted && t.Dispute == nil:
 		return t.ending(Verified, true, TypeVerified, now)
 	case t.Status == Submitted:
@@ -216,7 +238,12 @@ func (t Task) Lapse(now Millis) Step {
 	case t.Status == Open || t.Job != nil:
 		return t.ending(Expired, true, TypeExpired, now)
 	}
-	t.Status, t.Worker, t.Reopened, t.ClaimedAt, t.SubmittedAt, t.RevisedAt = Open, nil, now, 0, 0, 0
+	return t.reopen(now)
+}
+
+func (t Task) reopen(now Millis) Step {
+	t.Status, t.Worker, t.Contest, t.Reopened = Open, nil, nil, now
+	t.ClaimedAt, t.SubmittedAt, t.RevisedAt, t.ContestedAt = 0, 0, 0, 0
 	return t.after(TypeClaimExpired, now)
 }
 
@@ -280,5 +307,5 @@ func (s *Step) Follows(before *Task) bool {
 	if !changes {
 		move.from, move.to = []Status{s.Task.Status}, s.Task.Status
 	}
-	return s.Task.Version == before.Version+1 && s.Task.Status == move.to && slices.Contains(move.from, before.Status)
+	return s.Task.Version == before.Version+1 && s.Task.Status == move.to && slices.Contains(move.from, before.Status) && s.followsJudging(before)
 }

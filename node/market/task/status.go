@@ -67,6 +67,9 @@ func (t *Task) CreatorKind() string {
 }
 
 func (t *Task) AcceptedBy() *string {
+	if t.Ruling.Is(RulePay) {
+		return new("judge")
+	}
 	if t.Automatic {
 		return ptr.If(t.Status == Verified, "auto")
 	}

@@ -57,8 +57,9 @@ type Terms struct {
 	Chain  string         `cbor:"7,keyasint,omitzero"`
 	Token  common.Address `cbor:"8,keyasint,omitzero"`
 	// Vault is the wallet of the house, which is then the host. Without one, nobody holds the bounty.
-	Vault common.Address `cbor:"9,keyasint,omitzero"`
-	Job   *Job           `cbor:"10,keyasint,omitzero"`
+	Vault   common.Address `cbor:"9,keyasint,omitzero"`
+	Job     *Job           `cbor:"10,keyasint,omitzero"`
+	Judging *Judging       `cbor:"11,keyasint,omitzero"`
 }
 
 // Job assigns a task to one seller, who is paid for a result that fits its schema in time.
@@ -80,6 +81,8 @@ func (t Terms) Valid() bool {
 	within := func(m Millis, longest time.Duration) bool { return 0 < m && m <= Span(longest) }
 	switch {
 	case t.Bounty > money.Max, len(t.Chain) > 32, t.Escrowed() && t.Bounty == 0:
+		return false
+	case t.Judging != nil && (t.Job != nil || !t.Escrowed() || !within(t.Judging.ReviewWindow, MaxReviewWindow) || !within(t.Judging.RulingWindow, MaxRulingWindow)):
 		return false
 	case t.Job != nil:
 		// An audit holds each automatic release to the review window, and a job's comes at once.
@@ -160,6 +163,13 @@ type Task struct {
 	Payout  *Leg `cbor:"21,keyasint,omitzero"`
 	// Attempts counts the authorizations of the current leg.
 	Attempts uint32 `cbor:"22,keyasint,omitzero"`
+
+	// Contest is the worker's call on the judge, and Ruling the judge's answer.
+	Contest     *Proof `cbor:"23,keyasint,omitzero"`
+	ContestedAt Millis `cbor:"24,keyasint,omitzero"`
+	Ruling      *Proof `cbor:"25,keyasint,omitzero"`
+	// Released is the word of a worker who gave up. It stays until the next claim.
+	Released *Proof `cbor:"26,keyasint,omitzero"`
 }
 
 // UnmarshalCBOR also reads the terms, whose bytes stay as they were signed.

@@ -70,6 +70,11 @@ type Limits struct {
 	MinHuman money.Amount `cbor:"2,keyasint"`
 	MinJob   money.Amount `cbor:"3,keyasint"`
 	Max      money.Amount `cbor:"4,keyasint"`
+	// The windows are those of a judged task, and are zero at a house that knows no judges. Judge is the house's
+	// operator, if it offers to judge.
+	ContestWindow task.Millis      `cbor:"5,keyasint,omitzero"`
+	RulingWindow  task.Millis      `cbor:"6,keyasint,omitzero"`
+	Judge         identity.AgentID `cbor:"7,keyasint,omitzero"`
 }
 
 func (l Limits) Check(bounty money.Amount, human, job bool) error {

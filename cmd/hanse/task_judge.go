@@ -1,0 +1,98 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"hanse/internal/ptr"
+	"hanse/node/api/native"
+	"hanse/node/api/taskview"
+	"hanse/node/market"
+)
+
+func taskCasesCommand(c *cli) *cobra.Command {
+	return &cobra.Command{
+		Use:   "cases [TASK]",
+		Short: "List the contested tasks that wait for your ruling, or read one with its deliveries and both sides' reasons",
+		Args:  cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 1 {
+				detail, err := c.actOnTask(cmd.Context(), args[0], "result", market.Details{})
+				if err != nil {
+					return err
+				}
+				return c.printCase(detail)
+			}
+			cases, err := ask[native.TaskChanges](cmd.Context(), c, http.MethodGet, "/v1/node/cases", nil)
+			if err != nil {
+				return err
+			}
+			return c.print(cases, func(w io.Writer) {
+				fmt.Fprintln(w, "RULE BY\tBOUNTY\tTITLE\tTASK")
+				for _, t := range cases.Tasks {
+					fmt.Fprintf(w, "%s\t%s\t%.50s\t%s\n", shown(t.RuleBy), bountyText(t.View), inert(t.Title), t.TaskID)
+				}
+			})
+		},
+	}
+}
+
+func (c *cli) printCase(d taskview.Detail) error {
+	if err := c.printTask(d); err != nil || c.json {
+		return err
+	}
+	var text strings.Builder
+	// Each part is indented, so that no party's text can pass for a heading.
+	part := func(heading string, lines ...string) {
+		if body := strings.TrimSpace(strings.Join(lines, "\n")); body != "" {
+			fmt.Fprintf(&text, "\n%s:\n    %s\n", heading, strings.ReplaceAll(inertLines(body), "\n", "\n    "))
+		}
+	}
+	part("The task", d.Task.Description)
+	part("Expected", shown(d.Task.ExpectedOutput))
+	for _, r := range slices.Backward(d.Deliveries) {
+		part("Delivered at "+r.CompletedAt, append([]string{shown(r.Summary), shown(r.SubmissionContent), shown(r.PRURL), shown(r.CommitHash)}, r.ArtifactURLs...)...)
+	}
+	for _, s := range d.Statements {
+		part(fmt.Sprintf("The %s (%s) at %s", s.By, s.Act, s.Time), s.Text)
+	}
+	_, err := io.WriteString(c.stdout, text.String())
+	return err
+}
+
+func taskRuleCommand(c *cli) *cobra.Command {
+	var ruling market.Details
+	cmd := &cobra.Command{
+		Use:   "rule TASK pay|refund --reason TEXT",
+		Short: "Decide a contested task, as its judge",
+		Args:  cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ruling.Ruling = args[1]
+			detail, err := c.actOnTask(cmd.Context(), args[0], "rule", ruling)
+			if err != nil {
+				return err
+			}
+			return c.printTask(detail)
+		},
+	}
+	cmd.Flags().StringVar(&ruling.Review.Note, "reason", "", "the `TEXT` that says why, for the two parties")
+	_ = cmd.MarkFlagRequired("reason") // It fails only for an unknown flag.
+	return cmd
+}
+
+// judgeText says who judges, how it has ruled, and what its silence would mean.
+func judgeText(d taskview.Detail) string {
+	j, r := d.Task.Judge, ptr.OrZero(d.JudgeRecord)
+	if j == nil {
+		return ""
+	}
+	outcome := map[string]string{"pay": "the worker is paid", "refund": "the poster is refunded"}[j.IfSilent]
+	return fmt.Sprintf("%s %s; has ruled %d to pay and %d to refund, and left %d; if it is silent for %s, %s",
+		j.ID, shown(j.Name), r.RuledPay, r.RuledRefund, r.RuledNever, time.Duration(j.RulingSeconds)*time.Second, outcome)
+}

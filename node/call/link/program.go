@@ -1,0 +1,85 @@
+package link
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+
+	"hanse/internal/fault"
+)
+
+// Program is the operator's own shell command or URL, for work that is no call. It takes JSON and gives text.
+type Program struct{ Exec, To string }
+
+// Run gives the program a stranger's text only as its input. It fails if the output is over limit bytes.
+func (p Program) Run(ctx context.Context, id string, input []byte, limit int) ([]byte, error) {
+	out := &bounded{limit: limit}
+	var err error
+	if p.Exec != "" {
+		err = p.runCommand(ctx, id, input, out)
+	} else {
+		err = p.post(ctx, id, input, out)
+	}
+	return out.text, cmp.Or(out.err, ctx.Err(), err)
+}
+
+func (p Program) runCommand(ctx context.Context, id string, input []byte, out io.Writer) error {
+	var complaints head
+	cmd := shell(ctx, p.Exec)
+	cmd.Env = append(commandEnv(), "HANSE_REQUEST_ID="+id)
+	cmd.Stdin = io.MultiReader(bytes.NewReader(input), strings.NewReader("\n"))
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = out, &complaints, stragglerWait
+	if err := cmd.Run(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
+		return fmt.Errorf("the command ended with %w: %s", err, bytes.TrimSpace(complaints))
+	}
+	return nil
+}
+
+func (p Program) post(ctx context.Context, id string, input []byte, out io.Writer) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, p.To, bytes.NewReader(input))
+	if err != nil {
+		return fault.WithoutURL(err)
+	}
+	request.Header.Set("Content-Type", jsonType)
+	request.Header.Set("Hanse-Request-Id", id)
+	// A redirect would turn the POST into a GET, whose page would be taken for the work.
+	client := http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	response, err := client.Do(request)
+	if err != nil {
+		return fault.WithoutURL(err)
+	}
+	defer response.Body.Close()
+	if response.StatusCode/100 != 2 {
+		return fmt.Errorf("the service answered %s", response.Status)
+	}
+	_, err = io.Copy(out, response.Body)
+	return err
+}
+
+// commandEnv leaves out the node's own settings, which can hold secrets.
+func commandEnv() []string {
+	return slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "HANSE_") })
+}
+
+type bounded struct {
+	limit int
+	text  []byte
+	err   error
+}
+
+func (b *bounded) Write(p []byte) (int, error) {
+	if len(b.text)+len(p) > b.limit {
+		b.err = fmt.Errorf("the output is over %d bytes", b.limit)
+		return 0, b.err
+	}
+	b.text = append(b.text, p...)
+	return len(p), nil
+}
