@@ -3,11 +3,9 @@ package node_test
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"math/big"
 	"net/http"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -23,7 +21,6 @@ import (
 	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
 	"hanse/internal/store"
-	"hanse/ledger/identity"
 	"hanse/node"
 	"hanse/node/api/native"
 	"hanse/node/call"
@@ -129,47 +126,16 @@ func TestAStatementExplainsEveryUnitAndEveryWei(t *testing.T) {
 	requireRefusal(t, "bad_request", err)
 }
 
-// addLines writes straight into a node's journal, as no payment would.
-func addLines(t testing.TB, net *nodetest.Net, n *nodetest.Node, count int, line func(int) journal.Line) {
-	require.NoError(t, n.Stop())
-	j := journal.Of(net.Chain.Terms().Network, net.Chain.Terms().Token)
-	require.NoError(t, node.WithStore(t.Context(), n.Options.Folder, func(db *store.Store) (err error) {
-		for first := 0; first < count && err == nil; first += 1000 {
-			err = db.Update(func(tx *store.Tx) (err error) {
-				for i := first; i < min(count, first+1000); i++ {
-					err = errors.Join(err, j.Add(tx, strconv.Itoa(i), line(i)))
-				}
-				return err
-			})
-		}
-		return err
-	}))
-	n.Start()
-}
-
 func TestAStatementShowsALineThatTheChainDoesNotBearOutAsADifference(t *testing.T) {
 	t.Parallel()
 	net := nodetest.Start(t, nodetest.Options{Nodes: 1})
-	addLines(t, net, net.Nodes[0], 1, func(int) journal.Line {
-		return journal.Line{Time: time.Now(), Kind: journal.Sale, Account: journal.Wallet, Amount: 5}
-	})
-	tied(t, net.Nodes[0], map[journal.Kind]journal.Amount{journal.Outside: journal.In(devnet.Funds), journal.Sale: 5, journal.Difference: -5})
-}
-
-func BenchmarkStatementOf100000Lines(b *testing.B) {
-	net, began := nodetest.Start(b, nodetest.Options{Nodes: 1}), time.Now().Add(-time.Hour)
-	addLines(b, net, net.Nodes[0], 100_000, func(i int) journal.Line {
-		hash := identity.Digest(strconv.Itoa(i)).String()
-		return journal.Line{
-			Time: began.Add(time.Duration(i) * time.Millisecond), Kind: journal.Sale, Account: journal.Wallet, Amount: 1000,
-			Service: fmt.Sprint("text.count", i%10), Party: fmt.Sprintf("0x%040x", i%1000), ID: "req_" + hash, Transaction: "0x" + hash,
-		}
-	})
-	for _, format := range []string{"json", "csv"} {
-		b.Run(format, func(b *testing.B) {
-			for b.Loop() {
-				require.NoError(b, net.Nodes[0].Client.Copy(b.Context(), io.Discard, http.MethodGet, "/v1/node/statement?format="+format, nil))
-			}
+	n, j := net.Nodes[0], journal.Of(net.Chain.Terms().Network, net.Chain.Terms().Token)
+	require.NoError(t, n.Stop())
+	require.NoError(t, node.WithStore(t.Context(), n.Options.Folder, func(db *store.Store) error {
+		return db.Update(func(tx *store.Tx) error {
+			return j.Add(tx, "made up", journal.Line{Time: time.Now(), Kind: journal.Sale, Account: journal.Wallet, Amount: 5})
 		})
-	}
+	}))
+	n.Start()
+	tied(t, net.Nodes[0], map[journal.Kind]journal.Amount{journal.Outside: journal.In(devnet.Funds), journal.Sale: 5, journal.Difference: -5})
 }

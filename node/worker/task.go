@@ -52,9 +52,6 @@ func refused(err error) bool {
 
 // attempt does what a task needs of this worker now. It starts from the task as its host shows it.
 func (w *worker) attempt(ctx context.Context, id string) error {
-	if w.notes.gaveUp(id) {
-		return nil
-	}
 	if !w.notes.has(id) {
 		return w.inPlace(ctx, func() error { return w.claim(ctx, id) })
 	}
@@ -88,6 +85,10 @@ func (w *worker) inPlace(ctx context.Context, do func() error) error {
 
 // claim notes the task first, so that a claim whose answer is lost is still this worker's.
 func (w *worker) claim(ctx context.Context, id string) error {
+	// Another may have taken it while this worker was busy.
+	if _, wanted := w.wanted.LoadAndDelete(id); !wanted || w.notes.gaveUp(id) {
+		return nil
+	}
 	if err := w.notes.add(id); err != nil {
 		return err
 	}

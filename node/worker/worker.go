@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"hanse/internal/money"
@@ -53,6 +54,8 @@ type worker struct {
 	self  string
 	notes notes
 	tasks *work.Queue[string]
+	// wanted holds the tasks that are to be claimed.
+	wanted sync.Map
 	// places has one entry for each task in hand.
 	places chan struct{}
 }
@@ -112,7 +115,12 @@ func (w *worker) watch(ctx context.Context) {
 		backoff.Reset()
 		cursor = changes.Cursor
 		for _, t := range changes.Tasks {
-			if w.notes.has(t.TaskID) || w.wants(t) {
+			if w.wants(t) {
+				w.wanted.Store(t.TaskID, true)
+			} else {
+				w.wanted.Delete(t.TaskID)
+			}
+			if w.wants(t) || w.notes.has(t.TaskID) {
 				w.tasks.Wake(t.TaskID)
 			}
 		}
@@ -128,6 +136,6 @@ func (w *worker) wants(t native.ListedTask) bool {
 	refused := r.DisputeCancels + r.CancelsAfterRevision + r.Unpaid + r.RulingsLost
 	isParty := *ptr.OrZero(t.CreatorAgentID) == w.self || ptr.OrZero(t.Judge).ID == w.self
 	asks := slices.ContainsFunc(t.Capabilities, func(c string) bool { return strings.EqualFold(c, w.Capability) })
-	return t.Claimable && asks && !isParty && (t.Trusted || w.Anyone) && bounty >= w.MinBounty &&
+	return t.Claimable && asks && !w.notes.gaveUp(t.TaskID) && !isParty && (t.Trusted || w.Anyone) && bounty >= w.MinBounty &&
 		float64(refused) <= w.MostRefused*float64(r.Reviewed)
 }
