@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -47,6 +48,8 @@ func (f *apiFlags) draft(ctx context.Context, path string) (draft openapi.Draft,
 	if f.IDs, err = parseIDs(f.ids); err != nil {
 		return draft, err
 	}
+	// Nearly all that is built from a document is needed to the end, so collecting garbage often only costs time.
+	defer debug.SetGCPercent(debug.SetGCPercent(400))
 	text, err := f.read(ctx)
 	if err == nil {
 		draft, err = openapi.Convert(text, f.Options)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"hanse/dht/manifest"
 	"hanse/escrow"
 	"hanse/internal/fault"
 	"hanse/node/api/taskview"
@@ -24,6 +25,8 @@ type Operation struct {
 	Params []Param
 	// Body and Reply are values of the JSON's types. Without a Reply the route sends a file.
 	Body, Reply any
+	// TakesFile says that the body is a file.
+	TakesFile bool
 	// OtherReply is a second form of the reply.
 	OtherReply any
 	// Paid says that it may answer with an x402 challenge.
@@ -62,7 +65,7 @@ var Operations = []Operation{
 		{Name: "max_price_usd"}, {Name: "min_score", About: "From 0 to 1"}, {Name: "min_success", About: "Such as 0.95 or 95%"},
 		{Name: "max_latency_ms", Number: true}, limitParam, {Name: "offset", Number: true},
 	}},
-	{ID: "show-agent", Pattern: "GET /v1/network/agents/{agent}", Summary: "Show an agent's manifest, schemas and standing", Reply: Agent{}},
+	{ID: "show-agent", Pattern: "GET /v1/network/agents/{agent}", Summary: "Show an agent's manifest, schemas and standing", Params: []Param{{Name: "capability"}}, Reply: Agent{}},
 	{ID: "quote", Pattern: "POST /v1/network/quote", Summary: "Ask what a call would cost", Body: QuoteRequest{}, Reply: call.Quotation{}},
 	Execute("execute", "POST /v1/network/agents/{agent}/execute"),
 	{ID: "get-receipt", Pattern: "GET /v1/network/receipts/{request_id}", Summary: "Get a call's signed receipt", Reply: call.Receipt{}},
@@ -75,6 +78,10 @@ var Operations = []Operation{
 	{ID: "list-calls", Pattern: "GET /v1/node/calls", Summary: "List the latest calls", Token: true, Params: []Param{limitParam}, Reply: History{}},
 	{ID: "get-call", Pattern: "GET /v1/node/calls/{call_id}", Summary: "Wait for a call", Token: true, Params: []Param{waitParam}, Reply: call.Result{}},
 	{ID: "get-bought-file", Pattern: "GET /v1/node/files/{call_id}", Summary: "Fetch the file that a call returned", Token: true},
+	{
+		ID: "upload-file", Pattern: "POST " + uploadsPath, Summary: "Store a file, to send in a call's input", Token: true,
+		Params: []Param{{Name: "name"}}, TakesFile: true, Reply: manifest.File{},
+	},
 	{ID: "get-budget", Pattern: "GET /v1/node/budget", Summary: "Show the token's limits, and what is left", Token: true, Reply: Budget{}},
 	{ID: "rate-call", Pattern: "POST /v1/node/ratings", Summary: "Publish a verdict on a call's seller", Token: true, Body: tokens.Rating{}, Reply: tokens.Rated{}},
 	{ID: "post-task", Pattern: "POST /v1/node/tasks", Summary: "Post a task", Token: true, Params: []Param{keyParam}, Body: market.Posting{}, Reply: taskview.Detail{}},
@@ -107,6 +114,10 @@ func (o Operation) AddTo(document *huma.OpenAPI) {
 		success.Content = asJSON(&huma.Schema{AnyOf: []*huma.Schema{schemaOf(o.Reply), schemaOf(o.OtherReply)}})
 	default:
 		success.Content = asJSON(schemaOf(o.Reply))
+	}
+	if o.TakesFile {
+		file := &huma.MediaType{Schema: &huma.Schema{Type: huma.TypeString, Format: "binary"}}
+		op.RequestBody = &huma.RequestBody{Required: true, Content: map[string]*huma.MediaType{"application/octet-stream": file}}
 	}
 	if o.Body != nil {
 		op.RequestBody = &huma.RequestBody{Required: true, Content: asJSON(schemaOf(o.Body))}

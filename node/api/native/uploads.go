@@ -25,8 +25,8 @@ func (s *Server) upload(r *http.Request) (any, error) {
 		return nil, call.ErrUploadTooLarge
 	}
 	name, mediaType := r.URL.Query().Get("name"), r.Header.Get("Content-Type")
-	// The second is what curl says of any body.
-	if mediaType == "" || mediaType == manifest.URLEncoded {
+	// The others are what clients say of any body.
+	if mediaType == "" || mediaType == manifest.URLEncoded || mediaType == "application/octet-stream" {
 		mediaType = mime.TypeByExtension(filepath.Ext(name))
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

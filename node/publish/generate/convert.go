@@ -295,12 +295,22 @@ func (w *walk) combine(keywords, out Object, at place) {
 		}
 	}
 	setAny(out, "allOf", all, len(all))
+	// Some generators call every choice an object, even one between strings, which nothing could then fit.
+	if branches, _ := out["anyOf"].([]any); out["type"] == "object" && len(branches) > 0 && !slices.ContainsFunc(branches, mayBeObject) {
+		delete(out, "type")
+	}
 	if negated, ok := w.exactly(keywords["not"], at); ok {
 		out["not"] = negated
 	}
 	if condition, ok := w.exactly(keywords["if"], at); ok {
 		out["if"], out["then"], out["else"] = condition, w.schema(keywords["then"], at.beside()), w.schema(keywords["else"], at.beside())
 	}
+}
+
+func mayBeObject(schema any) bool {
+	keywords, _ := schema.(Object)
+	kind, named := keywords["type"].(string)
+	return !named || kind == "object"
 }
 
 // exactly is for a place where a looser subschema would make a stricter schema.

@@ -15,7 +15,8 @@ func TestOlderDraftsKeepTheirMeaning(t *testing.T) {
 		`{"items": [{"type": "string"}], "additionalItems": false}`:                                           {`["a"]`: true, `[1]`: false, `["a", 1]`: false},
 		`{"dependencies": {"a": ["b"]}, "properties": {"a": {"required": true}}}`:                             {`{"a": 1}`: false, `{"a": 1, "b": 1}`: true, `{}`: true},
 		`{"properties": {"a": {"$ref": "#/definitions/n"}, "b": {"$ref": "#"}}, "definitions": {"n": false}}`: {`{"b": {"a": 1}}`: false, `{"b": {}}`: true},
-		`{"enum": [812345678901234567]}`: {`812345678901234567`: true, `812345678901234568`: false},
+		`{"enum": [812345678901234567]}`:                    {`812345678901234567`: true, `812345678901234568`: false},
+		`{"type": "object", "oneOf": [{"type": "string"}]}`: {`"a"`: true, `1`: false},
 		// What cannot be checked must not make the schema stricter.
 		`{"not": {"type": "string", "pattern": "(a)\\1"}}`:                                {`"b"`: true},
 		`{"patternProperties": {"(?i)x": {}}, "additionalProperties": false}`:             {`{"X": 1}`: true},
