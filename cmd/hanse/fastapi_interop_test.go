@@ -74,7 +74,7 @@ func TestInteropFastAPIServiceIsPublishedFromItsOpenAPIDocument(t *testing.T) {
 
 	file := filepath.Join(work, "agent.json")
 	next := mustJSON[map[string]any](t, seller.Dir, "init", file, "--openapi", url, "--price", "0.05")["next"]
-	require.Equal(t, fmt.Sprintf("hanse publish %s --to %s --header 'X-API-Key: env:X_API_KEY' --health %[2]s/health", file, url), next)
+	require.Equal(t, fmt.Sprintf("hanse publish %s --to %s --header 'X-API-Key: env:X_API_KEY' --health %[2]s/health --dir %[3]s", file, url, seller.Dir), next)
 	mustJSON[any](t, seller.Dir, "publish", file, "--to", url, "--header", "X-API-Key: env:X_API_KEY", "--health", url+"/health")
 
 	const weigh = "compute.harbour-office.weigh"
