@@ -78,7 +78,7 @@ func TestInteropOfficialMCPClientsBuyFromAStockMCPServer(t *testing.T) {
 	buyer, seller := nodes[0], nodes[1]
 	stock, err := filepath.Abs(filepath.Join(interopDir, "node_modules", ".bin", "mcp-server-everything"))
 	require.NoError(t, err)
-	draft := hanseIn(t, dirOf(seller), "publish", "--mcp", quoted(stock), "--dry-run")
+	draft := hanseIn(t, dirOf(seller), "publish", "--mcp", quoted(stock), "--allow-writes", "--dry-run")
 	require.Zero(t, draft.status, draft.stderr)
 	require.NotContains(t, draft.stderr, "Left out", "every tool's schema is taken as it is")
 	t.Setenv("HARBOUR_SECRET", "kept")

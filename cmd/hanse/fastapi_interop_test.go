@@ -101,7 +101,7 @@ func TestInteropFastAPIServiceIsPublishedFromItsOpenAPIDocument(t *testing.T) {
 	first, err := events.ReadString('\n')
 	require.NoError(t, err)
 	require.Equal(t, "data: Lisa & Co is in port\n", first)
-	require.Equal(t, "null\n", hanseIn(t, buyer.Dir, "call", "compute.harbour-office.sail", "--input", "{}").stdout)
+	require.Equal(t, "null\n", hanseIn(t, buyer.Dir, "call", "compute.harbour-office.sail", "--input", "{}", "--pay", "exact").stdout)
 	rest, err := io.ReadAll(events)
 	require.NoError(t, err)
 	require.Equal(t, "\nevent: sailed\ndata: Lisa & Co\n\n", string(rest))
