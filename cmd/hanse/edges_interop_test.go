@@ -99,7 +99,9 @@ func TestInteropOfficialMCPClientsBuyFromAStockMCPServer(t *testing.T) {
 		require.Contains(t, reply.theirs("result"), "42")
 		require.Equal(t, dime, reply.Receipt.Amount)
 	}
-	require.Equal(t, 4*dime, earnedBy(t, seller))
+	// The fourth call went by channel.
+	mustJSON[any](t, dirOf(buyer), "channels", "close", "--all")
+	nodetest.Await(t, "all four prices", func() bool { return earnedBy(t, seller) == 4*dime })
 
 	require.Contains(t, hanseIn(t, dirOf(buyer), "call", "compute.everything.get-structured-content", "--input", `{"location": "Chicago"}`).stdout, `"temperature"`)
 	environment := hanseIn(t, dirOf(buyer), "call", "compute.everything.get-env", "--input", "{}").stdout
