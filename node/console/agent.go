@@ -42,10 +42,13 @@ func (c *Console) agent(r *http.Request) (_ page, err error) {
 	if offered := p.Listing.Capabilities; len(offered) > 0 {
 		p.Chosen = &offered[max(0, slices.IndexFunc(offered, func(c native.Capability) bool { return c.Capability == r.URL.Query().Get("capability") }))]
 		p.Chosen, err = c.withSchema(r.Context(), p.ID, p.Chosen)
+		if err != nil {
+			return shown, err
+		}
 		p.Fields = fieldsOf(p.Chosen.Input)
 	}
 	shown.Title, shown.Data = p.Name, p
-	return shown, err
+	return shown, nil
 }
 
 // withSchema fetches what a large listing leaves out of a capability.

@@ -71,7 +71,7 @@ func (c *Console) Route(local *http.ServeMux) {
 		"{$}": c.health, "checks": c.checks, "board": c.moderation,
 		"money": c.money, "calls/{id...}": c.call, "sales/{id}": c.sale, "statement": c.statement, "channels": c.channels,
 		"search": c.search, "agents/{agent}": c.agent, "agents/{agent}/entries": c.entries,
-		"ledger": c.chains, "ledger/{node}": c.entries, "tasks/{id}": c.publicTask,
+		"ledger": c.chains, "ledger/{node}": c.entries, "tasks/{id}": c.operatorTask,
 		"house": c.house, "house/audit": c.audit, "desk": c.desk, "verifier": c.verifier, "bootstrap": c.bootstrap,
 	} {
 		routes.Handle("GET "+root+pattern, c.operatorPage(show))
@@ -84,7 +84,7 @@ func (c *Console) Route(local *http.ServeMux) {
 	}
 	for name, do := range map[string]action{
 		"call": c.buy, "budget": c.setBudget, "refund": c.refund, "pin": c.pin, "pause": c.pause, "moderate": c.moderate, "leave": c.leave,
-		"close-channel": c.closeChannel,
+		"close-channel": c.closeChannel, "rule": c.rule,
 	} {
 		routes.Handle("POST "+root+"do/"+name, c.operatorAction(do))
 	}

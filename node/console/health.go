@@ -15,6 +15,8 @@ type healthPage struct {
 	Blocks uint64
 	Listed int
 	Money  stuckMoney
+	// Cases wait for the operator's ruling.
+	Cases native.TaskChanges
 	// State changes with whatever the checks depend on, and the browser then makes them again.
 	State string
 }
@@ -26,6 +28,9 @@ func (c *Console) health(r *http.Request) (page, error) {
 	}
 	data := healthPage{Status: status}
 	data.Money, err = c.stuckMoney(r.Context(), status)
+	if err == nil {
+		data.Cases, err = get[native.TaskChanges](r.Context(), c, "/v1/node/cases")
+	}
 	for _, blocks := range status.Heads {
 		data.Blocks += blocks
 	}

@@ -28,7 +28,7 @@ func receiptPath(id string) string { return "/v1/network/receipts/" + url.PathEs
 func (c *Console) sale(r *http.Request) (page, error) {
 	// An escrowed sale's id is that of its task, whose house knows where the money is.
 	if _, err := task.ParseID(r.PathValue("id")); err == nil {
-		return c.publicTask(r)
+		return c.operatorTask(r)
 	}
 	receipt, err := get[call.Receipt](r.Context(), c, receiptPath(r.PathValue("id")))
 	if err == nil && receipt.Node != c.Node {

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"hanse/internal/ptr"
 	"hanse/node/api/taskview"
 	"hanse/node/market"
 	"hanse/node/market/task"
@@ -21,13 +22,32 @@ type taskPage struct {
 	// Again is true after a form that was sent more than once.
 	Mine, Again bool
 	bountyWords
+	judging
 	RevisionsLeft int
 	// Deliveries are newest first, and have their content only for those who may read it.
 	Deliveries []delivery
 	Worker     string
 	Standing   reputation.Score
 	Backed     bool
-	Can        struct{ Fund, Review, Revise, Dispute, Cancel, Pay bool }
+	Can        buttons
+}
+
+func (c *Console) readTask(r *http.Request) (*task.File, error) {
+	id, err := task.ParseID(r.PathValue("id"))
+	if err != nil {
+		return nil, err
+	}
+	return c.Market.Get(r.Context(), id)
+}
+
+func (c *Console) taskPageOf(file *task.File) taskPage {
+	p := taskPage{taskLine: c.lineOf(file), Deliveries: c.deliveriesOf(file), judging: c.judgingOf(file)}
+	p.bountyWords = wordsForBounty(p.View, taskview.PaymentViewOf(file, p.View))
+	p.RevisionsLeft = task.MaxRevisions - p.RevisionCount
+	if worker := file.Task.Worker; worker != nil {
+		p.Worker, p.Standing, p.Backed = c.Name(worker.Agent), c.Score(worker.Agent), c.People.Backed(worker.Agent)
+	}
+	return p
 }
 
 func (c *Console) task(r *http.Request, s *people.Session) (page, error) {
@@ -36,44 +56,40 @@ func (c *Console) task(r *http.Request, s *people.Session) (page, error) {
 	if s == nil && r.URL.Query().Has("mine") {
 		return shown, people.ErrSignedOut
 	}
-	id, err := task.ParseID(r.PathValue("id"))
-	if err != nil {
-		return shown, err
-	}
-	file, err := c.Market.Get(r.Context(), id)
+	file, err := c.readTask(r)
 	if err != nil {
 		return shown, err
 	}
 	mine := s != nil && c.Market.Owns(s.ID, &file.Task)
 	if mine && !file.Stale && file.Task.Deliveries > 0 {
-		if file, err = c.Market.Content(r.Context(), market.Human(s.ID), id); err != nil {
+		if file, err = c.Market.Content(r.Context(), market.Human(s.ID), file.Task.ID); err != nil {
 			return shown, err
 		}
 	}
-	t, p := &file.Task, taskPage{taskLine: c.lineOf(file), Mine: mine, Deliveries: c.deliveriesOf(file), Again: mine && r.URL.Query().Has("again")}
-	p.bountyWords, p.RevisionsLeft = wordsForBounty(p.View, taskview.PaymentViewOf(file, p.View)), task.MaxRevisions-p.RevisionCount
-	if t.Worker != nil {
-		p.Worker, p.Standing, p.Backed = c.Name(t.Worker.Agent), c.Score(t.Worker.Agent), c.People.Backed(t.Worker.Agent)
-	}
+	p := c.taskPageOf(file)
 	if mine {
-		// These choose the buttons. The task's host decides.
-		can, disputed := &p.Can, t.Status == task.Submitted && t.Dispute != nil
-		can.Review, can.Pay = t.Status == task.Submitted, t.PaymentDue()
-		can.Revise, can.Dispute = can.Review && p.RevisionsLeft > 0, can.Review && !disputed
-		can.Fund = t.Status == task.Open && p.Escrow != nil && p.Escrow.Status == "unfunded"
-		funding := p.Escrow != nil && p.Escrow.Status == "funding"
-		can.Cancel = t.Status == task.Open && !funding || t.Status == task.Claimed || disputed
+		p.Mine, p.Again, p.Can = true, r.URL.Query().Has("again"), postersButtons(&file.Task, p.Escrow)
 		shown.Section = "tasks"
 	}
 	shown.Title, shown.Data = p.Title, p
 	return shown, nil
 }
 
-// publicTask shows the operator a task as anyone sees it.
-func (c *Console) publicTask(r *http.Request) (page, error) {
-	shown, err := c.task(r, nil)
-	shown.Section = "ledger"
-	return shown, err
+// buttons are those that a task's page offers. The task's host decides what they do.
+type buttons struct{ Fund, Review, Revise, Dispute, Cancel, Pay, Rule bool }
+
+func postersButtons(t *task.Task, held *task.EscrowView) buttons {
+	deposit := ptr.OrZero(held).Status
+	submitted, disputed := t.Status == task.Submitted, t.Status == task.Submitted && t.Dispute != nil
+	cancellable := t.Status == task.Open && deposit != "funding" || t.Status == task.Claimed || disputed
+	return buttons{
+		Fund:    t.Status == task.Open && deposit == "unfunded",
+		Review:  submitted,
+		Revise:  submitted && !t.Contested() && t.Revisions < task.MaxRevisions,
+		Dispute: submitted && !t.Contested() && !disputed,
+		Cancel:  cancellable && (t.Judging == nil || t.SubmittedAt == 0),
+		Pay:     t.PaymentDue(),
+	}
 }
 
 // deliveryFile saves a delivery for its poster.

@@ -1,11 +1,13 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"time"
 
 	"hanse/internal/money"
+	"hanse/ledger/identity"
 	"hanse/node/api/taskview"
 	"hanse/node/market"
 	"hanse/node/market/task"
@@ -44,6 +46,8 @@ func stageOf(t *task.Task, held *task.EscrowView) (stage, tone string) {
 		return "Not funded", "fail"
 	case t.Status == task.Open:
 		return "Open", "busy"
+	case t.Contested():
+		return "With the judge", "warn"
 	case t.Status == task.Claimed && t.RevisedAt != 0:
 		return "Being revised", "busy"
 	case t.Status == task.Claimed:
@@ -56,7 +60,7 @@ func stageOf(t *task.Task, held *task.EscrowView) (stage, tone string) {
 		return "Payment due", "warn"
 	case t.Status == task.Verified:
 		return "Accepted", "ok"
-	case t.Status == task.Cancelled:
+	case t.ShownStatus() == task.Cancelled:
 		return "Cancelled", "quiet"
 	}
 	return "Expired", "quiet"
@@ -82,12 +86,17 @@ type composePage struct {
 	Categories   []string
 	Revisions    int
 	ReviewWindow time.Duration
+	// Judge is the name of the one that the house offers, if any.
+	Judge string
 }
 
 func (c *Console) compose(r *http.Request, _ *people.Session) (page, error) {
 	ctx, cancel := context.WithTimeout(r.Context(), chainPatience)
 	defer cancel()
-	p := composePage{c.Market.Methods(ctx), task.Categories, task.MaxRevisions, c.Market.ReviewWindow()}
+	p := composePage{Methods: c.Market.Methods(ctx), Categories: task.Categories, Revisions: task.MaxRevisions, ReviewWindow: c.Market.ReviewWindow()}
+	if p.House != nil && p.House.Limits.Judge != (identity.AgentID{}) {
+		p.Judge = cmp.Or(c.Name(p.House.Limits.Judge), short(p.House.Limits.Judge))
+	}
 	// It is not live, so that the terms of a bounty never change under the person who is reading them.
 	return page{Template: "compose", Title: "Post a task", Section: "new", Data: p}, nil
 }
