@@ -246,9 +246,17 @@ func TestTheStockGoClientPaysByChannel(t *testing.T) {
 	client, _ = stockChannelClient(t, s.stranger.Key, s.net.Chain.Terms().RPC, nil)
 	buy() //nolint:bodyclose // As above. This client has lost its state.
 
-	_, err := scheme.Refund(t.Context(), url, nil)
+	const message = `{"jsonrpc": "2.0", "id": 1, "method": "message/send", "params": {"message":
+		{"kind": "message", "messageId": "m", "role": "user", "parts": [{"kind": "data", "data": {"text": "by A2A"}}]}}}`
+	response, err := client.Post(s.buyer.URL+"/a2a/"+s.agent.String(), "application/json", strings.NewReader(message))
 	require.NoError(t, err)
-	require.EqualValues(t, 6, s.service.Runs.Load())
-	require.Equal(t, strangerFunds-4200, s.stranger.Holds(s.stranger.Address))
-	require.EqualValues(t, 4200, s.earned())
+	defer response.Body.Close()
+	task, _ := io.ReadAll(response.Body)
+	require.Contains(t, string(task), `"state":"completed"`)
+
+	_, err = scheme.Refund(t.Context(), url, nil)
+	require.NoError(t, err)
+	require.EqualValues(t, 7, s.service.Runs.Load())
+	require.Equal(t, strangerFunds-4900, s.stranger.Holds(s.stranger.Address))
+	require.EqualValues(t, 4900, s.earned())
 }

@@ -64,6 +64,9 @@ func (s *seller) queueShares(tx *store.Tx, c *customer, released map[common.Addr
 			return err
 		}
 	}
+	if len(released) > 0 && s.rounds != nil {
+		s.rounds.Wake(roundKey)
+	}
 	return nil
 }
 

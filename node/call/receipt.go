@@ -1,7 +1,9 @@
 package call
 
 import (
+	"bytes"
 	"crypto/ed25519"
+	"encoding/base64"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
@@ -136,12 +138,18 @@ func (r Receipt) WithDollars() Receipt {
 func (r Receipt) Sign(key ed25519.PrivateKey, network identity.NetworkID) (jsontext.Value, error) {
 	r = r.WithDollars()
 	r.Version, r.Node = "1", identity.NodeOf(key)
-	content, err := canonical(r)
+	r.Signature = nil
+	text, err := json.Marshal(r)
 	if err != nil {
 		return nil, err
 	}
-	r.Signature = receiptPurpose.Sign(key, network, content)
-	return json.Marshal(r)
+	content := jsontext.Value(text).Clone()
+	if err := content.Canonicalize(); err != nil {
+		return nil, err
+	}
+	// Adding the last member by hand spares a second encoding of all the others.
+	signature := base64.StdEncoding.EncodeToString(receiptPurpose.Sign(key, network, content))
+	return append(text[:len(text)-1], `,"signature":"`+signature+`"}`...), nil
 }
 
 // VerifyReceipt checks that the node that made the request id signed the receipt on this network.
@@ -149,12 +157,10 @@ func VerifyReceipt(signed jsontext.Value, network identity.NetworkID) (r Receipt
 	if len(signed) > maxReceiptBytes {
 		return Receipt{}, fmt.Errorf("the receipt is over %d bytes", maxReceiptBytes)
 	}
-	var members map[string]jsontext.Value
-	if err := errors.Join(json.Unmarshal(signed, &r), json.Unmarshal(signed, &members)); err != nil {
+	if err := json.Unmarshal(signed, &r); err != nil {
 		return Receipt{}, errors.New("the receipt is missing or malformed")
 	}
-	delete(members, "signature")
-	content, err := canonical(members)
+	content, err := signedContent(signed)
 	home, unroutable := HomeOf(r.RequestID)
 	if err != nil || unroutable != nil || home != r.Node || !receiptPurpose.Verify(home, network, content, r.Signature) {
 		return Receipt{}, errors.New("the receipt is not signed by the node that made it")
@@ -162,12 +168,28 @@ func VerifyReceipt(signed jsontext.Value, network identity.NetworkID) (r Receipt
 	return r, nil
 }
 
-func canonical(value any) (jsontext.Value, error) {
-	text, err := json.Marshal(value)
-	if err != nil {
+// signedContent is a receipt's canonical JSON, less its signature and the comma before that.
+func signedContent(receipt jsontext.Value) (jsontext.Value, error) {
+	content := receipt.Clone()
+	if err := content.Canonicalize(); err != nil {
 		return nil, err
 	}
-	content := jsontext.Value(text)
-	err = content.Canonicalize()
-	return content, err
+	members := jsontext.NewDecoder(bytes.NewBuffer(content))
+	if _, err := members.ReadToken(); err != nil {
+		return nil, err
+	}
+	for {
+		start := members.InputOffset()
+		name, err := members.ReadValue()
+		isSignature := string(name) == `"signature"`
+		if err == nil {
+			err = members.SkipValue()
+		}
+		if err != nil {
+			return nil, err
+		}
+		if isSignature {
+			return append(content[:start], content[members.InputOffset():]...), nil
+		}
+	}
 }
