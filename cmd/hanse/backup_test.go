@@ -54,7 +54,7 @@ func TestARestoredNodeNeitherForksNorPaysAgain(t *testing.T) {
 	seller, buyer, service := d.Nodes[0], d.Nodes[1], nodetest.Serve(t, nodetest.Echo)
 	publishOffer(t, seller, nodetest.Offer{Price: "0.01"}, "--to", service.URL)
 	buy := func(id string) []string {
-		return []string{"call", nodetest.Capability, "--input", nodetest.Input, "--id", id}
+		return []string{"call", nodetest.Capability, "--input", nodetest.Input, "--id", id, "--pay", "exact"}
 	}
 	send := []string{"wallet", "send", d.EVM.Accounts[0].Address, "0.30", "--id", "rent"}
 	before := mustJSON[call.Result](t, buyer.Dir, buy("before")...)

@@ -30,7 +30,7 @@ func copyOf(t *testing.T, n *devnet.Node) (dir string) {
 }
 
 func callWithID(id string) []string {
-	return []string{"call", nodetest.Capability, "--input", nodetest.Input, "--id", id}
+	return []string{"call", nodetest.Capability, "--input", nodetest.Input, "--id", id, "--pay", "exact"}
 }
 
 func requireEpochs(t *testing.T, at, of *devnet.Node, epochs int) {

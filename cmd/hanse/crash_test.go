@@ -131,7 +131,7 @@ func TestKillingEitherSideAtEachStepOfAPaidCall(t *testing.T) {
 			id := "call-" + landed.Atomic()
 			name := fmt.Sprintf("%s, killing %s of %d", s.name, filepath.Base(victims[0].Dir), len(victims))
 			callIt := func() outcome {
-				return hanseIn(t, buyer.Dir, "call", nodetest.Capability, "--input", nodetest.Input, "--id", id, "--json")
+				return hanseIn(t, buyer.Dir, "call", nodetest.Capability, "--input", nodetest.Input, "--id", id, "--pay", "exact", "--json")
 			}
 			reached, onward := s.step()
 			first := make(chan outcome, 1)
