@@ -120,6 +120,7 @@ type Proof struct {
 }
 
 // Share is the part of a charge that a gateway collects for a hosted agent. It is zero elsewhere.
+// To is zero where the agent was paid in its own wallet, so that nothing is passed on.
 type Share struct {
 	To     common.Address
 	Amount money.Amount

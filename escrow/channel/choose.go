@@ -1,6 +1,7 @@
 package channel
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/json/v2"
@@ -58,15 +59,39 @@ func (b *buyer) Prepare(ctx context.Context, in escrow.Intent) (escrow.Offer, er
 	}
 	offer, terms, err := b.readRow(rows, in)
 	if err == nil {
-		err = b.needContract(ctx)
+		err = cmp.Or(b.needContract(ctx), b.checkPast(terms))
 	}
 	if err != nil {
 		return offer, leave(in, fault.New("no_channel", "the seller cannot be paid by channel: %v; try --pay exact", err))
+	}
+	if in.Metered && !in.Quoted {
+		// The caller may have chosen a lower ceiling than the seller's.
+		offer.Amount = min(offer.Amount, in.Listed.Amount)
 	}
 	if terms.Receiver == in.Listed.PayTo {
 		b.use(b.register(opening{terms, in.Agent}))
 	}
 	return b.withSecret(offer, in), nil
+}
+
+// checkPast keeps a seller from taking one lead after another, each time under new terms.
+func (b *buyer) checkPast(terms Terms) error {
+	for _, s := range b.all() {
+		if s.Terms.Salt != terms.Salt || s.Terms == terms {
+			continue
+		}
+		record, err := b.load(s)
+		replaced := s.Terms.Receiver == terms.Receiver && s.Terms.Payer == terms.Payer
+		switch {
+		case err != nil:
+			return err
+		case record.Disputed:
+			return errDisputed
+		case replaced && record.lead()+record.Open > 0:
+			return errors.New("it has new terms, and its earlier channel is not yet settled")
+		}
+	}
+	return nil
 }
 
 func leave(in escrow.Intent, cause error) error {

@@ -93,12 +93,15 @@ func (p *plan) add(id ID, record sold, now time.Time) {
 	if record.refunding() > 0 {
 		p.refunds = append(p.refunds, id)
 	}
+	age := now.Sub(time.Unix(record.Unclaimed, 0))
 	switch amount := record.claimTotal(now).Minus(record.Claimed); {
 	case amount == 0:
 	case record.Withdrawing > 0:
 		p.leaving = append(p.leaving, id)
+	case record.Direct > 0 && age < claimWithin:
+		// This node pays the gas and gets nothing, so it claims only as often as safety needs.
 	default:
-		p.earnings = append(p.earnings, earning{id, amount, now.Sub(time.Unix(record.Unclaimed, 0))})
+		p.earnings = append(p.earnings, earning{id, amount, age})
 	}
 }
 
@@ -137,7 +140,7 @@ func (s *seller) refreshAll(ctx context.Context, ids []ID) ([]sold, error) {
 			records[i] = record
 			before := record.state
 			record.update(states[i])
-			if repayable := record.Advanced > 0 && record.claimable() >= record.Gas; record.state == before && !repayable {
+			if repayable := record.Advanced > 0 && record.earned() >= record.Gas; record.state == before && !repayable {
 				continue
 			}
 			c := &customer{id: id}
@@ -182,7 +185,7 @@ func (s *seller) payForRescue(id ID, price gasPrice) error {
 	}
 	cost := price.of(claimGas + rowGas)
 	_, err = s.update(c, func(tx *store.Tx, record *sold) error {
-		if record.ClosePaid || record.claimable().Minus(record.Claimed) >= cost {
+		if record.ClosePaid || min(record.earned(), record.claimable().Minus(record.Claimed)) >= cost {
 			record.ClosePaid = false
 			return nil
 		}

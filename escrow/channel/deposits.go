@@ -6,12 +6,16 @@ import (
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
+	sdk "github.com/x402-foundation/x402/go/v2/mechanisms/evm/batch-settlement"
 
 	"hanse/escrow"
 	"hanse/escrow/ethrpc"
 	"hanse/internal/money"
 	"hanse/internal/store"
 )
+
+// A partial refund of less than crumbFactor times its gas is made only once for each deposit.
+const crumbFactor = 100
 
 var errNoAdvance = errors.New("this node has spent its limit of gas on channels that have not earned it back")
 
@@ -148,6 +152,11 @@ func (s *seller) refund(ctx context.Context, c *customer, most money.Amount, ord
 	due := false
 	record, err := s.update(c, func(tx *store.Tx, record *sold) error {
 		begun := record.refunding() > 0
+		// Anyone can copy a voucher from a claim and ask for crumbs, each at the cost of a transaction.
+		isCrumb := most < min(crumbFactor*price.of(closeGas), record.Balance.Minus(record.Charged))
+		if isCrumb && !begun && !ordered && !record.ClosePaid {
+			return &escrow.Refusal{Reason: sdk.ErrRefundAmountInvalid}
+		}
 		due = record.beginRefund(most) || record.claimable() > record.Claimed
 		paid := record.ClosePaid
 		if !due || begun {

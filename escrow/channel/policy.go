@@ -82,7 +82,7 @@ func (a *advance) drain(daily money.Amount, now time.Time) {
 // fund pays for a channel's transaction out of what it has earned, or else advances that, if the limit allows.
 // Only what can be claimed is earned, since a buyer may say that it owes any amount.
 func (a *advance) fund(s *sold, cost, daily money.Amount) bool {
-	unearned := min(cost, (s.Gas + cost).Minus(s.claimable()))
+	unearned := min(cost, (s.Gas + cost).Minus(s.earned()))
 	if a.Amount+unearned > daily && unearned > 0 {
 		return false
 	}
@@ -94,7 +94,7 @@ func (a *advance) fund(s *sold, cost, daily money.Amount) bool {
 
 // repay frees what was advanced to a channel, once it has earned all of its gas.
 func (a *advance) repay(s *sold) {
-	if s.claimable() >= s.Gas {
+	if s.earned() >= s.Gas {
 		a.Amount = a.Amount.Minus(s.Advanced)
 		s.Advanced = 0
 	}

@@ -427,3 +427,25 @@ func TestNoChannelIsOfferedWithoutTheContract(t *testing.T) {
 	_, err := seller.Require(t.Context(), escrow.Offer{Amount: price})
 	require.ErrorIs(t, err, errNoContract)
 }
+
+func TestWhatHostedAgentsEarnPaysForNoGas(t *testing.T) {
+	channel := sold{state: state{Balance: money.USD}, Charged: money.USD, Voucher: Voucher{Ceiling: money.USD}}
+	channel.addShare(common.Address{}, money.USD/2)
+	channel.addShare(common.Address{7}, money.USD/2-price)
+	var advanced advance
+	require.True(t, advanced.fund(&channel, price, 0))
+	require.False(t, advanced.fund(&channel, price, 0))
+}
+
+func TestASellerCannotShedItsPastWithNewTerms(t *testing.T) {
+	buyer, seller := newPair(t)
+	require.NoError(t, buyer.buy("1", price, 0))
+	renewed := buyer.channel().Terms
+	renewed.ReceiverAuthorizer[0]++
+	require.ErrorContains(t, buyer.checkPast(renewed), "not yet settled")
+
+	seller.steal(buyer.channel().id)
+	require.NoError(t, buyer.upkeep())
+	renewed.Receiver[0]++
+	require.ErrorIs(t, buyer.checkPast(renewed), errDisputed)
+}

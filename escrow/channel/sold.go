@@ -40,6 +40,8 @@ type sold struct {
 	// Shares is what hosted agents have earned here and the channel has not yet paid out. Shared is what it has.
 	Shares map[common.Address]money.Amount `json:"shares,omitempty"`
 	Shared money.Amount                    `json:"shared,omitzero"`
+	// Direct is what hosted agents have earned here in their own wallet, of which this node gets nothing.
+	Direct money.Amount `json:"direct,omitzero"`
 }
 
 var (
@@ -133,6 +135,15 @@ func (s *sold) beginRefund(most money.Amount) bool {
 // claimable is the total that the contract would allow now, out of what is owed.
 func (s *sold) claimable() money.Amount { return min(s.Charged, s.Voucher.Ceiling, s.Balance) }
 
+// earned is this node's own part of what can be claimed. A hosted agent could pay itself any amount.
+func (s *sold) earned() money.Amount {
+	others := s.Direct + s.Shared
+	for _, amount := range s.Shares {
+		others += amount
+	}
+	return s.claimable().Minus(others)
+}
+
 // claimTotal is what a routine claim takes. It leaves out calls whose answers may not have arrived, until the
 // buyer has long been silent: a node restored from a backup would run those again, and charge them twice.
 func (s *sold) claimTotal(now time.Time) money.Amount {
@@ -147,6 +158,10 @@ func (s *sold) open() bool { return s.Balance > s.Claimed || s.Pending > 0 }
 
 func (s *sold) addShare(to common.Address, amount money.Amount) {
 	if amount == 0 {
+		return
+	}
+	if to == (common.Address{}) {
+		s.Direct += amount
 		return
 	}
 	if s.Shares == nil {

@@ -135,6 +135,8 @@ func TestAStockRefundReturnsWhatIsNotOwedAndAnEmptyOneIsRefused(t *testing.T) {
 	must(seller.serve(client.header("deposit", price), price, nil))
 	part := must(seller.serve(client.header("refund", price, func(payment object) { payment["payload"].(object)["amount"] = "500" }), 0, nil))
 	require.Equal(t, "500", responseOf(part)["amount"])
+	crumb := must(seller.serve(client.header("refund", price, func(payment object) { payment["payload"].(object)["amount"] = "1" }), 0, nil))
+	require.Equal(t, sdk.ErrRefundAmountInvalid, readChallenge(crumb.challenge).Error)
 	must(seller.serve(client.header("refund", price), 0, nil))
 	require.Equal(t, fortune-price, client.chain.balance(client.Address()))
 	require.Equal(t, price, seller.chain.balance(seller.Address()))

@@ -111,6 +111,8 @@ func (p *paidCall) collect(ctx context.Context, capability *manifest.Capability)
 		return p.giveUp(ctx, end.failure)
 	case end.failure != nil:
 		end.answer = p.record.Answer
+		// A wrong answer is owed nothing, so a seller that claims for it is caught.
+		in.checked = charge.Partial && errors.Is(end.failure, errUntrusted) && p.judgedFairly(ctx)
 	default:
 		end.failure = in.download(ctx, end.answer, p.cfg.KeepResults)
 		if end.failure != nil && ctx.Err() != nil {

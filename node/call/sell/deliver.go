@@ -201,6 +201,8 @@ func (s *Seller) divide(d *delivery, failure *link.Failure) (share escrow.Share)
 		if failure.Code == link.Rejected {
 			s.rejections.add(d.Terms.Agent, paid.From)
 		}
+	case failure == nil && paid.Partial && d.Direct:
+		share = escrow.Share{Amount: paid.Amount}
 	case failure != nil, !hosted, paid.Amount <= d.Receipt.Fee:
 	case paid.Partial:
 		share = escrow.Share{To: d.Terms.Fee.Seller, Amount: paid.Amount - d.Receipt.Fee}
