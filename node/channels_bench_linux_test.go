@@ -13,6 +13,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -43,7 +44,7 @@ import (
 const (
 	benchPayers = 32
 	// Each round gives every contender benchRound calls, so that all of them meet the same noise.
-	benchRounds, benchRound = 5, 640
+	benchRounds, benchRound = 4, 320
 )
 
 var benchOffer = nodetest.Offer{Price: "0.0001"}
@@ -140,6 +141,23 @@ func BenchmarkChannelCalls(b *testing.B) {
 	stop()
 	closeChannels(s.buyer, false)
 	b.Logf("%d gas for %d calls, from the first deposit to the close", gasSince(b, eth, first), 2*benchRounds*benchRound+1)
+}
+
+// BenchmarkChannelMemory reports both nodes' heap after each quarter of its calls. Give it -benchtime 1000000x.
+func BenchmarkChannelMemory(b *testing.B) {
+	s := newChannelShop(b, nodetest.Offer{Price: "0.000001"}, nodetest.Echo)
+	load := contender{callers: 64, call: func(int) bool {
+		result, err := s.buyer.Buyer().Call(b.Context(), call.Order{Target: nodetest.Capability, Input: []byte(nodetest.Input)})
+		return err == nil && result.Status == call.Completed
+	}}
+	for quarter := range 4 {
+		load.run(b, b.N/4)
+		load.times = nil
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		b.ReportMetric(float64(stats.HeapAlloc)/1e6, fmt.Sprint("MB-", quarter+1))
+	}
 }
 
 func sealEvery(net *nodetest.Net, blockTime time.Duration) (stop func()) {
