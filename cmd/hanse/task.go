@@ -199,7 +199,7 @@ func taskShowCommand(c *cli) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if follow && !hasEnded(detail.Task) {
+			if follow {
 				return c.followTask(cmd.Context(), path, detail.Task.TaskID)
 			}
 			if err := c.printTask(detail); err != nil || c.json {

@@ -16,6 +16,7 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
 	"hanse/dht/manifest"
+	"hanse/internal/work"
 )
 
 // A2AInput is the input schema of an A2A skill, whose card has none.
@@ -154,11 +155,10 @@ func (c *a2aClient) follow(ctx context.Context, task *a2a.Task) (*a2a.Task, erro
 			_, _ = c.CancelTask(ctx, &a2a.CancelTaskRequest{ID: task.ID}) // The call has ended either way.
 		}
 	}()
-	for wait := 20 * time.Millisecond; task.Status.State == a2a.TaskStateSubmitted || task.Status.State == a2a.TaskStateWorking; wait = min(2*wait, time.Second) {
-		select {
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-time.After(wait):
+	backoff := work.Backoff{First: 20 * time.Millisecond, Max: time.Second}
+	for task.Status.State == a2a.TaskStateSubmitted || task.Status.State == a2a.TaskStateWorking {
+		if err := backoff.Wait(ctx); err != nil {
+			return nil, err
 		}
 		next, err := c.GetTask(ctx, &a2a.GetTaskRequest{ID: task.ID})
 		if err != nil {
