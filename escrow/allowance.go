@@ -29,6 +29,23 @@ func (b *Book) Affords(allowance string, amount money.Amount) error {
 	return affords(b.cfg.Store, allowance, amount)
 }
 
+// Room is the most that one call may cost, and what is left today, under both the node's budget and the allowance.
+func (b *Book) Room(allowance string) (perCall, left money.Amount, err error) {
+	whole, err := b.Budget()
+	if err != nil {
+		return 0, 0, err
+	}
+	return whole.within(b.cfg.Store, allowance)
+}
+
+func (b Budget) within(r store.Reader, allowance string) (perCall, left money.Amount, err error) {
+	own := b
+	if allowance != "" {
+		own, err = LoadAllowance(r, allowance)
+	}
+	return min(own.PerCall, b.PerCall), min(own.Remaining(), b.Remaining()), err
+}
+
 // affords gives the holder of an allowance no advice on raising a limit, which is not for it to do.
 func affords(r store.Reader, allowance string, amount money.Amount) error {
 	whole, err := loadBudget(r)
@@ -38,8 +55,7 @@ func affords(r store.Reader, allowance string, amount money.Amount) error {
 	if allowance == "" {
 		return whole.Allows(amount)
 	}
-	own, err := LoadAllowance(r, allowance)
-	perCall, left := min(own.PerCall, whole.PerCall), min(own.Remaining(), whole.Remaining())
+	perCall, left, err := whole.within(r, allowance)
 	switch {
 	case err != nil:
 		return err

@@ -6,6 +6,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	"github.com/ethereum/go-ethereum/common"
+
+	"hanse/ledger/identity"
 )
 
 // Schemes are those that a node pays and is paid by. A buyer tries them in order, so the one that
@@ -32,6 +36,16 @@ func (all Schemes) Refresh(c Charge) (Charge, error) {
 		return c, err
 	}
 	return scheme.Refresh(c)
+}
+
+// IsOpen reports whether some scheme can pay that seller with no wait for the chain.
+func (all Schemes) IsOpen(home identity.NodeKey, payTo common.Address) bool {
+	return slices.ContainsFunc(all, func(scheme Scheme) bool {
+		standing, ok := scheme.(interface {
+			IsOpen(identity.NodeKey, common.Address) bool
+		})
+		return ok && standing.IsOpen(home, payTo)
+	})
 }
 
 // Read parses a payment header by the scheme that it is for.

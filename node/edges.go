@@ -10,12 +10,14 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"hanse/ledger/identity"
+	"hanse/node/api"
 	"hanse/node/api/a2a"
 	"hanse/node/api/basedagents"
 	"hanse/node/api/bazaar"
 	"hanse/node/api/dexl"
 	"hanse/node/api/mcp"
 	"hanse/node/api/native"
+	"hanse/node/api/openai"
 	"hanse/node/call/outside"
 	"hanse/node/config"
 	"hanse/node/console"
@@ -60,6 +62,8 @@ func (n *Node) routeEdges(peerRoutes *http.ServeMux) (http.Handler, error) {
 
 	assistants := mcp.Handler(Version(), func() string { return n.URL })
 	n.localRoutes.Handle("/mcp", n.native.AsToken(func(*http.Request) (any, error) { return assistants, nil }))
+	models := &openai.Server{Gate: n.gate, Tokens: n.native.Tokens, Catalog: n.catalog, Buyer: n.buyer, Log: n.Log}
+	models.Route(n.localRoutes)
 	a2a.Route(n.localRoutes, n.native)
 	return n.closeToOutsiders(n.native.WithBuyingTokens(n.localRoutes), n.native.Tokens), nil
 }
@@ -117,7 +121,7 @@ func (n *Node) closeToOutsiders(routes http.Handler, buying *tokens.Tokens) http
 		return routes
 	}
 	return n.gate.Closed(n.keys.GuestToken(), func(r *http.Request) bool {
-		_, err := buying.Authenticate(native.Bearer(r))
+		_, err := buying.Authenticate(api.Bearer(r))
 		return err == nil
 	}, routes)
 }

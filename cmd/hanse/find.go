@@ -115,6 +115,9 @@ func writeOffered(w io.Writer, offered []search.Offered) {
 }
 
 func offerPriceText(p native.Priced) string {
+	if p.Model != nil && p.Price > 0 {
+		return tokenPriceText(p.Model)
+	}
 	if p.Ceiling && p.Price > 0 {
 		return "up to " + p.Price.String()
 	}

@@ -25,7 +25,8 @@ func (f *serviceFlags) reachFlags(cmd *cobra.Command) {
 	flags.StringVar(&f.MCP, "mcp", "", "sell the tools of the MCP server that this shell `COMMAND` starts, or of the one at this URL")
 	flags.StringArrayVar(&f.env, "env", nil, "pass the variable `NAME`, or NAME=VALUE, to that command, which gets little else")
 	flags.StringVar(&f.A2A, "a2a", "", "sell the skills of the A2A agent whose card is at, or under, this `URL`")
-	cmd.MarkFlagsMutuallyExclusive("to", "exec", "mcp", "a2a")
+	flags.StringVar(&f.OpenAI, "openai", "", "sell, by the token, the models of the OpenAI-compatible server at this `URL`")
+	cmd.MarkFlagsMutuallyExclusive("to", "exec", "mcp", "a2a", "openai")
 }
 
 // launch completes the spec of an MCP server. A variable that is not set here is read by the node.
@@ -55,6 +56,7 @@ func (f *serviceFlags) launch(spec *link.Spec) (err error) {
 type adoptFlags struct {
 	adopt.Request
 	prices, ids []string
+	models      modelFlags
 	dryRun      bool
 }
 
@@ -66,15 +68,20 @@ func (f *adoptFlags) addTo(cmd *cobra.Command) {
 	flags.StringSliceVar(&f.Include, "include", nil, "without FILE: also sell this `TOOL`, although it writes; may be repeated")
 	flags.BoolVar(&f.Writes, "allow-writes", false, "without FILE: also sell all tools that write")
 	flags.StringArrayVar(&f.ids, "id", nil, "without FILE: sell a tool or skill under a shared capability, as `TOOL=ID`")
+	f.models.addTo(flags)
 	flags.BoolVar(&f.dryRun, "dry-run", false, "without FILE: print the manifest, to edit and publish as FILE, and list nothing")
 }
 
 // complete gives a request without a manifest the one that the node writes.
 func (f *adoptFlags) complete(ctx context.Context, c *cli, request *publish.Request) error {
-	adopted := request.MCP != "" || request.A2A != ""
+	adopted := request.MCP != "" || request.A2A != "" || request.OpenAI != ""
 	switch {
+	case f.models.given() && (request.OpenAI == "" || request.Manifest != ""):
+		return errors.New("the flags for models and their prices are for --openai without a FILE")
+	case request.OpenAI != "" && (f.prices != nil || f.Only != nil || f.Include != nil || f.Writes || f.ids != nil):
+		return errors.New("with --openai, choose models with --model, and price them with --price-in and --price-out")
 	case request.Manifest == "" && !adopted:
-		return errors.New("name a manifest FILE, which `hanse init` writes, or give --mcp or --a2a")
+		return errors.New("name a manifest FILE, which `hanse init` writes, or give --mcp, --a2a or --openai")
 	case request.Manifest != "" && (f.Name != "" || f.prices != nil || f.Only != nil || f.Include != nil || f.Writes || f.ids != nil || f.dryRun):
 		return errors.New("--name, --price, --only, --include, --allow-writes, --id and --dry-run are for --mcp or --a2a without a FILE")
 	case !adopted:
@@ -82,6 +89,9 @@ func (f *adoptFlags) complete(ctx context.Context, c *cli, request *publish.Requ
 	}
 	var err error
 	if f.IDs, err = parseIDs(f.ids); err != nil {
+		return err
+	}
+	if f.Models, err = f.models.parse(); err != nil {
 		return err
 	}
 	f.Spec, f.Fresh, f.Prices = request.Spec, request.Fresh, map[string]money.Amount{}
@@ -111,7 +121,11 @@ func (f *adoptFlags) complete(ctx context.Context, c *cli, request *publish.Requ
 		return err
 	}
 	for _, capability := range m.Capabilities {
-		c.note("For anyone, at %s: %s", priceText(capability.Price), capability.ID)
+		price := priceText(capability.Price)
+		if capability.Model != nil {
+			price = tokenPriceText(capability.Model)
+		}
+		c.note("For anyone, at %s: %s", price, capability.ID)
 	}
 	if request.A2A != "" && (f.Only != nil || len(f.Prices) > 0) {
 		c.note("Note: A2A does not bind an agent to the skill that is named, so a buyer of one skill may get any.")

@@ -39,7 +39,7 @@ func runCommand(c *cli) *cobra.Command {
 				if request, err = service.request(file); err != nil {
 					return err
 				}
-			} else if len(service.to) > 0 || service.Exec != "" || service.MCP != "" || service.A2A != "" {
+			} else if len(service.to) > 0 || service.Exec != "" || service.MCP != "" || service.A2A != "" || service.OpenAI != "" {
 				return errors.New("--to, --exec, --mcp and --a2a go with --publish FILE")
 			}
 			running, err := node.Start(cmd.Context(), node.Options{

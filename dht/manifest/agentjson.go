@@ -71,7 +71,7 @@ func (r *reader) operator(n *node) common.Address {
 }
 
 func (r *reader) capability(n *node, m *Manifest) (c Capability) {
-	o := r.object(n, "id", "description", "input", "output", "pricing", "sla", "http", "probe", "tool")
+	o := r.object(n, "id", "description", "input", "output", "pricing", "sla", "http", "probe", "tool", "model")
 	c.ID = r.capabilityID(o.required("id", `"data.price-feed@1"`), m)
 	c.Description = r.prose(o.required("description", `"What the buyer gets."`), 1, 1000)
 	c.Input = r.schema(o.required("input", `{"type": "object"}`))
@@ -84,6 +84,10 @@ func (r *reader) capability(n *node, m *Manifest) (c Capability) {
 	pricing := r.object(o.required("pricing", `{"model": "fixed", "price": "0.40"}`), "model", "price", "maxPrice", "unitPrice")
 	c.PriceModel, c.Price = r.agentPricing(pricing)
 	c.UnitPrice = r.unitPrice(pricing.added("unitPrice", '"'), c.Price)
+	r.model(o.added("model", '{'), &c)
+	if c.Model != nil {
+		m.Limits.MaxInputBytes = MaxInputBytes // A prompt can hold pictures.
+	}
 	sla := r.object(o.required("sla", `{"deliverWithin": "30s", "maxConcurrent": 8}`), "deliverWithin", "maxConcurrent", "maxOutputBytes", "maxUploadBytes")
 	c.MaxUploadBytes = r.integer(sla.added("maxUploadBytes", '0'), 1, MaxUploadBytes, MaxUploadBytes)
 	c.Files = r.files(output, sla.optional("maxOutputBytes"))

@@ -125,6 +125,8 @@ type Capability struct {
 	Example jsontext.Value
 	// Tool names the MCP tool or A2A skill that serves it, where the end of ID does not.
 	Tool string
+	// Model is set where the capability is a model that is paid by the token.
+	Model *Model
 	// MaxUploadBytes bounds the files of one input together.
 	MaxUploadBytes int64
 	// Detail is set in an outline: it is the hash of the part that has the schemas.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"sync"
+	"time"
 
 	"hanse/node/call/files"
 )
@@ -12,19 +13,38 @@ import (
 type Feed struct {
 	streaming, ended chan struct{}
 	events           *files.Draft
+	streamedAt       time.Time
 	stream, end      sync.Once
+	wanted           context.Context
+	hangUp           context.CancelFunc
 }
 
 // NewFeed returns the feed of a call that has just begun.
-func NewFeed() *Feed { return &Feed{streaming: make(chan struct{}), ended: make(chan struct{})} }
+func NewFeed() *Feed {
+	f := &Feed{streaming: make(chan struct{}), ended: make(chan struct{})}
+	f.wanted, f.hangUp = context.WithCancel(context.Background())
+	return f
+}
+
+// HangUp says that the caller wants no more. A model then stops, and any other service goes on.
+func (f *Feed) HangUp() { f.hangUp() }
+
+// Wanted ends with HangUp.
+func (f *Feed) Wanted() context.Context { return f.wanted }
+
+// HungUp does not wait.
+func (f *Feed) HungUp() bool { return f.wanted.Err() != nil }
 
 // Stream says that the call's events are being written to a draft. Only the first counts.
 func (f *Feed) Stream(events *files.Draft) {
 	f.stream.Do(func() {
-		f.events = events
+		f.events, f.streamedAt = events, time.Now()
 		close(f.streaming)
 	})
 }
+
+// StreamedAt is when the events began. Ask once they have.
+func (f *Feed) StreamedAt() time.Time { return f.streamedAt }
 
 // End says that the answer can be had. It may be called twice.
 func (f *Feed) End() { f.end.Do(func() { close(f.ended) }) }

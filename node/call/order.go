@@ -42,6 +42,11 @@ type Order struct {
 	Once bool `json:"-"`
 	// Pay names a payment scheme. Empty and "auto" leave the choice to the node.
 	Pay string `json:"pay,omitempty"`
+	// These cap a model's prices for a million tokens.
+	MaxPriceIn  *money.Amount `json:"max_price_in_atomic,omitzero"`
+	MaxPriceOut *money.Amount `json:"max_price_out_atomic,omitzero"`
+	// Conversation keeps the calls that name it with one seller, for as long as that one serves them.
+	Conversation string `json:"conversation,omitempty"`
 	// Escrow has a house hold the price until a result fits the schema. House names one.
 	Escrow bool              `json:"escrow,omitzero"`
 	House  *identity.NodeKey `json:"house,omitzero"`
@@ -77,6 +82,8 @@ func (o Order) Check() error {
 		return o.checkURL()
 	case o.Method != "" || len(o.Headers) > 0 || o.Body != nil:
 		return fault.New("bad_request", "a method, headers and a body are only for a URL")
+	case len(o.Conversation) > MaxTraceID:
+		return fault.New("bad_request", "a conversation's name is over %d bytes", MaxTraceID)
 	case !o.Input.IsValid():
 		return fault.New("invalid_input", "the input is missing or is not valid JSON")
 	case o.MinScore < 0 || o.MinScore > 1 || o.MinSuccess < 0 || o.MinSuccess > 1:

@@ -10,6 +10,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/ledger/identity"
+	"hanse/node/call/inference"
 	"hanse/node/call/link"
 )
 
@@ -47,6 +48,11 @@ func Fit(m *manifest.Manifest, name string, input jsontext.Value) (*manifest.Cap
 	}
 	if err := capability.Input.Validate(input); err != nil {
 		return nil, fault.New("invalid_input", "the input does not fit the schema of %s: %v", capability.ID, err)
+	}
+	if capability.Model != nil {
+		if _, err := inference.ReadRequest(capability.Model.Kind, input); err != nil {
+			return nil, fault.New("invalid_input", "%v", err)
+		}
 	}
 	if capability.Route != nil {
 		if _, err := capability.Route.Bind(input); err != nil {

@@ -36,7 +36,9 @@ type Request struct {
 	Action     string         `json:"action,omitempty"`
 	TraceID    string         `json:"trace_id,omitempty"`
 	Input      jsontext.Value `json:"input"`
-	Budget     struct {
+	// HungUp marks a request that is sent again only for its receipt, so that a model is to stop.
+	HungUp bool `json:"hung_up,omitzero"`
+	Budget struct {
 		MaxPriceUSD *float64 `json:"max_price_usd"`
 	} `json:"budget,omitzero"`
 }

@@ -92,14 +92,14 @@ func sortOffers(offers []Offer, view *reputation.View) {
 	}
 	// The id breaks ties, so that pages do not overlap.
 	slices.SortFunc(offers, func(a, b Offer) int {
-		return cmp.Or(cmp.Compare(b.rank, a.rank), cmp.Compare(a.Capability.Price, b.Capability.Price), bytes.Compare(a.Agent[:], b.Agent[:]))
+		return cmp.Or(cmp.Compare(b.rank, a.rank), cmp.Compare(a.Capability.ComparedPrice(), b.Capability.ComparedPrice()), bytes.Compare(a.Agent[:], b.Agent[:]))
 	})
 }
 
 func terms(offers []Offer) []reputation.Offer {
 	all := make([]reputation.Offer, len(offers))
 	for i, o := range offers {
-		all[i] = reputation.Offer{Agent: o.Agent, Price: o.Capability.Price, Ceiling: o.Capability.Quoted() || o.Capability.Metered()}
+		all[i] = reputation.Offer{Agent: o.Agent, Price: o.Capability.ComparedPrice(), Ceiling: o.Capability.Quoted() || o.Capability.Metered()}
 	}
 	return all
 }

@@ -46,7 +46,7 @@ func (p *Publisher) stored(agent identity.AgentID) (record, *manifest.Manifest) 
 func (p *Publisher) Published(name string, at link.Spec) (link.Spec, *manifest.Manifest) {
 	w := p.find(func(w *watch) bool {
 		spec := w.service.Terms.Link
-		return !spec.Guest && (strings.EqualFold(w.service.Manifest.Name, name) || name == "" && spec.MCP == at.MCP && spec.A2A == at.A2A)
+		return !spec.Guest && (strings.EqualFold(w.service.Manifest.Name, name) || name == "" && spec.MCP == at.MCP && spec.A2A == at.A2A && spec.OpenAI == at.OpenAI)
 	})
 	if w == nil {
 		return link.Spec{}, nil

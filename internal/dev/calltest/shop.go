@@ -119,6 +119,18 @@ func (s *Shop) Run(ctx context.Context, job link.Job) (link.Reply, error) {
 	return s.Serve(ctx, job)
 }
 
+// Sell replaces the shop's manifest.
+func (s *Shop) Sell(text string) {
+	m, err := manifest.Parse([]byte(text))
+	require.NoError(s.t, err)
+	s.terms.Manifest, s.Listing.Manifest = m.Raw, m
+	s.Close()
+	s.Start()
+}
+
+// Quote implements link.Quoter.
+func (s *Shop) Quote(context.Context, link.Job) (money.Amount, error) { return Ceiling, nil }
+
 // Probe implements link.Link.
 func (s *Shop) Probe(context.Context) error { return nil }
 

@@ -7,7 +7,6 @@ import (
 
 	"hanse/ledger/identity"
 	"hanse/node/api"
-	"hanse/node/api/native"
 	"hanse/node/role/gateway"
 )
 
@@ -36,7 +35,7 @@ func (s *Server) verify(r *http.Request) (any, error) {
 }
 
 func (s *Server) rotate(r *http.Request) (any, error) {
-	return withSecret(s.Gateway.Rotate(api.Client(r), native.Bearer(r)))
+	return withSecret(s.Gateway.Rotate(api.Client(r), api.Bearer(r)))
 }
 
 func withSecret(account gateway.Account, secret string, err error) (any, error) {

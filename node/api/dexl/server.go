@@ -11,6 +11,7 @@ import (
 
 	"hanse/dht/manifest"
 	"hanse/internal/fault"
+	"hanse/node/api"
 	"hanse/node/api/native"
 	"hanse/node/call"
 	"hanse/node/call/link"
@@ -50,7 +51,7 @@ func (s *Server) Route(local *http.ServeMux) {
 
 func (s *Server) signedIn(handle func(*http.Request, gateway.Account) (any, error)) native.Handler {
 	return func(r *http.Request) (any, error) {
-		account, err := s.Gateway.Authenticate(native.Bearer(r))
+		account, err := s.Gateway.Authenticate(api.Bearer(r))
 		if err != nil {
 			return nil, err
 		}

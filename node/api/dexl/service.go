@@ -8,7 +8,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 
 	"hanse/internal/fault"
-	"hanse/node/api/native"
+	"hanse/node/api"
 	"hanse/node/call/link"
 )
 
@@ -29,7 +29,7 @@ func (s *Server) identify(hello link.Hello) (agent string, ok bool) {
 
 // result takes the answer of a webhook service that replied 202.
 func (s *Server) result(r *http.Request) (any, error) {
-	agent, ok := s.Hub.Holder(native.Bearer(r))
+	agent, ok := s.Hub.Holder(api.Bearer(r))
 	if !ok {
 		return nil, fault.New("unauthorized", `this route needs "Authorization: Bearer" and the service's secret`)
 	}

@@ -15,6 +15,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"hanse/internal/fault"
+	"hanse/node/api"
 	"hanse/node/api/native"
 	"hanse/node/call"
 )
@@ -154,12 +155,12 @@ func post[T any](ctx context.Context, u *use, path string, body any) (T, error) 
 
 type originKey struct{}
 
-// Handler serves streamable HTTP without sessions, with the buying token of each request. api gives
+// Handler serves streamable HTTP without sessions, with the buying token of each request. nodeURL gives
 // the URL of the node's own API, once it listens.
-func Handler(version string, api func() string) http.Handler {
+func Handler(version string, nodeURL func() string) http.Handler {
 	server := NewServer(Options{Version: version, Connect: func(ctx context.Context) (native.Client, error) {
 		r := ctx.Value(originKey{}).(*http.Request)
-		return native.Client{URL: api(), Token: native.Bearer(r)}, nil
+		return native.Client{URL: nodeURL(), Token: api.Bearer(r)}, nil
 	}})
 	// The token is what stops a rebound page, and the SDK's check of Host would refuse a reverse proxy.
 	handler := sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, &sdk.StreamableHTTPOptions{

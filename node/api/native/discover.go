@@ -16,6 +16,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/ledger/identity"
+	"hanse/node/api"
 	"hanse/node/call"
 	"hanse/node/call/outside"
 	"hanse/node/catalog"
@@ -54,10 +55,12 @@ type Priced struct {
 	PriceUSD    jsontext.Value `json:"price_usd"`
 	// Ceiling says that the service is quoted or metered, so a call may cost less.
 	Ceiling bool `json:"price_is_ceiling,omitzero"`
+	// Model has the prices of one that is paid by the token.
+	Model *manifest.Model `json:"model,omitzero"`
 }
 
 func pricedOf(c *manifest.Capability) Priced {
-	return Priced{Capability: c.ID, Description: c.Description, Price: c.Price, PriceUSD: call.USD(c.Price), Ceiling: c.Quoted() || c.Metered()}
+	return Priced{Capability: c.ID, Description: c.Description, Price: c.Price, PriceUSD: call.USD(c.Price), Ceiling: c.Quoted() || c.Metered(), Model: c.Model}
 }
 
 // Hit is one result of a search.
@@ -215,10 +218,10 @@ func (s *Server) private(r *http.Request, idOrName string) *dht.Listing {
 	if s.Gate.IsOperator(r) {
 		return s.Publisher.Private(common.Address{}, idOrName)
 	}
-	if Bearer(r) == "" {
+	if api.Bearer(r) == "" {
 		return nil
 	}
-	account, err := s.Gateway.Authenticate(Bearer(r))
+	account, err := s.Gateway.Authenticate(api.Bearer(r))
 	if err != nil {
 		return nil
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"hanse/node/api"
 	"hanse/node/call/outside"
 	"hanse/node/catalog"
 	"hanse/node/tokens"
@@ -22,9 +23,9 @@ func (s *Server) addOutside(r *http.Request, page *Page, query catalog.Query) {
 }
 
 func (s *Server) mayCallURLs(r *http.Request) bool {
-	if !strings.HasPrefix(Bearer(r), tokens.Prefix) {
+	if !strings.HasPrefix(api.Bearer(r), tokens.Prefix) {
 		return s.Gate.IsOperator(r)
 	}
-	account, err := s.Tokens.Authenticate(Bearer(r))
+	account, err := s.Tokens.Authenticate(api.Bearer(r))
 	return err == nil && tokens.MayCallURLs(s.Store, account) == nil
 }

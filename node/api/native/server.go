@@ -4,7 +4,6 @@ package native
 import (
 	"context"
 	"encoding/json/v2"
-	"errors"
 	"io"
 	"log/slog"
 	"net/http"
@@ -219,17 +218,8 @@ func (s *Server) serve(handle Handler, allow func(*http.Request) error) http.Han
 	})
 }
 
-// refusal tells a stranger nothing of an internal error, which can name files and addresses.
 func (s *Server) refusal(r *http.Request, err error) call.Reply {
-	refusal := fault.From(err)
-	if _, known := errors.AsType[*fault.Error](err); known {
-		s.Log.Debug("refused a request", "route", r.Pattern, "error", err)
-	} else if r.Context().Err() == nil {
-		s.Log.Error("a request failed", "route", r.Pattern, "error", err)
-		if !s.Gate.IsOperator(r) {
-			refusal.Message = "the node failed; its log says why"
-		}
-	}
+	refusal := api.Refusal(s.Log, r, err, s.Gate.IsOperator(r))
 	body, _ := api.Encode(map[string]any{"error": refusal}) // A fault holds only plain data.
 	return call.Reply{Status: refusal.Status, Body: body}
 }

@@ -6,6 +6,7 @@ import (
 
 	"hanse/escrow"
 	"hanse/internal/fault"
+	"hanse/node/api"
 	"hanse/node/call"
 	"hanse/node/market"
 	"hanse/node/tokens"
@@ -70,7 +71,7 @@ func (s *Server) WithBuyingTokens(local http.Handler) http.Handler {
 		buying.Handle(pattern, s.AsToken(handle))
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if strings.HasPrefix(r.URL.Path, "/v1/node/") && strings.HasPrefix(Bearer(r), tokens.Prefix) {
+		if strings.HasPrefix(r.URL.Path, "/v1/node/") && strings.HasPrefix(api.Bearer(r), tokens.Prefix) {
 			buying.ServeHTTP(w, r)
 		} else {
 			local.ServeHTTP(w, r)
@@ -78,21 +79,13 @@ func (s *Server) WithBuyingTokens(local http.Handler) http.Handler {
 	})
 }
 
-// Bearer returns a request's token.
-func Bearer(r *http.Request) string {
-	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		return strings.TrimSpace(token)
-	}
-	return ""
-}
-
 // AsToken serves only a buying token, whose account it puts in the request's context.
 func (s *Server) AsToken(handle Handler) http.Handler {
 	return s.serve(func(r *http.Request) (any, error) {
-		if !strings.HasPrefix(Bearer(r), tokens.Prefix) {
+		if !strings.HasPrefix(api.Bearer(r), tokens.Prefix) {
 			return nil, fault.New("unauthorized", "this route needs \"Authorization: Bearer\" and a buying token, which `hanse token create` makes")
 		}
-		account, err := s.Tokens.Authenticate(Bearer(r))
+		account, err := s.Tokens.Authenticate(api.Bearer(r))
 		if err != nil {
 			return nil, err
 		}

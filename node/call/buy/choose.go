@@ -28,7 +28,8 @@ func (b *Buyer) eachSeller(ctx context.Context, o call.Order, buying bool, try f
 		return err
 	}
 	if buying {
-		b.traffic.spread(offers)
+		b.traffic.spread(offers, b.cfg.Schemes)
+		b.traffic.resume(o, offers)
 	}
 	var refusals []error
 	asked, fetched := 0, 0
@@ -37,6 +38,9 @@ func (b *Buyer) eachSeller(ctx context.Context, o call.Order, buying bool, try f
 			fetched++
 		}
 		offer, err := b.cfg.Catalog.Detail(ctx, offer)
+		if err == nil {
+			offer, err = b.priceModel(ctx, o, offer)
+		}
 		if err == nil {
 			err = b.suits(ctx, o, offer)
 		}

@@ -209,6 +209,11 @@ func (p *paidCall) ask(ctx context.Context, in *receiver) (answer call.Answer, r
 	ctx, cancel := memory.WithTimeout(ctx, longestSettleWait+queueGrace+in.capability.Timeout+askTimeout)
 	defer cancel()
 	d := p.delivery
+	// Breaking the connection stops a model. The request is then sent again, for the receipt.
+	d.Request.HungUp = p.open.HungUp()
+	if !d.Request.HungUp {
+		defer context.AfterFunc(p.open.Wanted(), cancel)()
+	}
 	if d.Payment, err = p.scheme.Present(p.record.Payment, d.Payment); err != nil {
 		return answer, nil, err
 	}

@@ -58,16 +58,22 @@ func mayHaveRun(err error) bool {
 	return fault.Is(err, "bad_answer") || fault.Is(err, "home_unreachable") && !errors.Is(err, call.ErrNotSent)
 }
 
-var errPassedOver = fault.New("conflict", "the call cannot move on to that seller")
+var (
+	errPassedOver = fault.New("conflict", "the call cannot move on to that seller")
+	errHungUp     = fault.New("conflict", "the caller hung up before any seller had the call")
+)
 
 // try reports whether the order is done with, and otherwise why not.
 func (s *shopping) try(ctx context.Context, offer catalog.Offer) (done bool, err error) {
+	if s.open.HungUp() {
+		return true, errHungUp
+	}
 	free := offer.Capability.Price == 0
 	if slices.Contains(s.served, offer.Agent) || free && len(s.failed) > 0 || s.overTotal(offer) {
 		return false, errPassedOver
 	}
 	s.open.setSeller(offer)
-	end := s.traffic.begin(offer.Agent)
+	end := s.traffic.begin(s.order, offer.Agent, s.open.Feed)
 	var answer call.Answer
 	defer func() { end(answer.Status == call.Completed) }()
 	switch {

@@ -19,6 +19,7 @@ func (b *Buyer) callFree(ctx context.Context, d delivery, offer catalog.Offer, c
 	started := time.Now()
 	asking, cancel := memory.WithTimeout(ctx, askTimeout+offer.Capability.Timeout)
 	defer cancel()
+	defer context.AfterFunc(c.Wanted(), cancel)()
 	reply, err := b.send(asking, d)
 	switch {
 	case err != nil:
@@ -33,7 +34,7 @@ func (b *Buyer) callFree(ctx context.Context, d delivery, offer catalog.Offer, c
 		err = in.download(ctx, answer, time.Minute)
 	}
 	answer = in.end(answer, err)
-	if ctx.Err() == nil && !errors.Is(err, files.ErrFull) {
+	if ctx.Err() == nil && !c.HungUp() && !errors.Is(err, files.ErrFull) {
 		b.observe(in.outcome(started, time.Since(started)), answer)
 	}
 	if fault.Is(err, "bad_answer") && reply.Stream == nil {

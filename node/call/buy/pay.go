@@ -122,6 +122,9 @@ func (b *Buyer) agree(ctx context.Context, schemes escrow.Schemes, intent escrow
 			continue
 		}
 		offer, err := scheme.Prepare(ctx, intent)
+		if listed.Capability.Model != nil {
+			offer.Amount = min(offer.Amount, listed.Capability.Price) // Its seller takes a lower ceiling than its 402 names.
+		}
 		switch {
 		case errors.Is(err, escrow.ErrOtherScheme):
 			continue

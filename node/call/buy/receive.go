@@ -18,6 +18,7 @@ import (
 	"hanse/internal/work"
 	"hanse/node/call"
 	"hanse/node/call/files"
+	"hanse/node/call/inference"
 	"hanse/node/call/link"
 )
 
@@ -36,14 +37,19 @@ type receiver struct {
 	open       *openCall
 	manifest   *manifest.Manifest
 	capability *manifest.Capability
-	// charge is nil for a free call. charged is the amount of the receipt, once the answer is checked.
+	// charge is nil for a free call. Once an answer is checked, charged is its receipt's amount, or nothing if it is wrong.
 	charge  *escrow.Charge
 	charged money.Amount
 	checked bool
-	draft   *files.Draft
+	// said counts a model's reply.
+	said  inference.Tally
+	draft *files.Draft
 }
 
 func (in *receiver) outcome(started time.Time, took time.Duration) call.Outcome {
+	if in.open.IsStreaming() && in.capability.Model != nil {
+		took = min(took, in.open.StreamedAt().Sub(started))
+	}
 	outcome := call.Outcome{
 		ID: in.id, Agent: in.Agent, Capability: in.capability.ID, Public: in.manifest.Visibility == manifest.Public, Started: started, Took: took,
 	}
@@ -86,7 +92,12 @@ func (in *receiver) read(reply call.Reply) (answer call.Answer, err error) {
 	}
 	in.open.Stream(in.draft)
 	// A request that is sent again gets the stream from its start.
-	body, err := call.ReadEvents(&skipping{in.draft, in.draft.Size()}, reply.Stream)
+	var events io.Writer = &skipping{in.draft, in.draft.Size()}
+	if in.capability.Model != nil {
+		in.said = inference.Tally{}
+		events = io.MultiWriter(events, &in.said)
+	}
+	body, err := call.ReadEvents(events, reply.Stream)
 	if err != nil {
 		return answer, in.broken(err)
 	}
@@ -118,6 +129,7 @@ func (s *skipping) Write(p []byte) (int, error) {
 
 // check accepts an answer only if the home signed a receipt for this request, this payment and this result.
 func (in *receiver) check(body []byte) (answer call.Answer, err error) {
+	in.checked = true
 	if err := json.Unmarshal(body, &answer); err != nil {
 		return call.Answer{}, badAnswer("it is not a response envelope")
 	}
@@ -129,10 +141,13 @@ func (in *receiver) check(body []byte) (answer call.Answer, err error) {
 	if err == nil {
 		err = in.checkResult(receipt, &answer)
 	}
+	if err == nil {
+		err = in.checkUsage(receipt, answer)
+	}
 	if err != nil {
 		return call.Answer{}, badAnswer(err.Error())
 	}
-	in.charged, in.checked = receipt.Amount, true
+	in.charged = receipt.Amount
 	return answer, nil
 }
 

@@ -69,7 +69,7 @@ func (s Spec) places(m *manifest.Manifest) []string {
 	case s.MCP != "" && !isURL(s.MCP):
 		return []string{"mcp " + s.MCP}
 	}
-	return origins(slices.AppendSeq(append([]string{s.To, s.MCP, s.A2A}, s.Backends...), maps.Values(s.ToEach)))
+	return origins(slices.AppendSeq(append([]string{s.To, s.MCP, s.A2A, s.OpenAI}, s.Backends...), maps.Values(s.ToEach)))
 }
 
 func origins(urls []string) (all []string) {

@@ -56,6 +56,8 @@ type Spec struct {
 	Launch string   `json:"launch,omitempty"`
 	// A2A is the URL of an A2A agent, or of its card.
 	A2A string `json:"a2a,omitempty"`
+	// OpenAI is the base URL of an OpenAI-compatible server.
+	OpenAI string `json:"openai,omitempty"`
 	// QuoteTo is a URL that prices an input, for a service that has a URL or a command.
 	QuoteTo string `json:"quote_to,omitempty"`
 	// Secret signs what the node sends to the manifest's endpoint, and lets the service call the node.
@@ -66,13 +68,23 @@ type Spec struct {
 }
 
 // UsesEndpoint reports whether the node dials the manifest's own endpoint.
-func (s Spec) UsesEndpoint() bool { return s.Exec == "" && s.MCP == "" && s.A2A == "" && !s.hasURL() }
+func (s Spec) UsesEndpoint() bool { return s.ways() == 0 }
+
+// ways counts the different ways that the spec gives to reach its service.
+func (s Spec) ways() (count int) {
+	for _, given := range []bool{s.hasURL(), s.Exec != "", s.MCP != "", s.A2A != "", s.OpenAI != ""} {
+		if given {
+			count++
+		}
+	}
+	return count
+}
 
 func (s Spec) hasURL() bool { return s.To != "" || len(s.ToEach) > 0 }
 
 // urls lists every URL that the headers are sent to.
 func (s Spec) urls() []string {
-	all := slices.AppendSeq(append([]string{s.To, s.Health, s.QuoteTo, s.A2A, s.MCP}, s.Backends...), maps.Values(s.ToEach))
+	all := slices.AppendSeq(append([]string{s.To, s.Health, s.QuoteTo, s.A2A, s.MCP, s.OpenAI}, s.Backends...), maps.Values(s.ToEach))
 	return slices.DeleteFunc(all, func(text string) bool { return !isURL(text) })
 }
 
@@ -106,6 +118,8 @@ type Job struct {
 	PriceUSD jsontext.Value
 	Input    jsontext.Value
 	Timeout  time.Duration
+	// Wanted, if set, ends when the caller hangs up. Only a link whose work can be paid in part heeds that.
+	Wanted context.Context
 }
 
 // Reply is a service's answer as it arrives. A failure can also end the reading of Body.
@@ -158,8 +172,12 @@ func New(spec Spec, m *manifest.Manifest, agent string, env Env) (link Link, err
 	case err != nil:
 	case spec.Exec != "" && spec.hasURL():
 		err = errors.New("give --to or --exec, not both")
-	case (spec.MCP != "" || spec.A2A != "") && (spec.Exec != "" || spec.hasURL() || spec.MCP != "" && spec.A2A != ""):
-		err = errors.New("give only one of --to, --exec, --mcp and --a2a")
+	case spec.ways() > 1:
+		err = errors.New("give only one of --to, --exec, --mcp, --a2a and --openai")
+	case spec.OpenAI != "":
+		link, err = newOpenAI(c, spec, m)
+	case slices.ContainsFunc(m.Capabilities, func(c manifest.Capability) bool { return c.Model != nil }):
+		err = errors.New(`a capability with a "model" is sold with --openai`)
 	case spec.MCP != "":
 		link = mcpLink{spec, env.Servers, m, c.secrets}
 	case spec.A2A != "":

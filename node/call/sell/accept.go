@@ -28,6 +28,7 @@ type payment struct {
 	escrow.Proof
 	scheme       escrow.Scheme
 	secret, salt string
+	hungUp       bool
 }
 
 // executePaid ties a payment to its first request. That request, sent again, gets the same answer
@@ -43,7 +44,7 @@ func (s *Seller) executePaid(ctx context.Context, in Incoming) (call.Reply, erro
 	if unreadable != nil {
 		return call.Reply{}, fault.New("invalid_payment", "%v", unreadable)
 	}
-	p := payment{Proof: proof, scheme: scheme, secret: proof.Extra[call.SecretMember]}
+	p := payment{Proof: proof, scheme: scheme, secret: proof.Extra[call.SecretMember], hungUp: in.Request.HungUp}
 	p.salt, p.Peer = call.SaltOf(p.secret), in.Peer
 	p.Request = call.RequestID(s.node, p.Name, p.secret)
 

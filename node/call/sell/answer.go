@@ -31,6 +31,12 @@ func (s *Seller) answer(ctx context.Context, record sale, p payment) (call.Reply
 		}
 	}
 	running := s.feed(id)
+	if running != nil {
+		context.AfterFunc(ctx, running.HangUp)
+	}
+	if running != nil && p.hungUp {
+		running.HangUp()
+	}
 	final := func() (call.Reply, error) {
 		if running != nil {
 			running.Wait(ctx)

@@ -20,6 +20,7 @@ import (
 	"hanse/internal/money"
 	"hanse/ledger/identity"
 	"hanse/node/call"
+	"hanse/node/call/inference"
 	"hanse/node/call/link"
 )
 
@@ -138,6 +139,11 @@ func (s *Seller) sealQuote(r request, price money.Amount, until int64) string {
 }
 
 func (s *Seller) honours(r request, price money.Amount, seal string) bool {
+	// A model's buyer chooses its own ceiling, and the reply is cut to fit.
+	if model := r.capability.Model; model != nil {
+		asked, err := inference.ReadRequest(model.Kind, r.Request.Input)
+		return err == nil && asked.Least(r.capability) <= price && price <= r.capability.Price
+	}
 	digits, _, _ := strings.Cut(seal, ".")
 	until, _ := strconv.ParseInt(digits, 10, 64) // What is no number has expired.
 	return time.Now().Unix() <= until && r.Request.Affords(price) && hmac.Equal([]byte(seal), []byte(s.sealQuote(r, price, until)))

@@ -96,6 +96,9 @@ func (s *Service) run(ctx context.Context, capability *manifest.Capability, job 
 	ctx, cancel := memory.WithTimeout(ctx, capability.Timeout)
 	defer cancel()
 	job.Timeout = capability.Timeout
+	if to.feed != nil {
+		job.Wanted = to.feed.Wanted()
+	}
 
 	reply, err := s.link.Run(ctx, job)
 	if err == nil {

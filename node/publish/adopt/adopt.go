@@ -1,4 +1,4 @@
-// Package adopt writes an agent.json from what an MCP server or an A2A agent says of itself.
+// Package adopt writes an agent.json from what an MCP server, an A2A agent or a model server says of itself.
 package adopt
 
 import (
@@ -36,6 +36,8 @@ type Request struct {
 	Writes  bool     `json:"allow_writes,omitzero"`
 	// IDs gives tools or skills an id of the seller's choice.
 	IDs map[string]string `json:"ids,omitempty"`
+	// Models is for an OpenAI-compatible server.
+	Models Models `json:"models,omitzero"`
 	// Fresh keeps nothing of the service as it is published now.
 	Fresh bool `json:"fresh,omitzero"`
 }
@@ -70,18 +72,22 @@ type offer struct {
 	writes string
 }
 
-// Describe starts an MCP server or reads an A2A card.
+// Describe starts an MCP server, or reads an A2A card or a list of models.
 func Describe(ctx context.Context, node Node, request Request) (draft Draft, err error) {
 	if request.Name != "" {
 		request.Name = manifest.ValidName(request.Name)
 	}
-	if request.MCP == "" && request.A2A == "" {
-		return draft, fault.New("bad_link", `give "mcp" or "a2a"`)
+	if request.MCP == "" && request.A2A == "" && request.OpenAI == "" {
+		return draft, fault.New("bad_link", `give "mcp", "a2a" or "openai"`)
 	}
-	if stored, m := node.Published(request.Name, request.Spec); m != nil && !request.Fresh {
+	stored, m := node.Published(request.Name, request.Spec)
+	if m != nil && !request.Fresh {
 		if request.Spec, _, err = request.Keeping(stored, m, m); err != nil {
 			return draft, fault.New("bad_link", "%v", err)
 		}
+	}
+	if request.OpenAI != "" {
+		return describeModels(ctx, node.Operator, request, m)
 	}
 	var s service
 	if request.MCP != "" {

@@ -35,6 +35,8 @@ type Capability struct {
 	Price         money.Amount
 	// Safe lets verifiers run it.
 	Safe bool
+	// Model is set for one that is paid by the token, and Price is then that of the dearest call.
+	Model *manifest.Model
 }
 
 // Add gives the capability its own id if it has one, and else the first of the names that is free.
@@ -111,7 +113,7 @@ func (c Capability) write(out *bytes.Buffer, room int) {
 	member("description", line(OneLine(1000, c.Description)))
 	if c.Route != nil {
 		member("http", line(c.Route))
-	} else {
+	} else if c.Tool != "" {
 		member("tool", line(c.Tool))
 	}
 	if byNature := c.Route != nil && manifest.Reads(c.Route.Method); c.Safe != byNature {
@@ -119,8 +121,14 @@ func (c Capability) write(out *bytes.Buffer, room int) {
 	}
 	member("input", c.Input.Write(room))
 	member("output", c.Output.Write(room/2))
-	member("pricing", fmt.Appendf(nil, `{"model": "fixed", "price": %q}`, c.Price.Dollars()))
-	out.WriteString("\n      \"sla\": {\"deliverWithin\": \"10m\", \"maxConcurrent\": 8}\n    }")
+	pricing, atOnce := `{"model": "fixed", "price": %q}`, 8
+	if c.Model != nil {
+		member("model", line(c.Model))
+		// A model's server has a queue of its own.
+		pricing, atOnce = `{"model": "quote", "maxPrice": %q}`, 256
+	}
+	member("pricing", fmt.Appendf(nil, pricing, c.Price.Dollars()))
+	fmt.Fprintf(out, "\n      \"sla\": {\"deliverWithin\": \"10m\", \"maxConcurrent\": %d}\n    }", atOnce)
 }
 
 func line(value any) []byte {
