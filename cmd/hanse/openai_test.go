@@ -260,7 +260,7 @@ func TestAModelIsSoldByTheToken(t *testing.T) {
 		require.NoError(t, err)
 		require.NotContains(t, string(log), question)
 	}
-	require.NotContains(t, storeOf(t, m.sellers[0]), question, "the seller's node keeps no prompt")
+	require.False(t, strings.Contains(storeOf(t, m.sellers[0]), question), "the seller's node keeps no prompt")
 }
 
 // storeOf is all that a running node has in its store.

@@ -37,7 +37,7 @@ type receiver struct {
 	open       *openCall
 	manifest   *manifest.Manifest
 	capability *manifest.Capability
-	// charge is nil for a free call. Once an answer is checked, charged is its receipt's amount, or nothing if it is wrong.
+	// charge is nil for a free call. charged is the amount of the receipt, once the answer is checked.
 	charge  *escrow.Charge
 	charged money.Amount
 	checked bool
@@ -129,7 +129,6 @@ func (s *skipping) Write(p []byte) (int, error) {
 
 // check accepts an answer only if the home signed a receipt for this request, this payment and this result.
 func (in *receiver) check(body []byte) (answer call.Answer, err error) {
-	in.checked = true
 	if err := json.Unmarshal(body, &answer); err != nil {
 		return call.Answer{}, badAnswer("it is not a response envelope")
 	}
@@ -147,7 +146,7 @@ func (in *receiver) check(body []byte) (answer call.Answer, err error) {
 	if err != nil {
 		return call.Answer{}, badAnswer(err.Error())
 	}
-	in.charged = receipt.Amount
+	in.charged, in.checked = receipt.Amount, true
 	return answer, nil
 }
 

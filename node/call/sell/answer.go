@@ -107,6 +107,10 @@ func (s *Seller) storedAnswer(ctx context.Context, record sale, charge escrow.Ch
 	case err != nil:
 		return call.Reply{}, call.Unknown(id, err)
 	}
+	if whole, ok := s.unstored.Peek(id); ok {
+		s.unstored.Remove(id)
+		reply.Body = whole
+	}
 	return reply, nil
 }
 

@@ -225,6 +225,14 @@ func (s *Seller) finish(ctx context.Context, scheme escrow.Scheme, d *delivery, 
 		return err
 	}
 	id, keep := d.id(), s.cfg.KeepResults
+	// A model server's reason for a rejection can quote the prompt, so the disk gets none.
+	if failure != nil && failure.Code == link.Rejected && d.Terms.Link.OpenAI != "" {
+		s.unstored.Add(id, body)
+		answer.Error.Message = "the model's server rejected the request; its reason is not kept"
+		if body, err = json.Marshal(answer); err != nil {
+			return err
+		}
+	}
 	err = scheme.Capture(ctx, d.Payment, share, func(tx *store.Tx, captured escrow.Charge) error {
 		d.Payment = captured
 		tx.Delete(orderPrefix + id)

@@ -67,6 +67,8 @@ type Seller struct {
 	guests     guests
 	rejections rejections
 	free       *lru.Cache[string, jsontext.Value]
+	// unstored holds answers that may quote a prompt, until their caller has them.
+	unstored *lru.Cache[string, []byte]
 
 	mu       sync.RWMutex
 	services map[identity.AgentID]*Service
@@ -85,6 +87,7 @@ func New(cfg Config) (*Seller, error) {
 	s.payouts = work.New(work.Options{Kind: "refund or share", Log: cfg.Log, Monitor: cfg.Monitor}, s.payOut)
 	s.patient, s.stopWaiting = context.WithCancel(context.Background())
 	s.free, _ = lru.New[string, jsontext.Value](freeReceipts) // It fails only for a size below one.
+	s.unstored, _ = lru.New[string, []byte](freeReceipts)
 	if err := errors.Join(s.guests.resume(cfg.Store), s.resume()); err != nil {
 		s.Close()
 		return nil, err
