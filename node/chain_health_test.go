@@ -86,11 +86,12 @@ func TestNothingIsSoldThatCoinbaseCouldNotSend(t *testing.T) {
 	n := nodetest.Start(t, nodetest.Options{Nodes: 1, Configure: func(_ int, c *config.Config) {
 		c.Payments.Facilitator, c.Payments.CDPKeyID = facilitator.URL, "id"
 		c.Payments.CDPKeySecret = base64.StdEncoding.EncodeToString(make([]byte, ed25519.PrivateKeySize))
+		c.Payments.MaxGasGwei = 0.000001 // With no gas to use, it offers no channels.
 		c.Hosting.Fees = []config.FeeRule{{Percent: config.Percentage{Percent: 10_000_000}}}
 	}}).Nodes[0]
 	service := newOrigin(t)
 	publishAt := func(price string) error {
-		manifest := nodetest.Offer{Price: price}.Manifest(n.Keys.WalletAddress())
+		manifest := nodetest.Offer{Name: "at-" + strings.TrimPrefix(price, "0."), Price: price}.Manifest(n.Keys.WalletAddress())
 		_, err := publishRaw(n, publish.Request{Manifest: manifest, Spec: link.Spec{To: nodetest.Serve(t, nodetest.Echo).URL}})
 		return err
 	}
@@ -101,4 +102,8 @@ func TestNothingIsSoldThatCoinbaseCouldNotSend(t *testing.T) {
 	hosted := strings.Replace(nodetest.Offer{Name: "guest", Price: "0.001"}.Manifest(g.address), `"websocket"`, `"webhook", "url": "`+service.URL+`"`, 1)
 	_, err := g.submit(g.application(hosted))
 	requireRefusal(t, "price_below_minimum", err) // Its share would be 0.0009.
+
+	n.Options.Settings.Payments.MaxGasGwei = 10
+	n.Restart()
+	require.NoError(t, publishAt("0.0009"), "a channel carries it")
 }
