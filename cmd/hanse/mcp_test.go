@@ -16,10 +16,12 @@ import (
 	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
 	"hanse/node/api/taskview"
+	"hanse/node/config"
 )
 
 func TestAnAssistantBuysOverHTTP(t *testing.T) {
-	net := nodetest.Start(t, nodetest.Options{Nodes: 2})
+	// Refunds happen only without channels.
+	net := nodetest.Start(t, nodetest.Options{Nodes: 2, Configure: func(_ int, c *config.Config) { c.Channels.MaxLocked.Amount = 0 }})
 	buyer, seller := net.Nodes[0], net.Nodes[1]
 	a := overHTTP(t, newToken(t, buyer, "assistant"))
 	echo := sell(t, seller, "parrot", nodetest.Echo)
