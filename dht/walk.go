@@ -140,7 +140,7 @@ func (w *walk) spansRanges() bool {
 func (w *walk) nearest(count int) (top []*candidate, distinct int) {
 	live := slices.DeleteFunc(slices.Clone(w.candidates), func(c *candidate) bool { return c.progress >= overdue })
 	first, rest := byRange(live)
-	top = append(first, rest...)
+	top = slices.Concat(first, rest)
 	return top[:min(len(top), count)], min(len(first), count)
 }
 

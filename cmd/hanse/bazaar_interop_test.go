@@ -44,7 +44,7 @@ func TestInteropOutsidersFindAndPayASeller(t *testing.T) {
 	})
 
 	t.Run("a page on another origin", func(t *testing.T) {
-		bundle, err := script(t, nil, "npx", "--no", "--", "esbuild", "bazaar-buy.mjs", "--bundle", "--global-name=shop", "--log-level=error", "--external:url").Output()
+		bundle, err := script(t, nil, "npx", "--no", "--", "esbuild", "bazaar-buy.mjs", "--bundle", "--global-name=shop", "--log-level=error", "--alias:url=./no-url.mjs").Output()
 		require.NoError(t, err)
 		site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.URL.Path == "/shop.js" {
@@ -88,7 +88,7 @@ func outputOfPage(t *testing.T, url string) string {
 	ctx, closeTab := chromedp.NewContext(ctx)
 	defer closeTab()
 	require.NoError(t, chromedp.Do(ctx, chromedp.Navigate(url)))
-	text, err := chromedp.Run(ctx, chromedp.Text("output"))
+	text, err := chromedp.Run(ctx, chromedp.Text(chromedp.CSS("output")))
 	require.NoError(t, err)
 	return strings.TrimSpace(text)
 }

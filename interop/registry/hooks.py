@@ -84,8 +84,8 @@ def before_call(
 
 def aim_at_the_seller(case: schemathesis.Case[Any]) -> None:
     """Names the test's one service, so that successes are checked as well as refusals."""
-    echo = {"input": {"text": "hello"}}
-    bodies = {
+    echo: dict[str, Any] = {"input": {"text": "hello"}}
+    bodies: dict[str, Any] = {
         "/v1/node/calls": {"target": "echo", **echo},
         "/v1/network/quote": {"agent_id": "echo", **echo},
     }

@@ -3,12 +3,13 @@ package bazaar
 
 import (
 	"cmp"
+	"context"
 	"encoding/json/v2"
 	"net/http"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/x402-foundation/x402/go/v2/types"
@@ -27,6 +28,7 @@ import (
 const (
 	version                  = 2
 	defaultPage, largestPage = 20, 100
+	schemaWait               = 2 * time.Second
 	// signFor is how long a client is told to sign for.
 	signFor = 2 * time.Minute
 )
@@ -140,8 +142,8 @@ func (s Server) filter(params url.Values) func(catalog.Offer) bool {
 func (s Server) entries(r *http.Request, offers []catalog.Offer, offset, limit int) []Entry {
 	base, now := cmp.Or(strings.TrimSuffix(s.PublicURL, "/"), api.OwnBase(r)), time.Now().UTC().Truncate(time.Second)
 	page := offers[min(offset, len(offers)):min(offset+limit, len(offers))]
-	entries := slices.Grow([]Entry{}, len(page))
-	for _, o := range page {
+	entries := make([]Entry, 0, len(page))
+	for _, o := range s.withSchemas(r.Context(), page) {
 		// A catalogue's key is the URL, so each capability has its own.
 		resource := declare.Resource(base+"/v1/network/agents/"+o.Agent.String()+"/execute/"+o.Capability.ID, o.Manifest, o.Capability)
 		price := escrow.Offer{PayTo: o.Payout, Amount: o.Capability.Price, Lifetime: signFor}
@@ -152,6 +154,25 @@ func (s Server) entries(r *http.Request, offers []catalog.Offer, offset, limit i
 		})
 	}
 	return entries
+}
+
+// withSchemas fetches those that a large agent's listing leaves out. An offer whose home is slow goes without.
+func (s Server) withSchemas(ctx context.Context, offers []catalog.Offer) []catalog.Offer {
+	ctx, cancel := context.WithTimeout(ctx, schemaWait)
+	defer cancel()
+	var fetching sync.WaitGroup
+	for i, offer := range offers {
+		if !offer.Capability.Outlined() {
+			continue
+		}
+		fetching.Go(func() {
+			if detailed, err := s.Node.Catalog.Detail(ctx, offer); err == nil {
+				offers[i] = detailed
+			}
+		})
+	}
+	fetching.Wait()
+	return offers
 }
 
 // execute is the native route with the capability in its path.

@@ -28,7 +28,7 @@ func (b *Buyer) eachSeller(ctx context.Context, o call.Order, buying bool, try f
 		return err
 	}
 	if buying {
-		b.traffic.spread(offers, b.cfg.Schemes)
+		b.traffic.spread(catalog.Rivals(offers), b.cfg.Schemes)
 		b.traffic.resume(o, offers)
 	}
 	var refusals []error
