@@ -61,6 +61,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	for _, command := range commands {
 		root.AddCommand(command(c))
 	}
+	arrangeHelp(root)
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
