@@ -12,7 +12,25 @@ import { privateKeyToAccount } from "viem/accounts";
 const [url, rpc, body] = process.argv.slice(2);
 const signer = toClientEvmSigner(privateKeyToAccount(process.env.X402_KEY), createPublicClient({ transport: http(rpc) }));
 const scheme = new BatchSettlementEvmScheme(signer);
-const pay = wrapFetchWithPayment(fetch, new x402Client().register("eip155:84532", scheme));
+
+// The third to sixth payments leave together once all are signed, so that they truly overlap.
+let signed = 0;
+let allSigned = () => {};
+const together = new Promise((resolve) => {
+  allSigned = () => resolve(undefined);
+});
+
+/** @param {Request} request */
+async function send(request) {
+  if (request.headers.has("payment-signature")) {
+    signed++;
+    if (signed === 6) allSigned();
+    if (signed > 2) await together;
+  }
+  return fetch(request);
+}
+
+const pay = wrapFetchWithPayment(send, new x402Client().register("eip155:84532", scheme));
 
 /** @returns {Promise<string>} the charge, in atomic units */
 async function buy() {

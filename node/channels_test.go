@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	neturl "net/url"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -238,7 +239,19 @@ func TestTheStockGoClientPaysByChannel(t *testing.T) {
 	again := nodetest.Fetch(http.MethodPost, url, nodetest.Envelope, escrow.PaymentHeader, paid)
 	require.Equal(t, http.StatusOK, again.Status, again.Body)
 
-	var callers sync.WaitGroup
+	// The calls leave together once all are signed, so that they truly overlap.
+	var callers, signed sync.WaitGroup
+	var sent atomic.Int64
+	signed.Add(4)
+	together := &http.Transport{Proxy: func(r *http.Request) (*neturl.URL, error) {
+		if r.Header.Get(escrow.PaymentHeader) != "" && sent.Add(1) <= 4 {
+			signed.Done()
+			signed.Wait()
+		}
+		return nil, nil
+	}}
+	defer together.CloseIdleConnections()
+	client = sdkhttp.WrapHTTPClientWithPayment(&http.Client{Transport: together}, sdkhttp.Newx402HTTPClient(sdk.Newx402Client().Register("eip155:84532", scheme)))
 	for range 4 {
 		callers.Go(func() { buy() }) //nolint:bodyclose // As above.
 	}

@@ -10,12 +10,13 @@ import (
 )
 
 // correctionWait is how long a corrected client has to come back before the next is corrected.
-const correctionWait = 2 * time.Second
+const correctionWait = 5 * time.Second
 
 // turns queues a stock client's overlapping calls, since the standard allows one at a time on a channel.
 //
 // Calls that overlap carry the same voucher, so all but the first must be signed again, and a client does
 // that only once. They are therefore corrected one by one, each when the one before it has had its turn.
+// A voucher that fits never waits for them, or a stranger could stall the channel with a copied one.
 // Nothing here is stored, so a crash leaves no channel locked.
 type turns struct {
 	running, correcting keylock.Locks[ID]
