@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
+	batch "github.com/x402-foundation/x402/go/v2/mechanisms/evm/batch-settlement"
 
 	"hanse/internal/fault"
 	"hanse/internal/store"
@@ -29,6 +30,9 @@ const (
 	// recoveryPatience is how long a purchase waits for the first reading of the logs.
 	recoveryPatience = 20 * time.Second
 )
+
+// channelCollector takes deposits, which are not spending: a channel counts what its calls were charged.
+var channelCollector = common.HexToAddress(batch.ERC3009DepositCollectorAddress)
 
 // History is a Rail that can read the token's past.
 type History interface {
@@ -196,7 +200,7 @@ func noteRecovered(tx *store.Tx, payments []Payment, allowances []string) error 
 		if err != nil {
 			return err
 		}
-		if err = tx.Save(recoveredPrefix+name, p); err == nil && !isPayout {
+		if err = tx.Save(recoveredPrefix+name, p); err == nil && !isPayout && p.Transfer.To != channelCollector {
 			err = chargeUnknown(tx, allowances, p.Transfer.Amount, p.Outcome.Time)
 		}
 		if err != nil {

@@ -173,6 +173,7 @@ func TestAChannelSurvivesTheRestoreOfEitherNode(t *testing.T) {
 	restoreBuyer()
 	buy("lost-by-the-buyer")
 	require.EqualValues(t, 1, s.service.Runs.Load())
+	require.EqualValues(t, 10_000, s.budget().Spent, "the deposit is not spending")
 
 	restoreSeller := backUp(t, s.seller)
 	buy("lost-by-the-seller")

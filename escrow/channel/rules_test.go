@@ -449,3 +449,13 @@ func TestASellerCannotShedItsPastWithNewTerms(t *testing.T) {
 	renewed.Receiver[0]++
 	require.ErrorIs(t, buyer.checkPast(renewed), errDisputed)
 }
+
+func TestAShareWhoseNameWasUsedBeforeARestoreIsSentUnderAnother(t *testing.T) {
+	owed := share{Sending: price}
+	first := owed.payout()
+	owed.end(escrow.Diverted)
+	require.NotEqual(t, first.For, owed.payout().For)
+	require.Equal(t, price, owed.payout().Amount)
+	owed.end(escrow.Settled)
+	require.Zero(t, owed.Sending)
+}

@@ -30,6 +30,16 @@ func (s share) payout() wallet.Payout {
 	return wallet.Payout{For: fmt.Sprintf("share/channels/%x/%d", s.To, uint64(s.Paid)), From: s.From, To: s.To, Amount: s.Sending, Since: s.Since}
 }
 
+// end takes the outcome of the transfer. Its name is diverted if this node had used it before a restore, for
+// shares that nothing tells from these. It is then sent under the next name, so the doubt costs the gateway.
+func (s *share) end(outcome escrow.State) {
+	if outcome == escrow.Diverted {
+		s.Paid++
+		return
+	}
+	s.Paid, s.Sending = s.Paid+s.Sending, 0
+}
+
 func (s *seller) sharePrefix() string { return s.prefix + "share/" }
 
 func (s *seller) changeShare(tx *store.Tx, from, to common.Address, rule func(*share)) (share, error) {
@@ -116,7 +126,7 @@ func (s *seller) payShare(ctx context.Context, record share) error {
 	return s.Store.Insist(ctx, func(tx *store.Tx) error {
 		_, err := s.changeShare(tx, record.From, record.To, func(now *share) {
 			if now.Paid == record.Paid {
-				now.Paid, now.Sending = now.Paid+now.Sending, 0
+				now.end(outcome.State)
 			}
 		})
 		return err
