@@ -21,7 +21,7 @@ import (
 )
 
 // Format is the version of the stored data that this build reads and writes.
-const Format = 1
+const Format = 2
 
 const (
 	formatKey = "format"

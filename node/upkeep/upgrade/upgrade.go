@@ -14,7 +14,11 @@ import (
 type Step func(context.Context, *store.Store) error
 
 // Steps holds the step from format 1 first. Raising store.Format takes a step here, and a sample in node/testdata.
-var Steps []Step
+var Steps = []Step{keepRecords}
+
+// keepRecords is the step to format 2, which reads all that format 1 wrote. It adds records, such as channels,
+// that an older hanse would misread or ignore.
+func keepRecords(context.Context, *store.Store) error { return nil }
 
 // doneKey holds the format that the data really has, while the store already claims the target.
 const doneKey = "format-done"
