@@ -42,9 +42,10 @@ func liveHeap() int {
 
 func TestSoakTenThousandChannels(t *testing.T) {
 	const count = 10_000
+	dir := t.TempDir() // Made first, it is removed after the store has closed.
 	client, seller := newStockClient(t)
 	seller.closeDisk()
-	seller.disk = must(store.Open(t.TempDir(), slog.New(slog.DiscardHandler)))
+	seller.disk = must(store.Open(dir, slog.New(slog.DiscardHandler)))
 	seller.book = must(escrow.Open(escrow.Config{Store: seller.disk}))
 	seller.restart()
 	channel := func(i uint64) {
