@@ -24,6 +24,8 @@ type Config struct {
 	Token common.Address
 	// Limits is the budget from the node's settings.
 	Limits Limits
+	// SignFor is how long the node's signature for a purchase lives.
+	SignFor time.Duration
 	// Secret encrypts stored signatures. It must be kept apart from the store.
 	Secret []byte
 	// Confirm, if set, comes before each payment out of the wallet. It waits until the store is known not to be

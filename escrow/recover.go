@@ -57,18 +57,32 @@ type recovery struct {
 	Wallet common.Address `json:"wallet"`
 	Since  time.Time      `json:"since"`
 	Until  time.Time      `json:"until"`
+	// Lost is when the lost node had stopped signing, at the latest. A move loses nothing, and leaves it zero.
+	Lost time.Time `json:"lost,omitzero"`
 	// Next is the first block still to read, or zero if Since has not been looked up.
 	Next uint64 `json:"next,omitzero"`
 }
 
 // NoteRestore tells the next Book that the wallet may have paid more since a backup of s was made.
 func NoteRestore(s *store.Store, wallet common.Address, backedUp time.Time) error {
+	return noteRecovery(s, wallet, backedUp, time.Now())
+}
+
+// NoteMove is NoteRestore for a backup that was made as its node retired.
+func NoteMove(s *store.Store, wallet common.Address, backedUp time.Time) error {
+	return noteRecovery(s, wallet, backedUp, time.Time{})
+}
+
+func noteRecovery(s *store.Store, wallet common.Address, backedUp, lost time.Time) error {
 	return s.Update(func(tx *store.Tx) error {
 		r, err := store.Load[recovery](tx, recoveryKey)
 		if errors.Is(err, store.ErrNotFound) {
 			r, err = recovery{Wallet: wallet, Since: backedUp.Add(-clockMargin)}, nil
 		}
 		r.Until = time.Now().Add(longestSignature)
+		if lost.After(r.Lost) {
+			r.Lost = lost
+		}
 		return errors.Join(err, tx.Save(recoveryKey, r))
 	})
 }
@@ -79,8 +93,36 @@ type logReader struct {
 	restarting sync.Mutex
 	stop       context.CancelFunc
 	running    sync.WaitGroup
-	// caughtUp closes once the Book knows all that the wallet has paid.
-	caughtUp atomic.Pointer[chan struct{}]
+	// caughtUp opens once the Book knows all that the wallet has paid.
+	caughtUp gate
+	// expired opens once it has also read past the end of the lost node's last purchase signature.
+	expired gate
+}
+
+// gate holds callers back while it is shut. Only one goroutine at a time may shut or open it.
+type gate struct{ opening atomic.Pointer[chan struct{}] }
+
+func (g *gate) opened() chan struct{} { return *g.opening.Load() }
+
+func (g *gate) isOpen() bool {
+	select {
+	case <-g.opened():
+		return true
+	default:
+		return false
+	}
+}
+
+func (g *gate) shut() {
+	if g.opening.Load() == nil || g.isOpen() {
+		g.opening.Store(new(make(chan struct{})))
+	}
+}
+
+func (g *gate) open() {
+	if !g.isOpen() {
+		close(g.opened())
+	}
 }
 
 func (l *logReader) halt() {
@@ -99,15 +141,13 @@ func (b *Book) Recover(wallet common.Address, complete time.Time) error {
 }
 
 func (b *Book) startRecovery() error {
-	caughtUp := make(chan struct{})
-	if waitedFor := b.reader.caughtUp.Load(); waitedFor != nil && !isClosed(*waitedFor) {
-		caughtUp = *waitedFor
-	}
-	b.reader.caughtUp.Store(&caughtUp)
+	b.reader.expired.shut()
+	b.reader.caughtUp.shut()
 	r, err := store.Load[recovery](b.cfg.Store, recoveryKey)
 	history, canRead := b.cfg.Rail.(History)
 	if errors.Is(err, store.ErrNotFound) || err == nil && !canRead {
-		close(caughtUp)
+		b.reader.expired.open()
+		b.reader.caughtUp.open()
 		return nil
 	}
 	if err != nil {
@@ -116,20 +156,11 @@ func (b *Book) startRecovery() error {
 	b.cfg.Log.Info("reading what the wallet paid since the backup; purchases wait for that")
 	ctx, stop := context.WithCancel(b.ctx)
 	b.reader.stop = stop
-	b.reader.running.Go(func() { b.recover(ctx, history, r, caughtUp) })
+	b.reader.running.Go(func() { b.recover(ctx, history, r) })
 	return nil
 }
 
-func isClosed(c chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}
-
-func (b *Book) recover(ctx context.Context, history History, r recovery, caughtUp chan struct{}) {
+func (b *Book) recover(ctx context.Context, history History, r recovery) {
 	for failing := false; ctx.Err() == nil; {
 		head, err := b.readOn(ctx, history, &r)
 		if err != nil && !failing && ctx.Err() == nil {
@@ -138,8 +169,11 @@ func (b *Book) recover(ctx context.Context, history History, r recovery, caughtU
 		if failing = err != nil; !failing && head.IsZero() {
 			continue
 		}
-		if !failing && !isClosed(caughtUp) {
-			close(caughtUp)
+		if head.After(r.Lost.Add(b.cfg.SignFor)) {
+			b.reader.expired.open()
+		}
+		if !failing && !b.reader.caughtUp.isOpen() {
+			b.reader.caughtUp.open()
 			b.cfg.Log.Info("caught up with what the wallet paid since the backup")
 		}
 		if head.After(r.Until) {
@@ -222,6 +256,9 @@ func anyStored(r store.Reader, keys ...string) (bool, error) {
 var errRecovering = fault.New("recovering",
 	"this node was restored from a backup, and pays nothing until it has read what its wallet paid since; if this lasts, check payments.rpc and the node's log")
 
+var errLostSignatures = fault.New(errRecovering.Code,
+	"this node was restored from a backup, and buys nothing until what it signed before has expired, which takes payments.sign_for; try again shortly")
+
 func (b *Book) confirm() error {
 	if b.cfg.Confirm == nil {
 		return nil
@@ -234,21 +271,39 @@ func (b *Book) AwaitRecovery() error {
 	if err := b.confirm(); err != nil {
 		return err
 	}
+	return b.await(&b.reader.caughtUp, errRecovering)
+}
+
+func (b *Book) await(g *gate, refusal error) error {
 	select {
-	case <-*b.reader.caughtUp.Load():
+	case <-g.opened():
 		return nil
 	case <-b.ctx.Done():
 	case <-time.After(recoveryPatience):
 	}
-	return errRecovering
+	return refusal
 }
 
 // Recovered finds a payment that the wallet made between a backup and its restore, by the start of
-// its nonce. Without one, the error is store.ErrNotFound.
+// its nonce. The error is store.ErrNotFound only if there is none, and none can still land.
 func (b *Book) Recovered(payer common.Address, nonceStart []byte) (Payment, error) {
 	if err := b.AwaitRecovery(); err != nil {
 		return Payment{}, err
 	}
+	if !b.reader.expired.isOpen() {
+		paid, err := b.findRecovered(payer, nonceStart)
+		if !errors.Is(err, store.ErrNotFound) {
+			return paid, err
+		}
+		// A seller may hold a lost try that it has yet to collect, under another nonce than the next try's.
+		if err := b.await(&b.reader.expired, errLostSignatures); err != nil {
+			return Payment{}, err
+		}
+	}
+	return b.findRecovered(payer, nonceStart)
+}
+
+func (b *Book) findRecovered(payer common.Address, nonceStart []byte) (Payment, error) {
 	t := Transfer{Chain: b.cfg.Chain, Token: b.cfg.Token, From: payer}
 	copy(t.Nonce[:], nonceStart)
 	name := string(t.Name())
@@ -267,7 +322,7 @@ func (b *Book) unusedAt(p Payment) (uint64, error) {
 	}
 	_ = b.confirm() // Whichever copy sends a payout, its nonce lets it through once.
 	select {
-	case <-*b.reader.caughtUp.Load():
+	case <-b.reader.caughtUp.opened():
 	case <-b.ctx.Done():
 		return 0, b.ctx.Err()
 	}

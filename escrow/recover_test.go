@@ -75,3 +75,35 @@ func TestARestoredBookPaysNothingUntilItKnowsWhatWasPaid(t *testing.T) {
 		require.Equal(t, common.Hash{5}, found.Transfer.Nonce)
 	})
 }
+
+func TestAnIDCountsAsUnpaidOnlyOnceLostSignaturesHaveExpired(t *testing.T) {
+	withBook(t, func(t *testing.T, f *fixture) {
+		past := &scriptedPast{scriptedRail: f.rail, up: true}
+		f.cfg.Rail, f.cfg.SignFor = past, time.Minute
+		find := func(nonce byte) error {
+			_, err := f.Recovered(common.Address{}, []byte{nonce})
+			return err
+		}
+		require.NoError(t, NoteMove(f.cfg.Store, common.Address{}, time.Now()))
+		f.restart()
+		require.ErrorIs(t, find(1), store.ErrNotFound, "a move loses no signature")
+
+		restored := time.Now()
+		require.NoError(t, NoteRestore(f.cfg.Store, common.Address{}, restored))
+		f.restart()
+		require.True(t, fault.Is(find(1), "recovering"))
+		past.land(1, 0)
+		require.NoError(t, find(1), "what has landed is told at once")
+		f.restart()
+		require.True(t, fault.Is(find(2), "recovering"), "a restart does not end the wait")
+
+		time.Sleep(5 * time.Second)
+		go func() {
+			time.Sleep(5 * time.Second)
+			past.land(2, 0)
+		}()
+		require.NoError(t, find(2), "its seller collected it during the wait")
+		require.ErrorIs(t, find(3), store.ErrNotFound)
+		require.WithinDuration(t, restored.Add(time.Minute), time.Now(), recoveryPoll)
+	})
+}

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -151,6 +152,7 @@ func backUp(t *testing.T, n *nodetest.Node) (restore func()) {
 	return func() {
 		require.NoError(t, n.Stop())
 		n.Options.Folder = config.Folder(t.TempDir())
+		n.Options.Settings.Payments.SignFor.Duration = 15 * time.Second // A new purchase waits that long.
 		_, err := backup.Restore(t.Context(), n.Options.Folder, path)
 		require.NoError(t, err)
 		n.Keys, err = n.Options.Folder.Keys()

@@ -44,7 +44,7 @@ func (n *Node) startLedger(context.Context) (err error) {
 func (n *Node) watchForCopies(book *escrow.Book) {
 	n.background(func(ctx context.Context) {
 		n.copies.Run(ctx, func(complete time.Time) error {
-			return errors.Join(backup.EndCredentials(n.store), book.Recover(n.keys.WalletAddress(), complete), n.channels.Recover(complete))
+			return errors.Join(backup.EndAccess(n.store), book.Recover(n.keys.WalletAddress(), complete), n.channels.Recover(complete))
 		})
 	})
 }

@@ -43,6 +43,7 @@ func (n *Node) startPayments(context.Context) (err error) {
 		cfg.Settled = recorder.Record
 	}
 	cfg.Secret, cfg.Confirm, cfg.Monitor = n.keys.Agent.Seed(), n.awaitPeers, &n.work
+	cfg.SignFor = payments.SignFor.Duration
 	book, err := escrow.Open(cfg)
 	if err != nil {
 		return err

@@ -48,6 +48,7 @@ func awaitEqualHeads(t *testing.T, nodes ...*devnet.Node) {
 }
 
 func TestARestoredNodeNeitherForksNorPaysAgain(t *testing.T) {
+	t.Parallel()
 	const price, sent = 10_000, 3 * money.USD / 10
 	started := time.Now().UTC().Format(time.DateOnly)
 	d := startDevnet(t, devnet.Options{Nodes: 2})
@@ -70,6 +71,7 @@ func TestARestoredNodeNeitherForksNorPaysAgain(t *testing.T) {
 	for range 600 {
 		require.NoError(t, d.Chain.Seal())
 	}
+	buyer.Env = append(buyer.Env, "HANSE_PAYMENTS_SIGN_FOR=15s") // A new purchase waits that long.
 	restoreElsewhere(t, buyer, file)
 
 	again := refusalOf(t, buyer.Dir, buy("after")...).Error

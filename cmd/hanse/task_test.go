@@ -82,9 +82,9 @@ func TestTasksAndAHouseThatIsRestored(t *testing.T) {
 	require.Equal(t, []money.Amount{devnet.Funds + 2*bounty, devnet.Funds - 2*bounty}, []money.Amount{balanceOf(t, worker), balanceOf(t, poster)})
 }
 
-func TestEscrowedCallOutlivesKillsOfAllThreeNodes(t *testing.T) {
+func TestEscrowedCallOutlivesKillsAndRunsOnce(t *testing.T) {
 	d := startDevnet(t, devnet.Options{Nodes: 3})
-	seller, buyer := d.Nodes[1], d.Nodes[2]
+	house, seller, buyer := d.Nodes[0], d.Nodes[1], d.Nodes[2]
 	finish, ids := make(chan struct{}), make(chan string, 8)
 	service := nodetest.Serve(t, func(w http.ResponseWriter, r *http.Request) {
 		ids <- r.Header.Get("Hanse-Request-Id")
@@ -95,6 +95,22 @@ func TestEscrowedCallOutlivesKillsOfAllThreeNodes(t *testing.T) {
 		}
 	})
 	publishOffer(t, seller, nodetest.Offer{Price: "0.40", Within: "24h"}, "--to", service.URL)
+	killAndStart := func(nodes ...*devnet.Node) {
+		for _, n := range nodes {
+			n.Kill()
+		}
+		for _, n := range nodes {
+			require.NoError(t, n.Start(t.Context()))
+		}
+	}
+
+	cut := []string{"call", nodetest.Capability, "--input", nodetest.Input, "--escrow", "--id", "cut"}
+	require.Equal(t, mustJSON[call.Result](t, buyer.Dir, append(cut, "--detach")...).RequestID, <-ids)
+	killAndStart(seller, buyer, house)
+	require.Equal(t, "interrupted", refusalOf(t, buyer.Dir, cut...).Error.Code)
+	nodetest.Await(t, "the refund", func() bool { return balanceOf(t, buyer) == devnet.Funds })
+	require.Empty(t, ids, "the service got the job again")
+
 	order := []string{"call", nodetest.Capability, "--input", nodetest.Input, "--escrow", "--id", "long"}
 	started := mustJSON[call.Result](t, buyer.Dir, append(order, "--detach")...)
 	require.Equal(t, call.Pending, started.Status)
@@ -108,13 +124,7 @@ func TestEscrowedCallOutlivesKillsOfAllThreeNodes(t *testing.T) {
 	update := filepath.Join(t.TempDir(), "agent.json")
 	require.NoError(t, os.WriteFile(update, []byte(strings.Replace(dearer, `"1.0.0"`, `"2.0.0"`, 1)), 0o600))
 	mustJSON[map[string]any](t, seller.Dir, "publish", update, "--to", nodetest.Serve(t, nodetest.Echo).URL)
-	for _, n := range d.Nodes {
-		n.Kill()
-	}
-	for _, i := range []int{1, 2, 0} {
-		require.NoError(t, d.Nodes[i].Start(t.Context()))
-	}
-	require.Equal(t, started.RequestID, <-ids)
+	killAndStart(buyer, house)
 	close(finish)
 
 	got := hanseIn(t, buyer.Dir, append(order, "--json")...)

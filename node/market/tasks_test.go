@@ -16,6 +16,7 @@ import (
 	"hanse/ledger/ledgertest"
 	"hanse/node/api/taskview"
 	"hanse/node/market/board"
+	"hanse/node/market/host"
 	"hanse/node/market/task"
 	"hanse/node/market/wire"
 	"hanse/reputation"
@@ -144,6 +145,27 @@ func TestOnlyThePartiesReadContentUntilItIsPublished(t *testing.T) {
 	require.True(t, public().ContentPrivate, "a new delivery is private again")
 	w.gossip()
 	require.NotContains(t, string(stranger.chainBytes()), "secret")
+}
+
+func TestARestoreDoesNotPublishWorkAgain(t *testing.T) {
+	w, poster, worker := cast(t)
+	stranger := w.nodes[0].join("stranger")
+	id := w.submitted(poster, worker)
+	isPrivate := func() bool {
+		return stranger.market().Receipts(w.ok(stranger.market().Get(w.ctx, id)))[0].ContentPrivate
+	}
+	for range 2 {
+		w.ok(poster.market().Publish(w.ctx, poster.Actor, id, true))
+		poster.restart()
+		require.False(t, isPrivate())
+		backup := poster.backup()
+		w.ok(poster.market().Publish(w.ctx, poster.Actor, id, false))
+
+		poster.restore(backup, true)
+		require.NoError(t, host.UnpublishAll(poster.disk))
+		require.True(t, isPrivate())
+		w.refused("forbidden")(stranger.market().Content(w.ctx, stranger.Actor, id))
+	}
 }
 
 func TestReceiptFailsIfAnyMemberIsChanged(t *testing.T) {

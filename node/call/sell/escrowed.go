@@ -11,6 +11,7 @@ import (
 	"hanse/internal/store"
 	"hanse/ledger/identity"
 	"hanse/node/call"
+	"hanse/node/call/link"
 )
 
 // Job is a call whose price a house holds. The market checks the deposit, and delivers the result.
@@ -40,9 +41,16 @@ func (s *Seller) QuoteJob(ctx context.Context, agent identity.AgentID, capabilit
 	return r.service.termsFor(r.capability), s.probe(r)
 }
 
-// PerformJob runs a job once the service has room, and records its sale as not yet paid. The result must be
-// JSON. A failure of the service is a *link.Failure.
+// PerformJob runs a job once the service has room, and records its sale as not yet paid. It runs at most once:
+// asked again, it fails. The result must be JSON. A failure of the service is a *link.Failure.
 func (s *Seller) PerformJob(ctx context.Context, job Job) (jsontext.Value, error) {
+	earlier, err := store.Load[sale](s.cfg.Store, salePrefix+job.ID)
+	if err == nil {
+		return nil, s.endJob(ctx, earlier, output{}, errInterrupted)
+	}
+	if !errors.Is(err, store.ErrNotFound) {
+		return nil, err
+	}
 	service, err := s.NewService(job.Terms)
 	if err != nil {
 		return nil, err
@@ -57,27 +65,68 @@ func (s *Seller) PerformJob(ctx context.Context, job Job) (jsontext.Value, error
 	if err != nil {
 		return nil, err
 	}
+	if !s.countJob() {
+		free()
+		<-ctx.Done() // The next start runs it.
+		return nil, ctx.Err()
+	}
+	defer s.jobs.Done()
+
+	record := job.sale(capability.ID)
+	if err := s.cfg.Store.Insist(ctx, record.create); err != nil {
+		free()
+		return nil, err
+	}
 	ctx, done := memory.Open(ctx)
 	defer done()
-	deposit := job.Deposit
-	record := sale{Created: time.Now().UTC(), House: job.House, Started: true, Receipt: call.Receipt{
-		RequestID: job.ID, TraceID: job.ID, Payee: job.Terms.Agent, Capability: capability.ID, Amount: deposit.Amount,
-		Settlement: string(escrow.Pending), Chain: deposit.Chain, Token: deposit.Token.Hex(), Payer: deposit.From.Hex(), PayTo: job.Terms.Payout.Hex(),
-	}}
 	out, failure := service.run(ctx, capability, jobOf(&record.Receipt, job.Input), destination{})
 	free()
-	s.end(&record.Receipt, out, failure)
-	err = s.cfg.Store.Insist(ctx, func(tx *store.Tx) error {
-		// A run that a restart cut short is made again, and is still one sale.
-		if earlier, err := store.Load[sale](tx, salePrefix+job.ID); err == nil {
-			record.Created = earlier.Created
-		}
-		return record.create(tx)
-	})
-	if err == nil && failure != nil {
-		err = failure
+	return out.result, s.endJob(ctx, record, out, failure)
+}
+
+func (job Job) sale(capability string) sale {
+	deposit := job.Deposit
+	return sale{Created: time.Now().UTC(), House: job.House, Started: true, Receipt: call.Receipt{
+		RequestID: job.ID, TraceID: job.ID, Payee: job.Terms.Agent, Capability: capability, Status: call.Pending, Amount: deposit.Amount,
+		Settlement: string(escrow.Pending), Chain: deposit.Chain, Token: deposit.Token.Hex(), Payer: deposit.From.Hex(), PayTo: job.Terms.Payout.Hex(),
+	}}
+}
+
+// countJob makes Drain wait for a job, unless Drain has begun.
+func (s *Seller) countJob() bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if s.draining.Load() {
+		return false
 	}
-	return out.result, err
+	s.jobs.Add(1)
+	return true
+}
+
+// drainJobs waits for the jobs that the service has.
+func (s *Seller) drainJobs(ctx context.Context) {
+	ended := make(chan struct{})
+	go func() {
+		s.jobs.Wait()
+		close(ended)
+	}()
+	select {
+	case <-ended:
+	case <-ctx.Done():
+	}
+}
+
+// endJob stores how a job's run ended, and returns its failure.
+func (s *Seller) endJob(ctx context.Context, record sale, out output, failure *link.Failure) error {
+	if record.Receipt.Status == call.Failed {
+		return failure
+	}
+	s.end(&record.Receipt, out, failure)
+	err := s.cfg.Store.Insist(ctx, record.save)
+	if err == nil && failure != nil {
+		return failure
+	}
+	return err
 }
 
 // SettleJob records how a job's release to the seller ended. Any state but Settled means that none came.

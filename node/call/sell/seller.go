@@ -58,6 +58,8 @@ type Seller struct {
 	// These are keyed by request id. payouts are refunds and hosted agents' shares.
 	sales, payouts *work.Queue[string]
 	draining       atomic.Bool
+	// jobs counts the escrowed jobs that a service has. It grows only under mu, and before draining is set.
+	jobs sync.WaitGroup
 	// patient ends the waits for payments that the chain has not decided, early in a shutdown.
 	patient     context.Context
 	stopWaiting context.CancelFunc
@@ -123,9 +125,12 @@ func (s *Seller) resume() error {
 // Drain refuses new calls and waits, until ctx ends, for the paid ones to finish. It waits less for a
 // payment that has not landed, because the next start loses nothing by taking that up.
 func (s *Seller) Drain(ctx context.Context) {
+	s.mu.Lock()
 	s.draining.Store(true)
+	s.mu.Unlock()
 	defer time.AfterFunc(20*time.Second, s.stopWaiting).Stop()
 	s.sales.Drain(ctx)
+	s.drainJobs(ctx)
 }
 
 // Close interrupts what is left. The next start takes it up.

@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"slices"
 
@@ -18,6 +19,8 @@ const (
 	livePrefix      = "market/live/"
 	deliveredPrefix = "market/receipt/"
 	contentPrefix   = "market/content/"
+	// restoreKey holds a random mark of the latest restore, if there was one.
+	restoreKey = "market/restore"
 
 	// maxRemembered is how many acts of a task a host knows again.
 	maxRemembered = 16
@@ -32,6 +35,28 @@ type record struct {
 	Orphans []task.Leg `cbor:"3,keyasint,omitzero"`
 	// Statements are those of the present claim on a judged task.
 	Statements []task.Statement `cbor:"4,keyasint,omitzero"`
+	// Restore is the mark under which the record was read. Published holds only until the next.
+	Restore string `cbor:"5,keyasint,omitzero"`
+}
+
+// UnpublishAll makes all delivered work private. It is for a store that is older than what the node has
+// done, since any poster may have unpublished meanwhile. The host may be running.
+func UnpublishAll(s *store.Store) error {
+	return s.Update(func(tx *store.Tx) error {
+		tx.Set(restoreKey, []byte(rand.Text()))
+		return nil
+	})
+}
+
+func (rec *record) unpublishIfRestored(r store.Reader) error {
+	mark, err := r.Get(restoreKey)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil
+	}
+	if rec.Restore != string(mark) {
+		rec.Restore, rec.Published = string(mark), false
+	}
+	return err
 }
 
 // note keeps what an act says in words: in public, or for a judged task among its statements.
@@ -77,10 +102,13 @@ func (rec *record) save(tx *store.Tx) {
 func (h *Host) load(id task.ID) (*record, error) {
 	var rec record
 	err := h.env.Store.View(func(r store.Reader) (err error) {
-		if rec, err = env.Load[record](r, hostedPrefix+id.Key()); err == nil {
-			rec.RawBrief, err = r.Get(briefPrefix + id.Key())
+		if rec, err = env.Load[record](r, hostedPrefix+id.Key()); err != nil {
+			return err
 		}
-		return err
+		if rec.RawBrief, err = r.Get(briefPrefix + id.Key()); err != nil {
+			return err
+		}
+		return rec.unpublishIfRestored(r)
 	})
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, task.ErrNoTask

@@ -204,8 +204,8 @@ func (j *Jobs) settleSale(ctx context.Context, l *sale) error {
 	})
 }
 
-// fulfil takes a job from wherever it stands to its delivery. A run that a restart cut short is made
-// again, under the same request id.
+// fulfil takes a job from wherever it stands to its delivery. A run that a restart cut short is
+// given up, so that the deposit goes back.
 func (j *Jobs) fulfil(ctx context.Context, l *sale) error {
 	var terms call.Terms
 	if err := json.Unmarshal(l.Terms, &terms); err != nil {
@@ -252,7 +252,7 @@ func (j *Jobs) perform(ctx context.Context, l *sale, terms call.Terms) (saleResu
 	result, err := j.env.Seller.PerformJob(running, sell.Job{
 		ID: t.ID.String(), House: t.ID.Host(), Terms: terms, Capability: l.Service.Capability, Input: l.Input, Deposit: t.Transfer(t.Deposit),
 	})
-	if ctx.Err() != nil {
+	if err != nil && ctx.Err() != nil {
 		return saleResult{}, ctx.Err()
 	}
 	done := saleResult{Buyer: t.Poster.HomeOf(t.ID)}

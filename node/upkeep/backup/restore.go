@@ -23,6 +23,7 @@ import (
 	"hanse/ledger"
 	"hanse/ledger/network"
 	"hanse/node/config"
+	"hanse/node/market/host"
 	"hanse/node/people"
 	"hanse/node/role/gateway"
 	"hanse/node/tokens"
@@ -92,9 +93,9 @@ func Restore(ctx context.Context, folder config.Folder, path string, identities 
 	return summary, nil
 }
 
-// EndCredentials is for a store that is older than what the node has done, and so may hold what was revoked since.
-func EndCredentials(s *store.Store) error {
-	return errors.Join(tokens.SuspendAll(s), gateway.EndSecrets(s), people.EndSessions(s))
+// EndAccess is for a store that is older than what the node has done, and so may hold what was revoked since.
+func EndAccess(s *store.Store) error {
+	return errors.Join(tokens.SuspendAll(s), gateway.EndSecrets(s), people.EndSessions(s), host.UnpublishAll(s))
 }
 
 func damaged(path string, why error) error {
@@ -149,10 +150,12 @@ func restoreStore(ctx context.Context, archive fs.FS, dir string, summary Summar
 			return err
 		}
 	}
+	notePayments := escrow.NoteMove
 	if !summary.Moved {
-		if err := errors.Join(EndCredentials(s), copies.NoteRestore(s)); err != nil {
+		notePayments = escrow.NoteRestore
+		if err := errors.Join(EndAccess(s), copies.NoteRestore(s)); err != nil {
 			return err
 		}
 	}
-	return errors.Join(ledger.NewEpoch(s), escrow.NoteRestore(s, common.HexToAddress(summary.Wallet), complete), channel.NoteRestore(s, complete))
+	return errors.Join(ledger.NewEpoch(s), notePayments(s, common.HexToAddress(summary.Wallet), complete), channel.NoteRestore(s, complete))
 }
