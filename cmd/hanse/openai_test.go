@@ -138,7 +138,9 @@ func (m *modelMarket) requireSpent(want money.Amount) {
 }
 
 func (m *modelMarket) spent() money.Amount {
-	nodetest.Await(m.t, "the calls to end", func() bool { return !strings.Contains(hanseIn(m.t, m.buyer.Dir, "calls").stdout, "pending") })
+	nodetest.Await(m.t, "the token's calls to end", func() bool {
+		return !strings.Contains(nodetest.Fetch(http.MethodGet, m.buyer.API+"/v1/node/calls", "", m.headers()...).Body, `"pending"`)
+	})
 	return mustJSON[native.Budget](m.t, m.buyer.Dir, "budget").Spent
 }
 
@@ -146,7 +148,8 @@ func (m *modelMarket) spent() money.Amount {
 func (m *modelMarket) requirePaid(want money.Amount) {
 	m.t.Helper()
 	for _, n := range append([]*devnet.Node{m.buyer}, m.sellers...) {
-		mustJSON[map[string]any](m.t, n.Dir, "channels", "close", "--all")
+		// A channel does not close while a killed seller owes an answer.
+		nodetest.Await(m.t, "the channels to close", func() bool { return hanseIn(m.t, n.Dir, "channels", "close", "--all").status == 0 })
 	}
 	balance := func(n *devnet.Node) money.Amount { return *mustJSON[native.Wallet](m.t, n.Dir, "wallet").Balance }
 	nodetest.Await(m.t, "the wallets to move by "+want.String(), func() bool {
