@@ -1,7 +1,7 @@
 // Package dht announces agents' listings and finds them, with no registry.
 //
 // A listing is kept by the peers nearest each of its keys, and anyone can check it with nothing
-// else. docs/listings.md has the behaviour, the wire format and the limits.
+// else. docs/internals/listings.md has the behaviour, the wire format and the limits.
 package dht
 
 import (

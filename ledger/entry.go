@@ -19,7 +19,7 @@ const MaxBody = 128 << 10
 // ErrEntrySize means that an entry cannot go in a block.
 var ErrEntrySize = errors.New("the entry is too large for the chain")
 
-// Type says how to read an entry's body. Numbers are for ever; docs/ledger-format.md lists them.
+// Type says how to read an entry's body. Numbers are for ever; docs/internals/ledger-format.md lists them.
 type Type uint16
 
 // Check decides whether an entry on node's chain is well formed and signed. It runs once for each

@@ -1,7 +1,7 @@
 // Package ledger keeps the signed chains: this node's own, and its copies of the others.
 //
 // There is no global order. What a Ledger reports depends only on the blocks and fork proofs that it
-// holds, never on the order in which they came. docs/ledger-format.md has the bytes and the rules.
+// holds, never on the order in which they came. docs/internals/ledger-format.md has the bytes and the rules.
 package ledger
 
 import (

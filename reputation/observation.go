@@ -1,7 +1,7 @@
 // Package reputation turns what agents report of each other into one node's view of whom to trust.
 //
 // A Book holds observations and computes a View from them, with no network, disk or clock. An Engine
-// keeps a Book in step with the ledger. docs/reputation.md explains the mechanism.
+// keeps a Book in step with the ledger. docs/internals/scores.md explains the mechanism.
 //
 // Scores must not depend on the CPU. So products are converted before they are added, which stops
 // the compiler from fusing the two, and decay comes from a table.

@@ -2,7 +2,7 @@
 //
 // An act enters at its author's home, which vouches for it and passes it to the task's host, the only
 // writer. The host puts each step on its chain, and every node builds its board from the chains. This package
-// is the home, and each other role has a package below it. docs/tasks.md and docs/house.md describe the whole.
+// is the home, and each other role has a package below it. docs/reference/tasks.md and docs/reference/house.md describe the whole.
 package market
 
 import (

@@ -34,7 +34,7 @@ func TestAttackersSpoilFewerPurchases(t *testing.T) {
 			t.Log(line)
 		}
 		for name, hanse := range lost["hanse"] {
-			// With hostile pins, docs/reputation.md lists these three as not stopped.
+			// With hostile pins, docs/internals/scores.md lists these three as not stopped.
 			if s.hostilePins == 0 || !slices.Contains([]string{"C70", "C90", "Dear"}, name) {
 				assert.LessOrEqual(t, hanse, lost["random"][name], "%s against random picks", name)
 			}

@@ -1,4 +1,4 @@
-// An agent of the desk, written from docs/desk-protocol.md with @transia/xrpl alone.
+// An agent of the desk, written from docs/internals/desk-protocol.md with @transia/xrpl alone.
 // Usage: node agent.mjs LEDGER_URL DESK_API_URL PROVIDER_ADDRESS, with an Ed25519 seed in XAHAU_SEED.
 // It pays for one answer, lets a second job time out, withdraws, and prints what it saw as JSON.
 import assert from "node:assert/strict";

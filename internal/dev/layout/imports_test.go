@@ -1,4 +1,4 @@
-// Package layout holds the shape of the source tree that docs/architecture.md describes.
+// Package layout holds the shape of the source tree that docs/internals/architecture.md describes.
 package layout
 
 import (

@@ -1,4 +1,4 @@
-// The desk's hook. docs/desk-protocol.md describes each action.
+// The desk's hook. docs/internals/desk-protocol.md describes each action.
 #include "payout.h"
 
 static Account self, sender, owner;
