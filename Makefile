@@ -12,8 +12,9 @@ demo: build
 demo-desk: build
 	bin/hanse desk demo
 
+# Most tests of whole nodes spend their time waiting, so more of them run at once than there are cores.
 test:
-	go test -vet=off ./...
+	go test -vet=off -parallel 4 ./...
 
 # The race detector needs a C compiler.
 RACE = ./...

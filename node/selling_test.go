@@ -352,7 +352,8 @@ func TestChallengeIsSmallAndNothingIsCacheable(t *testing.T) {
 	s := openShop(t, nodetest.Offer{Input: `{"description": "` + strings.Repeat("long ", 5000) + `"}`}, nodetest.Echo)
 	challenge := nodetest.Fetch(http.MethodPost, s.url+"?"+strings.Repeat("x", 9000), nodetest.Envelope)
 	require.Equal(t, http.StatusPaymentRequired, challenge.Status)
-	require.Less(t, len(challenge.Header.Get(x402.ChallengeHeaderName)), 2048)
+	// It holds two schemes and the Bazaar declaration, and a default nginx has 4 KiB for all of a reply's headers.
+	require.Less(t, len(challenge.Header.Get(x402.ChallengeHeaderName)), 3<<10)
 	require.Contains(t, challenge.Body, s.url)
 	offer := s.payer.Ask(s.url)
 	for _, response := range []nodetest.Response{challenge, s.payer.Pay(s.url, nodetest.Envelope, offer, s.payer.Authorize(offer))} {

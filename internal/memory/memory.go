@@ -32,20 +32,22 @@ var ErrBusy = fault.WithStatus(http.StatusServiceUnavailable, "busy", "the node 
 type Use struct {
 	// copies is how many copies of a value the stage holds at its peak.
 	copies int64
-	// refuses is true before payment, where waiting ends in ErrBusy.
-	refuses bool
+	// patience, if set, is how long an account waits before it gets ErrBusy. A stage after payment has none.
+	patience time.Duration
 }
 
 // The stages, in the order that an account passes them.
 var (
 	// Requests are bodies that clients and peers send.
-	Requests = &Use{copies: 2, refuses: true}
+	Requests = &Use{copies: 2, patience: refuseAfter}
 	// Inputs belong to calls that outlive their request.
-	Inputs = &Use{copies: 2, refuses: true}
+	Inputs = &Use{copies: 2, patience: refuseAfter}
 	// Results come from this node's services.
 	Results = &Use{copies: 4}
 	// Replies come from other nodes.
 	Replies = &Use{copies: 4}
+	// Forwarded replies are for strangers, who can ask their home again.
+	Forwarded = &Use{copies: 2, patience: 2 * time.Second}
 	// Stored values are read back to be sent.
 	Stored = &Use{copies: 3}
 )
@@ -104,8 +106,8 @@ func (u *Use) Hold(ctx context.Context, size int) error {
 	u.countWaiting(1)
 	defer u.countWaiting(-1)
 	var refusal <-chan time.Time
-	if u.refuses {
-		refusal = time.After(refuseAfter - a.timeWaited())
+	if u.patience > 0 {
+		refusal = time.After(u.patience - a.timeWaited())
 	}
 	for ; freed != nil; freed = a.take(u, int64(size)) {
 		select {
@@ -221,7 +223,7 @@ func (a *account) close() {
 	holds := len(a.sizes) > 0
 	gate.Unlock()
 	if holds {
-		for _, u := range []*Use{Requests, Inputs, Results, Replies, Stored} {
+		for _, u := range []*Use{Requests, Inputs, Results, Replies, Forwarded, Stored} {
 			a.release(u)
 		}
 	}

@@ -43,6 +43,8 @@ type Home struct {
 type Homes struct {
 	Web     *p2p.Web
 	Schemes escrow.Schemes
+	// forwarding is set for the requests of a caller at another node.
+	forwarding bool
 }
 
 // PaidHome returns the node whose 402 a payment header answers.
@@ -63,6 +65,7 @@ func (h Homes) Execute(ctx context.Context, home Home, agent identity.AgentID, b
 // the connection is no failure: the request is sent again, and then reported as undecided.
 func (h Homes) Forward(ctx context.Context, home Home, agent identity.AgentID, body []byte, payment, resource string) (Reply, error) {
 	const patience = 15 * time.Second
+	h.forwarding = true
 	reply, err := h.Execute(ctx, home, agent, body, payment, resource)
 	if err == nil {
 		return reply, nil
@@ -152,7 +155,11 @@ func (h Homes) readReply(ctx context.Context, home Home, response *http.Response
 		return reply, nil
 	}
 	defer response.Body.Close()
-	reply.Body, err = memory.Replies.ReadAll(ctx, http.MaxBytesReader(nil, response.Body, maxReplyBytes))
+	stage := memory.Replies
+	if h.forwarding {
+		stage = memory.Forwarded
+	}
+	reply.Body, err = stage.ReadAll(ctx, http.MaxBytesReader(nil, response.Body, maxReplyBytes))
 	if err != nil {
 		return Reply{}, Unreachable(home, err)
 	}
