@@ -425,6 +425,7 @@ func TestModelOfBountiesUnderFaults(t *testing.T) {
 	})
 	m.poster, m.worker = m.nodes[1].join("poster"), m.nodes[2].join("worker")
 	m.plaintiff, m.judge = m.nodes[2].join("plaintiff"), m.nodes[1].join("judge")
+	m.gossip()
 	m.facilitate.Store(new(m.facilitator))
 	m.lose.Store(new(func(*site, *site, wire.Message) bool { return m.chance(60) }))
 	m.calm.Store(false)
