@@ -55,4 +55,6 @@ bench:
 	$(BENCH) Interfaces -benchtime 10x ./cmd/hanse
 	$(BENCH) . -benchtime 3s ./reputation
 	$(BENCH) 'CatchUp|Idle' -benchtime 1x ./cmd/hanse
+	$(BENCH) InferenceFirstToken -benchtime 300x ./cmd/hanse
+	$(BENCH) InferenceChunks -benchtime 3x ./cmd/hanse
 	.ci/toploc bench

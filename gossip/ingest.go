@@ -124,11 +124,12 @@ func (s *Service) storeNews(batch []arrival) (early []arrival, err error) {
 		if gap || errors.Is(reason, ledger.ErrParent) {
 			s.peers.add(news.from)
 		}
-		if gap && time.Since(news.at) < patience && len(early) < queueSize/8 {
+		switch {
+		case gap && time.Since(news.at) < patience && len(early) < queueSize/8:
 			early = append(early, news)
-		} else if reason != nil {
+		case reason != nil:
 			s.log.Debug("block refused", "block", news.block.Place, "reason", reason)
-		} else {
+		default:
 			s.relay(news)
 		}
 	}

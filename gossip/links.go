@@ -163,7 +163,7 @@ func (s *Service) appendMessage(batch []byte, o outgoing) []byte {
 // listen reads a peer's messages, each behind its length, until the stream ends.
 func (s *Service) listen(ctx context.Context, stream network.Stream) {
 	from := stream.Conn().RemotePeer()
-	defer stream.Reset()
+	defer func() { _ = stream.Reset() }()
 	defer context.AfterFunc(ctx, func() { _ = stream.Reset() })()
 	if since, muted := s.links.muted.Peek(from); muted && time.Since(since) < muteTime {
 		return

@@ -146,10 +146,10 @@ func TestARefundIsReadFromItsTransactionAndIsUnknownWhileTheRPCHidesIt(t *testin
 	require.NoError(t, err)
 	require.False(t, paid)
 
-	transfer, err := seller.Rail.Sign(seller.Key, refund.To, refund.Amount, buyer.Nonce(refund), time.Now().Add(time.Minute))
+	transfer, err := seller.Sign(seller.Key, refund.To, refund.Amount, buyer.Nonce(refund), time.Now().Add(time.Minute))
 	require.NoError(t, err)
-	require.NoError(t, seller.Rail.Submit(t.Context(), transfer))
-	outcome, err := seller.Rail.Await(t.Context(), transfer, 1)
+	require.NoError(t, seller.Submit(t.Context(), transfer))
+	outcome, err := seller.Await(t.Context(), transfer, 1)
 	require.NoError(t, err)
 	_, _, err = buyer.FindRefund(t.Context(), refund, common.Hash{})
 	require.Error(t, err, "a spent nonce with no event in sight is not an unpaid refund")

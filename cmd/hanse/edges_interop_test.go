@@ -157,5 +157,7 @@ func TestInteropExamplesSellAndBuy(t *testing.T) {
 			require.Contains(t, string(printed), "over_budget")
 		})
 	}
-	require.Equal(t, 4*money.USD/100, earnedBy(t, seller))
+	// The fourth call went by channel.
+	mustJSON[any](t, dirOf(buyer), "channels", "close", "--all")
+	nodetest.Await(t, "all four payments", func() bool { return earnedBy(t, seller) == 4*money.USD/100 })
 }

@@ -83,7 +83,7 @@ func (m *modelMarket) openStream(ctx context.Context, members string, headers ..
 	for all := m.headers(headers...); len(all) > 0; all = all[2:] {
 		request.Header.Set(all[0], all[1])
 	}
-	response, err := http.DefaultClient.Do(request) //nolint:bodyclose // The caller closes it.
+	response, err := http.DefaultClient.Do(request)
 	require.NoError(m.t, err)
 	require.Equal(m.t, http.StatusOK, response.StatusCode)
 	return response.Body
@@ -298,7 +298,7 @@ func TestHangingUpStopsTheModelAndPaysForWhatWasSent(t *testing.T) {
 		request, err := http.NewRequestWithContext(ctx, http.MethodPost, m.buyer.API+"/v1/chat/completions", strings.NewReader(chatBody(members)))
 		require.NoError(t, err)
 		request.Header.Set("Authorization", "Bearer "+m.key)
-		go http.DefaultClient.Do(request) //nolint:errcheck,bodyclose // It is cut off.
+		go http.DefaultClient.Do(request) //nolint:errcheck // It is cut off.
 		nodetest.Await(t, "the request", func() bool { return int(held.Load()) == i+2 })
 		hangUp()
 		nodetest.Await(t, "the model to stop", func() bool { return int(dropped.Load()) == i+2 })

@@ -80,11 +80,12 @@ func (c *cli) printResult(result call.Result, delivered bool) error {
 		_, err := fmt.Fprintln(c.stdout, result.ID)
 		return err
 	}
-	if receipt.Amount > 0 && result.Agent == (identity.AgentID{}) {
+	switch {
+	case receipt.Amount > 0 && result.Agent == (identity.AgentID{}):
 		c.note("The payment of %s to %s is %s. %s", receipt.Amount, receipt.PayTo, receipt.Settlement, call.OutsideNotice)
-	} else if receipt.Transaction != nil {
+	case receipt.Transaction != nil:
 		c.note("Paid %s to %s\n  transaction %s\n  receipt     %s", receipt.Amount, result.Agent, *receipt.Transaction, receipt.RequestID)
-	} else if receipt.Channel != "" {
+	case receipt.Channel != "":
 		c.note("Paid %s to %s\n  channel %s\n  receipt %s", receipt.Amount, result.Agent, inert(receipt.Channel), receipt.RequestID)
 	}
 	if delivered {

@@ -89,11 +89,12 @@ func printTokens(w io.Writer, all ...tokens.Token) {
 	fmt.Fprintln(w, "NAME\tSTATUS\tPER CALL\tPER DAY\tSPENT TODAY\tRESERVED")
 	for _, t := range all {
 		status := "active"
-		if !t.Revoked.IsZero() {
+		switch {
+		case !t.Revoked.IsZero():
 			status = "revoked"
-		} else if t.Suspended {
+		case t.Suspended:
 			status = "suspended"
-		} else if t.Outside {
+		case t.Outside:
 			status = "active, also outside"
 		}
 		if t.Works {

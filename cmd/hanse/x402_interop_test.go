@@ -15,8 +15,10 @@ import (
 	"hanse/internal/dev/devchain/anviltest"
 	"hanse/internal/dev/devnet"
 	"hanse/internal/dev/nodetest"
+	"hanse/internal/money"
 	"hanse/ledger/network"
 	"hanse/node/call"
+	"hanse/node/config"
 )
 
 var interopDir = filepath.Join("..", "..", "interop")
@@ -27,7 +29,10 @@ func TestInteropStockFetchPaysOneNodeForAnAgentOnAnother(t *testing.T) {
 		"anvil":    func(t *testing.T) *network.Chain { return new(anviltest.Start(t)) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			d := startDevnet(t, devnet.Options{Nodes: 2, Terms: chain(t)})
+			d := startDevnet(t, devnet.Options{Nodes: 2, Terms: chain(t), Configure: func(_ int, c *config.Config) {
+				// anvil's gas is far dearer than Base's, and a price that gas would eat is sold only by channel.
+				c.Payments.EtherPrice.Amount = money.USD
+			}})
 			service, account := nodetest.Serve(t, nodetest.Echo), d.EVM.Accounts[0]
 			agent := publishOffer(t, d.Nodes[1], nodetest.Offer{Price: "0.40"}, "--to", service.URL)
 

@@ -85,8 +85,8 @@ func TestFilesGoOnlyWhereTheSchemaTakesThem(t *testing.T) {
 }
 
 func TestCheckWarnsOfMembersCloseToKnownOnes(t *testing.T) {
-	m, err := Check(withCapability(`"prob": true, "x-probe": 1, "owner": 1, "input": {"properties": {"tipe": {"maxLenght": 3}}, "requried": []},`), Options{})
+	m, err := Check(withCapability(`"prob": true, "x-probe": 1, "owner": 1, "input": {"properties": {"tipe": {"maxLenght": 3}}, "requierd": []},`), Options{})
 	require.NoError(t, err)
 	require.Len(t, m.Warnings, 3)
-	require.Regexp(t, `(?s)/prob: .*"probe".*/requried: .*"required".*/maxLenght: .*"maxLength"`, m.Warnings.Error())
+	require.Regexp(t, `(?s)/prob: .*"probe".*/requierd: .*"required".*/maxLenght: .*"maxLength"`, m.Warnings.Error())
 }

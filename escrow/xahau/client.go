@@ -99,7 +99,7 @@ func (c *Client) connect(ctx context.Context) (*session, error) {
 	}
 	dialCtx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	socket, _, err := websocket.Dial(dialCtx, c.url, nil) //nolint:bodyclose // The library owns the body.
+	socket, _, err := websocket.Dial(dialCtx, c.url, nil)
 	if err != nil {
 		return nil, unreachable(err)
 	}

@@ -172,7 +172,7 @@ func (d *download) try(p []byte) (int, error) {
 	}
 	defer time.AfterFunc(uploadPatience, d.hangUp).Stop()
 	if d.body == nil {
-		response, err := d.homes.File(ctx, d.from, d.path, fmt.Sprintf("bytes=%d-", d.received)) //nolint:bodyclose // The end of ctx closes it.
+		response, err := d.homes.File(ctx, d.from, d.path, fmt.Sprintf("bytes=%d-", d.received)) // The end of ctx closes its body.
 		if err != nil {
 			return 0, err
 		}

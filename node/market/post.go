@@ -109,7 +109,7 @@ func (p *Posting) check() error {
 	case p.House != nil && p.Escrow != nil && !*p.Escrow:
 		return task.Invalid("house", "goes only with escrow")
 	}
-	return cmp.Or(p.Brief.Check(), task.Fits("the idempotency key", p.Key, 200))
+	return cmp.Or(p.Check(), task.Fits("the idempotency key", p.Key, 200))
 }
 
 func (m *Market) termsFor(p Posting, brief []byte) task.Terms {

@@ -67,8 +67,8 @@ func (e Earnings) statement(ctx context.Context, since time.Time) (*Statement, e
 func (e Earnings) visit(s *Statement, visit func(call.Sale) error) error {
 	kept := map[string]bool{}
 	err := e.Seller.Sales(s.Since.Add(-longestCall), func(sold call.Sale) error {
-		if sold.Receipt.Channel != "" {
-			kept[sold.Receipt.RequestID] = true
+		if sold.Channel != "" {
+			kept[sold.RequestID] = true
 		}
 		if sold.Created.Before(s.Since) {
 			return nil

@@ -91,7 +91,7 @@ var anything = jsontext.Value("{}")
 
 // embed makes a schema's references start from its new place. It gives up on one that names its parts otherwise.
 func embed(schema *manifest.Schema, at string) jsontext.Value {
-	text := jsontext.Value(schema.Raw()).Clone()
+	text := schema.Raw().Clone()
 	if text == nil || text.Canonicalize(jsontext.CanonicalizeRawInts(false), jsontext.CanonicalizeRawFloats(false)) != nil {
 		return anything
 	}

@@ -95,7 +95,7 @@ func read(text []byte, options Options) (*document, error) {
 	config := configuration(options)
 	parsed, err := datamodel.ExtractSpecInfoWithConfig(bytes.TrimPrefix(text, []byte("\uFEFF")), config)
 	if err != nil {
-		return nil, fmt.Errorf("%w (%.200s)", errNotOpenAPI, err)
+		return nil, fmt.Errorf("%w (%.200s)", errNotOpenAPI, err.Error())
 	}
 	d.Old = !strings.HasPrefix(parsed.Version, "3") || strings.HasPrefix(parsed.Version, "3.0")
 	switch parsed.SpecType {
@@ -108,7 +108,7 @@ func read(text []byte, options Options) (*document, error) {
 	}
 	// What else the library finds wrong may be in a part that is not for sale.
 	if err != nil && len(d.operations) == 0 {
-		return nil, fmt.Errorf("it cannot be read: %.500s", err)
+		return nil, fmt.Errorf("it cannot be read: %.500s", err.Error())
 	}
 	d.info = cmp.Or(d.info, &base.Info{})
 	return d, nil
