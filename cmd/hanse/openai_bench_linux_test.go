@@ -89,7 +89,7 @@ func BenchmarkInferenceFirstToken(b *testing.B) {
 
 // BenchmarkInferenceChunks runs beside LiteLLM's proxy if HANSE_TEST_LITELLM names that program.
 func BenchmarkInferenceChunks(b *testing.B) {
-	const streams, words = 200, 200
+	const streams, words = 200, 90 // LiteLLM breaks off a stream that repeats a word a hundred times.
 	m := startModelMarket(b, 1)
 	m.key = m.token("bench", "--per-day", "100")
 	mustJSON[map[string]any](b, m.buyer.Dir, "budget", "set", "--per-day", "100")
@@ -126,7 +126,7 @@ func BenchmarkInferenceChunks(b *testing.B) {
 	if program := os.Getenv("HANSE_TEST_LITELLM"); program != "" {
 		route, proxy := startLiteLLM(b, program, m.servers[0].URL)
 		perCPUSecond(route, 1, proxy)
-		b.ReportMetric(perCPUSecond(route, streams/4, proxy), "litellm-chunks/cpu-s")
+		b.ReportMetric(perCPUSecond(route, streams, proxy), "litellm-chunks/cpu-s")
 	}
 }
 

@@ -3,6 +3,7 @@ package call
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"slices"
@@ -74,8 +75,21 @@ func (e streamEnd) missing() []byte {
 }
 
 // copyEvents copies lines as they come, up to answerMark, and reports whether it met that.
+// The lines that came together go in one write, since each write wakes every follower.
 func copyEvents(to io.Writer, from *bufio.Reader, end *streamEnd) (marked bool, err error) {
+	batch := bufio.NewWriter(to)
+	marked, err = copyLines(batch, from, end)
+	return marked, cmp.Or(batch.Flush(), err)
+}
+
+func copyLines(to *bufio.Writer, from *bufio.Reader, end *streamEnd) (marked bool, err error) {
 	for midLine := false; ; {
+		waiting, _ := from.Peek(from.Buffered()) // That much is there.
+		if bytes.IndexByte(waiting, '\n') < 0 {
+			if err := to.Flush(); err != nil {
+				return false, err
+			}
+		}
 		line, err := from.ReadSlice('\n')
 		if !midLine && string(bytes.TrimRight(line, "\r\n")) == strings.TrimSpace(answerMark) {
 			return true, nil

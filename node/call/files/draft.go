@@ -136,21 +136,24 @@ func (d *Draft) Discard() {
 // Follow reads the file from its start, and waits for more until the draft is closed.
 func (d *Draft) Follow(ctx context.Context) (io.ReadCloser, error) {
 	file, err := os.Open(d.shelf.Path(d.name))
-	return &follower{ctx, d, file}, err
+	return &follower{ctx: ctx, draft: d, file: file}, err
 }
 
 type follower struct {
 	ctx   context.Context
 	draft *Draft
 	file  *os.File
+	read  int64
 }
 
 func (f *follower) Read(p []byte) (int, error) {
 	for {
 		f.draft.mu.Lock()
-		grown := f.draft.grown
+		grown, size := f.draft.grown, f.draft.size
 		f.draft.mu.Unlock()
-		if n, err := f.file.Read(p); !errors.Is(err, io.EOF) || grown == nil {
+		if f.read < size || grown == nil {
+			n, err := f.file.Read(p)
+			f.read += int64(n)
 			return n, err
 		}
 		select {
