@@ -130,7 +130,12 @@ func (b *bought) notice(signed money.Amount) {
 
 // observe takes what the chain says, and catches a seller that has claimed more than it may.
 func (b *bought) observe(read state) {
+	before := b.state
 	b.update(read)
+	// A reorganisation has undone a close. The seller takes no call on that money, so the close is done again.
+	if b.Closing == 0 && (b.RefundNonce < before.RefundNonce || b.Withdrawing > before.Withdrawing) {
+		b.Closing = time.Now().Unix()
+	}
 	b.notice(b.Claimed)
 	if most := b.Charged + b.Open + b.Unanswered; b.Claimed > most && !b.Restored {
 		b.Disputed = true

@@ -250,6 +250,23 @@ func TestAnHonestPairEndsEvenThroughMishaps(t *testing.T) {
 	t.Log(runModel(t, 1, 1500))
 }
 
+func TestCallsGoOnAfterAReorganisationUndoesAClose(t *testing.T) {
+	for name, end := range map[string]func(*model){
+		"refund":     func(m *model) { m.expect(m.buyer.close(false)) },
+		"withdrawal": func(m *model) { m.calm(m.withdraw) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := newModel(t, 1)
+			m.trade(3)
+			end(m)
+			m.buyer.chain.reorganise()
+			m.trade(3)
+			require.Equal(t, 6, m.seen["answer"])
+			m.requireEven()
+		})
+	}
+}
+
 func TestAKillAtAnyWriteLosesNothing(t *testing.T) {
 	for _, victim := range []string{"buyer", "seller"} {
 		for _, end := range []store.Fate{store.DiesBefore, store.DiesAfter} {

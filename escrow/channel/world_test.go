@@ -328,11 +328,13 @@ var errRefused = errors.New("the seller refused the call")
 
 // send gets a call's answer, and does not yet record it. A refused call is given up.
 func (p *party) send(call openCall, used money.Amount) (reply, error) {
+	var reasons []string
 	for range 4 {
 		r, err := p.seller.serve(must(p.Present(call.Charge, call.Header)), used, nil)
 		if err != nil || r.challenge == "" {
 			return r, err
 		}
+		reasons = append(reasons, readChallenge(r.challenge).Error)
 		header, err := p.Retry(p.t.Context(), call.Charge, call.Header, r.challenge)
 		if err != nil {
 			return r, err
@@ -341,7 +343,7 @@ func (p *party) send(call openCall, used money.Amount) (reply, error) {
 			break
 		}
 	}
-	return reply{}, cmp.Or(p.settle(call, reply{}, escrow.Settled), errRefused)
+	return reply{}, cmp.Or(p.settle(call, reply{}, escrow.Settled), fmt.Errorf("%w: %q", errRefused, reasons))
 }
 
 func (p *party) settle(call openCall, r reply, state escrow.State) error {
