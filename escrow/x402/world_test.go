@@ -97,6 +97,7 @@ func devWorld(t testing.TB, options devchain.Options) *world {
 	t.Cleanup(func() { require.NoError(t, chain.Close()) })
 	w := worldOn(t, chain.Terms())
 	w.chain = chain
+	require.NoError(t, chain.AwaitPool())
 	return w
 }
 

@@ -99,6 +99,13 @@ func (c *Chain) seal() error {
 	return nil
 }
 
+// AwaitPool returns once the pool knows the newest block. Until then it refuses a sender that the block funded.
+func (c *Chain) AwaitPool() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.eth.TxPool().Sync()
+}
+
 // Pause stops automatic sealing. Transactions wait for Seal or Resume.
 func (c *Chain) Pause() {
 	c.mu.Lock()
