@@ -1,4 +1,6 @@
-"""A provider of the desk, written from docs/internals/desk-protocol.md with xahau-py and toploc 0.1.6.
+"""A provider of the desk, written from docs/internals/desk-protocol.md.
+
+It is built on xahau-py and toploc 0.1.6.
 
 Usage: provider.py LEDGER_URL DESK_API_URL, with a seed in XAHAU_SEED and escrow/toploc/reference
 on PYTHONPATH. It prints "ready", runs the first job that names it, and prints the desk's ruling.
