@@ -56,7 +56,7 @@ func TestTransfersShareATransactionAndEachIsJudgedAlone(t *testing.T) {
 	signature[crypto.RecoveryIDOffset] += 27
 	transfers[1].Signature = slices.Concat(signature, []byte{0})
 	w.submitAll(r, transfers)
-	require.EqualValues(t, 3, w.pooled(w.gas), "the first, the contract wallet's and the batch")
+	require.Len(t, w.slots(), 3, "the first, the contract wallet's and the batch")
 
 	// One payer spends its nonce elsewhere, just ahead of the batch.
 	waiting := w.slots()

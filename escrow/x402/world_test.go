@@ -223,7 +223,10 @@ func (w *world) transact(key *ecdsa.PrivateKey, nonce uint64, to common.Address,
 }
 
 func (w *world) strangerCalls(to common.Address, data []byte) *types.Transaction {
-	return w.transact(w.stranger, w.pooled(w.stranger), to, data)
+	tx := w.transact(w.stranger, w.pooled(w.stranger), to, data)
+	// The pool counts a transaction a moment after it accepts it.
+	w.eventually(func() bool { return w.pooled(w.stranger) > tx.Nonce() })
+	return tx
 }
 
 func (w *world) data(t escrow.Transfer) []byte {

@@ -11,18 +11,21 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/consensus/misc/eip1559"
 	"github.com/ethereum/go-ethereum/core"
-	"github.com/ethereum/go-ethereum/core/txpool"
 	"github.com/ethereum/go-ethereum/core/types"
 	"github.com/ethereum/go-ethereum/core/vm"
 )
 
 // queue is one sender's waiting transactions, in nonce order.
-type queue = []*txpool.LazyTransaction
+type queue = []*types.Transaction
 
-// waiting lists the senders in the order in which they came.
+// waiting lists the senders in the order in which they came. It includes what the pool has not promoted yet:
+// geth leaves a transaction queued for a block more when it arrives just as the pool resets.
 func (c *Chain) waiting() []queue {
-	bySender, _ := c.eth.TxPool().Pending(txpool.PendingFilter{})
-	return slices.SortedFunc(maps.Values(bySender), func(a, b queue) int { return a[0].Time.Compare(b[0].Time) })
+	bySender, queued := c.eth.TxPool().Content()
+	for sender, later := range queued {
+		bySender[sender] = slices.Concat(bySender[sender], later)
+	}
+	return slices.SortedFunc(maps.Values(bySender), func(a, b queue) int { return a[0].Time().Compare(b[0].Time()) })
 }
 
 // extend builds a block on parent and makes it the head.
@@ -59,15 +62,14 @@ func (c *Chain) build(ctx context.Context, parent *types.Header, waiting []queue
 	var receipts []*types.Receipt
 	var logs []*types.Log
 	for _, sender := range waiting {
-		for _, lazy := range sender {
-			tx := lazy.Resolve()
-			if tx == nil || lazy.GasTipCap.LtUint64(c.minimumTip) {
+		for _, tx := range sender {
+			if tx.GasTipCap().Uint64() < c.minimumTip {
 				break
 			}
 			stateBefore, gasBefore := state.Snapshot(), gas.Snapshot()
 			state.SetTxContext(tx.Hash(), len(receipts), uint32(len(receipts)+1))
 			receipt, _, err := core.ApplyTransaction(ctx, evm, gas, state, header, tx)
-			if err != nil { // It does not fit or pays too little, so it waits for a later block.
+			if err != nil { // It does not fit, pays too little or follows a gap, so it waits for a later block.
 				state.RevertToSnapshot(stateBefore)
 				gas.Set(gasBefore)
 				break
