@@ -162,7 +162,7 @@ func (e *Engine) Record(o Outcome) {
 type Change struct {
 	// Before is nil for the first.
 	Before, After *View
-	// Verdicts are those that are new, and were made while the Engine ran.
+	// Verdicts are the new ones, made while the Engine ran. It leaves out strangers', with which anyone could flood an inbox.
 	Verdicts []Observation
 }
 
@@ -225,7 +225,7 @@ func (e *Engine) follow(ctx context.Context, f *follower, tell func(Change)) err
 			if !closed(e.loaded) {
 				before = nil
 			}
-			tell(Change{before, e.View(), f.verdicts})
+			tell(Change{before, e.View(), f.takeVerdicts(e.View())})
 		}
 		if first {
 			f.needed = f.size()

@@ -34,7 +34,9 @@ type host struct {
 	stop   func()
 	// ahead is how far its clock is past noon.
 	ahead atomic.Int64
-	t     testing.TB
+	// told counts the verdicts that the Engine has passed on.
+	told atomic.Int64
+	t    testing.TB
 }
 
 func (h *host) now() time.Time { return noon.Add(time.Duration(h.ahead.Add(int64(time.Millisecond)))) }
@@ -62,7 +64,7 @@ func (h *host) start() {
 	require.NoError(h.t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
-	running.Go(func() { h.engine.Run(ctx, func(Change) {}) })
+	running.Go(func() { h.engine.Run(ctx, func(c Change) { h.told.Add(int64(len(c.Verdicts))) }) })
 	h.stop = func() {
 		cancel()
 		running.Wait()
@@ -104,6 +106,27 @@ func TestOnlyAHomeSpeaksForItsAgent(t *testing.T) {
 	require.False(t, reader.rated("replayed"))
 	require.Eventually(t, func() bool { return reader.Trusted(second.Self()) }, time.Minute, time.Millisecond)
 	require.False(t, reader.Trusted(rogue.Self()))
+}
+
+func TestAVerdictThatComesBeforeTheVoteForItsAuthorIsToldOnce(t *testing.T) {
+	reader := newHost(t, "reader")
+	reader.view()
+	reader.skip(time.Minute)
+	anchor, judge := ledgertest.New(t, "anchor's node", reader.clock), ledgertest.New(t, "judge's node", reader.clock)
+	anchor.Join("anchor")
+	anchor.Write(reportBy(t, "anchor", "judge", Pass))
+	judge.Join("judge")
+	judge.Write(reportBy(t, "judge", "reader", Pass))
+
+	reader.Learn(judge)
+	reader.view()
+	require.Zero(t, reader.told.Load(), "a stranger's verdict")
+	reader.Learn(anchor)
+	reader.view()
+	require.EqualValues(t, 2, reader.told.Load())
+	reader.skip(24 * time.Hour)
+	reader.view()
+	require.EqualValues(t, 2, reader.told.Load())
 }
 
 func TestAForkVoidsVotes(t *testing.T) {

@@ -25,7 +25,7 @@ type follower struct {
 	concerned map[identity.NodeKey]map[agent]struct{}
 	// stale holds the agents whose standing or profile must be read again.
 	stale map[agent]struct{}
-	// verdicts holds the new ones of the last read that count as their authors'.
+	// verdicts holds the new ones that count as their authors', until takeVerdicts gives them out.
 	verdicts []Observation
 	since    time.Time
 	// taken counts the entries of the last read.
@@ -60,7 +60,7 @@ func newFollower(book *Book, l *ledger.Ledger, since time.Time) *follower {
 
 // read takes what is new, and reports whether there was any. It gives up when stop is closed.
 func (f *follower) read(stop <-chan struct{}) (changed bool, err error) {
-	f.stale, f.verdicts, f.taken = map[agent]struct{}{}, nil, 0
+	f.stale, f.taken = map[agent]struct{}{}, 0
 	err = errors.Join(f.feed.Read(ledger.Follower{
 		Forget:  f.forget,
 		Changed: func(id identity.AgentID) { f.stale[f.enter(id)] = struct{}{} },
@@ -189,4 +189,22 @@ func (f *follower) prune(today day) {
 	for a := range agent(len(f.book.rows)) {
 		f.book.revise(a, func(r *record) bool { return r.kind == Pin || today-r.day() < horizon })
 	}
+}
+
+// maxHeldVerdicts bounds the verdicts that wait for their authors to be trusted.
+const maxHeldVerdicts = 1000
+
+// takeVerdicts gives out the new verdicts of trusted authors. It holds the others back, because
+// chains arrive in any order, and a verdict may come before the vote for its author.
+func (f *follower) takeVerdicts(view *View) (trusted []Observation) {
+	var held []Observation
+	for _, verdict := range f.verdicts {
+		if view.Trust(verdict.Author) > 0 {
+			trusted = append(trusted, verdict)
+		} else {
+			held = append(held, verdict)
+		}
+	}
+	f.verdicts = held[max(0, len(held)-maxHeldVerdicts):]
+	return trusted
 }

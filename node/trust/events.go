@@ -26,12 +26,8 @@ func (t Trust) ShareScores(change reputation.Change) {
 	}
 }
 
-// verdictEvents leaves out strangers' verdicts, with which anyone could flood an inbox.
 func verdictEvents(change reputation.Change) (events []inbox.Event) {
 	for _, verdict := range change.Verdicts {
-		if change.After.Trust(verdict.Author) == 0 {
-			continue
-		}
 		id, score := reputation.VerificationID(verdict.Author, verdict.Time), change.After.Score(verdict.Target).Value
 		events = append(events, inbox.Event{
 			To: verdict.Target, Type: "verification.received", Key: id, RefKind: "verification", RefID: id, Actor: verdict.Author,
