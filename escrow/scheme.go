@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
+	reasons "github.com/x402-foundation/x402/go/v2/mechanisms/evm/exact/facilitator"
 
 	"hanse/internal/money"
 	"hanse/internal/store"
@@ -133,6 +134,9 @@ type Refusal struct {
 	// Extra is added to the scheme's row of that 402.
 	Extra map[string]any
 }
+
+// ReasonInsufficientBalance is the Reason for a payer who holds too little.
+const ReasonInsufficientBalance = reasons.ErrInsufficientBalance
 
 func (r *Refusal) Error() string {
 	if r.Detail == "" {

@@ -28,6 +28,12 @@ const textLimit = 512
 // Requirements is one scheme's row of a 402.
 type Requirements = types.PaymentRequirements
 
+// Declaration is what a remote facilitator needs to list a seller in its catalogue.
+type Declaration struct {
+	Resource   types.ResourceInfo
+	Extensions map[string]any
+}
+
 // Challenge returns the PAYMENT-REQUIRED value and the body of a 402. reason may be empty. Long texts are cut.
 func Challenge(rows []Requirements, resource types.ResourceInfo, extensions map[string]any, reason string) (header string, body []byte) {
 	resource.URL, resource.Description = cut(resource.URL), cut(resource.Description)

@@ -19,7 +19,7 @@ func (n *Node) openSchemes() (err error) {
 	settings := n.Settings.Channels
 	cfg := channel.Config{
 		Store: n.store, Payment: n.chain, Wallet: n.wallet, Node: identity.NodeOf(n.keys.Node), GasKey: n.keys.Gas, Secret: n.keys.Node.Seed(),
-		Sellers: call.ChannelSellers{Web: web}, AwaitRecovery: n.wallet.Book.AwaitRecovery, Blame: n.onOverclaim, Monitor: &n.work, Log: n.Log,
+		Sellers: call.ChannelSellers[channel.Message, channel.Standing]{Web: web}, AwaitRecovery: n.wallet.Book.AwaitRecovery, Blame: n.onOverclaim, Monitor: &n.work, Log: n.Log,
 		// The seller is made after its schemes, and before any request is served.
 		SellsFor: func(payout common.Address) bool { return n.seller.SellsFor(payout) },
 		Limits: channel.Limits{

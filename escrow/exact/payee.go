@@ -92,7 +92,7 @@ func (s *Scheme) verify(ctx context.Context, p promise) (since uint64, err error
 	}
 	covered, err := s.wallet.Rail.Covers(ctx, payer, slices.Collect(maps.Values(promised)))
 	if err == nil && !covered {
-		err = &x402.InvalidError{Reason: x402.ReasonInsufficientBalance, Detail: "the payer's balance is promised to its other calls"}
+		err = &x402.InvalidError{Reason: escrow.ReasonInsufficientBalance, Detail: "the payer's balance is promised to its other calls"}
 	}
 	return since, err
 }

@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"hanse/escrow"
-	"hanse/escrow/x402"
 	"hanse/internal/money"
 	"hanse/internal/store"
 )
@@ -67,17 +66,17 @@ func (r *Report) Fail(code, task, format string, args ...any) {
 // Audit checks every open deposit against the token's state, and a sample of the finished ones, so that
 // its cost does not grow with the house's history. debts must be no older than the view. wallet is the one
 // that the house names now, or zero.
-func Audit(ctx context.Context, view x402.View, memory *store.Store, wallet common.Address, debts []Debt) (Report, error) {
+func Audit(ctx context.Context, view escrow.View, memory *store.Store, wallet common.Address, debts []Debt) (Report, error) {
 	return (&audit{view: view, memory: memory}).run(ctx, wallet, debts)
 }
 
 // FullAudit is Audit of every deposit. It keeps its progress, so one that is cut short can be run again.
-func FullAudit(ctx context.Context, view x402.View, memory *store.Store, wallet common.Address, debts []Debt) (Report, error) {
+func FullAudit(ctx context.Context, view escrow.View, memory *store.Store, wallet common.Address, debts []Debt) (Report, error) {
 	return (&audit{view: view, memory: memory, full: true}).run(ctx, wallet, debts)
 }
 
 type audit struct {
-	view   x402.View
+	view   escrow.View
 	memory *store.Store
 	full   bool
 }
@@ -122,7 +121,7 @@ func (a *audit) readPurses(ctx context.Context, wallet common.Address, debts []D
 			return nil, err
 		}
 		frozen := a.view.Frozen(ctx, owner)
-		if frozen != nil && !errors.Is(frozen, x402.ErrPaused) && !errors.Is(frozen, x402.ErrBlacklisted) {
+		if frozen != nil && !errors.Is(frozen, escrow.ErrPaused) && !errors.Is(frozen, escrow.ErrBlacklisted) {
 			return nil, frozen
 		}
 		purses[owner] = purse{balance, frozen}

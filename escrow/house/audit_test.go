@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"hanse/escrow"
+	"hanse/escrow/exact"
 	"hanse/escrow/x402"
 	"hanse/internal/dev/devchain"
 	"hanse/internal/dev/publicrpc"
@@ -33,7 +34,7 @@ type world struct {
 	debts         []Debt
 
 	proxy   *publicrpc.Proxy
-	auditor *x402.Rail
+	auditor escrow.Token
 	memory  *store.Store
 }
 
@@ -55,9 +56,10 @@ func newWorld(t testing.TB) *world {
 	w.rail = must[*x402.Rail](t)(x402.New(x402.Config{Chain: terms, GasKey: w.poster, Store: w.memory}))
 	w.proxy = must[*publicrpc.Proxy](t)(publicrpc.Start(terms.RPC, publicrpc.Limits{}))
 	terms.RPC = w.proxy.URL
-	w.auditor = must[*x402.Rail](t)(x402.New(x402.Config{Chain: terms}))
+	throughProxy := must[*x402.Rail](t)(x402.New(x402.Config{Chain: terms}))
+	w.auditor = exact.Token(&terms, throughProxy)
 	t.Cleanup(func() {
-		require.NoError(t, w.auditor.Close())
+		require.NoError(t, throughProxy.Close())
 		require.NoError(t, w.rail.Close())
 		w.proxy.Close()
 		require.NoError(t, w.memory.Close())
@@ -106,7 +108,7 @@ func (w *world) seal(blocks int) {
 }
 
 func (w *world) audit(full bool) Report {
-	view := must[x402.View](w)(w.auditor.View(w.Context()))
+	view := must[escrow.View](w)(w.auditor.View(w.Context()))
 	return must[Report](w)((&audit{view, w.memory, full}).run(w.Context(), addressOf(w.vault), w.debts))
 }
 
@@ -214,7 +216,7 @@ func TestDepositThatTheRPCHasNotShownIsNotRefused(t *testing.T) {
 	d := w.debts[0]
 	w.proxy.Set(publicrpc.Limits{Lag: 4})
 	_, err := holdsNow(t.Context(), w.auditor, d.Deposit, d.Arrival.Transaction)
-	require.ErrorIs(t, err, x402.ErrNotShown)
+	require.ErrorIs(t, err, escrow.ErrNotShown)
 	w.seal(4)
 	require.True(t, must[bool](t)(Holds(t.Context(), w.auditor, d.Deposit, d.Arrival.Transaction)))
 
@@ -230,7 +232,7 @@ func BenchmarkFirstAudit(b *testing.B) {
 	w.deposit(100, common.Address{})
 	for b.Loop() {
 		memory := must[*store.Store](b)(store.OpenMemory())
-		view := must[x402.View](b)(w.auditor.View(b.Context()))
+		view := must[escrow.View](b)(w.auditor.View(b.Context()))
 		require.Empty(b, must[Report](b)(Audit(b.Context(), view, memory, addressOf(w.vault), w.debts)).Findings)
 		require.NoError(b, memory.Close())
 	}

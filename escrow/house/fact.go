@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"hanse/escrow"
-	"hanse/escrow/x402"
 	"hanse/internal/store"
 )
 
@@ -23,8 +22,8 @@ const (
 
 // fact is what this node has learned of a debt from the payment chain.
 type fact struct {
-	Arrival *x402.Use `json:"arrival,omitzero"`
-	Exit    *x402.Use `json:"exit,omitzero"`
+	Arrival *escrow.Use `json:"arrival,omitzero"`
+	Exit    *escrow.Use `json:"exit,omitzero"`
 	// Next is the block at which a search of the logs goes on.
 	Next uint64 `json:"next,omitzero"`
 	// Doubted means that the token's state has contradicted the house, so every audit asks again.
@@ -65,7 +64,7 @@ func loadFiles(memory *store.Store, debts []Debt) ([]*file, error) {
 }
 
 // saveFacts stores as much of each fact as is final.
-func saveFacts(memory *store.Store, view x402.View, files ...*file) error {
+func saveFacts(memory *store.Store, view escrow.View, files ...*file) error {
 	for some := range slices.Chunk(files, factsPerUpdate) {
 		err := memory.Update(func(tx *store.Tx) error {
 			for _, f := range some {
@@ -85,7 +84,7 @@ func saveFacts(memory *store.Store, view x402.View, files ...*file) error {
 	return nil
 }
 
-func (f *file) finalFact(view x402.View) fact {
+func (f *file) finalFact(view escrow.View) fact {
 	final := f.fact
 	if final.Exit != nil && !view.Final(*final.Exit, f.Deposit.Amount) {
 		final.Exit = nil
@@ -114,7 +113,7 @@ func (f *file) calledFinished(block uint64) bool {
 }
 
 // noteNonces puts the token's state in the place of the house's word.
-func (f *file) noteNonces(view x402.View, arrived, left bool) {
+func (f *file) noteNonces(view escrow.View, arrived, left bool) {
 	if f.calledFinished(view.Height()) && (arrived != f.arrived || left != f.left) {
 		f.fact.Doubted = true
 	}
@@ -135,7 +134,7 @@ func (f *file) unexplained() bool {
 }
 
 // traceOn takes one step towards each use that is missing. What the RPC does not show stays missing.
-func (f *file) traceOn(ctx context.Context, view x402.View) (err error) {
+func (f *file) traceOn(ctx context.Context, view escrow.View) (err error) {
 	if f.fact.Arrival == nil {
 		f.fact.Arrival, err = f.seek(ctx, view, f.Deposit, f.Arrival, f.Since-min(f.Since, sinceSlack))
 	}
@@ -145,13 +144,13 @@ func (f *file) traceOn(ctx context.Context, view x402.View) (err error) {
 	return err
 }
 
-func (f *file) seek(ctx context.Context, view x402.View, t escrow.Transfer, claimed escrow.Outcome, first uint64) (*x402.Use, error) {
+func (f *file) seek(ctx context.Context, view escrow.View, t escrow.Transfer, claimed escrow.Outcome, first uint64) (*escrow.Use, error) {
 	use, next, err := view.Trace(ctx, t, claimed.Transaction, cmp.Or(f.fact.Next, first))
 	switch {
 	case err == nil:
 		f.fact.Next = 0
 		return &use, nil
-	case errors.Is(err, x402.ErrNotShown):
+	case errors.Is(err, escrow.ErrNotShown):
 		f.fact.Next = next
 		return nil, nil
 	}

@@ -15,7 +15,6 @@ import (
 	"github.com/ethereum/go-ethereum/crypto"
 
 	"hanse/escrow"
-	"hanse/escrow/x402"
 	"hanse/internal/work"
 	"hanse/ledger/identity"
 )
@@ -53,25 +52,25 @@ const catchUp = 12 * time.Second
 var errNotDeep = errors.New("the deposit is not yet deep enough at this node's RPC")
 
 // SignExit signs a deposit's release or refund.
-func (v Vault) SignExit(rail *x402.Rail, deposit escrow.Transfer, to common.Address, validBefore time.Time) (escrow.Transfer, error) {
-	return rail.Sign(v.Key, to, deposit.Amount, ExitOf(deposit).Nonce, validBefore)
+func (v Vault) SignExit(token escrow.Token, deposit escrow.Transfer, to common.Address, validBefore time.Time) (escrow.Transfer, error) {
+	return token.Sign(v.Key, to, deposit.Amount, ExitOf(deposit).Nonce, validBefore)
 }
 
 // Holds reports whether the transaction paid the deposit in, at a depth that counts, and it has not left since.
 // It says no only on the chain's evidence. What the RPC has not shown yet is an error.
-func Holds(ctx context.Context, rail *x402.Rail, deposit escrow.Transfer, transaction common.Hash) (bool, error) {
+func Holds(ctx context.Context, token escrow.Token, deposit escrow.Transfer, transaction common.Hash) (bool, error) {
 	backoff := work.Backoff{First: 250 * time.Millisecond, Max: 2 * time.Second}
 	for began := time.Now(); ; {
-		held, err := holdsNow(ctx, rail, deposit, transaction)
-		early := errors.Is(err, x402.ErrNotShown) || errors.Is(err, errNotDeep)
+		held, err := holdsNow(ctx, token, deposit, transaction)
+		early := errors.Is(err, escrow.ErrNotShown) || errors.Is(err, errNotDeep)
 		if !early || time.Since(began) > catchUp || backoff.Wait(ctx) != nil {
 			return held, err
 		}
 	}
 }
 
-func holdsNow(ctx context.Context, rail *x402.Rail, deposit escrow.Transfer, transaction common.Hash) (bool, error) {
-	view, err := rail.View(ctx)
+func holdsNow(ctx context.Context, token escrow.Token, deposit escrow.Transfer, transaction common.Hash) (bool, error) {
+	view, err := token.View(ctx)
 	if err != nil {
 		return false, err
 	}
@@ -84,9 +83,9 @@ func holdsNow(ctx context.Context, rail *x402.Rail, deposit escrow.Transfer, tra
 	case left, !arrived && view.Expired(deposit):
 		return false, nil
 	case !arrived:
-		return false, x402.ErrNotShown
+		return false, escrow.ErrNotShown
 	}
-	use, err := rail.UseIn(ctx, deposit, transaction)
+	use, err := token.UseIn(ctx, deposit, transaction)
 	switch {
 	case err != nil || !use.Pays(deposit):
 		return false, err

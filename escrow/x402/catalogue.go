@@ -5,16 +5,9 @@ import (
 	"log/slog"
 
 	lru "github.com/hashicorp/golang-lru/v2"
-	"github.com/x402-foundation/x402/go/v2/types"
 
 	"hanse/escrow"
 )
-
-// Declaration is what a remote facilitator needs to list a seller in its catalogue.
-type Declaration struct {
-	Resource   types.ResourceInfo
-	Extensions map[string]any
-}
 
 // CatalogueAnswer is what the facilitator last said of listing a resource.
 type CatalogueAnswer struct {
@@ -25,20 +18,20 @@ type CatalogueAnswer struct {
 
 // catalogue is kept in memory: a payment that is settled after a restart lists nothing, and the next one does.
 type catalogue struct {
-	declared *lru.Cache[escrow.Name, Declaration]
+	declared *lru.Cache[escrow.Name, escrow.Declaration]
 	answers  *lru.Cache[string, CatalogueAnswer]
 	log      *slog.Logger
 }
 
 func newCatalogue(log *slog.Logger) *catalogue {
 	// Only a size below 1 fails.
-	declared, _ := lru.New[escrow.Name, Declaration](4096)
+	declared, _ := lru.New[escrow.Name, escrow.Declaration](4096)
 	answers, _ := lru.New[string, CatalogueAnswer](64)
 	return &catalogue{declared, answers, log}
 }
 
 // Declare sends a declaration along with a payment, if a remote facilitator settles that.
-func (r *Rail) Declare(payment escrow.Name, describe func() Declaration) {
+func (r *Rail) Declare(payment escrow.Name, describe func() escrow.Declaration) {
 	if r != nil && r.remote != nil {
 		r.remote.catalogue.declared.Add(payment, describe())
 	}

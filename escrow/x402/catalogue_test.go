@@ -29,8 +29,8 @@ func TestADeclarationReachesTheFacilitatorAndItsAnswerTheOperator(t *testing.T) 
 		return false
 	}), quickPatience)
 	transfer, since := w.offer(r, price)
-	r.Declare(transfer.Name(), func() Declaration {
-		return Declaration{types.ResourceInfo{URL: "https://node.example/x"}, map[string]any{"bazaar": jsontext.Value(`{"info":{}}`)}}
+	r.Declare(transfer.Name(), func() escrow.Declaration {
+		return escrow.Declaration{types.ResourceInfo{URL: "https://node.example/x"}, map[string]any{"bazaar": jsontext.Value(`{"info":{}}`)}}
 	})
 	require.NoError(t, r.Submit(w.ctx, transfer))
 	require.Equal(t, escrow.Settled, w.await(r, transfer, since).State)

@@ -16,15 +16,8 @@ import (
 // payeeFor is how long a look at the token's blacklist stands for a payee.
 const payeeFor = 10 * time.Minute
 
-var (
-	// ErrPaused means that USDC's issuer has stopped all transfers.
-	ErrPaused = errors.New("the token's issuer has paused it, so no payment can move")
-	// ErrBlacklisted means that USDC's issuer has frozen a wallet. Its balance still shows.
-	ErrBlacklisted = errors.New("is on the token's blacklist, so it can neither send nor receive")
-)
-
 func errBlacklisted(wallet common.Address) error {
-	return fmt.Errorf("wallet %s %w", wallet, ErrBlacklisted)
+	return fmt.Errorf("wallet %s %w", wallet, escrow.ErrBlacklisted)
 }
 
 // payeeCheck is the last look at a payee. A nil err passed.
@@ -49,7 +42,7 @@ func (r *Rail) frozen(ctx context.Context, at ethrpc.At, wallets ...common.Addre
 		}
 	}
 	if isPaused {
-		return ErrPaused
+		return escrow.ErrPaused
 	}
 	for i, wallet := range wallets {
 		if listed[i] {
@@ -62,14 +55,14 @@ func (r *Rail) frozen(ctx context.Context, at ethrpc.At, wallets ...common.Addre
 // blame explains a simulation that reverted. It is the payer's fault only if the token and the payee are sound.
 func (r *Rail) blame(ctx context.Context, t escrow.Transfer, revert error) error {
 	switch err := r.frozen(ctx, ethrpc.Latest, t.To); {
-	case errors.Is(err, ErrBlacklisted):
+	case errors.Is(err, escrow.ErrBlacklisted):
 		r.payees.Add(t.To, payeeCheck{err, time.Now()})
 		return err
 	case err != nil:
 		r.doubt()
 		return err
 	}
-	if err := r.frozen(ctx, ethrpc.Latest, t.From); errors.Is(err, ErrBlacklisted) {
+	if err := r.frozen(ctx, ethrpc.Latest, t.From); errors.Is(err, escrow.ErrBlacklisted) {
 		return &InvalidError{reasons.ErrEip3009SimulationFailed, "the payer's " + err.Error()}
 	}
 	return &InvalidError{reasons.ErrEip3009SimulationFailed, "the token refuses the transfer: " + revert.Error()}
@@ -87,7 +80,7 @@ func (r *Rail) CheckPayee(ctx context.Context, payee common.Address) error {
 		return last.err
 	}
 	err := r.frozen(ctx, ethrpc.Latest, payee)
-	if err != nil && !errors.Is(err, ErrBlacklisted) {
+	if err != nil && !errors.Is(err, escrow.ErrBlacklisted) {
 		return nil
 	}
 	r.payees.Add(payee, payeeCheck{err, time.Now()})

@@ -178,7 +178,7 @@ func TestChainWithoutMulticallIsReadCallByCall(t *testing.T) {
 	})
 	w.offer(r, price)
 	_, err := r.Verify(w.ctx, w.signAs(r, w.payer, payee, 1001*money.USD, randomNonce()))
-	requireReason(t, ReasonInsufficientBalance, err)
+	requireReason(t, escrow.ReasonInsufficientBalance, err)
 }
 
 func TestPaymentsCheckedTogetherAreJudgedApart(t *testing.T) {

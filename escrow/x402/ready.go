@@ -11,6 +11,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"golang.org/x/sync/singleflight"
 
+	"hanse/escrow"
 	"hanse/escrow/ethrpc"
 )
 
@@ -146,7 +147,7 @@ func (r *Rail) checkReady(ctx context.Context) (Readiness, error) {
 	case places.amount() != tokenDecimals:
 		return Readiness{}, fmt.Errorf("token %s does not have six decimals: name a token that has, such as USDC", k.Token)
 	case bool(isPaused):
-		return Readiness{}, ErrPaused
+		return Readiness{}, escrow.ErrPaused
 	case r.remote != nil:
 		return Readiness{}, r.remote.checkSupported(ctx)
 	}

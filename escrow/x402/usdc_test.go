@@ -162,15 +162,15 @@ func TestInteropPausedOrBlacklistedUSDCIsNamed(t *testing.T) {
 	require.NoError(t, frozen())
 
 	circle.call("pause")
-	require.ErrorIs(t, verify(), ErrPaused)
-	require.ErrorIs(t, frozen(), ErrPaused)
+	require.ErrorIs(t, verify(), escrow.ErrPaused)
+	require.ErrorIs(t, frozen(), escrow.ErrPaused)
 	_, err = r.Ready(w.ctx)
-	require.ErrorIs(t, err, ErrPaused)
+	require.ErrorIs(t, err, escrow.ErrPaused)
 	circle.call("unpause")
 
 	circle.call("blacklist", payee)
 	for _, err := range []error{w.rail().CheckPayee(w.ctx, payee), verify(), r.CheckPayee(w.ctx, payee), frozen()} {
-		require.ErrorIs(t, err, ErrBlacklisted)
+		require.ErrorIs(t, err, escrow.ErrBlacklisted)
 		require.ErrorContains(t, err, payee.Hex())
 		require.NotErrorAs(t, err, new(*InvalidError))
 	}

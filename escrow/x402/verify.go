@@ -21,9 +21,6 @@ const (
 	settlingTime = 6 * time.Second
 	// MaxLifetime is the furthest ahead that an authorization may expire.
 	MaxLifetime = 24 * time.Hour
-
-	// ReasonInsufficientBalance is the x402 code for a payer who holds too little.
-	ReasonInsufficientBalance = reasons.ErrInsufficientBalance
 )
 
 // ErrUsed means that the authorization's nonce was spent or cancelled before we saw it.
@@ -172,7 +169,7 @@ func (k token) judge(t escrow.Transfer, facts payerFacts) error {
 	case t.ValidAfter >= chainTime:
 		return &InvalidError{reasons.ErrValidAfterInFuture, "the authorization is not valid yet by the chain's clock"}
 	case facts.balance.amount() < t.Amount:
-		return &InvalidError{ReasonInsufficientBalance, "the payer holds less than " + t.Amount.String()}
+		return &InvalidError{escrow.ReasonInsufficientBalance, "the payer holds less than " + t.Amount.String()}
 	}
 	return nil
 }

@@ -65,7 +65,7 @@ func TestVerifyRefusesWhatCannotSettle(t *testing.T) {
 		"lasting days":    {reasons.ErrValidBeforeExpired, signed(func(t *escrow.Transfer) { t.ValidBefore = now + 25*3600 })},
 		"not valid yet":   {reasons.ErrValidAfterInFuture, signed(func(t *escrow.Transfer) { t.ValidAfter = now + 500 })},
 		"negative time":   {reasons.ErrInvalidPayload, func(t *escrow.Transfer) { t.ValidAfter = -1 }},
-		"overdrawn":       {ReasonInsufficientBalance, signed(func(t *escrow.Transfer) { t.Amount = 1000*money.USD + 1 })},
+		"overdrawn":       {escrow.ReasonInsufficientBalance, signed(func(t *escrow.Transfer) { t.Amount = 1000*money.USD + 1 })},
 		"to nobody":       {reasons.ErrEip3009SimulationFailed, signed(func(t *escrow.Transfer) { t.To = common.Address{} })},
 	} {
 		transfer := w.signAs(r, w.payer, payee, price, randomNonce())

@@ -13,22 +13,6 @@ import (
 	"hanse/internal/money"
 )
 
-// ErrNotShown means that the RPC has shown no event that spends a nonce, where one was looked for.
-// It may lag, or have pruned those blocks, so this proves nothing.
-var ErrNotShown = errors.New("the RPC has not shown how the authorization was used")
-
-// Use is what became of a spent nonce. To and Amount are zero if it was cancelled.
-type Use struct {
-	To          common.Address `json:"to"`
-	Amount      money.Amount   `json:"amount_atomic"`
-	Transaction common.Hash    `json:"transaction"`
-	Block       uint64         `json:"block"`
-	Time        time.Time      `json:"time"`
-}
-
-// Pays reports whether the nonce was spent on this very transfer.
-func (u Use) Pays(t escrow.Transfer) bool { return u.To == t.To && u.Amount == t.Amount }
-
 // receiptOf returns an empty receipt for a transaction that the RPC does not know.
 func receiptOf(ctx context.Context, client *ethrpc.Client, transaction common.Hash) (ethrpc.Receipt, error) {
 	var receipt *ethrpc.Receipt
@@ -43,23 +27,23 @@ func receiptOf(ctx context.Context, client *ethrpc.Client, transaction common.Ha
 }
 
 // UseIn reads from a transaction's receipt how it spent the transfer's nonce, or fails with ErrNotShown.
-func (r *Rail) UseIn(ctx context.Context, t escrow.Transfer, transaction common.Hash) (Use, error) {
+func (r *Rail) UseIn(ctx context.Context, t escrow.Transfer, transaction common.Hash) (escrow.Use, error) {
 	receipt, err := receiptOf(ctx, r.client, transaction)
 	if err != nil {
-		return Use{}, err
+		return escrow.Use{}, err
 	}
 	state, spent := decide(t, receipt.Logs)
 	if state == escrow.Pending {
-		return Use{}, ErrNotShown
+		return escrow.Use{}, escrow.ErrNotShown
 	}
 	at, err := r.client.Header(ctx, uint64(spent.Block))
 	switch {
 	case errors.Is(err, ethrpc.ErrNoBlock), ethrpc.Refused(err), err == nil && at.Hash != spent.BlockHash:
-		return Use{}, fmt.Errorf("%w: the block of transaction %s is missing or was replaced", ErrNotShown, transaction)
+		return escrow.Use{}, fmt.Errorf("%w: the block of transaction %s is missing or was replaced", escrow.ErrNotShown, transaction)
 	case err != nil:
-		return Use{}, err
+		return escrow.Use{}, err
 	}
-	use := Use{Transaction: transaction, Block: at.Height(), Time: at.Timestamp()}
+	use := escrow.Use{Transaction: transaction, Block: at.Height(), Time: at.Timestamp()}
 	for _, moved := range receipt.Logs {
 		if moved.Index == spent.Index+1 && len(moved.Topics) == 3 {
 			t.To, t.Amount = movement(moved)
@@ -71,7 +55,7 @@ func (r *Rail) UseIn(ctx context.Context, t escrow.Transfer, transaction common.
 	return use, nil
 }
 
-// View reads the token as it stood at one block. A chain node forgets a block's state within minutes.
+// View implements escrow.View.
 type View struct {
 	rail *Rail
 	at   ethrpc.Block
@@ -90,7 +74,7 @@ func (v View) Height() uint64 { return v.at.Height() }
 func (v View) Time() time.Time { return v.at.Timestamp() }
 
 // Final reports whether a use is deep enough for an amount to count.
-func (v View) Final(use Use, amount money.Amount) bool {
+func (v View) Final(use escrow.Use, amount money.Amount) bool {
 	return v.rail.depthFor(amount).reached(v.at, use.Block, use.Time)
 }
 
@@ -128,11 +112,11 @@ func (v View) Used(ctx context.Context, ts ...escrow.Transfer) ([]bool, error) {
 
 // Trace looks for how a nonce was spent: in the hinted transaction, and else in one request's worth of
 // logs from block first. With ErrNotShown, next is where to go on, or zero if no block is left.
-func (v View) Trace(ctx context.Context, t escrow.Transfer, hint common.Hash, first uint64) (use Use, next uint64, err error) {
+func (v View) Trace(ctx context.Context, t escrow.Transfer, hint common.Hash, first uint64) (use escrow.Use, next uint64, err error) {
 	r := v.rail
 	if hint != (common.Hash{}) {
 		use, err := r.UseIn(ctx, t, hint)
-		if !errors.Is(err, ErrNotShown) {
+		if !errors.Is(err, escrow.ErrNotShown) {
 			return use, first, err
 		}
 	}
@@ -140,20 +124,20 @@ func (v View) Trace(ctx context.Context, t escrow.Transfer, hint common.Hash, fi
 	logs, reached, err := r.client.Logs(ctx, filter, min(first, v.Height()), v.Height())
 	switch {
 	case ethrpc.Refused(err):
-		return Use{}, 0, ErrNotShown
+		return escrow.Use{}, 0, escrow.ErrNotShown
 	case err != nil:
-		return Use{}, first, err
+		return escrow.Use{}, first, err
 	case len(logs) > 0:
 		use, err = r.UseIn(ctx, t, logs[0].Transaction)
 		return use, 0, err
 	case reached == v.Height():
-		return Use{}, 0, ErrNotShown
+		return escrow.Use{}, 0, escrow.ErrNotShown
 	}
-	return Use{}, reached + 1, ErrNotShown
+	return escrow.Use{}, reached + 1, escrow.ErrNotShown
 }
 
 // Find is Trace up to the view's block. If it fails on the way, the next Find goes on from there.
-func (v View) Find(ctx context.Context, t escrow.Transfer, hint common.Hash, first uint64) (Use, error) {
+func (v View) Find(ctx context.Context, t escrow.Transfer, hint common.Hash, first uint64) (escrow.Use, error) {
 	searches := v.rail.searches
 	if next, begun := searches.Get(t.Name()); begun {
 		first = next
@@ -164,7 +148,7 @@ func (v View) Find(ctx context.Context, t escrow.Transfer, hint common.Hash, fir
 			searches.Remove(t.Name())
 			return use, err
 		}
-		if !errors.Is(err, ErrNotShown) {
+		if !errors.Is(err, escrow.ErrNotShown) {
 			return use, err
 		}
 		searches.Add(t.Name(), next)

@@ -5,7 +5,6 @@ import (
 	"encoding/json/v2"
 	"net/http"
 
-	"hanse/escrow/channel"
 	"hanse/internal/fault"
 	"hanse/internal/p2p"
 	"hanse/ledger/identity"
@@ -14,11 +13,11 @@ import (
 // ChannelPath is where a seller's node takes its buyers' messages about their channels.
 const ChannelPath = "/v1/network/channel"
 
-// ChannelSellers implements channel.Sellers.
-type ChannelSellers struct{ Web *p2p.Web }
+// ChannelSellers carries a channel scheme's messages, which it does not read.
+type ChannelSellers[Message, Standing any] struct{ Web *p2p.Web }
 
 // Ask sends a message to a seller's node.
-func (s ChannelSellers) Ask(ctx context.Context, home identity.NodeKey, m channel.Message) (standing channel.Standing, err error) {
+func (s ChannelSellers[Message, Standing]) Ask(ctx context.Context, home identity.NodeKey, m Message) (standing Standing, err error) {
 	body, err := json.Marshal(m)
 	if err != nil {
 		return standing, err

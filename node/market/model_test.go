@@ -189,7 +189,7 @@ func (m *model) await(id task.ID, holds func(*task.Task) bool) (*task.Task, erro
 func (m *model) pay(lifetime time.Duration, do func(Payment) (*task.File, error)) (*task.File, error) {
 	file, err := m.insist(func() (*task.File, error) { return do(Payment{}) })
 	for challenge := (*Challenge)(nil); errors.As(err, &challenge); {
-		pay, _ := m.sign(x402.Offer{PayTo: challenge.offer.PayTo, Amount: challenge.offer.Amount}, lifetime)
+		pay, _ := m.sign(m.offer(challenge), lifetime)
 		file, err = m.insist(func() (*task.File, error) { return do(pay) })
 	}
 	return file, err

@@ -7,15 +7,14 @@ import (
 	"net/http"
 
 	"github.com/ethereum/go-ethereum/common"
+	"github.com/x402-foundation/x402/go/v2/types"
 
 	"hanse/escrow"
 	"hanse/escrow/wallet"
-	"hanse/escrow/x402"
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/internal/ptr"
 	"hanse/ledger/identity"
-	"hanse/ledger/network"
 	"hanse/node/call"
 	"hanse/node/market/task"
 	"hanse/node/market/wire"
@@ -32,8 +31,7 @@ type Payment struct {
 // Challenge is the error that says what to sign. It unwraps to its *fault.Error.
 type Challenge struct {
 	Fault *fault.Error
-	chain network.Chain
-	offer x402.Offer
+	row   escrow.Requirements
 	about string
 }
 
@@ -42,7 +40,8 @@ func (c *Challenge) Unwrap() error { return c.Fault }
 
 // Encode returns the PAYMENT-REQUIRED header, and x402's part of the body, for the URL that takes the payment.
 func (c *Challenge) Encode(url string) (header string, body []byte) {
-	return x402.Challenge(c.chain, c.offer, url, c.about, c.Fault.Code)
+	resource := types.ResourceInfo{URL: url, Description: c.about, MimeType: "application/json"}
+	return escrow.Challenge([]escrow.Requirements{c.row}, resource, nil, c.Fault.Code)
 }
 
 // challenge asks for a deposit to the task's house or, for Accept, a payment to its worker.
@@ -50,11 +49,12 @@ func (m *Market) challenge(cause *fault.Error, t *task.Task, hostNode identity.N
 	if err := m.env.CheckChain(t); err != nil {
 		return err
 	}
-	c := &Challenge{chain: *m.env.Chain, offer: x402.Offer{PayTo: t.Vault, Amount: t.Bounty, Lifetime: wire.OfferLifetime}, about: "Task bounty in escrow"}
-	details := map[string]any{"bounty": t.BountyView(), "payment_header": x402.PaymentHeaderName}
+	offer := escrow.Offer{PayTo: t.Vault, Amount: t.Bounty, Lifetime: wire.OfferLifetime}
+	c := &Challenge{about: "Task bounty in escrow"}
+	details := map[string]any{"bounty": t.BountyView(), "payment_header": escrow.PaymentHeader}
 	whose := "the escrow wallet"
 	if verb == task.Accept {
-		c.offer.PayTo, c.about, whose = t.Payee(), "Task "+t.ID.String()+" bounty", "the deliverer's wallet"
+		offer.PayTo, c.about, whose = t.Payee(), "Task "+t.ID.String()+" bounty", "the deliverer's wallet"
 		details["accept_endpoint"] = "POST " + task.PathOf(t.ID, task.Accept)
 	} else {
 		details["escrow"] = map[string]any{"wallet": t.Vault.Hex(), "house": hostNode}
@@ -67,9 +67,10 @@ func (m *Market) challenge(cause *fault.Error, t *task.Task, hostNode identity.N
 			details[name] = cmp.Or(details[name], value)
 		}
 	}
+	c.row = m.env.Token.Requirements(offer)
 	c.Fault = fault.WithStatus(cause.Status, cause.Code, "%s", cause.Message).With(details)
 	if cause.Code == wire.ErrPaymentRequired.Code {
-		c.Fault.Message = fmt.Sprintf("Sign an EIP-3009 transfer of %s to %s, and send the request again with the %s header.", t.Bounty, whose, x402.PaymentHeaderName)
+		c.Fault.Message = fmt.Sprintf("Sign an EIP-3009 transfer of %s to %s, and send the request again with the %s header.", t.Bounty, whose, escrow.PaymentHeader)
 	}
 	return c
 }

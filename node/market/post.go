@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"hanse/escrow/x402"
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/internal/ptr"
@@ -216,9 +215,9 @@ func (m *Market) postEscrowed(ctx context.Context, who Actor, p Posting, pay Pay
 			return nil, err
 		}
 	}
-	deposit, _, err := x402.ReadPayment(pay.Header)
+	deposit, err := m.env.ReadPayment(pay.Header)
 	if err != nil {
-		return nil, wire.ErrMalformedPayment(err)
+		return nil, err
 	}
 	if chosen == nil {
 		chosen, err = m.Houses.PaidBy(ctx, p.House, deposit)

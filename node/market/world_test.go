@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hanse/escrow"
+	"hanse/escrow/exact"
 	"hanse/escrow/house"
 	"hanse/escrow/x402"
 	"hanse/gossip"
@@ -220,10 +221,11 @@ func (s *site) start() {
 	}
 	book := escrow.Config{Store: disk, Secret: cfg.Operator.Seed(), Log: log}
 	if w.terms != nil {
-		cfg.Rail, err = x402.New(x402.Config{Chain: *w.terms, GasKey: s.gas, Store: disk})
+		rail, err := x402.New(x402.Config{Chain: *w.terms, GasKey: s.gas, Store: disk})
 		must(err)
-		closers = append(closers, func() { _ = cfg.Rail.Close() })
-		book.Rail, book.Chain, book.Token = facilitated{cfg.Rail, w}, w.terms.Network, w.terms.Token
+		cfg.Token = exact.Token(w.terms, rail)
+		closers = append(closers, func() { _ = rail.Close() })
+		book.Rail, book.Chain, book.Token = facilitated{rail, w}, w.terms.Network, w.terms.Token
 	}
 	cfg.Book, err = escrow.Open(book)
 	must(err)

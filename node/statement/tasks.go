@@ -12,7 +12,6 @@ import (
 
 	"hanse/escrow"
 	"hanse/escrow/journal"
-	"hanse/escrow/x402"
 	"hanse/internal/store"
 	"hanse/ledger"
 	"hanse/node/call/buy"
@@ -49,7 +48,7 @@ func (b *Books) readTasks(ctx context.Context) error {
 			return false
 		}
 		err := b.prove(ctx, t)
-		if errors.Is(err, x402.ErrNotShown) {
+		if errors.Is(err, escrow.ErrNotShown) {
 			return time.Since(t.heard) > unshownFor
 		}
 		failure = err

@@ -95,6 +95,18 @@ func TestImportsPointDown(t *testing.T) {
 	require.Greater(t, checked, 1000)
 }
 
+func TestCallsAndTasksImportNoScheme(t *testing.T) {
+	scheme := regexp.MustCompile(`"hanse/escrow/(x402|exact|channel|ethrpc)"`)
+	// A stranger's URL is paid in x402's own words, of either version.
+	const speaksX402 = "node/call/outside"
+	eachSource(t, func(file string, text []byte) {
+		inside := strings.HasPrefix(file, "node/call/") || strings.HasPrefix(file, "node/market/") || strings.HasPrefix(file, "escrow/house/")
+		if inside && path.Dir(file) != speaksX402 {
+			assert.Empty(t, scheme.FindString(string(text)), "%s imports a scheme; package escrow has the interfaces", file)
+		}
+	})
+}
+
 func TestOnlyTheNativeEdgeAddsOperatorRoutes(t *testing.T) {
 	route := regexp.MustCompile(`"(GET|POST|PUT|PATCH|DELETE) /v1/node/`)
 	eachSource(t, func(file string, text []byte) {

@@ -4,7 +4,7 @@ import (
 	"strings"
 
 	"hanse/dht/manifest"
-	"hanse/escrow/x402"
+	"hanse/escrow"
 	"hanse/node/call/declare"
 )
 
@@ -15,8 +15,8 @@ func (r request) declared() bool {
 }
 
 // declaration comes from this node's own manifest, and never from a buyer's copy.
-func (r request) declaration() x402.Declaration {
-	d := x402.Declaration{Resource: declare.Resource(r.Resource, r.service.Manifest, r.capability)}
+func (r request) declaration() escrow.Declaration {
+	d := escrow.Declaration{Resource: declare.Resource(r.Resource, r.service.Manifest, r.capability)}
 	if r.declared() {
 		d.Extensions = declare.Extensions(r.capability, declare.InHeader)
 	}

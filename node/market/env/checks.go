@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"hanse/escrow"
-	"hanse/escrow/x402"
 	"hanse/internal/fault"
 	"hanse/ledger"
 	"hanse/ledger/identity"
@@ -16,10 +15,10 @@ import (
 
 // CanSettle refuses before anyone signs, if this node could not put a transfer on the chain.
 func (e *Env) CanSettle(ctx context.Context) error {
-	if e.Rail == nil {
+	if e.Token == nil {
 		return wire.ErrNoPayments
 	}
-	if _, err := e.Rail.Ready(ctx); err != nil {
+	if err := e.Token.Ready(ctx); err != nil {
 		e.Log.Debug("bounties cannot be settled", "error", err)
 		return wire.ErrNoPayments
 	}
@@ -83,7 +82,22 @@ func (e *Env) CheckChain(t *task.Task) error {
 
 // PaymentHeader is the x402 header that carries a transfer.
 func (e *Env) PaymentHeader(t escrow.Transfer) string {
-	return x402.PaymentHeader(*e.Chain, x402.Offer{PayTo: t.To, Amount: t.Amount, Lifetime: wire.OfferLifetime}, t)
+	return e.Token.Header(escrow.Offer{PayTo: t.To, Amount: t.Amount, Lifetime: wire.OfferLifetime}, t)
+}
+
+// ReadPayment parses the header that an act came with.
+func (e *Env) ReadPayment(header string) (escrow.Transfer, error) {
+	switch {
+	case e.Token == nil:
+		return escrow.Transfer{}, wire.ErrNoPayments
+	case header == "":
+		return escrow.Transfer{}, wire.ErrPaymentRequired
+	}
+	transfer, err := e.Token.Read(header)
+	if err != nil {
+		return transfer, fault.New(wire.CodeMalformed, "%v", err)
+	}
+	return transfer, nil
 }
 
 // BlockHeader is nil where no block is held.

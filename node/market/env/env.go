@@ -15,7 +15,6 @@ import (
 
 	"hanse/escrow"
 	"hanse/escrow/wallet"
-	"hanse/escrow/x402"
 	"hanse/internal/keylock"
 	"hanse/internal/money"
 	"hanse/internal/pace"
@@ -77,9 +76,9 @@ type Config struct {
 	Ledger        *ledger.Ledger
 	Peers         Peers
 	Book          *escrow.Book
-	// Chain and Rail are nil on a node that makes no payments.
+	// Chain and Token are nil on a node that makes no payments.
 	Chain *network.Chain
-	Rail  *x402.Rail
+	Token escrow.Token
 	// Wallet, Seller and KeyOf serve the operator's bounties and escrowed calls, and may be nil without them.
 	Wallet *wallet.Wallet
 	Seller *sell.Seller

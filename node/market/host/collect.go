@@ -11,7 +11,6 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 
 	"hanse/escrow"
-	"hanse/escrow/x402"
 	"hanse/internal/fault"
 	"hanse/internal/store"
 	"hanse/node/market/task"
@@ -52,12 +51,12 @@ func (h *Host) take(ctx context.Context, t *task.Task, to common.Address, transf
 	if err := bind(t, to, transfer, time.Now()); err != nil {
 		return nil, err
 	}
-	since, err := h.env.Rail.Verify(ctx, transfer)
-	refused, invalid := errors.AsType[*x402.InvalidError](err)
+	since, err := h.env.Token.Verify(ctx, transfer)
+	refused, invalid := errors.AsType[*escrow.Refusal](err)
 	switch {
-	case errors.Is(err, x402.ErrUsed):
+	case errors.Is(err, escrow.ErrClaimed):
 		return nil, wire.ErrReused("")
-	case invalid && refused.Reason == x402.ReasonInsufficientBalance:
+	case invalid && refused.Reason == escrow.ReasonInsufficientBalance:
 		return nil, fault.WithStatus(http.StatusPaymentRequired, "insufficient_funds", "%s", refused.Detail)
 	case invalid:
 		return nil, fault.New("payment_invalid", "%s", refused.Detail).With(map[string]any{"reason": refused.Reason})
@@ -76,12 +75,9 @@ func (h *Host) takeDeposit(ctx context.Context, t *task.Task, a *wire.Act) (*esc
 	if err := cmp.Or(h.env.CheckChain(t), h.env.Limits().Check(t.Bounty, t.Poster.Human(), t.Job != nil)); err != nil {
 		return nil, err
 	}
-	if a.Payment == "" {
-		return nil, wire.ErrPaymentRequired
-	}
-	transfer, _, err := x402.ReadPayment(a.Payment)
+	transfer, err := h.env.ReadPayment(a.Payment)
 	if err != nil {
-		return nil, wire.ErrMalformedPayment(err)
+		return nil, err
 	}
 	if t.Vault != h.vault(h.env.Self).Address || a.Proof.Verb == task.Post && t.ID != task.DepositID(h.env.Self, transfer) {
 		return nil, fault.New("bad_request", "the task does not name this house's wallet, or its id is not its deposit's")
@@ -94,13 +90,13 @@ func (h *Host) takeDeposit(ctx context.Context, t *task.Task, a *wire.Act) (*esc
 }
 
 // resent reports whether an act carries the authorization that the leg already holds.
-func resent(a *wire.Act, leg *task.Leg) bool {
-	transfer, _, err := x402.ReadPayment(a.Payment)
+func (h *Host) resent(a *wire.Act, leg *task.Leg) bool {
+	transfer, err := h.env.ReadPayment(a.Payment)
 	return err == nil && leg.Carries(transfer) && !leg.Failed()
 }
 
 func (h *Host) fund(ctx context.Context, t *task.Task, c *change) (err error) {
-	if t.PostedBy(&c.act.Proof) && resent(c.act, t.Deposit) {
+	if t.PostedBy(&c.act.Proof) && h.resent(c.act, t.Deposit) {
 		return nil
 	}
 	if err := t.Fundable(&c.act.Proof); err != nil {
@@ -119,7 +115,7 @@ func (h *Host) acceptBounty(ctx context.Context, t *task.Task, c *change) error 
 		return err
 	}
 	if t.Escrowed() || t.Payout != nil && !t.Payout.Failed() {
-		if t.Payout.Is(escrow.Pending) && !t.Escrowed() && a.Payment != "" && !resent(a, t.Payout) {
+		if t.Payout.Is(escrow.Pending) && !t.Escrowed() && a.Payment != "" && !h.resent(a, t.Payout) {
 			return task.ErrSettling
 		}
 		return c.apply(t, h.env.Now())
@@ -130,12 +126,9 @@ func (h *Host) acceptBounty(ctx context.Context, t *task.Task, c *change) error 
 	if t.Payee() == (common.Address{}) {
 		return task.ErrNoPayee
 	}
-	if a.Payment == "" {
-		return wire.ErrPaymentRequired
-	}
-	transfer, _, err := x402.ReadPayment(a.Payment)
+	transfer, err := h.env.ReadPayment(a.Payment)
 	if err != nil {
-		return wire.ErrMalformedPayment(err)
+		return err
 	}
 	if c.payment, err = h.take(ctx, t, t.Payee(), transfer); err != nil {
 		return err

@@ -126,11 +126,11 @@ func (h *Host) Status(ctx context.Context) (Status, error) {
 	status := Status{Wallet: wallet.Hex(), Closed: h.closed(ctx), Stuck: []Stuck{}}
 	status.Paused, status.PausedBySetting = h.paused(), h.env.Paused
 	var unready error
-	if h.env.Rail != nil {
-		if balance, err := h.env.Rail.Balance(ctx, wallet); err == nil {
+	if h.env.Token != nil {
+		if balance, err := h.env.Token.Balance(ctx, wallet); err == nil {
 			status.Balance = &balance
 		}
-		_, unready = h.env.Rail.Ready(ctx)
+		unready = h.env.Token.Ready(ctx)
 	}
 	err := h.eachLive(func(rec *record) {
 		t := &rec.Task

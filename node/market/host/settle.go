@@ -138,7 +138,7 @@ func (h *Host) followLeg(ctx context.Context, t *task.Task) error {
 // earlierExit reads where a deposit went before a restore. The nonce is shared, so it went only there.
 func (h *Host) earlierExit(ctx context.Context, t *task.Task, payment escrow.Payment) (escrow.Outcome, common.Address, error) {
 	outcome := payment.Outcome
-	use, err := h.env.Rail.UseIn(ctx, payment.Transfer, outcome.Transaction)
+	use, err := h.env.Token.UseIn(ctx, payment.Transfer, outcome.Transaction)
 	if err == nil && use.Amount == t.Bounty {
 		outcome.State = escrow.Settled
 		return outcome, use.To, nil
@@ -189,7 +189,7 @@ func (h *Host) authorizeExit(ctx context.Context, id task.ID) error {
 
 // exit returns the one transfer by which a deposit leaves: the one on record, or a fresh one to record.
 func (h *Host) exit(t *task.Task, deposit *task.Leg, to common.Address) (payment escrow.Payment, fresh bool, err error) {
-	transfer, err := h.vault(t.ID.Host()).SignExit(h.env.Rail, t.Transfer(deposit), to, time.Now().Add(h.env.PayoutLifetime))
+	transfer, err := h.vault(t.ID.Host()).SignExit(h.env.Token, t.Transfer(deposit), to, time.Now().Add(h.env.PayoutLifetime))
 	if err != nil {
 		return payment, false, err
 	}

@@ -13,7 +13,6 @@ import (
 
 	"hanse/escrow"
 	"hanse/escrow/house"
-	"hanse/escrow/x402"
 	"hanse/internal/fault"
 	"hanse/internal/store"
 	"hanse/ledger"
@@ -156,10 +155,10 @@ func (hs *Houses) FullAudit(ctx context.Context, node identity.NodeKey) (Audit, 
 }
 
 // check is house.Audit or house.FullAudit.
-type check func(context.Context, x402.View, *store.Store, common.Address, []house.Debt) (house.Report, error)
+type check func(context.Context, escrow.View, *store.Store, common.Address, []house.Debt) (house.Report, error)
 
 func (hs *Houses) auditBy(ctx context.Context, node identity.NodeKey, check check) (Audit, error) {
-	if hs.env.Rail == nil {
+	if hs.env.Token == nil {
 		return Audit{}, wire.ErrNoPayments
 	}
 	b := hs.depositsOf(node)
@@ -176,7 +175,7 @@ func (hs *Houses) auditBy(ctx context.Context, node identity.NodeKey, check chec
 
 func (hs *Houses) audit(ctx context.Context, node identity.NodeKey, b *deposits, check check) (Audit, error) {
 	// The block comes first: a house puts each transfer on its chain before it can be in a block.
-	view, err := hs.env.Rail.View(ctx)
+	view, err := hs.env.Token.View(ctx)
 	if err != nil {
 		return Audit{}, err
 	}

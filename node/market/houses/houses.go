@@ -143,7 +143,7 @@ func (hs *Houses) CheckBounty(ctx context.Context, t *task.Task) error {
 	case !listed:
 		return task.ErrNotFunded(t)
 	}
-	held, err := house.Holds(ctx, hs.env.Rail, t.Transfer(t.Deposit), t.Deposit.Transaction)
+	held, err := house.Holds(ctx, hs.env.Token, t.Transfer(t.Deposit), t.Deposit.Transaction)
 	if err != nil {
 		return hs.errChainUnread(err)
 	}

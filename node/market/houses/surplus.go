@@ -77,7 +77,7 @@ func (hs *Houses) sendSurplus(ctx context.Context, after uint64, mayOwe func(con
 	}
 	vault := house.NewVault(hs.env.Operator, hs.env.Network, hs.env.Self)
 	nonce := common.Hash(task.Digest(rand.Text()))
-	transfer, err := hs.env.Rail.Sign(vault.Key, hs.env.Wallet.Address(), amount, nonce, time.Now().Add(hs.env.PayoutLifetime))
+	transfer, err := hs.env.Token.Sign(vault.Key, hs.env.Wallet.Address(), amount, nonce, time.Now().Add(hs.env.PayoutLifetime))
 	if err != nil {
 		return p, err
 	}

@@ -187,10 +187,10 @@ func (j *Jobs) settleSale(ctx context.Context, l *sale) error {
 	case file.Task.Payout.Is(escrow.Settled) && !file.Task.Payout.Refund:
 		exit := house.ExitOf(l.Task.Transfer(l.Task.Deposit))
 		exit.To = l.Task.Job.PayTo
-		if j.env.Rail == nil {
+		if j.env.Token == nil {
 			return wallet.ErrNoChain
 		}
-		use, err := j.env.Rail.UseIn(ctx, exit, file.Task.Payout.Transaction)
+		use, err := j.env.Token.UseIn(ctx, exit, file.Task.Payout.Transaction)
 		if err != nil {
 			return err
 		}

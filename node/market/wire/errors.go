@@ -26,8 +26,6 @@ func NoEscrow(format string, args ...any) error {
 	return fault.New(CodeNoEscrow, format, args...)
 }
 
-// This file is the poster's side of money, at its home.
-
 // OfferLifetime is the longest that a poster may sign for.
 const OfferLifetime = time.Hour
 
@@ -39,7 +37,3 @@ var (
 )
 
 const CodeMalformed = "payment_malformed"
-
-func ErrMalformedPayment(cause error) error {
-	return fault.New(CodeMalformed, "%v", cause)
-}

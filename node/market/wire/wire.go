@@ -62,8 +62,6 @@ func (a *Act) CheckDelivery(t *task.Task) error {
 	return nil
 }
 
-// This file is how buyers and workers choose and check a house.
-
 // Limits bound a bounty.
 type Limits struct {
 	Min      money.Amount `cbor:"1,keyasint"`
