@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	kad "github.com/libp2p/go-libp2p-kad-dht"
 	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/host"
@@ -78,7 +79,9 @@ type Config struct {
 	// LatestLine, if set, returns the agent's best known line, or nil. Listings under a worse one are
 	// dropped, and an agent that its holders do not show is asked for at the line's home.
 	LatestLine func(identity.AgentID) identity.Line
-	Log        *slog.Logger
+	// Bootstrap, if set, returns the network's bootstrap nodes, which witness every claim.
+	Bootstrap func() []peer.AddrInfo
+	Log       *slog.Logger
 
 	// still turns off the upkeep of contacts, for simulations that set them up themselves.
 	still bool
@@ -102,6 +105,9 @@ type Directory struct {
 	answered atomic.Int64
 	renewNow chan struct{}
 	close    func() error
+
+	claimProtocol protocol.ID
+	claims        *lru.Cache[claimKey, claim]
 
 	ctx context.Context
 	// tasksMu keeps a task from starting once Close is waiting for them.
@@ -136,7 +142,7 @@ func New(config Config) (*Directory, error) {
 	r, prefix := rules{config.Network, config.WorkBits}, protocol.ID("/hanse/"+config.Network.String())
 	ctx, cancel := context.WithCancel(context.Background())
 	d := &Directory{
-		rules: r, config: config, host: config.Host, protocol: prefix + "/listings/1", ctx: ctx,
+		rules: r, config: config, host: config.Host, protocol: prefix + "/listings/1", claimProtocol: prefix + "/claims/1", ctx: ctx,
 		log:      cmp.Or(config.Log, slog.New(slog.DiscardHandler)),
 		contacts: newContacts(config.Host.ID()), shelf: newShelf(r, defaultLimits), seen: newSeen(r),
 		searches: semaphore.NewWeighted(maxSearches), renewNow: make(chan struct{}, 1),
@@ -144,6 +150,7 @@ func New(config Config) (*Directory, error) {
 		flights: map[key]*flight{}, outbox: map[peer.ID]*batch{},
 	}
 	d.limiters = pace.New[source](4096)
+	d.claims, _ = lru.New[claimKey, claim](claimsKept) // It fails only for a size below one.
 	events, err := d.host.EventBus().Subscribe([]any{
 		new(event.EvtPeerIdentificationCompleted), new(event.EvtLocalAddressesUpdated), new(event.EvtLocalReachabilityChanged),
 	}, eventbus.BufSize(256))
@@ -204,9 +211,11 @@ func (d *Directory) spawn(task func()) bool {
 func (d *Directory) setServing(serve bool) {
 	switch was := d.serving.Swap(serve); {
 	case serve && !was:
+		d.host.SetStreamHandler(d.claimProtocol, d.serveClaim)
 		d.host.SetStreamHandler(d.protocol, d.serve)
 	case was && !serve:
 		d.host.RemoveStreamHandler(d.protocol)
+		d.host.RemoveStreamHandler(d.claimProtocol)
 	}
 }
 

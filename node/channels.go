@@ -35,7 +35,7 @@ func (n *Node) openSchemes() (err error) {
 	}
 	n.channels.Start()
 	n.finally(n.channels.Close)
-	n.schemes = escrow.Schemes{n.channels, exact.New(n.wallet, n.channels.LeastTransfer)}
+	n.schemes = escrow.Schemes{n.channels, exact.New(n.wallet, n.channels.LeastTransfer, n.directory.Claim)}
 	n.homes = call.Homes{Web: web, Schemes: n.schemes}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ethereum/go-ethereum/common"
 	"github.com/stretchr/testify/require"
 
 	"hanse/escrow"
@@ -49,7 +50,9 @@ func TestAFailedSaleIsRefundedThoughEachWriteFirstMeetsAFullDisk(t *testing.T) {
 	for purse == nil { // Its first write meets the full disk too.
 		purse, _ = wallet.Open(wallet.Config{Store: disk, Book: book, Chain: &terms, Rail: owner.Rail, SettleWait: time.Minute, Log: log}, owner.Key)
 	}
-	seller, err := sell.New(sell.Config{Key: key, Store: disk, Wallet: purse, Schemes: escrow.Schemes{exact.New(purse, func(context.Context) money.Amount { return 0 })}, KeepResults: time.Hour, Log: log})
+	alone := func(context.Context, common.Address, string) bool { return true }
+	scheme := exact.New(purse, func(context.Context) money.Amount { return 0 }, alone)
+	seller, err := sell.New(sell.Config{Key: key, Store: disk, Wallet: purse, Schemes: escrow.Schemes{scheme}, KeepResults: time.Hour, Log: log})
 	require.NoError(t, err)
 	defer seller.Close()
 	broken := nodetest.Serve(t, breakDown)

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"hanse/dht"
 	"hanse/internal/p2p"
 	"hanse/node/config"
@@ -27,7 +29,7 @@ func (n *Node) startDirectory(ctx context.Context) (err error) {
 	cfg := dht.Config{
 		Host: n.host, Key: n.keys.Node, Network: n.network.ID, WorkBits: n.network.WorkBits,
 		Lifetime: n.Settings.Listings.Lifetime.Duration, Anchor: n.member.IsAnchor, LatestLine: n.latestLine, Log: n.Log,
-		Trusted: n.trustedWith,
+		Trusted: n.trustedWith, Bootstrap: func() []peer.AddrInfo { return n.member.Current().Ticket().Bootstrap },
 	}
 	if n.member.Has(config.Bootstrap) {
 		cfg.Mode = dht.Server

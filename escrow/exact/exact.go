@@ -17,13 +17,17 @@ import (
 type Scheme struct {
 	wallet   *wallet.Wallet
 	least    func(context.Context) money.Amount
+	claim    Claim
 	promises promises
 }
 
+// Claim reports whether this node is the first of those that sell for a wallet to be given a payment.
+type Claim func(ctx context.Context, wallet common.Address, payment string) bool
+
 // New returns the scheme of a wallet. Without a chain, it only reads earlier charges. It takes no payment
 // below least, which another scheme can take without loss.
-func New(w *wallet.Wallet, least func(context.Context) money.Amount) *Scheme {
-	return &Scheme{wallet: w, least: least, promises: promises{byPayer: map[common.Address]*payerPromises{}}}
+func New(w *wallet.Wallet, least func(context.Context) money.Amount, claim Claim) *Scheme {
+	return &Scheme{wallet: w, least: least, claim: claim, promises: promises{byPayer: map[common.Address]*payerPromises{}}}
 }
 
 // Name implements escrow.Scheme.

@@ -69,6 +69,10 @@ func (s *Scheme) Accept(ctx context.Context, p escrow.Proof, record func(*store.
 	if err != nil {
 		return refusalFor(err)
 	}
+	// An authorization names a wallet and no node, so the payer may have sent it to another node too.
+	if !s.claim(ctx, transfer.To, string(transfer.Name())) {
+		return escrow.ErrClaimed
+	}
 	payment := escrow.Payment{Kind: escrow.Income, Transfer: transfer, Request: p.Request, Since: since}
 	return s.wallet.Book.Record(payment, func(tx *store.Tx) error { return record(tx, p.Charge) })
 }
