@@ -86,7 +86,7 @@ func ledgerShowCommand(c *cli) *cobra.Command {
 func writeOverview(w io.Writer, o native.Overview) {
 	fmt.Fprintln(w, "NODE\tEPOCHS\tBLOCKS\tSEQUENCE\tHEAD\tSTANDING")
 	for _, chain := range o.Chains {
-		standing := "untrusted"
+		standing := "ordinary"
 		switch {
 		case chain.Fork != nil:
 			standing = fmt.Sprintf("forked at epoch %d height %d", chain.Fork.Epoch, chain.Fork.Height)
@@ -97,7 +97,7 @@ func writeOverview(w io.Writer, o native.Overview) {
 		}
 		fmt.Fprintf(w, "%s\t%d\t%d\t%d\t%.12s\t%s\n", chain.Node, len(chain.Epochs), chain.Blocks, chain.Sequence, chain.Head, standing)
 	}
-	fmt.Fprintf(w, "\nUntrusted chains take %.1f of %d MB.\n", float64(o.Untrusted)/(1<<20), o.Budget>>20)
+	fmt.Fprintf(w, "\nOrdinary chains take %.1f of %d MB.\n", float64(o.Untrusted)/(1<<20), o.Budget>>20)
 }
 
 func writeEntries(w io.Writer, shown native.Entries) {

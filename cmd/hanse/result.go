@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -61,7 +62,7 @@ func (c *cli) printResult(result call.Result, delivered bool) error {
 			result.Error.Message = fmt.Sprintf("the service rejected the input, in its own untrusted words: %q", result.Error.Message)
 		}
 		if receipt.Refund != nil {
-			result.Error.Message += fmt.Sprintf("; refund of %s: %s", receipt.Amount, receipt.Refund.Status)
+			result.Error.Message += fmt.Sprintf("; refund of %s: %s", receipt.Amount, cmp.Or(result.Refund, receipt.Refund.Status))
 		}
 		if result.Error.Charged && result.Status != call.Pending {
 			result.Error.Message += "; see `hanse calls " + quoted(result.ID) + "`"

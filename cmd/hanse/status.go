@@ -62,7 +62,7 @@ func writeStatus(w io.Writer, s native.Status) {
 		fmt.Fprintf(w, "Channels\t%d buying, with %s locked; %d selling, with %s unclaimed\n", c.Buying, c.Locked, c.Selling, c.Unclaimed)
 	}
 	for _, id := range s.Unrefunded {
-		fmt.Fprintf(w, "Refund due\t%s\n", id)
+		fmt.Fprintf(w, "Refund owed\t%s\n", id)
 	}
 	for _, stuck := range s.Stuck {
 		fmt.Fprintf(w, "Stuck\t%s %s, since %s: %s\n", stuck.Kind, inert(stuck.ID), stuck.Since.Format(time.RFC3339), inert(stuck.Reason))

@@ -72,21 +72,26 @@ type Receipt struct {
 
 // Refund is what became of the money of a call that failed.
 type Refund struct {
-	Status      RefundStatus `json:"status"`
-	From        string       `json:"from,omitempty"`
-	Transaction string       `json:"transaction,omitempty"`
+	Status RefundStatus `json:"status"`
+	// From is the wallet that sends it. Without one, the refund waits for the seller's operator.
+	From        string `json:"from,omitempty"`
+	Transaction string `json:"transaction,omitempty"`
 }
+
+// UnderWay reports whether the seller's node is sending the money back by itself.
+func (r *Refund) UnderWay() bool { return r != nil && r.Status != Refunded && r.From != "" }
+
+// NeedsOperator reports whether the refund waits for `hanse refund`.
+func (r *Refund) NeedsOperator() bool { return r != nil && r.Status != Refunded && r.From == "" }
 
 // RefundStatus is how a refund stands.
 type RefundStatus string
 
 const (
-	// RefundPending means that the home is sending the money back.
-	RefundPending RefundStatus = "pending"
+	// RefundOwed means that the payer does not have the money back yet.
+	RefundOwed RefundStatus = "owed"
 	// Refunded means that the payer has it.
 	Refunded RefundStatus = "refunded"
-	// RefundOwed means that the home does not hold the key of the wallet that was paid.
-	RefundOwed RefundStatus = "owed"
 )
 
 // RefundUnpaid is a buyer's verdict on a refund that did not come in time.

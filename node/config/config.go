@@ -74,7 +74,7 @@ type Listings struct {
 
 // Ledger is how much of other nodes' chains is kept.
 type Ledger struct {
-	UntrustedMB int `toml:"untrusted_mb" comment:"The disk space shared by the chains that this node's trust does not reach. Raise it on a bootstrap node, which serves history."`
+	UntrustedMB int `toml:"untrusted_mb" comment:"The disk space shared by ordinary chains, which this node's trust does not reach. Raise it on a bootstrap node, which serves history."`
 	TrustedMB   int `toml:"trusted_mb" comment:"The disk space for the chains that trust reaches. Past half of it, the largest stop growing, except those of anchors and houses."`
 }
 

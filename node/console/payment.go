@@ -27,8 +27,8 @@ func paymentOf(amount money.Amount, state escrow.State, refund call.RefundStatus
 		p.Words = "being paid"
 	case state != escrow.Settled:
 		p.Words, p.Void = "not paid", true
-	case refund == call.RefundPending:
-		p.Words = "paid, and being refunded"
+	case refund == call.RefundUnpaid:
+		p.Words = "paid, and its refund is unpaid"
 	case refund != "":
 		p.Words = "paid, and a refund is owed"
 	default:
@@ -68,7 +68,7 @@ func paymentFor(result call.Result) payment {
 	case "released":
 		return paymentOf(receipt.Amount, escrow.Settled, "")
 	case "refunding":
-		return paymentOf(receipt.Amount, escrow.Settled, call.RefundPending)
+		return paymentOf(receipt.Amount, escrow.Settled, call.RefundOwed)
 	case "refunded":
 		return paymentOf(receipt.Amount, escrow.Settled, call.Refunded)
 	}

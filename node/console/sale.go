@@ -20,9 +20,6 @@ type sale struct{ call.Receipt }
 // Payment says what became of its price.
 func (s sale) Payment() payment { return paymentIn(s.Receipt) }
 
-// Owed is true if its refund waits for the operator.
-func (s sale) Owed() bool { return s.Refund != nil && s.Refund.Status == call.RefundOwed }
-
 func receiptPath(id string) string { return "/v1/network/receipts/" + url.PathEscape(id) }
 
 func (c *Console) sale(r *http.Request) (page, error) {

@@ -24,19 +24,19 @@ func (s *Seller) hold(open sale) {
 	}
 }
 
-// firstRefund is pending where this node holds the wallet that was paid.
+// firstRefund is under way where this node holds the wallet that was paid.
 func (s *Seller) firstRefund(paid escrow.Charge) *call.Refund {
 	if !s.cfg.Wallet.Owns(paid.To) {
 		return &call.Refund{Status: call.RefundOwed}
 	}
-	return &call.Refund{Status: call.RefundPending, From: paid.To.Hex()}
+	return &call.Refund{Status: call.RefundOwed, From: paid.To.Hex()}
 }
 
 // payout is what an ended sale has still to send.
 func (s sale) payout() (payout wallet.Payout, due bool) {
 	payout = wallet.RefundOf(s.Payment)
 	switch refund, share := s.Receipt.Refund, s.Receipt.Share; {
-	case refund != nil && refund.Status == call.RefundPending:
+	case refund.UnderWay():
 		// Only the wallet that the refund began with may pay, for it may have done so already.
 		payout.From = common.HexToAddress(refund.From)
 	case share != nil && share.Status == call.SharePending:
@@ -138,7 +138,7 @@ func (s *Seller) beginRefund(ctx context.Context, id string) error {
 		return err
 	case record.Receipt.Refund == nil:
 		return fault.New("nothing_owed", "that call did not fail after its payment, so nothing is owed; `hanse wallet send` pays anyone")
-	case record.Receipt.Refund.Status != call.RefundOwed:
+	case !record.Receipt.Refund.NeedsOperator():
 		return nil
 	case !s.cfg.Wallet.Uses(record.Payment):
 		return errOtherChain(record.Payment)
@@ -147,7 +147,7 @@ func (s *Seller) beginRefund(ctx context.Context, id string) error {
 	if _, err := s.cfg.Wallet.Reserve(ctx, nonce, record.Payment.Amount); err != nil {
 		return err
 	}
-	record.Receipt.Refund = &call.Refund{Status: call.RefundPending, From: s.cfg.Wallet.Address().Hex()}
+	record.Receipt.Refund = &call.Refund{Status: call.RefundOwed, From: s.cfg.Wallet.Address().Hex()}
 	err = s.cfg.Store.Update(func(tx *store.Tx) error {
 		tx.Set(unrefundedPrefix+id, nil)
 		return record.save(tx)

@@ -37,7 +37,7 @@ func (p *purchase) refund() *call.Refund {
 	case t.Payout.Is(escrow.Settled) && t.Payout.Refund:
 		return &call.Refund{Status: call.Refunded, Transaction: t.Payout.Transaction.Hex()}
 	case t.Status > task.Verified && t.Deposit.Is(escrow.Settled):
-		return &call.Refund{Status: call.RefundPending}
+		return &call.Refund{Status: call.RefundOwed}
 	}
 	return nil
 }
