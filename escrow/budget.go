@@ -75,7 +75,7 @@ func loadBudget(r store.Reader) (Budget, error) {
 }
 
 func loadBudgetAt(r store.Reader, key string) (storedBudget, error) {
-	budget, err := store.Load[storedBudget](r, key)
+	budget, err := store.Recall[storedBudget](r, key)
 	if errors.Is(err, store.ErrNotFound) {
 		err = nil
 	}
@@ -94,7 +94,7 @@ func changeBudgetAt(tx *store.Tx, key string, change func(*Budget) error) error 
 	if err := change(&budget.Budget); err != nil {
 		return err
 	}
-	return tx.Save(key, budget)
+	return tx.Remember(key, budget)
 }
 
 // adoptLimits takes a limit from the settings when it has changed there since the last start, so

@@ -27,6 +27,8 @@ const (
 	formatKey = "format"
 	// A value of largeValue bytes or more goes into a value log, which holds about valueLogSize.
 	largeValue, valueLogSize = 32 << 10, 64 << 20
+	// memTableSize is also the most that is written to one write-ahead log.
+	memTableSize = 8 << 20
 )
 
 var (
@@ -105,7 +107,7 @@ func open(opts badger.Options, h *health) (*Store, error) {
 	}
 	// Badger's default sizes take 85 MB while empty. The one writer cannot conflict with itself.
 	db, err := badger.Open(opts.
-		WithMemTableSize(8 << 20).WithNumMemtables(3).
+		WithMemTableSize(memTableSize).WithNumMemtables(3).
 		WithBlockCacheSize(8 << 20).WithIndexCacheSize(8 << 20).WithCompression(options.Snappy).
 		WithValueLogFileSize(valueLogSize).WithNumCompactors(2).
 		WithDetectConflicts(false).WithMetricsEnabled(false))

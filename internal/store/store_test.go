@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func openIn(t *testing.T, dir string) *Store {
+func openIn(t testing.TB, dir string) *Store {
 	t.Helper()
 	s, err := Open(dir, slog.New(slog.DiscardHandler))
 	require.NoError(t, err)

@@ -10,12 +10,16 @@ import (
 type Tx struct {
 	snapshot
 	writes map[string]write
+	// remembered is the writer's.
+	remembered map[string]any
 }
 
 type write struct {
 	value    []byte
 	lifetime time.Duration
 	deleted  bool
+	// record is what value encodes, if Remember saved it.
+	record any
 }
 
 // Get returns a copy of the value, or ErrNotFound.

@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"fmt"
+	"runtime"
 
 	"github.com/dgraph-io/badger/v4"
 )
@@ -14,6 +15,8 @@ var ErrTooBig = errors.New("the update is too large for one commit")
 const (
 	maxGroup    = 1024
 	maxKeyBytes = 65_000
+	// prepareEvery is how many commits pass between looks for a new write-ahead log.
+	prepareEvery = 64
 )
 
 type update struct {
@@ -51,7 +54,7 @@ func (s *Store) Queue(change func(*Tx) error) (wait func() error) {
 
 func (s *Store) write() {
 	defer close(s.stopped)
-	w := writer{db: s.db, latest: s.latest, health: s.health, marker: s.marker, room: s.checkRoom}
+	w := writer{db: s.db, latest: s.latest, health: s.health, marker: s.marker, room: s.checkRoom, remembered: map[string]any{}}
 	for {
 		select {
 		case <-s.closing:
@@ -59,6 +62,8 @@ func (s *Store) write() {
 		case u := <-s.updates:
 			w.add(u)
 		}
+		// On a busy node, whatever can run now may bring updates that share this sync.
+		runtime.Gosched()
 		for waiting := true; waiting && len(w.group) < maxGroup; {
 			select {
 			case u := <-s.updates:
@@ -68,6 +73,20 @@ func (s *Store) write() {
 			}
 		}
 		w.commit()
+		w.tendLog()
+	}
+}
+
+// tendLog prepares each new log of a store that is busy enough to gain by it.
+func (w *writer) tendLog() {
+	w.commits++
+	if w.commits%prepareEvery != 0 {
+		return
+	}
+	logs := filesOf(w.db.Opts().Dir, writeAheadExt)
+	if len(logs) > 0 && logs[len(logs)-1] != w.prepared {
+		w.prepared = logs[len(logs)-1]
+		prepareLog(w.prepared)
 	}
 }
 
@@ -87,6 +106,11 @@ type writer struct {
 	// lasting says that the group sets a key that never expires.
 	lasting bool
 	broken  error
+	// remembered holds the records that Tx.Remember saved last.
+	remembered map[string]any
+	// commits counts them, and prepared is the last log that prepareLog was given.
+	commits  int
+	prepared string
 }
 
 // member is answered only after the commit, even if it failed: it may have read a groupmate's write.
@@ -107,7 +131,7 @@ func (w *writer) apply(change func(*Tx) error) error {
 	if w.broken != nil {
 		return w.broken
 	}
-	tx := &Tx{snapshot: snapshot{w.transaction(), w.health}, writes: map[string]write{}}
+	tx := &Tx{snapshot: snapshot{w.transaction(), w.health}, writes: map[string]write{}, remembered: w.remembered}
 	if err := change(tx); err != nil {
 		return err
 	}
@@ -132,6 +156,7 @@ func (w *writer) apply(change func(*Tx) error) error {
 	w.size, w.count = w.size+size, w.count+count
 	for key, write := range tx.writes {
 		w.lasting = w.lasting || !write.deleted && write.lifetime == 0
+		w.remember(key, write.record)
 		if err := write.stage(w.transaction(), key); err != nil {
 			// Part of the update may be staged, so the group must not commit.
 			w.fail(err)
