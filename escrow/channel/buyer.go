@@ -158,7 +158,7 @@ func raise(number *atomic.Uint64, to uint64) {
 
 // change applies a rule to a channel's record, and keeps the budget's reserve for its lead in step.
 func (b *buyer) change(tx *store.Tx, s *supplier, rule func(*bought) error) (bought, error) {
-	record, err := store.Load[bought](tx, b.boughtKey(s.id))
+	record, err := store.Recall[bought](tx, b.boughtKey(s.id))
 	if errors.Is(err, store.ErrNotFound) {
 		err = tx.Save(b.openingPrefix()+s.id.Hex(), s.opening)
 	}
@@ -174,7 +174,7 @@ func (b *buyer) change(tx *store.Tx, s *supplier, rule func(*bought) error) (bou
 		}
 		record.Reserved = lead
 	}
-	return record, tx.Save(b.boughtKey(s.id), record)
+	return record, tx.Remember(b.boughtKey(s.id), record)
 }
 
 // update is change for all but a call's own steps. What it adds to the total has no receipt, and is booked here.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/ecdsa"
 	"errors"
+	"maps"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -171,7 +172,7 @@ func (s *seller) signedFor(c *customer, v Voucher) bool {
 	c.recovered++
 	// With more busy keys than tables, making them would cost more than it saves.
 	if c.recovered == tableAfter || c.recovered%1000 == 0 {
-		s.tables.Add(signer, must(newKeyTable(key)))
+		s.tables.Add(signer, newKeyTable(key))
 	}
 	return true
 }
@@ -179,11 +180,12 @@ func (s *seller) signedFor(c *customer, v Voucher) bool {
 // change applies a rule to a channel's record. A channel with no record gets one only if the rule leaves
 // something in it, so strangers cannot fill the store.
 func (s *seller) change(tx *store.Tx, c *customer, rule func(*sold) error) (sold, error) {
-	record, err := store.Load[sold](tx, s.soldKey(c.id))
+	record, err := store.Recall[sold](tx, s.soldKey(c.id))
 	isNew := errors.Is(err, store.ErrNotFound)
 	if err != nil && !isNew {
 		return record, err
 	}
+	record.Shares = maps.Clone(record.Shares) // The store's copy must not change if the update fails.
 	if err := rule(&record); err != nil {
 		return record, err
 	}
@@ -195,7 +197,7 @@ func (s *seller) change(tx *store.Tx, c *customer, rule func(*sold) error) (sold
 			return record, err
 		}
 	}
-	return record, tx.Save(s.soldKey(c.id), record)
+	return record, tx.Remember(s.soldKey(c.id), record)
 }
 
 func (s *seller) update(c *customer, rule func(*store.Tx, *sold) error) (record sold, err error) {

@@ -2,8 +2,11 @@ package channel
 
 import (
 	"bytes"
+	"errors"
+	"sync"
 
-	secp "github.com/decred/dcrd/dcrec/secp256k1/v4"
+	"github.com/consensys/gnark-crypto/ecc/secp256k1"
+	"github.com/consensys/gnark-crypto/ecc/secp256k1/fr"
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/crypto"
 )
@@ -13,7 +16,7 @@ const firstV = 27
 
 // signature has passed the checks of form that the contract makes.
 type signature struct {
-	r, s secp.ModNScalar
+	r, s fr.Element
 	oddY bool
 }
 
@@ -24,10 +27,10 @@ func parseSignature(raw []byte) (sig signature, ok bool) {
 	}
 	v := raw[crypto.RecoveryIDOffset]
 	sig.oddY = v == firstV+1
-	rOverflows := sig.r.SetByteSlice(raw[:32])
-	sOverflows := sig.s.SetByteSlice(raw[32:64])
-	inRange := !rOverflows && !sOverflows && !sig.r.IsZero() && !sig.s.IsZero()
-	return sig, inRange && !sig.s.IsOverHalfOrder() && (v == firstV || sig.oddY)
+	overflow := errors.Join(sig.r.SetBytesCanonical(raw[:32]), sig.s.SetBytesCanonical(raw[32:64]))
+	inRange := overflow == nil && !sig.r.IsZero() && !sig.s.IsZero()
+	overHalfOrder := sig.s.LexicographicallyLargest()
+	return sig, inRange && !overHalfOrder && (v == firstV || sig.oddY)
 }
 
 // recoverKey returns the signer's public key, if the signature is good and theirs.
@@ -46,27 +49,56 @@ func signedBy(signer common.Address, digest common.Hash, raw []byte) bool {
 	return ok
 }
 
-// keyTable holds multiples of one public key: table[i][n-1] is n * 16^i times it. A check against it needs
-// no doublings and no square root, so it costs under half of a recovery. It takes 115 KB.
-type keyTable [64][15]secp.JacobianPoint
+// multiples lets one point be multiplied with no doublings. The factor is cut into digits of so many bits,
+// and each digit has a row that holds what every value of it adds.
+type multiples struct {
+	bits int
+	rows [][]secp256k1.G1Affine
+}
 
-func newKeyTable(key []byte) (*keyTable, error) {
-	public, err := secp.ParsePubKey(key)
-	if err != nil {
-		return nil, err
-	}
-	table := new(keyTable)
-	var base secp.JacobianPoint
-	public.AsJacobian(&base)
-	for i := range table {
-		row := &table[i]
-		row[0] = base
+// newMultiples takes a number of bits that divides eight.
+func newMultiples(point secp256k1.G1Affine, bits int) multiples {
+	m := multiples{bits: bits}
+	for range 256 / bits {
+		row := make([]secp256k1.G1Jac, 1<<bits)
+		row[0].FromAffine(&point)
 		for n := 1; n < len(row); n++ {
-			secp.AddNonConst(&row[n-1], &base, &row[n])
+			row[n].Set(&row[n-1]).AddMixed(&point)
 		}
-		secp.DoubleNonConst(&row[7], &base)
+		affine := secp256k1.BatchJacobianToAffineG1(row)
+		m.rows = append(m.rows, affine)
+		point = affine[len(affine)-1]
 	}
-	return table, nil
+	return m
+}
+
+// addTo adds factor times the point to sum.
+func (m multiples) addTo(sum *secp256k1.G1Jac, factor *fr.Element) {
+	words := factor.Bits()
+	for i, row := range m.rows {
+		position := i * m.bits
+		digit := (words[position/64] >> (position % 64)) % (1 << m.bits)
+		if digit > 0 {
+			sum.AddMixed(&row[digit-1])
+		}
+	}
+}
+
+// generator takes 512 KB, once.
+var generator = sync.OnceValue(func() multiples {
+	_, point := secp256k1.Generators()
+	return newMultiples(point, 8)
+})
+
+// keyTable holds multiples of one public key. A check against it costs a fraction of a recovery. It takes 64 KB.
+type keyTable struct{ key multiples }
+
+// newKeyTable takes a key as recoverKey returns it.
+func newKeyTable(key []byte) *keyTable {
+	var point secp256k1.G1Affine
+	point.X.SetBytes(key[1:33])
+	point.Y.SetBytes(key[33:])
+	return &keyTable{newMultiples(point, 4)}
 }
 
 // verify accepts exactly the signatures from which the contract would recover this key.
@@ -75,26 +107,21 @@ func (table *keyTable) verify(digest common.Hash, raw []byte) bool {
 	if !ok {
 		return false
 	}
-	// R = (digest / s) * G + (r / s) * key.
-	var inverse, ofBase, ofKey secp.ModNScalar
-	inverse.InverseValNonConst(&sig.s)
-	ofBase.SetByteSlice(digest[:])
-	ofBase.Mul(&inverse)
-	ofKey.Mul2(&sig.r, &inverse)
+	// R = (digest / s) * generator + (r / s) * key.
+	var inverse, ofGenerator, ofKey fr.Element
+	inverse.Inverse(&sig.s)
+	ofGenerator.SetBytes(digest[:]).Mul(&ofGenerator, &inverse)
+	ofKey.Mul(&sig.r, &inverse)
 
-	var point, sum secp.JacobianPoint
-	secp.ScalarBaseMultNonConst(&ofBase, &point)
-	digits := ofKey.Bytes()
-	for i := range table {
-		if digit := digits[31-i/2] >> (4 * (i % 2)) & 15; digit > 0 {
-			secp.AddNonConst(&point, &table[i][digit-1], &sum)
-			point = sum
-		}
-	}
-	if point.Z.Normalize().IsZero() {
+	var sum secp256k1.G1Jac
+	generator().addTo(&sum, &ofGenerator)
+	table.key.addTo(&sum, &ofKey)
+	if sum.Z.IsZero() {
 		return false
 	}
-	point.ToAffine()
+	var point secp256k1.G1Affine
+	point.FromJacobian(&sum)
 	// Plain ECDSA would also take the other y, and an x that only equals r modulo the order.
-	return *point.X.Bytes() == sig.r.Bytes() && point.Y.IsOdd() == sig.oddY
+	oddY := point.Y.Bits()[0]%2 == 1
+	return point.X.Bytes() == sig.r.Bytes() && oddY == sig.oddY
 }

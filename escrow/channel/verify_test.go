@@ -37,7 +37,7 @@ func TestBothChecksAcceptExactlyWhatTheContractDoes(t *testing.T) {
 	buyer, seller := newPair(t)
 	buyer.buyMany(1, 1)
 	s, key, random := buyer.channel(), buyer.base.GasKey, rand.New(rand.NewPCG(1, 1))
-	table := must(newKeyTable(crypto.FromECDSAPub(&key.PublicKey)))
+	table := newKeyTable(crypto.FromECDSAPub(&key.PublicKey))
 	for total := range money.Amount(40) {
 		digest := buyer.base.digests.voucher(s.id, total+1)
 		for i, signature := range variants(must(sign(key, digest)), random) {
@@ -54,7 +54,7 @@ func TestBothChecksAcceptExactlyWhatTheContractDoes(t *testing.T) {
 func BenchmarkVoucher(b *testing.B) {
 	key, digest := keyOf("payer"), hashText("voucher")
 	signature, signer := must(sign(key, digest)), crypto.PubkeyToAddress(key.PublicKey)
-	table := must(newKeyTable(crypto.FromECDSAPub(&key.PublicKey)))
+	table := newKeyTable(crypto.FromECDSAPub(&key.PublicKey))
 	for name, step := range map[string]func(){
 		"sign":    func() { must(sign(key, digest)) },
 		"recover": func() { signedBy(signer, digest, signature) },
