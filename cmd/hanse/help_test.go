@@ -37,3 +37,10 @@ func checkExamples(t *testing.T, cmd *cobra.Command) {
 		checkExamples(t, child)
 	}
 }
+
+func TestTaskListTakesBothWordsForEachParty(t *testing.T) {
+	list := taskListCommand(&cli{})
+	assert.NoError(t, list.ParseFlags([]string{"--creator", "ada", "--claimer", "bob"}))
+	assert.Equal(t, "ada", list.Flag("poster").Value.String())
+	assert.Equal(t, "bob", list.Flag("worker").Value.String())
+}

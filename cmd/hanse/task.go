@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"hanse/internal/fault"
 	"hanse/internal/money"
@@ -175,13 +176,20 @@ func taskListCommand(c *cli) *cobra.Command {
 	filters["status"] = flags.String("status", "", "open, claimed, submitted, verified, cancelled, expired or all; by default all but the cancelled")
 	filters["category"] = flags.String("category", "", "only this category")
 	filters["capability"] = flags.String("capability", "", "only tasks that ask for this capability")
-	filters["creator"] = flags.String("creator", "", "only those that this `AGENT_ID` posted")
-	filters["claimer"] = flags.String("claimer", "", "only those that this `AGENT_ID` claimed")
+	filters["creator"] = flags.String("poster", "", "only those that this `AGENT_ID` posted")
+	filters["claimer"] = flags.String("worker", "", "only those that this `AGENT_ID` claimed")
+	flags.SetNormalizeFunc(acceptAPINames)
 	filters["min_usdc"] = flags.String("min-bounty", "", "only those that pay at least this many `USD`")
 	flags.IntVar(&limit, "limit", 20, "how many to list, up to 100")
 	flags.BoolVar(&follow, "follow", false, "print the tasks that have not ended, and then each change, a line for each")
 	flags.IntVar(&offset, "offset", 0, "how many to skip")
 	return cmd
+}
+
+// acceptAPINames lets the BasedAgents API's words for a task's parties stand for the flags.
+func acceptAPINames(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+	flags := map[string]string{"creator": "poster", "claimer": "worker"}
+	return pflag.NormalizedName(cmp.Or(flags[name], name))
 }
 
 func taskShowCommand(c *cli) *cobra.Command {

@@ -54,7 +54,7 @@ func (m *Market) challenge(cause *fault.Error, t *task.Task, hostNode identity.N
 	details := map[string]any{"bounty": t.BountyView(), "payment_header": escrow.PaymentHeader}
 	whose := "the escrow wallet"
 	if verb == task.Accept {
-		offer.PayTo, c.about, whose = t.Payee(), "Task "+t.ID.String()+" bounty", "the deliverer's wallet"
+		offer.PayTo, c.about, whose = t.Payee(), "Task "+t.ID.String()+" bounty", "the worker's wallet"
 		details["accept_endpoint"] = "POST " + task.PathOf(t.ID, task.Accept)
 	} else {
 		details["escrow"] = map[string]any{"wallet": t.Vault.Hex(), "house": hostNode}

@@ -140,11 +140,11 @@ func (r *Receipt) Verify() (c Checked, err error) {
 	case !ReceiptPurpose.Verify(c.Host, c.Network, r.Statement(), hostSignature):
 		return c, errors.New("the task's host did not sign it")
 	case d.entryHash().String() != r.ChainEntryHash, ledger.Timestamp(completed) != r.CompletedAt:
-		return c, errors.New("its deliverer, time or content hash is not that of its chain entry")
+		return c, errors.New("its worker, time or content hash is not that of its chain entry")
 	}
 	request, err := r.request()
 	if err != nil || !request.Proves(id, &Proof{Verb: Deliver, Agent: d.Agent}) {
-		return c, errors.New("the deliverer did not sign a delivery for this task")
+		return c, errors.New("the worker did not sign a delivery for this task")
 	}
 	if r.Proof.Body == "" && r.Summary == nil && r.SubmissionContent == nil && r.ArtifactURLs == nil && r.CommitHash == nil && r.PRURL == nil {
 		return c, nil
