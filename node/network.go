@@ -37,6 +37,7 @@ func (n *Node) followNetwork(context.Context) error {
 	n.member.Follow(func(file *network.Network) {
 		n.blocks.Follow(file)
 		n.market.SetHouses(n.member.Houses(), n.member.Has(config.HouseRole))
+		n.market.UseShortEntries(file.ShortEntries)
 		n.reputation.SetAnchors(file.Anchors)
 		if err := n.ledger.Anchor(append(slices.Clone(file.Anchors), identity.AgentOf(n.keys.Agent)), n.member.Houses()); err != nil {
 			n.Log.Error("cannot tell the ledger of the network's anchors", "error", err)

@@ -55,6 +55,9 @@ func writeNetwork(w io.Writer, v native.NetworkView) {
 	if d := v.Desk; d != nil {
 		fmt.Fprintf(w, "Desk\t%s\n", inert(fmt.Sprintf("%s on network %d, with the API %s and the node %s", d.Account, d.NetworkID, d.API, d.URL)))
 	}
+	if v.ShortEntries {
+		fmt.Fprintln(w, "Entries\tshort")
+	}
 	writeNotices(w, v.Notices)
 }
 

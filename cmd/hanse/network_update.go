@@ -80,6 +80,7 @@ func addressesFlag(list *[]string, wholeNode bool) pflag.Value {
 func networkUpdateCommand(c *cli) *cobra.Command {
 	var change network.Change
 	var money moneyFlags
+	var shortEntries bool
 	cmd := &cobra.Command{
 		Use:   "update",
 		Short: "Change the network's addresses, anchors, houses, desk, admins or block list, as an admin",
@@ -103,6 +104,9 @@ func networkUpdateCommand(c *cli) *cobra.Command {
 			if change.Payment, err = money.payment(held, cmd.Flags()); err != nil {
 				return badUsage(err)
 			}
+			if cmd.Flags().Changed("short-entries") {
+				change.ShortEntries = &shortEntries
+			}
 			change.Desk = money.deskOver(held)
 			if change.Payment != nil || change.Desk != nil && held.Desk != nil {
 				c.note("A change of where money goes takes effect at each node, this one too, only after `hanse network accept` and a restart.")
@@ -122,6 +126,7 @@ func networkUpdateCommand(c *cli) *cobra.Command {
 	flags.Var(idsFlag("AGENT_ID", &change.Remove.Admins), "remove-admin", "undoes that")
 	flags.Var(idsFlag("ID", &change.Add.Blocked), "block", "an agent, node or wallet for members to shun")
 	flags.Var(idsFlag("ID", &change.Remove.Blocked), "unblock", "undoes that")
+	flags.BoolVar(&shortEntries, "short-entries", false, "write tasks' steps in fewer bytes, once every node runs this version or a later one; =false undoes that")
 	flags.StringVar(&money.desk.Account, "desk", "", "the `ACCOUNT` of the network's Xahau desk, or none")
 	flags.StringVar(&money.desk.API, "desk-api", "", "the `URL` of its API")
 	flags.StringVar(&money.desk.URL, "desk-node", "", "the `URL` of a Xahau node's WebSocket")

@@ -147,7 +147,7 @@ func TestCostOfAnAuditDoesNotGrowWithHistory(t *testing.T) {
 			files[i] = &file{Debt: open, arrived: true}
 		}
 	}
-	require.Len(t, toRead(files, 2, false), 100+finishedSample)
+	require.Len(t, toRead(files, 2, false), 100+Sample)
 	require.Len(t, toTrace(files, 0, false), tracedSample)
 }
 
@@ -228,7 +228,7 @@ func TestDepositThatTheRPCHasNotShownIsNotRefused(t *testing.T) {
 // BenchmarkFirstAudit has more finished deposits than an audit samples, so a longer history costs no more calls.
 func BenchmarkFirstAudit(b *testing.B) {
 	w := newWorld(b)
-	w.deposit(finishedSample+500, worker)
+	w.deposit(Sample+500, worker)
 	w.deposit(100, common.Address{})
 	for b.Loop() {
 		memory := must[*store.Store](b)(store.OpenMemory())

@@ -9,8 +9,8 @@ import (
 // These keep a newcomer's audit under 50 RPC calls. Each sample is half the newest and half chosen at
 // random, so a house cannot know which old deposits an auditor will look at.
 const (
-	// finishedSample is how many finished deposits have their nonces read, 250 in a call.
-	finishedSample = 1500
+	// Sample is how many finished deposits have their nonces read, 250 in a call.
+	Sample = 1500
 	// tracedSample is how many deposits have their transfers read, four calls each.
 	tracedSample = 8
 	// mostNews is how many more are read, of those that moved since the last audit.
@@ -29,7 +29,7 @@ func toRead(files []*file, block uint64, full bool) []*file {
 			open = append(open, f)
 		}
 	}
-	return append(open, sample(finished, finishedSample)...)
+	return append(open, sample(finished, Sample)...)
 }
 
 // toTrace returns the files whose transfers are to be read. audited is the block of the last audit, or zero.

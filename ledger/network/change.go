@@ -45,6 +45,8 @@ type Change struct {
 	// Desk and Payment replace the network's. An empty one removes it.
 	Desk    *Desk  `json:"desk,omitzero"`
 	Payment *Chain `json:"payment,omitzero"`
+	// ShortEntries turns them on or off.
+	ShortEntries *bool `json:"short_entries,omitzero"`
 }
 
 // step is a Change as it is signed.
@@ -147,6 +149,9 @@ func (n *Network) apply(c Change) error {
 	)
 	n.formerAdmins = without(append(n.formerAdmins, c.Remove.Admins...), c.Add.Admins)
 	n.Removed = without(append(n.Removed, c.Remove.Members...), c.Add.Members)
+	if c.ShortEntries != nil {
+		n.ShortEntries = *c.ShortEntries
+	}
 	replace(&n.Desk, c.Desk)
 	replace(&n.Payment, c.Payment)
 	return err

@@ -47,6 +47,8 @@ type Terms struct {
 	Members []identity.NodeKey `json:"members,omitempty"`
 	// Blocked are those with whom members have no dealings, unless their operators say otherwise.
 	Blocked []Party `json:"blocked,omitempty"`
+	// ShortEntries lets hosts write tasks' steps in a form that the first release cannot read.
+	ShortEntries bool `json:"short_entries,omitzero"`
 	// Desk is nil where the network names none.
 	Desk *Desk `json:"desk,omitzero"`
 	// Payment is nil where services are all free.

@@ -99,7 +99,7 @@ func (m *Market) checkActor(who Actor) error {
 func (m *Market) vouch(p task.Proof, id task.ID, terms identity.Hash) task.Proof {
 	p.At = m.env.Ledger.Chain(m.env.Self).Last().Position
 	if id.Host() != m.env.Self {
-		p.Home, p.Signature = m.env.Self, task.ActPurpose.Sign(m.env.Key, m.env.Network, p.SignedBytes(id, terms))
+		p.Sign(m.env.Key, m.env.Network, id, terms)
 	}
 	return p
 }

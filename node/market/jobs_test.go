@@ -9,6 +9,7 @@ import (
 
 	"hanse/escrow/x402"
 	"hanse/internal/store"
+	"hanse/ledger"
 	"hanse/node/market/task"
 	"hanse/node/market/wire"
 )
@@ -55,4 +56,27 @@ func TestSellerHandsOverOnlyAResultThatTheHouseAccepted(t *testing.T) {
 	require.Nil(t, fetch(party{site: w.nodes[0]}))
 	require.Equal(t, bounty, w.balance(seller.wallet))
 	require.True(t, w.audit(buyer.site).OK)
+}
+
+func TestShortEntriesAreSmaller(t *testing.T) {
+	w, buyer, seller := cast(t, paid)
+	bank, read := w.nodes[0], map[uint32]ledger.Position{}
+	result, err := json.Marshal(workDone)
+	require.NoError(t, err)
+	bytesOfAJob := func(short bool) (size int) {
+		bank.market().UseShortEntries(short)
+		funded := w.ok(buyer.order(seller, task.Terms{})).Task
+		w.ok(seller.market().send(w.ctx, seller.Actor, &funded, wire.Act{Proof: task.Proof{Verb: task.Claim, Wallet: seller.wallet}}))
+		w.ok(seller.market().send(w.ctx, seller.Actor, &funded, wire.Act{Proof: task.Proof{Verb: task.Deliver, Wallet: seller.wallet}, Body: result, Service: &echo}))
+		w.awaitEscrow(funded.ID, "released")
+		require.NoError(t, bank.ledger().Flush(w.ctx))
+		require.NoError(t, bank.market().Board.ReadChain(w.ctx, bank.key, read, func(r ledger.Record) { size += len(r.Body) }))
+		return size
+	}
+	whole, short := bytesOfAJob(false), bytesOfAJob(true)
+	t.Logf("the entries of an escrowed call hold %d bytes, or %d if short", whole, short)
+	require.Less(t, short, whole*2/3)
+	verdict := w.audit(buyer.site)
+	require.Empty(t, verdict.Findings)
+	require.Equal(t, 2, verdict.Released)
 }

@@ -52,6 +52,9 @@ func Start(cfg env.Config) (*Market, error) {
 // SetHouses replaces the settings' Houses and House. Deposits that were taken are paid out all the same.
 func (m *Market) SetHouses(trusted []identity.NodeKey, self bool) { m.env.SetHouses(trusted, self) }
 
+// UseShortEntries says how the steps of hosted tasks are written from now on.
+func (m *Market) UseShortEntries(short bool) { m.env.ShortEntries.Store(short) }
+
 // StopWaiting answers the requests that wait for money or for a job, for a shutdown.
 func (m *Market) StopWaiting() { m.env.StopWaiting() }
 

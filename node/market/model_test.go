@@ -421,6 +421,9 @@ func TestModelOfBountiesUnderFaults(t *testing.T) {
 				cfg.ReviewWindow = 8 * time.Second
 			}
 		}
+		// Each start switches the form, so that one task has entries of both.
+		var starts atomic.Int64
+		w.short = func(*site) bool { return starts.Add(1)%2 == 1 }
 		w.settings.SettleWait, w.fate = 2*time.Second, m.fate
 	})
 	m.poster, m.worker = m.nodes[1].join("poster"), m.nodes[2].join("worker")

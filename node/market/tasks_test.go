@@ -395,12 +395,17 @@ func FuzzServe(f *testing.F) {
 	for range len(seeds) {
 		f.Add(<-seeds)
 	}
-	f.Add(task.Encode(&task.Entry{Task: w.ok(poster.accept(id)).Task}))
+	accepted := w.ok(poster.accept(id)).Task
+	_, short := task.Entry{Kind: task.TypeDelivered, Task: accepted}.Shorten()
+	f.Add(task.Encode(&task.Entry{Task: accepted}))
+	f.Add(task.Encode(&short))
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		_, err := task.Decode[wire.Answer](poster.market().Serve(t.Context(), worker.site.key, raw))
 		require.NoError(t, err)
 		for _, kind := range task.AllTypes {
-			if body, _ := task.Decode[task.Entry](raw); task.CheckEntry(ledgertest.Rules, poster.site.key, ledger.Entry{Type: kind, Agent: worker.agent, Body: raw}) == nil {
+			entry := ledger.Entry{Type: kind, Agent: worker.agent, Body: raw}
+			body, _ := task.ReadEntry(entry)
+			if task.CheckEntry(ledgertest.Rules, poster.site.key, entry) == nil && body.Complete(&accepted) == nil {
 				taskview.Show(poster.market(), &task.File{Task: body.Task})
 			}
 		}

@@ -64,6 +64,8 @@ type world struct {
 	facilitate atomic.Pointer[func(t escrow.Transfer, submit func() error) error]
 	// configure may change one node's settings.
 	configure func(*site, *env.Config)
+	// short says whether a process writes short entries. Whole ones are the default of the tests of whole nodes.
+	short func(*site) bool
 	// barred makes every node refuse new dealings.
 	barred atomic.Bool
 	// tamper makes a node lie in its answers.
@@ -136,6 +138,7 @@ func newWorld(t testing.TB, options ...func(*world)) *world {
 		ContestWindow: 3 * day, RulingWindow: 7 * day,
 		PayoutLifetime: 10 * time.Minute, SettleWait: longWait, KeepResults: time.Hour,
 	}}
+	w.short = func(*site) bool { return true }
 	for i := range 3 {
 		name := fmt.Sprint("node", i)
 		w.nodes = append(w.nodes, &site{w: w, name: name, key: identity.NodeOf(ledgertest.Key(name)), gas: newKey(t), disk: newDisk(t)})
@@ -231,6 +234,7 @@ func (s *site) start() {
 	must(err)
 	p.Market, err = Start(cfg)
 	must(err)
+	p.UseShortEntries(w.short(s))
 	closers = append(closers, cfg.Book.Close, p.Close)
 	s.now.Store(p)
 }

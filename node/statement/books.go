@@ -62,6 +62,7 @@ type Books struct {
 	// updating guards the rest.
 	updating *semaphore.Weighted
 	tasks    *ledger.Feed
+	entries  task.Reader
 	unproven []taskTransfer
 }
 
@@ -69,7 +70,7 @@ type Books struct {
 func Open(recorder *Recorder, book *escrow.Book, inChannels func() (money.Amount, error)) *Books {
 	return &Books{
 		Recorder: recorder, book: book, inChannels: inChannels,
-		updating: semaphore.NewWeighted(1), tasks: recorder.Ledger.Follow(task.TypeSettled),
+		updating: semaphore.NewWeighted(1), tasks: recorder.Ledger.Follow(task.AllTypes...), entries: task.Reader{},
 	}
 }
 

@@ -39,7 +39,7 @@ func (b *Books) readTasks(ctx context.Context) error {
 	}
 	if err := b.tasks.Read(ledger.Follower{Add: b.hear}); err != nil {
 		b.tasks.Close()
-		b.tasks = b.Ledger.Follow(task.TypeSettled)
+		b.tasks = b.Ledger.Follow(task.AllTypes...)
 		return err
 	}
 	var failure error
@@ -58,10 +58,10 @@ func (b *Books) readTasks(ctx context.Context) error {
 }
 
 func (b *Books) hear(record ledger.Record) {
-	entry, err := task.Decode[task.Entry](record.Body)
+	entry, whole := b.entries.Read(record.Entry)
 	t := &entry.Task
 	leg := t.CurrentLeg()
-	if err != nil || !leg.Is(escrow.Settled) || !b.concerns(t.Transfer(leg)) {
+	if !whole || entry.Kind != task.TypeSettled || !leg.Is(escrow.Settled) || !b.concerns(t.Transfer(leg)) {
 		return
 	}
 	_, amount := b.sideOf(leg.From, leg.To, t.Bounty)

@@ -50,6 +50,10 @@ type text struct {
 	capabilities []string
 }
 
+var noText = new(text)
+
+func (c *card) listed() bool { return !c.job && c.text != noText }
+
 func (c *card) size() int {
 	const bookkeeping = 600
 	return bookkeeping + len(c.task) + len(c.text.raw) + 48*len(c.text.capabilities)
@@ -141,37 +145,53 @@ func (b *Board) Knows(t *task.Task) bool {
 	return c != nil && !t.Rank().Beats(c.rank)
 }
 
-// Put takes a verified task. One whose text is unknown is left out.
+// Learn takes an entry that has passed its check, and reports whether it is whole or could be completed.
+func (b *Board) Learn(e *task.Entry) (whole bool) {
+	if c := b.card(e.Task.ID); e.Short() && (c == nil || e.Complete(&c.file().Task) != nil) {
+		return false
+	}
+	var signatures task.Signatures
+	signatures.Note(e.Kind, e.Request)
+	b.Put(&e.Task, e.Brief, signatures)
+	return true
+}
+
+// Put takes a verified task. One whose text is unknown is left out until it has ended, and then only counted:
+// a checkpoint keeps an outcome for longer than a text.
 func (b *Board) Put(t *task.Task, brief []byte, s task.Signatures) {
 	old := b.card(t.ID)
 	if old != nil && !t.Rank().Beats(old.rank) {
-		return
+		if old.text != noText || brief == nil {
+			return
+		}
+		t = &old.file().Task
 	}
 	c := &card{
 		id: t.ID, rank: t.Rank(), poster: t.Poster.Agent, worker: ptr.OrZero(t.Worker).Agent, created: t.Created, due: t.Due(),
 		bounty: t.Bounty, status: t.ShownStatus(), judge: ptr.OrZero(t.Judging).Judge, job: t.Job != nil, paid: t.Payout.Is(escrow.Settled) && !t.Payout.Refund,
-		task: slices.Clip(task.Encode(t)), signatures: s, marks: marksOf(t),
+		task: slices.Clip(task.Encode(t)), signatures: s, marks: marksOf(t), text: noText,
 	}
 	if t.Poster.Human() {
 		c.poster = identity.AgentID(t.Poster.HomeOf(t.ID))
 	}
-	if old == nil {
-		parsed, err := t.ReadBrief(brief)
-		if err != nil {
-			return
-		}
-		c.text = &text{brief, parsed.Category, parsed.Capabilities}
-	} else {
+	if old != nil {
 		// A host cannot move a task to another poster, or up the list.
-		c.text = old.text
 		if c.poster != old.poster || c.created != old.created {
 			return
 		}
+		c.text = old.text
 		if s.Post == nil {
 			c.signatures.Post = old.signatures.Post
 		}
 		if s.Claim == nil && c.worker == old.worker {
 			c.signatures.Claim = old.signatures.Claim
+		}
+	}
+	if c.text == noText {
+		if parsed, err := t.ReadBrief(brief); err == nil {
+			c.text = &text{brief, parsed.Category, parsed.Capabilities}
+		} else if !t.Status.Final() {
+			return
 		}
 	}
 	b.place(c)
@@ -190,7 +210,7 @@ func (b *Board) place(c *card) {
 		if c.judge != (identity.AgentID{}) {
 			b.byAgent[c.judge] = append(b.byAgent[c.judge], s)
 		}
-	case !c.rank.Beats(s.rank):
+	case s.rank.Beats(c.rank):
 		return
 	default:
 		b.count(s.card, -1)
@@ -268,7 +288,7 @@ func (b *Board) Forget(host identity.NodeKey) {
 
 func (b *Board) File(id task.ID) *task.File {
 	c := b.card(id)
-	if c == nil {
+	if c == nil || c.text == noText {
 		return nil
 	}
 	file := c.file()
@@ -320,7 +340,7 @@ func (b *Board) List(f Filter) []*task.File {
 		if status == task.Open && c.due != 0 && c.due < now && c.id.Host() != b.self {
 			return false
 		}
-		return !c.job && c.bounty >= f.MinBounty && c.created < now+task.Span(ledger.MaxSkew) &&
+		return c.listed() && c.bounty >= f.MinBounty && c.created < now+task.Span(ledger.MaxSkew) &&
 			(f.Status == "all" || f.Status == status.String() || f.Status == "" && status != task.Cancelled) &&
 			(f.Creator == nobody || f.Creator == c.poster) && (f.Claimer == nobody || f.Claimer == c.worker) &&
 			(f.Category == "" || f.Category == c.text.category) &&

@@ -3,6 +3,7 @@ package board
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"hanse/internal/fault"
 	"hanse/internal/store"
@@ -13,7 +14,7 @@ import (
 
 // ReadChain visits the task entries of a chain that lie past read, and moves that on. Blocks that a
 // fork has voided are visited too, because a fork erases no debt.
-func (b *Board) ReadChain(ctx context.Context, node identity.NodeKey, read map[uint32]ledger.Position, visit func(*ledger.Block, ledger.Entry, *task.Entry)) error {
+func (b *Board) ReadChain(ctx context.Context, node identity.NodeKey, read map[uint32]ledger.Position, visit func(ledger.Record)) error {
 	chain := b.ledger.Chain(node)
 	var epochs []uint32
 	for _, head := range chain.Heads {
@@ -34,12 +35,9 @@ func (b *Board) ReadChain(ctx context.Context, node identity.NodeKey, read map[u
 			if err = errors.Join(err, ctx.Err()); err != nil {
 				return err
 			}
-			for _, e := range block.Entries {
-				if _, ours := task.TypeNames[e.Type]; !ours {
-					continue
-				}
-				if body, err := task.Decode[task.Entry](e.Body); err == nil {
-					visit(block, e, &body)
+			for i, e := range block.Entries {
+				if slices.Contains(task.AllTypes, e.Type) {
+					visit(ledger.Record{Entry: e, At: block.Place, Index: i})
 				}
 			}
 			read[epoch] = at

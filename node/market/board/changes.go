@@ -36,7 +36,7 @@ type Interest struct {
 
 func (i Interest) covers(c *card) bool {
 	hasPart := i.Agent != (identity.AgentID{}) && (c.poster == i.Agent || c.worker == i.Agent || c.judge == i.Agent)
-	return !c.job && (i == Interest{} || hasPart || c.asksFor(i.Capability))
+	return c.listed() && (i == Interest{} || hasPart || c.asksFor(i.Capability))
 }
 
 // Changes waits for tasks to change after a cursor, and returns them as they stand, with the next cursor. A cursor

@@ -141,12 +141,14 @@ func (b *Board) Funnel(ctx context.Context, since time.Time) (map[string]FunnelC
 	if err := b.ledger.Flush(ctx); err != nil {
 		return nil, err
 	}
-	err := b.ReadChain(ctx, b.self, map[uint32]ledger.Position{}, func(_ *ledger.Block, e ledger.Entry, body *task.Entry) {
-		t, name := &body.Task, funnelNames[e.Type]
-		if name == "" || e.Time.Before(since) || t.Job != nil || e.Type == task.TypeSettled && (t.Payout == nil || t.Payout.Refund) {
+	entries := task.Reader{}
+	err := b.ReadChain(ctx, b.self, map[uint32]ledger.Position{}, func(r ledger.Record) {
+		e, whole := entries.Read(r.Entry)
+		t, name := &e.Task, funnelNames[e.Kind]
+		if !whole || name == "" || r.Time.Before(since) || t.Job != nil || e.Kind == task.TypeSettled && (t.Payout == nil || t.Payout.Refund) {
 			return
 		}
-		if t.Contest != nil && (e.Type == task.TypeDisputed || e.Type == task.TypeDelivered) {
+		if t.Contest != nil && (e.Kind == task.TypeDisputed || e.Kind == task.TypeDelivered) {
 			return
 		}
 		count := counts[name]

@@ -106,6 +106,8 @@ type Env struct {
 	Board   *board.Board
 	// Keys is held by each request that spends or posts under a key.
 	Keys keylock.Locks[string]
+	// ShortEntries is set while the network file says that every node reads them.
+	ShortEntries atomic.Bool
 	// Life ends with Close.
 	Life context.Context
 

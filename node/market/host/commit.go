@@ -42,7 +42,7 @@ func (h *Host) commit(rec *record, c change) error {
 	}
 	entries := make([]ledger.Entry, len(c.steps))
 	for i, s := range c.steps {
-		entries[i] = c.entry(s, &next.File)
+		entries[i] = c.entry(s, &next.File, h.env.ShortEntries.Load())
 		next.Log(s)
 		next.Task = s.Task
 	}
@@ -88,12 +88,12 @@ func (h *Host) schedule(rec *record) {
 	}
 }
 
-func (c *change) entry(s task.Step, file *task.File) ledger.Entry {
+func (c *change) entry(s task.Step, file *task.File, short bool) ledger.Entry {
 	t := &s.Task
-	body := task.Entry{Task: *t}
+	body := task.Entry{Kind: s.Kind, Task: *t}
 	if cause := s.Cause(); c.act != nil && c.act.Request != nil && cause != nil && cause.Verb == c.act.Proof.Verb {
 		body.Request = c.act.Request
-		body.Request.NoteChecked(t.ID, cause)
+		body.Request.NoteChecked(cause.Agent)
 	}
 	file.Signatures.Note(s.Kind, body.Request)
 	e := ledger.Entry{Type: s.Kind, Agent: s.Agent(), Time: t.Updated.Time()}
@@ -114,6 +114,9 @@ func (c *change) entry(s task.Step, file *task.File) ledger.Entry {
 			"task_id": t.ID.String(), "verified_at": ledger.Timestamp(t.Ended.Time()), "accepted_by": t.AcceptedBy(),
 			"verified_by_kind": kind, "verified_by_id": by,
 		})
+	}
+	if short {
+		e.Type, body = body.Shorten()
 	}
 	e.Body = task.Encode(&body)
 	return e

@@ -153,37 +153,45 @@ func (h *Host) readFeed(ctx context.Context) (failure error) {
 }
 
 func (h *Host) learn(ctx context.Context, record ledger.Record) error {
-	body, err := task.Decode[task.Entry](record.Body)
-	if err != nil {
-		return nil //nolint:nilerr // It passed its Check, so this cannot happen.
-	}
-	t := &body.Task
-	// Nearly all of this node's own entries were on its board before they were in a block.
-	if record.At.Node == h.env.Self && (!h.env.Board.Knows(t) || t.Escrowed()) {
-		if err := h.adopt(ctx, record, &body); err != nil {
+	e, _ := task.ReadEntry(record.Entry) // Its check has read it.
+	t := &e.Task
+	if record.At.Node == h.env.Self {
+		if err := h.adopt(ctx, record, e); err != nil {
 			return err
 		}
 	}
-	var signatures task.Signatures
-	signatures.Note(record.Type, body.Request)
-	h.env.Board.Put(t, body.Brief, signatures)
-	if t.Claimable() && (record.Type == task.TypePosted || record.Type == task.TypeSettled || record.Type == task.TypeClaimExpired) {
+	whole := h.env.Board.Learn(&e)
+	if whole && t.Claimable() && (e.Kind == task.TypePosted || e.Kind == task.TypeSettled || e.Kind == task.TypeClaimExpired) {
 		h.advertise(t)
 	}
 	return nil
 }
 
 // adopt takes back an entry that this node wrote and its store has lost.
-func (h *Host) adopt(ctx context.Context, written ledger.Record, body *task.Entry) error {
+func (h *Host) adopt(ctx context.Context, written ledger.Record, body task.Entry) error {
 	t := &body.Task
-	if written.Type == task.TypeDelivered {
-		if err := h.adoptReceipt(written, body); err != nil {
+	if body.Kind == task.TypeDelivered {
+		if err := h.adoptReceipt(written, &body); err != nil {
 			return err
 		}
 	}
+	// Nearly all of this node's own entries were on its board before they were in a block.
+	if h.env.Board.Knows(t) && t.Deposit == nil {
+		return nil
+	}
+	rec, err := h.load(t.ID)
+	var stored *task.Task
+	if err == nil {
+		stored = &rec.Task
+	} else if !errors.Is(err, task.ErrNoTask) {
+		return err
+	}
+	if body.Complete(stored) != nil {
+		return nil //nolint:nilerr // The task's next whole entry says all that this one did.
+	}
 	// The lock may be held over a slow payment, so the usual case does without it.
-	if rec, err := h.load(t.ID); err == nil && !t.Rank().Beats(rec.Task.Rank()) && len(rec.RawBrief) >= len(body.Brief) &&
-		(t.Deposit == nil || rec.Task.Deposit.Carries(t.Transfer(t.Deposit))) {
+	if stored != nil && !t.Rank().Beats(stored.Rank()) && len(rec.RawBrief) >= len(body.Brief) &&
+		(t.Deposit == nil || stored.Deposit.Carries(t.Transfer(t.Deposit))) {
 		return nil
 	}
 	unlock, err := h.tasks.Lock(ctx, t.ID)
@@ -191,7 +199,7 @@ func (h *Host) adopt(ctx context.Context, written ledger.Record, body *task.Entr
 		return err
 	}
 	defer unlock()
-	rec, err := h.load(t.ID)
+	rec, err = h.load(t.ID)
 	lost := errors.Is(err, task.ErrNoTask)
 	if lost {
 		rec, err = &record{File: task.File{Task: *t, RawBrief: body.Brief}}, nil
@@ -202,8 +210,8 @@ func (h *Host) adopt(ctx context.Context, written ledger.Record, body *task.Entr
 	loser, wins := *t, lost || t.Rank().Beats(rec.Task.Rank())
 	if wins {
 		loser, rec.Task = rec.Task, *t
-		rec.Signatures.Note(written.Type, body.Request)
-		rec.Log(task.Step{Kind: written.Type, Task: *t})
+		rec.Signatures.Note(body.Kind, body.Request)
+		rec.Log(task.Step{Kind: body.Kind, Task: *t})
 	}
 	orphan, err := h.isOrphan(rec, &loser)
 	if err != nil {
@@ -218,7 +226,7 @@ func (h *Host) adopt(ctx context.Context, written ledger.Record, body *task.Entr
 	if body.Brief != nil {
 		rec.RawBrief = body.Brief
 	}
-	if wins && written.Type == task.TypeVerified {
+	if wins && body.Kind == task.TypeVerified {
 		_, place, err := h.placeOf(written)
 		if err != nil {
 			return err

@@ -21,15 +21,15 @@ import (
 // Houses is safe for concurrent use.
 type Houses struct {
 	env *env.Env
-	// deposits keeps what has been read of a few houses' chains.
-	deposits *lru.Cache[identity.NodeKey, *deposits]
-	audits   singleflight.Group
+	// audited keeps what is known of a few houses.
+	audited *lru.Cache[identity.NodeKey, *audited]
+	audits  singleflight.Group
 }
 
 // New makes a Houses that has read no chain yet.
 func New(e *env.Env) *Houses {
-	cache, _ := lru.New[identity.NodeKey, *deposits](16) // Only a size below 1 fails.
-	return &Houses{env: e, deposits: cache}
+	cache, _ := lru.New[identity.NodeKey, *audited](16) // Only a size below 1 fails.
+	return &Houses{env: e, audited: cache}
 }
 
 // House is a node that holds bounties.

@@ -8,16 +8,10 @@ import (
 	"hanse/ledger"
 )
 
-func init() {
-	for kind := range TypeNames {
-		ledger.DescribeWith(kind, describeEntry)
-	}
-}
-
 func describeEntry(e ledger.Entry) []string {
-	body, _ := Decode[Entry](e.Body) // Its check has read it.
+	body, _ := ReadEntry(e) // Its check has read it.
 	t := &body.Task
-	sentences := []string{describeStep(e.Type, t, body.Brief)}
+	sentences := []string{describeStep(body.Kind, t, body.Brief)}
 	if e.Type == TypePosted && t.Job == nil && t.Bounty > 0 {
 		custody := "paid at acceptance"
 		if t.Escrowed() {
@@ -97,5 +91,9 @@ func describeTransfer(t *Task) string {
 	case escrow.Settled:
 		outcome = "arrived, in the transaction " + leg.Transaction.Hex()
 	}
-	return fmt.Sprintf("The %s of %s for %s, to %s, %s.", name, t.Bounty, t.ID, leg.To, outcome)
+	// A short entry does not hold the amount.
+	if t.Bounty > 0 {
+		name += " of " + t.Bounty.String()
+	}
+	return fmt.Sprintf("The %s for %s, to %s, %s.", name, t.ID, leg.To, outcome)
 }

@@ -5,8 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
+	"hanse/internal/ptr"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 )
@@ -29,7 +28,7 @@ const (
 	TypePaymentFailed
 )
 
-var TypeNames = map[ledger.Type]string{
+var kindNames = map[ledger.Type]string{
 	TypePosted: "task_posted", TypeClaimed: "task_claimed", TypeDelivered: "task_delivered", TypeVerified: "task_verified",
 	TypeRevised: "task_revision_requested", TypeDisputed: "task_disputed", TypeCancelled: "task_cancelled",
 	TypeExpired: "task_expired", TypeClaimExpired: "task_claim_expired", TypeRated: "task_rated",
@@ -37,22 +36,70 @@ var TypeNames = map[ledger.Type]string{
 	TypeSettled: "task_payment_settled", TypePaymentFailed: "task_payment_failed",
 }
 
-var AllTypes = slices.Sorted(maps.Keys(TypeNames))
+// kinds gives the kind of step for each entry type, whole or short.
+var kinds = func() map[ledger.Type]ledger.Type {
+	all := map[ledger.Type]ledger.Type{}
+	for kind := range kindNames {
+		all[kind] = kind
+	}
+	for kind, short := range shortTypes {
+		all[short] = kind
+	}
+	return all
+}()
+
+// AllTypes has the short ones too.
+var AllTypes = slices.Sorted(maps.Keys(kinds))
 
 func init() {
-	for kind, name := range TypeNames {
-		ledger.Define(kind, name, CheckEntry)
+	for entryType, kind := range kinds {
+		ledger.Define(entryType, kindNames[kind], CheckEntry)
+		ledger.DescribeWith(entryType, describeEntry)
 	}
 }
 
 // Entry is the task as it stands after a step.
 type Entry struct {
-	Task Task `cbor:"1,keyasint"`
+	// Kind is the type that the entry has when it is whole.
+	Kind ledger.Type `cbor:"-"`
+	Task Task        `cbor:"1,keyasint"`
 	// Brief is in the first entry only.
 	Brief []byte `cbor:"2,keyasint,omitzero"`
 	// Request is the agent's own signature on the act, where it made one.
 	Request *Request `cbor:"3,keyasint,omitzero"`
+	// TermsHash is in a short entry only.
+	TermsHash identity.Hash `cbor:"4,keyasint,omitzero"`
 }
+
+// ReadEntry decodes an entry of one of AllTypes, and verifies nothing.
+func ReadEntry(raw ledger.Entry) (Entry, error) {
+	e, err := Decode[Entry](raw.Body)
+	e.Kind = kinds[raw.Type]
+	switch {
+	case err != nil:
+		return e, err
+	case e.Kind == raw.Type:
+		e.TermsHash = identity.Hash{}
+	case !e.Short(), e.Task.RawTerms != nil, e.Task.Poster.Verb != 0:
+		return e, errMalformed
+	case e.Request != nil && e.Request.Path == "":
+		e.Request.Path = PathOf(e.Task.ID, ptr.OrZero(e.Step().Cause()).Verb)
+	}
+	return e, nil
+}
+
+// IDOf is the task of an entry that has passed its check. It costs less than ReadEntry.
+func IDOf(body []byte) ID {
+	entry, _ := Decode[struct {
+		Task struct {
+			ID ID `cbor:"1,keyasint"`
+		} `cbor:"1,keyasint"`
+	}](body)
+	return entry.Task.ID
+}
+
+// Step is the transition that the entry records.
+func (e *Entry) Step() *Step { return &Step{Kind: e.Kind, Task: e.Task} }
 
 // Cause is the act that made the step, or nil where no party did.
 func (s *Step) Cause() *Proof {
@@ -84,29 +131,24 @@ func (s *Step) Agent() identity.AgentID {
 	return identity.AgentID{}
 }
 
-// checkedAtDoor holds the requests in this node's entries that await a block. It spares the host a second
-// check of each signature, which is a seventh of a task's CPU time.
-var checkedAtDoor, _ = lru.New[identity.Hash, struct{}](4096) // Only a size below 1 fails.
-
-// cacheKey covers all that proves reads.
-func (s *Request) cacheKey(id ID, p *Proof) identity.Hash {
-	return sha256.Sum256(slices.Concat(id[:], p.Agent[:], []byte{byte(p.Verb)}, Encode(s)))
-}
-
-func CheckEntry(rules ledger.Rules, node identity.NodeKey, e ledger.Entry) error {
-	body, err := Decode[Entry](e.Body)
+// CheckEntry implements ledger.Check. Of a short entry it checks the signatures, and Complete the rest.
+func CheckEntry(rules ledger.Rules, node identity.NodeKey, raw ledger.Entry) error {
+	e, err := ReadEntry(raw)
 	if err != nil {
 		return err
 	}
-	s := Step{Kind: e.Type, Task: body.Task}
+	s := e.Step()
 	t, cause := &s.Task, s.Cause()
 	switch {
-	case t.ID.Host() != node, e.Agent != s.Agent(),
-		e.Type == TypeRevised && !cause.Is(Revise),
-		body.Request != nil && (cause == nil || !checkedAtDoor.Remove(body.Request.cacheKey(t.ID, cause)) && !body.Request.Proves(t.ID, cause)):
+	case t.ID.Host() != node, raw.Agent != s.Agent(),
+		e.Kind == TypeRevised && !cause.Is(Revise),
+		e.Request != nil && (cause == nil || !e.Request.Proves(t.ID, cause)),
+		e.Short() && (t.Status < Open || t.Status > Expired || !t.signed(rules.Network, e.TermsHash)):
 		return errMalformed
-	case e.Type == TypePosted:
-		if _, err := t.ReadBrief(body.Brief); err != nil {
+	case e.Short():
+		return nil
+	case e.Kind == TypePosted:
+		if _, err := t.ReadBrief(e.Brief); err != nil {
 			return err
 		}
 	}
@@ -126,6 +168,3 @@ func (t *Task) ReadBrief(raw []byte) (brief Brief, err error) {
 	}
 	return brief, err
 }
-
-// NoteChecked records that this node has checked the request's signature.
-func (s *Request) NoteChecked(id ID, p *Proof) { checkedAtDoor.Add(s.cacheKey(id, p), struct{}{}) }

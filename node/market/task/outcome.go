@@ -2,13 +2,19 @@ package task
 
 import (
 	"cmp"
+	"slices"
 
 	"hanse/ledger"
 	"hanse/reputation"
 )
 
+// endings are the entries that may hold an outcome.
+var endings = []ledger.Type{TypeVerified, TypeRated, TypeCancelled, TypeExpired}
+
+func isEnding(entryType ledger.Type) bool { return slices.Contains(endings, entryType) }
+
 func init() {
-	for _, kind := range []ledger.Type{TypeVerified, TypeRated, TypeCancelled, TypeExpired} {
+	for _, kind := range endings {
 		reputation.Learn(kind, OutcomeOf)
 	}
 }

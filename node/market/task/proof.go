@@ -1,6 +1,7 @@
 package task
 
 import (
+	"crypto/ed25519"
 	"encoding/binary"
 	"errors"
 	"net/http"
@@ -84,8 +85,21 @@ func (p *Proof) SignedBytes(id ID, terms identity.Hash) []byte {
 }
 
 func (p *Proof) Valid(network identity.NetworkID, id ID, terms identity.Hash) bool {
-	return p.Rating <= MaxRating && Length(p.Comment) <= MaxComment &&
-		(p.Home == identity.NodeKey{} || ActPurpose.Verify(p.Home, network, p.SignedBytes(id, terms), p.Signature))
+	if p.Rating > MaxRating || Length(p.Comment) > MaxComment {
+		return false
+	}
+	if p.Home == (identity.NodeKey{}) {
+		return true
+	}
+	digest := ActPurpose.Digest(network, p.SignedBytes(id, terms))
+	return signature{p.Home, digest[:], p.Signature}.good()
+}
+
+// Sign makes the proof this home's word.
+func (p *Proof) Sign(home ed25519.PrivateKey, network identity.NetworkID, id ID, terms identity.Hash) {
+	digest := ActPurpose.Digest(network, p.SignedBytes(id, terms))
+	p.Home, p.Signature = identity.NodeOf(home), ed25519.Sign(home, digest[:])
+	signature{p.Home, digest[:], p.Signature}.remember()
 }
 
 // standings says where agents live. (*ledger.Ledger).Standing is one.
@@ -120,12 +134,17 @@ func (t *Task) proofs() []*Proof {
 
 // Verify checks all that a task's own bytes can show. Code further in relies on it.
 func (t *Task) Verify(network identity.NetworkID) error {
-	terms := t.TermsHash()
-	for _, p := range t.proofs() {
-		if p != nil && !p.Valid(network, t.ID, terms) {
-			return errMalformed
-		}
+	if !t.wellFormed() || !t.signed(network, t.TermsHash()) {
+		return errMalformed
 	}
+	return nil
+}
+
+func (t *Task) signed(network identity.NetworkID, terms identity.Hash) bool {
+	return !slices.ContainsFunc(t.proofs(), func(p *Proof) bool { return p != nil && !p.Valid(network, t.ID, terms) })
+}
+
+func (t *Task) wellFormed() bool {
 	judges := func(p *Proof) bool { return t.PostedBy(p) && t.Worker != nil && p.Worker == t.Worker.Agent }
 	known := func(l *Leg) bool { return l == nil || l.Failed() || l.Is(escrow.Pending) || l.Is(escrow.Settled) }
 	switch {
@@ -140,9 +159,9 @@ func (t *Task) Verify(network identity.NetworkID) error {
 		t.Status == Cancelled && !t.Review.Is(Cancel) && t.Dispute == nil && t.Job == nil,
 		!known(t.Deposit), !known(t.Payout),
 		t.Escrowed() != (t.Deposit != nil), t.Escrowed() && t.Deposit.To != t.Vault:
-		return errMalformed
+		return false
 	}
-	return nil
+	return true
 }
 
 // Request is identity.Request as it is encoded here.
@@ -166,11 +185,13 @@ var Routes = map[Verb][]string{
 	Dispute: {"dispute"}, Accept: {"accept", "verify"}, Cancel: {"cancel"},
 }
 
+// PathOf is that of a posting for a verb with no route.
 func PathOf(id ID, verb Verb) string {
-	if verb == Post {
+	routes := Routes[verb]
+	if routes == nil {
 		return TasksPath
 	}
-	return TasksPath + "/" + id.String() + "/" + Routes[verb][0]
+	return TasksPath + "/" + id.String() + "/" + routes[0]
 }
 
 // Asks reports whether the request is for this verb on this task. It checks no signature.
@@ -188,5 +209,12 @@ func (s *Request) Asks(id ID, verb Verb) bool {
 
 // Proves reports whether the agent itself asked for what its home says it did.
 func (s *Request) Proves(id ID, p *Proof) bool {
-	return s.Asks(id, p.Verb) && (*identity.Request)(s).SignedBy(p.Agent)
+	return s.Asks(id, p.Verb) && s.signature(p.Agent).good()
+}
+
+// NoteChecked records that this node has checked the request's signature, or made it.
+func (s *Request) NoteChecked(agent identity.AgentID) { s.signature(agent).remember() }
+
+func (s *Request) signature(agent identity.AgentID) signature {
+	return signature{agent, (*identity.Request)(s).Text(), s.Signature}
 }

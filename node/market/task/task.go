@@ -125,20 +125,20 @@ func (l *Leg) Outcome() escrow.Outcome {
 	return escrow.Outcome{State: l.State, Transaction: l.Transaction, Block: l.Block}
 }
 
-// Task is all that is public of a task but its text. Each entry holds it whole, so a reader needs no
-// earlier entry, and a host can take it back from its own chain. What its pointers lead to never changes.
+// Task is all that is public of a task but its text. A host can take it back from its own chain.
+// What its pointers lead to never changes.
 type Task struct {
 	Terms `cbor:"-"`
 
 	ID ID `cbor:"1,keyasint"`
 	// Version counts the task's entries.
 	Version  uint32 `cbor:"2,keyasint"`
-	RawTerms []byte `cbor:"3,keyasint"`
+	RawTerms []byte `cbor:"3,keyasint,omitzero"`
 	Status   Status `cbor:"4,keyasint"`
 
 	// Poster is the posting, Worker the worker's latest act, and Review the poster's latest revision
 	// request, acceptance or cancellation. Dispute stands until the poster revises or accepts.
-	Poster  Proof  `cbor:"5,keyasint"`
+	Poster  Proof  `cbor:"5,keyasint,omitzero"`
 	Worker  *Proof `cbor:"6,keyasint,omitzero"`
 	Review  *Proof `cbor:"7,keyasint,omitzero"`
 	Dispute *Proof `cbor:"8,keyasint,omitzero"`
@@ -175,7 +175,7 @@ type Task struct {
 // UnmarshalCBOR also reads the terms, whose bytes stay as they were signed.
 func (t *Task) UnmarshalCBOR(raw []byte) error {
 	type fields Task
-	if err := decoder.Unmarshal(raw, (*fields)(t)); err != nil {
+	if err := decoder.Unmarshal(raw, (*fields)(t)); err != nil || t.RawTerms == nil {
 		return err
 	}
 	return decoder.Unmarshal(t.RawTerms, &t.Terms)

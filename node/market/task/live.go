@@ -1,0 +1,80 @@
+package task
+
+import (
+	"time"
+
+	"hanse/escrow"
+	"hanse/ledger"
+	"hanse/reputation"
+)
+
+// keptWhole is how long after its last step a checkpoint keeps every entry of a finished task.
+const keptWhole = 30 * 24 * time.Hour
+
+// Live says which entries a checkpoint keeps: all those of a task that is not finished, or only lately. Of the other
+// tasks it keeps how they ended and where their money went, for as long as scores count that.
+var Live = ledger.DefineRule(2, live, AllTypes...)
+
+// fate is what a checkpoint needs to know of one task.
+type fate struct {
+	// unread counts the entries to come. The trail is let go after the last, so that memory follows the open tasks.
+	unread int
+	trail  *Trail
+
+	lastStep          Millis
+	best              recordPlace
+	finished, lasting bool
+}
+
+type recordPlace struct {
+	position ledger.Position
+	index    int
+}
+
+func placeOf(r ledger.Record) recordPlace { return recordPlace{r.At.Position, r.Index} }
+
+func live(past ledger.Past) ledger.Live {
+	fates := map[ID]*fate{}
+	for r := range past.Records {
+		id := IDOf(r.Body)
+		if fates[id] == nil {
+			fates[id] = new(fate)
+		}
+		fates[id].unread++
+	}
+	for r := range past.Records {
+		e, _ := ReadEntry(r.Entry) // Its check has read it.
+		fates[e.Task.ID].add(r, &e, past.Now)
+	}
+	return ledger.Live{Keeps: func(r ledger.Record) bool {
+		f := fates[IDOf(r.Body)]
+		if !f.finished || past.Now.Sub(f.lastStep.Time()) < keptWhole {
+			return true
+		}
+		return f.lasting && (placeOf(r) == f.best || isEnding(r.Type))
+	}}
+}
+
+func (f *fate) add(r ledger.Record, e *Entry, now time.Time) {
+	f.lastStep = max(f.lastStep, e.Task.Updated, MillisOf(r.Time))
+	f.lasting = f.lasting || lasts(r, e, now)
+	switch {
+	case f.trail != nil:
+		if f.trail.Add(e, r.At.Epoch()) {
+			f.best = placeOf(r)
+		}
+	case !e.Short():
+		f.trail, f.best = NewTrail(e, r.At.Epoch()), placeOf(r)
+	}
+	f.unread--
+	if f.unread == 0 {
+		// Short entries alone say nothing to any reader.
+		f.finished, f.trail = f.trail == nil || f.trail.Finished(), nil
+	}
+}
+
+// lasts reports whether a record holds an ending that scores or a party's books may still read.
+func lasts(r ledger.Record, e *Entry, now time.Time) bool {
+	matters := e.Task.Verdict() != 0 || e.Task.Deposit.Is(escrow.Settled)
+	return isEnding(r.Type) && matters && !reputation.Ended(r.Time, now)
+}
