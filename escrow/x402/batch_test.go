@@ -27,7 +27,7 @@ func (w *world) crowd(config Config) (r *Rail, keys []*ecdsa.PrivateKey, transfe
 	w.fund(grants...)
 	w.chain.Pause()
 	patient := usualPatience
-	patient.batch = time.Hour
+	patient.batch, patient.stuck = time.Hour, time.Hour
 	r = w.open(config, patient)
 	first, _ := w.offer(r, price)
 	require.NoError(w, r.Submit(w.ctx, first))

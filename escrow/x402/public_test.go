@@ -54,7 +54,8 @@ func TestFiftyPayersAtOnceSettleBehindAHarshRPC(t *testing.T) {
 	require.Equal(t, 50*price, w.balance(w.rail(), payee))
 }
 
-// TestRequestsOfOnePayment seals each block when its transfer is ready, so a slow machine changes no count.
+// TestRequestsOfOnePayment seals each block when its transfer is ready, and lets nothing grow stale,
+// so a slow machine changes no count.
 func TestRequestsOfOnePayment(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
@@ -62,6 +63,7 @@ func TestRequestsOfOnePayment(t *testing.T) {
 	w.terms.Confirmations = 2
 	waits := usualPatience
 	waits.confirmation = 0
+	waits.survey, waits.verified, waits.tend, waits.audit = time.Hour, time.Hour, time.Hour, time.Hour
 	sellerConfig, sellerRPC := w.behind(publicrpc.Limits{}, w.config())
 	buyerConfig, buyerRPC := w.behind(publicrpc.Limits{}, Config{Chain: w.terms})
 	seller, buyer := w.open(sellerConfig, waits), w.open(buyerConfig, waits)
@@ -224,7 +226,9 @@ func TestAnyContractCanBeReadAndCalled(t *testing.T) {
 }
 
 func TestSearchThatIsCutShortGoesOnWhereItStopped(t *testing.T) {
-	w, r, rpc := watching(t, 1)
+	waits := quickPatience
+	waits.rpc = time.Millisecond
+	w, r, rpc := watchingWith(t, 1, waits)
 	transfer, since := w.offer(r, price)
 	w.seal(600)
 	w.batch(transfer)

@@ -130,7 +130,7 @@ func newRail(config Config, waits patience) (*Rail, error) {
 	}
 	if !client.Local() {
 		// Most transactions have landed by the first tending, and then need no look.
-		waits.survey, waits.tend = 2*time.Second, 5*time.Second
+		waits.survey, waits.tend = max(waits.survey, 2*time.Second), max(waits.tend, 5*time.Second)
 	}
 	r := &Rail{token: token{config.Chain, new(big.Int).SetUint64(id)}, client: client, waits: waits}
 	// These fail only for a size below one.

@@ -103,8 +103,7 @@ func (w *world) mine(key *ecdsa.PrivateKey, to *common.Address, data []byte) {
 		Nonce: w.mined(key), To: to, Data: data, Gas: 3_000_000, GasTipCap: big.NewInt(params.GWei / 1000), GasFeeCap: big.NewInt(params.GWei),
 	})
 	require.NoError(w, err)
-	// geth's pool learns of a new block, and so of the key's ether, a moment after the block is sealed.
-	w.eventually(func() bool { return w.eth.SendTransaction(w.ctx, tx) == nil })
+	require.NoError(w, w.eth.SendTransaction(w.ctx, tx))
 	var receipt *types.Receipt
 	w.eventually(func() bool {
 		receipt, err = w.eth.TransactionReceipt(w.ctx, tx.Hash())

@@ -189,10 +189,7 @@ func TestLargerSumsWaitDeeper(t *testing.T) {
 }
 
 func TestReorganisedPaymentIsSentAgain(t *testing.T) {
-	// A transaction judged stuck just as it is mined is emptied, and the payment would take a second one.
-	neverStuck := quickPatience
-	neverStuck.stuck = time.Hour
-	w, r, rpc := watchingWith(t, 3, neverStuck)
+	w, r, rpc := watching(t, 3)
 	transfer, since := w.offer(r, price)
 	require.NoError(t, r.Submit(w.ctx, transfer))
 	outcomes := w.watch(r, transfer, since)

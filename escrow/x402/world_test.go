@@ -46,9 +46,10 @@ var (
 	laxAddress    = common.Address{0x1a}
 	walletOwner   = crypto.ToECDSAUnsafe(common.BigToHash(common.Big1).Bytes())
 
+	// quickPatience sends nothing again unasked, since a slow machine would make any transaction seem stuck.
 	quickPatience = patience{
-		audit: 50 * time.Millisecond, tend: 10 * time.Millisecond, stuck: 50 * time.Millisecond, keep: time.Hour, remote: time.Hour,
-		untraced: time.Hour, rpc: 500 * time.Millisecond,
+		audit: 50 * time.Millisecond, tend: 10 * time.Millisecond, stuck: time.Hour, keep: time.Hour, remote: time.Hour,
+		untraced: time.Hour,
 	}
 )
 
@@ -97,7 +98,6 @@ func devWorld(t testing.TB, options devchain.Options) *world {
 	t.Cleanup(func() { require.NoError(t, chain.Close()) })
 	w := worldOn(t, chain.Terms())
 	w.chain = chain
-	require.NoError(t, chain.AwaitPool())
 	return w
 }
 
@@ -130,6 +130,13 @@ func (w *world) open(config Config, waits patience) *Rail {
 }
 
 func (w *world) rail() *Rail { return w.open(w.config(), quickPatience) }
+
+// resendingRail soon takes a transaction that has no block for stuck.
+func (w *world) resendingRail() *Rail {
+	waits := quickPatience
+	waits.stuck = 50 * time.Millisecond
+	return w.open(w.config(), waits)
+}
 
 func randomNonce() (nonce common.Hash) {
 	rand.Read(nonce[:])
@@ -223,10 +230,7 @@ func (w *world) transact(key *ecdsa.PrivateKey, nonce uint64, to common.Address,
 }
 
 func (w *world) strangerCalls(to common.Address, data []byte) *types.Transaction {
-	tx := w.transact(w.stranger, w.pooled(w.stranger), to, data)
-	// The pool counts a transaction a moment after it accepts it.
-	w.eventually(func() bool { return w.pooled(w.stranger) > tx.Nonce() })
-	return tx
+	return w.transact(w.stranger, w.pooled(w.stranger), to, data)
 }
 
 func (w *world) data(t escrow.Transfer) []byte {

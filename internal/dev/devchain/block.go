@@ -3,9 +3,7 @@ package devchain
 import (
 	"context"
 	"crypto/rand"
-	"maps"
 	"math/big"
-	"slices"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -15,20 +13,7 @@ import (
 	"github.com/ethereum/go-ethereum/core/vm"
 )
 
-// queue is one sender's waiting transactions, in nonce order.
-type queue = []*types.Transaction
-
-// waiting lists the senders in the order in which they came. It includes what the pool has not promoted yet:
-// geth leaves a transaction queued for a block more when it arrives just as the pool resets.
-func (c *Chain) waiting() []queue {
-	bySender, queued := c.eth.TxPool().Content()
-	for sender, later := range queued {
-		bySender[sender] = slices.Concat(bySender[sender], later)
-	}
-	return slices.SortedFunc(maps.Values(bySender), func(a, b queue) int { return a[0].Time().Compare(b[0].Time()) })
-}
-
-// extend builds a block on parent and makes it the head.
+// extend builds a block on parent, makes it the head, and waits until the pool knows.
 //
 // geth's own miner and importer want each block a second later than the last, which sends a busy
 // chain's clock into the future and expires every authorization. Here blocks may share a second.
@@ -41,8 +26,10 @@ func (c *Chain) extend(parent *types.Header, waiting []queue) error {
 	if _, err := blocks.ProcessBlock(ctx, parent.Root, block, core.ExecuteConfig{WriteState: true}); err != nil {
 		return err
 	}
-	_, err = blocks.SetCanonical(block)
-	return err
+	if _, err := blocks.SetCanonical(block); err != nil {
+		return err
+	}
+	return c.eth.TxPool().Sync()
 }
 
 func (c *Chain) build(ctx context.Context, parent *types.Header, waiting []queue) (*types.Block, error) {

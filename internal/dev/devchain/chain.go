@@ -46,7 +46,7 @@ type Chain struct {
 	sealer  sync.WaitGroup
 	close   func() error
 
-	// mu makes one block at a time, and guards the fields below.
+	// mu lets in one block or transaction at a time, and guards the fields below.
 	mu         sync.Mutex
 	paused     bool
 	clockAhead time.Duration
@@ -67,7 +67,6 @@ func Start(options Options) (*Chain, error) {
 	}
 	// geth's own server would take five seconds to close while any client holds an unused connection.
 	server := &http.Server{Handler: api, ReadHeaderTimeout: time.Minute}
-	go server.Serve(listener) //nolint:errcheck // It ends when the server is closed.
 
 	c := &Chain{
 		url: "http://" + listener.Addr().String(), eth: backend,
@@ -82,10 +81,11 @@ func Start(options Options) (*Chain, error) {
 		return errors.Join(c.failure, server.Close(), stack.Close())
 	})
 	// geth looks up no transaction until it has indexed a block after the first.
-	if err := c.Seal(); err != nil {
-		return nil, errors.Join(err, c.Close())
+	if err := errors.Join(api.RegisterName("eth", poolAPI{c}), c.Seal()); err != nil {
+		return nil, errors.Join(err, listener.Close(), c.Close())
 	}
 	c.startSealing(options.BlockTime)
+	go server.Serve(listener) //nolint:errcheck // It ends when the server is closed.
 	return c, nil
 }
 

@@ -67,6 +67,24 @@ func TestEqualGrantsAtOnceEachCountOnce(t *testing.T) {
 	require.Equal(t, 12*money.USD, balance(t, client, account))
 }
 
+func TestAcceptedTransactionIsPendingAndInTheNextBlock(t *testing.T) {
+	chain, client := start(t, Options{Manual: true})
+	for nonce := range uint64(60) {
+		tx, err := grantTransaction(nonce, common.Hash{byte(nonce)}, nil)
+		require.NoError(t, err)
+		require.NoError(t, client.SendTransaction(t.Context(), tx))
+		pending, err := client.PendingNonceAt(t.Context(), faucetAddress())
+		require.NoError(t, err)
+		require.Equal(t, nonce+1, pending)
+		if nonce%2 == 1 {
+			require.NoError(t, chain.Seal())
+			mined, err := client.NonceAt(t.Context(), faucetAddress(), nil)
+			require.NoError(t, err)
+			require.Equal(t, pending, mined)
+		}
+	}
+}
+
 func TestFundRefusesOtherChains(t *testing.T) {
 	chain, client := start(t, Options{Contracts: map[common.Address][]byte{tokenAddress: {0}}})
 	sepolia, err := network.Preset("base-sepolia")

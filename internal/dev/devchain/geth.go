@@ -4,7 +4,6 @@ import (
 	"errors"
 	"maps"
 	"math/big"
-	"net/http"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -22,7 +21,7 @@ import (
 const blockGasLimit = 150_000_000
 
 // startGeth runs a node with no peers, no files and no ports, and returns its public JSON-RPC.
-func startGeth(options Options) (*node.Node, *eth.Ethereum, http.Handler, error) {
+func startGeth(options Options) (*node.Node, *eth.Ethereum, *rpc.Server, error) {
 	code, err := Contracts()
 	if err != nil {
 		return nil, nil, nil, err

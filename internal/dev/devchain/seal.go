@@ -90,20 +90,10 @@ func (c *Chain) seal() error {
 		return nil
 	default:
 	}
-	if err := c.eth.TxPool().Sync(); err != nil {
-		return fmt.Errorf("seal a block: %w", err)
-	}
 	if err := c.extend(c.eth.BlockChain().CurrentBlock(), c.waiting()); err != nil {
 		return fmt.Errorf("seal a block: %w", err)
 	}
 	return nil
-}
-
-// AwaitPool returns once the pool knows the newest block. Until then it refuses a sender that the block funded.
-func (c *Chain) AwaitPool() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.eth.TxPool().Sync()
 }
 
 // Pause stops automatic sealing. Transactions wait for Seal or Resume.
@@ -161,8 +151,7 @@ func (c *Chain) Reorganise(depth uint64) error {
 		}
 		parent = blocks.CurrentBlock()
 	}
-	// The pool takes back the transactions of replaced blocks, so let it finish before clearing it.
-	err := c.eth.TxPool().Sync()
+	// The pool has taken back the transactions of the replaced blocks.
 	c.eth.TxPool().Clear()
-	return err
+	return nil
 }
