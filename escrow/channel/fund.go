@@ -69,22 +69,41 @@ func (b *buyer) refresh(ctx context.Context, s *supplier) (record bought, chainT
 // fund returns once the channel covers its open calls and one more of that ceiling, or is worth another look.
 func (b *buyer) fund(ctx context.Context, s *supplier, ceiling money.Amount) error {
 	err := b.deposit(ctx, s, ceiling, func(record bought) bool { return record.shortfall(ceiling) > 0 })
-	if !errors.Is(err, errLockedLimit) && !fault.Is(err, "insufficient_funds") {
+	atLimit := errors.Is(err, errLockedLimit)
+	if ceiling == 0 || !atLimit && !fault.Is(err, "insufficient_funds") {
 		return err
 	}
-	// The call may fit when those in flight have ended.
+	// The call may fit when those in flight have ended. What they spend makes room under the limit.
 	for {
-		record, unreadable := b.load(s)
-		if unreadable != nil || ceiling == 0 || ceiling > record.unspent() {
+		record, room, unreadable := b.loadWithRoom(s)
+		if !atLimit {
+			room = 0
+		}
+		if unreadable != nil || ceiling > record.unspent()+room {
 			return errors.Join(err, unreadable)
 		}
-		if record.shortfall(ceiling) == 0 {
+		if record.shortfall(ceiling) <= room {
 			return nil
 		}
 		if err := work.Sleep(ctx, 5*time.Millisecond); err != nil {
 			return err
 		}
 	}
+}
+
+// loadWithRoom reads a channel, and at the same instant how far the limit lets its balance grow.
+func (b *buyer) loadWithRoom(s *supplier) (record bought, room money.Amount, err error) {
+	err = b.Store.View(func(r store.Reader) (err error) {
+		if record, err = loadOrZero[bought](r, b.boughtKey(s.id)); err != nil {
+			return err
+		}
+		room, err = b.room(r)
+		if record.Deposit != nil {
+			room += record.Deposit.Amount
+		}
+		return err
+	})
+	return record, room, err
 }
 
 // deposit adds to the channel if it is still due when its turn comes, and waits for the block.

@@ -3,6 +3,7 @@ package channel
 import (
 	"fmt"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -175,6 +176,24 @@ func TestLockedMoneyIsBoundedAndComesBackWhenIdle(t *testing.T) {
 	require.NoError(t, buyer.upkeep())
 	require.Zero(t, must(buyer.Locked()))
 	requirePaid(t, buyer, 150*price)
+}
+
+func TestACallAtTheLockedLimitGoesOnOnceOthersHaveSpentTheDeposit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		buyer, _ := newPair(t)
+		buyer.limits.MaxLocked = price
+		buyer.restart()
+		first := must(buyer.order("first", price))
+		second := make(chan error, 1)
+		go func() { second <- buyer.buy("second", price, price) }()
+		synctest.Wait()
+		require.Empty(t, second, "the first call holds all that may be locked")
+
+		require.NoError(t, buyer.settle(first, must(buyer.send(first, price)), escrow.Settled))
+		require.NoError(t, <-second)
+		require.NoError(t, buyer.close(false))
+		requirePaid(t, buyer, 2*price)
+	})
 }
 
 func TestDepositsGrowAndAreToppedUpAhead(t *testing.T) {
