@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -81,7 +82,8 @@ func TestKillingTheWriterLosesNothingAndForksNothing(t *testing.T) {
 		if round%5 == 4 {
 			time.AfterFunc(rand.N(60*time.Millisecond), kill)
 		}
-		blocks := 0
+		killSoon := sync.OnceFunc(func() { time.AfterFunc(rand.N(20*time.Millisecond), kill) })
+		blocks, entries := 0, 0
 		for lines := bufio.NewScanner(out); lines.Scan(); {
 			var kind, name string
 			var at ledger.Position
@@ -91,11 +93,14 @@ func TestKillingTheWriterLosesNothingAndForksNothing(t *testing.T) {
 			}
 			if kind == "entry" {
 				acknowledged[name] = true
-				continue
+				entries++
+			} else {
+				require.NotContains(t, heard, at, "a second block for one place")
+				heard[at] = name
+				blocks++
 			}
-			require.NotContains(t, heard, at, "a second block for one place")
-			if heard[at], blocks = name, blocks+1; blocks == 1 {
-				time.AfterFunc(rand.N(20*time.Millisecond), kill)
+			if blocks >= 1 && entries >= 2 {
+				killSoon()
 			}
 		}
 		require.Error(t, writer.Wait())

@@ -24,6 +24,7 @@ import (
 const (
 	funds    = 100 * xahau.XAH
 	patience = time.Minute
+	poll     = 15 * time.Millisecond
 )
 
 // world is a payer whose node is reached through a relay that can tamper.
@@ -33,17 +34,19 @@ type world struct {
 	client       *xahau.Client
 	db           *store.Store
 	payer, payee *xahau.Key
+	paced        bool
 	// tamper may answer a request in the node's place.
 	tamper atomic.Pointer[func(request xahau.Object) (reply xahau.Object)]
 }
 
 func newWorld(t *testing.T) *world { return newWorldAt(t, 200*time.Millisecond) }
 
-// brisk is for the tests that wait for a transaction to expire.
-const brisk = 15 * time.Millisecond
+// newPacedWorld closes a ledger whenever its one sender looks for a transaction, and never by the clock.
+// So a transaction expires quickly, and not because the machine is slow.
+func newPacedWorld(t *testing.T) *world { return newWorldAt(t, 0) }
 
 func newWorldAt(t *testing.T, idle time.Duration) *world {
-	w := &world{T: t, payer: xahau.Secp256k1Key([16]byte{1}), payee: xahautest.Key("payee")}
+	w := &world{T: t, payer: xahau.Secp256k1Key([16]byte{1}), payee: xahautest.Key("payee"), paced: idle == 0}
 	w.ledger, _ = xahautest.Serve(t, standin.Options{Eager: true}, idle)
 	w.ledger.Mint(w.payer.Account, funds)
 	w.ledger.Mint(w.payee.Account, funds)
@@ -89,6 +92,9 @@ func (w *world) relay(rw http.ResponseWriter, r *http.Request) {
 		if err != nil || json.Unmarshal(text, &request) != nil {
 			return
 		}
+		if w.paced && request["command"] == "tx" {
+			w.ledger.Close()
+		}
 		to := far
 		if reply := (*w.tamper.Load())(request); reply != nil {
 			reply["id"] = request["id"]
@@ -130,7 +136,7 @@ func TestConcurrentSendsEachApplyOnce(t *testing.T) {
 func TestALostTransactionIsReplacedOnlyAfterItsLastLedger(t *testing.T) {
 	// The server either never sees the first transaction, or has it in its cache.
 	for _, cached := range []bool{false, true} {
-		w := newWorldAt(t, brisk)
+		w := newPacedWorld(t)
 		var first atomic.Value
 		w.interfere(func(request xahau.Object) xahau.Object {
 			if request["command"] == "tx" && cached && request["transaction"] == xahau.HashOf(xahautest.As[xahau.Blob](t, first.Load())).String() {
@@ -200,7 +206,7 @@ func TestSendContinuesAfterACrash(t *testing.T) {
 }
 
 func TestAPaymentThatARestartedServerHidesIsNotPaidAgain(t *testing.T) {
-	w := newWorld(t)
+	w := newPacedWorld(t)
 	blob := w.crashAfterSubmitting(true)
 	w.closeLedgers(25)
 	w.ledger.Restart(1)
@@ -216,7 +222,7 @@ func TestAPaymentThatARestartedServerHidesIsNotPaidAgain(t *testing.T) {
 
 func TestWithoutHistoryOnlyAnUnusedSequenceShowsExpiry(t *testing.T) {
 	for _, reached := range []bool{false, true} {
-		w := newWorldAt(t, brisk)
+		w := newPacedWorld(t)
 		w.crashAfterSubmitting(reached)
 		w.ledger.Restart(w.closeLedgers(25))
 		ctx, giveUp := context.WithCancel(t.Context())
@@ -256,7 +262,7 @@ func TestABurstThatFillsTheLedgerPaysNoEscalatedFee(t *testing.T) {
 	require.Eventually(t, func() bool {
 		fee, err := xahau.Do[xahau.Object](t.Context(), client, "fee", nil)
 		return err == nil && fee["current_queue_size"] == "10"
-	}, patience, brisk)
+	}, patience, poll)
 	go ledger.Run(t.Context(), 100*time.Millisecond)
 	require.NoError(t, group.Wait())
 	root, err := client.Account(t.Context(), w.payer.Account, xahau.Newest)
@@ -266,7 +272,7 @@ func TestABurstThatFillsTheLedgerPaysNoEscalatedFee(t *testing.T) {
 }
 
 func TestSendsThatCannotWork(t *testing.T) {
-	w := newWorldAt(t, brisk)
+	w := newPacedWorld(t)
 	refused := func(sender *xahau.Sender, tx xahau.Object, code string) {
 		t.Helper()
 		_, err := sender.Send(t.Context(), code, tx)

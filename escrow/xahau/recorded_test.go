@@ -72,7 +72,7 @@ func TestWhatXahaudSaysOfALostTransaction(t *testing.T) {
 		w.replay(500, map[string]any{"tx": recorded(t, "tx_in_database_outside_complete_ledgers"), "account_tx": recorded(t, history)})
 		require.Eventually(t, func() bool {
 			return w.client.History(t.Context(), w.payer.Account, 212, 420, func(*xahau.Transaction) {}) == xahau.ErrGap //nolint:errorlint // It is not wrapped.
-		}, patience, brisk, history)
+		}, patience, poll, history)
 		tx, err := outcome(212, 420)
 		require.NoError(t, err, history)
 		require.Nil(t, tx, history)

@@ -22,6 +22,9 @@ import (
 
 const bounty = 5 * money.USD
 
+// A deposit that is to expire is signed for briefLife, and the chain's clock is then moved past that.
+const briefLife = 3 * time.Minute
+
 // shortLife is the least for which a node takes an authorization.
 const shortLife = 9 * time.Second
 
@@ -158,7 +161,7 @@ func TestDepositWaitsForASecondNodeAndCanBeMadeAgain(t *testing.T) {
 	_, err := poster.post(Posting{Bounty: new(bounty)}, Payment{})
 	offer := w.offer(err)
 	w.lose.Store(new(func(_, _ *site, msg wire.Message) bool { return msg.Hold != nil && *msg.Hold != 0 }))
-	pay, _ := w.sign(offer, shortLife)
+	pay, _ := w.sign(offer, briefLife)
 	id := w.ok(poster.post(Posting{Bounty: new(bounty)}, pay)).Task.ID
 
 	w.refused("escrow_not_funded")(worker.claim(id))
@@ -169,6 +172,7 @@ func TestDepositWaitsForASecondNodeAndCanBeMadeAgain(t *testing.T) {
 		status, err := w.nodes[0].market().Host.Status(w.ctx)
 		return err == nil && len(status.Stuck) == 1 && status.Stuck[0].Code == "no_witness" && status.Stuck[0].Leg == "deposit"
 	})
+	require.NoError(t, w.chain.Advance(briefLife))
 	require.Equal(t, "expired", w.awaitEscrow(id, "unfunded").PaymentStatus)
 	require.False(t, submitted.Load(), "no second node had its terms")
 	w.awaitEvent(poster, id, "task.payment_failed")
@@ -344,20 +348,21 @@ func TestHouseRestoredWithoutItsWitnessStillLetsEachDepositOutOnce(t *testing.T)
 	bank, neighbour := w.nodes[0], poster.join("neighbour")
 	_, err := poster.post(Posting{Bounty: new(bounty)}, Payment{})
 	offer := w.offer(err)
-	post := func(lifetime time.Duration, ends string) task.ID {
+	post := func(lifetime time.Duration) task.ID {
 		pay, _ := w.sign(offer, lifetime)
-		id := w.ok(poster.post(Posting{Bounty: new(bounty)}, pay)).Task.ID
-		w.awaitEscrow(id, ends)
-		return id
+		return w.ok(poster.post(Posting{Bounty: new(bounty)}, pay)).Task.ID
 	}
 	fund := func(id task.ID) {
 		pay, _ := w.sign(offer, time.Hour)
 		w.ok(poster.market().Fund(w.ctx, poster.Actor, id, pay))
 		w.awaitEscrow(id, "funded")
 	}
-	before, released := w.balance(addressOf(w.purse)), post(time.Hour, "funded")
+	before, released := w.balance(addressOf(w.purse)), post(time.Hour)
+	w.awaitEscrow(released, "funded")
 	w.stall()
-	fundedTwice := post(shortLife, "unfunded")
+	fundedTwice := post(briefLife)
+	require.NoError(t, w.chain.Advance(briefLife))
+	w.awaitEscrow(fundedTwice, "unfunded")
 	w.facilitate.Store(nil)
 	w.gossip()
 	oldHouse, oldHome := bank.backup(), poster.backup()
