@@ -40,6 +40,9 @@ type Charge struct {
 	// Outcome is Settled once the payment is secured.
 	Outcome
 
+	// Overdue means that the buyer's call has failed for want of an answer, which may yet come.
+	Overdue bool `json:"overdue,omitzero"`
+
 	// Repeated means that another copy of the node may have made this payment, for a request that is lost.
 	Repeated bool `json:"-"`
 	// Response is the PAYMENT-RESPONSE header. It is kept only as long as the answer.

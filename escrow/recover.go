@@ -303,6 +303,14 @@ func (b *Book) Recovered(payer common.Address, nonceStart []byte) (Payment, erro
 	return b.findRecovered(payer, nonceStart)
 }
 
+// RecoveredPayout is Recovered for a transfer whose whole name is known, so that the token lets it through once.
+func (b *Book) RecoveredPayout(name Name) (Payment, error) {
+	if err := b.AwaitRecovery(); err != nil {
+		return Payment{}, err
+	}
+	return store.Load[Payment](b.cfg.Store, recoveredPrefix+string(name))
+}
+
 func (b *Book) findRecovered(payer common.Address, nonceStart []byte) (Payment, error) {
 	t := Transfer{Chain: b.cfg.Chain, Token: b.cfg.Token, From: payer}
 	copy(t.Nonce[:], nonceStart)

@@ -45,6 +45,9 @@ type Payer interface {
 	// Retry hears that the seller refused a header, with its 402 if it sent one. It returns the header to
 	// send next. An empty one gives the payment up, as a few more refusals do if the charge is Partial.
 	Retry(ctx context.Context, c Charge, header, challenge string) (string, error)
+	// Miss hears, once, that a call has missed its deadline. Its charge stays open, and is Overdue from then on.
+	// It waits out a full disk.
+	Miss(ctx context.Context, c Charge, record func(*store.Tx) error) error
 	// Settle ends a charge at c.Amount, and frees the rest of its ceiling. It waits out a full disk.
 	// A Partial charge comes as Pending if the seller may have taken the call, and sent no sound receipt.
 	Settle(ctx context.Context, c Charge, record func(*store.Tx) error) error

@@ -12,10 +12,15 @@ type bought struct {
 	// Charged is the sum of the receipts, and Open the ceilings of the calls in flight.
 	Charged money.Amount `json:"charged,omitzero"`
 	Open    money.Amount `json:"open,omitzero"`
+	// Overdue is the part of Open whose calls have missed their deadline. Widest is the most that the rest has been.
+	Overdue money.Amount `json:"overdue,omitzero"`
+	Widest  money.Amount `json:"widest,omitzero"`
 	// Signed is the highest total that a voucher may have been signed for.
 	Signed money.Amount `json:"signed,omitzero"`
 	// Unanswered is the ceilings of the calls that ended with no word, which the seller may have charged.
 	Unanswered money.Amount `json:"unanswered,omitzero"`
+	// Doubted is what the seller has charged for such calls, over the channel's life.
+	Doubted money.Amount `json:"doubted,omitzero"`
 	// Adopted is the last total that was taken over without its receipts.
 	Adopted money.Amount `json:"adopted,omitzero"`
 	// Reserved is what the channel holds in the budget for its lead, beside what its open calls hold.
@@ -92,10 +97,17 @@ func (b *bought) obstacle(ceiling money.Amount, synced bool) error {
 	return nil
 }
 
-// begin raises the voucher only as far as the calls in flight need.
+// cover raises the voucher only as far as the calls in flight need. Overdue ones give their room to later
+// calls, so a seller gains nothing by staying silent for one call after another.
+func (b *bought) cover() {
+	timely := b.Open.Minus(b.Overdue)
+	b.Widest = max(b.Widest, timely)
+	b.Signed = max(b.Signed, b.Charged+timely)
+}
+
 func (b *bought) begin(ceiling money.Amount, now time.Time) {
 	b.Open += ceiling
-	b.Signed = max(b.Signed, b.Charged+b.Open)
+	b.cover()
 	b.Used = now.Unix()
 }
 
@@ -108,6 +120,7 @@ func (b *bought) end(ceiling, amount, total money.Amount, now time.Time) (added 
 		added = min(amount, ceiling)
 	}
 	b.Charged += added
+	b.cover()
 	return added
 }
 
@@ -116,9 +129,22 @@ func (b *bought) adopt(total money.Amount) {
 	if total <= b.Charged {
 		return
 	}
-	b.Unanswered = b.Unanswered.Minus(total - b.Charged)
+	doubted := min(total-b.Charged, b.Unanswered)
+	b.Unanswered -= doubted
+	b.Doubted += doubted
 	b.Charged, b.Adopted = total, total
-	b.Signed = max(b.Signed, b.Charged+b.Open)
+	if b.Doubted > b.benefitOfDoubt() {
+		b.Disputed = true
+		return
+	}
+	b.cover()
+}
+
+// benefitOfDoubt is what a seller may charge for answers that never came, and keep its channel. It allows for
+// one outage that loses every call in flight, and for rare losses after that.
+func (b *bought) benefitOfDoubt() money.Amount {
+	const least = money.USD / 100
+	return max(b.Widest, least) + b.Charged.Minus(b.Doubted)/100
 }
 
 // notice learns that a voucher for that total exists. If this record has none so high, it is an old copy.
@@ -155,7 +181,8 @@ func (b *bought) observe(read state) {
 func (b *bought) reconcile(seller Standing, inFlight money.Amount) (agreed bool) {
 	b.notice(seller.Voucher.Ceiling)
 	if inFlight > 0 || seller.Pending > 0 {
-		explained := seller.Charged+seller.Pending <= b.Charged+b.Open
+		// What the seller has charged for an overdue call needs its receipt, before the voucher can rise for it.
+		explained := seller.Charged+seller.Pending <= b.Charged+inFlight.Minus(b.Overdue)
 		return explained && !b.Restored && b.Unanswered == 0
 	}
 	most := b.Charged + b.Unanswered

@@ -33,6 +33,8 @@ type buyer struct {
 	// syncing and transacting each let one goroutine at a time do that for a channel.
 	syncing, transacting keylock.Locks[ID]
 	upkeep               *work.Queue[ID]
+	// changed fires when any channel's record has, since all share the limit on locked money.
+	changed signal
 
 	mu        sync.Mutex
 	suppliers map[ID]*supplier
@@ -61,6 +63,8 @@ type supplier struct {
 	// signed, owed and inUse follow the record on disk.
 	signed, owed atomic.Uint64
 	inUse        atomic.Bool
+	// changed is the buyer's.
+	changed *signal
 
 	// mu makes calls that were stored together share one voucher.
 	mu      sync.Mutex
@@ -117,7 +121,7 @@ func (b *buyer) register(o opening) *supplier {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.suppliers[id] == nil {
-		b.suppliers[id] = &supplier{id: id, opening: o, pass: b.derive("pass", id.Hex())}
+		b.suppliers[id] = &supplier{id: id, opening: o, changed: &b.changed, pass: b.derive("pass", id.Hex())}
 	}
 	return b.suppliers[id]
 }
@@ -148,6 +152,7 @@ func (s *supplier) follow(record bought) {
 	raise(&s.signed, uint64(record.Signed))
 	raise(&s.owed, uint64(record.Charged))
 	s.inUse.Store(record.active() && record.Closing == 0 && !record.Disputed)
+	s.changed.fire()
 }
 
 func raise(number *atomic.Uint64, to uint64) {
@@ -333,10 +338,11 @@ func (b *buyer) voucher(s *supplier) (Voucher, error) {
 }
 
 // Retry implements escrow.Payer. A refusal over the channel's state is worth another try, once the two sides agree.
+// No voucher rises for an overdue call, so that one gets no other try.
 func (b *buyer) Retry(ctx context.Context, c escrow.Charge, header, challenge string) (string, error) {
 	s := b.supplier(channelOf(c))
 	reason, _, _ := strings.Cut(readChallenge(challenge).Error, ":")
-	if s == nil || reason != sdk.ErrCumulativeAmountMismatch && reason != sdk.ErrCumulativeExceedsBalance && reason != sdk.ErrMissingChannel {
+	if s == nil || c.Overdue || reason != sdk.ErrCumulativeAmountMismatch && reason != sdk.ErrCumulativeExceedsBalance && reason != sdk.ErrMissingChannel {
 		return "", nil
 	}
 	err := b.resync(ctx, s, c.Ceiling)
@@ -347,6 +353,20 @@ func (b *buyer) Retry(ctx context.Context, c escrow.Charge, header, challenge st
 	return header, err
 }
 
+// Miss implements escrow.Payer.
+func (b *buyer) Miss(ctx context.Context, c escrow.Charge, record func(*store.Tx) error) error {
+	s := b.supplier(channelOf(c))
+	return b.Store.Insist(ctx, func(tx *store.Tx) (err error) {
+		if s != nil {
+			_, err = b.change(tx, s, func(channel *bought) error {
+				channel.Overdue += c.Ceiling
+				return nil
+			})
+		}
+		return errors.Join(err, record(tx))
+	})
+}
+
 // Settle implements escrow.Payer. A charge that is still pending got no word from the seller.
 func (b *buyer) Settle(ctx context.Context, c escrow.Charge, record func(*store.Tx) error) error {
 	s := b.supplier(channelOf(c))
@@ -355,11 +375,14 @@ func (b *buyer) Settle(ctx context.Context, c escrow.Charge, record func(*store.
 		added := c.Amount
 		if s != nil {
 			after, err = b.change(tx, s, func(channel *bought) error {
+				if c.Overdue {
+					channel.Overdue = channel.Overdue.Minus(c.Ceiling)
+				}
 				added = channel.end(c.Ceiling, c.Amount, totalIn(c.Response), time.Now())
 				if c.State == escrow.Pending {
 					channel.Unanswered += c.Ceiling
 				}
-				return nil
+				return b.keepCredit(tx, s.id, c.Response)
 			})
 		}
 		if err != nil {

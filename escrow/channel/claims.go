@@ -52,7 +52,7 @@ func (s *seller) round(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var problems []error
+	problems := []error{s.checkShares()}
 	if len(todo.earnings)+len(todo.leaving) > 0 {
 		problems = append(problems, s.claimDue(ctx, todo))
 	}
@@ -140,7 +140,7 @@ func (s *seller) refreshAll(ctx context.Context, ids []ID) ([]sold, error) {
 			records[i] = record
 			before := record.state
 			record.update(states[i])
-			if repayable := record.Advanced > 0 && record.earned() >= record.Gas; record.state == before && !repayable {
+			if record.state == before && record.repayable() == 0 {
 				continue
 			}
 			c := &customer{id: id}

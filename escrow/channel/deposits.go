@@ -43,7 +43,7 @@ func (s *seller) observe(tx *store.Tx, c *customer, record *sold, read state) er
 	if record.state != before.state {
 		record.Changed = time.Now().Unix()
 	}
-	if record.Advanced > 0 {
+	if record.repayable() > 0 {
 		err := s.changeAdvance(tx, func(a *advance) error {
 			a.repay(record)
 			return nil
@@ -52,7 +52,7 @@ func (s *seller) observe(tx *store.Tx, c *customer, record *sold, read state) er
 			return err
 		}
 	}
-	if err := s.queueShares(tx, c, record.releaseShares()); err != nil {
+	if err := s.queueShares(tx, c, record.releaseShares(), false); err != nil {
 		return err
 	}
 	return s.noteSold(tx, c, before, *record)

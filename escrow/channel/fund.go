@@ -75,6 +75,7 @@ func (b *buyer) fund(ctx context.Context, s *supplier, ceiling money.Amount) err
 	}
 	// The call may fit when those in flight have ended. What they spend makes room under the limit.
 	for {
+		changed := b.changed.next()
 		record, room, unreadable := b.loadWithRoom(s)
 		if !atLimit {
 			room = 0
@@ -85,8 +86,10 @@ func (b *buyer) fund(ctx context.Context, s *supplier, ceiling money.Amount) err
 		if record.shortfall(ceiling) <= room {
 			return nil
 		}
-		if err := work.Sleep(ctx, 5*time.Millisecond); err != nil {
-			return err
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
 }

@@ -59,7 +59,8 @@ func totalResponse(total money.Amount) string { return ticketPrefix + total.Atom
 
 // totalIn is zero for a response that names no total.
 func totalIn(response string) money.Amount {
-	total, _ := money.ParseAtomic(strings.TrimPrefix(response, ticketPrefix))
+	digits, _, _ := strings.Cut(strings.TrimPrefix(response, ticketPrefix), ".")
+	total, _ := money.ParseAtomic(digits)
 	return total
 }
 
@@ -74,6 +75,7 @@ type Message struct {
 	PassSignature hexutil.Bytes `json:"pass_signature"`
 	Owed          money.Amount  `json:"owed_atomic"`
 	Voucher       Voucher       `json:"voucher"`
+	Credits       []Credit      `json:"credits,omitempty"`
 	// Deposit asks the seller to submit it, and Close to return all that is not owed.
 	Deposit *Deposit `json:"deposit,omitzero"`
 	Close   bool     `json:"close,omitzero"`
@@ -127,7 +129,10 @@ func (s *seller) answer(ctx context.Context, m Message) (sold, error) {
 		if record.Balance == 0 {
 			return nil
 		}
-		return s.hear(tx, c, record, voucher, m.Owed)
+		if err := s.hear(tx, c, record, voucher, m.Owed); err != nil {
+			return err
+		}
+		return s.takeCredits(tx, c, record, m.Credits)
 	})
 	if err != nil || !m.Close {
 		return record, err

@@ -79,25 +79,23 @@ func (a *advance) drain(daily money.Amount, now time.Time) {
 	}
 }
 
-// fund pays for a channel's transaction out of what it has earned, or else advances that, if the limit allows.
-// Only what can be claimed is earned, since a buyer may say that it owes any amount.
+// fund pays for a channel's transaction out of its earnings, and advances what those do not cover, if the limit allows.
 func (a *advance) fund(s *sold, cost, daily money.Amount) bool {
-	unearned := min(cost, (s.Gas + cost).Minus(s.earned()))
-	if a.Amount+unearned > daily && unearned > 0 {
+	uncovered := min(cost, (s.Gas + cost).Minus(s.forGas()))
+	if a.Amount+uncovered > daily && uncovered > 0 {
 		return false
 	}
-	a.Amount += unearned
-	s.Advanced += unearned
+	a.Amount += uncovered
+	s.Advanced += uncovered
 	s.Gas += cost
 	return true
 }
 
-// repay frees what was advanced to a channel, once it has earned all of its gas.
+// repay frees as much of a channel's advance as its earnings have come to cover.
 func (a *advance) repay(s *sold) {
-	if s.earned() >= s.Gas {
-		a.Amount = a.Amount.Minus(s.Advanced)
-		s.Advanced = 0
-	}
+	repaid := s.repayable()
+	a.Amount = a.Amount.Minus(repaid)
+	s.Advanced -= repaid
 }
 
 const (

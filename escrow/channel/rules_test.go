@@ -450,7 +450,7 @@ func TestNoChannelIsOfferedWithoutTheContract(t *testing.T) {
 func TestWhatHostedAgentsEarnPaysForNoGas(t *testing.T) {
 	channel := sold{state: state{Balance: money.USD}, Charged: money.USD, Voucher: Voucher{Ceiling: money.USD}}
 	channel.addShare(common.Address{}, money.USD/2)
-	channel.addShare(common.Address{7}, money.USD/2-price)
+	channel.addShare(common.Address{7}, money.USD/2-4*price)
 	var advanced advance
 	require.True(t, advanced.fund(&channel, price, 0))
 	require.False(t, advanced.fund(&channel, price, 0))

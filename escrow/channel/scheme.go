@@ -70,6 +70,7 @@ type Wallet interface {
 	Keep(nonce common.Hash, from common.Address, amount money.Amount)
 	Release(nonce common.Hash)
 	PayOut(context.Context, wallet.Payout) (escrow.Outcome, error)
+	PaidSinceBackup(wallet.Payout) (money.Amount, error)
 	CheckUnpaid(id string) error
 }
 

@@ -45,6 +45,8 @@ type seller struct {
 	rounds      *work.Queue[string]
 	// swept is when the last whole reading of the open channels began, in Unix seconds.
 	swept atomic.Int64
+	// sharesChecked is set once the shares on record have been compared with what the wallet paid since a backup.
+	sharesChecked atomic.Bool
 }
 
 // customer is what a seller keeps in memory of one channel. All of it can be made again.
@@ -185,7 +187,8 @@ func (s *seller) change(tx *store.Tx, c *customer, rule func(*sold) error) (sold
 	if err != nil && !isNew {
 		return record, err
 	}
-	record.Shares = maps.Clone(record.Shares) // The store's copy must not change if the update fails.
+	// The store's copy must not change if the update fails.
+	record.Shares, record.Earned = maps.Clone(record.Shares), maps.Clone(record.Earned)
 	if err := rule(&record); err != nil {
 		return record, err
 	}
@@ -253,9 +256,11 @@ func (s *seller) Accept(ctx context.Context, p escrow.Proof, record func(*store.
 		if channel.PassHash != passHash {
 			return &escrow.Refusal{Reason: sdk.ErrMissingChannel}
 		}
-		if err := s.hear(tx, c, channel, voucher, t.Owed); err != nil {
-			return err
+		if t.Owed > channel.Charged {
+			// This node is an old copy. The buyer's next Message has all that it lacks.
+			return errWrongTotal
 		}
+		channel.hear(voucher, t.Owed)
 		if err := channel.begin(p.Ceiling); err != nil {
 			return err
 		}
@@ -322,7 +327,7 @@ func (s *seller) Capture(ctx context.Context, charge escrow.Charge, share escrow
 				return err
 			}
 		}
-		charge.Response = totalResponse(after.Charged)
+		charge.Response = totalResponse(after.Charged) + s.creditFor(c.id, after, share.To)
 		if !s.isPeers(c.terms) {
 			charge.Response = s.response(c, after, charge)
 		}

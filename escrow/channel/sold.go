@@ -40,6 +40,8 @@ type sold struct {
 	// Shares is what hosted agents have earned here and the channel has not yet paid out. Shared is what it has.
 	Shares map[common.Address]money.Amount `json:"shares,omitempty"`
 	Shared money.Amount                    `json:"shared,omitzero"`
+	// Earned is all that each of their wallets has earned here, paid out or not.
+	Earned map[common.Address]money.Amount `json:"earned,omitempty"`
 	// Direct is what hosted agents have earned here in their own wallet, of which this node gets nothing.
 	Direct money.Amount `json:"direct,omitzero"`
 }
@@ -54,6 +56,10 @@ var (
 func (s *sold) observe(read state) {
 	claimedBefore := s.Claimed
 	s.update(read)
+	if s.Claimed > s.Charged {
+		// Without its pass, the buyer sends a Message before the next call, and that has all that was lost.
+		s.PassHash = common.Hash{}
+	}
 	s.Charged = max(s.Charged, s.Claimed)
 	s.Agreed = max(s.Agreed, s.Claimed)
 	if s.Claimed == s.Charged {
@@ -135,7 +141,8 @@ func (s *sold) beginRefund(most money.Amount) bool {
 // claimable is the total that the contract would allow now, out of what is owed.
 func (s *sold) claimable() money.Amount { return min(s.Charged, s.Voucher.Ceiling, s.Balance) }
 
-// earned is this node's own part of what can be claimed. A hosted agent could pay itself any amount.
+// earned is this node's own part of what can be claimed. A buyer may say that it owes any amount, and a hosted
+// agent could pay itself any.
 func (s *sold) earned() money.Amount {
 	others := s.Direct + s.Shared
 	for _, amount := range s.Shares {
@@ -143,6 +150,13 @@ func (s *sold) earned() money.Amount {
 	}
 	return s.claimable().Minus(others)
 }
+
+// forGas is the part of the earnings that may pay for the channel's own transactions. The buyer decides how many
+// there are, so without this limit it could burn all that it has paid.
+func (s *sold) forGas() money.Amount { return s.earned() / 4 }
+
+// repayable is the part of Advanced that the earnings now cover.
+func (s *sold) repayable() money.Amount { return s.Advanced.Minus(s.Gas.Minus(s.forGas())) }
 
 // claimTotal is what a routine claim takes. It leaves out calls whose answers may not have arrived, until the
 // buyer has long been silent: a node restored from a backup would run those again, and charge them twice.
@@ -167,7 +181,11 @@ func (s *sold) addShare(to common.Address, amount money.Amount) {
 	if s.Shares == nil {
 		s.Shares = map[common.Address]money.Amount{}
 	}
+	if s.Earned == nil {
+		s.Earned = map[common.Address]money.Amount{}
+	}
 	s.Shares[to] += amount
+	s.Earned[to] += amount
 }
 
 // releaseShares removes and returns the shares that claims have paid for. The gateway's fee comes last.

@@ -23,6 +23,9 @@ func (b *buyer) ask(ctx context.Context, s *supplier, m Message) (standing Stand
 	if m.Voucher, err = b.voucher(s); err != nil {
 		return standing, err
 	}
+	if m.Credits, err = b.credits(s.id); err != nil {
+		return standing, err
+	}
 	if m.PassSignature, err = sign(b.GasKey, b.digests.pass(s.id, m.PassHash)); err != nil {
 		return standing, err
 	}

@@ -46,6 +46,10 @@ type party struct {
 	limits Limits
 	seller *party
 	blamed money.Amount
+	// share is what a hosted agent gets of each call.
+	share escrow.Share
+	// payouts are the wallet's transfers by name. Like the chain, they outlive the disk.
+	payouts map[string]money.Amount
 
 	// fate, if set, decides each write. A party is dead from a fatal one until it restarts.
 	fate func() store.Fate
@@ -60,7 +64,8 @@ func keyOf(name string) *ecdsa.PrivateKey { return crypto.ToECDSAUnsafe(hashText
 func newParty(t testing.TB, chain *evm, name string) *party {
 	p := &party{
 		t: t, name: name, key: keyOf(name), chain: &account{evm: chain, from: crypto.PubkeyToAddress(keyOf(name + " gas").PublicKey)},
-		limits: Limits{MaxLocked: 5 * money.USD, IdleAfter: time.Hour, DailyAdvance: money.USD / 2, EtherPrice: 4000 * money.USD},
+		limits:  Limits{MaxLocked: 5 * money.USD, IdleAfter: time.Hour, DailyAdvance: money.USD / 2, EtherPrice: 4000 * money.USD},
+		payouts: map[string]money.Amount{},
 	}
 	p.newDisk()
 	t.Cleanup(p.closeDisk)
@@ -180,9 +185,21 @@ func (p *party) Funds(_ context.Context, a common.Address) (wallet.Funds, error)
 
 func (p *party) Reserve(context.Context, common.Hash, money.Amount) (uint64, error) { return 0, nil }
 
+// PayOut lets each name through once, as the token does.
 func (p *party) PayOut(_ context.Context, out wallet.Payout) (escrow.Outcome, error) {
+	switch earlier, used := p.payouts[out.For]; {
+	case used && earlier == out.Amount:
+		return escrow.Outcome{State: escrow.Settled}, nil
+	case used:
+		return escrow.Outcome{State: escrow.Diverted}, nil
+	}
+	p.payouts[out.For] = out.Amount
 	_, err := p.chain.transact(out.From, tokenCall("transfer(address,uint256)", addressWord(out.To), word(out.Amount)))
 	return escrow.Outcome{State: escrow.Settled}, err
+}
+
+func (p *party) PaidSinceBackup(out wallet.Payout) (money.Amount, error) {
+	return p.payouts[out.For], nil
 }
 
 var errAway = fault.New("home_unreachable", "the seller cannot be reached")
@@ -298,7 +315,7 @@ func (p *party) serve(header string, used money.Amount, work func()) (r reply, e
 	if work != nil {
 		work()
 	}
-	return p.finish(charge, used, escrow.Share{})
+	return p.finish(charge, used, p.share)
 }
 
 func (p *party) intent(id string, ceiling money.Amount) escrow.Intent {

@@ -11,6 +11,7 @@ import (
 	"hanse/escrow"
 	"hanse/internal/fault"
 	"hanse/internal/money"
+	"hanse/internal/store"
 	"hanse/ledger/identity"
 )
 
@@ -57,6 +58,12 @@ func (w *Wallet) PayOut(ctx context.Context, p Payout) (escrow.Outcome, error) {
 	}
 	payment, err = w.Book.Wait(ctx, payment.Ref())
 	return payment.Outcome, err
+}
+
+// PaidSinceBackup returns what was sent under a payout's name between a backup and its restore, if anything.
+func (w *Wallet) PaidSinceBackup(p Payout) (money.Amount, error) {
+	paid, err := store.OrZero(w.Book.RecoveredPayout(w.transfer(p.From, w.Nonce(p)).Name()))
+	return paid.Transfer.Amount, err
 }
 
 // Send moves free money out of the wallet for its operator. The same id sends once.

@@ -36,7 +36,8 @@ type Request struct {
 	Action     string         `json:"action,omitempty"`
 	TraceID    string         `json:"trace_id,omitempty"`
 	Input      jsontext.Value `json:"input"`
-	// HungUp marks a request that is sent again only for its receipt, so that a model is to stop.
+	// HungUp marks a request that is sent again only for its receipt. A model is to stop, and a call on a channel
+	// that has not begun is not run.
 	HungUp bool `json:"hung_up,omitzero"`
 	Budget struct {
 		MaxPriceUSD *float64 `json:"max_price_usd"`

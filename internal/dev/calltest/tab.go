@@ -89,6 +89,10 @@ func (t *Tab) Present(_ escrow.Charge, header string) (string, error) { return h
 
 func (t *Tab) Retry(context.Context, escrow.Charge, string, string) (string, error) { return "", nil }
 
+func (t *Tab) Miss(ctx context.Context, _ escrow.Charge, record func(*store.Tx) error) error {
+	return t.Store.Insist(ctx, record)
+}
+
 func (t *Tab) Settle(ctx context.Context, c escrow.Charge, record func(*store.Tx) error) error {
 	return t.Store.Insist(ctx, func(tx *store.Tx) error {
 		return errors.Join(escrow.Release(tx, c.Allowance, c.Ceiling, c.Amount), record(tx))

@@ -210,7 +210,7 @@ func (p *paidCall) ask(ctx context.Context, in *receiver) (answer call.Answer, r
 	defer cancel()
 	d := p.delivery
 	// Breaking the connection stops a model. The request is then sent again, for the receipt.
-	d.Request.HungUp = p.open.HungUp()
+	d.Request.HungUp = p.open.HungUp() || p.record.Payment.Partial && p.movedOn()
 	if !d.Request.HungUp {
 		defer context.AfterFunc(p.open.Wanted(), cancel)()
 	}

@@ -119,12 +119,21 @@ func (w *watch) stop() {
 
 // miss records a call as failed, and leaves its request to be sent on in the background.
 func (p *paidCall) miss(ctx context.Context, answer call.Answer) error {
-	p.record.Answer = answer
-	err := p.cfg.Store.Insist(ctx, p.save)
+	p.record.Answer, p.record.Payment.Overdue = answer, true
+	err := p.scheme.Miss(ctx, p.record.Payment, p.save)
 	if err == nil {
 		p.lateAnswers.Start(p.id)
 	}
 	return err
+}
+
+// movedOn reports whether a call that missed its deadline has since gone to another seller.
+func (p *paidCall) movedOn() bool {
+	if !p.late {
+		return false
+	}
+	record, err := p.purchase(p.id)
+	return err == nil && record.Next != ""
 }
 
 // collectLate asks for the answer of a call that has failed for want of one.

@@ -27,6 +27,8 @@ type delivery struct {
 	feed    *call.Feed
 	// interrupted means that an earlier attempt may have reached the service.
 	interrupted bool
+	// unwanted means that the request came only for its receipt, and costs nothing if it is not run.
+	unwanted bool
 	// leave ends the call's admission, and dropInput frees its memory. Each may be called twice.
 	leave, dropInput func()
 }
@@ -40,7 +42,7 @@ func (s *Seller) newDelivery(r request, p payment, split fee.Split) *delivery {
 			Direct: terms.Link.Guest && !s.cfg.Wallet.Owns(p.To), Hosted: terms.Fee != nil, Receipt: receipt,
 		},
 		order:   order{Terms: terms, Input: r.Request.Input, Salt: p.salt},
-		service: r.service, leave: func() {},
+		service: r.service, unwanted: p.hungUp && p.Partial, leave: func() {},
 	}
 }
 
@@ -148,6 +150,8 @@ func (s *Seller) perform(ctx context.Context, d *delivery) (out output, err erro
 		return out, &link.Failure{Code: "payment_" + state, Message: "the payment did not go through: it is " + state}
 	case d.interrupted:
 		return out, errInterrupted
+	case d.unwanted:
+		return out, &link.Failure{Code: link.Rejected, Message: "the caller gave the call up before it had begun"}
 	case d.service == nil:
 		if d.service, err = s.NewService(d.Terms); err != nil {
 			return out, lostService(err)
