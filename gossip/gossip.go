@@ -12,6 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 
 	"hanse/internal/pace"
@@ -24,6 +25,8 @@ type Service struct {
 	host   host.Host
 	ledger *ledger.Ledger
 	puller *Puller
+	// bootstrap lists the nodes that keep every block, and whose checkpoints are taken.
+	bootstrap func() []peer.AddrInfo
 	// protocol is for pulling.
 	protocol, newsProtocol protocol.ID
 	log                    *slog.Logger
@@ -43,20 +46,23 @@ type Service struct {
 }
 
 // Start serves the network's protocols. It finds no peers: it uses those that
-// the host is connected to.
-func Start(h host.Host, l *ledger.Ledger, log *slog.Logger) (*Service, error) {
-	return start(h, l, log, protocol.ID("/hanse/"+l.Rules().Network.String()+"/news/1"))
+// the host is connected to, and dials only for old blocks. bootstrap may be nil.
+func Start(h host.Host, l *ledger.Ledger, bootstrap func() []peer.AddrInfo, log *slog.Logger) (*Service, error) {
+	return start(h, l, bootstrap, log, protocol.ID("/hanse/"+l.Rules().Network.String()+"/news/1"))
 }
 
-func start(h host.Host, l *ledger.Ledger, log *slog.Logger, news protocol.ID) (*Service, error) {
+func start(h host.Host, l *ledger.Ledger, bootstrap func() []peer.AddrInfo, log *slog.Logger, news protocol.ID) (*Service, error) {
 	met, err := h.EventBus().Subscribe(new(event.EvtPeerIdentificationCompleted))
 	if err != nil {
 		return nil, err
 	}
+	if bootstrap == nil {
+		bootstrap = func() []peer.AddrInfo { return nil }
+	}
 	ctx, stop := context.WithCancel(context.Background())
 	s := &Service{
 		host: h, ledger: l, puller: NewPuller(l), protocol: Protocol(l.Rules().Network), log: log, stop: stop,
-		newsProtocol: news, links: newLinks(), announced: newAnnounced(),
+		bootstrap: bootstrap, newsProtocol: news, links: newLinks(), announced: newAnnounced(),
 		outbox: make(chan []byte, queueSize), inbox: make(chan arrival, queueSize),
 		relaying: pace.New[identity.NodeKey](pacedKeys), serving: newServer(l), peers: newSchedule(),
 	}
@@ -67,6 +73,7 @@ func start(h host.Host, l *ledger.Ledger, log *slog.Logger, news protocol.ID) (*
 	h.SetStreamHandler(news, func(stream network.Stream) { s.listen(ctx, stream) })
 	h.SetStreamHandler(s.protocol, func(stream network.Stream) { s.serving.handle(ctx, stream) })
 	l.Announce(s.announce)
+	l.RecallWith(s.recall)
 	s.workers.Go(func() { s.publish(ctx) })
 	s.workers.Go(func() { s.ingest(ctx) })
 	s.workers.Go(func() { s.patrol(ctx, met) })

@@ -38,10 +38,10 @@ func serveTopicOnly(t testing.TB, n *lt.Node) *live {
 	return serveWith(t, n, protocol.ID("/news/"+n.Self().String()))
 }
 
-func serveWith(t testing.TB, n *lt.Node, news protocol.ID) *live {
+func serveWith(t testing.TB, n *lt.Node, news protocol.ID, bootstrap ...peer.AddrInfo) *live {
 	h, err := p2p.NewHost(n.Config.Key, []multiaddr.Multiaddr{multiaddr.StringCast("/ip4/127.0.0.1/tcp/0")}, nil, "test")
 	require.NoError(t, err)
-	service, err := start(h, n.Ledger, slog.New(slog.DiscardHandler), news)
+	service, err := start(h, n.Ledger, func() []peer.AddrInfo { return bootstrap }, slog.New(slog.DiscardHandler), news)
 	require.NoError(t, err)
 	l := &live{n, h, service}
 	t.Cleanup(l.leave)
@@ -127,10 +127,13 @@ func TestGossipAloneCarriesBlocks(t *testing.T) {
 		nodes[0].service.announce(block, nil)
 		return err == nil && len(nodes[4].Chains()) > 0
 	})
-	for range 100 {
-		nodes[0].Write(lt.NoteBy("ann", "hello"))
+	// A node keeps only so many blocks that overtook their parents.
+	for round := range uint64(4) {
+		for range 25 {
+			nodes[0].Write(lt.NoteBy("ann", "hello"))
+		}
+		eventually(t, func() bool { return nodes[4].Chain(nodes[0].Self()).Blocks() == 25*(round+1) })
 	}
-	eventually(t, func() bool { return nodes[4].Chain(nodes[0].Self()).Blocks() == 100 })
 	require.Empty(t, nodes[0].service.topic.ListPeers())
 }
 

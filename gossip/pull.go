@@ -102,6 +102,24 @@ func (s *Source) fetch(ctx context.Context, asked []span) (blocks []fetched, res
 	return blocks, asked, nil
 }
 
+// fetchEach visits the blocks that the peer has of some spans, and stores none.
+func (s *Source) fetchEach(ctx context.Context, spans []span, visit func(fetched) error) error {
+	for len(spans) > 0 {
+		count := min(len(spans), maxItems)
+		blocks, rest, err := s.fetch(ctx, spans[:count:count])
+		if err != nil {
+			return err
+		}
+		spans = append(rest, spans[count:]...)
+		for _, block := range blocks {
+			if err := visit(block); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // refusal is the first block of an epoch that the ledger did not take.
 type refusal struct {
 	ledger.Place

@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"hanse/internal/work"
-	"hanse/ledger/identity"
 )
 
 const (
@@ -27,10 +26,6 @@ const (
 	// A peer is left alone this long after a round, and after a failed one.
 	roundPause   = 500 * time.Millisecond
 	failurePause = 10 * time.Second
-
-	// A fetch on demand asks this many peers, for this long.
-	demandPeers   = 3
-	demandTimeout = 3 * time.Second
 )
 
 // schedule says which peers are due for a round. Each is in it once, and in one round at a time.
@@ -116,7 +111,7 @@ func (s *Service) runRound(ctx context.Context, c *contact, whenSlow func()) {
 			answer, err := ask(ctx, request)
 			c.received.Add(int64(len(answer)))
 			return answer, err
-		})
+		}).WithCheckpoints(s.vouching(c.id))
 	}
 	round, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
@@ -148,7 +143,11 @@ func (s *Service) Neighbours() []peer.ID {
 
 func (s *Service) patrol(ctx context.Context, met event.Subscription) {
 	defer met.Close()
-	s.relink(ctx, s.Neighbours())
+	// Peers that were connected before the start are not met again.
+	for _, id := range s.Neighbours() {
+		s.link(ctx, id)
+		s.peers.add(id)
+	}
 	ticker := time.NewTicker(patrolInterval)
 	defer ticker.Stop()
 	for {
@@ -170,53 +169,4 @@ func (s *Service) patrol(ctx context.Context, met event.Subscription) {
 			}
 		}
 	}
-}
-
-// Fetch brings a node's chain up to date, trusted or not, as far as a few peers can within seconds.
-// It asks the node itself too, if that is connected.
-func (s *Service) Fetch(ctx context.Context, node identity.NodeKey) {
-	s.askAround(ctx, node.Peer(), func(ctx context.Context, from *Source) error {
-		s.ledger.Demand(node)
-		return from.SyncChain(ctx, node)
-	})
-}
-
-// FetchFrom brings a chain that is wanted anyway up to date with one peer's copy.
-func (s *Service) FetchFrom(ctx context.Context, id peer.ID, node identity.NodeKey) error {
-	return s.puller.From(s.asker(id)).SyncChain(ctx, node)
-}
-
-// FetchAgent is Fetch for an agent's home, as peers know it.
-func (s *Service) FetchAgent(ctx context.Context, agent identity.AgentID) {
-	var home peer.ID
-	if standing, _ := s.ledger.Standing(agent); standing.Known() {
-		home = standing.Home().Peer()
-	}
-	s.askAround(ctx, home, func(ctx context.Context, from *Source) error {
-		lines, err := from.Lines(ctx, agent)
-		if len(lines) == 0 {
-			return err
-		}
-		if err := lines[0].Verify(s.ledger.Rules().Network, s.ledger.Rules().WorkBits); err != nil {
-			return err
-		}
-		s.ledger.Demand(lines[0].Last().Home)
-		return from.SyncChain(ctx, lines[0].Last().Home)
-	})
-}
-
-func (s *Service) askAround(ctx context.Context, preferred peer.ID, pull func(context.Context, *Source) error) {
-	ctx, cancel := context.WithTimeout(ctx, demandTimeout)
-	defer cancel()
-	var asking sync.WaitGroup
-	for i, id := range s.Neighbours() {
-		if i < demandPeers || id == preferred {
-			asking.Go(func() {
-				if err := pull(ctx, s.puller.From(s.asker(id))); err != nil {
-					s.log.Debug("fetching from a peer failed", "peer", id, "error", err)
-				}
-			})
-		}
-	}
-	asking.Wait()
 }

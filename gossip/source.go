@@ -32,6 +32,10 @@ type Puller struct {
 	recent    map[ledger.Place]weak.Pointer[ledger.Block]
 	// sampled has the heads that proved too old to make room for.
 	sampled *lru.Cache[identity.NodeKey, ledger.Position]
+	// adopting has the chains whose checkpoints some round is fetching.
+	adopting sync.Map
+	// examining is held while a proof of a false checkpoint is in memory.
+	examining sync.Mutex
 }
 
 // NewPuller makes a Puller for l.
@@ -50,11 +54,13 @@ type Source struct {
 	appetite uint64
 	// unfinished says that the round under way left something for later.
 	unfinished bool
+	vouches    func(identity.NodeKey) bool
+	rounds     int
 }
 
 // From makes a Source.
 func (p *Puller) From(ask Ask) *Source {
-	return &Source{Puller: p, ask: ask, settled: map[string]ledger.Digest{}}
+	return &Source{Puller: p, ask: ask, settled: map[string]ledger.Digest{}, vouches: func(identity.NodeKey) bool { return false }}
 }
 
 func (s *Source) request(ctx context.Context, kind byte, items ...[]byte) ([][]byte, error) {
@@ -78,6 +84,9 @@ func (s *Source) Sync(ctx context.Context) error {
 	if _, err := s.Lines(ctx, s.ledger.Sought(soughtPerRound)...); err != nil {
 		return err
 	}
+	if err := s.reviewCheckpoints(ctx); err != nil {
+		return err
+	}
 	if appetite := s.ledger.Appetite(); appetite != s.appetite {
 		s.appetite = appetite
 		clear(s.settled)
@@ -95,11 +104,15 @@ func (s *Source) Sync(ctx context.Context) error {
 
 // SyncChain is Sync for one node's chain.
 func (s *Source) SyncChain(ctx context.Context, node identity.NodeKey) error {
+	return s.syncUnder(ctx, digitsOf(node), nil)
+}
+
+func digitsOf(node identity.NodeKey) []byte {
 	digits := make([]byte, keyDigits)
 	for depth := range digits {
 		digits[depth] = ledger.Digit(node, depth)
 	}
-	return s.syncUnder(ctx, digits, nil)
+	return digits
 }
 
 // Lines asks where agents live, tells the ledger, and returns the lines, which may be unverified.
@@ -162,7 +175,7 @@ func (s *Source) pullChains(ctx context.Context, chains []ledger.Chain) error {
 		// The newest go first, so that none takes room only to lose it to another.
 		slices.SortStableFunc(others, func(a, b span) int { return s.ledger.LastHeard(b.Node).Compare(s.ledger.LastHeard(a.Node)) })
 	}
-	return s.pull(ctx, append(trusted, others...))
+	return s.pullFromCheckpoints(ctx, append(trusted, others...))
 }
 
 // walk descends the peer's summary where it differs from ours, and returns the chains found there.
@@ -240,8 +253,12 @@ func (s *Source) findFork(ctx context.Context, top ledger.Place) error {
 	for low, high := ledger.At(top.Epoch(), 1), top.Position; low <= high; {
 		middle := ledger.Place{Node: top.Node, Position: low + (high-low)/2}
 		items, err := s.request(ctx, askBlocks, span{middle, middle.Position}.bytes())
-		if err != nil || len(items) == 0 {
+		if err != nil {
 			return err
+		}
+		if len(items) == 0 {
+			low = middle.Position + 1 // The peer keeps only later blocks.
+			continue
 		}
 		block, err := s.ledger.Rules().Verify(items[0])
 		if err != nil {

@@ -16,6 +16,10 @@ const (
 	askParts  = 1
 	askBlocks = 2
 	askLines  = 3
+	// Nodes of the first release know none of these.
+	askCheckpoints = 4
+	askPages       = 5
+	askDisputes    = 6
 )
 
 // The first byte of one part in the answer to askParts.
@@ -30,7 +34,7 @@ const (
 	maxRequest = 32 << 10
 	// An answer stops growing at fullAnswer, so its last item takes it to maxAnswer at most.
 	fullAnswer = 1 << 20
-	maxAnswer  = fullAnswer + 2*ledger.MaxBlock
+	maxAnswer  = fullAnswer + ledger.MaxPage + 4
 	// fewChains is the most chains that one part lists.
 	fewChains = 8
 	keyDigits = 2 * len(identity.NodeKey{})
@@ -51,6 +55,15 @@ func (s span) bytes() []byte {
 	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(s.Node[:], uint64(s.Position)), uint64(s.last))
 }
 
+func parseSpan(s cryptobyte.String) (want span, ok bool) {
+	ok = s.CopyBytes(want.Node[:]) && s.ReadUint64((*uint64)(&want.Position)) && s.ReadUint64((*uint64)(&want.last)) && s.Empty()
+	return want, ok
+}
+
+func pageBytes(id ledger.PageID) []byte {
+	return binary.BigEndian.AppendUint16(slices.Concat(id.Node[:], id.Block[:]), id.Index)
+}
+
 // appendItem adds one item of a request or an answer: its length in four bytes, then itself.
 func appendItem(b, item []byte) []byte {
 	return append(binary.BigEndian.AppendUint32(b, uint32(len(item))), item...)
@@ -68,13 +81,19 @@ func splitItems(s cryptobyte.String) (items [][]byte, ok bool) {
 	return items, true
 }
 
+// answers has, for each kind of request, the function that appends the answer to one of its items.
+var answers = map[byte]func(l *ledger.Ledger, answer, item []byte) ([]byte, error){
+	askParts: appendPart, askBlocks: appendBlocks, askLines: appendLine,
+	askCheckpoints: appendCheckpoint, askPages: appendPage, askDisputes: appendDisputes,
+}
+
 // Answer serves one request of the pull protocol.
 func Answer(l *ledger.Ledger, request []byte) (answer []byte, err error) {
 	if len(request) == 0 || len(request) > maxRequest {
 		return nil, errRequest
 	}
 	items, ok := splitItems(request[1:])
-	serve := map[byte]func(*ledger.Ledger, []byte, []byte) ([]byte, error){askParts: appendPart, askBlocks: appendBlocks, askLines: appendLine}[request[0]]
+	serve := answers[request[0]]
 	if !ok || len(items) > maxItems || serve == nil {
 		return nil, errRequest
 	}
@@ -139,9 +158,8 @@ func parsePart(s cryptobyte.String) (chains []ledger.Chain, branches []ledger.Di
 }
 
 func appendBlocks(l *ledger.Ledger, answer, item []byte) ([]byte, error) {
-	var want span
-	s := cryptobyte.String(item)
-	if !s.CopyBytes(want.Node[:]) || !s.ReadUint64((*uint64)(&want.Position)) || !s.ReadUint64((*uint64)(&want.last)) || !s.Empty() {
+	want, ok := parseSpan(item)
+	if !ok {
 		return nil, errRequest
 	}
 	blocks, err := l.Blocks(want.Place, want.last, fullAnswer-len(answer))
@@ -160,4 +178,29 @@ func appendLine(l *ledger.Ledger, answer, agent []byte) ([]byte, error) {
 		answer = appendItem(answer, standing.Line.Bytes())
 	}
 	return answer, err
+}
+
+func appendCheckpoint(l *ledger.Ledger, answer, node []byte) ([]byte, error) {
+	if len(node) != len(identity.NodeKey{}) {
+		return nil, errRequest
+	}
+	block, err := l.CheckpointBlock(identity.NodeKey(node))
+	return appendItem(answer, block), err
+}
+
+func appendPage(l *ledger.Ledger, answer, item []byte) ([]byte, error) {
+	var id ledger.PageID
+	s := cryptobyte.String(item)
+	if !s.CopyBytes(id.Node[:]) || !s.CopyBytes(id.Block[:]) || !s.ReadUint16(&id.Index) || !s.Empty() {
+		return nil, errRequest
+	}
+	page, err := l.Page(id)
+	return appendItem(answer, page), err
+}
+
+func appendDisputes(l *ledger.Ledger, answer, _ []byte) ([]byte, error) {
+	for _, at := range l.Disputed(maxItems) {
+		answer = appendItem(answer, span{at, at.Position}.bytes())
+	}
+	return answer, nil
 }

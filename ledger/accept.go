@@ -63,9 +63,15 @@ func (t *batch) add(b *Block) error {
 	if before.Holds(b.Position) {
 		return t.compare(b)
 	}
+	if s := before.Snapshot; s.position() == b.Position && s.Block != b.Hash {
+		return t.compare(b) // The checkpoint that this node started from is in another block.
+	}
 	after, err := before.extended(b)
 	if err != nil {
 		return err
+	}
+	if b.Position > after.Offered && after.False == 0 && t.rules.CheckpointIn(b) != nil {
+		after.Offered = b.Position
 	}
 	if b.Time.Sub(t.now()) > MaxSkew {
 		return ErrFuture
@@ -121,7 +127,7 @@ func (t *batch) compare(b *Block) error {
 		}
 	}
 	value, err := t.store.Get(blockPrefix + b.key())
-	if errors.Is(err, store.ErrNotFound) && b.Position < t.chain(b.Node).Pruned {
+	if errors.Is(err, store.ErrNotFound) && !t.chain(b.Node).Whole() {
 		return ErrKnown // A node that has kept the block finds the fork, if this is one.
 	}
 	if err != nil {
@@ -150,13 +156,13 @@ func (t *batch) fork(f *Fork) error {
 	if before.Voids(f.Position) {
 		return ErrKnown
 	}
-	if before.Pruned != 0 {
-		// What stands below the fork is fetched again.
-		if err := t.drop(f.Node); err != nil {
-			return err
-		}
-		t.reopen()
-		before = Chain{Node: f.Node, Bytes: int64(len(f.raw))}
+	rewinds := before.Pruned != 0 || before.Snapshot != nil && before.Snapshot.At >= f.Position
+	var err error
+	if rewinds {
+		before, err = t.rewind(before, f.Position)
+	}
+	if err != nil {
+		return err
 	}
 	// The first proof against a held chain is always taken, and so is any against a trusted one.
 	var cost int64
@@ -172,7 +178,6 @@ func (t *batch) fork(f *Fork) error {
 		before.Bytes += cost
 	}
 	var below *Block
-	var err error
 	if before.Holds(f.Position - 1) {
 		if below, err = t.Block(Place{f.Node, f.Position - 1}); err != nil {
 			return err
@@ -183,10 +188,13 @@ func (t *batch) fork(f *Fork) error {
 		return err
 	}
 	// An author can sign ever lower proofs for nothing. Most change no entry's standing.
-	if t.changed[f.Node] = before.cut(f, below); voided || f.Epoch() != before.Fork.Epoch() {
+	if t.changed[f.Node] = before.cut(f, below); voided || rewinds || f.Epoch() != before.Fork.Epoch() {
 		t.reset = append(t.reset, f.Node)
 	}
 	if err := t.commit(); err != nil {
+		return err
+	}
+	if err := t.sweep(f.Node); err != nil {
 		return err
 	}
 	if before.Fork == 0 {
@@ -194,6 +202,26 @@ func (t *batch) fork(f *Fork) error {
 	}
 	t.tell(nil, f)
 	return nil
+}
+
+// rewind returns a chain without the snapshot that a fork voids. If it lacks blocks, what stands below
+// the fork is fetched again.
+func (t *batch) rewind(chain Chain, fork Position) (Chain, error) {
+	if chain.Whole() || !t.Trusted(chain.Node) {
+		return t.withoutSnapshot(chain, wholeChain)
+	}
+	x, err := t.indexSnapshot(chain.Node, chain.Snapshot, func(p Position) bool { return p >= fork })
+	if err != nil {
+		return chain, err
+	}
+	if err := t.write(witnessRows(voidedPrefix, slices.DeleteFunc(x.lines, t.beyondCharity))); err != nil {
+		return chain, err
+	}
+	if _, err := t.noteVoided(chain, fork); err != nil {
+		return chain, err
+	}
+	// Voided blocks stay as evidence.
+	return t.withoutSnapshot(chain, fork-1)
 }
 
 // noteVoided reports whether a new fork voids any stored block. Their joins stand, so those must get onto
@@ -255,6 +283,7 @@ func (l *Ledger) publish(chains []Chain, reset []identity.NodeKey, x index) {
 			delete(l.chains, chain.Node)
 		}
 		l.summary.set(chain, 0)
+		l.noteDispute(chain)
 	}
 	if len(reset) > 0 {
 		l.standings.Purge()

@@ -12,12 +12,19 @@ import (
 	"hanse/ledger/identity"
 )
 
-// EachBlock visits the bytes of a chain's held blocks, a page at a time, in order.
+// EachBlock visits the bytes of a chain's blocks, some at a time, in order. It recalls those that the chain Lacks.
 func (l *Ledger) EachBlock(ctx context.Context, chain Chain, visit func(blocks [][]byte) error) error {
 	for _, head := range chain.Heads {
 		for next := At(head.Position.Epoch(), 1); next <= head.Position && next.Height() > 0; {
 			at := Place{chain.Node, next}
-			blocks, err := l.Blocks(at, head.Position, page)
+			blocks, err := l.Blocks(at, head.Position, readSize)
+			if err == nil && len(blocks) == 0 && l.Chain(chain.Node).Lacks(next) {
+				var old []*Block
+				old, err = l.Recall(ctx, at, head.Position)
+				for _, b := range old {
+					blocks = append(blocks, b.raw)
+				}
+			}
 			if err == nil && len(blocks) == 0 {
 				err = fmt.Errorf("the block of %s is missing", at)
 			}

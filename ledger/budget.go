@@ -1,14 +1,10 @@
 package ledger
 
 import (
-	"bytes"
 	"cmp"
-	"errors"
-	"math"
 	"slices"
 	"time"
 
-	"hanse/internal/store"
 	"hanse/ledger/identity"
 )
 
@@ -171,48 +167,8 @@ func (l *Ledger) trim(limit int64, keep identity.NodeKey) error {
 	return nil
 }
 
-func (l *Ledger) drop(node identity.NodeKey) error {
-	if err := l.write([]row{{droppingKey, bytes.Clone(node[:])}, {key: chainPrefix + string(node[:])}}); err != nil {
-		return err
-	}
-	l.publish([]Chain{{Node: node}}, []identity.NodeKey{node}, index{})
-	return l.finishDropping()
-}
-
 func (l *Ledger) reopen() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.trust.reopen()
-}
-
-// finishDropping deletes the blocks and index rows of the chain that was dropped last.
-func (l *Ledger) finishDropping() error {
-	node, err := l.store.Get(droppingKey)
-	if errors.Is(err, store.ErrNotFound) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	var rows []row
-	var agents []identity.AgentID
-	err = l.eachStored(Place{Node: identity.NodeKey(node)}, math.MaxUint64, func(b *Block) error {
-		x := l.rules.index(b)
-		for _, r := range x.rows {
-			rows = append(rows, row{key: r.key})
-		}
-		// A chain that was trusted may be larger than memory. Each block goes after its index rows.
-		const rowsAtOnce = 4096
-		if rows, agents = append(rows, row{key: blockPrefix + b.key()}), append(agents, x.agents...); len(rows) < rowsAtOnce {
-			return nil
-		}
-		done := rows
-		rows = nil
-		return l.write(done)
-	})
-	if err != nil {
-		return err
-	}
-	l.publish(nil, nil, index{agents: agents})
-	return l.write(append(rows, row{key: droppingKey}))
 }

@@ -45,6 +45,15 @@ type Chain struct {
 	Proof []byte   `json:"proof,omitempty"`
 	// Pruned, unless it is zero, is the position below which blocks may have made way for newer ones.
 	Pruned Position `json:"pruned,omitzero"`
+	// Snapshot, unless it is nil, stands for the blocks that it covers.
+	Snapshot *Snapshot `json:"snapshot,omitzero"`
+	// Floors has, for each epoch whose first blocks the snapshot has replaced, the lowest that is stored.
+	Floors []Position `json:"floors,omitempty"`
+	// Offered is the latest checkpoint held, and Tried the last that this node checked and could not use.
+	Offered Position `json:"offered,omitzero"`
+	Tried   Position `json:"tried,omitzero"`
+	// False is the first checkpoint that is proven false, or zero.
+	False Position `json:"false,omitzero"`
 	// Bytes is what the chain counts against the budget.
 	Bytes int64 `json:"bytes"`
 }
@@ -77,15 +86,59 @@ func (c Chain) Blocks() (count uint64) {
 	return count
 }
 
-// Holds reports whether a block was taken at p, below any fork. Below Pruned it may since have gone.
+// Holds reports whether a block was taken at p, below any fork. It may have gone: see Pruned and Lacks.
 func (c Chain) Holds(p Position) bool { return p.Height() > 0 && p <= c.Head(p.Epoch()).Position }
 
 // Voids reports whether a fork proof has voided p.
 func (c Chain) Voids(p Position) bool { return c.Fork != 0 && p >= c.Fork }
 
+// Covered returns the last block of an epoch that the snapshot stands for, or the epoch's height zero.
+func (c Chain) Covered(epoch uint32) Position { return c.Snapshot.covered(epoch) }
+
+// Lacks reports whether only the snapshot is left of the block at p. Ledger.Recall can fetch it.
+func (c Chain) Lacks(p Position) bool { return p < inEpoch(c.Floors, p.Epoch()) }
+
+// Whole reports whether every block that the chain Holds is stored.
+func (c Chain) Whole() bool { return c.Pruned == 0 && len(c.Floors) == 0 }
+
+// unchecked reports whether a checkpoint waits for Compact.
+func (c Chain) unchecked() bool {
+	return c.Offered != 0 && c.Offered != c.Tried && c.Offered != c.Snapshot.position() && c.Pruned == 0
+}
+
+// stuck reports whether the last checkpoint that was tried is newer than the snapshot, and may yet be true.
+func (c Chain) stuck() bool {
+	return c.False == 0 && c.Tried > c.Covered(c.Tried.Epoch()) && c.Tried != c.Snapshot.position()
+}
+
+// sameBasis reports whether what was computed from an earlier state of the chain still holds.
+func (c Chain) sameBasis(earlier Chain) bool {
+	shrunk := slices.ContainsFunc(earlier.Heads, func(h Head) bool { return !c.Holds(h.Position) })
+	return !shrunk && c.Snapshot == earlier.Snapshot && c.Fork == earlier.Fork && c.False == earlier.False && c.Pruned == earlier.Pruned
+}
+
+func (c Chain) withFloor(floor Position) Chain {
+	c.Floors = slices.DeleteFunc(slices.Clone(c.Floors), func(p Position) bool { return p.Epoch() == floor.Epoch() })
+	if floor.Height() > 1 {
+		c.Floors = append(c.Floors, floor)
+	}
+	return c
+}
+
+func (c Chain) withHead(b *Block) Chain {
+	i, started := c.find(b.Epoch())
+	c.Heads = slices.Clone(c.Heads)
+	if started {
+		c.Heads[i] = b.head()
+	} else {
+		c.Heads = slices.Insert(c.Heads, i, b.head())
+	}
+	return c
+}
+
 // extended returns the chain with b on top of its epoch. The clock plays no part.
 func (c Chain) extended(b *Block) (Chain, error) {
-	i, started := c.find(b.Epoch())
+	_, started := c.find(b.Epoch())
 	head := c.Head(b.Epoch())
 	switch {
 	case c.Voids(b.Position):
@@ -99,11 +152,7 @@ func (c Chain) extended(b *Block) (Chain, error) {
 	case b.Time.UnixMilli() < head.Next:
 		return c, ErrTooFast
 	}
-	if c.Heads = slices.Clone(c.Heads); started {
-		c.Heads[i] = b.head()
-	} else {
-		c.Heads = slices.Insert(c.Heads, i, b.head())
-	}
+	c = c.withHead(b)
 	if len(c.Heads) >= MaxEpochs {
 		// The lowest epochs stay. If the first to arrive did, an author could leave nodes with different ones.
 		c.Heads = c.Heads[:MaxEpochs]

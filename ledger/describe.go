@@ -12,6 +12,7 @@ type Describer func(Entry) []string
 
 var describers = map[Type]Describer{
 	TypeJoin: describeChange, TypeProfile: describeChange, TypeWallet: describeChange, TypeWitness: describeChange, TypeEpochs: describeEpochs,
+	TypeCheckpoint: describeCheckpoint,
 }
 
 // DescribeWith sets the words for an entry type. Call it while a package is initialised.

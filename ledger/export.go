@@ -140,7 +140,7 @@ func (v *exportVerifier) take(line exportLine) error {
 			return v.AddProof(line.Chain.Proof)
 		}
 	case line.Block != nil:
-		if v.waiting, v.size = append(v.waiting, line.Block), v.size+len(line.Block); v.size >= 4*page {
+		if v.waiting, v.size = append(v.waiting, line.Block), v.size+len(line.Block); v.size >= 4*readSize {
 			return v.flush()
 		}
 	case line.End:

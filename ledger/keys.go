@@ -21,6 +21,7 @@ import (
 const (
 	chainPrefix      = "ledger/chain/"   // node: Chain
 	blockPrefix      = "ledger/block/"   // place: verdicts and the block
+	pagePrefix       = "ledger/page/"    // node, hash of the checkpoint's block, index: verdicts and the page
 	linePrefix       = "ledger/line/"    // agent, rank, place: time and line
 	factPrefix       = "ledger/fact/"    // agent, type, node, position and index falling: entry
 	epochsPrefix     = "ledger/epochs/"  // node, position and index falling: body
@@ -32,7 +33,7 @@ const (
 	stagedKey        = "ledger/staged"   // the Tip after the queue
 	authorKey        = "ledger/author"   // author
 	indexingKey      = "ledger/indexing" // the blocks whose index rows may be partly written
-	droppingKey      = "ledger/dropping" // the node whose blocks may be partly deleted
+	droppingKey      = "ledger/dropping" // the node whose blocks may be partly deleted, and the last of those
 
 	placeSize = len(identity.NodeKey{}) + 8
 )
@@ -88,12 +89,20 @@ func weigh(rows []row) (weight int) {
 	return weight
 }
 
-func (b *Block) row() row {
-	count := binary.BigEndian.AppendUint16(nil, uint16(len(b.verdicts)))
-	return row{blockPrefix + b.key(), slices.Concat(count, b.verdicts, b.raw)}
+func deletions(rows []row) (deleting []row) {
+	for _, r := range rows {
+		deleting = append(deleting, row{key: r.key})
+	}
+	return deleting
 }
 
-// splitStored undoes Block.row.
+func (b *Block) row() row { return row{blockPrefix + b.key(), joinStored(b.verdicts, b.raw)} }
+
+func joinStored(verdicts []verdict, raw []byte) []byte {
+	return slices.Concat(binary.BigEndian.AppendUint16(nil, uint16(len(verdicts))), verdicts, raw)
+}
+
+// splitStored undoes joinStored.
 func splitStored(value cryptobyte.String) (verdicts []verdict, raw []byte) {
 	value.ReadUint16LengthPrefixed((*cryptobyte.String)(&verdicts))
 	return verdicts, value
@@ -113,8 +122,8 @@ func parseStored(value []byte) (*Block, error) {
 	return b, nil
 }
 
-// page is how many bytes of blocks are read from the store at a time.
-const page = 1 << 20
+// readSize is how many bytes of blocks are read from the store at a time.
+const readSize = 1 << 20
 
 // readStored copies out consecutive stored blocks from first to last, until they fill limit bytes.
 func readStored(r store.Reader, first Place, last Position, limit int) (values [][]byte, err error) {
@@ -134,7 +143,7 @@ func readStored(r store.Reader, first Place, last Position, limit int) (values [
 // eachStored visits a node's stored blocks from first to last. visit may use the store.
 func (l *Ledger) eachStored(first Place, last Position, visit func(*Block) error) error {
 	for first.Position <= last {
-		values, err := readStored(l.store, first, last, page)
+		values, err := readStored(l.store, first, last, readSize)
 		if err != nil || len(values) == 0 {
 			return err
 		}
@@ -162,33 +171,37 @@ type index struct {
 }
 
 func (r Rules) index(b *Block) (x index) {
-	for i, e := range b.Entries {
-		if b.verdicts[i] != passed || e.Type > TypeEpochs {
-			continue
-		}
-		order := falling(b.Position, i)
-		if e.Type == TypeEpochs {
-			x.rows, x.epochs = append(x.rows, row{epochsPrefix + string(b.Node[:]) + order, e.Body}), true
-			continue
-		}
-		line, change, _ := ReadChange(e) // It has passed its check.
-		x.agents = append(x.agents, e.Agent)
-		if line != nil {
-			value := append([]byte(number(uint64(e.Time.UnixMilli()))), line.Bytes()...)
-			x.rows, x.lines = append(x.rows, row{r.lineRows(line) + b.key(), value}), append(x.lines, line)
-		}
-		if e.Type != TypeWitness {
-			x.rows = append(x.rows, row{facts(e.Agent, e.Type, b.Node) + order, e.append(nil)})
-		}
-		if change.Profile != nil {
-			who := string(e.Agent[:]) + string(b.Node[:])
-			x.rows = append(x.rows, row{namePrefix + term(change.Profile.Name) + who, []byte{}})
-			for _, capability := range change.Profile.Capabilities {
-				x.rows = append(x.rows, row{capabilityPrefix + term(unversioned(capability)) + who, []byte{}})
-			}
-		}
+	for i := range b.Entries {
+		r.indexEntry(&x, b.checked(i))
 	}
 	return x
+}
+
+func (r Rules) indexEntry(x *index, e checked) {
+	if e.verdict != passed || e.Type > TypeEpochs {
+		return
+	}
+	node, order := e.At.Node, falling(e.At.Position, e.Index)
+	if e.Type == TypeEpochs {
+		x.rows, x.epochs = append(x.rows, row{epochsPrefix + string(node[:]) + order, e.Body}), true
+		return
+	}
+	line, change, _ := ReadChange(e.Entry) // It has passed its check.
+	x.agents = append(x.agents, e.Agent)
+	if line != nil {
+		value := append([]byte(number(uint64(e.Time.UnixMilli()))), line.Bytes()...)
+		x.rows, x.lines = append(x.rows, row{r.lineRows(line) + e.At.key(), value}), append(x.lines, line)
+	}
+	if e.Type != TypeWitness {
+		x.rows = append(x.rows, row{facts(e.Agent, e.Type, node) + order, e.Entry.append(nil)})
+	}
+	if change.Profile != nil {
+		who := string(e.Agent[:]) + string(node[:])
+		x.rows = append(x.rows, row{namePrefix + term(change.Profile.Name) + who, []byte{}})
+		for _, capability := range change.Profile.Capabilities {
+			x.rows = append(x.rows, row{capabilityPrefix + term(unversioned(capability)) + who, []byte{}})
+		}
+	}
 }
 
 // commitWeight keeps an update within what the store commits at once.

@@ -35,6 +35,10 @@ type Config struct {
 	Store *store.Store
 	// Key is the node's key.
 	Key ed25519.PrivateKey
+	// Agent is the operator's key, which signs checkpoints. Without it, none are written.
+	Agent ed25519.PrivateKey
+	// Archive says whether this node keeps the blocks that checkpoints cover. Without it, only its own are kept.
+	Archive func() bool
 	// Anchors are agents whose homes are always trusted. See also Trust.
 	Anchors []identity.AgentID
 	// Keep are nodes whose chains are trusted whoever lives there, such as houses.
@@ -59,6 +63,12 @@ type Ledger struct {
 	now     func() time.Time
 	log     *slog.Logger
 	confirm func(context.Context) (bool, error)
+	agent   ed25519.PrivateKey
+	archive func() bool
+
+	// compacting is held through Compact, and guards lastCheckpoint. It comes before sealing.
+	compacting     sync.Mutex
+	lastCheckpoint time.Time
 
 	// sealing is a lock, held while this node makes blocks. It guards author and comes before writing.
 	sealing chan struct{}
@@ -81,7 +91,9 @@ type Ledger struct {
 	trust     trust
 	room      room
 	feeds     map[*Feed]struct{}
+	disputed  map[identity.NodeKey]struct{}
 	announce  func(*Block, *Fork)
+	recall    Recaller
 	standings *lru.Cache[identity.AgentID, Standing]
 	agents    *lru.Cache[identity.AgentID, *Agent]
 }
@@ -93,6 +105,11 @@ func Open(config Config) (*Ledger, error) {
 		budget: cmp.Or(config.Budget, DefaultBudget), now: config.Now, confirm: config.Confirm, log: cmp.Or(config.Log, slog.New(slog.DiscardHandler)),
 		sealing: make(chan struct{}, 1), staged: make(chan struct{}, 1),
 		chains: map[identity.NodeKey]Chain{}, feeds: map[*Feed]struct{}{}, announce: func(*Block, *Fork) {},
+		agent: config.Agent, archive: config.Archive, disputed: map[identity.NodeKey]struct{}{},
+		recall: func(context.Context, Place, Position) []*Block { return nil },
+	}
+	if l.archive == nil {
+		l.archive = func() bool { return false }
 	}
 	if l.now == nil {
 		l.now = time.Now
@@ -111,6 +128,7 @@ func Open(config Config) (*Ledger, error) {
 	for _, chain := range chains {
 		l.chains[chain.Node] = chain
 		l.summary.set(chain, 0)
+		l.noteDispute(chain)
 	}
 	if l.author, err = absentIsZero(store.Load[author](l.store, authorKey)); err != nil {
 		return nil, err
@@ -147,13 +165,13 @@ func (l *Ledger) Chains() []Chain {
 // Blocks returns the held blocks of one epoch, from first to last, until they fill limit bytes or one is missing.
 func (l *Ledger) Blocks(first Place, last Position, limit int) ([][]byte, error) {
 	chain := l.Chain(first.Node)
-	if !chain.Holds(first.Position) {
+	if !chain.Holds(first.Position) || chain.Lacks(first.Position) && l.store.Size(blockPrefix+first.key()) == 0 {
 		return nil, nil
 	}
 	blocks, err := readStored(l.store, first, min(last, chain.Head(first.Epoch()).Position), limit)
 	for i := range blocks {
 		_, blocks[i] = splitStored(blocks[i])
-		if first.Position < chain.Pruned && !isAt(blocks[i], first.Position+Position(i)) {
+		if !isAt(blocks[i], first.Position+Position(i)) {
 			return blocks[:i], err
 		}
 	}

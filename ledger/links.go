@@ -1,10 +1,12 @@
 package ledger
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"sort"
 
+	"hanse/internal/store"
 	"hanse/ledger/identity"
 )
 
@@ -49,32 +51,77 @@ func (l *Ledger) links(node identity.NodeKey, epoch uint32, first, last uint64, 
 	return links, err
 }
 
-// epochLinks reads within one epoch, and also returns where that starts.
-func (l *Ledger) epochLinks(node identity.NodeKey, head Head, first, last uint64, detach func(*Entry)) (links []Link, start Tip, err error) {
-	pruned := l.Chain(node).Pruned
-	if head.Position.Height() == 0 || head.Position < pruned {
-		return nil, start, nil
+// epochLinks reads within one epoch, and also returns where the blocks that it could read start.
+// It recalls blocks that a snapshot has replaced. If no peer has them, the stored part of the range must do.
+func (l *Ledger) epochLinks(node identity.NodeKey, head Head, first, last uint64, detach func(*Entry)) ([]Link, Tip, error) {
+	chain, epoch := l.Chain(node), head.Position.Epoch()
+	if head.Position.Height() == 0 || head.Position < chain.Pruned {
+		return nil, Tip{}, nil
 	}
-	lowest := int(max(pruned, At(head.Position.Epoch(), 1)).Height())
-	place := func(height int) Place { return Place{node, At(head.Position.Epoch(), uint32(height))} }
-	startOf := func(height int) Tip {
-		value, getErr := l.store.Get(blockPrefix + place(height).key())
-		_, raw := splitStored(value)
-		header, parseErr := ParseHeader(raw)
-		err = errors.Join(err, getErr, parseErr)
-		return header.Start
+	r := &epochReader{Ledger: l, node: node, head: head, detach: detach}
+	lowest := max(chain.Pruned, inEpoch(chain.Floors, epoch), At(epoch, 1))
+	links, start, err := r.links(lowest, first, last)
+	if err != nil || first > start.Sequence || !chain.Lacks(At(epoch, 1)) {
+		return links, start, err
+	}
+	all, origin, err := r.links(At(epoch, 1), first, last)
+	if errors.Is(err, ErrNotRecalled) && len(links) > 0 {
+		return links, Tip{}, nil
+	}
+	return all, origin, err
+}
+
+// epochReader reads the blocks of one epoch from the store, or else from peers.
+type epochReader struct {
+	*Ledger
+	node   identity.NodeKey
+	head   Head
+	detach func(*Entry)
+	// recalled is the last answer from a peer.
+	recalled []*Block
+}
+
+// block also fetches up to some more, if it has to fetch.
+func (r *epochReader) block(at Position, more Position) (*Block, error) {
+	if len(r.recalled) > 0 && at >= r.recalled[0].Position && at <= r.recalled[len(r.recalled)-1].Position {
+		return r.recalled[at-r.recalled[0].Position], nil
+	}
+	value, err := r.store.Get(blockPrefix + Place{r.node, at}.key())
+	if err == nil {
+		return parseStored(value)
+	}
+	if !errors.Is(err, store.ErrNotFound) || !r.Chain(r.node).Lacks(at) {
+		return nil, err
+	}
+	r.recalled, err = r.Recall(context.Background(), Place{r.node, at}, min(at+more, r.head.Position))
+	if err != nil {
+		return nil, err
+	}
+	return r.recalled[0], nil
+}
+
+func (r *epochReader) links(lowest Position, first, last uint64) (links []Link, start Tip, err error) {
+	startOf := func(at Position) Tip {
+		var b *Block
+		if err == nil {
+			b, err = r.block(at, 0)
+		}
+		if err != nil {
+			return Tip{}
+		}
+		return b.Start
 	}
 	start = startOf(lowest)
-	height := max(lowest, sort.Search(int(head.Position.Height()), func(i int) bool { return i+1 >= lowest && startOf(i+1).Sequence >= first }))
-	for tip := startOf(height); err == nil && tip.Sequence < min(last, head.End.Sequence); height++ {
+	at := lowest + Position(sort.Search(int(r.head.Position-lowest), func(i int) bool { return startOf(lowest+Position(i)+1).Sequence >= first }))
+	for tip := startOf(at); err == nil && tip.Sequence < min(last, r.head.End.Sequence); at++ {
 		var b *Block
-		if b, err = l.Block(place(height)); err != nil {
+		if b, err = r.block(at, Position(min(last-tip.Sequence, MaxEntries))); err != nil {
 			break
 		}
 		for _, entry := range b.Entries {
 			previous := tip.Hash
 			if tip = tip.add(&entry); first <= tip.Sequence && tip.Sequence <= last {
-				detach(&entry)
+				r.detach(&entry)
 				entry.Nonce = slices.Clone(entry.Nonce)
 				links = append(links, Link{entry, b.Place, tip, previous})
 			}

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"hanse/internal/store"
@@ -17,8 +18,11 @@ import (
 // usually witnesses a line before the others try.
 const tendInterval = 20 * time.Second
 
-// Run puts staged entries into blocks and tends the chain, until ctx ends.
+// Run puts staged entries into blocks, tends the chain and compacts the ledger, until ctx ends.
 func (l *Ledger) Run(ctx context.Context) {
+	var compacting sync.WaitGroup
+	defer compacting.Wait()
+	compacting.Go(func() { l.keepCompacting(ctx) })
 	tend := time.NewTimer(0)
 	defer tend.Stop()
 	var lastFailure string

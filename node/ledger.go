@@ -17,6 +17,7 @@ import (
 func (n *Node) openLedger(houses []identity.NodeKey) (err error) {
 	n.ledger, err = ledger.Open(ledger.Config{
 		Rules: ledger.Rules{Network: n.network.ID, WorkBits: n.network.WorkBits}, Store: n.store, Key: n.keys.Node,
+		Archive: n.isBootstrap,
 		Anchors: append(slices.Clone(n.network.Anchors), identity.AgentOf(n.keys.Agent)),
 		Keep:    houses,
 		Confirm: func(ctx context.Context) (bool, error) { return n.copies.Await(ctx) },
@@ -30,7 +31,7 @@ func (n *Node) startLedger(context.Context) (err error) {
 	if err := n.openLedger(n.member.Houses()); err != nil {
 		return err
 	}
-	if n.gossip, err = gossip.Start(n.host, n.ledger, n.Log); err != nil {
+	if n.gossip, err = gossip.Start(n.host, n.ledger, n.member.BootstrapPeers, n.Log); err != nil {
 		return err
 	}
 	n.finally(n.gossip.Close)

@@ -38,7 +38,7 @@ func (v *View) Activity(id identity.AgentID) (activity Activity) {
 	}
 	v.book.mu.RLock()
 	defer v.book.mu.RUnlock()
-	for _, o := range opinions(nil, v.book.sortedRow(target), v.today) {
+	for _, o := range v.book.opinions(nil, target, v.today) {
 		activity.Given += int(o.checks)
 	}
 	// Whole numbers add up the same in any order.

@@ -54,7 +54,7 @@ func compare(row []opinion, facts func(agent) ratio) (credible bool, agreed int)
 func (v *View) takeFindings(roots []agent) {
 	var row []opinion
 	for _, a := range roots {
-		row = opinions(row, v.book.rows[a], v.today)
+		row = v.book.opinions(row, a, v.today)
 		for i := range row {
 			found := &v.nodes[row[i].target].found
 			found.good, found.bad = found.good+row[i].passed, found.bad+row[i].failed

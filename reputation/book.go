@@ -1,9 +1,9 @@
 package reputation
 
 import (
+	"cmp"
 	"iter"
 	"maps"
-	"math"
 	"slices"
 	"sync"
 
@@ -19,11 +19,23 @@ type Book struct {
 	// rows holds each author's records, sorted up to the length in unsorted, if it is there.
 	rows     [][]record
 	unsorted map[agent]int
+	// long holds the pairs that are not in the rows, by author and then in order of target.
+	long     map[agent][]longPair
+	longFrom int
 	// firstRater and raters link each target to the authors who ever spoke of it. Link 0 ends a list.
 	firstRater []uint32
 	raters     []rater
 
 	capabilities, skills terms
+
+	// The rest is the writer's alone. added counts the records since the last tidy.
+	origins origins
+	added   int
+	// All long pairs are summed for longDay, unless longChanged.
+	longDay     day
+	longChanged bool
+	packing     []byte
+	unpacked    []record
 }
 
 type rater struct {
@@ -49,7 +61,7 @@ func (n *names) find(id identity.AgentID) (agent, bool) {
 func NewBook() *Book {
 	return &Book{
 		names: names{index: map[identity.AgentID]agent{}}, unsorted: map[agent]int{},
-		raters: make([]rater, 1), capabilities: newTerms(), skills: newTerms(),
+		raters: make([]rater, 1), capabilities: newTerms(), skills: newTerms(), long: map[agent][]longPair{}, longFrom: longFrom, origins: newOrigins(),
 	}
 }
 
@@ -67,32 +79,32 @@ func (b *Book) enter(id identity.AgentID) agent {
 
 // size counts the rows of the tables that never shrink.
 func (b *Book) size() int {
-	return len(b.rows) + len(b.raters) + len(b.capabilities.sets) + len(b.capabilities.declarers) + len(b.skills.sets) + len(b.skills.declarers)
+	return len(b.rows) + len(b.raters) + len(b.capabilities.sets) + len(b.capabilities.declarers) + len(b.skills.sets) + len(b.skills.declarers) +
+		len(b.origins.runs) + len(b.origins.nodes)
 }
 
 // Add takes an observation. Taking one twice changes nothing, nor does an agent's word on itself.
-func (b *Book) Add(o Observation) { b.add(o, 0) }
+func (b *Book) Add(o Observation) {
+	b.add(&claim{Observation: o, terms: hashAll(o.Confirmed, capabilityTerm)}, 0)
+}
 
-func (b *Book) add(o Observation, from origin) {
-	if o.Author == o.Target {
+// mostUntidy bounds the records that wait, unpacked, while a start reads all chains.
+const mostUntidy = 1 << 18
+
+func (b *Book) add(c *claim, from origin) {
+	if c.Author == c.Target {
 		return
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	author := b.enter(o.Author)
-	r := record{
-		time: o.Time.UnixMilli(), target: b.enter(o.Target), origin: from, Tally: o.Tally,
-		detail: o.job, kind: o.Kind, coherence: noCoherence, marks: o.marks,
+	// Each tidy may visit every row, so it waits for enough records to pay for that.
+	if b.added++; b.added > max(mostUntidy, 16*len(b.rows)) {
+		b.tidy()
 	}
-	r.setUsage(o.Usage, o.Streak)
-	if o.Kind != task {
-		r.detail = uint32(b.capabilities.intern(hashAll(o.Confirmed, capabilityTerm)))
-	}
-	if o.Coherence != nil {
-		r.coherence = uint8(math.Round(*o.Coherence * 100))
-	}
-	if o.Unsafe {
-		r.marks |= unsafe
+	author, r := b.enter(c.Author), c.record()
+	r.target, r.origin = b.enter(c.Target), from
+	if c.Kind != task {
+		r.detail = uint32(b.capabilities.intern(c.terms))
 	}
 	row := b.rows[author]
 	if _, ok := b.unsorted[author]; !ok {
@@ -113,43 +125,76 @@ func (b *Book) tidy() {
 		fresh = b.tidyRow(author, fresh)
 	}
 	// A map keeps its size when it is emptied.
-	b.unsorted = map[agent]int{}
+	b.unsorted, b.added = map[agent]int{}, 0
 }
 
 func (b *Book) tidyRow(author agent, fresh []record) []record {
-	row, sorted := b.rows[author], len(b.sortedRow(author))
+	row, sorted := b.rows[author], b.sortedRow(author)
 	delete(b.unsorted, author)
-	fresh = append(fresh[:0], row[sorted:]...)
+	if len(sorted) == len(row) {
+		return fresh
+	}
+	fresh = append(fresh[:0], row[len(sorted):]...)
 	slices.SortFunc(fresh, compareRecords)
 	for i, r := range fresh {
-		if (i == 0 || fresh[i-1].target != r.target) && len(about(row[:sorted], r.target)) == 0 {
+		if i > 0 && fresh[i-1].target == r.target {
+			continue
+		}
+		if _, long := b.findLong(author, r.target); !long && len(about(sorted, r.target)) == 0 {
 			b.raters = append(b.raters, rater{author, b.firstRater[r.target]})
 			b.firstRater[r.target] = uint32(len(b.raters) - 1)
 		}
 	}
+	row = mergeSorted(sorted, fresh)
+	if slices.ContainsFunc(fresh, func(r record) bool { return r.isTotal() }) {
+		row = b.dropOutdatedTotals(row)
+	}
+	if len(row) >= b.longFrom || b.long[author] != nil {
+		row = b.packLongPairs(author, row)
+	}
+	b.rows[author] = row
+	return fresh
+}
+
+// mergeSorted appends, and moves only the records that must make way.
+func mergeSorted(row, fresh []record) []record {
+	sorted := len(row)
+	row = append(row, fresh...)
 	for i := len(fresh) - 1; i >= 0; i-- {
 		at, _ := slices.BinarySearchFunc(row[:sorted], fresh[i], compareRecords)
 		copy(row[at+i+1:], row[at:sorted])
 		row[at+i], sorted = fresh[i], at
 	}
-	if slices.ContainsFunc(fresh, func(r record) bool { return r.origin == 0 }) {
-		b.rows[author] = dropOutdatedTotals(row)
-	}
-	return fresh
+	return row
 }
 
-// dropOutdatedTotals keeps one unpublished total for each target and day. Those on a chain all stay,
-// because a newer one may turn out void.
-func dropOutdatedTotals(row []record) []record {
-	var last record
-	return slices.DeleteFunc(row, func(r record) bool {
-		if r.origin != 0 || r.kind != Calls && r.kind != Probes {
-			return false
+// dropOutdatedTotals keeps each chain's last total for a target and day, and of copies the earliest.
+// One that confirms other capabilities stays too. Checkpoints keep the same ones.
+func (b *Book) dropOutdatedTotals(row []record) []record {
+	kept := row[:0]
+	for rest := row; len(rest) > 0; {
+		size := 1
+		for size < len(rest) && rest[0].isTotal() && rest[0].target == rest[size].target && rest[0].replaces(&rest[size]) {
+			size++
 		}
-		outdated := last.target == r.target && last.replaces(&r)
-		last = r
-		return outdated
+		kept, rest = append(kept, b.lastOfDay(rest[:size])...), rest[size:]
+	}
+	return kept
+}
+
+func (b *Book) lastOfDay(totals []record) []record {
+	if len(totals) == 1 {
+		return totals
+	}
+	compareSources := func(x, y record) int {
+		return cmp.Or(cmp.Compare(b.origins.chain(x.origin), b.origins.chain(y.origin)), cmp.Compare(x.detail, y.detail))
+	}
+	slices.SortFunc(totals, func(x, y record) int {
+		return cmp.Or(compareSources(x, y), compareRecords(x, y), cmp.Compare(b.origins.vouched(x.origin).Position, b.origins.vouched(y.origin).Position))
 	})
+	totals = slices.CompactFunc(totals, func(x, y record) bool { return compareSources(x, y) == 0 })
+	slices.SortFunc(totals, compareRecords)
+	return totals
 }
 
 func (b *Book) sortedRow(author agent) []record {
@@ -169,7 +214,7 @@ func (b *Book) pairsAbout(target agent) iter.Seq2[agent, []record] {
 	slices.Sort(authors)
 	return func(yield func(agent, []record) bool) {
 		for _, author := range slices.Compact(authors) {
-			if pair := about(b.sortedRow(author), target); len(pair) > 0 && !yield(author, pair) {
+			if pair := b.pair(author, target); len(pair) > 0 && !yield(author, pair) {
 				return
 			}
 		}
@@ -181,16 +226,24 @@ func (b *Book) revise(author agent, change func(*record) bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.tidyRow(author, nil)
-	row, kept := b.rows[author], 0
-	for i := range row {
-		if change(&row[i]) {
-			row[kept] = row[i]
-			kept++
-		}
-	}
-	if b.rows[author] = row[:kept]; kept == 0 {
+	b.rows[author], _ = reviseAll(b.rows[author], change)
+	if len(b.rows[author]) == 0 {
 		b.rows[author] = nil
 	}
+	b.reviseLong(author, change)
+}
+
+func reviseAll(records []record, change func(*record) bool) (kept []record, changed bool) {
+	kept = records[:0]
+	for i := range records {
+		before := records[i]
+		stays := change(&records[i])
+		changed = changed || !stays || records[i] != before
+		if stays {
+			kept = append(kept, records[i])
+		}
+	}
+	return kept, changed
 }
 
 // pins returns whom an author has pinned, as true, and whom it has unpinned.
@@ -199,9 +252,17 @@ func (b *Book) pins(id identity.AgentID) map[identity.AgentID]bool {
 	defer b.mu.Unlock()
 	author, pins := b.enter(id), map[identity.AgentID]bool{}
 	b.tidyRow(author, nil)
-	for _, r := range slices.Backward(b.rows[author]) {
-		if r.kind == Pin && !r.is(void) {
-			pins[b.names.ids[r.target]] = r.Passed > 0
+	note := func(records []record) {
+		for _, r := range slices.Backward(records) {
+			if r.kind == Pin && !r.is(void) {
+				pins[b.names.ids[r.target]] = r.Passed > 0
+			}
+		}
+	}
+	note(b.rows[author])
+	for _, p := range b.long[author] {
+		if p.hasPins {
+			note(p.records(nil))
 		}
 	}
 	return pins

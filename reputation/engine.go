@@ -55,9 +55,10 @@ type Engine struct {
 	config Config
 	self   identity.AgentID
 	// book is Run's alone.
-	book *Book
-	own  *totals
-	view atomic.Pointer[View]
+	book  *Book
+	own   *totals
+	cache *cache
+	view  atomic.Pointer[View]
 	// newAnchors waits for the next recompute.
 	newAnchors atomic.Pointer[[]identity.AgentID]
 	// loaded is closed by the first recompute, and stopped by the end of Run.
@@ -87,6 +88,7 @@ func Open(config Config) (*Engine, error) {
 		config: config, self: identity.AgentOf(config.Key), book: NewBook(), stopped: make(chan struct{}),
 		wake: make(chan struct{}, 1), hurry: make(chan struct{}, 1), next: make(chan struct{}),
 	}
+	e.cache = &cache{ledger: config.Ledger, store: config.Store, due: map[identity.NodeKey]bool{}}
 	e.loaded, e.lesson = e.next, e.next
 	e.view.Store(e.book.Compute(nil, config.Now()))
 	e.own = &totals{open: map[totalKey]*total{}, news: map[totalKey]statement{}, unsaved: map[totalKey]bool{}}
@@ -173,10 +175,11 @@ func (e *Engine) Run(ctx context.Context, changed func(Change)) {
 	defer helpers.Wait()
 	reach := make(chan struct{}, 1)
 	helpers.Go(func() { e.publishTotals(ctx) })
+	helpers.Go(func() { e.keepCache(ctx) })
 	helpers.Go(func() { e.shareTrust(ctx, reach) })
 
 	for ctx.Err() == nil {
-		f := newFollower(e.book, e.config.Ledger, e.config.Now())
+		f := newFollower(e.book, e.cache, e.config.Now())
 		err := e.follow(ctx, f, func(change Change) {
 			work.Signal(reach)
 			changed(change)
@@ -191,7 +194,7 @@ func (e *Engine) Run(ctx context.Context, changed func(Change)) {
 
 // follow fills an empty Book and keeps it up to date. It returns nil when a new Book would be much smaller.
 func (e *Engine) follow(ctx context.Context, f *follower, tell func(Change)) error {
-	if err := e.own.load(e.config.Store); err != nil {
+	if err := errors.Join(e.own.load(e.config.Store), f.start(ctx.Done())); err != nil {
 		return err
 	}
 	ticker := time.NewTicker(tick)
@@ -216,10 +219,11 @@ func (e *Engine) follow(ctx context.Context, f *follower, tell func(Change)) err
 			e.config.Anchors, changed = *anchors, true
 		}
 		started, now, before := time.Now(), e.config.Now(), e.View()
-		if today := dayOf(now); first || today != before.today {
+		if today := dayOf(now); !first && today != before.today {
 			f.prune(today)
 			changed = true
 		}
+		changed = changed || first
 		if changed {
 			e.view.Store(e.book.Compute(e.preTrust(), now))
 			if !closed(e.loaded) {
@@ -228,7 +232,7 @@ func (e *Engine) follow(ctx context.Context, f *follower, tell func(Change)) err
 			tell(Change{before, e.View(), f.takeVerdicts(e.View())})
 		}
 		if first {
-			f.needed = f.size()
+			f.needed = f.book.size()
 		}
 		for _, done := range e.owed {
 			close(done)

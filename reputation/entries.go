@@ -1,9 +1,11 @@
 package reputation
 
 import (
+	"cmp"
 	"crypto/ed25519"
 	"encoding/json/v2"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -28,6 +30,26 @@ type testimony struct {
 }
 
 var readers = map[ledger.Type]func(ledger.Record) (testimony, error){TypeReport: readReport}
+
+func followedTypes() []ledger.Type {
+	return append(slices.Sorted(maps.Keys(readers)), typeTotals, ledger.TypeJoin, ledger.TypeWitness)
+}
+
+// readClaims visits what an entry of a followed type says. One that cannot be read says nothing.
+func readClaims(r ledger.Record, visit func(*claim)) {
+	read, ok := readers[r.Type]
+	switch {
+	case r.Type == typeTotals:
+		readTotals(r, visit)
+	case !ok:
+		visit(new(joined(r.Agent, r.At)))
+	default:
+		t, err := read(r)
+		for i := 0; err == nil && i < len(t.observations); i++ {
+			visit(new(claimOf(t.observations[i], cmp.Or(t.vouched, r.At))))
+		}
+	}
+}
 
 var _ = ledger.Define(TypeReport, "verification_report", checkReport)
 
@@ -58,6 +80,10 @@ type statement struct {
 	Usage
 	Streak    uint8    `json:"streak,omitzero"`
 	Confirmed []string `json:"confirmed,omitempty"`
+}
+
+func (s *statement) possible() bool {
+	return s.Target != identity.AgentID{} && s.Time >= 0 && s.Paid <= s.Passed && int(s.Streak) <= s.missed() && len(s.Confirmed) <= maxConfirmed
 }
 
 func (s statement) observation(author identity.AgentID, kind Kind) Observation {
@@ -108,8 +134,7 @@ func (l list) read(r ledger.Record) (t testimony, err error) {
 		return t, errStatement
 	}
 	for _, s := range statements {
-		if s.Target == (identity.AgentID{}) || s.Time < 0 || s.Paid > s.Passed || int(s.Streak) > s.missed() || len(s.Confirmed) > maxConfirmed ||
-			l.kind == Pin && (s.Passed > 1 || s.missed() > 0) {
+		if !s.possible() || l.kind == Pin && (s.Passed > 1 || s.missed() > 0) {
 			return testimony{}, errStatement
 		}
 		t.observations = append(t.observations, s.observation(r.Agent, l.kind))

@@ -1,6 +1,9 @@
 package reputation
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // ratio weighs what speaks for an agent against what speaks against it.
 type ratio struct{ good, bad float32 }
@@ -135,9 +138,9 @@ func (v *View) gather(preorder []agent) {
 			// Being pre-trusted stands in for a pin.
 			v.evidence[a].hear(&opinion{passed: verdictCalls, up: 1, fresh: 1, seen: 1}, weight{1.0 / fewestRated, 1.0 / fewestRated}, branch, 1)
 		}
-		row = opinions(row, v.book.rows[a], v.today)
+		row = v.book.opinions(row, a, v.today)
 		author := v.speaker(a, row)
-		v.noteChecks(v.book.rows[a])
+		v.noteChecks(a)
 		for i := range row {
 			o, target := &row[i], &v.evidence[row[i].target]
 			w := author.weigh(target)
@@ -195,21 +198,48 @@ func (e *evidence) passRate() float32 {
 	return ratio{e.passes.good, max(0, e.passes.bad-ignored)}.share()
 }
 
-// confirmedBy reads replaced records too, since ties between them are not settled by their capabilities.
 func (v *View) confirmedBy(author, target agent) (mask uint32) {
-	for _, r := range about(v.book.rows[author], target) {
-		if r.confirms() && r.weight(v.today) > 0 {
-			mask |= v.book.capabilities.match(target, termSet(r.detail))
-		}
+	var sets []termSet
+	if at, long := v.book.findLong(author, target); long {
+		sets = v.book.long[author][at].confirmed
+	} else {
+		sets = confirmedIn(make([]termSet, 0, longFrom), about(v.book.rows[author], target), v.today)
+	}
+	for _, set := range sets {
+		mask |= v.book.capabilities.match(target, set)
 	}
 	return mask
 }
 
-func (v *View) noteChecks(row []record) {
-	last := v.totals.Last.UnixMilli()
-	for i := range row {
-		if r := &row[i]; r.time > last && (r.kind == Verdict || r.kind == Probes) && r.weight(v.today) > 0 {
-			last, v.totals.Last = r.time, time.UnixMilli(r.time).UTC()
+// confirmedIn reads replaced records too, since ties between them are not settled by their capabilities.
+func confirmedIn(sets []termSet, pair []record, today day) []termSet {
+	for i := range pair {
+		r := &pair[i]
+		repeats := len(sets) > 0 && sets[len(sets)-1] == termSet(r.detail)
+		if r.confirms() && r.weight(today) > 0 && !repeats {
+			sets = append(sets, termSet(r.detail))
 		}
 	}
+	slices.Sort(sets)
+	return slices.Compact(sets)
+}
+
+func (v *View) noteChecks(author agent) {
+	last := lastCheck(v.book.rows[author], v.today)
+	for _, p := range v.book.long[author] {
+		last = max(last, p.lastCheck)
+	}
+	if last > max(0, v.totals.Last.UnixMilli()) {
+		v.totals.Last = time.UnixMilli(last).UTC()
+	}
+}
+
+// lastCheck is the time of the newest verdict or probe that counts, or zero.
+func lastCheck(records []record, today day) (last int64) {
+	for i := range records {
+		if r := &records[i]; r.time > last && (r.kind == Verdict || r.kind == Probes) && r.weight(today) > 0 {
+			last = r.time
+		}
+	}
+	return last
 }

@@ -113,7 +113,7 @@ func (v *View) Explain(id identity.AgentID) Explanation {
 	defer v.book.mu.RUnlock()
 	path := append(v.ancestors(target), target)
 	for i, a := range path[1:] {
-		if pair := about(v.book.sortedRow(path[i]), a); len(pair) > 0 {
+		if pair := v.book.pair(path[i], a); len(pair) > 0 {
 			x.Path = append(x.Path, v.word(path[i], pair))
 		}
 	}
@@ -176,7 +176,7 @@ func (v *View) share(author agent, pair []record) float64 {
 	if o.form(pair, v.today); !o.rates() || v.nodes[author].voice != heard || !all.passes.known() {
 		return 0
 	}
-	speaker := v.speaker(author, opinions(nil, v.book.sortedRow(author), v.today))
+	speaker := v.speaker(author, v.book.opinions(nil, author, v.today))
 	own.add(o.passRate(), speaker.weigh(all).times(o.fresh))
 	return thousandths(min(1, float64((own.good+own.bad)/(all.passes.good+all.passes.bad))))
 }

@@ -1,10 +1,7 @@
 package reputation
 
 import (
-	"cmp"
 	"errors"
-	"maps"
-	"slices"
 	"time"
 
 	"hanse/ledger"
@@ -16,51 +13,62 @@ type follower struct {
 	book   *Book
 	ledger *ledger.Ledger
 	feed   *ledger.Feed
+	cache  *cache
 
-	// origins is indexed by origin. Each names its chain and home by their places in nodes.
-	origins []source
-	nodes   []identity.NodeKey
-	places  map[identity.NodeKey]uint32
 	// concerned holds, for each node, the agents that wrote on its chain or once joined it.
 	concerned map[identity.NodeKey]map[agent]struct{}
 	// stale holds the agents whose standing or profile must be read again.
 	stale map[agent]struct{}
+	// speaker is the author of the last claim taken.
+	speaker speakerOnChain
+	// uncached counts each chain's costly entries since the cache was last told of it.
+	uncached map[identity.NodeKey]int
 	// verdicts holds the new ones that count as their authors', until takeVerdicts gives them out.
 	verdicts []Observation
 	since    time.Time
 	// taken counts the entries of the last read.
 	taken int
-	// needed is the size after the first read, and forgot says that a chain has since been forgotten.
+	// needed is the size after the first read, and forgot says that some records have since been dropped.
 	needed int
 	forgot bool
+}
+
+// speakerOnChain spares a run of claims by one author all lookups but the first.
+type speakerOnChain struct {
+	id    identity.AgentID
+	node  identity.NodeKey
+	chain uint32
+	// standing is nil for a stale author, whose records are all judged when the read ends.
+	standing *ledger.Standing
 }
 
 // leastWaste is how far a Book must have grown before it is worth making anew.
 const leastWaste = 20_000
 
-// wasteful reports whether most of the Book may be what forgotten chains left behind. A flood of
-// chains that push each other out would otherwise grow it for ever.
-func (f *follower) wasteful() bool { return f.forgot && f.size() > 2*f.needed+leastWaste }
+// wasteful reports whether most of the Book may be what forgotten chains and ended evidence left behind.
+// A flood of chains that push each other out would otherwise grow it for ever.
+func (f *follower) wasteful() bool { return f.forgot && f.book.size() > 2*f.needed+leastWaste }
 
-func (f *follower) size() int { return f.book.size() + len(f.origins) + len(f.nodes) }
-
-type source struct {
-	// chain holds the record, and home spoke for its author at position.
-	chain, home uint32
-	position    ledger.Position
+func newFollower(book *Book, cache *cache, since time.Time) *follower {
+	return &follower{
+		book: book, ledger: cache.ledger, feed: cache.ledger.FollowLive(followedTypes()...), cache: cache, since: since,
+		concerned: map[identity.NodeKey]map[agent]struct{}{}, stale: map[agent]struct{}{}, uncached: map[identity.NodeKey]int{},
+	}
 }
 
-func newFollower(book *Book, l *ledger.Ledger, since time.Time) *follower {
-	return &follower{
-		book: book, ledger: l, feed: l.Follow(append(slices.Collect(maps.Keys(readers)), ledger.TypeJoin, ledger.TypeWitness)...),
-		origins: make([]source, 1), nodes: make([]identity.NodeKey, 1), places: map[identity.NodeKey]uint32{{}: 0},
-		concerned: map[identity.NodeKey]map[agent]struct{}{}, since: since,
-	}
+// start takes what the cache has. It comes before the first read.
+func (f *follower) start(stop <-chan struct{}) (failure error) {
+	err := f.cache.load(f.feed, func(chain identity.NodeKey, c *claim) {
+		if failure == nil && !closed(stop) {
+			failure = f.take(chain, c, false)
+		}
+	})
+	return errors.Join(err, failure)
 }
 
 // read takes what is new, and reports whether there was any. It gives up when stop is closed.
 func (f *follower) read(stop <-chan struct{}) (changed bool, err error) {
-	f.stale, f.taken = map[agent]struct{}{}, 0
+	f.taken, f.speaker = 0, speakerOnChain{}
 	err = errors.Join(f.feed.Read(ledger.Follower{
 		Forget:  f.forget,
 		Changed: func(id identity.AgentID) { f.stale[f.enter(id)] = struct{}{} },
@@ -75,6 +83,7 @@ func (f *follower) read(stop <-chan struct{}) (changed bool, err error) {
 			err = f.refresh(a)
 		}
 	}
+	f.stale = map[agent]struct{}{}
 	return changed, err
 }
 
@@ -100,66 +109,81 @@ func (f *follower) concern(node identity.NodeKey, a agent) {
 	f.concerned[node][a] = struct{}{}
 }
 
-func (f *follower) place(node identity.NodeKey) uint32 {
-	place, ok := f.places[node]
-	if !ok {
-		place = uint32(len(f.nodes))
-		f.places[node], f.nodes = place, append(f.nodes, node)
+func (f *follower) add(r ledger.Record) (err error) {
+	node := r.At.Node
+	if isCostly(r.Type) {
+		f.uncached[node]++
 	}
-	return place
+	if f.uncached[node] == cacheAfter {
+		delete(f.uncached, node)
+		f.cache.request(node, false)
+	}
+	news := r.Type == TypeReport && r.Time.After(f.since)
+	readClaims(r, func(c *claim) {
+		if err == nil {
+			err = f.take(node, c, news)
+		}
+	})
+	return err
 }
 
-func (f *follower) add(r ledger.Record) error {
-	read, ok := readers[r.Type]
-	if !ok {
-		a := f.enter(r.Agent)
-		f.concern(r.At.Node, a)
+// take adds a claim on a node's chain, unless it had ended before the follower began.
+func (f *follower) take(node identity.NodeKey, c *claim, news bool) error {
+	if c.Author == c.Target {
+		a := f.enter(c.Author)
+		f.concern(node, a)
 		f.stale[a] = struct{}{}
 		return nil
 	}
-	t, err := read(r)
-	if err != nil || len(t.observations) == 0 {
-		return nil //nolint:nilerr // An entry that cannot be read says nothing.
+	if c.Kind != Pin && Ended(c.Time, f.since) {
+		return nil
 	}
-	vouched := cmp.Or(t.vouched, r.At)
-	from := source{f.place(r.At.Node), f.place(vouched.Node), vouched.Position}
-	if from != f.origins[len(f.origins)-1] {
-		f.origins = append(f.origins, from)
+	if err := f.turnTo(node, c.Author, news); err != nil {
+		return err
 	}
-	id := t.observations[0].Author
-	author := f.enter(id)
-	f.concern(r.At.Node, author)
-	// A stale author's records are all judged when the read ends, which spares a start a lookup for each.
-	var standing ledger.Standing
-	news := r.Type == TypeReport && r.Time.After(f.since)
-	if _, stale := f.stale[author]; news || !stale {
-		if standing, err = f.ledger.Standing(id); err != nil {
-			return err
-		}
+	from, err := f.book.origins.of(f.speaker.chain, c.vouched)
+	if err != nil {
+		return err
 	}
-	for _, o := range t.observations {
-		if !f.counts(from, standing) {
-			o.marks |= void
-		} else if news {
-			f.verdicts = append(f.verdicts, o)
-		}
-		f.book.add(o, origin(len(f.origins)-1))
+	if standing := f.speaker.standing; standing != nil && !standing.Counts(c.vouched) {
+		c.marks |= void
+	} else if news {
+		f.verdicts = append(f.verdicts, c.Observation)
 	}
+	f.book.add(c, from)
 	return nil
 }
 
-func (f *follower) counts(from source, author ledger.Standing) bool {
-	return author.Counts(ledger.Place{Node: f.nodes[from.home], Position: from.position})
+// turnTo sets the speaker. Before the first scores all authors are stale, which spares a start a lookup for each claim.
+func (f *follower) turnTo(node identity.NodeKey, id identity.AgentID, news bool) error {
+	if f.speaker.id == id && f.speaker.node == node && (f.speaker.standing != nil || !news) {
+		return nil
+	}
+	author := f.enter(id)
+	f.concern(node, author)
+	f.speaker = speakerOnChain{id: id, node: node, chain: f.book.origins.place(node)}
+	if f.needed == 0 {
+		f.stale[author] = struct{}{}
+	}
+	if _, stale := f.stale[author]; stale && !news {
+		return nil
+	}
+	standing, err := f.ledger.Standing(id)
+	f.speaker.standing = &standing
+	return err
 }
 
 func (f *follower) forget(node identity.NodeKey) {
-	place := f.place(node)
+	origins := &f.book.origins
+	place := origins.place(node)
 	for a := range f.concerned[node] {
-		f.book.revise(a, func(r *record) bool { return f.origins[r.origin].chain != place })
+		f.book.revise(a, func(r *record) bool { return origins.chain(r.origin) != place })
 		f.stale[a] = struct{}{}
 	}
 	delete(f.concerned, node)
-	f.forgot = true
+	delete(f.uncached, node)
+	f.cache.request(node, true)
+	f.forgot, f.speaker = true, speakerOnChain{}
 }
 
 func (f *follower) refresh(a agent) error {
@@ -176,7 +200,7 @@ func (f *follower) refresh(a agent) error {
 	}
 	f.book.Declare(id, known.Profile)
 	f.book.revise(a, func(r *record) bool {
-		if r.marks &^= void; r.origin != 0 && !f.counts(f.origins[r.origin], known.Standing) {
+		if r.marks &^= void; r.origin != 0 && !known.Counts(f.book.origins.vouched(r.origin)) {
 			r.marks |= void
 		}
 		return true
@@ -187,7 +211,11 @@ func (f *follower) refresh(a agent) error {
 // prune drops what has grown too old to count.
 func (f *follower) prune(today day) {
 	for a := range agent(len(f.book.rows)) {
-		f.book.revise(a, func(r *record) bool { return r.kind == Pin || today-r.day() < horizon })
+		f.book.revise(a, func(r *record) bool {
+			counts := r.kind == Pin || today-r.day() < horizon
+			f.forgot = f.forgot || !counts
+			return counts
+		})
 	}
 }
 

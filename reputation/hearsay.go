@@ -48,12 +48,12 @@ func (v *View) rankByHearsay() {
 }
 
 func (r *rumours) ask(witness agent) {
-	records := r.book.rows[witness]
 	unknown := func(one record) bool { return r.nodes[one.target].voice == unreached }
-	if r.say[witness] < leastHearsay || !slices.ContainsFunc(records, unknown) {
+	unknownPair := func(p longPair) bool { return r.nodes[p.target].voice == unreached }
+	if r.say[witness] < leastHearsay || !slices.ContainsFunc(r.book.rows[witness], unknown) && !slices.ContainsFunc(r.book.long[witness], unknownPair) {
 		return
 	}
-	r.row = opinions(r.row, records, r.today)
+	r.row = r.book.opinions(r.row, witness, r.today)
 	share := r.say[witness] / int64(rated(r.row))
 	// A witness is held to the scores, which cover more agents than pre-trust's own findings.
 	if credible, _ := compare(r.row, func(a agent) ratio { return r.evidence[a].passes }); !credible || share < leastHearsay {

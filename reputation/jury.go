@@ -83,7 +83,7 @@ type finding struct {
 func (j *jury) findings() map[agent][]finding {
 	findings := map[agent][]finding{}
 	for seat, juror := range j.jurors {
-		for _, o := range opinions(nil, j.book.rows[juror], j.today) {
+		for _, o := range j.book.opinions(nil, juror, j.today) {
 			if o.rates() {
 				findings[o.target] = append(findings[o.target], finding{seat, o.passRate()})
 			}

@@ -9,9 +9,6 @@ import (
 // agent is a place in a Book's tables. It depends on the order of arrival, so no result may.
 type agent uint32
 
-// origin names the block that a record came from. Zero is for what no chain holds.
-type origin uint32
-
 // record is an Observation in 40 bytes, kept in its author's row.
 type record struct {
 	time   int64
@@ -30,6 +27,23 @@ type record struct {
 	overlapped, rejected uint16
 	// latency is in milliseconds. worth is what the passes cost, less failureCost times what the failures did.
 	latency, worth rough
+}
+
+// record leaves out what only a Book can number.
+func (o *Observation) record() record {
+	r := record{time: o.Time.UnixMilli(), Tally: o.Tally, detail: o.job, kind: o.Kind, coherence: noCoherence, marks: o.allMarks()}
+	r.setUsage(o.Usage, o.Streak)
+	if o.Coherence != nil {
+		r.coherence = uint8(math.Round(*o.Coherence * 100))
+	}
+	return r
+}
+
+func (o *Observation) allMarks() marks {
+	if o.Unsafe {
+		return o.marks | unsafe
+	}
+	return o.marks
 }
 
 // rough is a number to two or three digits: the upper half of a float32.
@@ -80,6 +94,8 @@ const (
 func (r *record) is(m marks) bool { return r.marks&m != 0 }
 
 func (r *record) day() day { return day(r.time / dayMilliseconds) }
+
+func (r *record) isTotal() bool { return r.kind == Calls || r.kind == Probes }
 
 func (r *record) confirms() bool { return r.kind != task && r.detail != 0 && r.Passed > 0 }
 

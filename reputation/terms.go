@@ -74,10 +74,7 @@ func (t *terms) intern(sorted []term) termSet {
 	if len(sorted) == 0 {
 		return 0
 	}
-	var key []byte
-	for _, hash := range sorted {
-		key = binary.BigEndian.AppendUint64(key, uint64(hash))
-	}
+	key := appendTerms(make([]byte, 0, 8*maxConfirmed), sorted)
 	set, ok := t.index[string(key)]
 	if !ok {
 		set = termSet(len(t.sets))

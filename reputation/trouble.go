@@ -71,15 +71,21 @@ func (l *latest) read(pair []record, today day) {
 	}
 }
 
+func (l latest) with(other latest) latest {
+	return latest{max(l.answered, other.answered), max(l.served, other.served), max(l.silent, other.silent), max(l.failed, other.failed)}
+}
+
 // findTroubles listens to pre-trust alone, so that nobody else can suspend an agent.
 func (v *View) findTroubles(roots []agent) {
 	seen := map[agent]latest{}
 	for _, a := range roots {
-		for row := v.book.rows[a]; len(row) > 0; {
-			pair := firstPair(row)
+		for pair := range v.book.shortPairs(a) {
 			l := seen[pair[0].target]
 			l.read(pair, v.today)
-			seen[pair[0].target], row = l, row[len(pair):]
+			seen[pair[0].target] = l
+		}
+		for _, p := range v.book.long[a] {
+			seen[p.target] = seen[p.target].with(p.latest)
 		}
 	}
 	v.troubles = map[agent]trouble{}

@@ -49,7 +49,7 @@ func (v *View) spread(roots []agent, barred map[agent]bool) {
 		v.warm(v.order[done:], false)
 		for _, a := range v.order[done:] {
 			author := &v.nodes[a]
-			row = opinions(row, v.book.rows[a], v.today)
+			row = v.book.opinions(row, a, v.today)
 			if author.voice = v.audit(author, row); barred[a] {
 				author.voice = careless
 			}

@@ -51,6 +51,7 @@ func (b *Book) Compute(preTrusted []identity.AgentID, now time.Time) *View {
 		roots = append(roots, b.enter(id))
 	}
 	b.tidy()
+	b.sumLongPairs(dayOf(now))
 	b.mu.Unlock()
 
 	n := len(b.rows)

@@ -90,6 +90,8 @@ func writeOverview(w io.Writer, o native.Overview) {
 		switch {
 		case chain.Fork != nil:
 			standing = fmt.Sprintf("forked at epoch %d height %d", chain.Fork.Epoch, chain.Fork.Height)
+		case chain.FalseCheckpoint != nil:
+			standing = fmt.Sprintf("false checkpoint at epoch %d height %d", chain.FalseCheckpoint.Epoch, chain.FalseCheckpoint.Height)
 		case chain.Node == o.Self:
 			standing = "this node"
 		case chain.Trusted:

@@ -27,7 +27,6 @@ import (
 	"hanse/gossip"
 	"hanse/internal/dev/devnet"
 	"hanse/internal/p2p"
-	"hanse/internal/store"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	lt "hanse/ledger/ledgertest"
@@ -51,29 +50,14 @@ func historyAgent(i int) string { return fmt.Sprint("agent-", i) }
 
 // openHistory returns a ledger in which 10,000 agents of 20 homes have signed reports on each other.
 func openHistory(b *testing.B) (*network.Network, *lt.Node) {
-	folder := config.Folder(*benchHistory)
-	if folder == "" {
-		folder = config.Folder(b.TempDir())
-	}
-	shared, err := folder.Network()
-	fresh := err != nil
-	if fresh {
-		shared, err = network.Found(network.Terms{Name: "bench"}, lt.Key(historyAgent(0)))
-		require.NoError(b, err)
-	}
-	s, err := store.Open(folder.DataPath(), slog.New(slog.DiscardHandler))
-	require.NoError(b, err)
-	b.Cleanup(func() { require.NoError(b, s.Close()) })
-	history := lt.New(b, "history", func(c *ledger.Config) { c.Rules, c.Store, c.Budget = ledger.Rules{Network: shared.ID}, s, 1<<40 })
-	if fresh {
+	return openGenerated(b, func(history *lt.Node) error {
 		var homes errgroup.Group
 		homes.SetLimit(runtime.GOMAXPROCS(0))
 		for home := range historyHomes {
 			homes.Go(func() error { return writeHome(b, history, home) })
 		}
-		require.NoError(b, errors.Join(homes.Wait(), folder.JoinNetwork(shared)))
-	}
-	return shared, history
+		return homes.Wait()
+	})
 }
 
 func writeHome(b *testing.B, history *lt.Node, home int) error {
@@ -191,18 +175,23 @@ func benchSettings(b *testing.B, shared *network.Network, untrustedMB int, boots
 	return folder, settings
 }
 
-// BenchmarkCatchUp has a new node process fetch the whole history from one peer, start again and rest.
-// It gets no more peers, for each would fetch that history too.
-func BenchmarkCatchUp(b *testing.B) {
-	shared, history := openHistory(b)
+func serveHistory(b *testing.B, history *lt.Node) (address string, service *gossip.Service) {
 	host, err := p2p.NewHost(history.Config.Key, []multiaddr.Multiaddr{multiaddr.StringCast("/ip4/127.0.0.1/udp/0/quic-v1")}, nil, "bench")
 	require.NoError(b, err)
-	service, err := gossip.Start(host, history.Ledger, slog.New(slog.DiscardHandler))
+	service, err = gossip.Start(host, history.Ledger, nil, slog.New(slog.DiscardHandler))
 	require.NoError(b, err)
 	b.Cleanup(func() {
 		service.Close()
 		_ = host.Close()
 	})
+	return host.Addrs()[0].String() + "/p2p/" + host.ID().String(), service
+}
+
+// BenchmarkCatchUp has a new node process fetch the whole history from one peer, start again and rest.
+// It gets no more peers, for each would fetch that history too.
+func BenchmarkCatchUp(b *testing.B) {
+	shared, history := openHistory(b)
+	address, _ := serveHistory(b, history)
 	chains, entries := history.Chains(), 0.0
 	chains = slices.DeleteFunc(chains, func(c ledger.Chain) bool { return c.Blocks() < agentsPerHome/reportsPerBlock })
 	for _, chain := range chains {
@@ -210,7 +199,7 @@ func BenchmarkCatchUp(b *testing.B) {
 	}
 	limit := checksPerSecond(b)
 
-	folder, _ := benchSettings(b, shared, 1<<20, host.Addrs()[0].String()+"/p2p/"+host.ID().String())
+	folder, _ := benchSettings(b, shared, 1<<20, address)
 	started := time.Now()
 	m, _ := startMeasured(b, folder)
 	for _, chain := range chains {
@@ -226,7 +215,19 @@ func BenchmarkCatchUp(b *testing.B) {
 	b.ReportMetric(100*entries/m.stop(b).Seconds()/limit, "%-of-limit-by-cpu")
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(diskMB(b, folder.DataPath()), "disk-MB")
+	measureRestart(b, folder)
+}
 
+// measureRestart starts a node twice, since the first start may have to finish the cache that its stop cut short.
+func measureRestart(b *testing.B, folder config.Folder) {
+	m, _ := startMeasured(b, folder)
+	for busy := time.Second; busy > time.Second/2; {
+		before := m.used(b)
+		time.Sleep(8 * time.Second)
+		busy = m.used(b) - before
+	}
+	m.stop(b)
+	started := time.Now()
 	m, ready := startMeasured(b, folder)
 	b.ReportMetric(float64(ready.Milliseconds()), "ready-ms")
 	b.ReportMetric(float64(m.used(b).Milliseconds()), "ready-cpu-ms")
@@ -235,7 +236,9 @@ func BenchmarkCatchUp(b *testing.B) {
 	_, err = native.Do[trust.PreTrust](b.Context(), client, http.MethodGet, "/v1/node/trust", nil)
 	require.NoError(b, err)
 	b.ReportMetric(m.used(b).Seconds(), "scores-cpu-s")
+	b.ReportMetric(time.Since(started).Seconds(), "scores-s")
 	time.Sleep(30 * time.Second)
+	b.ReportMetric(m.memory(b, "RssAnon"), "resting-heap-MB")
 	b.ReportMetric(m.memory(b, "VmRSS"), "resting-MB")
 }
 

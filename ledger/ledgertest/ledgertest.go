@@ -126,6 +126,16 @@ func (n *Node) Learn(others ...*Node) {
 	}
 }
 
+// Page encodes records as a page of a snapshot.
+func Page(records ...ledger.Record) (page []byte) {
+	anyone := NewAuthor("anyone", 1)
+	for _, r := range records {
+		page = binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint64(page, uint64(r.At.Position)), uint16(r.Index))
+		page = append(page, Rules.Sign(anyone.Key, anyone.Next, r.Entry)[ledger.HeaderSize:]...)
+	}
+	return page
+}
+
 // Author signs blocks with no store, and so with no care for forks: copy one to make a fork.
 type Author struct {
 	// Rules must ask for no work.

@@ -38,7 +38,7 @@ func newFollower() follower {
 
 // Run keeps the index up to date until ctx ends.
 func (r *Registry) Run(ctx context.Context) {
-	feed := r.Ledger.Follow(ledger.TypeJoin, ledger.TypeWitness)
+	feed := r.Ledger.FollowLive(ledger.TypeJoin, ledger.TypeWitness)
 	defer feed.Close()
 	// shown lists the agents whose joins each chain holds, which may go when it does.
 	shown := map[identity.NodeKey]map[identity.AgentID]struct{}{}

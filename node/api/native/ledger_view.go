@@ -39,10 +39,12 @@ type ChainSummary struct {
 	Sequence uint64           `json:"sequence"`
 	Head     identity.Hash    `json:"head"`
 	Bytes    int64            `json:"bytes"`
-	// Pruned says that old blocks have made way for new ones.
+	// Pruned says that old blocks have made way for a checkpoint, or for new ones.
 	Pruned bool `json:"pruned,omitzero"`
 	// Fork is the lowest place at which the node signed two blocks.
 	Fork *Spot `json:"fork,omitzero"`
+	// FalseCheckpoint is the first of its checkpoints that differs from its blocks.
+	FalseCheckpoint *Spot `json:"false_checkpoint,omitzero"`
 }
 
 // Spot is a block's place in its chain.
@@ -58,7 +60,10 @@ func (v LedgerView) Overview() Overview {
 	for _, chain := range v.Chains() {
 		last := chain.Last()
 		s := ChainSummary{Node: chain.Node, Trusted: v.Trusted(chain.Node), Blocks: chain.Blocks(), Sequence: last.End.Sequence, Head: last.Hash, Bytes: chain.Bytes}
-		s.Pruned = chain.Pruned != 0
+		s.Pruned = !chain.Whole()
+		if chain.False != 0 {
+			s.FalseCheckpoint = &Spot{chain.False.Epoch(), chain.False.Height()}
+		}
 		for _, head := range chain.Heads {
 			s.Epochs = append(s.Epochs, head.Position.Epoch())
 		}
@@ -192,7 +197,7 @@ func (v LedgerView) held(node identity.NodeKey) (ledger.Chain, error) {
 // Export writes the chains of some nodes, or with none named, all that are whole.
 func (v LedgerView) Export(ctx context.Context, to io.Writer, nodes []identity.NodeKey) error {
 	if len(nodes) == 0 {
-		return v.Ledger.Export(ctx, to, slices.DeleteFunc(v.Chains(), func(c ledger.Chain) bool { return c.Pruned != 0 }))
+		return v.Ledger.Export(ctx, to, slices.DeleteFunc(v.Chains(), func(c ledger.Chain) bool { return !c.Whole() }))
 	}
 	var chains []ledger.Chain
 	for i, node := range nodes {

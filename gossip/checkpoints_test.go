@@ -1,0 +1,117 @@
+package gossip
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/stretchr/testify/require"
+
+	"hanse/ledger"
+	"hanse/ledger/identity"
+	lt "hanse/ledger/ledgertest"
+)
+
+// chatter never matters for long.
+var chatter = ledger.Define(65020, "test_chatter", func(ledger.Rules, identity.NodeKey, ledger.Entry) error { return nil })
+
+var _ = ledger.DefineRule(200, func(ledger.Past) ledger.Live {
+	return ledger.Live{Keeps: func(ledger.Record) bool { return false }}
+}, chatter)
+
+// oldAuthor wrote its blocks a month ago, and then a checkpoint.
+func oldAuthor(t *testing.T) *lt.Node {
+	now := time.Now().Add(-30 * 24 * time.Hour)
+	author := lt.New(t, "author", func(c *ledger.Config) { c.Agent, c.Now = lt.Key("operator"), func() time.Time { return now } })
+	author.Join("operator")
+	for range 2 * newChainGap {
+		author.Write(ledger.Entry{Type: chatter, Body: make([]byte, 1000)})
+	}
+	now = now.Add(29 * 24 * time.Hour)
+	require.NoError(t, author.Compact(t.Context()))
+	return author
+}
+
+func readerOf(t *testing.T, author *lt.Node, name string, keepsAll bool) *lt.Node {
+	reader := lt.New(t, name, func(c *ledger.Config) { c.Archive = func() bool { return keepsAll } })
+	reader.Learn(author)
+	require.NoError(t, reader.Compact(t.Context()))
+	require.Equal(t, keepsAll, reader.Chain(author.Self()).Whole())
+	return reader
+}
+
+func direct(to, from *lt.Node) *Source {
+	ask := func(_ context.Context, request []byte) ([]byte, error) { return Answer(from.Ledger, request) }
+	return NewPuller(to.Ledger).From(ask).WithCheckpoints(func(identity.NodeKey) bool { return true })
+}
+
+func TestANewcomerStartsAtABootstrapNodesCheckpointAndRecallsTheRest(t *testing.T) {
+	author := oldAuthor(t)
+	archive := serve(t, readerOf(t, author, "archive", true))
+	newcomer := serveWith(t, lt.New(t, "newcomer"), "/news", peer.AddrInfo{ID: archive.host.ID(), Addrs: archive.host.Addrs()})
+	newcomer.connect(t, archive)
+	eventually(t, func() bool { return newcomer.Digest(nil) == author.Digest(nil) })
+	chain := newcomer.Chain(author.Self())
+	require.False(t, chain.Whole())
+	_, err := newcomer.Agent(lt.Agent("operator"))
+	require.NoError(t, err)
+
+	want, err := author.Links(chain.Node, chain.Last().Position.Epoch(), 2, 20)
+	require.NoError(t, err)
+	got, err := newcomer.Links(chain.Node, chain.Last().Position.Epoch(), 2, 20)
+	require.NoError(t, err)
+	require.Equal(t, want, got)
+}
+
+func TestNeitherAStrangerNorTheAuthorVouchesForACheckpoint(t *testing.T) {
+	author := oldAuthor(t)
+	stranger, home := serve(t, readerOf(t, author, "stranger", false)), serve(t, author)
+	newcomer := serve(t, lt.New(t, "newcomer", func(c *ledger.Config) { c.Keep = []identity.NodeKey{author.Self()} }))
+	newcomer.connect(t, stranger)
+	require.NoError(t, newcomer.service.FetchFrom(t.Context(), stranger.host.ID(), author.Self()))
+	require.Empty(t, newcomer.Chain(author.Self()).Heads)
+
+	newcomer.connect(t, home)
+	eventually(t, func() bool { return newcomer.Digest(nil) == author.Digest(nil) })
+	require.True(t, newcomer.Chain(author.Self()).Whole())
+}
+
+func TestAForkBehindACheckpointIsProven(t *testing.T) {
+	author := oldAuthor(t)
+	archive, reader := readerOf(t, author, "archive", true), readerOf(t, author, "reader", false)
+	fifth := author.Held()[4]
+	twin := lt.Author{Rules: lt.Rules, Key: author.Config.Key, Next: fifth.Header}
+	other := lt.New(t, "other")
+	_, err := other.Accept(append(author.Held()[:4], twin.Notes(t, 1, "twin")...)...)
+	require.NoError(t, err)
+
+	require.NoError(t, direct(other, archive).Sync(t.Context()))
+	require.NoError(t, direct(reader, other).Sync(t.Context()))
+	chain := reader.Chain(author.Self())
+	require.Equal(t, fifth.Position, chain.Fork)
+	require.Equal(t, other.Digest(nil), reader.Digest(nil))
+	require.Nil(t, chain.Snapshot)
+}
+
+func TestAWrongClaimOfAFalseCheckpointChangesNothing(t *testing.T) {
+	author := oldAuthor(t)
+	reader := readerOf(t, author, "reader", false)
+	before := reader.Chain(author.Self())
+	at := ledger.Place{Node: before.Node, Position: before.Snapshot.At}
+	for i, slanderer := range []*lt.Node{author, lt.New(t, "empty")} {
+		t.Run(fmt.Sprint(i), func(t *testing.T) {
+			source := direct(reader, slanderer)
+			honest := source.ask
+			source.ask = func(ctx context.Context, request []byte) ([]byte, error) {
+				if request[0] == askDisputes {
+					return appendItem(nil, span{at, at.Position}.bytes()), nil
+				}
+				return honest(ctx, request)
+			}
+			require.NoError(t, source.Sync(t.Context()))
+			require.Equal(t, before, reader.Chain(author.Self()))
+		})
+	}
+}

@@ -1,0 +1,110 @@
+package gossip
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"hanse/ledger"
+	"hanse/ledger/identity"
+)
+
+const (
+	// A fetch on demand asks this many peers, for this long.
+	demandPeers   = 3
+	demandTimeout = 3 * time.Second
+	// recallTimeout is how long one peer has to send old blocks.
+	recallTimeout = 10 * time.Second
+)
+
+// Fetch brings a node's chain up to date, trusted or not, as far as a few peers can within seconds.
+// It also asks the node itself and the bootstrap nodes, if they are connected.
+func (s *Service) Fetch(ctx context.Context, node identity.NodeKey) {
+	s.askAround(ctx, node.Peer(), func(ctx context.Context, from *Source) error {
+		s.ledger.Demand(node)
+		return from.SyncChain(ctx, node)
+	})
+}
+
+// FetchFrom brings a chain that is wanted anyway up to date with one peer's copy.
+func (s *Service) FetchFrom(ctx context.Context, id peer.ID, node identity.NodeKey) error {
+	return s.source(id).SyncChain(ctx, node)
+}
+
+// FetchAgent is Fetch for an agent's home, as peers know it.
+func (s *Service) FetchAgent(ctx context.Context, agent identity.AgentID) {
+	var home peer.ID
+	if standing, _ := s.ledger.Standing(agent); standing.Known() {
+		home = standing.Home().Peer()
+	}
+	s.askAround(ctx, home, func(ctx context.Context, from *Source) error {
+		lines, err := from.Lines(ctx, agent)
+		if len(lines) == 0 {
+			return err
+		}
+		if err := lines[0].Verify(s.ledger.Rules().Network, s.ledger.Rules().WorkBits); err != nil {
+			return err
+		}
+		s.ledger.Demand(lines[0].Last().Home)
+		return from.SyncChain(ctx, lines[0].Last().Home)
+	})
+}
+
+func (s *Service) askAround(ctx context.Context, preferred peer.ID, pull func(context.Context, *Source) error) {
+	ctx, cancel := context.WithTimeout(ctx, demandTimeout)
+	defer cancel()
+	var asking sync.WaitGroup
+	for i, id := range s.Neighbours() {
+		if i < demandPeers || id == preferred || s.isBootstrap(id) {
+			asking.Go(func() {
+				if err := pull(ctx, s.source(id)); err != nil {
+					s.log.Debug("fetching from a peer failed", "peer", id, "error", err)
+				}
+			})
+		}
+	}
+	asking.Wait()
+}
+
+func (s *Service) isBootstrap(id peer.ID) bool {
+	return slices.ContainsFunc(s.bootstrap(), func(known peer.AddrInfo) bool { return known.ID == id })
+}
+
+func (s *Service) source(id peer.ID) *Source {
+	return s.puller.From(s.asker(id)).WithCheckpoints(s.vouching(id))
+}
+
+// vouching says for which chains a peer's checkpoints are taken. An author could otherwise give
+// newcomers a checkpoint that no reader of its blocks has seen.
+func (s *Service) vouching(id peer.ID) func(identity.NodeKey) bool {
+	key, err := identity.NodeOfPeer(id)
+	return func(chain identity.NodeKey) bool {
+		trustedReader := err == nil && chain != key && s.ledger.Trusted(key)
+		return s.speaksNews(id) && (trustedReader || chain == s.ledger.Self() || s.isBootstrap(id))
+	}
+}
+
+// recall asks those who keep every block: the chain's own node and the bootstrap nodes.
+func (s *Service) recall(ctx context.Context, first ledger.Place, last ledger.Position) []*ledger.Block {
+	keepers := append(slices.Clone(s.bootstrap()), peer.AddrInfo{ID: first.Node.Peer()})
+	for _, keeper := range keepers {
+		blocks, err := s.recallFrom(ctx, keeper, first, last)
+		if len(blocks) > 0 {
+			return blocks
+		}
+		s.log.Debug("a peer sent no old blocks", "peer", keeper.ID, "error", err)
+	}
+	return nil
+}
+
+func (s *Service) recallFrom(ctx context.Context, keeper peer.AddrInfo, first ledger.Place, last ledger.Position) ([]*ledger.Block, error) {
+	ctx, cancel := context.WithTimeout(ctx, recallTimeout)
+	defer cancel()
+	if err := s.host.Connect(ctx, keeper); err != nil {
+		return nil, err
+	}
+	return s.source(keeper.ID).Recall(ctx, first, last)
+}

@@ -1,0 +1,2 @@
+// Package history tests the ledger, gossip and reputation together, over years of simulated time.
+package history
