@@ -256,6 +256,9 @@ func (k *Keeper) serve(stream libp2p.Stream) {
 }
 
 func (k *Keeper) exchangeWith(id peer.ID) exchange {
+	// A peer hears of a version only once it is in force here, since an admin's command returns on that word.
+	k.changing.Lock()
+	defer k.changing.Unlock()
 	return exchange{held: k.Current(), bulk: k.bulk, take: func(raw []byte) *network.Network {
 		changed, err := k.merge(raw)
 		if changed {
