@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hanse/internal/dev/devnet"
+	"hanse/internal/dev/nodetest"
 )
 
 // actAsHanse makes the test binary the real program, so that tests run node processes with no second build.
@@ -59,6 +60,7 @@ func program(t testing.TB) string {
 // startDevnet runs node processes until the test ends. A node that reports a data race fails it.
 func startDevnet(t testing.TB, options devnet.Options) *devnet.Devnet {
 	t.Helper()
+	nodetest.AvoidMidnight()
 	options.Dir, options.Program = t.TempDir(), program(t)
 	d, err := devnet.Start(t.Context(), options)
 	require.NoError(t, err)

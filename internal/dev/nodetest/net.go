@@ -59,9 +59,10 @@ type Node struct {
 	t testing.TB
 }
 
-// Start returns when the nodes are all connected to each other.
+// Start returns when the nodes are all connected, and each knows the others' operators.
 func Start(t testing.TB, options Options) *Net {
 	t.Helper()
+	AvoidMidnight()
 	net := &Net{t: t, options: options}
 	if !options.Free {
 		var err error
@@ -75,7 +76,21 @@ func Start(t testing.TB, options Options) *Net {
 	for _, n := range net.Nodes {
 		n.AwaitPeers(options.Nodes - 1)
 	}
+	for _, n := range net.Nodes {
+		for _, author := range net.Nodes {
+			Await(t, "each node's first block", func() bool { return n.Status().Heads[identity.NodeOf(author.Keys.Node).String()] > 0 })
+		}
+	}
 	return net
+}
+
+// AvoidMidnight waits out the last minutes of a UTC day, because budgets and totals of calls then start again.
+func AvoidMidnight() {
+	const day, longestTest = 24 * time.Hour, 3 * time.Minute
+	left := time.Until(time.Now().Truncate(day).Add(day))
+	if left < longestTest {
+		time.Sleep(left)
+	}
 }
 
 // Join adds a funded node by the network's ticket.
