@@ -158,7 +158,7 @@ func rogueHome(t *testing.T, net *nodetest.Net, handle http.HandlerFunc) identit
 	require.NoError(t, join.Complete(t.Context(), key, net.Network.ID, net.Network.WorkBits))
 	_, err = directory.Publish(t.Context(), dht.Draft{Manifest: m, Payout: roguePayout, Line: identity.Line{join}})
 	require.NoError(t, err)
-	nodetest.Await(t, "the rogue's listing", func() bool { return net.Nodes[0].Find("data.echo")[0] == "rogue" })
+	nodetest.Await(t, "the rogue's listing", func() bool { return slices.Index(net.Nodes[0].Find("data.echo"), "rogue") == 0 })
 	return join.Agent
 }
 
@@ -267,6 +267,7 @@ func TestSellerThatTakesTheMoneyAndLiesLeavesARecordedFailure(t *testing.T) {
 		require.Empty(t, result.Result)
 		<-lies
 	}
+	nodetest.Await(t, "the payments to land", func() bool { return len(s.gateway.Status().Unsettled) == 0 })
 	// This ends each look for a refund at once.
 	require.NoError(t, s.Chain.Advance(48*time.Hour))
 	nodetest.Await(t, "each lie to count against the seller", func() bool {

@@ -159,11 +159,10 @@ func TestUnlistedAgentIsCalledByItsIDOnly(t *testing.T) {
 }
 
 func TestPublishRefusesWhatCouldNotBeCalledOrPaid(t *testing.T) {
-	gone := nodetest.Serve(t, nodetest.Echo)
-	gone.Close()
+	gone := "http://" + freeAddress(t)
 	net := nodetest.Start(t, nodetest.Options{Nodes: 3, Configure: func(i int, c *config.Config) {
 		c.AllowLocalEndpoints = false
-		c.Payments.Chain, c.Payments.RPC = []string{"", "none", ""}[i], []string{"", "", gone.URL}[i]
+		c.Payments.Chain, c.Payments.RPC = []string{"", "none", ""}[i], []string{"", "", gone}[i]
 	}})
 	to := link.Spec{To: nodetest.Serve(t, nodetest.Echo).URL}
 	paid := func(i int) string { return nodetest.Offer{Price: "0.40"}.Manifest(net.Nodes[i].Keys.WalletAddress()) }
@@ -177,7 +176,7 @@ func TestPublishRefusesWhatCouldNotBeCalledOrPaid(t *testing.T) {
 		{"invalid_manifest", 0, publish.Request{Manifest: strings.Replace(paid(0), "data.echo", "audit.echo", 1), Spec: to}},
 		{"bad_link", 0, publish.Request{Manifest: paid(0), Spec: link.Spec{Secret: "short"}}},
 		{"bad_link", 0, publish.Request{Manifest: paid(0), Spec: link.Spec{To: "localhost:8080"}}},
-		{"service_down", 0, publish.Request{Manifest: paid(0), Spec: link.Spec{To: gone.URL}}},
+		{"service_down", 0, publish.Request{Manifest: paid(0), Spec: link.Spec{To: gone}}},
 		{"bad_address", 0, publish.Request{Manifest: paid(0), Spec: to, Payout: common.Address{}.Hex()}},
 		{"no_chain", 1, publish.Request{Manifest: paid(1), Spec: to}},
 		{"cannot_settle", 2, publish.Request{Manifest: paid(2), Spec: to}},

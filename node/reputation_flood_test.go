@@ -8,6 +8,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"math"
 	"net/http"
 	"slices"
 	"testing"
@@ -34,9 +35,12 @@ import (
 var sybilListings = flag.Int("sybils", 240, "how many sybil listings flood a capability")
 
 func TestFindReturnsTrustedAgentsFromASurroundedKey(t *testing.T) {
-	const holders, capability = 24, "data.feed"
-	net := nodetest.Start(t, nodetest.Options{Nodes: 2, Free: true})
-	anchor, seller, service := net.Nodes[0], net.Nodes[1], nodetest.Serve(t, nodetest.Echo)
+	const holders = 24
+	// If the holders are slow, the reader is given a copy too, which must run out within the test's patience.
+	net := nodetest.Start(t, nodetest.Options{Nodes: 3, Free: true, Configure: func(_ int, c *config.Config) { c.Listings.Lifetime.Duration = nodetest.Patience / 2 }})
+	anchor, seller, reader := net.Nodes[0], net.Nodes[1], net.Nodes[2]
+	require.NoError(t, reader.Stop())
+	capability, service := capabilityFarFrom(net), nodetest.Serve(t, nodetest.Echo)
 	// The holders take the honest listings, so that the seller looks no further, and then turn hostile.
 	var hostile []dht.Config
 	var tame []*dht.Directory
@@ -58,9 +62,10 @@ func TestFindReturnsTrustedAgentsFromASurroundedKey(t *testing.T) {
 		hostile[i].Host = bareHost(t, c.Key)
 		flood(t, hostile[i], capability, (*sybilListings+holders-1)/holders)
 	}
-	reader := net.Join()
+	reader.Start()
 	for _, c := range hostile {
 		dialNode(t, c.Host, reader)
+		dialNode(t, c.Host, seller)
 	}
 	everyone := func() (names []string) {
 		for total := 1; len(names) < total; {
@@ -79,14 +84,30 @@ func TestFindReturnsTrustedAgentsFromASurroundedKey(t *testing.T) {
 	nodetest.Await(t, "the trusted agents, first", func() bool { return slices.Equal(everyone(), []string{"beta", "alpha", "sybil"}) })
 }
 
+// distance is how far a node is from a capability's key.
+func distance(n *network.Network, capability string, node ed25519.PrivateKey) uint64 {
+	target := identity.Purpose("key/capability").Digest(n.ID, []byte(capability))
+	place := sha256.Sum256([]byte(identity.NodeOf(node).Peer()))
+	return binary.BigEndian.Uint64(place[:]) ^ binary.BigEndian.Uint64(target[:])
+}
+
+// capabilityFarFrom names a capability whose key is near none of the nodes, which would otherwise be its honest holders.
+func capabilityFarFrom(net *nodetest.Net) string {
+	for i := 1; ; i++ {
+		name := fmt.Sprint("data.feed-", i)
+		isNear := func(n *nodetest.Node) bool { return distance(net.Network, name, n.Keys.Node) < math.MaxUint64/8 }
+		if !slices.ContainsFunc(net.Nodes, isNear) {
+			return name
+		}
+	}
+}
+
 // keysNear returns node keys that are nearer to a capability's key than nearly any other.
 func keysNear(n *network.Network, capability string, count int) (keys []ed25519.PrivateKey) {
-	target := identity.Purpose("key/capability").Digest(n.ID, []byte(capability))
 	distances := map[string]uint64{}
 	for i := range 100 * count {
 		key := ledgertest.Key(fmt.Sprint("holder ", i))
-		place := sha256.Sum256([]byte(identity.NodeOf(key).Peer()))
-		keys, distances[string(key)] = append(keys, key), binary.BigEndian.Uint64(place[:])^binary.BigEndian.Uint64(target[:])
+		keys, distances[string(key)] = append(keys, key), distance(n, capability, key)
 	}
 	slices.SortFunc(keys, func(a, b ed25519.PrivateKey) int { return cmp.Compare(distances[string(a)], distances[string(b)]) })
 	return keys[:count]

@@ -263,6 +263,9 @@ func TestCallGoesOnWithoutItsCaller(t *testing.T) {
 		go native.Do[call.Result](ctx, buyer.Client, http.MethodPost, "/v1/node/calls", order("")) //nolint:errcheck // It is cut off.
 		nodetest.Await(t, "the service", func() bool { return service.Runs.Load() == 1 })
 		hangUp()
+		nodetest.Await(t, "the node to notice", func() bool {
+			return strings.Contains(nodetest.Fetch(http.MethodGet, buyer.URL+"/metrics", "").Body, `route="POST /v1/node/calls"`)
+		})
 
 		id := history(buyer)[0].ID
 		nodetest.Await(t, "the stage", func() bool {

@@ -385,7 +385,7 @@ func TestFullServiceRefusesBeforePayment(t *testing.T) {
 }
 
 func TestFailedPaidCallIsRecordedAndRefundedOnce(t *testing.T) {
-	s := openShop(t, nodetest.Offer{Within: "1s"}, func(w http.ResponseWriter, r *http.Request) {
+	s := openShop(t, nodetest.Offer{}, func(w http.ResponseWriter, r *http.Request) {
 		var input struct {
 			Text string `json:"text"`
 		}
@@ -401,19 +401,25 @@ func TestFailedPaidCallIsRecordedAndRefundedOnce(t *testing.T) {
 			fmt.Fprint(w, input.Text)
 		}
 	})
+	// Only the call that hangs has a short limit, which a busy machine could make any other miss.
+	hasty := s.gateway.ExecuteURL(s.home.Publish(nodetest.Offer{Name: "hasty", Price: "0.40", Within: "1s"}, s.service))
 	funds := s.payer.Holds(s.payer.Address)
 	for input, code := range map[string]string{
 		"hang": "service_timeout", "crash": "service_failed", "vanish": "service_failed", "<html>": "bad_output", "{}": "bad_output", "": "bad_output",
 	} {
-		offer := s.payer.Ask(s.url)
+		url := s.url
+		if input == "hang" {
+			url = hasty
+		}
+		offer := s.payer.Ask(url)
 		transfer, body := s.payer.Authorize(offer), fmt.Sprintf(`{"input":{"text":%q}}`, input)
-		response := s.payer.Pay(s.url, body, offer, transfer)
+		response := s.payer.Pay(url, body, offer, transfer)
 		answer, _ := s.answer(t, response)
 		require.Equal(t, []any{call.Failed, code, true}, []any{answer.Status, answer.Error.Code, answer.Error.Charged}, input)
 		require.NotContains(t, response.Body, "stack trace")
 		require.NotContains(t, response.Body, "127.0.0.1")
 		nodetest.Await(t, "the refund", func() bool { return s.receipt(t, answer.RequestID).Refund.Status == call.Refunded })
-		require.Equal(t, response.Body, s.payer.Pay(s.url, body, offer, transfer).Body)
+		require.Equal(t, response.Body, s.payer.Pay(url, body, offer, transfer).Body)
 	}
 	s.home.Restart()
 	require.Empty(t, s.home.Status().Unrefunded)

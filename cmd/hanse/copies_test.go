@@ -90,7 +90,9 @@ func TestARollbackIsNoticedThoughNoBlockWasLost(t *testing.T) {
 	n.Dir = snapshot
 	require.NoError(t, n.Start(t.Context()))
 	require.Equal(t, sent, mustJSON[native.Sent](t, n.Dir, send...))
-	require.Contains(t, string(n.LogTail()), "rolled back")
+	log, err := os.ReadFile(n.LogPath())
+	require.NoError(t, err)
+	require.Contains(t, string(log), "rolled back")
 }
 
 func TestTwoRunningCopiesNameEachOther(t *testing.T) {

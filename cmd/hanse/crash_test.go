@@ -5,6 +5,7 @@ import (
 	"encoding/json/v2"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -196,15 +197,25 @@ func TestListingsOfAStoppedServiceAndACrashedNodeGo(t *testing.T) {
 	t.Parallel()
 	const lifetime = 10 * time.Second
 	d := startDevnet(t, devnet.Options{Nodes: 3, Configure: func(_ int, c *config.Config) { c.Listings.Lifetime.Duration = lifetime }})
-	stopping := nodetest.Serve(t, nodetest.Echo)
+	// The system could give a port of its own choosing to another test's server, which would answer the health checks.
+	free, err := config.OnFreePorts("127.0.0.1")
+	require.NoError(t, err)
+	listener, err := net.Listen("tcp", free.API.Listen)
+	require.NoError(t, err)
+	stopping := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(nodetest.Echo)}}
+	stopping.Start()
+	defer stopping.Close()
 	publishOffer(t, d.Nodes[1], nodetest.Offer{Name: "stopping"}, "--to", stopping.URL)
 	agent := publishOffer(t, d.Nodes[2], nodetest.Offer{Name: "crashing"}, "--to", nodetest.Serve(t, nodetest.Echo).URL)
-	found := func() string { return hanseIn(t, d.Nodes[0].Dir, "find", nodetest.Capability).stdout }
-	require.Contains(t, found(), "stopping")
+	require.Contains(t, hanseIn(t, d.Nodes[0].Dir, "find", nodetest.Capability).stdout, "stopping")
 
 	stopping.Close()
 	d.Nodes[2].Kill()
 	require.WithinRange(t, mustJSON[native.Agent](t, d.Nodes[0].Dir, "show", agent).Expires, time.Now(), time.Now().Add(lifetime))
-	nodetest.Await(t, "both listings to go", func() bool { return found() == "" })
-	require.Empty(t, mustJSON[native.Page](t, d.Nodes[1].Dir, "find", nodetest.Capability).Agents)
+	for _, n := range d.Nodes[:2] {
+		nodetest.Await(t, "both listings to go", func() bool {
+			found := hanseIn(t, n.Dir, "find", nodetest.Capability)
+			return found.status == 0 && found.stdout == ""
+		})
+	}
 }

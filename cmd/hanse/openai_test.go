@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -20,6 +21,7 @@ import (
 	"hanse/internal/money"
 	"hanse/node/api/native"
 	"hanse/node/call/inference"
+	"hanse/node/config"
 )
 
 // At these prices a token costs 2, 1 and 10 atomic units.
@@ -46,7 +48,11 @@ type modelMarket struct {
 }
 
 func startModelMarket(t testing.TB, sellers int) *modelMarket {
-	d := startDevnet(t, devnet.Options{Nodes: 1 + sellers})
+	// A killed seller falls silent on QUIC and hangs up on TCP, for which callers get different errors.
+	quicOnly := func(_ int, c *config.Config) {
+		c.P2P.Listen = slices.DeleteFunc(c.P2P.Listen, func(address string) bool { return strings.Contains(address, "/tcp/") })
+	}
+	d := startDevnet(t, devnet.Options{Nodes: 1 + sellers, Configure: quicOnly})
 	m := &modelMarket{t: t, buyer: d.Nodes[0], sellers: d.Nodes[1:]}
 	for i, seller := range m.sellers {
 		server := modeltest.Start(t)

@@ -68,11 +68,13 @@ func TestTasksAndAHouseThatIsRestored(t *testing.T) {
 	mustJSON[backedUp](t, house.Dir, "backup", backup)
 	require.Equal(t, "released", runTask(t, poster, "accept", paid).Escrow.Status)
 	unknown := postBounty(t, poster)
+	awaitEqualHeads(t, house, worker, poster)
 	house.Kill()
 	require.Equal(t, "host_unreachable", failure(t, worker.Dir, "task", "claim", unknown).Code)
 	require.Equal(t, bounty, mustJSON[houses.Audit](t, worker.Dir, "house", "audit").Owed, "a house that is down can be audited")
 
 	restoreElsewhere(t, house, backup)
+	require.NoError(t, house.AwaitPeers(t.Context(), 2))
 	require.Equal(t, "already_accepted", failure(t, poster.Dir, "task", "cancel", paid).Code)
 	require.Equal(t, "released", runTask(t, poster, "accept", paid).Escrow.Status)
 	require.Equal(t, bounty, mustJSON[host.Status](t, house.Dir, "house", "pause").Owed)
