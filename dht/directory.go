@@ -116,7 +116,7 @@ type Directory struct {
 
 	// mu makes signing and shelving one step, so that versions rise in the order of the calls.
 	mu        sync.Mutex
-	published map[identity.AgentID]*publication
+	published map[listingID]*publication
 	// welcoming has the peers being welcomed, and whether to do it again.
 	welcoming map[peer.ID]bool
 
@@ -146,7 +146,7 @@ func New(config Config) (*Directory, error) {
 		log:      cmp.Or(config.Log, slog.New(slog.DiscardHandler)),
 		contacts: newContacts(config.Host.ID()), shelf: newShelf(r, defaultLimits), seen: newSeen(r),
 		searches: semaphore.NewWeighted(maxSearches), renewNow: make(chan struct{}, 1),
-		published: map[identity.AgentID]*publication{}, welcoming: map[peer.ID]bool{},
+		published: map[listingID]*publication{}, welcoming: map[peer.ID]bool{},
 		flights: map[key]*flight{}, outbox: map[peer.ID]*batch{},
 	}
 	d.limiters = pace.New[source](4096)
@@ -191,7 +191,7 @@ func (d *Directory) withdrawAll() {
 		d.mu.Lock()
 		e := p.current
 		d.mu.Unlock()
-		if e.content != nil && ctx.Err() == nil {
+		if e.content != nil && !e.lease.isNotice() && ctx.Err() == nil {
 			_ = d.Withdraw(ctx, e.lease.agent) // What is left runs out by itself.
 		}
 	})

@@ -70,7 +70,7 @@ func TestReplacingAndVisibility(t *testing.T) {
 		_, err = b.get("alpha")
 		require.ErrorIs(t, err, ErrNotFound)
 		a.publish(service{name: "secret", visibility: manifest.Private})
-		require.Zero(t, b.shelf.get(agentNamed("secret")))
+		require.Zero(t, b.shelf.get(idNamed("secret")))
 	})
 }
 
@@ -78,12 +78,12 @@ func TestListingsLastUntilTheHomeCrashes(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		a, b, c := w.three(func(c *Config) { c.Lifetime = MinLifetime })
 		a.publish(service{name: "alpha"})
-		first := b.shelf.get(agentNamed("alpha"))
+		first := b.shelf.get(idNamed("alpha"))
 		for range 20 {
 			time.Sleep(1700 * time.Millisecond)
 			require.Len(t, c.find(feed), 1)
 		}
-		renewed := b.shelf.get(agentNamed("alpha"))
+		renewed := b.shelf.get(idNamed("alpha"))
 		require.Greater(t, renewed.lease.version, first.lease.version)
 		require.Same(t, first.content, renewed.content, "a renewal does not check the manifest again")
 
@@ -93,7 +93,7 @@ func TestListingsLastUntilTheHomeCrashes(t *testing.T) {
 		_, err := c.get("alpha")
 		require.ErrorIs(t, err, ErrNotFound)
 		time.Sleep(MaxSkew + 2*upkeepInterval)
-		require.Zero(t, b.shelf.get(agentNamed("alpha")))
+		require.Zero(t, b.shelf.get(idNamed("alpha")))
 	})
 }
 
@@ -108,7 +108,7 @@ func TestLoneNodeAndLateJoiners(t *testing.T) {
 		b.sim.Dial(a.sim)
 		require.Len(t, b.find(feed), 1, "at once, and without Refresh")
 		time.Sleep(time.Second)
-		require.NotNil(t, b.shelf.get(agentNamed("alpha")).content)
+		require.NotNil(t, b.shelf.get(idNamed("alpha")).content)
 	})
 }
 
@@ -126,7 +126,7 @@ func TestRestartWhileTheBootstrapNodeIsDown(t *testing.T) {
 		require.NoError(t, c.Refresh(t.Context()))
 		require.Len(t, c.find(feed), 1)
 		time.Sleep(time.Second)
-		require.NotNil(t, c.shelf.get(agentNamed("beta")).content, "the home restocks a holder that restarted")
+		require.NotNil(t, c.shelf.get(idNamed("beta")).content, "the home restocks a holder that restarted")
 	})
 }
 
@@ -215,7 +215,7 @@ func TestVersionRisesAfterTheClockStepsBack(t *testing.T) {
 		ahead := uint64(time.Now().Add(50 * time.Second).UnixMicro())
 		p := a.publications()[0]
 		a.mu.Lock()
-		e, err := a.sign(p, p.line, p.current.content, ahead)
+		e, err := a.sign(p, p.right, p.current.content, ahead)
 		a.mu.Unlock()
 		require.NoError(t, err)
 		_, err = a.announce(t.Context(), p, e)

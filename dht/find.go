@@ -72,7 +72,7 @@ func (d *Directory) Get(ctx context.Context, agent identity.AgentID) (*Listing, 
 		if l == nil || !d.shows(l, k) {
 			continue
 		}
-		if held := d.shelf.get(agent).lease; held == nil || !d.beats(held, l.lease) {
+		if held := d.shelf.get(l.lease.id()).lease; held == nil || !d.beats(held, l.lease) {
 			return l, nil
 		}
 	}

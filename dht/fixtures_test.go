@@ -40,6 +40,8 @@ func keyNamed(name string) ed25519.PrivateKey {
 
 func agentNamed(name string) identity.AgentID { return identity.AgentOf(keyNamed(name)) }
 
+func idNamed(name string) listingID { return listingID{agent: agentNamed(name)} }
+
 // service describes a test agent. Its key comes from its name.
 type service struct {
 	name         string
@@ -208,7 +210,7 @@ func signDraft(t testing.TB, draft Draft, home ed25519.PrivateKey, version uint6
 	require.NoError(t, err)
 	c, err := testRules.parseContent(raw)
 	require.NoError(t, err)
-	l, err := parseLease(testRules.signLease(home, draft.Line, c.hash, version, time.Now().Add(DefaultLifetime), addrs))
+	l, err := parseLease(testRules.signLease(home, draft.Line, nil, c.hash, version, time.Now().Add(DefaultLifetime), addrs))
 	require.NoError(t, err)
 	return record{l, c}
 }

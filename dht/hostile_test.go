@@ -84,7 +84,7 @@ func TestReplayedListings(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		a, liar, _ := w.three()
 		a.publish(service{name: "alpha"})
-		old := whole(liar.shelf.get(agentNamed("alpha")))
+		old := whole(liar.shelf.get(idNamed("alpha")))
 		a.withdraw("alpha")
 		liar.lie(func(_ *request, r *reply) { r.entries = []entry{old} })
 		for range 8 {

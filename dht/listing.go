@@ -21,8 +21,8 @@ import (
 
 // The signed formats are frozen: a change takes a new format number and a new protocol name.
 const (
-	leaseFormat                   = 1
-	leasePurpose identity.Purpose = "listing"
+	leaseFormat, grantedLeaseFormat                  = 1, 2
+	leasePurpose                    identity.Purpose = "listing"
 )
 
 // The reasons for refusing a listing, besides those of its manifest and its joins.
@@ -44,6 +44,8 @@ type Draft struct {
 	Fee               *fee.Fee
 	// Consent is set for an agent that a wallet owns.
 	Consent *identity.Consent
+	// Grant is set where a replica lists the agent. At the home, it makes the listing a notice of that grant.
+	Grant *Grant
 }
 
 // Listing is a Draft whose signatures have been checked. Listings are shared: do not change one.
@@ -51,7 +53,9 @@ type Listing struct {
 	Draft
 	Agent identity.AgentID
 	Home  identity.NodeKey
-	// Addrs are those of the home's signed addresses that are safe to dial, given who passed them on.
+	// Replica is zero in the home's own listing.
+	Replica identity.NodeKey
+	// Addrs are those of Node's signed addresses that are safe to dial, given who passed them on.
 	Addrs   []multiaddr.Multiaddr
 	Version uint64
 	// Expires is by the home's clock.
@@ -59,6 +63,8 @@ type Listing struct {
 
 	record
 	scope scope
+	// servers are the listings that this one stands for, if there are several.
+	servers []*Listing
 }
 
 // Bytes returns the signed form, which Verify reads.
@@ -77,7 +83,7 @@ func Verify(raw []byte, network identity.NetworkID, workBits int) (*Listing, err
 		return nil, ErrMalformed
 	}
 	r := rules{network, workBits}
-	lease, err := r.verifyLease(signed, func(identity.AgentID) record { return record{} })
+	lease, err := r.verifyLease(signed, func(listingID) record { return record{} })
 	if err != nil {
 		return nil, err
 	}
@@ -96,9 +102,10 @@ type record struct {
 
 func (r record) listing(from scope) *Listing {
 	return &Listing{
-		Draft:   Draft{r.content.manifest, r.content.payout, r.lease.line, r.content.operatorSignature, r.content.fee, r.content.consent},
+		Draft:   Draft{r.content.manifest, r.content.payout, r.lease.line, r.content.operatorSignature, r.content.fee, r.content.consent, r.lease.grant},
 		Agent:   r.lease.agent,
 		Home:    r.lease.line.Last().Home,
+		Replica: r.lease.replica,
 		Addrs:   from.filter(r.lease.addrs),
 		Version: r.lease.version,
 		Expires: r.lease.expires,
@@ -136,13 +143,34 @@ type lease struct {
 	line    identity.Line
 	rawLine []byte
 	addrs   []multiaddr.Multiaddr
+	// grant is set where replica signed the lease. Otherwise the home did.
+	grant   *Grant
+	replica identity.NodeKey
 }
+
+// listingID names the leases that replace each other: the home's for an agent, or one replica's.
+type listingID struct {
+	agent   identity.AgentID
+	replica identity.NodeKey
+}
+
+func (l *lease) id() listingID { return listingID{l.agent, l.replica} }
+
+func (l *lease) signer() identity.NodeKey {
+	if l.grant != nil {
+		return l.replica
+	}
+	return l.line.Last().Home
+}
+
+// lapsed is true once the lease's grant has expired.
+func (l *lease) lapsed(now time.Time) bool { return l.grant != nil && !now.Before(l.grant.Expires) }
 
 func (l *lease) withdrawn() bool { return l.content == identity.Hash{} }
 
 // plausible reports whether a clock within MaxSkew of ours could hold the lease to be running.
 func (l *lease) plausible(now time.Time) bool {
-	return l.expires.After(now.Add(-MaxSkew)) && !l.expires.After(now.Add(MaxLifetime+MaxSkew))
+	return l.expires.After(now.Add(-MaxSkew)) && !l.expires.After(now.Add(MaxLifetime+MaxSkew)) && !l.lapsed(now)
 }
 
 // content is the part of a listing that stays the same from one renewal to the next.
@@ -170,17 +198,23 @@ type rules struct {
 	workBits int
 }
 
-func (r rules) signLease(home ed25519.PrivateKey, line identity.Line, content identity.Hash,
+// signLease is for the home where grant is nil.
+func (r rules) signLease(signer ed25519.PrivateKey, line identity.Line, grant *Grant, content identity.Hash,
 	version uint64, expires time.Time, addrs []multiaddr.Multiaddr) []byte {
+	format, right := uint8(leaseFormat), line.Bytes()
+	if grant != nil {
+		node := identity.NodeOf(signer)
+		format, right = grantedLeaseFormat, slices.Concat(node[:], grant.raw)
+	}
 	var b cryptobyte.Builder
-	b.AddUint8(leaseFormat)
+	b.AddUint8(format)
 	b.AddUint64(version)
 	b.AddUint64(uint64(expires.UnixMilli()))
 	b.AddBytes(content[:])
-	addBytes16(&b, line.Bytes())
+	addBytes16(&b, right)
 	addAddrs(&b, addrs)
 	signed := b.BytesOrPanic()
-	return append(signed, leasePurpose.Sign(home, r.network, signed)...)
+	return append(signed, leasePurpose.Sign(signer, r.network, signed)...)
 }
 
 // parseLease reads a lease without checking any signature.
@@ -188,33 +222,57 @@ func parseLease(raw []byte) (*lease, error) {
 	l := &lease{raw: slices.Clone(raw), digest: shorten(sha256.Sum256(raw))}
 	var format uint8
 	var expires uint64
+	var right cryptobyte.String
 	s := cryptobyte.String(l.raw)
-	if !s.ReadUint8(&format) || format != leaseFormat || !s.ReadUint64(&l.version) || !s.ReadUint64(&expires) ||
-		!s.CopyBytes(l.content[:]) || !s.ReadUint16LengthPrefixed((*cryptobyte.String)(&l.rawLine)) ||
+	if !s.ReadUint8(&format) || !s.ReadUint64(&l.version) || !s.ReadUint64(&expires) ||
+		!s.CopyBytes(l.content[:]) || !s.ReadUint16LengthPrefixed(&right) ||
 		!readAddrs(&s, &l.addrs) || len(s) != ed25519.SignatureSize {
 		return nil, ErrMalformed
 	}
-	line, err := identity.ParseLine(l.rawLine)
-	if err != nil {
+	if err := l.readRight(format, right); err != nil {
 		return nil, err
 	}
-	l.line, l.agent, l.expires = line, line.Last().Agent, time.UnixMilli(int64(expires))
+	l.agent, l.expires = l.line.Last().Agent, time.UnixMilli(int64(expires))
 	return l, nil
 }
 
-// verifyLease checks the home's signature, and the joins unless the agent's known record has the same.
-func (r rules) verifyLease(raw []byte, known func(identity.AgentID) record) (*lease, error) {
+// readRight reads by what right the signer lists the agent: the joins, or its own key and a grant.
+func (l *lease) readRight(format uint8, right cryptobyte.String) (err error) {
+	if format == leaseFormat {
+		l.rawLine = right
+		l.line, err = identity.ParseLine(right)
+		return err
+	}
+	if format != grantedLeaseFormat || !right.CopyBytes(l.replica[:]) || l.replica == (identity.NodeKey{}) {
+		return ErrMalformed
+	}
+	l.grant, err = parseGrant(right)
+	if err != nil {
+		return err
+	}
+	l.line, l.rawLine = l.grant.Line, l.grant.rawLine
+	if !l.grant.Names(l.replica) && !l.isNotice() || l.content != l.grant.content && !l.withdrawn() {
+		return ErrGrant
+	}
+	return nil
+}
+
+// verifyLease checks the signatures, and the joins unless the known record has the same.
+func (r rules) verifyLease(raw []byte, known func(listingID) record) (*lease, error) {
 	l, err := parseLease(raw)
 	if err != nil {
 		return nil, err
 	}
-	before := known(l.agent).lease
+	before := known(l.id()).lease
 	if before != nil && bytes.Equal(before.raw, raw) {
 		return before, nil
 	}
 	end := len(raw) - ed25519.SignatureSize
-	if !leasePurpose.Verify(l.line.Last().Home, r.network, raw[:end], raw[end:]) {
+	if !leasePurpose.Verify(l.signer(), r.network, raw[:end], raw[end:]) {
 		return nil, ErrSignature
+	}
+	if l.grant != nil && !r.isGranted(l.grant) {
+		return nil, ErrGrant
 	}
 	if before == nil || !bytes.Equal(before.rawLine, l.rawLine) {
 		if err := l.line.Verify(r.network, r.workBits); err != nil {
@@ -224,7 +282,7 @@ func (r rules) verifyLease(raw []byte, known func(identity.AgentID) record) (*le
 	return l, nil
 }
 
-// beats orders one agent's leases: by line of joins, then version, then bytes.
+// beats orders the leases of one listingID: by line of joins, then version, then bytes.
 func (r rules) beats(l, other *lease) bool {
 	if other == nil {
 		return true
@@ -273,7 +331,7 @@ func (r rules) parseContent(raw []byte) (*content, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the listing's manifest: %w", err)
 	}
-	if !(Draft{m, c.payout, nil, c.operatorSignature, c.fee, c.consent}).agreed(r.network, c.agent) {
+	if !(Draft{m, c.payout, nil, c.operatorSignature, c.fee, c.consent, nil}).agreed(r.network, c.agent) {
 		return nil, ErrOperator
 	}
 	c.manifest, c.keys = c.fee.Apply(m), r.keysOf(c.agent, m)

@@ -35,7 +35,7 @@ func addrs(texts ...string) (list []multiaddr.Multiaddr) {
 func encodeListing(t testing.TB, signer string, line identity.Line, draft Draft) []byte {
 	raw, err := encodeContent(draft)
 	require.NoError(t, err)
-	signedLease := testRules.signLease(keyNamed(signer), line, sha256.Sum256(raw), 7, time.UnixMilli(1_800_000_000_000),
+	signedLease := testRules.signLease(keyNamed(signer), line, nil, sha256.Sum256(raw), 7, time.UnixMilli(1_800_000_000_000),
 		addrs("/ip4/11.0.0.1/udp/8000/quic-v1", "/ip4/127.0.0.1/tcp/8000"))
 	return (&Listing{record: record{&lease{raw: signedLease}, &content{raw: raw}}}).Bytes()
 }

@@ -1,6 +1,7 @@
 package dht
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,12 +14,26 @@ import (
 
 // publication is one of this node's agents. Its fields are guarded by Directory.mu.
 type publication struct {
-	line    identity.Line
+	right
 	current *edition
 	// former are keys that the agent has left, and until when an old copy may be under each.
 	former map[key]time.Time
 	// reach is, for each key, how far from it a peer may be and still be one of its replicas.
 	reach map[key]position
+}
+
+// right is why this node may list an agent: the line names it as the home, or else grant is set.
+type right struct {
+	line  identity.Line
+	grant *Grant
+}
+
+func (d *Directory) idOf(r right) listingID {
+	id := listingID{agent: r.line.Last().Agent}
+	if r.grant != nil {
+		id.replica = identity.NodeOf(d.config.Key)
+	}
+	return id
 }
 
 // edition is one signed lease of a publication.
@@ -46,12 +61,14 @@ func (d *Directory) Publish(ctx context.Context, draft Draft) (holders int, err 
 	if len(c.keys) == 0 {
 		return 0, d.Withdraw(ctx, c.agent)
 	}
+	by := right{slices.Clone(draft.Line), draft.Grant}
+	id := d.idOf(by)
 	d.mu.Lock()
-	p := d.published[c.agent]
+	p := d.published[id]
 	if p == nil {
 		p = &publication{former: map[key]time.Time{}, reach: map[key]position{}}
 	}
-	e, err := d.sign(p, slices.Clone(draft.Line), c, 0)
+	e, err := d.sign(p, by, c, 0)
 	d.mu.Unlock()
 	if err != nil {
 		return 0, err
@@ -59,8 +76,8 @@ func (d *Directory) Publish(ctx context.Context, draft Draft) (holders int, err 
 	if holders, err = d.announce(ctx, p, e); err != nil {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		if p.current.content == c && d.published[c.agent] == p {
-			if tombstone, err := d.sign(p, p.line, nil, 0); err == nil {
+		if p.current.content == c && d.published[id] == p {
+			if tombstone, err := d.sign(p, p.right, nil, 0); err == nil {
 				d.spawn(func() { _, _ = d.announce(d.ctx, p, tombstone) })
 			}
 		}
@@ -75,8 +92,12 @@ func (d *Directory) check(draft Draft) (*content, error) {
 	if err := draft.Line.Verify(d.network, d.workBits); err != nil {
 		return nil, err
 	}
-	if draft.Line.Last().Home != identity.NodeOf(d.config.Key) || d.moved(&lease{agent: draft.Line.Last().Agent, line: draft.Line}) {
+	elsewhere := draft.Grant == nil && draft.Line.Last().Home != identity.NodeOf(d.config.Key)
+	if elsewhere || d.moved(&lease{agent: draft.Line.Last().Agent, line: draft.Line}) {
 		return nil, ErrMoved
+	}
+	if draft.Grant != nil && d.CheckGrant(draft) != nil {
+		return nil, ErrGrant
 	}
 	raw, err := encodeContent(draft)
 	if err != nil {
@@ -98,17 +119,17 @@ func (d *Directory) check(draft Draft) (*content, error) {
 }
 
 // Withdraw replaces the agent's listing with a tombstone, and returns once searches see that.
-// It does nothing for an agent that is not published.
+// It does nothing for an agent that is not published, and leaves the notice of a grant.
 func (d *Directory) Withdraw(ctx context.Context, agent identity.AgentID) error {
 	d.mu.Lock()
-	p := d.published[agent]
-	if p == nil {
+	p := cmp.Or(d.published[listingID{agent: agent}], d.published[listingID{agent, identity.NodeOf(d.config.Key)}])
+	if p == nil || p.current.lease.isNotice() {
 		d.mu.Unlock()
 		return nil
 	}
 	e, err := p.current, error(nil)
 	if e.content != nil {
-		e, err = d.sign(p, p.line, nil, 0)
+		e, err = d.sign(p, p.right, nil, 0)
 	}
 	d.mu.Unlock()
 	if err == nil {
@@ -122,13 +143,13 @@ func (d *Directory) Withdraw(ctx context.Context, agent identity.AgentID) error 
 
 // sign makes p's next edition, with a version over above, and shelves it. Without content it is a
 // tombstone. The caller holds d.mu.
-func (d *Directory) sign(p *publication, line identity.Line, c *content, above uint64) (*edition, error) {
+func (d *Directory) sign(p *publication, by right, c *content, above uint64) (*edition, error) {
 	if d.ctx.Err() != nil {
 		return nil, ErrClosed
 	}
-	now, agent := time.Now(), line.Last().Agent
+	now, line, id := time.Now(), by.line, d.idOf(by)
 	e := &edition{record: record{content: c}, until: now.Add(d.config.Lifetime), stocked: new(peerSet)}
-	if held := d.shelf.get(agent).lease; held != nil && held.line.Last().Home == line.Last().Home {
+	if held := d.shelf.get(id).lease; held != nil && held.line.Last().Home == line.Last().Home {
 		above = max(above, held.version)
 	}
 	former := maps.Clone(p.former)
@@ -155,12 +176,12 @@ func (d *Directory) sign(p *publication, line identity.Line, c *content, above u
 	}
 	var err error
 	version := max(above+1, uint64(now.UnixMicro()))
-	if e.lease, err = parseLease(d.signLease(d.config.Key, line, hash, version, e.until, addrs)); err != nil {
+	if e.lease, err = parseLease(d.signLease(d.config.Key, line, by.grant, hash, version, e.until, addrs)); err != nil {
 		return nil, err
 	}
 	if d.shelf.put(e.record, self, e.keys, e.until).winner != nil {
 		if p.current != nil && p.line.Compare(line, d.network) <= 0 {
-			delete(d.published, agent)
+			delete(d.published, id)
 		}
 		return nil, ErrMoved
 	}
@@ -168,19 +189,20 @@ func (d *Directory) sign(p *publication, line identity.Line, c *content, above u
 		e.listing = e.record.listing(loopback)
 	}
 	maps.DeleteFunc(p.reach, func(k key, _ position) bool { return !slices.Contains(e.keys, k) })
-	p.line, p.current, p.former, d.published[agent] = line, e, former, p
-	d.seen.doubt(agent)
+	p.right, p.current, p.former, d.published[id] = by, e, former, p
+	d.seen.doubt(id.agent)
 	return e, nil
 }
 
-// own returns the listing of one of this node's agents, or nil.
+// own returns the listing of one of this node's agents that has no replicas, or nil.
 func (d *Directory) own(agent identity.AgentID) *Listing {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if p := d.published[agent]; p != nil {
-		return p.current.listing
+	p, granted := d.published[listingID{agent: agent}], d.published[listingID{agent, identity.NodeOf(d.config.Key)}]
+	if p == nil || granted != nil {
+		return nil
 	}
-	return nil
+	return p.current.listing
 }
 
 // announce spreads an edition. If holders have a higher version, which this node signed before its
@@ -206,15 +228,15 @@ func (d *Directory) announce(ctx context.Context, p *publication, e *edition) (i
 func (d *Directory) outbid(p *publication, e *edition, winner *lease) (*edition, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	switch agent := e.lease.agent; {
-	case d.published[agent] != p:
+	switch id := e.lease.id(); {
+	case d.published[id] != p:
 		return nil, nil
 	case winner.line.Compare(p.line, d.network) > 0:
-		delete(d.published, agent)
+		delete(d.published, id)
 		d.shelf.put(record{lease: winner}, self, nil, time.Now().Add(d.config.Lifetime))
 		return nil, ErrMoved
 	case d.beats(winner, p.current.lease):
-		return d.sign(p, p.line, p.current.content, winner.version)
+		return d.sign(p, p.right, p.current.content, winner.version)
 	case p.current.content == e.content:
 		return p.current, nil // A renewal overtook us, and may not have arrived everywhere yet.
 	}

@@ -253,7 +253,7 @@ func (s *search) lacks(e entry) bool {
 
 func (s *search) query(c *candidate, patience time.Duration, budget int) {
 	// Reversed bits spread any number of starts evenly: 0, 1/2, 1/4, 3/4 and so on.
-	q := &query{key: s.key, start: bits.Reverse8(s.asked), budget: uint32(budget)}
+	q := &query{key: s.key, start: bits.Reverse8(s.asked), budget: uint32(budget), contents: []digest{readsGrants}}
 	s.asked++
 	for known := range s.leases {
 		q.leases = append(q.leases, known)
@@ -315,7 +315,7 @@ func (s *search) verify(e entry) bool {
 		if s.leases[e.digest] = l; err != nil {
 			return false
 		}
-		if before := s.seen.get(l.agent).content; before != nil {
+		if before := s.seen.get(l.id()).content; before != nil {
 			s.contents[before.hash] = before
 		}
 	}
@@ -348,12 +348,12 @@ func (s *search) answers() []*holderReply {
 }
 
 // merge takes one listing from each holder in turn, so that none fills the answer alone. For each
-// agent the best lease that anyone has shown decides.
+// agent and replica the best lease that anyone has shown decides.
 func (s *search) merge() []*Listing {
 	now := time.Now()
 	answers := s.answers()
 	var sightings []sighting
-	places := map[identity.AgentID]int{}
+	places := map[listingID]int{}
 	shares := make([]int, len(answers))
 	for turn := range 2 * maxEntries {
 		for i, said := range answers {
@@ -365,9 +365,9 @@ func (s *search) merge() []*Listing {
 			if l == nil || !l.plausible(now) {
 				continue
 			}
-			place, known := places[l.agent]
+			place, known := places[l.id()]
 			if !known {
-				place, places[l.agent] = len(sightings), len(sightings)
+				place, places[l.id()] = len(sightings), len(sightings)
 				sightings = append(sightings, sighting{})
 			}
 			seen := &sightings[place]

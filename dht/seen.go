@@ -1,6 +1,7 @@
 package dht
 
 import (
+	"slices"
 	"sync"
 	"time"
 
@@ -13,6 +14,7 @@ const (
 	seenAgents = 1 << 14
 	seenBytes  = 32 << 20
 	seenKeys   = 256
+	seenGrants = 2048
 	// freshFor is how long Get serves a listing without asking its holders again.
 	freshFor = 5 * time.Second
 )
@@ -39,9 +41,11 @@ type seen struct {
 	rules
 
 	mu     sync.Mutex
-	agents *simplelru.LRU[identity.AgentID, memory]
-	keys   *simplelru.LRU[key, []identity.AgentID]
+	agents *simplelru.LRU[listingID, memory]
+	keys   *simplelru.LRU[key, []listingID]
 	bytes  int
+	// grants has the latest grant seen of each agent.
+	grants *simplelru.LRU[identity.AgentID, *Grant]
 	// absent says when a trusted agent was last looked for in vain.
 	absent *simplelru.LRU[identity.AgentID, time.Time]
 }
@@ -49,16 +53,17 @@ type seen struct {
 func newSeen(r rules) *seen {
 	s := &seen{rules: r}
 	// NewLRU fails only for a size below one.
-	s.agents, _ = simplelru.NewLRU(seenAgents, func(_ identity.AgentID, m memory) { s.bytes -= m.size() })
-	s.keys, _ = simplelru.NewLRU[key, []identity.AgentID](seenKeys, nil)
+	s.agents, _ = simplelru.NewLRU(seenAgents, func(_ listingID, m memory) { s.bytes -= m.size() })
+	s.keys, _ = simplelru.NewLRU[key, []listingID](seenKeys, nil)
+	s.grants, _ = simplelru.NewLRU[identity.AgentID, *Grant](seenGrants, nil)
 	s.absent, _ = simplelru.NewLRU[identity.AgentID, time.Time](seenAgents, nil)
 	return s
 }
 
-func (s *seen) get(agent identity.AgentID) record {
+func (s *seen) get(id listingID) record {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	m, _ := s.agents.Peek(agent)
+	m, _ := s.agents.Peek(id)
 	return m.record
 }
 
@@ -66,9 +71,9 @@ func (s *seen) get(agent identity.AgentID) record {
 func (s *seen) under(k key) (records []record) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	agents, _ := s.keys.Get(k)
-	for _, agent := range agents {
-		if m, ok := s.agents.Peek(agent); ok {
+	ids, _ := s.keys.Get(k)
+	for _, id := range ids {
+		if m, ok := s.agents.Peek(id); ok {
 			records = append(records, m.record)
 		}
 	}
@@ -80,13 +85,14 @@ func (s *seen) under(k key) (records []record) {
 func (s *seen) note(k key, sightings []sighting, asked, now time.Time) (live []*Listing) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var agents []identity.AgentID
+	var ids []listingID
 	for _, heard := range sightings {
-		agent := heard.lease.agent
+		id := heard.lease.id()
+		s.noteGrant(heard.lease.grant)
 		if heard.content != nil && !s.belongs(heard.content, heard.lease.line) {
 			heard.content = nil
 		}
-		m, known := s.agents.Peek(agent)
+		m, known := s.agents.Peek(id)
 		if known {
 			s.bytes -= m.size()
 		}
@@ -109,28 +115,74 @@ func (s *seen) note(k key, sightings []sighting, asked, now time.Time) (live []*
 			live = append(live, m.listing)
 		}
 		s.bytes += m.size()
-		s.agents.Add(agent, m)
-		if len(agents) < 2*MaxResults {
-			agents = append(agents, agent)
+		s.agents.Add(id, m)
+		if len(ids) < 2*MaxResults {
+			ids = append(ids, id)
 		}
 	}
-	if len(agents) > 0 {
-		s.keys.Add(k, agents)
+	if len(ids) > 0 {
+		s.keys.Add(k, ids)
 	}
 	for s.bytes > seenBytes {
 		s.agents.RemoveOldest()
 	}
-	return live
+	return s.oneEach(live)
+}
+
+func (s *seen) noteGrant(g *Grant) {
+	if g == nil {
+		return
+	}
+	newest, _ := s.grants.Get(g.Agent())
+	if g.Replaces(newest, s.network) {
+		s.grants.Add(g.Agent(), g)
+	}
+}
+
+// oneEach combines the listings of each agent, and keeps their order.
+func (s *seen) oneEach(live []*Listing) (combined []*Listing) {
+	if !slices.ContainsFunc(live, func(l *Listing) bool { return l.Grant != nil }) {
+		return live
+	}
+	byAgent := map[identity.AgentID][]*Listing{}
+	for _, l := range live {
+		byAgent[l.Agent] = append(byAgent[l.Agent], l)
+	}
+	for _, l := range live {
+		newest, _ := s.grants.Peek(l.Agent)
+		if one := combine(byAgent[l.Agent], newest); one != nil {
+			combined = append(combined, one)
+		}
+		delete(byAgent, l.Agent)
+	}
+	return combined
+}
+
+// idsOf names the listings that an agent may have, and its latest grant.
+func (s *seen) idsOf(agent identity.AgentID) (ids []listingID, newest *Grant) {
+	ids = []listingID{{agent: agent}}
+	newest, granted := s.grants.Get(agent)
+	if granted {
+		for _, replica := range newest.Replicas {
+			ids = append(ids, listingID{agent, replica})
+		}
+	}
+	return ids, newest
 }
 
 // fresh returns the agent's listing if a search has just confirmed it.
 func (s *seen) fresh(agent identity.AgentID, now time.Time) *Listing {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if m, _ := s.agents.Get(agent); now.Before(m.freshUntil) {
-		return m.listing
+	var live []*Listing
+	ids, newest := s.idsOf(agent)
+	for _, id := range ids {
+		m, _ := s.agents.Get(id)
+		if m.listing != nil && now.Before(m.freshUntil) && !m.lease.lapsed(now) {
+			live = append(live, m.listing)
+		}
 	}
-	return nil
+	return combine(live, newest)
 }
 
 // doubt ends the listing's freshness. Its version is kept, to refuse older ones.
@@ -138,9 +190,12 @@ func (s *seen) doubt(agent identity.AgentID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.absent.Remove(agent)
-	if m, ok := s.agents.Peek(agent); ok {
-		m.listing = nil
-		s.agents.Add(agent, m)
+	ids, _ := s.idsOf(agent)
+	for _, id := range ids {
+		if m, ok := s.agents.Peek(id); ok {
+			m.listing = nil
+			s.agents.Add(id, m)
+		}
 	}
 }
 

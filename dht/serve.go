@@ -116,12 +116,18 @@ func (d *Directory) answer(req *request, asker peer.ID, from source) *reply {
 	return r
 }
 
+// readsGrants stands among a query's contents if the reader knows replicas. An older one would take them for forgeries.
+const readsGrants digest = 0
+
 func (q *query) answer(items []item) []entry {
 	slices.Sort(q.leases)
 	slices.Sort(q.contents)
 	has := func(digests []digest, d digest) bool {
 		_, found := slices.BinarySearch(digests, d)
 		return found
+	}
+	if !has(q.contents, readsGrants) {
+		items = slices.DeleteFunc(items, func(it item) bool { return it.lease.grant != nil })
 	}
 	entries := make([]entry, len(items))
 	budget := int(min(q.budget, maxBudget))
@@ -143,11 +149,11 @@ func (q *query) answer(items []item) []entry {
 	return entries
 }
 
-// hold checks an offer and shelves it. Only the home may make one, so nobody can replay a listing
+// hold checks an offer and shelves it. Only its signer may make one, so nobody can replay a listing
 // or spend another's allowance.
 func (d *Directory) hold(o offer, sender peer.ID, from source, now time.Time) receipt {
 	l, err := d.verifyLease(o.lease, d.shelf.get)
-	if err != nil || l.line.Last().Home.Peer() != sender || o.ttl > MaxLifetime {
+	if err != nil || l.signer().Peer() != sender || o.ttl > MaxLifetime {
 		return refuse(o.keys, invalid)
 	}
 	if now.Add(o.ttl).Sub(l.expires).Abs() > MaxSkew {
@@ -158,7 +164,7 @@ func (d *Directory) hold(o offer, sender peer.ID, from source, now time.Time) re
 	}
 	r := record{lease: l}
 	if !l.withdrawn() {
-		switch r.content = d.shelf.get(l.agent).content; {
+		switch r.content = d.shelf.get(l.id()).content; {
 		case r.content != nil && r.content.hash == l.content:
 		case len(o.content) == 0:
 			return refuse(o.keys, needsContent)

@@ -28,7 +28,7 @@ var defaultLimits = limits{
 // self is the source of this node's own listings.
 var self = source{scope: loopback}
 
-// held is the best record that a holder has seen for one agent.
+// held is the best record that a holder has seen for one listingID.
 type held struct {
 	record
 	from source
@@ -57,7 +57,7 @@ type shelf struct {
 	limits
 
 	mu       sync.Mutex
-	agents   map[identity.AgentID]*held
+	agents   map[listingID]*held
 	indexes  map[key]*index
 	byHome   map[identity.NodeKey]int
 	bySource map[source]int // bytes
@@ -68,16 +68,16 @@ type shelf struct {
 func newShelf(r rules, l limits) *shelf {
 	return &shelf{
 		rules: r, limits: l,
-		agents: map[identity.AgentID]*held{}, indexes: map[key]*index{},
+		agents: map[listingID]*held{}, indexes: map[key]*index{},
 		byHome: map[identity.NodeKey]int{}, bySource: map[source]int{},
 	}
 }
 
-// get returns the agent's record, which may have run out, or a zero one.
-func (s *shelf) get(agent identity.AgentID) record {
+// get returns a record, which may have run out, or a zero one.
+func (s *shelf) get(id listingID) record {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if h := s.agents[agent]; h != nil {
+	if h := s.agents[id]; h != nil {
 		return h.record
 	}
 	return record{}
@@ -99,7 +99,7 @@ func (s *shelf) usage(now time.Time) (live, bytes int) {
 func (s *shelf) put(r record, from source, keys []key, until time.Time) receipt {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	h := s.agents[r.lease.agent]
+	h := s.agents[r.lease.id()]
 	if h != nil && s.beats(h.lease, r.lease) {
 		return receipt{slices.Repeat([]status{stale}, len(keys)), h.lease.raw}
 	}
@@ -115,7 +115,7 @@ func (s *shelf) put(r record, from source, keys []key, until time.Time) receipt 
 	h.record, h.from, h.until, h.charged = r, from, until, r.size()
 	h.keep = latest(h.keep, until.Add(MaxSkew))
 	s.account(h, +1)
-	s.agents[r.lease.agent] = h
+	s.agents[r.lease.id()] = h
 
 	statuses := make([]status, len(keys))
 	for i, k := range keys {
@@ -136,7 +136,7 @@ func (s *shelf) account(h *held, sign int) {
 		count(s.indexes[k].bySource, h.from, sign)
 	}
 	if h.from != self {
-		count(s.byHome, h.lease.line.Last().Home, sign)
+		count(s.byHome, h.lease.signer(), sign)
 		count(s.bySource, h.from, sign*h.charged)
 		s.total += sign * h.charged
 	}
@@ -153,14 +153,14 @@ func (s *shelf) makeRoom(h *held, r record, from source) bool {
 	if from == self {
 		return true
 	}
-	home, growth, allowed := r.lease.line.Last().Home, r.size(), s.bytesPerLocalPeer
+	home, growth, allowed := r.lease.signer(), r.size(), s.bytesPerLocalPeer
 	if h.lease != nil && h.from == from {
 		growth -= h.charged
 	}
 	if from.scope == public {
 		allowed = s.bytesPerRange
 	}
-	newcomer := h.lease == nil || h.lease.line.Last().Home != home
+	newcomer := h.lease == nil || h.lease.signer() != home
 	if newcomer && s.byHome[home] >= s.perPublisher || s.bySource[from]+growth > allowed {
 		return false
 	}
@@ -264,7 +264,7 @@ func (s *shelf) remove(h *held) {
 		s.unlist(h, k)
 	}
 	s.account(h, -1)
-	delete(s.agents, h.lease.agent)
+	delete(s.agents, h.lease.id())
 }
 
 // sweep frees what can no longer be served or overrule anything.
@@ -328,7 +328,7 @@ func (in *index) fairOrder() []*held {
 		}
 		slices.SortStableFunc(in.order, func(a, b *held) int { return turn[a] - turn[b] })
 		slices.SortFunc(in.order[:min(len(in.order), maxEntries)], func(a, b *held) int {
-			return bytes.Compare(a.lease.agent[:], b.lease.agent[:])
+			return cmp.Or(bytes.Compare(a.lease.agent[:], b.lease.agent[:]), bytes.Compare(a.lease.replica[:], b.lease.replica[:]))
 		})
 	}
 	return in.order

@@ -88,10 +88,10 @@ func TestShelfKeepsItsBooks(t *testing.T) {
 			}
 			home := rapid.IntRange(0, 3).Draw(t, "home")
 			r := stub(rapid.IntRange(0, 9).Draw(t, "agent"), home, rapid.Uint64Range(0, 5).Draw(t, "version"), keys...)
-			before := s.get(r.lease.agent).lease
+			before := s.get(r.lease.id()).lease
 			s.put(r, source{name: fmt.Sprint(home), scope: scope(home % 2)}, keys, now.Add(time.Minute))
 			if before != nil {
-				require.GreaterOrEqual(t, s.get(r.lease.agent).lease.version, before.version)
+				require.GreaterOrEqual(t, s.get(r.lease.id()).lease.version, before.version)
 			}
 			require.LessOrEqual(t, s.total, l.bytes)
 			for _, in := range s.indexes {

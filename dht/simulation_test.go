@@ -135,7 +135,7 @@ func (s *simulation) shelve(o *offering) {
 	for i, r := range o.records {
 		home := o.homes[i]
 		var err error
-		r.lease, err = parseLease(testRules.signLease(home.sim.Key, r.lease.line, r.content.hash, uint64(until.UnixMicro()), until, r.lease.addrs))
+		r.lease, err = parseLease(testRules.signLease(home.sim.Key, r.lease.line, nil, r.content.hash, uint64(until.UnixMicro()), until, r.lease.addrs))
 		require.NoError(s.t, err)
 		for _, holder := range o.holders[:replicas] {
 			holder.shelf.put(r, source{name: home.sim.IP.String()}, []key{testRules.capabilityKey(o.name)}, until)

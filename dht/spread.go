@@ -87,7 +87,7 @@ func (d *Directory) rival(e *edition, raw []byte) *lease {
 		return nil
 	}
 	l, err := d.verifyLease(raw, d.shelf.get)
-	if err != nil || l.agent != e.lease.agent || !d.beats(l, e.lease) {
+	if err != nil || l.id() != e.lease.id() || !d.beats(l, e.lease) {
 		return nil
 	}
 	return l
@@ -109,20 +109,21 @@ func (d *Directory) renew() {
 	d.eachPublication(func(p *publication) {
 		d.mu.Lock()
 		e, err := p.current, error(nil)
-		agent := e.lease.agent
-		if e.content == nil && time.Until(e.until) < time.Second && d.published[agent] == p {
-			delete(d.published, agent)
+		id := e.lease.id()
+		over := e.content == nil && time.Until(e.until) < time.Second || e.lease.lapsed(time.Now())
+		if over && d.published[id] == p {
+			delete(d.published, id)
 		}
-		current := d.published[agent] == p
+		current := d.published[id] == p
 		if current && e.content != nil {
-			e, err = d.sign(p, p.line, e.content, 0)
+			e, err = d.sign(p, p.right, e.content, 0)
 		}
 		d.mu.Unlock()
 		if current && err == nil {
 			_, err = d.announce(d.ctx, p, e)
 		}
 		if err != nil && d.ctx.Err() == nil {
-			d.log.Warn("could not renew a listing", "agent", agent, "error", err)
+			d.log.Warn("could not renew a listing", "agent", id.agent, "error", err)
 		}
 	})
 }
