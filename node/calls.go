@@ -55,12 +55,13 @@ func (n *Node) startSeller(context.Context) (err error) {
 	n.background(n.wallet.KeepSweeping)
 	n.publisher, err = publish.Open(publish.Config{
 		Settings: n.Settings, Keys: n.keys, Network: n.network, IsAnchor: n.member.IsAnchor, Store: n.store, Ledger: n.ledger, Directory: n.directory,
-		Seller: n.seller, Hub: n.links.Hub, Chain: n.chain, Rail: n.rail, Channels: n.channels, Log: n.Log,
+		Seller: n.seller, Hub: n.links.Hub, Web: n.homes.Web, Chain: n.chain, Rail: n.rail, Channels: n.channels, Log: n.Log,
 	})
 	if err != nil {
 		return err
 	}
 	n.finally(n.publisher.Close)
+	n.background(n.publisher.KeepGranting)
 	return nil
 }
 
@@ -76,7 +77,7 @@ func (n *Node) startBuyer(context.Context) (err error) {
 		URLs:    buy.URLs{Guard: n.guard, Allow: func(account call.Account) error { return tokens.MayCallURLs(n.store, account) }},
 		Network: n.network.ID, Store: n.store, Wallet: n.wallet, Schemes: n.schemes, Catalog: withOwn, Homes: n.homes, Escrow: n.market.Jobs,
 		Files: n.shelves, Uploads: n.uploads, KeepResults: payments.KeepResults.Duration, RefundWithin: payments.RefundWithin.Duration,
-		Observe: n.onBought, Paid: n.channels.Paid, Monitor: &n.work, Log: n.Log,
+		FirstReady: n.homes.FirstReady, Observe: n.onBought, Paid: n.channels.Paid, Monitor: &n.work, Log: n.Log,
 	})
 	if err != nil {
 		return err

@@ -31,11 +31,14 @@ func publishCommand(c *cli) *cobra.Command {
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			request, err := service.request(append(args, "")[0])
-			if err == nil {
+			if err == nil && request.Grant == nil {
 				err = adopted.complete(cmd.Context(), c, &request)
 			}
 			if err != nil {
 				return err
+			}
+			if adopted.dryRun && request.Grant != nil {
+				request.Manifest = request.Grant.Manifest
 			}
 			if adopted.dryRun {
 				_, err := io.WriteString(c.rawOutput(), request.Manifest)
@@ -65,7 +68,7 @@ func publishCommand(c *cli) *cobra.Command {
 type serviceFlags struct {
 	publish.Request
 	to, headers, query, env []string
-	signature               string
+	signature, grant        string
 }
 
 func (f *serviceFlags) addTo(cmd *cobra.Command) {
@@ -81,12 +84,18 @@ func (f *serviceFlags) addTo(cmd *cobra.Command) {
 	settings(flags, "service-secret")
 	flags.StringVar(&f.Payout, "payout", "", "the `ADDRESS` that buyers pay; by default, the node's wallet")
 	flags.StringVar(&f.signature, "operator-signature", "", "the `SIGNATURE` of an operator who is not the node's wallet; publish says what to sign")
+	flags.StringVar(&f.grant, "grant", "", "sell for another node's agent, by the `FILE` that 'hanse replica add' printed there")
 	f.reachFlags(cmd)
 }
 
 func (f *serviceFlags) request(file string) (request publish.Request, err error) {
 	request = f.Request
 	request.ToEach = map[string]string{}
+	if f.grant != "" {
+		if request.Grant, err = readGrant(f.grant); err != nil {
+			return request, err
+		}
+	}
 	if file != "" {
 		// The node has the last word on these two rules.
 		m, err := readManifest(file, manifest.Options{AllowLocalEndpoints: true, AllowAudit: true})

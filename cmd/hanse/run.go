@@ -35,12 +35,13 @@ func runCommand(c *cli) *cobra.Command {
 				return fmt.Errorf("--role: %w", err)
 			}
 			var request publish.Request
-			if file != "" {
+			publishes := file != "" || service.grant != ""
+			if publishes {
 				if request, err = service.request(file); err != nil {
 					return err
 				}
 			} else if len(service.to) > 0 || service.Exec != "" || service.MCP != "" || service.A2A != "" || service.OpenAI != "" {
-				return errors.New("--to, --exec, --mcp and --a2a go with --publish FILE")
+				return errors.New("--to, --exec, --mcp and --a2a go with --publish FILE or --grant FILE")
 			}
 			running, err := node.Start(cmd.Context(), node.Options{
 				Folder: c.folder(), Settings: settings, Ticket: ticket, Log: newLog(c.stderr, settings.Log),
@@ -48,7 +49,7 @@ func runCommand(c *cli) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if file != "" {
+			if publishes {
 				if err := running.PublishWhenUp(cmd.Context(), request); err != nil {
 					return errors.Join(err, running.Stop())
 				}
@@ -64,7 +65,7 @@ func runCommand(c *cli) *cobra.Command {
 	cmd.Flags().StringSliceVar(&roles, "role", nil, "`ROLES` to take besides those in config.toml")
 	cmd.Flags().StringVar(&file, "publish", "", "list the service in this manifest `FILE` as soon as it answers; the flags of publish apply")
 	service.addTo(cmd)
-	settings(cmd.Flags(), "join", "role", "publish", "to", "header", "health", "exec", "mcp", "a2a", "payout")
+	settings(cmd.Flags(), "join", "role", "publish", "grant", "to", "header", "health", "exec", "mcp", "a2a", "payout")
 	return cmd
 }
 

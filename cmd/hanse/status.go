@@ -13,7 +13,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"hanse/escrow/x402"
+	"hanse/ledger/identity"
 	"hanse/node/api/native"
+	"hanse/node/publish"
 )
 
 func init() { commands = append(commands, statusCommand) }
@@ -45,11 +47,7 @@ func writeStatus(w io.Writer, s native.Status) {
 		fmt.Fprintf(w, "Address\t%s\n", inert(address))
 	}
 	for _, service := range s.Services {
-		standing := "listed"
-		if !service.Listed {
-			standing = "not listed: " + cmp.Or(service.Problem, "being checked")
-		}
-		fmt.Fprintf(w, "Service\t%s %s, %s\n", inert(service.Name), service.Agent, inert(standing))
+		writeService(w, service)
 	}
 	if s.Payments != nil {
 		fmt.Fprintf(w, "Payments\t%s\n", paymentsText(*s.Payments))
@@ -70,6 +68,30 @@ func writeStatus(w io.Writer, s native.Status) {
 	if more := s.StuckCount - len(s.Stuck); more > 0 {
 		fmt.Fprintf(w, "Stuck\tand %d more\n", more)
 	}
+}
+
+func writeService(w io.Writer, s publish.Service) {
+	fmt.Fprintf(w, "Service\t%s %s, %s\n", inert(s.Name), s.Agent, listedText(s.Listed, s.Problem))
+	if s.Home != (identity.NodeKey{}) {
+		fmt.Fprintf(w, "\ta replica; its home is %s\n", s.Home)
+	}
+	for _, replica := range s.Replicas {
+		owed := ""
+		if replica.Unrefunded > 0 {
+			owed = fmt.Sprintf("; refunds due there: %d", replica.Unrefunded)
+		}
+		fmt.Fprintf(w, "Replica\t%s, %s%s\n", replica.Node, listedText(replica.Listed, replica.Problem), owed)
+	}
+	if !s.GrantExpires.IsZero() {
+		fmt.Fprintf(w, "Grant\tuntil %s, unless the home renews it\n", s.GrantExpires.Format(time.RFC3339))
+	}
+}
+
+func listedText(listed bool, problem string) string {
+	if listed {
+		return "listed"
+	}
+	return "not listed: " + inert(cmp.Or(problem, "being checked"))
 }
 
 func paymentsText(s x402.Status) string {

@@ -188,7 +188,7 @@ func PartsPath(agent string) string { return "/v1/network/agents/" + agent + "/p
 
 // Part is a catalog.FetchPart.
 func (h Homes) Part(ctx context.Context, listing *dht.Listing, hash identity.Hash) ([]byte, error) {
-	home := Home{Node: listing.Home, Addrs: listing.Addrs}
+	home := h.Reach(ctx, listing.Servers())
 	response, err := h.File(ctx, home, PartsPath(listing.Agent.String())+hash.String(), "")
 	if err != nil {
 		return nil, err

@@ -2,6 +2,7 @@ package call
 
 import (
 	"encoding/json/jsontext"
+	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 
@@ -23,11 +24,16 @@ type Terms struct {
 	Payout common.Address `json:"payout"`
 	Fee    *fee.Fee       `json:"fee,omitzero"`
 	Link   link.Spec      `json:"link"`
+	// GrantedUntil is set at a replica, which takes no call after it.
+	GrantedUntil time.Time `json:"granted_until,omitzero"`
 }
 
 // Escrowable refuses a job that a house would pay for: a guest has no key here to sign a delivery, and
 // a house pays no share.
 func (t Terms) Escrowable() error {
+	if !t.GrantedUntil.IsZero() {
+		return fault.New("no_escrow", "this node is a replica of %s, and only its home takes escrowed jobs", t.Agent)
+	}
 	if t.Link.Guest || t.Fee != nil {
 		return fault.New("no_escrow", "%s is hosted by a gateway, and takes no escrowed jobs; call it without --escrow", t.Agent)
 	}

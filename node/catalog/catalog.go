@@ -62,12 +62,16 @@ func (c Catalog) Search(ctx context.Context, q Query) ([]Offer, error) {
 	return offers, nil
 }
 
-// Allows refuses a listing whose agent, home or wallet is blocked.
+// Allows refuses a listing whose agent, home, wallet or only server is blocked.
 func (c Catalog) Allows(l *dht.Listing) error {
 	if c.Blocks.Empty() {
 		return nil
 	}
-	return c.Blocks.Check(network.Agent(l.Agent), network.Node(l.Home), network.Wallet(l.Payout), network.Wallet(l.Payee()))
+	parties := []network.Party{network.Agent(l.Agent), network.Node(l.Home), network.Wallet(l.Payout), network.Wallet(l.Payee())}
+	if !l.Replicated() {
+		parties = append(parties, network.Node(l.Node()))
+	}
+	return c.Blocks.Check(parties...)
 }
 
 // Score is this node's view of an agent.

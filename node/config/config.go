@@ -70,6 +70,7 @@ type P2P struct {
 type Listings struct {
 	Lifetime       Duration `toml:"lifetime" comment:"How long a listing outlives a crash of this node: 10s to 10m."`
 	HealthInterval Duration `toml:"health_interval" comment:"How often each service is checked. Two failures in a row withdraw its listing."`
+	GrantLifetime  Duration `toml:"grant_lifetime" comment:"How long a grant lets this node's replicas sell. It is renewed at a seventh of that."`
 }
 
 // Ledger is how much of other nodes' chains is kept.
@@ -123,7 +124,7 @@ func Default() Config {
 	return Config{
 		ShutdownWait: Duration{5 * time.Minute},
 		API:          API{RequestsPerSecond: 200},
-		Listings:     Listings{Lifetime: Duration{2 * time.Minute}, HealthInterval: Duration{5 * time.Second}},
+		Listings:     Listings{Lifetime: Duration{2 * time.Minute}, HealthInterval: Duration{5 * time.Second}, GrantLifetime: Duration{7 * 24 * time.Hour}},
 		Ledger:       Ledger{UntrustedMB: ledger.DefaultBudget >> 20, TrustedMB: ledger.DefaultTrustedBudget >> 20},
 		Registry:     defaultRegistry(),
 		Hosting:      defaultHosting,
@@ -181,6 +182,7 @@ func (c Config) Validate() error {
 	_, err = network.ParsePeers(c.P2P.Bootstrap)
 	check("p2p.bootstrap", err)
 	check("listings.lifetime", c.Listings.Lifetime.within(10*time.Second, 10*time.Minute))
+	check("listings.grant_lifetime", c.Listings.GrantLifetime.within(time.Second, 90*24*time.Hour))
 	check("listings.health_interval", c.Listings.HealthInterval.within(10*time.Millisecond, 10*time.Minute))
 	for setting, size := range map[string]int{"ledger.untrusted_mb": c.Ledger.UntrustedMB, "ledger.trusted_mb": c.Ledger.TrustedMB} {
 		if size < 1 || size > 1<<30 {

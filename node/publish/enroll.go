@@ -58,6 +58,9 @@ func (p *Publisher) walletOf(agent identity.AgentID, m *manifest.Manifest, payou
 
 // storedLine returns a stored service's line. It joins again if its home has forked, and never to undo a move.
 func (p *Publisher) storedLine(ctx context.Context, w *watch) (identity.Line, error) {
+	if w.grant != nil {
+		return w.grant.Line, nil
+	}
 	standing, err := p.cfg.Ledger.Standing(w.agent())
 	if err != nil || standing.Known() && !standing.Stranded {
 		return standing.Line, err

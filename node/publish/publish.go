@@ -30,6 +30,8 @@ type Request struct {
 	Payout string `json:"payout,omitempty"`
 	// OperatorSignature is needed when the manifest's operator is not the node's wallet.
 	OperatorSignature hexutil.Bytes `json:"operator_signature,omitempty"`
+	// Grant makes this node a replica. It takes the place of the manifest, the payout address and that signature.
+	Grant *Grant `json:"grant,omitzero"`
 	// Fresh keeps nothing of how the service was last published.
 	Fresh bool `json:"fresh,omitzero"`
 	// Generated marks a manifest that a program wrote from something else, and that has no version to raise.
@@ -53,6 +55,9 @@ type Published struct {
 
 // Publish checks that the service can be called and paid, stores it, and returns once it can be found.
 func (p *Publisher) Publish(ctx context.Context, req Request) (Published, error) {
+	if req.Grant != nil {
+		return p.publishGranted(ctx, req)
+	}
 	m, key, err := p.check(req)
 	if err != nil {
 		return Published{}, err
@@ -76,6 +81,7 @@ func (p *Publisher) Publish(ctx context.Context, req Request) (Published, error)
 		return Published{}, err
 	}
 	published, err := p.install(ctx, r, m, req.Generated, func() (identity.Line, error) { return p.enroll(ctx, m, payee) })
+	p.updateReplicas(ctx, r.Terms.Agent)
 	published.Warnings = slices.Concat(moved, warnings, published.Warnings)
 	return published, err
 }
@@ -119,7 +125,7 @@ func (p *Publisher) install(ctx context.Context, r record, m *manifest.Manifest,
 	if w.draft.Line, err = enroll(); err != nil {
 		return Published{}, err
 	}
-	if err := p.cfg.Store.Update(func(tx *store.Tx) error { return tx.Save(servicePrefix+agent.String(), r) }); err != nil {
+	if err := p.save(r); err != nil {
 		return Published{}, err
 	}
 	result := Published{Agent: agent, Name: m.Name, Payout: r.Terms.Payout.Hex(), Secret: r.Terms.Link.Secret, Pin: w.draft.Manifest.Pin()}
@@ -183,7 +189,7 @@ func (p *Publisher) check(req Request) (m *manifest.Manifest, key ed25519.Privat
 		if key, err = p.agentKey(named); err != nil {
 			return nil, nil, err
 		}
-		opts.AllowAudit = p.cfg.IsAnchor(identity.AgentOf(key))
+		opts.AllowAudit = req.Grant != nil || p.cfg.IsAnchor(identity.AgentOf(key))
 	}
 	if req.Secret != "" && len(req.Secret) < link.ShortestSecret {
 		return nil, nil, fault.New("bad_link", "a secret is at least %d characters; leave it out, and the node makes one", link.ShortestSecret)

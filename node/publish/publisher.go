@@ -18,6 +18,7 @@ import (
 	"hanse/escrow/x402"
 	"hanse/internal/fault"
 	"hanse/internal/keylock"
+	"hanse/internal/p2p"
 	"hanse/internal/store"
 	"hanse/ledger"
 	"hanse/ledger/identity"
@@ -44,6 +45,7 @@ type Config struct {
 	Directory *dht.Directory
 	Seller    *sell.Seller
 	Hub       *link.Hub
+	Web       *p2p.Web
 	// Chain and Rail are nil on a node that makes no payments.
 	Chain    *network.Chain
 	Rail     *x402.Rail
@@ -57,9 +59,14 @@ type Publisher struct {
 	// changing is held while an agent is published or unpublished, and naming, first, while it takes a name.
 	naming   keylock.Locks[string]
 	changing keylock.Locks[identity.AgentID]
+	// spread has, by agent id, the *dht.Grant whose notice is listed.
+	spread sync.Map
 
 	mu      sync.Mutex
 	watches map[identity.AgentID]*watch
+	// rosters and reports are of the replicas of this node's agents.
+	rosters map[identity.AgentID]roster
+	reports map[replicaKey]Replica
 	closed  bool
 }
 
@@ -69,21 +76,42 @@ type record struct {
 	OperatorSignature []byte     `json:"operator_signature,omitempty"`
 	// Consent is set for a guest.
 	Consent *identity.Consent `json:"consent,omitzero"`
+	// Grant is set at a replica.
+	Grant *dht.Grant `json:"grant,omitzero"`
+}
+
+func (p *Publisher) save(r record) error {
+	return p.cfg.Store.Update(func(tx *store.Tx) error { return tx.Save(servicePrefix+r.Terms.Agent.String(), r) })
 }
 
 func (r record) draft(m *manifest.Manifest) dht.Draft {
-	return dht.Draft{Manifest: m, Payout: r.Terms.Payout, OperatorSignature: r.OperatorSignature, Fee: r.Terms.Fee, Consent: r.Consent}
+	return dht.Draft{Manifest: m, Payout: r.Terms.Payout, OperatorSignature: r.OperatorSignature, Fee: r.Terms.Fee, Consent: r.Consent, Grant: r.Grant}
 }
 
 // Open serves the stored services again. Each is listed once it answers a health check.
 func Open(cfg Config) (*Publisher, error) {
-	p := &Publisher{cfg: cfg, watches: map[identity.AgentID]*watch{}}
+	p := &Publisher{cfg: cfg, watches: map[identity.AgentID]*watch{}, rosters: map[identity.AgentID]roster{}, reports: map[replicaKey]Replica{}}
+	rosters, err := store.LoadAll[roster](cfg.Store, rosterPrefix)
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range rosters {
+		p.rosters[r.Grant.Agent] = r
+	}
 	records, err := store.LoadAll[record](cfg.Store, servicePrefix)
 	if err != nil {
 		return nil, err
 	}
+	asking, cancel := context.WithTimeout(context.Background(), peerTimeout)
+	defer cancel()
 	for _, r := range records {
-		w, err := p.newWatch(p.rotated(p.repriced(r)))
+		if r.Grant != nil {
+			// It may have been revoked while it was down. If the home is down too, the stored grant holds.
+			r, _ = p.renewStored(asking, r)
+		} else {
+			r = p.rotated(p.repriced(r))
+		}
+		w, err := p.newWatch(r)
 		if err != nil {
 			cfg.Log.Error("cannot serve a stored service; publish it again", "agent", r.Terms.Agent, "error", err)
 			continue
@@ -118,8 +146,25 @@ func (p *Publisher) halt(agent identity.AgentID) bool {
 	return ok
 }
 
-// Unpublish withdraws a service, named by its agent id or its name.
+// watchOf returns nil for an agent that is not served here.
+func (p *Publisher) watchOf(agent identity.AgentID) *watch {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.watches[agent]
+}
+
+// Unpublish withdraws a service, here and at its replicas.
 func (p *Publisher) Unpublish(ctx context.Context, idOrName string) (identity.AgentID, error) {
+	agent, err := p.named(idOrName)
+	if err != nil {
+		return agent, err
+	}
+	defer p.updateReplicas(ctx, agent)
+	return agent, p.Remove(ctx, agent)
+}
+
+// named finds a published service by its agent id or its name.
+func (p *Publisher) named(idOrName string) (identity.AgentID, error) {
 	services := slices.DeleteFunc(p.Services(), func(s Service) bool {
 		return s.Agent.String() != idOrName && s.Slug != idOrName && !strings.EqualFold(s.Name, idOrName)
 	})
@@ -129,7 +174,7 @@ func (p *Publisher) Unpublish(ctx context.Context, idOrName string) (identity.Ag
 	if len(services) > 1 {
 		return identity.AgentID{}, fault.New("ambiguous_name", "%.80q names several agents; use an id from `hanse status`", idOrName)
 	}
-	return services[0].Agent, p.Remove(ctx, services[0].Agent)
+	return services[0].Agent, nil
 }
 
 // Remove withdraws and forgets an agent's service, if it has one.
@@ -177,6 +222,10 @@ type Service struct {
 	Private   bool      `json:"private,omitzero"`
 	// Owner is set for a guest.
 	Owner common.Address `json:"owner,omitzero"`
+	// Home is set at a replica, and Replicas at a home. GrantExpires is when the replicas would stop without the home.
+	Home         identity.NodeKey `json:"home,omitzero"`
+	Replicas     []Replica        `json:"replicas,omitempty"`
+	GrantExpires time.Time        `json:"grant_expires_at,omitzero"`
 }
 
 // Services lists what this node publishes, by name.
@@ -185,7 +234,12 @@ func (p *Publisher) Services() []Service {
 	defer p.mu.Unlock()
 	services := make([]Service, 0, len(p.watches))
 	for _, w := range p.watches {
-		services = append(services, w.standing())
+		service := w.standing()
+		service.Replicas = p.replicasOf(service.Agent)
+		if len(service.Replicas) > 0 {
+			service.GrantExpires = p.rosters[service.Agent].Grant.Expires
+		}
+		services = append(services, service)
 	}
 	slices.SortFunc(services, func(a, b Service) int { return strings.Compare(a.Slug, b.Slug) })
 	return services

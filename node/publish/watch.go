@@ -26,6 +26,8 @@ type watch struct {
 	service   *sell.Service
 	draft     dht.Draft
 	cid       cid.Cid
+	// grant is set at a replica.
+	grant *dht.Grant
 	// wake asks for a check now.
 	wake chan struct{}
 	stop context.CancelFunc
@@ -45,7 +47,7 @@ func (p *Publisher) newWatch(r record) (*watch, error) {
 	}
 	return &watch{
 		publisher: p, service: service, done: make(chan struct{}), wake: make(chan struct{}, 1),
-		draft: r.draft(r.Terms.Fee.Apply(service.Split.Listed)), cid: service.Split.Listed.CID(),
+		draft: r.draft(r.Terms.Fee.Apply(service.Split.Listed)), cid: service.Split.Listed.CID(), grant: r.Grant,
 	}, nil
 }
 
@@ -144,6 +146,11 @@ func (w *watch) check(ctx context.Context) {
 
 // probe stops serving a guest whose owner has moved it.
 func (w *watch) probe() error {
+	if w.grant != nil {
+		if err := w.publisher.checkGranted(w.grant); err != nil {
+			return err
+		}
+	}
 	if cfg := w.publisher.cfg; w.service.Terms.Link.Guest {
 		if standing, err := cfg.Ledger.Standing(w.agent()); err == nil && standing.Known() && standing.Home() != cfg.Ledger.Self() {
 			cfg.Seller.Retract(w.agent())
@@ -166,6 +173,9 @@ func (w *watch) standing() Service {
 	s := Service{Agent: w.agent(), Name: m.Name, Slug: m.Slug(), Private: m.Visibility == manifest.Private}
 	if w.draft.Consent != nil {
 		s.Owner = w.draft.Consent.Owner
+	}
+	if w.grant != nil {
+		s.Home, s.GrantExpires = w.grant.Home(), w.grant.Expires
 	}
 	for _, capability := range m.Capabilities {
 		s.Capabilities = append(s.Capabilities, capability.ID)

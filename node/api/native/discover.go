@@ -35,15 +35,23 @@ type Seller struct {
 	Slug  string           `json:"slug"`
 	Node  identity.NodeKey `json:"node"`
 	PayTo string           `json:"pay_to"`
+	// Servers are the nodes that sell for the agent now, where it has replicas.
+	Servers []identity.NodeKey `json:"served_by,omitempty"`
 	// Score is nil for an unrated agent.
 	Score       *float64               `json:"score"`
 	Performance reputation.Performance `json:"performance"`
 }
 
 func sellerOf(o catalog.Offer) Seller {
+	var servers []identity.NodeKey
+	if o.Replicated() || o.Node() != o.Home {
+		for _, server := range o.Servers() {
+			servers = append(servers, server.Node())
+		}
+	}
 	return Seller{
 		Agent: o.Agent, ID: o.Agent, Name: o.Manifest.Name, Slug: o.Manifest.Slug(), Node: o.Home, PayTo: o.Payout.Hex(),
-		Score: o.Score, Performance: o.Performance,
+		Servers: servers, Score: o.Score, Performance: o.Performance,
 	}
 }
 

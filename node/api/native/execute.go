@@ -3,8 +3,10 @@ package native
 import (
 	"context"
 	"net/http"
+	"slices"
 	"time"
 
+	"hanse/dht"
 	"hanse/escrow/x402"
 	"hanse/internal/fault"
 	"hanse/ledger/identity"
@@ -36,13 +38,13 @@ func (s *Server) executeAnywhere(r *http.Request) (any, error) {
 	longest := time.Duration(0)
 	switch {
 	case unlisted == nil:
-		agent, home = listing.Agent, call.Home{Node: listing.Home, Addrs: listing.Addrs}
+		agent = listing.Agent
 		for _, capability := range listing.Manifest.Capabilities {
 			longest = max(longest, capability.Timeout)
 		}
-		if paid && paidHome.Node != home.Node {
-			// The agent has moved, and only the home that was paid has the answer.
-			home = paidHome
+		home, err = s.serverFor(r.Context(), listing, paidHome.Node)
+		if err != nil {
+			return nil, err
 		}
 	case paid && notAnID == nil:
 		// A paid request gets its answer again after the listing has gone.
@@ -61,6 +63,32 @@ func (s *Server) executeAnywhere(r *http.Request) (any, error) {
 		s.Catalog.Directory.Forget(agent)
 	}
 	return reply, err
+}
+
+// serverFor picks the node that is to have a request: the one that was paid, since only it has the answer, or else
+// this one, or else the first that is ready. paid is zero for a request with no payment.
+func (s *Server) serverFor(ctx context.Context, listing *dht.Listing, paid identity.NodeKey) (call.Home, error) {
+	var allowed []*dht.Listing
+	var blocked error
+	for _, server := range listing.Servers() {
+		switch refusal := s.Catalog.Allows(server); {
+		case server.Node() == paid:
+			return call.ServerOf(server), nil
+		case refusal != nil:
+			blocked = refusal
+		case server.Node() == s.Self:
+			allowed = slices.Insert(allowed, 0, server)
+		default:
+			allowed = append(allowed, server)
+		}
+	}
+	switch {
+	case paid != identity.NodeKey{}:
+		return call.Home{Node: paid}, nil
+	case len(allowed) == 0:
+		return call.Home{}, blocked
+	}
+	return s.Homes.Reach(ctx, allowed), nil
 }
 
 // executeHere serves a peer, for this node's agents only.

@@ -10,6 +10,7 @@ import (
 	"hanse/dht/manifest"
 	"hanse/internal/fault"
 	"hanse/internal/money"
+	"hanse/ledger/identity"
 	"hanse/node/call"
 	"hanse/node/call/sell"
 )
@@ -53,14 +54,18 @@ func (s *Server) quote(r *http.Request) (any, error) {
 func (s *Server) askHome(r *http.Request, listing *dht.Listing, request call.Request) (call.Reply, error) {
 	ctx, cancel := context.WithTimeout(r.Context(), 15*time.Second)
 	defer cancel()
-	if listing.Home == s.Self {
+	server, err := s.serverFor(ctx, listing, identity.NodeKey{})
+	if err != nil {
+		return call.Reply{}, err
+	}
+	if server.Node == s.Self {
 		return s.Seller.Execute(ctx, sell.Incoming{Agent: listing.Agent, Request: request, Owner: isOwn(listing)})
 	}
 	body, err := json.Marshal(request)
 	if err != nil {
 		return call.Reply{}, err
 	}
-	return s.Homes.Execute(ctx, call.Home{Node: listing.Home, Addrs: listing.Addrs}, listing.Agent, body, "", r.URL.Path)
+	return s.Homes.Execute(ctx, server, listing.Agent, body, "", r.URL.Path)
 }
 
 // heldTo takes one figure from a home's quote, and the rest from the signed listing.

@@ -100,6 +100,7 @@ type router func(pattern string, handle Handler)
 // Route adds the routes of the node's HTTP listener to local, and those that peers reach to peers.
 func (s *Server) Route(local, peers *http.ServeMux) {
 	s.routePeers(func(pattern string, handle Handler) { peers.Handle(pattern, s.Public(handle)) })
+	s.routeReplicaPeers(peers)
 
 	public := func(pattern string, handle Handler) { local.Handle(pattern, s.Public(handle)) }
 	public("GET /v1/network/discover", s.discover)
@@ -113,6 +114,7 @@ func (s *Server) Route(local, peers *http.ServeMux) {
 	operator := func(pattern string, handle Handler) { local.Handle(pattern, s.Operator(handle)) }
 	s.routeUpkeep(operator)
 	s.routeServices(operator)
+	s.routeReplicas(operator)
 	s.routeCalls(operator)
 	s.routeMoney(operator)
 	s.routeChannels(operator)

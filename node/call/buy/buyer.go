@@ -58,10 +58,12 @@ type Config struct {
 	Schemes escrow.Schemes
 	Catalog Catalog
 	Homes   Homes
-	Escrow  Escrow
-	URLs    URLs
-	Files   call.Shelves
-	Uploads *call.Uploads
+	// FirstReady is call.Homes' method. It is asked only about agents that have replicas.
+	FirstReady func(context.Context, []*dht.Listing) (int, error)
+	Escrow     Escrow
+	URLs       URLs
+	Files      call.Shelves
+	Uploads    *call.Uploads
 	// KeepResults is how long a paid call's result can be had again.
 	KeepResults time.Duration
 	// RefundWithin is how long a seller has to refund a failed call before that counts against it.

@@ -46,7 +46,7 @@ func (b *Buyer) eachSeller(ctx context.Context, o call.Order, buying bool, try f
 		}
 		if err == nil {
 			var done bool
-			done, err = try(offer)
+			done, err = b.eachServer(ctx, o, offer, try)
 			if done {
 				return err
 			}

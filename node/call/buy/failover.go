@@ -11,7 +11,6 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/internal/store"
-	"hanse/ledger/identity"
 	"hanse/node/call"
 	"hanse/node/catalog"
 )
@@ -25,7 +24,7 @@ type shopping struct {
 	failed []string
 	cost   money.Amount
 	// served are the sellers that have had a payment or the work, which are not tried again.
-	served []identity.AgentID
+	served []server
 	// result is the last free call's.
 	result *call.Result
 	// lost is why a free call that may have reached its service has no result.
@@ -69,11 +68,11 @@ func (s *shopping) try(ctx context.Context, offer catalog.Offer) (done bool, err
 		return true, errHungUp
 	}
 	free := offer.Capability.Price == 0
-	if slices.Contains(s.served, offer.Agent) || free && len(s.failed) > 0 || s.overTotal(offer) {
+	if slices.Contains(s.served, serverOf(offer.Listing)) || free && len(s.failed) > 0 || s.overTotal(offer) {
 		return false, errPassedOver
 	}
 	s.open.setSeller(offer)
-	end := s.traffic.begin(s.order, offer.Agent, s.open.Feed)
+	end := s.traffic.begin(s.order, serverOf(offer.Listing), s.open.Feed)
 	var answer call.Answer
 	defer func() { end(answer.Status == call.Completed) }()
 	switch {
@@ -126,7 +125,7 @@ func (s *shopping) endsWith(offer catalog.Offer, answer call.Answer, mayMoveOn b
 	if answer.Status != call.Failed || !mayMoveOn || s.open.IsStreaming() {
 		return true, nil
 	}
-	s.served = append(s.served, offer.Agent)
+	s.served = append(s.served, serverOf(offer.Listing))
 	return false, answer.Error
 }
 

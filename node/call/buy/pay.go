@@ -101,7 +101,7 @@ func (b *Buyer) payBy(ctx context.Context, schemes escrow.Schemes, intent escrow
 	}
 	p.setRecorded(true)
 	if b.cfg.Paid != nil && !p.record.Payment.Partial {
-		b.cfg.Paid(offer.Home, offer.Payout)
+		b.cfg.Paid(offer.Node(), offer.Payout)
 	}
 	err = p.collect(ctx, offer.Capability)
 	return p.recorded, err
@@ -145,10 +145,10 @@ func (b *Buyer) intent(ctx context.Context, o call.Order, d delivery, listed cat
 	var challenge string
 	var refusal error
 	return escrow.Intent{
-		ID: o.ID, Allowance: string(call.AccountOf(ctx)), Home: listed.Home, Agent: listed.Agent,
+		ID: o.ID, Allowance: string(call.AccountOf(ctx)), Home: listed.Node(), Agent: listed.Agent,
 		Listed: escrow.Offer{
 			PayTo: listed.Payout, Amount: listed.Capability.Price,
-			Extra: map[string]string{call.SecretMember: rand.Text(), call.HomeMember: listed.Home.String()},
+			Extra: map[string]string{call.SecretMember: rand.Text(), call.HomeMember: listed.Node().String()},
 		},
 		Quoted: listed.Capability.Quoted(), Metered: listed.Capability.Metered(), Chosen: o.Scheme() != "",
 		Challenge: func(ctx context.Context) (string, error) {
@@ -156,7 +156,7 @@ func (b *Buyer) intent(ctx context.Context, o call.Order, d delivery, listed cat
 			return challenge, refusal
 		},
 		Request: func(offer escrow.Offer, name escrow.Name) string {
-			return call.RequestID(listed.Home, name, offer.Extra[call.SecretMember])
+			return call.RequestID(listed.Node(), name, offer.Extra[call.SecretMember])
 		},
 	}
 }

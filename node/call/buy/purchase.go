@@ -72,7 +72,7 @@ type delivery struct {
 
 func newDelivery(o call.Order, offer catalog.Offer) delivery {
 	d := delivery{
-		Home: call.Home{Node: offer.Home, Addrs: offer.Addrs}, Agent: offer.Agent, Manifest: offer.Manifest.Raw, Fee: offer.Fee,
+		Home: call.ServerOf(offer.Listing), Agent: offer.Agent, Manifest: offer.Manifest.Raw, Fee: offer.Fee,
 		Request: call.Request{Capability: offer.Capability.ID, Input: o.Input},
 	}
 	if o.MaxPrice != nil && offer.Capability.Quoted() {

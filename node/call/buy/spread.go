@@ -30,13 +30,15 @@ type traffic struct {
 	running map[identity.AgentID]int
 	usual   *simplelru.LRU[identity.AgentID, time.Duration]
 	// conversations holds the seller that last served each, and so has its prompt cached.
-	conversations *simplelru.LRU[conversation, identity.AgentID]
+	conversations *simplelru.LRU[conversation, server]
+	replicas      *simplelru.LRU[server, *replica]
 }
 
 func newTraffic() *traffic {
 	usual, _ := simplelru.NewLRU[identity.AgentID, time.Duration](targetsRemembered, nil) // It fails only for a size below one.
-	conversations, _ := simplelru.NewLRU[conversation, identity.AgentID](conversationsRemembered, nil)
-	return &traffic{running: map[identity.AgentID]int{}, usual: usual, conversations: conversations}
+	conversations, _ := simplelru.NewLRU[conversation, server](conversationsRemembered, nil)
+	replicas, _ := simplelru.NewLRU[server, *replica](targetsRemembered, nil)
+	return &traffic{running: map[identity.AgentID]int{}, usual: usual, conversations: conversations, replicas: replicas}
 }
 
 type conversation struct {
@@ -54,9 +56,9 @@ func (t *traffic) resume(o call.Order, offers []catalog.Offer) {
 		return
 	}
 	t.mu.Lock()
-	agent, known := t.conversations.Get(conversationOf(o))
+	with, known := t.conversations.Get(conversationOf(o))
 	t.mu.Unlock()
-	at := slices.IndexFunc(offers, func(offer catalog.Offer) bool { return offer.Agent == agent })
+	at := slices.IndexFunc(offers, func(offer catalog.Offer) bool { return offer.Agent == with.agent })
 	if known && at > 0 {
 		last := offers[at]
 		copy(offers[1:], offers[:at])
@@ -65,7 +67,8 @@ func (t *traffic) resume(o call.Order, offers []catalog.Offer) {
 }
 
 // begin measures a call up to its end or, if it streams, to its first event.
-func (t *traffic) begin(o call.Order, agent identity.AgentID, feed *call.Feed) (end func(completed bool)) {
+func (t *traffic) begin(o call.Order, at server, feed *call.Feed) (end func(completed bool)) {
+	agent := at.agent
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.running[agent]++
@@ -81,11 +84,14 @@ func (t *traffic) begin(o call.Order, agent identity.AgentID, feed *call.Feed) (
 			return
 		}
 		if o.Conversation != "" {
-			t.conversations.Add(conversationOf(o), agent)
+			t.conversations.Add(conversationOf(o), at)
 		}
 		took := time.Since(began)
 		if feed.IsStreaming() {
 			took = feed.StreamedAt().Sub(began)
+		}
+		if r, replicated := t.replicas.Peek(at); replicated {
+			r.measure(took)
 		}
 		if usual, known := t.usual.Get(agent); known {
 			took = usual + (took-usual)/4
@@ -112,7 +118,7 @@ func (t *traffic) spread(offers []catalog.Offer, schemes escrow.Schemes) {
 		if !known {
 			usual = assumed
 		}
-		if o.Capability.Model != nil && o.Capability.Price > 0 && !schemes.IsOpen(o.Home, o.Payout) {
+		if o.Capability.Model != nil && o.Capability.Price > 0 && !schemes.IsOpen(o.Node(), o.Payout) {
 			return channelOpening
 		}
 		return time.Duration(t.running[o.Agent]+1) * max(usual, time.Millisecond)

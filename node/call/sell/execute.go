@@ -102,7 +102,19 @@ func (s *Seller) find(in Incoming) (request, error) {
 	if service == nil || service.Manifest.Visibility == manifest.Private && !in.Owner {
 		return request{}, fault.New("not_found", "%s is not on offer at this node", in.Agent)
 	}
+	if until := service.Terms.GrantedUntil; !until.IsZero() && !time.Now().Before(until) {
+		return request{}, fault.New("not_found", "this node is no longer a replica of %s", in.Agent)
+	}
 	return request{Incoming: in, service: service, load: s.loadOf(in.Agent)}, s.checkBlocks(in, service.Terms)
+}
+
+// Ready says why a call to the agent would be refused or lost just now. It asks the service only after a failure.
+func (s *Seller) Ready(agent identity.AgentID) error {
+	r, err := s.find(Incoming{Agent: agent})
+	if err != nil || !r.service.doubted.Load() {
+		return err
+	}
+	return s.probe(r)
 }
 
 // checkBlocks is never asked about a request whose payment is on record.

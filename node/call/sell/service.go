@@ -35,6 +35,8 @@ type Service struct {
 	digest  identity.Hash
 	probes  singleflight.Group
 	running atomic.Int64
+	// doubted is true from a failed call or check until a check passes.
+	doubted atomic.Bool
 }
 
 // NewService parses the terms.
@@ -86,6 +88,7 @@ func (s *Service) Probe() error {
 		}
 		return nil, fmt.Errorf("its health check took over %d seconds: %w", probeTimeout/time.Second, err)
 	})
+	s.doubted.Store(err != nil)
 	return err
 }
 
@@ -109,6 +112,9 @@ func (s *Service) run(ctx context.Context, capability *manifest.Capability, job 
 		if units, reported := reply.Units(); reported {
 			out.units = &units
 		}
+	}
+	if err != nil && !link.IsRejection(err) {
+		s.doubted.Store(true)
 	}
 	failure, told := errors.AsType[*link.Failure](err)
 	switch {

@@ -36,6 +36,8 @@ type probe struct {
 	listing    *dht.Listing
 	capability *manifest.Capability
 	input      jsontext.Value
+	// home is the node that is asked: the agent's home, or a replica that is ready.
+	home call.Home
 }
 
 // finding is what a check showed, with the code of the error behind it.
@@ -47,7 +49,7 @@ type finding struct {
 var passed = finding{result: reputation.Pass}
 
 func (v *Verifier) visit(ctx context.Context, listing *dht.Listing) {
-	p := &probe{Verifier: v, listing: listing, capability: pick(listing.Manifest)}
+	p := &probe{Verifier: v, listing: listing, capability: pick(listing.Manifest), home: v.Homes.Reach(ctx, listing.Servers())}
 	// A home that keeps a schema back is still checked for its health.
 	if offer, err := v.Catalog.Detail(ctx, catalog.Offer{Listing: listing, Capability: p.capability}); err == nil {
 		p.listing, p.capability = offer.Listing, offer.Capability
@@ -96,8 +98,6 @@ func (p *probe) check(ctx context.Context, how Check) (found finding) {
 	}
 	return found
 }
-
-func (p *probe) home() call.Home { return call.Home{Node: p.listing.Home, Addrs: p.listing.Addrs} }
 
 // run makes a real call. The buyer checks the receipt, and the result against the output schema.
 func (p *probe) run(ctx context.Context) finding {
@@ -162,7 +162,7 @@ func (p *probe) send(ctx context.Context, patience time.Duration, request call.R
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	reply, err := p.Homes.Execute(ctx, p.home(), p.listing.Agent, body, "", "")
+	reply, err := p.Homes.Execute(ctx, p.home, p.listing.Agent, body, "", "")
 	reply.Close()
 	return reply, err
 }
@@ -182,7 +182,7 @@ func (p *probe) judge(ctx context.Context, code string) finding {
 
 // blame is a timeout if the fault shows again, with this node online just before and just after.
 func (p *probe) blame(ctx context.Context, code string, again func() bool) finding {
-	if p.Online(ctx, p.home()) && again() && p.Online(ctx, p.home()) {
+	if p.Online(ctx, p.home) && again() && p.Online(ctx, p.home) {
 		return finding{reputation.Timeout, code}
 	}
 	return finding{inconclusive, code}

@@ -34,6 +34,7 @@ func TestALostConnectionIsNeverTheTargetsFault(t *testing.T) {
 		p := probe{
 			Verifier:   New(Config{Homes: call.Homes{Web: web}, Online: Witnesses{own}.Online}),
 			listing:    &dht.Listing{Home: identity.NodeOf(home.Key), Addrs: home.Addrs()},
+			home:       call.Home{Node: identity.NodeOf(home.Key), Addrs: home.Addrs()},
 			capability: &manifest.Capability{ID: "x"}, input: []byte("{}"),
 		}
 		own.Dial(witness)

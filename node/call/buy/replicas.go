@@ -1,0 +1,145 @@
+package buy
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"hanse/dht"
+	"hanse/internal/fault"
+	"hanse/ledger/identity"
+	"hanse/node/call"
+	"hanse/node/catalog"
+)
+
+const (
+	// A replica that takes up to equalLatency times as long as the quickest gets a full share of the calls.
+	// A slower one keeps leastShare, so that its recovery is noticed.
+	equalLatency, leastShare = 2.0, 1.0 / 16
+	// A replica that was not ready is asked last for a time, which doubles while it stays so.
+	shortestAvoidance, longestAvoidance = time.Second, 16 * time.Second
+)
+
+// server is an agent at one node: its home or a replica.
+type server struct {
+	agent identity.AgentID
+	node  identity.NodeKey
+}
+
+func serverOf(l *dht.Listing) server { return server{l.Agent, l.Node()} }
+
+// eachServer tries an offer at the nodes that serve it, until try is done. Where there are several, a node gets
+// the call only once it has said that it is ready: a call sent to a dead one could not be told from one that ran.
+func (b *Buyer) eachServer(ctx context.Context, o call.Order, offer catalog.Offer, try func(catalog.Offer) (bool, error)) (done bool, err error) {
+	servers := offer.Servers()
+	if o.Escrowed() && offer.Node() != offer.Home {
+		return false, fault.New("home_unreachable", "only the home of %s takes escrowed jobs, and it is not listed now", offer.Manifest.Name)
+	}
+	if o.Escrowed() || len(servers) == 1 {
+		offer.Listing = servers[0]
+		return try(offer)
+	}
+	servers = slices.DeleteFunc(servers, func(l *dht.Listing) bool { return b.cfg.Catalog.Allows(l) != nil })
+	if len(servers) == 0 {
+		return false, b.cfg.Catalog.Allows(offer.Servers()[0])
+	}
+	for len(servers) > 0 && !done {
+		b.traffic.balance(o, servers)
+		ready, none := b.cfg.FirstReady(ctx, servers)
+		if none != nil {
+			return false, cmp.Or(err, none)
+		}
+		b.traffic.noteReady(servers[ready], servers[:ready])
+		offer.Listing, servers = servers[ready], servers[ready+1:]
+		done, err = try(offer)
+	}
+	return done, err
+}
+
+// replica is what a buyer has measured of one server.
+type replica struct {
+	// recent are the times of its last calls. The least of them counts, so that opening a channel does not.
+	recent []time.Duration
+	// credit is its claim to the next call.
+	credit     float64
+	avoidFor   time.Duration
+	avoidUntil time.Time
+}
+
+func (r *replica) measure(took time.Duration) {
+	const kept = 4
+	r.recent = append(r.recent[max(len(r.recent)+1-kept, 0):], max(took, time.Millisecond))
+}
+
+// share is 1 for a replica that has not been measured.
+func (r *replica) share(quickest time.Duration) float64 {
+	if len(r.recent) == 0 {
+		return 1
+	}
+	pace := equalLatency * float64(quickest) / float64(slices.Min(r.recent))
+	return min(max(pace*pace, leastShare), 1)
+}
+
+// replica needs mu.
+func (t *traffic) replica(s server) *replica {
+	r, known := t.replicas.Get(s)
+	if !known {
+		r = new(replica)
+		t.replicas.Add(s, r)
+	}
+	return r
+}
+
+// balance orders an agent's servers for one call, by smooth weighted round robin. A conversation stays where it is.
+func (t *traffic) balance(o call.Order, servers []*dht.Listing) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	now, quickest := time.Now(), time.Duration(1<<63-1)
+	var available []*replica
+	for _, l := range servers {
+		r := t.replica(serverOf(l))
+		if now.Before(r.avoidUntil) {
+			continue
+		}
+		available = append(available, r)
+		for _, took := range r.recent {
+			quickest = min(quickest, took)
+		}
+	}
+	var total float64
+	for _, r := range available {
+		share := r.share(quickest)
+		r.credit += share
+		total += share
+	}
+	last, _ := t.conversations.Peek(conversationOf(o))
+	claim := func(l *dht.Listing) float64 {
+		const overriding = 1e9
+		r := t.replica(serverOf(l))
+		switch {
+		case now.Before(r.avoidUntil):
+			return -overriding
+		case serverOf(l) == last:
+			return overriding
+		}
+		return r.credit
+	}
+	slices.SortStableFunc(servers, func(a, b *dht.Listing) int { return cmp.Compare(claim(b), claim(a)) })
+	t.replica(serverOf(servers[0])).credit -= total
+}
+
+func (t *traffic) noteReady(ready *dht.Listing, passedOver []*dht.Listing) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	now := time.Now()
+	for _, l := range passedOver {
+		r := t.replica(serverOf(l))
+		if now.After(r.avoidUntil) {
+			r.avoidFor = min(max(2*r.avoidFor, shortestAvoidance), longestAvoidance)
+			r.avoidUntil = now.Add(r.avoidFor)
+		}
+	}
+	r := t.replica(serverOf(ready))
+	r.avoidFor, r.avoidUntil = 0, time.Time{}
+}

@@ -1,0 +1,76 @@
+package call
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"hanse/dht"
+)
+
+const (
+	// nextAfter is how long one server has to answer before the next is asked too.
+	nextAfter    = 500 * time.Millisecond
+	readyTimeout = 10 * time.Second
+)
+
+// ReadyPath is where a node says whether it would take a call to the agent now.
+func ReadyPath(agent string) string { return "/v1/network/agents/" + agent + "/ready" }
+
+// ServerOf is the node that a listing is served by.
+func ServerOf(l *dht.Listing) Home { return Home{Node: l.Node(), Addrs: l.Addrs} }
+
+// FirstReady asks an agent's servers in turn, and returns the index of the first to say that it is ready.
+func (h Homes) FirstReady(ctx context.Context, servers []*dht.Listing) (index int, err error) {
+	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
+	defer cancel()
+	type answer struct {
+		index int
+		err   error
+	}
+	answers := make(chan answer, len(servers))
+	for asked, refused := 0, 0; refused < len(servers); {
+		var impatience <-chan time.Time
+		if asked < len(servers) {
+			go func(i int, l *dht.Listing) { answers <- answer{i, h.askReady(ctx, l)} }(asked, servers[asked])
+			asked++
+			impatience = time.After(nextAfter)
+		}
+		select {
+		case <-impatience:
+		case a := <-answers:
+			if a.err == nil {
+				return a.index, nil
+			}
+			err = a.err
+			refused++
+		}
+	}
+	return 0, err
+}
+
+func (h Homes) askReady(ctx context.Context, l *dht.Listing) error {
+	response, err := h.open(ctx, ServerOf(l), http.MethodGet, ReadyPath(l.Agent.String()), http.Header{}, nil)
+	if err != nil {
+		return err
+	}
+	if response.StatusCode == http.StatusNoContent {
+		return response.Body.Close()
+	}
+	reply, err := h.readReply(ctx, ServerOf(l), response)
+	if err != nil {
+		return err
+	}
+	reply.Close()
+	return reply.Refusal()
+}
+
+// Reach picks a server that is ready, or else the first. It keeps to the order given, so that a stock client
+// keeps to one channel.
+func (h Homes) Reach(ctx context.Context, servers []*dht.Listing) Home {
+	index := 0
+	if len(servers) > 1 {
+		index, _ = h.FirstReady(ctx, servers) // The request itself then gets the refusal.
+	}
+	return ServerOf(servers[index])
+}
