@@ -98,6 +98,8 @@ type Intent struct {
 	Allowance string
 	Home      identity.NodeKey
 	Agent     identity.AgentID
+	// URL is set for a seller outside the network. Home is then a digest of its origin.
+	URL URL
 	// Listed is the offer that the seller's signed listing makes. A scheme may pay it with no 402.
 	Listed Offer
 	// Quoted means that only the 402 has the price, and Metered that the service counts what it uses.
@@ -108,6 +110,16 @@ type Intent struct {
 	Challenge func(context.Context) (string, error)
 	// Request returns the request id of the call, were it paid on this offer under this name.
 	Request func(Offer, Name) string
+}
+
+// URL is where a seller outside the network takes payments.
+type URL struct {
+	Method  string `json:"method"`
+	Address string `json:"address"`
+	// Guarded means that a buying token named it, so that it must be public.
+	Guarded bool `json:"guarded,omitzero"`
+	// MinDeposit is the least that the seller wants in a channel.
+	MinDeposit money.Amount `json:"min_deposit,omitzero"`
 }
 
 // Proof is a payment as it reached the seller.

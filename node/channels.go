@@ -10,6 +10,7 @@ import (
 	"hanse/internal/p2p"
 	"hanse/ledger/identity"
 	"hanse/node/call"
+	"hanse/node/call/buy"
 	"hanse/node/trust"
 )
 
@@ -20,6 +21,7 @@ func (n *Node) openSchemes() (err error) {
 	cfg := channel.Config{
 		Store: n.store, Payment: n.chain, Wallet: n.wallet, Node: identity.NodeOf(n.keys.Node), GasKey: n.keys.Gas, Secret: n.keys.Node.Seed(),
 		Sellers: call.ChannelSellers[channel.Message, channel.Standing]{Web: web}, AwaitRecovery: n.wallet.Book.AwaitRecovery, Blame: n.onOverclaim, Monitor: &n.work, Log: n.Log,
+		Outside: buy.URLs{Guard: n.guard}.Teller(n.chain),
 		// The seller is made after its schemes, and before any request is served.
 		SellsFor: func(payout common.Address) bool { return n.seller.SellsFor(payout) },
 		Limits: channel.Limits{

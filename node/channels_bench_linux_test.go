@@ -2,15 +2,8 @@ package node_test
 
 import (
 	"bufio"
-	"bytes"
-	"context"
-	"crypto/ecdsa"
-	"errors"
 	"fmt"
-	"io"
-	"math/big"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"os/exec"
 	"runtime"
@@ -22,22 +15,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ethereum/go-ethereum/accounts/abi"
-	"github.com/ethereum/go-ethereum/common"
-	"github.com/ethereum/go-ethereum/crypto"
 	"github.com/stretchr/testify/require"
-	sdk "github.com/x402-foundation/x402/go/v2"
-	sdkhttp "github.com/x402-foundation/x402/go/v2/http"
-	"github.com/x402-foundation/x402/go/v2/http/nethttp"
-	"github.com/x402-foundation/x402/go/v2/mechanisms/evm"
 	batch "github.com/x402-foundation/x402/go/v2/mechanisms/evm/batch-settlement"
 	batchclient "github.com/x402-foundation/x402/go/v2/mechanisms/evm/batch-settlement/client"
-	batchfacilitator "github.com/x402-foundation/x402/go/v2/mechanisms/evm/batch-settlement/facilitator"
-	batchserver "github.com/x402-foundation/x402/go/v2/mechanisms/evm/batch-settlement/server"
 
-	"hanse/internal/dev/devchain"
 	"hanse/internal/dev/nodetest"
-	"hanse/internal/money"
 	"hanse/node/call"
 )
 
@@ -179,20 +161,6 @@ func sealEvery(net *nodetest.Net, blockTime time.Duration) (stop func()) {
 	}
 }
 
-func benchKey(name string, index int) *ecdsa.PrivateKey {
-	return crypto.ToECDSAUnsafe(crypto.Keccak256(fmt.Append(nil, name, index)))
-}
-
-func fundedKeys(b *testing.B, net *nodetest.Net, name string, count int) (keys []*ecdsa.PrivateKey) {
-	var grants []devchain.Grant
-	for i := range count {
-		keys = append(keys, benchKey(name, i))
-		grants = append(grants, devchain.Grant{Address: crypto.PubkeyToAddress(keys[i].PublicKey), USDC: 10 * money.USD, Gas: true})
-	}
-	require.NoError(b, devchain.Fund(b.Context(), net.Chain.Terms(), grants...))
-	return keys
-}
-
 // loadVariable holds a seller's URL and the chain's, for a copy of this test binary that is to call it.
 const loadVariable = "HANSE_BENCH_LOAD"
 
@@ -261,68 +229,4 @@ func loadSeller(b *testing.B, url, rpc string) {
 		require.False(b, b.Failed())
 		fmt.Println("ready")
 	}
-}
-
-var sdkSellers atomic.Int64
-
-func serveChannelsWithSDK(b *testing.B, net *nodetest.Net, onFiles bool) string {
-	terms := net.Chain.Terms()
-	key := fundedKeys(b, net, fmt.Sprint("SDK seller ", sdkSellers.Add(1)), 1)[0]
-	signer := channelSigner{&lockedSigner{eth: dialChain(b, net), key: key}}
-	core := sdk.Newx402Facilitator()
-	core.Register([]sdk.Network{"eip155:84532"}, batchfacilitator.NewBatchSettlementEvmScheme(signer, nil))
-	config := &batchserver.BatchSettlementEvmSchemeServerConfig{ReceiverAuthorizerSigner: signer, WithdrawDelay: batch.MinWithdrawDelay}
-	if onFiles {
-		config.Storage = batchserver.NewFileChannelStorage(batch.FileChannelStorageOptions{Directory: b.TempDir()})
-	}
-	charge := nethttp.X402Payment(nethttp.Config{
-		Routes: sdkhttp.RoutesConfig{"POST /": {Accepts: sdkhttp.PaymentOptions{{
-			Scheme: batch.SchemeBatched, PayTo: signer.Address(), Network: "eip155:84532", Extra: map[string]any{"minDeposit": "5000000"},
-			Price: map[string]any{"amount": "100", "asset": terms.Token.Hex(), "extra": map[string]any{"name": terms.TokenName, "version": terms.TokenVersion}},
-		}}}},
-		Facilitator: inProcess{core.Verify, core.Settle, core.GetSupported}, SyncFacilitatorOnStart: true, Timeout: 2 * time.Minute,
-		Schemes: []nethttp.SchemeConfig{{Network: "eip155:84532", Server: batchserver.NewBatchSettlementEvmScheme(signer.Address(), config)}},
-	})
-	server := httptest.NewServer(charge(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_, _ = io.Copy(w, r.Body)
-	})))
-	b.Cleanup(server.Close)
-	return server.URL + "/"
-}
-
-// channelSigner adds what the SDK's channel scheme asks of a signer. The benchmark never claims.
-type channelSigner struct{ *lockedSigner }
-
-func (s channelSigner) Address() string { return s.GetAddresses()[0] }
-
-func (channelSigner) GetChainID(context.Context) (*big.Int, error) { return big.NewInt(84532), nil }
-
-func (channelSigner) SignTypedData(context.Context, evm.TypedDataDomain, map[string][]evm.TypedDataField, string, map[string]any) ([]byte, error) {
-	return nil, errors.ErrUnsupported
-}
-
-func (channelSigner) VerifyTypedData(_ context.Context, signer string, domain evm.TypedDataDomain, types map[string][]evm.TypedDataField, primary string, message map[string]any, signature []byte) (bool, error) {
-	return evm.VerifyEOATypedData(signer, domain, types, primary, message, signature)
-}
-
-func (s channelSigner) GetBalance(ctx context.Context, owner, token string) (*big.Int, error) {
-	balance, err := s.ReadContract(ctx, token, evm.ERC20BalanceOfABI, "balanceOf", common.HexToAddress(owner))
-	amount, _ := balance.(*big.Int)
-	return amount, err
-}
-
-func (s channelSigner) ReadContract(ctx context.Context, address string, definition []byte, function string, args ...any) (any, error) {
-	raw, err := s.lockedSigner.ReadContract(ctx, address, definition, function, args...)
-	if err != nil {
-		return nil, err
-	}
-	parsed, err := abi.JSON(bytes.NewReader(definition))
-	if err != nil {
-		return nil, err
-	}
-	values, err := parsed.Unpack(function, raw.([]byte))
-	if len(values) == 1 {
-		return values[0], err
-	}
-	return values, err
 }

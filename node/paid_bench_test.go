@@ -93,7 +93,7 @@ func BenchmarkPaidCalls(b *testing.B) {
 
 var pooled = &http.Transport{MaxIdleConnsPerHost: 4096}
 
-func dialChain(b *testing.B, net *nodetest.Net) *ethclient.Client {
+func dialChain(b testing.TB, net *nodetest.Net) *ethclient.Client {
 	client, err := rpc.DialOptions(b.Context(), net.Chain.Terms().RPC, rpc.WithHTTPClient(&http.Client{Transport: pooled}))
 	require.NoError(b, err)
 	b.Cleanup(client.Close)

@@ -3,6 +3,7 @@ package channel
 import (
 	"time"
 
+	"hanse/escrow"
 	"hanse/internal/money"
 )
 
@@ -27,6 +28,9 @@ type bought struct {
 	Reserved money.Amount `json:"reserved,omitzero"`
 	// Used is when the last call began or ended, in Unix seconds.
 	Used int64 `json:"used,omitzero"`
+
+	// URL is set where the seller is outside the network.
+	URL escrow.URL `json:"url,omitzero"`
 
 	// Deposit is signed and undecided.
 	Deposit *Deposit `json:"deposit,omitzero"`
@@ -89,6 +93,8 @@ func (b *bought) obstacle(ceiling money.Amount, synced bool) error {
 		return errDisputed
 	case b.Closing != 0:
 		return errClosing
+	case b.outside():
+		return b.outsideObstacle(ceiling)
 	case !synced || b.Restored:
 		return errUnsynced
 	case b.shortfall(ceiling) > 0:
@@ -216,7 +222,7 @@ func (b *bought) useOver(span time.Duration, now time.Time) money.Amount {
 // runningLow reports whether to top up now, so that no later call waits for a block.
 func (b *bought) runningLow(now time.Time) bool {
 	last, used := b.Funding.Amount, b.Charged.Minus(b.Funding.Charged)
-	if b.Deposit != nil || b.Closing != 0 || b.Disputed || last == 0 || used < last/10 {
+	if b.Deposit != nil || b.Closing != 0 || b.Disputed || b.outside() || last == 0 || used < last/10 {
 		return false
 	}
 	left := b.unspent().Minus(b.Open)
@@ -227,7 +233,7 @@ func (b *bought) runningLow(now time.Time) bool {
 func (b *bought) nextDeposit(ceiling money.Amount, now time.Time) money.Amount {
 	last := b.Funding.Amount
 	grown := min(max(2*last, b.useOver(topUpFor, now)), greatestGrowth*last)
-	return max(grown, firstDeposit(ceiling), b.shortfall(ceiling))
+	return max(grown, firstDeposit(ceiling), b.shortfall(ceiling), b.URL.MinDeposit)
 }
 
 // closed forgets what belonged to the deposit that has now gone back.

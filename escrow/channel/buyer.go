@@ -222,8 +222,21 @@ func (b *buyer) Authorize(ctx context.Context, in escrow.Intent, offer escrow.Of
 	charge := b.charge(s.id, s.Terms.Payer, s.Terms.Receiver, offer.Extra[escrow.SecretMember], offer.Amount)
 	charge.Request, charge.Allowance = in.Request(offer, charge.Name), in.Allowance
 	header := ticket{Channel: s.id, Payer: s.Terms.Payer, Receiver: s.Terms.Receiver, Ceiling: offer.Amount, Extra: offer.Extra}.String()
+	save := func(tx *store.Tx) error { return record(tx, charge, header) }
+	if in.URL.Address != "" {
+		if err := b.noteURL(s, in.URL); err != nil {
+			return err
+		}
+		save = func(tx *store.Tx) error {
+			header, err := b.standardPayment(tx, s)
+			if err != nil {
+				return err
+			}
+			return record(tx, charge, header)
+		}
+	}
 	for {
-		obstacle, err := b.begin(s, charge, func(tx *store.Tx) error { return record(tx, charge, header) })
+		obstacle, err := b.begin(s, charge, save)
 		if obstacle == nil || err != nil {
 			return err
 		}
@@ -275,6 +288,8 @@ func (b *buyer) clear(ctx context.Context, s *supplier, obstacle error, ceiling 
 		return b.sync(ctx, s)
 	case errors.Is(obstacle, errUnfunded):
 		return b.fund(ctx, s, ceiling)
+	case errors.Is(obstacle, errInUse):
+		return b.awaitTurn(ctx, s)
 	}
 	return obstacle
 }
@@ -345,7 +360,15 @@ func (b *buyer) Retry(ctx context.Context, c escrow.Charge, header, challenge st
 	if s == nil || c.Overdue || reason != sdk.ErrCumulativeAmountMismatch && reason != sdk.ErrCumulativeExceedsBalance && reason != sdk.ErrMissingChannel {
 		return "", nil
 	}
-	err := b.resync(ctx, s, c.Ceiling)
+	record, err := b.load(s)
+	if err != nil {
+		return "", err
+	}
+	if record.outside() {
+		header, err = b.payAsCorrected(ctx, s, challenge)
+	} else {
+		err = b.resync(ctx, s, c.Ceiling)
+	}
 	if err != nil && ctx.Err() == nil {
 		b.Log.Warn("cannot agree with a channel's seller", "channel", s.id, "error", err)
 		return "", nil

@@ -133,7 +133,14 @@ func (b *buyer) deposit(ctx context.Context, s *supplier, ceiling money.Amount, 
 		}
 	}
 	b.watch(s)
-	return b.sendDeposit(ctx, s, *record.Deposit)
+	switch {
+	case !record.outside():
+		return b.sendDeposit(ctx, s, *record.Deposit)
+	case record.shortfall(ceiling) > record.Deposit.Amount:
+		// One that was signed for a cheaper call must land or expire first.
+		return work.Sleep(ctx, time.Second)
+	}
+	return nil // It goes with the call.
 }
 
 // signDeposit stores a deposit before its signature can leave.

@@ -38,6 +38,8 @@ type Config struct {
 	// Secret is where the key that signs claims comes from. It outlives a change of wallet.
 	Secret  []byte
 	Sellers Sellers
+	// Outside sends a payment to a seller outside the network, and returns the header of its 402 if it refuses.
+	Outside func(ctx context.Context, to escrow.URL, payment string) (challenge string, err error)
 	// SellsFor, which may be nil, reports whether a service here is paid at an address outside the Wallet.
 	SellsFor func(common.Address) bool
 	// AwaitRecovery returns once the node knows whether its store is an old copy.
@@ -135,9 +137,6 @@ func (s *Scheme) Name() string { return Name }
 
 // Refresh implements escrow.Scheme. A charge changes only when its call ends.
 func (s *Scheme) Refresh(c escrow.Charge) (escrow.Charge, error) { return c, nil }
-
-// Secure implements escrow.Scheme. A voucher is secured once it is on disk.
-func (s *Scheme) Secure(_ context.Context, c escrow.Charge) (escrow.Charge, error) { return c, nil }
 
 // charge describes a call on a channel. A voucher names no call, so the caller's secret does.
 func (b *base) charge(id ID, from, to common.Address, secret string, ceiling money.Amount) escrow.Charge {

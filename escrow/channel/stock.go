@@ -38,21 +38,13 @@ type stockPayment struct {
 	} `json:"accepted"`
 	Payload struct {
 		// Type is voucher, deposit or refund.
-		Type    string `json:"type"`
-		Terms   Terms  `json:"channelConfig"`
-		Voucher struct {
-			Voucher
-			Channel ID `json:"channelId"`
-		} `json:"voucher"`
+		Type    string       `json:"type"`
+		Terms   Terms        `json:"channelConfig"`
+		Voucher namedVoucher `json:"voucher"`
 		Deposit struct {
 			Amount        money.Amount `json:"amount"`
 			Authorization struct {
-				EIP3009 *struct {
-					ValidAfter  uint64        `json:"validAfter,string"`
-					ValidBefore uint64        `json:"validBefore,string"`
-					Salt        common.Hash   `json:"salt"`
-					Signature   hexutil.Bytes `json:"signature"`
-				} `json:"erc3009Authorization"`
+				EIP3009 *signedDeposit `json:"erc3009Authorization"`
 			} `json:"authorization"`
 		} `json:"deposit"`
 		// Amount bounds a refund.
@@ -65,6 +57,18 @@ type stockPayment struct {
 			} `json:"info"`
 		} `json:"payment-identifier"`
 	} `json:"extensions"`
+}
+
+type namedVoucher struct {
+	Voucher
+	Channel ID `json:"channelId"`
+}
+
+type signedDeposit struct {
+	ValidAfter  uint64        `json:"validAfter,string"`
+	ValidBefore uint64        `json:"validBefore,string"`
+	Salt        common.Hash   `json:"salt"`
+	Signature   hexutil.Bytes `json:"signature"`
 }
 
 func (p *stockPayment) deposit() Deposit {

@@ -34,10 +34,14 @@ func (b *buyer) ask(ctx context.Context, s *supplier, m Message) (standing Stand
 	if standing, err = b.Sellers.Ask(ctx, s.home(), m); err != nil {
 		return standing, err
 	}
-	if v := standing.Voucher; v.Ceiling > 0 && !signedBy(s.Terms.PayerAuthorizer, b.digests.voucher(s.id, v.Ceiling), v.Signature) {
-		return standing, fault.New("bad_answer", "the seller shows a voucher that this node never signed")
+	return standing, b.checkOwn(s, standing.Voucher)
+}
+
+func (b *buyer) checkOwn(s *supplier, v Voucher) error {
+	if v.Ceiling > 0 && !signedBy(s.Terms.PayerAuthorizer, b.digests.voucher(s.id, v.Ceiling), v.Signature) {
+		return fault.New("bad_answer", "the seller shows a voucher that this node never signed")
 	}
-	return standing, nil
+	return nil
 }
 
 // sync brings both sides to one total. It runs before a channel's first call in each run, since either side may
@@ -54,7 +58,8 @@ func (b *buyer) sync(ctx context.Context, s *supplier) error {
 	if err != nil || s.synced.Load() && !record.Restored {
 		return err
 	}
-	if _, _, err := b.refresh(ctx, s); err != nil {
+	// The standard has no question to ask an outside seller, which corrects a wrong total instead.
+	if _, _, err := b.refresh(ctx, s); err != nil || record.outside() {
 		return err
 	}
 	pause := work.Backoff{First: 5 * time.Millisecond, Max: time.Second}

@@ -141,7 +141,7 @@ func (b *buyer) close(ctx context.Context, s *supplier) error {
 	}
 	s.synced.Store(false)
 	unsynced := b.sync(ctx, s)
-	if unsynced == nil {
+	if unsynced == nil && !record.outside() {
 		// A reorganisation may have undone a deposit that calls were already made on.
 		unsynced = b.deposit(ctx, s, 0, func(record bought) bool { return record.Charged > record.Balance })
 	}
@@ -161,6 +161,8 @@ func (b *buyer) close(ctx context.Context, s *supplier) error {
 		problem = unsynced
 	case record.Open > 0:
 		problem = fault.New("channel_stuck", "the channel closes when its calls in flight have ended")
+	case record.outside():
+		problem = b.askForRefund(ctx, s, record)
 	default:
 		problem = b.closeTogether(ctx, s)
 	}

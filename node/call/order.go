@@ -66,10 +66,13 @@ func (o Order) Scheme() string {
 	case "auto":
 		return ""
 	case "channel":
-		return "batch-settlement"
+		return ChannelScheme
 	}
 	return o.Pay
 }
+
+// ChannelScheme is x402's name for paying by channel.
+const ChannelScheme = "batch-settlement"
 
 // Check refuses an order that no seller could take.
 func (o Order) Check() error {

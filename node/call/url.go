@@ -1,6 +1,7 @@
 package call
 
 import (
+	"slices"
 	"strings"
 
 	"hanse/escrow"
@@ -25,8 +26,8 @@ func (o Order) checkURL() error {
 		return fault.New("bad_request", "a URL has no capabilities and no record to choose by")
 	case o.MayRepeat():
 		return fault.New("bad_request", "a URL has no other seller to move on to")
-	case o.Escrowed() || o.Scheme() != "" && o.Scheme() != escrow.Exact:
-		return fault.New("bad_request", "a URL is paid directly, by the exact scheme")
+	case o.Escrowed() || !slices.Contains([]string{"", escrow.Exact, ChannelScheme}, o.Scheme()):
+		return fault.New("bad_request", "a URL is paid directly, by the exact scheme or by channel")
 	}
 	return nil
 }

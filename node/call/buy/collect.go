@@ -15,6 +15,7 @@ import (
 	"hanse/internal/work"
 	"hanse/node/call"
 	"hanse/node/call/files"
+	"hanse/node/call/outside"
 )
 
 const (
@@ -40,6 +41,8 @@ type paidCall struct {
 	delivery    delivery
 	manifest    *manifest.Manifest
 	scheme      escrow.Scheme
+	// urlTerms are what a URL was paid on. They are not kept over a restart.
+	urlTerms outside.Terms
 	// mayHaveArrived means that the seller may have taken an earlier copy of the request, whatever it says of this one.
 	mayHaveArrived bool
 	// resumed means that it was taken up from the disk, where the order is not kept.

@@ -1,6 +1,7 @@
 package buy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -17,6 +18,7 @@ import (
 	"hanse/internal/store"
 	"hanse/internal/work"
 	"hanse/ledger/identity"
+	"hanse/ledger/network"
 	"hanse/node/call"
 	"hanse/node/call/outside"
 )
@@ -32,11 +34,18 @@ type URLs struct {
 	Guard http.RoundTripper
 }
 
-func (u URLs) transport(account call.Account) http.RoundTripper {
-	if account == "" {
-		return http.DefaultTransport
+func (u URLs) transport(guarded bool) http.RoundTripper {
+	if guarded {
+		return u.Guard
 	}
-	return u.Guard
+	return http.DefaultTransport
+}
+
+// Teller is how a scheme sends an outside seller a payment that buys no call.
+func (u URLs) Teller(chain *network.Chain) func(context.Context, escrow.URL, string) (challenge string, err error) {
+	return func(ctx context.Context, to escrow.URL, payment string) (string, error) {
+		return outside.Tell(ctx, u.transport(to.Guarded), *chain, to, payment)
+	}
 }
 
 // urlDeal is a URL's first answer, and if that was a 402, the price.
@@ -49,9 +58,9 @@ type urlDeal struct {
 
 func (d urlDeal) free() bool { return d.first.Status != http.StatusPaymentRequired }
 
-// askURL sends the request unpaid, and holds its price to the order and the budget.
+// askURL sends the request unpaid, and agrees on a price if it has one.
 func (b *Buyer) askURL(ctx context.Context, o call.Order) (d urlDeal, err error) {
-	account, chain := call.AccountOf(ctx), b.cfg.Wallet.Chain
+	account := call.AccountOf(ctx)
 	if account != "" {
 		if err := b.cfg.URLs.Allow(account); err != nil {
 			return d, err
@@ -60,30 +69,62 @@ func (b *Buyer) askURL(ctx context.Context, o call.Order) (d urlDeal, err error)
 	if d.request, err = outside.NewRequest(o); err != nil {
 		return d, err
 	}
-	d.first, err = d.request.Send(ctx, b.cfg.URLs.transport(account))
+	d.first, err = d.request.Send(ctx, b.cfg.URLs.transport(account != ""))
 	if err != nil || d.free() {
 		return d, err
 	}
-	if chain == nil {
-		return d, wallet.ErrNoChain
+	err = b.agreeURL(ctx, o, &d)
+	return d, err
+}
+
+// agreeURL chooses a scheme, and holds its price to the order and the budget.
+func (b *Buyer) agreeURL(ctx context.Context, o call.Order, d *urlDeal) error {
+	if b.cfg.Wallet.Chain == nil {
+		return wallet.ErrNoChain
 	}
-	if d.terms, err = d.first.Terms(*chain); err != nil {
-		return d, err
-	}
-	if d.scheme, err = b.cfg.Schemes.Named(escrow.Exact); err != nil {
-		return d, err
-	}
-	d.offer = d.terms.Offer
-	d.intent = escrow.Intent{ID: o.ID, Allowance: string(account), Request: func(_ escrow.Offer, name escrow.Name) string {
+	d.intent = escrow.Intent{ID: o.ID, Allowance: string(call.AccountOf(ctx)), Request: func(_ escrow.Offer, name escrow.Name) string {
 		return "url_" + identity.Digest("url", o.ID, string(escrow.RefOf(escrow.Spending, name))).String()[:32]
 	}}
+	exact, noExact := d.first.Terms(*b.cfg.Wallet.Chain)
+	err := b.prepareChannel(ctx, o, d, exact)
+	if errors.Is(err, escrow.ErrOtherScheme) {
+		d.terms, d.offer = exact, exact.Offer
+		d.scheme, err = b.cfg.Schemes.Named(escrow.Exact)
+		err = cmp.Or(noExact, err)
+	}
+	if err != nil {
+		return err
+	}
 	if o.MaxPrice != nil && d.offer.Amount > *o.MaxPrice {
-		return d, fault.New("price_above_max", "%s costs %s, which is over the maximum of %s", d.request.Name(), d.offer.Amount, *o.MaxPrice)
+		return fault.New("price_above_max", "%s costs %s, which is over the maximum of %s", d.request.Name(), d.offer.Amount, *o.MaxPrice)
 	}
 	if err := b.cfg.Catalog.Allows(&dht.Listing{Payout: d.offer.PayTo}); err != nil {
-		return d, err
+		return err
 	}
-	return d, b.cfg.Wallet.Book.Affords(string(account), d.offer.Amount)
+	return b.cfg.Wallet.Book.Affords(d.intent.Allowance, d.offer.Amount)
+}
+
+// prepareChannel fails with escrow.ErrOtherScheme if the call is better paid by the exact terms, which may be zero.
+func (b *Buyer) prepareChannel(ctx context.Context, o call.Order, d *urlDeal, exact outside.Terms) (err error) {
+	chosen := o.Scheme() == call.ChannelScheme
+	d.terms, err = d.first.ChannelTerms(*b.cfg.Wallet.Chain)
+	if o.Scheme() == escrow.Exact || err != nil && !chosen {
+		return escrow.ErrOtherScheme
+	}
+	if err == nil {
+		d.scheme, err = b.cfg.Schemes.Named(call.ChannelScheme)
+	}
+	if err != nil {
+		return err
+	}
+	in := &d.intent
+	in.Home = identity.NodeKey(identity.Digest("origin", d.request.Origin()))
+	in.URL = escrow.URL{Method: d.request.Method, Address: d.request.Name(), Guarded: in.Allowance != "", MinDeposit: d.terms.MinDeposit}
+	in.Listed, in.Quoted, in.Chosen = d.terms.Offer, true, chosen || exact.Amount == 0
+	challenge := outside.Challenge(d.terms, exact)
+	in.Challenge = func(context.Context) (string, error) { return challenge, nil }
+	d.offer, err = d.scheme.Prepare(ctx, *in)
+	return err
 }
 
 func (b *Buyer) planURL(ctx context.Context, o call.Order) (call.Plan, error) {
@@ -96,7 +137,7 @@ func (b *Buyer) planURL(ctx context.Context, o call.Order) (call.Plan, error) {
 		_, err := d.first.Result()
 		return plan, err
 	}
-	plan.Price, plan.PayTo, plan.Scheme = d.offer.Amount, d.offer.PayTo.Hex(), escrow.Exact
+	plan.Price, plan.PayTo, plan.Scheme = d.offer.Amount, d.offer.PayTo.Hex(), d.scheme.Name()
 	return plan, d.scheme.CanPay(ctx, d.intent, d.offer)
 }
 
@@ -113,19 +154,13 @@ func (b *Buyer) buyURL(ctx context.Context, o call.Order, c *openCall) (*call.Re
 		return &call.Result{ID: o.ID, Answer: answer}, err
 	}
 	p := &paidCall{Buyer: b, open: c, id: o.ID}
-	err = d.scheme.Authorize(ctx, d.intent, d.offer, func(tx *store.Tx, charge escrow.Charge, header string) error {
-		paid, err := d.terms.Pay(d.request, header, charge.Request)
-		if err != nil {
-			return err
+	err = p.authorizeURL(ctx, d)
+	if errors.Is(err, escrow.ErrOtherScheme) && !d.intent.Chosen {
+		o.Pay = escrow.Exact
+		if err = b.agreeURL(ctx, o, &d); err == nil {
+			err = p.authorizeURL(ctx, d)
 		}
-		p.delivery.URL = &paid
-		p.record = purchase{
-			Created: time.Now().UTC(), OrderHash: c.hash, Capability: paid.Name(), Outside: true, Payment: charge,
-			WaitSeconds: int64((b.cfg.Wallet.SignFor + outside.Timeout).Seconds()),
-			Answer:      call.Answer{ProtocolVersion: call.ProtocolVersion, RequestID: charge.Request, TraceID: charge.Request, Status: call.Pending},
-		}
-		return p.create(tx)
-	})
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -133,12 +168,38 @@ func (b *Buyer) buyURL(ctx context.Context, o call.Order, c *openCall) (*call.Re
 	return nil, p.collectURL(ctx)
 }
 
-// collectURL gets a paid URL's answer. What was paid is the chain's to say, whatever the seller does.
+func (p *paidCall) authorizeURL(ctx context.Context, d urlDeal) error {
+	p.urlTerms = d.terms
+	return d.scheme.Authorize(ctx, d.intent, d.offer, func(tx *store.Tx, charge escrow.Charge, header string) error {
+		paid, err := d.terms.Pay(d.request, header, charge.Request)
+		if err != nil {
+			return err
+		}
+		p.delivery.URL = &paid
+		p.record = purchase{
+			Created: time.Now().UTC(), OrderHash: p.open.hash, Capability: paid.Name(), Outside: true, Payment: charge,
+			WaitSeconds: int64((p.cfg.Wallet.SignFor + outside.Timeout).Seconds()),
+			Answer:      call.Answer{ProtocolVersion: call.ProtocolVersion, RequestID: charge.Request, TraceID: charge.Request, Status: call.Pending},
+		}
+		return p.create(tx)
+	})
+}
+
+// collectURL gets a paid URL's answer. What a transfer paid is the chain's to say, whatever the seller does.
 func (p *paidCall) collectURL(ctx context.Context) (err error) {
-	if p.scheme, err = p.cfg.Schemes.Named(escrow.Exact); err != nil {
+	charge := &p.record.Payment
+	if p.scheme, err = p.cfg.Schemes.Named(charge.Scheme); err != nil {
 		return err
 	}
 	reply, failure := p.sendUntilDecided(ctx)
+	if failure == nil && charge.Partial && !p.mayHaveArrived && reply.Status == http.StatusPaymentRequired {
+		reply, failure = p.sendCorrected(ctx, reply)
+	}
+	var in receiver
+	if charge.Partial {
+		in.charged, in.checked = p.chargeIn(reply, failure)
+		charge.Amount = in.charged
+	}
 	p.awaitChain(ctx)
 	if ctx.Err() != nil {
 		return ctx.Err()
@@ -152,15 +213,43 @@ func (p *paidCall) collectURL(ctx context.Context) (err error) {
 		answer.Status, answer.Error = call.Failed, fault.From(failure)
 		answer.Error.Retryable = false
 	}
-	if p.mayHaveArrived && reply.Status == http.StatusPaymentRequired && p.record.Payment.State == escrow.Settled {
+	if p.mayHaveArrived && reply.Status == http.StatusPaymentRequired && charge.State == escrow.Settled && charge.Amount > 0 {
 		answer.Error = fault.New("answer_lost", "the seller was paid, its answer was lost on the way, and it does not give it again")
 	}
-	return p.finish(ctx, answer, nil)
+	return p.finish(ctx, answer, &in)
+}
+
+// sendCorrected sends the request once more, if its scheme can mend what the seller refused.
+func (p *paidCall) sendCorrected(ctx context.Context, refusal outside.Response) (outside.Response, error) {
+	header, err := p.scheme.Retry(ctx, p.record.Payment, "", refusal.Header.Get(escrow.ChallengeHeader))
+	if err != nil || header == "" {
+		return refusal, err
+	}
+	if *p.delivery.URL, err = p.urlTerms.Pay(*p.delivery.URL, header, p.record.Payment.Request); err != nil {
+		return refusal, err
+	}
+	return p.sendUntilDecided(ctx)
+}
+
+// chargeIn returns what a call on a channel cost. Only the seller can say, and never more than the ceiling.
+func (p *paidCall) chargeIn(reply outside.Response, failure error) (amount money.Amount, known bool) {
+	ceiling := p.record.Payment.Ceiling
+	if failure != nil {
+		return 0, false
+	}
+	if amount, said := reply.Charged(); said {
+		return min(amount, ceiling), true
+	}
+	if unused, said := reply.Unused(*p.delivery.URL); said && p.mayHaveArrived {
+		return ceiling.Minus(unused), true
+	}
+	// By the standard, a request that is refused costs nothing.
+	return 0, reply.Status >= http.StatusBadRequest && !p.mayHaveArrived
 }
 
 // sendUntilDecided repeats the one signed request while its answer is lost or undecided, and the payment can cost money.
 func (p *paidCall) sendUntilDecided(ctx context.Context) (reply outside.Response, err error) {
-	transport := p.cfg.URLs.transport(call.OwnerOf(p.open.id))
+	transport := p.cfg.URLs.transport(call.OwnerOf(p.open.id) != "")
 	for lost, started := 0, time.Now(); ; {
 		reply, err = p.delivery.URL.Send(ctx, transport)
 		if err == nil && !reply.Undecided() || err != nil && !fault.Is(err, "url_unreachable") {

@@ -72,6 +72,15 @@ func (r Request) Name() string {
 	return address.Scheme + "://" + address.Host + address.EscapedPath()
 }
 
+// Origin is the scheme and the host.
+func (r Request) Origin() string {
+	address, err := url.Parse(r.URL)
+	if err != nil {
+		return ""
+	}
+	return address.Scheme + "://" + strings.ToLower(address.Host)
+}
+
 // Response is a whole reply.
 type Response struct {
 	Status int

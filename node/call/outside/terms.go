@@ -14,6 +14,7 @@ import (
 	"hanse/escrow"
 	"hanse/escrow/x402"
 	"hanse/internal/fault"
+	"hanse/internal/money"
 	"hanse/ledger/network"
 )
 
@@ -53,8 +54,10 @@ func (r Response) challenge() (c challenge, err error) {
 // Terms is the row of a 402 that this node can pay.
 type Terms struct {
 	escrow.Offer
-	challenge challenge
-	accepted  jsontext.Value
+	// MinDeposit is the least that the seller wants in a channel.
+	MinDeposit money.Amount
+	challenge  challenge
+	accepted   jsontext.Value
 }
 
 // Terms returns the cheapest exact payment in the chain's token.
@@ -70,12 +73,11 @@ func (c challenge) cheapest(chain network.Chain) (best Terms, err error) {
 	for _, row := range c.Accepts {
 		offer, err := readRow(row, c.Version, chain)
 		if err == nil && offer.Amount > 0 && (best.accepted == nil || offer.Amount < best.Amount) {
-			best = Terms{offer, c, row}
+			best = Terms{Offer: offer, challenge: c, accepted: row}
 		}
 	}
 	if best.accepted == nil {
-		return best, fault.New("bad_challenge", "the seller takes no exact payment in %s (%s) on %s, which is all that this node can pay a URL",
-			chain.TokenName, chain.Token, chain.Network)
+		return best, fault.New("bad_challenge", "the seller takes no exact payment in %s (%s) on %s", chain.TokenName, chain.Token, chain.Network)
 	}
 	return best, nil
 }
@@ -101,13 +103,12 @@ func readRow(text jsontext.Value, version int, chain network.Chain) (escrow.Offe
 	return x402.ReadChallenge(escrow.EncodeHeader(types.PaymentRequired{X402Version: 2, Accepts: []types.PaymentRequirements{asked}}), chain)
 }
 
-// Pay returns the request with its payment. signed is the header that the exact scheme wrote, and id names the payment.
+// Pay returns the request with its payment. signed is the header that a scheme wrote, and id names the payment.
 func (t Terms) Pay(r Request, signed, id string) (Request, error) {
 	var own struct {
 		Payload jsontext.Value `json:"payload"`
 	}
-	text, err := base64.StdEncoding.DecodeString(signed)
-	if err := cmp.Or(err, json.Unmarshal(text, &own)); err != nil {
+	if err := decodeHeader(signed, &own); err != nil {
 		return r, err
 	}
 	r.Header = r.Header.Clone()
