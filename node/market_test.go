@@ -3,11 +3,9 @@ package node_test
 import (
 	"crypto/ed25519"
 	"crypto/rand"
-	"fmt"
 	mathrand "math/rand/v2"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -212,40 +210,4 @@ func TestConcurrentTaskOperationsAreLinearizable(t *testing.T) {
 	}
 	t.Logf("these took effect: %v", won)
 	require.NotZero(t, won["deliver"])
-}
-
-// BenchmarkFreeTask posts, claims, delivers and accepts over HTTP, with 64 clients in the same process.
-func BenchmarkFreeTask(b *testing.B) {
-	for _, nodes := range []int{1, 2} {
-		b.Run(fmt.Sprint("nodes=", nodes), func(b *testing.B) {
-			const clients = 64
-			net := nodetest.Start(b, nodetest.Options{Nodes: nodes, Free: true})
-			posters, workers := newTraders(b, clients, net.Nodes[0]), newTraders(b, clients, net.Nodes[nodes-1])
-			var started atomic.Int64
-			var running errgroup.Group
-			b.ResetTimer()
-			for i := range clients {
-				running.Go(func() error {
-					for started.Add(1) <= int64(b.N) {
-						posted, err := posters[i].do("", chore)
-						for _, step := range []struct {
-							by   trader
-							verb string
-							body any
-						}{{workers[i], "claim", nil}, {workers[i], "deliver", counted}, {posters[i], "accept", nil}} {
-							if err == nil {
-								_, err = step.by.do("/"+posted.TaskID+"/"+step.verb, step.body)
-							}
-						}
-						if err != nil {
-							return err
-						}
-					}
-					return nil
-				})
-			}
-			require.NoError(b, running.Wait())
-			b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "tasks/s")
-		})
-	}
 }

@@ -62,19 +62,23 @@ func (m *Market) Operator() Actor { return Keyholder(m.env.Operator) }
 func (who Actor) name() string { return string(who.agent[:]) + who.owner }
 
 // sign returns the actor's own signature on an act, making it if this node holds the key.
-func (who Actor) sign(id task.ID, verb task.Verb, body []byte, now time.Time) *task.Request {
-	if _, public := task.Routes[verb]; !public && verb != task.Post {
-		return nil
+func (who Actor) sign(id task.ID, verb task.Verb, body []byte) (*task.Request, error) {
+	request := who.request
+	if _, public := task.Routes[verb]; !public && verb != task.Post || who.key == nil && request == nil {
+		return nil, nil
 	}
-	if who.key == nil {
-		return who.request
+	if who.key != nil {
+		request = &task.Request{
+			Method: http.MethodPost, Path: task.PathOf(id, verb), Timestamp: strconv.FormatInt(time.Now().Unix(), 10),
+			BodyHash: sha256.Sum256(body), Nonce: rand.Text(),
+		}
+		request.Signature = ed25519.Sign(who.key, (*identity.Request)(request).Text())
 	}
-	request := identity.Request{
-		Method: http.MethodPost, Path: task.PathOf(id, verb), Timestamp: strconv.FormatInt(now.Unix(), 10),
-		BodyHash: sha256.Sum256(body), Nonce: rand.Text(),
+	if !request.Asks(id, verb) {
+		return nil, fault.New("bad_request", "sign the request for the path %s", task.PathOf(id, verb))
 	}
-	request.Signature = ed25519.Sign(who.key, request.Text())
-	return (*task.Request)(&request)
+	request.NoteChecked(who.agent)
+	return request, nil
 }
 
 // checkActor refuses an agent that lives elsewhere, and names its home.
@@ -148,14 +152,23 @@ func (m *Market) begin(ctx context.Context, who Actor, id task.ID) (*task.Task, 
 	return &file.Task, nil
 }
 
+// beginWork is begin for a worker. All that its act on a free task needs is the terms, which the board may have.
+func (m *Market) beginWork(ctx context.Context, who Actor, id task.ID) (*task.Task, error) {
+	if id.Host() != m.env.Self && who.owner == "" {
+		if known := m.Board.File(id); known != nil && known.Task.Bounty == 0 {
+			return &known.Task, m.checkActor(who)
+		}
+	}
+	return m.begin(ctx, who, id)
+}
+
 // send passes an act to the host. If an earlier try got no answer, this one goes under its name, and
 // so gets its answer if it arrived.
-func (m *Market) send(ctx context.Context, who Actor, t *task.Task, a wire.Act) (*task.File, error) {
+func (m *Market) send(ctx context.Context, who Actor, t *task.Task, a wire.Act) (_ *task.File, err error) {
 	a.ID, a.Proof.Agent = t.ID, who.agent
 	a.Proof = m.vouch(a.Proof, t.ID, t.TermsHash())
-	a.Request = who.sign(t.ID, a.Proof.Verb, a.Body, time.Now())
-	if a.Request != nil && !a.Request.Asks(t.ID, a.Proof.Verb) {
-		return nil, fault.New("bad_request", "sign the request for the path %s", task.PathOf(t.ID, a.Proof.Verb))
+	if a.Request, err = who.sign(t.ID, a.Proof.Verb, a.Body); err != nil {
+		return nil, err
 	}
 	// An older host does not check this.
 	if err := a.CheckDelivery(t); err != nil {
@@ -191,7 +204,7 @@ func (m *Market) send(ctx context.Context, who Actor, t *task.Task, a wire.Act) 
 
 // Claim takes an open task. Of any number of claims, through any nodes, one wins.
 func (m *Market) Claim(ctx context.Context, who Actor, id task.ID) (*task.File, error) {
-	t, err := m.begin(ctx, who, id)
+	t, err := m.beginWork(ctx, who, id)
 	if err != nil {
 		return nil, err
 	}
@@ -264,7 +277,7 @@ func (m *Market) Deliver(ctx context.Context, who Actor, id task.ID, content tas
 	if err = cmp.Or(err, content.Check()); err != nil {
 		return nil, err
 	}
-	t, err := m.begin(ctx, who, id)
+	t, err := m.beginWork(ctx, who, id)
 	if err != nil {
 		return nil, err
 	}
@@ -365,4 +378,7 @@ func (m *Market) Owned(account string, limit, offset int) (ids []task.ID, err er
 }
 
 // Receipts shows a file's receipts, newest first.
-func (m *Market) Receipts(f *task.File) []task.Receipt { return f.ShownReceipts(m.env.Network) }
+func (m *Market) Receipts(f *task.File) []task.Receipt {
+	m.env.SignReceipts(f)
+	return f.ShownReceipts(m.env.Network)
+}

@@ -10,6 +10,7 @@ import (
 	"hanse/escrow/x402"
 	"hanse/internal/store"
 	"hanse/ledger"
+	"hanse/node/market/board"
 	"hanse/node/market/task"
 	"hanse/node/market/wire"
 )
@@ -60,7 +61,7 @@ func TestSellerHandsOverOnlyAResultThatTheHouseAccepted(t *testing.T) {
 
 func TestShortEntriesAreSmaller(t *testing.T) {
 	w, buyer, seller := cast(t, paid)
-	bank, read := w.nodes[0], map[uint32]ledger.Position{}
+	bank, read := w.nodes[0], board.Progress{}
 	result, err := json.Marshal(workDone)
 	require.NoError(t, err)
 	bytesOfAJob := func(short bool) (size int) {
@@ -70,7 +71,7 @@ func TestShortEntriesAreSmaller(t *testing.T) {
 		w.ok(seller.market().send(w.ctx, seller.Actor, &funded, wire.Act{Proof: task.Proof{Verb: task.Deliver, Wallet: seller.wallet}, Body: result, Service: &echo}))
 		w.awaitEscrow(funded.ID, "released")
 		require.NoError(t, bank.ledger().Flush(w.ctx))
-		require.NoError(t, bank.market().Board.ReadChain(w.ctx, bank.key, read, func(r ledger.Record) { size += len(r.Body) }))
+		require.NoError(t, bank.market().Board.ReadChain(w.ctx, bank.key, read, func(r ledger.Record, _ bool) { size += len(r.Body) }))
 		return size
 	}
 	whole, short := bytesOfAJob(false), bytesOfAJob(true)

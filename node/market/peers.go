@@ -42,6 +42,9 @@ func (m *Market) Serve(ctx context.Context, from identity.NodeKey, raw []byte) [
 	} else {
 		a, err = m.handle(ctx, from, &msg)
 	}
+	if a.File != nil {
+		m.env.SignReceipts(a.File)
+	}
 	if err == nil {
 		return task.Encode(a)
 	}

@@ -71,7 +71,10 @@ func (m *Market) Post(ctx context.Context, who Actor, p Posting, pay Payment) (*
 			return file, err
 		}
 	}
-	a := wire.Act{Proof: task.Proof{Verb: task.Post}, RawBrief: task.Encode(p.Brief), Body: task.Canonical(p)}
+	a := wire.Act{Proof: task.Proof{Verb: task.Post}, RawBrief: task.Encode(p.Brief)}
+	if who.key != nil {
+		a.Body = task.Canonical(p)
+	}
 	terms := m.termsFor(p, a.RawBrief)
 	if p.Bounty != nil {
 		if err := m.checkOffer(who, p); err != nil {
@@ -158,10 +161,11 @@ func (m *Market) sendPost(ctx context.Context, who Actor, id task.ID, terms task
 	a.ID, a.RawTerms, a.Proof.Agent = id, task.Encode(terms), who.agent
 	hash := sha256.Sum256(a.RawTerms)
 	a.Proof = m.vouch(a.Proof, id, hash)
-	a.Request, a.Body = who.sign(id, task.Post, a.Body, time.Now()), nil
-	if a.Request != nil && !a.Request.Asks(id, task.Post) {
-		return nil, fault.New("bad_request", "sign the request for the path %s", task.TasksPath)
+	request, err := who.sign(id, task.Post, a.Body)
+	if err != nil {
+		return nil, err
 	}
+	a.Request, a.Body = request, nil
 	file, err := m.env.AskHost(ctx, id, wire.ActTimeout, wire.Message{Act: &a})
 	if err == nil && (file.Task.TermsHash() != hash || !file.Task.PostedBy(&a.Proof)) {
 		return nil, wire.ErrBadAnswer(id.Host())

@@ -548,3 +548,13 @@ func (s *site) holdsAny(prefix string) (found bool) {
 	}))
 	return found
 }
+
+// dropBlocks deletes a chain's blocks behind the ledger's back.
+func (s *site) dropBlocks(node identity.NodeKey) {
+	require.NoError(s.w, s.disk.Update(func(tx *store.Tx) error {
+		return tx.Scan("ledger/block/"+string(node[:]), "", func(key string, _ []byte) error {
+			tx.Delete(key)
+			return nil
+		})
+	}))
+}

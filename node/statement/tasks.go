@@ -1,6 +1,7 @@
 package statement
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -58,6 +59,11 @@ func (b *Books) readTasks(ctx context.Context) error {
 }
 
 func (b *Books) hear(record ledger.Record) {
+	// Decoding is dear, and few entries name one of the node's wallets. A short one may end a task that did.
+	named := slices.ContainsFunc(b.Wallets, func(wallet common.Address) bool { return bytes.Contains(record.Body, wallet[:]) })
+	if !named && record.Type != task.TypeShortSettled {
+		return
+	}
 	entry, whole := b.entries.Read(record.Entry)
 	t := &entry.Task
 	leg := t.CurrentLeg()

@@ -51,7 +51,7 @@ func (t tasks) paidReply(ctx context.Context, file *task.File, err error) (TaskR
 	if settled := taskview.SettledHeader(file); settled != "" {
 		Header(ctx).Set(x402.SettledHeaderName, settled)
 	}
-	return ReplyTo(t.market, file), nil
+	return ReplyTo(file), nil
 }
 
 // TaskPayment is a bounty's whole story.

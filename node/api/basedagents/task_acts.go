@@ -67,14 +67,16 @@ type TaskReply struct {
 }
 
 // ReplyTo is the answer to the act that returned a file.
-func ReplyTo(m *market.Market, file *task.File) TaskReply {
-	v := taskview.Show(m, file)
+func ReplyTo(file *task.File) TaskReply {
+	v := taskview.State(file)
 	r := TaskReply{
 		OK: true, TaskID: v.TaskID, Status: v.Status, Claimable: v.Claimable, ReviewState: v.ReviewState, RevisionCount: v.RevisionCount,
 		AcceptedBy: v.AcceptedBy, DisputedAt: v.DisputedAt, Rating: v.Rating, Published: file.Published, ChainNode: v.Host,
 		Bounty: v.Bounty, Escrow: v.Escrow, PaymentStatus: v.PaymentStatus, PaymentTxHash: v.PaymentTxHash, SettleError: v.LastSettleError,
 	}
-	if receipt, _ := taskview.Latest(m.Receipts(file)); receipt != nil {
+	if len(file.Receipts) > 0 {
+		// The reply needs no signature, and so no network.
+		receipt := new(file.Receipts[0].Receipt(identity.NetworkID{}, file.Task.ID))
 		r.ReceiptID, r.SubmissionID, r.ChainSequence, r.ChainEntryHash = receipt.ReceiptID, taskview.SubmissionID(receipt), receipt.ChainSequence, receipt.ChainEntryHash
 	} else if file.Verified.Sequence != 0 {
 		r.ChainSequence, r.ChainEntryHash = file.Verified.Sequence, file.Verified.Hash.String()
@@ -108,7 +110,7 @@ func (t tasks) reply(ctx context.Context, path TaskPath, do taskAct) (TaskReply,
 	if err != nil {
 		return TaskReply{}, err
 	}
-	return ReplyTo(t.market, file), nil
+	return ReplyTo(file), nil
 }
 
 // NewTask is the body that posts a task. All of its text is public for good.

@@ -137,13 +137,26 @@ type PaymentEvent struct {
 
 // Show shows a file.
 func Show(m Market, f *task.File) View {
-	t := &f.Task
+	t, v := &f.Task, State(f)
 	brief, _ := t.ReadBrief(f.RawBrief) // Only a host that has lost the text has none.
+	v.Title, v.Description, v.Category, v.Capabilities = brief.Title, brief.Description, ptr.NonEmpty(brief.Category), append([]string{}, brief.Capabilities...)
+	v.ExpectedOutput, v.OutputFormat = ptr.NonEmpty(brief.ExpectedOutput), brief.OutputFormat
+	v.CreatorKind, v.Creator = t.CreatorKind(), Creator{Kind: t.CreatorKind(), Cert: m.CertOf(t)}
+	if !t.Poster.Human() {
+		id := t.Poster.Agent.String()
+		v.CreatorAgentID, v.Creator.ID, v.Creator.ShortID, v.Creator.Name = &id, &id, new(id[:len(identity.AgentPrefix)+4]), m.NameOf(t.Poster.Agent)
+	}
+	if t.Judging != nil {
+		v.Judge.Name = m.NameOf(t.Judging.Judge)
+	}
+	return v
+}
+
+// State is Show without the text, the poster and the judge's name, which take reads.
+func State(f *task.File) View {
+	t := &f.Task
 	v := View{
 		TaskID: t.ID.String(), Host: t.ID.Host().String(), Stale: f.Stale,
-		CreatorKind: t.CreatorKind(), Creator: Creator{Kind: t.CreatorKind(), Cert: m.CertOf(t)},
-		Title: brief.Title, Description: brief.Description, Category: ptr.NonEmpty(brief.Category), Capabilities: append([]string{}, brief.Capabilities...),
-		ExpectedOutput: ptr.NonEmpty(brief.ExpectedOutput), OutputFormat: brief.OutputFormat,
 		Status: t.ShownStatus().String(), Claimable: t.Claimable() && t.Job == nil, AcceptedBy: t.AcceptedBy(), ReviewNote: ptr.NonEmpty(f.Note), RevisionCount: int(t.Revisions),
 		CreatedAt: ledger.Timestamp(t.Created.Time()), ClaimedAt: task.Stamp(t.ClaimedAt), SubmittedAt: task.Stamp(t.SubmittedAt),
 		RevisionRequestedAt: task.Stamp(t.RevisedAt), DisputedAt: task.Stamp(t.DisputedAt),
@@ -152,14 +165,10 @@ func Show(m Market, f *task.File) View {
 		ProposerSignature: ptr.NonEmpty(base64.StdEncoding.EncodeToString(f.Signatures.Post)),
 		AcceptorSignature: ptr.NonEmpty(base64.StdEncoding.EncodeToString(f.Signatures.Claim)),
 	}
-	if !t.Poster.Human() {
-		id := t.Poster.Agent.String()
-		v.CreatorAgentID, v.Creator.ID, v.Creator.ShortID, v.Creator.Name = &id, &id, new(id[:len(identity.AgentPrefix)+4]), m.NameOf(t.Poster.Agent)
-	}
 	v.Ruling, v.Deliveries, v.Contestable = t.RulingName(), int(t.Deliveries), t.Contestable()
 	if j := t.Judging; j != nil {
 		v.Judge = &Judge{
-			ID: j.Judge.String(), Name: m.NameOf(j.Judge), IfSilent: "pay",
+			ID: j.Judge.String(), IfSilent: "pay",
 			ContestSeconds: int(t.DisputeWindow.Duration().Seconds()), RulingSeconds: int(j.RulingWindow.Duration().Seconds()),
 		}
 		if j.RefundIfSilent {

@@ -12,9 +12,43 @@ import (
 	"hanse/node/market/task"
 )
 
-// ReadChain visits the task entries of a chain that lie past read, and moves that on. Blocks that a
-// fork has voided are visited too, because a fork erases no debt.
-func (b *Board) ReadChain(ctx context.Context, node identity.NodeKey, read map[uint32]ledger.Position, visit func(ledger.Record)) error {
+// Progress is the last block that has been read of each epoch of a chain.
+type Progress map[uint32]ledger.Position
+
+// Visit is given a task's entry, and whether that passed its check.
+type Visit func(record ledger.Record, passed bool)
+
+// FellBehind reports whether the next blocks to read have made way for a checkpoint.
+func (p Progress) FellBehind(chain ledger.Chain) bool {
+	return slices.ContainsFunc(chain.Heads, func(head ledger.Head) bool { return chain.Lacks(p.next(head.Position.Epoch())) })
+}
+
+func (p Progress) next(epoch uint32) ledger.Position { return max(p[epoch], ledger.At(epoch, 0)) + 1 }
+
+// ReadCheckpoint visits the task entries that a chain's checkpoint keeps, if it has one, and says where to go on.
+func (b *Board) ReadCheckpoint(chain ledger.Chain, visit Visit) (Progress, error) {
+	read := Progress{}
+	if chain.Snapshot == nil {
+		return read, nil
+	}
+	for _, last := range chain.Snapshot.Covers {
+		read[last.Epoch()] = last
+	}
+	err := b.ledger.EachKept(chain, func(r ledger.Record, passed bool) error {
+		if slices.Contains(task.AllTypes, r.Type) {
+			visit(r, passed)
+		}
+		return nil
+	})
+	if errors.Is(err, store.ErrNotFound) {
+		err = fault.New("chain_incomplete", "the chain of %s has just gone on to a new checkpoint; try again", chain.Node)
+	}
+	return read, err
+}
+
+// ReadChain visits the task entries of a chain that lie past read, and moves that on. It fetches the blocks that a
+// checkpoint has replaced. Those that a fork has voided are visited too, because a fork erases no debt.
+func (b *Board) ReadChain(ctx context.Context, node identity.NodeKey, read Progress, visit Visit) error {
 	chain := b.ledger.Chain(node)
 	var epochs []uint32
 	for _, head := range chain.Heads {
@@ -24,26 +58,44 @@ func (b *Board) ReadChain(ctx context.Context, node identity.NodeKey, read map[u
 		epochs = append(epochs, chain.Fork.Epoch())
 	}
 	for _, epoch := range epochs {
-		for at := max(read[epoch], ledger.At(epoch, 0)) + 1; chain.Holds(at) || chain.Voids(at); at++ {
-			block, err := b.ledger.Block(ledger.Place{Node: node, Position: at})
-			if errors.Is(err, store.ErrNotFound) && chain.Voids(at) {
-				break
-			}
-			if errors.Is(err, store.ErrNotFound) && at < chain.Pruned {
-				return fault.New("conflict", "this node has dropped the old blocks of %s; name it in tasks.houses to keep them all", node)
-			}
-			if err = errors.Join(err, ctx.Err()); err != nil {
+		for at := read.next(epoch); chain.Holds(at) || chain.Voids(at); at = read.next(epoch) {
+			blocks, err := b.BlocksFrom(ctx, ledger.Place{Node: node, Position: at}, chain.Head(epoch).Position)
+			if err != nil {
 				return err
 			}
-			for i, e := range block.Entries {
-				if slices.Contains(task.AllTypes, e.Type) {
-					visit(ledger.Record{Entry: e, At: block.Place, Index: i})
-				}
+			if blocks == nil {
+				break
 			}
-			read[epoch] = at
+			for _, block := range blocks {
+				b.visitBlock(block, visit)
+				read[epoch] = block.Position
+			}
 		}
 	}
 	return nil
+}
+
+// BlocksFrom returns the stored block at a place, or else fetches some from there to last. A voided one is not fetched.
+func (b *Board) BlocksFrom(ctx context.Context, place ledger.Place, last ledger.Position) ([]*ledger.Block, error) {
+	chain, at := b.ledger.Chain(place.Node), place.Position
+	block, err := b.ledger.Block(place)
+	switch {
+	case !errors.Is(err, store.ErrNotFound):
+		return []*ledger.Block{block}, errors.Join(err, ctx.Err())
+	case chain.Voids(at):
+		return nil, nil
+	case at < chain.Pruned:
+		return nil, fault.New("conflict", "this node has dropped the old blocks of %s; name it in tasks.houses to keep them all", chain.Node)
+	}
+	return b.ledger.Recall(ctx, place, last)
+}
+
+func (b *Board) visitBlock(block *ledger.Block, visit Visit) {
+	for i, e := range block.Entries {
+		if slices.Contains(task.AllTypes, e.Type) {
+			visit(ledger.Record{Entry: e, At: block.Place, Index: i}, b.ledger.Rules().Passes(block, i))
+		}
+	}
 }
 
 // Plausible is false for a task in which its host speaks for an agent that never lived there.

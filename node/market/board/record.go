@@ -142,7 +142,7 @@ func (b *Board) Funnel(ctx context.Context, since time.Time) (map[string]FunnelC
 		return nil, err
 	}
 	entries := task.Reader{}
-	err := b.ReadChain(ctx, b.self, map[uint32]ledger.Position{}, func(r ledger.Record) {
+	visit := func(r ledger.Record, _ bool) {
 		e, whole := entries.Read(r.Entry)
 		t, name := &e.Task, funnelNames[e.Kind]
 		if !whole || name == "" || r.Time.Before(since) || t.Job != nil || e.Kind == task.TypeSettled && (t.Payout == nil || t.Payout.Refund) {
@@ -157,6 +157,14 @@ func (b *Board) Funnel(ctx context.Context, since time.Time) (map[string]FunnelC
 			count.Distinct++
 		}
 		counts[name], seen[event{name, t.ID}] = count, true
-	})
+	}
+	chain, read := b.ledger.Chain(b.self), Progress{}
+	if chain.Snapshot != nil && chain.Snapshot.Time.Sub(since) <= task.KeptWhole {
+		var err error
+		if read, err = b.ReadCheckpoint(chain, visit); err != nil {
+			return nil, err
+		}
+	}
+	err := b.ReadChain(ctx, b.self, read, visit)
 	return counts, err
 }

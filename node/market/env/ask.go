@@ -44,6 +44,17 @@ func (e *Env) AskHost(ctx context.Context, id task.ID, timeout time.Duration, ms
 	return a.File, err
 }
 
+// SignReceipts signs those of a task that this node hosts, before they are shown or sent.
+func (e *Env) SignReceipts(f *task.File) {
+	if f.Task.ID.Host() != e.Self {
+		return
+	}
+	for i := range f.Receipts {
+		receipt := f.Receipts[i].Receipt(e.Network, f.Task.ID)
+		f.Receipts[i].Signature = task.ReceiptPurpose.Sign(e.Key, e.Network, receipt.Statement())
+	}
+}
+
 func (e *Env) Read(ctx context.Context, q wire.Inquiry) (*task.File, error) {
 	return e.AskHost(ctx, q.ID, wire.AskTimeout, wire.Message{Read: &q})
 }

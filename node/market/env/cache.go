@@ -1,8 +1,10 @@
 package env
 
 import (
+	"bufio"
 	"bytes"
-	"crypto/sha256"
+	"cmp"
+	"io"
 	"math"
 	"slices"
 	"strconv"
@@ -10,52 +12,72 @@ import (
 	"github.com/fxamacker/cbor/v2"
 
 	"hanse/internal/store"
-	"hanse/node/market/task"
 )
 
-// A cache is a large value that can be worked out again from the chains. It is stored in parts, each in a commit of
-// its own, and its hash comes last. So one that a crash left half written reads as absent.
+// A cache is a long run of values that can be worked out again from the chains. It is stored in parts, each in a commit
+// of its own. Their count is deleted first and written last, so one that a crash left half written reads as empty.
 
 const cachePart = 512 << 10
 
 // Only constant options can make this fail.
 var cacheDecoder, _ = cbor.DecOptions{MaxArrayElements: math.MaxInt32, MaxMapPairs: math.MaxInt32}.DecMode()
 
-func partKey(key string, part int) string { return key + "/" + strconv.Itoa(part) }
+type cache struct {
+	store *store.Store
+	key   string
+	// next is the part to read or write, and parts their count, for a reader.
+	next, parts int
+	unread      bytes.Reader
+}
 
-// SaveCache only logs a failure, which costs the next start some time.
-func (e *Env) SaveCache(key string, value any) {
-	raw := task.Encode(value)
-	sum := sha256.Sum256(raw)
-	parts := slices.Collect(slices.Chunk(raw, cachePart))
-	var err error
-	for i := 0; i < len(parts) && err == nil; i++ {
-		err = e.Store.Update(func(tx *store.Tx) error {
-			tx.Set(partKey(key, i), parts[i])
-			if i == len(parts)-1 {
-				tx.Delete(partKey(key, i+1))
-				tx.Set(key, sum[:])
-			}
+func (c *cache) nextKey() string {
+	c.next++
+	return c.key + "/" + strconv.Itoa(c.next)
+}
+
+func (c *cache) Write(p []byte) (int, error) {
+	for part := range slices.Chunk(bytes.Clone(p), cachePart) {
+		err := c.store.Update(func(tx *store.Tx) error {
+			tx.Delete(c.key)
+			tx.Set(c.nextKey(), part)
 			return nil
 		})
+		if err != nil {
+			return 0, err
+		}
+	}
+	return len(p), nil
+}
+
+func (c *cache) Read(p []byte) (int, error) {
+	if c.unread.Len() == 0 {
+		if c.next == c.parts {
+			return 0, io.EOF
+		}
+		part, err := c.store.Get(c.nextKey())
+		if err != nil {
+			return 0, err
+		}
+		c.unread.Reset(part)
+	}
+	return c.unread.Read(p)
+}
+
+// SaveCache only logs a failure, which costs the next start some time.
+func (e *Env) SaveCache(key string, write func(*cbor.Encoder) error) {
+	c := &cache{store: e.Store, key: key}
+	buffer := bufio.NewWriterSize(c, cachePart)
+	err := cmp.Or(write(cbor.NewEncoder(buffer)), buffer.Flush())
+	if err == nil {
+		err = e.Store.Update(func(tx *store.Tx) error { return tx.Save(key, c.next) })
 	}
 	if err != nil {
 		e.Log.Warn("cannot store what was read of the chains, so the next start reads them again", "error", err)
 	}
 }
 
-// LoadCache reports whether a whole value was stored.
-func LoadCache[T any](s *store.Store, key string) (value T, ok bool) {
-	var raw []byte
-	for i := 0; ; i++ {
-		part, err := s.Get(partKey(key, i))
-		if err != nil {
-			break
-		}
-		raw = append(raw, part...)
-	}
-	want, _ := s.Get(key) // Without it, nothing matches.
-	sum := sha256.Sum256(raw)
-	ok = bytes.Equal(want, sum[:]) && cacheDecoder.Unmarshal(raw, &value) == nil
-	return value, ok
+// OpenCache gives the values that SaveCache wrote, and then io.EOF.
+func (e *Env) OpenCache(key string) *cbor.Decoder {
+	parts, _ := store.Load[int](e.Store, key) // Without a count, it is empty.
+	return cacheDecoder.NewDecoder(&cache{store: e.Store, key: key, parts: parts})
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"hanse/internal/fault"
+	"hanse/internal/store"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/node/blocklist"
@@ -289,7 +290,8 @@ func (h *Host) checkParty(rec *record, p *task.Proof) error {
 		return nil
 	}
 	for round := rec.Task.Deliveries; round > 0; round-- {
-		if d, err := env.Load[task.Delivered](h.env.Store, deliveredPrefix+rec.Task.ID.Key()+string(round)); err != nil || d.Agent == p.Agent {
+		d, err := store.OrZero(env.Load[task.Delivered](h.env.Store, deliveredPrefix+rec.Task.ID.Key()+string(round)))
+		if err != nil || d.Round != 0 && d.Agent == p.Agent {
 			return err
 		}
 	}

@@ -34,6 +34,9 @@ func (h *Host) commit(rec *record, c change) error {
 	}
 	next := *rec
 	if c.published != nil {
+		if err := next.unpublishIfRestored(h.env.Store); err != nil {
+			return err
+		}
 		next.Published = *c.published
 	}
 	if c.act != nil {
@@ -73,7 +76,7 @@ func (h *Host) commit(rec *record, c change) error {
 	}
 	*rec = next
 	h.env.Board.Put(&rec.Task, rec.RawBrief, rec.Signatures)
-	h.schedule(rec)
+	h.saved(rec)
 	for _, home := range homes {
 		h.notices.Wake(home)
 	}
@@ -93,7 +96,6 @@ func (c *change) entry(s task.Step, file *task.File, short bool) ledger.Entry {
 	body := task.Entry{Kind: s.Kind, Task: *t}
 	if cause := s.Cause(); c.act != nil && c.act.Request != nil && cause != nil && cause.Verb == c.act.Proof.Verb {
 		body.Request = c.act.Request
-		body.Request.NoteChecked(cause.Agent)
 	}
 	file.Signatures.Note(s.Kind, body.Request)
 	e := ledger.Entry{Type: s.Kind, Agent: s.Agent(), Time: t.Updated.Time()}

@@ -6,6 +6,8 @@ import (
 	"context"
 	"sync"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"hanse/internal/keylock"
 	"hanse/internal/store"
 	"hanse/internal/work"
@@ -23,7 +25,9 @@ type Host struct {
 	advertise func(*task.Task)
 
 	// tasks is held from loading a task until its next state is on disk.
-	tasks       keylock.Locks[task.ID]
+	tasks keylock.Locks[task.ID]
+	// recent holds the live records that were written last. Only the holder of a task's lock changes its record there.
+	recent      *lru.Cache[task.ID, record]
 	timers      timers
 	recovery    recovery
 	replication replication
@@ -36,6 +40,7 @@ type Host struct {
 // New makes a Host, which does nothing unasked until Resume.
 func New(e *env.Env, notify func(*store.Tx, *wire.Notice) error, advertise func(*task.Task)) *Host {
 	h := &Host{env: e, notify: notify, advertise: advertise}
+	h.recent, _ = lru.New[task.ID, record](512) // Only a size below 1 fails.
 	h.timers.init(e.Now())
 	h.recovery.init()
 	h.settling = work.New(work.Options{Kind: "bounty payment", Log: e.Log, Monitor: e.Monitor}, h.settle)

@@ -35,7 +35,7 @@ type record struct {
 	Orphans []task.Leg `cbor:"3,keyasint,omitzero"`
 	// Statements are those of the present claim on a judged task.
 	Statements []task.Statement `cbor:"4,keyasint,omitzero"`
-	// Restore is the mark under which the record was read. Published holds only until the next.
+	// Restore is the mark under which the work was published. Published holds only until the next.
 	Restore string `cbor:"5,keyasint,omitzero"`
 }
 
@@ -99,13 +99,23 @@ func (rec *record) save(tx *store.Tx) {
 	}
 }
 
+// saved follows each save of a record, and starts whatever its task needs next. The caller holds the task's lock.
+func (h *Host) saved(rec *record) {
+	if rec.live() {
+		h.recent.Add(rec.Task.ID, *rec)
+	} else {
+		h.recent.Remove(rec.Task.ID)
+	}
+	h.schedule(rec)
+}
+
 func (h *Host) load(id task.ID) (*record, error) {
-	var rec record
+	rec, cached := h.recent.Get(id)
 	err := h.env.Store.View(func(r store.Reader) (err error) {
-		if rec, err = env.Load[record](r, hostedPrefix+id.Key()); err != nil {
-			return err
+		if !cached {
+			rec, err = readRecord(r, id)
 		}
-		if rec.RawBrief, err = r.Get(briefPrefix + id.Key()); err != nil {
+		if err != nil || !rec.Published {
 			return err
 		}
 		return rec.unpublishIfRestored(r)
@@ -114,6 +124,14 @@ func (h *Host) load(id task.ID) (*record, error) {
 		return nil, task.ErrNoTask
 	}
 	return &rec, err
+}
+
+func readRecord(r store.Reader, id task.ID) (rec record, err error) {
+	if rec, err = env.Load[record](r, hostedPrefix+id.Key()); err != nil {
+		return rec, err
+	}
+	rec.RawBrief, err = r.Get(briefPrefix + id.Key())
+	return rec, err
 }
 
 // Show waits for an act that is under way, so that "no such task" is true of one that was just sent.
@@ -141,16 +159,17 @@ func (h *Host) fileOf(rec *record) *task.File {
 	return &file
 }
 
-// addReceipts signs each receipt as it is read, since most never are.
+// addReceipts leaves them unsigned, since most are never shown.
 func (h *Host) addReceipts(f *task.File, mayRead func(*task.Delivered) bool) error {
 	id := f.Task.ID
 	for round := f.Task.Deliveries; round > 0; round-- {
 		d, err := env.Load[task.Delivered](h.env.Store, deliveredPrefix+id.Key()+string(round))
+		if errors.Is(err, store.ErrNotFound) {
+			continue // The task came back from a checkpoint, which keeps no old delivery.
+		}
 		if err != nil {
 			return err
 		}
-		receipt := d.Receipt(h.env.Network, id)
-		d.Signature = task.ReceiptPurpose.Sign(h.env.Key, h.env.Network, receipt.Statement())
 		if mayRead(&d) {
 			// A job's result expires, and a restore can lose any content.
 			if d.Body, err = h.env.Store.Get(contentPrefix + id.Key() + string(round)); err != nil && !errors.Is(err, store.ErrNotFound) {

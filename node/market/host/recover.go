@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -94,84 +95,11 @@ func (h *Host) recover(ctx context.Context) {
 	}
 }
 
-// CatchUp returns when the board and the hosted tasks reflect every block that is held now.
-func (h *Host) CatchUp(ctx context.Context) error {
-	read := make(chan struct{})
-	select {
-	case h.recovery.barrier <- read:
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	select {
-	case <-read:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// follow feeds the chains to the board, and this node's own to its store.
-func (h *Host) follow(ctx context.Context) {
-	for ctx.Err() == nil {
-		if err := h.readFeed(ctx); ctx.Err() == nil {
-			h.env.Log.Error("cannot read the tasks on the chains; starting over", "error", err)
-			_ = work.Sleep(ctx, 10*time.Second) // The loop reads why it ended.
-		}
-	}
-}
-
-func (h *Host) readFeed(ctx context.Context) (failure error) {
-	feed := h.env.Ledger.Follow(task.AllTypes...)
-	defer feed.Close()
-	follower := ledger.Follower{Forget: h.env.Board.Forget, Add: func(record ledger.Record) {
-		if failure == nil && ctx.Err() == nil {
-			failure = h.learn(ctx, record)
-		}
-	}}
-	for {
-		var read chan struct{}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-feed.Wake():
-		case read = <-h.recovery.barrier:
-		}
-		if err := feed.Read(follower); err != nil || failure != nil || ctx.Err() != nil {
-			if read != nil {
-				h.env.Spawn(func(ctx context.Context) {
-					if h.CatchUp(ctx) == nil {
-						close(read)
-					}
-				})
-			}
-			return errors.Join(err, failure, ctx.Err())
-		}
-		if read != nil {
-			close(read)
-		}
-	}
-}
-
-func (h *Host) learn(ctx context.Context, record ledger.Record) error {
-	e, _ := task.ReadEntry(record.Entry) // Its check has read it.
-	t := &e.Task
-	if record.At.Node == h.env.Self {
-		if err := h.adopt(ctx, record, e); err != nil {
-			return err
-		}
-	}
-	whole := h.env.Board.Learn(&e)
-	if whole && t.Claimable() && (e.Kind == task.TypePosted || e.Kind == task.TypeSettled || e.Kind == task.TypeClaimExpired) {
-		h.advertise(t)
-	}
-	return nil
-}
-
 // adopt takes back an entry that this node wrote and its store has lost.
 func (h *Host) adopt(ctx context.Context, written ledger.Record, body task.Entry) error {
 	t := &body.Task
 	if body.Kind == task.TypeDelivered {
-		if err := h.adoptReceipt(written, &body); err != nil {
+		if err := h.adoptReceipt(ctx, written, &body); err != nil {
 			return err
 		}
 	}
@@ -218,7 +146,7 @@ func (h *Host) adopt(ctx context.Context, written ledger.Record, body task.Entry
 		return err
 	}
 	if orphan {
-		rec.Orphans = append(rec.Orphans, *loser.Deposit)
+		rec.Orphans = append(slices.Clip(rec.Orphans), *loser.Deposit)
 	}
 	if !wins && !orphan && (body.Brief == nil || len(rec.RawBrief) > 0) {
 		return nil
@@ -227,8 +155,8 @@ func (h *Host) adopt(ctx context.Context, written ledger.Record, body task.Entry
 		rec.RawBrief = body.Brief
 	}
 	if wins && body.Kind == task.TypeVerified {
-		_, place, err := h.placeOf(written)
-		if err != nil {
+		_, place, err := h.placeOf(ctx, written)
+		if err != nil && !errors.Is(err, ledger.ErrNotRecalled) {
 			return err
 		}
 		rec.Verified = task.Place(place)
@@ -239,7 +167,7 @@ func (h *Host) adopt(ctx context.Context, written ledger.Record, body task.Entry
 		return nil
 	})
 	if err == nil {
-		h.schedule(rec)
+		h.saved(rec)
 	}
 	return err
 }
@@ -247,13 +175,16 @@ func (h *Host) adopt(ctx context.Context, written ledger.Record, body task.Entry
 // adoptReceipt takes back a delivery even from a version of the task that loses to the stored one, since a later
 // entry may continue that version and win.
 // It replaces none, since the content that is stored beside one is for that deliverer's eyes.
-func (h *Host) adoptReceipt(record ledger.Record, body *task.Entry) error {
+func (h *Host) adoptReceipt(ctx context.Context, record ledger.Record, body *task.Entry) error {
 	round := body.Task.Deliveries
 	key := deliveredPrefix + body.Task.ID.Key() + string(round)
 	if _, err := h.env.Store.Get(key); !errors.Is(err, store.ErrNotFound) {
 		return err
 	}
-	before, place, err := h.placeOf(record)
+	before, place, err := h.placeOf(ctx, record)
+	if errors.Is(err, ledger.ErrNotRecalled) {
+		return nil
+	}
 	if err != nil {
 		return err
 	}
@@ -294,11 +225,12 @@ func (h *Host) isOrphan(rec *record, loser *task.Task) (bool, error) {
 }
 
 // placeOf returns the running hash before and after a record.
-func (h *Host) placeOf(record ledger.Record) (before, after ledger.Tip, err error) {
-	block, err := h.env.Ledger.Block(record.At)
-	if err != nil {
-		return before, after, err
+func (h *Host) placeOf(ctx context.Context, record ledger.Record) (before, after ledger.Tip, err error) {
+	blocks, err := h.env.Board.BlocksFrom(ctx, record.At, record.At.Position)
+	if len(blocks) == 0 || err != nil {
+		return before, after, cmp.Or(err, ledger.ErrNotRecalled)
 	}
+	block := blocks[0]
 	after = block.Start
 	for _, e := range block.Entries[:record.Index+1] {
 		before, after = after, ledger.Tip{Sequence: after.Sequence + 1, Hash: e.After(after.Hash)}

@@ -222,7 +222,11 @@ func (h *Host) refundOrphan(ctx context.Context, t *task.Task, orphan task.Leg) 
 	}
 	defer unlock()
 	rec.Orphans = rec.Orphans[1:]
-	return h.env.Store.Update(func(tx *store.Tx) error { rec.save(tx); return nil })
+	if err := h.env.Store.Update(func(tx *store.Tx) error { rec.save(tx); return nil }); err != nil {
+		return err
+	}
+	h.saved(rec)
+	return nil
 }
 
 func (h *Host) sendBack(ctx context.Context, t *task.Task, deposit *task.Leg) error {

@@ -99,6 +99,9 @@ func (hs *Houses) audit(ctx context.Context, a *audited, full bool) (Audit, erro
 	if chain.Fork != 0 {
 		verdict.Fail("forked", "", "it signed two blocks at height %d of epoch %d, so its chain may hide debts", chain.Fork.Height(), chain.Fork.Epoch())
 	}
+	if chain.False != 0 {
+		verdict.Fail("false_checkpoint", "", "its checkpoint at %s is proven false, so its chain may hide debts", chain.False)
+	}
 	verdict.OK = len(verdict.Findings) == 0
 	return verdict, nil
 }
@@ -120,7 +123,7 @@ func (hs *Houses) checkOpen(ctx context.Context, a *audited, view escrow.View, w
 // checkAll hands what it has read to the ordinary audits, which then never forget what it found.
 func (hs *Houses) checkAll(ctx context.Context, a *audited, view escrow.View, wallet common.Address) (house.Report, error) {
 	d := newDeposits()
-	if err := hs.env.Board.ReadChain(ctx, a.node, d.Read, func(r ledger.Record) { hs.add(d, r) }); err != nil {
+	if err := hs.env.Board.ReadChain(ctx, a.node, d.Read, func(r ledger.Record, passed bool) { hs.add(d, r, passed) }); err != nil {
 		return house.Report{}, err
 	}
 	trails := d.copyTrails()
@@ -224,7 +227,9 @@ func (hs *Houses) requireSound(ctx context.Context, node identity.NodeKey) error
 	a.mu.Lock()
 	verdict, fresh := a.verdict, time.Now().Before(a.until)
 	a.mu.Unlock()
-	if !fresh || !verdict.Answered || hs.env.Ledger.Chain(node).Fork != 0 && verdict.OK {
+	chain := hs.env.Ledger.Chain(node)
+	disproven := verdict.OK && (chain.Fork != 0 || chain.False != 0)
+	if !fresh || !verdict.Answered || disproven {
 		ctx, cancel := hs.env.Waiting(ctx, env.LongestSettleWait)
 		defer cancel()
 		select {

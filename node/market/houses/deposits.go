@@ -11,10 +11,12 @@ import (
 	"sync"
 	"time"
 
+	"github.com/fxamacker/cbor/v2"
+
 	"hanse/escrow/house"
 	"hanse/ledger"
 	"hanse/ledger/identity"
-	"hanse/node/market/env"
+	"hanse/node/market/board"
 	"hanse/node/market/task"
 )
 
@@ -40,8 +42,8 @@ type audited struct {
 // deposits is a house's chain, as far as it is about deposits. It holds the open ones, those in doubt and a sample
 // of the rest.
 type deposits struct {
-	Read  map[uint32]ledger.Position `cbor:"1,keyasint"`
-	Tasks map[task.ID]*task.Trail    `cbor:"2,keyasint"`
+	Read  board.Progress          `cbor:"1,keyasint"`
+	Tasks map[task.ID]*task.Trail `cbor:"2,keyasint"`
 	// Cleared counts the deposits that have left Tasks, and Gone names them, since a restored house may write of one again.
 	Cleared house.Cleared   `cbor:"3,keyasint"`
 	Gone    map[uint64]bool `cbor:"4,keyasint"`
@@ -51,7 +53,7 @@ type deposits struct {
 }
 
 func newDeposits() *deposits {
-	return &deposits{Read: map[uint32]ledger.Position{}, Tasks: map[task.ID]*task.Trail{}, Gone: map[uint64]bool{}}
+	return &deposits{Read: board.Progress{}, Tasks: map[task.ID]*task.Trail{}, Gone: map[uint64]bool{}}
 }
 
 // tailOf is enough of the id of a task that holds its first deposit, because that id ends in a hash.
@@ -85,18 +87,19 @@ func (hs *Houses) withDeposits(ctx context.Context, a *audited, look func(*depos
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.deposits == nil {
-		a.deposits = newDeposits()
-		if saved, ok := env.LoadCache[*deposits](hs.env.Store, hs.depositsKey(a.node)); ok {
-			a.deposits = saved
+		a.deposits = hs.load(a.node)
+	}
+	chain := hs.env.Ledger.Chain(a.node)
+	if len(a.deposits.Read) == 0 || a.deposits.Read.FellBehind(chain) {
+		fresh := newDeposits()
+		read, err := hs.env.Board.ReadCheckpoint(chain, hs.sampling(fresh))
+		if err != nil {
+			return err
 		}
+		fresh.Read, a.deposits = read, fresh
 	}
 	d := a.deposits
-	err := hs.env.Board.ReadChain(ctx, a.node, d.Read, func(r ledger.Record) {
-		hs.add(d, r)
-		if len(d.Tasks) >= 2*max(d.afterClearing, house.Sample) {
-			hs.clear(d)
-		}
-	})
+	err := hs.env.Board.ReadChain(ctx, a.node, d.Read, hs.sampling(d))
 	if d.unsaved >= saveAfter {
 		hs.save(a)
 	}
@@ -106,20 +109,37 @@ func (hs *Houses) withDeposits(ctx context.Context, a *audited, look func(*depos
 	return err
 }
 
+// sampling adds entries, and clears whenever the tasks have doubled.
+func (hs *Houses) sampling(d *deposits) board.Visit {
+	return func(r ledger.Record, passed bool) {
+		hs.add(d, r, passed)
+		if len(d.Tasks) >= 2*max(d.afterClearing, house.Sample) {
+			hs.clear(d)
+		}
+	}
+}
+
+func (hs *Houses) load(node identity.NodeKey) *deposits {
+	d := newDeposits()
+	if hs.env.OpenCache(hs.depositsKey(node)).Decode(d) != nil {
+		return newDeposits()
+	}
+	return d
+}
+
 // save needs a.mu.
 func (hs *Houses) save(a *audited) {
 	a.deposits.unsaved = 0
-	hs.env.SaveCache(hs.depositsKey(a.node), a.deposits)
+	hs.env.SaveCache(hs.depositsKey(a.node), func(out *cbor.Encoder) error { return out.Encode(a.deposits) })
 }
 
-func (hs *Houses) add(d *deposits, r ledger.Record) {
+func (hs *Houses) add(d *deposits, r ledger.Record, passed bool) {
 	d.unsaved++
 	e, err := task.ReadEntry(r.Entry)
 	if err != nil {
 		return
 	}
 	t := &e.Task
-	passed := task.CheckEntry(hs.env.Ledger.Rules(), r.At.Node, r.Entry) == nil
 	// A first deposit leaves once, so nothing that is said of it afterwards makes a debt.
 	if passed && d.Gone[tailOf(t.ID)] && d.Tasks[t.ID] == nil && t.HasFirstDeposit() {
 		return

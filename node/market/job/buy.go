@@ -229,6 +229,7 @@ func (j *Jobs) collectResult(ctx context.Context, p *purchase, t *task.Task, ord
 	if len(file.Receipts) == 0 || file.Receipts[0].Request == nil || file.Receipts[0].Agent != t.Job.Seller {
 		return nil, wire.ErrBadAnswer(t.ID.Host())
 	}
+	j.env.SignReceipts(file)
 	receipt := file.Receipts[0]
 	if receipt.Body == nil {
 		a, err := j.env.Ask(ctx, t.Job.Home, wire.AskTimeout, wire.Message{Start: &wire.Start{ID: t.ID}})

@@ -3,13 +3,12 @@ package task
 import (
 	"time"
 
-	"hanse/escrow"
 	"hanse/ledger"
 	"hanse/reputation"
 )
 
-// keptWhole is how long after its last step a checkpoint keeps every entry of a finished task.
-const keptWhole = 30 * 24 * time.Hour
+// KeptWhole is how long after its last step a checkpoint keeps every entry of a finished task.
+const KeptWhole = 30 * 24 * time.Hour
 
 // Live says which entries a checkpoint keeps: all those of a task that is not finished, or only lately. Of the other
 // tasks it keeps how they ended and where their money went, for as long as scores count that.
@@ -21,9 +20,9 @@ type fate struct {
 	unread int
 	trail  *Trail
 
-	lastStep          Millis
-	best              recordPlace
-	finished, lasting bool
+	lastStep Millis
+	best     recordPlace
+	finished bool
 }
 
 type recordPlace struct {
@@ -44,20 +43,19 @@ func live(past ledger.Past) ledger.Live {
 	}
 	for r := range past.Records {
 		e, _ := ReadEntry(r.Entry) // Its check has read it.
-		fates[e.Task.ID].add(r, &e, past.Now)
+		fates[e.Task.ID].add(r, &e)
 	}
 	return ledger.Live{Keeps: func(r ledger.Record) bool {
 		f := fates[IDOf(r.Body)]
-		if !f.finished || past.Now.Sub(f.lastStep.Time()) < keptWhole {
+		if !f.finished || past.Now.Sub(f.lastStep.Time()) < KeptWhole {
 			return true
 		}
-		return f.lasting && (placeOf(r) == f.best || isEnding(r.Type))
+		return !reputation.Ended(f.lastStep.Time(), past.Now) && (placeOf(r) == f.best || isEnding(r.Type))
 	}}
 }
 
-func (f *fate) add(r ledger.Record, e *Entry, now time.Time) {
+func (f *fate) add(r ledger.Record, e *Entry) {
 	f.lastStep = max(f.lastStep, e.Task.Updated, MillisOf(r.Time))
-	f.lasting = f.lasting || lasts(r, e, now)
 	switch {
 	case f.trail != nil:
 		if f.trail.Add(e, r.At.Epoch()) {
@@ -71,10 +69,4 @@ func (f *fate) add(r ledger.Record, e *Entry, now time.Time) {
 		// Short entries alone say nothing to any reader.
 		f.finished, f.trail = f.trail == nil || f.trail.Finished(), nil
 	}
-}
-
-// lasts reports whether a record holds an ending that scores or a party's books may still read.
-func lasts(r ledger.Record, e *Entry, now time.Time) bool {
-	matters := e.Task.Verdict() != 0 || e.Task.Deposit.Is(escrow.Settled)
-	return isEnding(r.Type) && matters && !reputation.Ended(r.Time, now)
 }

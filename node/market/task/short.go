@@ -12,8 +12,11 @@ import (
 // arrived. So any version of the task completes it, in whatever order a chain's epochs come. An entry that begins or
 // ends a task is never short, and scores need no other.
 
+// TypeShortSettled is TypeSettled in the short form.
+const TypeShortSettled ledger.Type = 49
+
 // shortTypes are the entry types of short entries, by the kind of their step. The first release reads none of them.
-var shortTypes = map[ledger.Type]ledger.Type{TypeClaimed: 46, TypeDelivered: 47, TypeAuthorized: 48, TypeSettled: 49}
+var shortTypes = map[ledger.Type]ledger.Type{TypeClaimed: 46, TypeDelivered: 47, TypeAuthorized: 48, TypeSettled: TypeShortSettled}
 
 // ErrNoBase means that a short entry leans on a version of the task that the reader lacks.
 var ErrNoBase = errors.New("the entry leaves out what no entry read so far holds")
