@@ -20,8 +20,7 @@ import (
 )
 
 func TestAnHonestSellerSurvivesACrashAndANewOneIsTried(t *testing.T) {
-	// A total is published again only when a count has doubled. With three, the last failure always doubles the overlapping ones.
-	const inFlight = 3
+	const inFlight = 4
 	net := nodetest.Start(t, nodetest.Options{Nodes: 2, Free: true})
 	anchor, dir := net.Nodes[0], string(net.Nodes[0].Folder)
 	var crashing sync.WaitGroup
@@ -60,16 +59,18 @@ func TestAnHonestSellerSurvivesACrashAndANewOneIsTried(t *testing.T) {
 		calls.Go(func() { buy("crash", call.Failed) })
 	}
 	calls.Wait()
-	for _, n := range net.Nodes {
-		nodetest.Await(t, "the crash", func() bool { return why(string(n.Folder)).Performance.Calls == 43 })
+	// A total is published again only when a count has doubled, so the other node may not hear of the last failure.
+	for i, least := range []int{44, 43} {
+		n := net.Nodes[i]
+		nodetest.Await(t, "the crash", func() bool { return why(string(n.Folder)).Performance.Calls >= least })
 		require.Greater(t, why(string(n.Folder)).Value, 0.17*2/3)
 	}
 
 	newcomer := net.Nodes[1].Publish(nodetest.Offer{Name: "newcomer"}, nodetest.Serve(t, nodetest.Echo))
-	require.Regexp(t, `honest .* 93% of 43 +1 +\d+ms +100% +0\.13`, hanseIn(t, dir, "find", nodetest.Capability).stdout)
+	require.Regexp(t, `honest .* 90% of 44 +1 +\d+ms +100% +0\.13`, hanseIn(t, dir, "find", nodetest.Capability).stdout)
 	require.Len(t, mustJSON[native.Page](t, dir, "find", nodetest.Capability, "--min-success", "90%", "--max-latency", "1m").Agents, 1)
 	require.Empty(t, mustJSON[native.Page](t, dir, "find", nodetest.Capability, "--min-success", "0.95").Agents)
-	require.Contains(t, hanseIn(t, dir, "call", "honest", "--input", nodetest.Input, "--min-success", "95%").stderr, "93% of 43")
+	require.Contains(t, hanseIn(t, dir, "call", "honest", "--input", nodetest.Input, "--min-success", "95%").stderr, "90% of 44")
 	served := map[identity.AgentID]int{}
 	for range 2 * reputation.TrialEvery {
 		served[buy("hello", call.Completed)]++
