@@ -60,9 +60,9 @@ var gate = struct {
 	ahead map[*Use]*account
 	// waiting counts the accounts that wait, at each stage.
 	waiting map[*Use]int
-	// freed is closed and replaced whenever memory is given back.
+	// freed exists while someone waits, and is closed whenever memory is given back.
 	freed chan struct{}
-}{ahead: map[*Use]*account{}, waiting: map[*Use]int{}, freed: make(chan struct{})}
+}{ahead: map[*Use]*account{}, waiting: map[*Use]int{}}
 
 // account is guarded by the gate's lock.
 type account struct {
@@ -148,7 +148,7 @@ func (a *account) take(u *Use, size int64) (freed <-chan struct{}) {
 		if a.waitingSince.IsZero() {
 			a.waitingSince = time.Now()
 		}
-		return gate.freed
+		return nextWake()
 	}
 	if a.sizes == nil {
 		a.sizes = map[*Use]int64{}
@@ -188,10 +188,20 @@ func (a *account) release(u *Use) {
 	wakeAll()
 }
 
+// nextWake returns the channel that wakeAll closes. It needs the gate's lock.
+func nextWake() <-chan struct{} {
+	if gate.freed == nil {
+		gate.freed = make(chan struct{})
+	}
+	return gate.freed
+}
+
 // wakeAll needs the gate's lock.
 func wakeAll() {
-	close(gate.freed)
-	gate.freed = make(chan struct{})
+	if gate.freed != nil {
+		close(gate.freed)
+		gate.freed = nil
+	}
 }
 
 func (u *Use) countWaiting(change int) {
@@ -206,14 +216,13 @@ func (u *Use) countWaiting(change int) {
 // AwaitTurn returns when no account waits at this stage. It is for a connection that carries the values of many
 // accounts: it cannot know whose comes next, and must not pile up more that would only wait.
 func (u *Use) AwaitTurn() {
-	for {
-		gate.Lock()
-		waiting, freed := gate.waiting[u], gate.freed
+	gate.Lock()
+	defer gate.Unlock()
+	for gate.waiting[u] > 0 {
+		freed := nextWake()
 		gate.Unlock()
-		if waiting == 0 {
-			return
-		}
 		<-freed
+		gate.Lock()
 	}
 }
 

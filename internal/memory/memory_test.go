@@ -13,13 +13,13 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// inBubble runs a test on virtual time, which needs a channel made inside it.
+// inBubble runs a test on virtual time, and checks that it leaves nothing behind for the next.
 func inBubble(t *testing.T, test func(*testing.T)) {
 	synctest.Test(t, func(t *testing.T) {
-		gate.freed = make(chan struct{})
 		test(t)
 		require.Zero(t, gate.used)
 		require.Empty(t, gate.ahead)
+		require.Nil(t, gate.freed)
 	})
 }
 
