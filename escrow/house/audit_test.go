@@ -214,7 +214,9 @@ func TestDepositThatTheRPCHasNotShownIsNotRefused(t *testing.T) {
 	w.seal(5)
 	w.deposit(1, common.Address{})
 	d := w.debts[0]
-	w.proxy.Set(publicrpc.Limits{Lag: 4})
+	w.chain.Pause()
+	head := must[uint64](t)(w.rail.Head(t.Context()))
+	w.proxy.Set(publicrpc.Limits{Lag: head - d.Arrival.Block + 4})
 	_, err := holdsNow(t.Context(), w.auditor, d.Deposit, d.Arrival.Transaction)
 	require.ErrorIs(t, err, escrow.ErrNotShown)
 	w.seal(4)
