@@ -58,8 +58,10 @@ func (b *Board) ReadChain(ctx context.Context, node identity.NodeKey, read Progr
 		epochs = append(epochs, chain.Fork.Epoch())
 	}
 	for _, epoch := range epochs {
+		var parent *ledger.Block
 		for at := read.next(epoch); chain.Holds(at) || chain.Voids(at); at = read.next(epoch) {
-			blocks, err := b.BlocksFrom(ctx, ledger.Place{Node: node, Position: at}, chain.Head(epoch).Position)
+			// The head is never fetched, so fetched blocks must lead up to a stored one.
+			blocks, err := b.BlocksFrom(ctx, ledger.Place{Node: node, Position: at}, chain.Head(epoch).Position-1)
 			if err != nil {
 				return err
 			}
@@ -67,8 +69,11 @@ func (b *Board) ReadChain(ctx context.Context, node identity.NodeKey, read Progr
 				break
 			}
 			for _, block := range blocks {
+				if parent != nil && block.Previous != parent.Hash && !chain.Voids(block.Position) {
+					return fault.New("conflict", "a peer sent old blocks of %s that do not lead to its chain; ask a bootstrap node", node)
+				}
 				b.visitBlock(block, visit)
-				read[epoch] = block.Position
+				read[epoch], parent = block.Position, block
 			}
 		}
 	}
