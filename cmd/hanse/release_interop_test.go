@@ -148,3 +148,31 @@ func TestInteropReleasedAndCurrentNodesTradeWhileTheyUpgradeOneAtATime(t *testin
 		}
 	}
 }
+
+func TestInteropShortEntriesStopAReleasedAuditUntilThatNodeUpgrades(t *testing.T) {
+	d, _ := startReleasedDevnet(t, release(t), 3)
+	house, old, worker := d.Nodes[0], d.Nodes[1], d.Nodes[2]
+	house.Program, worker.Program = program(t), program(t)
+	for _, n := range d.Nodes {
+		startUntilCleanup(t, n)
+	}
+	require.NoError(t, house.AwaitPeers(t.Context(), 2))
+	command(t, house, "network", "update", "--short-entries")
+	require.Contains(t, command(t, house, "network", "show").raw, "short_entries")
+	auditBy := func(n *devnet.Node) printed { return tryCommand(t, n, "house", "audit", house.Peer.String()) }
+	// The house follows the file a moment after it has signed it, so an early bounty may still be written whole.
+	nodetest.Await(t, "the released node to refuse the house", func() bool {
+		id := command(t, house, "task", "post", "Count", "--description", "To three.", "--bounty", "0.10", "--escrow").taskID(t)
+		nodetest.Await(t, "the claim", func() bool { return tryCommand(t, worker, "task", "claim", id).ok })
+		command(t, worker, "task", "deliver", id, "--summary", "Done.", "--content", "[1, 2, 3]")
+		command(t, house, "task", "accept", id)
+		nodetest.Await(t, "the bounty in the worker's books", func() bool { return strings.Contains(command(t, worker, "statement").raw, id) })
+		return strings.Contains(auditBy(old).raw, "broken_rule")
+	})
+	nodetest.Await(t, "the worker's audit", func() bool { return auditBy(worker).ok })
+
+	require.NoError(t, old.Stop())
+	old.Program = program(t)
+	require.NoError(t, old.Start(t.Context()))
+	nodetest.Await(t, "the upgraded node's audit", func() bool { return auditBy(old).ok })
+}

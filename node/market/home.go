@@ -347,7 +347,7 @@ func (m *Market) Cancel(ctx context.Context, who Actor, id task.ID, reason strin
 func (m *Market) Content(ctx context.Context, who Actor, id task.ID) (*task.File, error) {
 	file, err := m.review(ctx, who, id, task.ReadContent, "", Review{})
 	if err == nil && who.key != nil && file.Task.Poster.Agent == who.agent {
-		err = lastReadOf(m.env.Store, who, id).note(&file.Task)
+		err = noteRead(m.env.Store, who, &file.Task)
 	}
 	return file, err
 }

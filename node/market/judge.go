@@ -61,22 +61,19 @@ func (p *Posting) judged(who Actor, terms task.Terms, l wire.Limits) task.Terms 
 	return terms.WithJudge(task.Judging{Judge: judge, RulingWindow: l.RulingWindow, RefundIfSilent: p.IfSilent == "refund"}, l.ContestWindow)
 }
 
-// lastRead is the delivery of a task that a poster whose key is here has read last.
-type lastRead struct {
-	store *store.Store
-	key   string
+func readKey(who Actor, id task.ID) string { return "market/read/" + id.Key() + who.name() }
+
+// lastRead is the number of the delivery that a poster whose key is here has read last, or zero.
+func lastRead(s *store.Store, who Actor, id task.ID) (int, error) {
+	if who.key == nil {
+		return 0, nil
+	}
+	return store.OrZero(store.Load[int](s, readKey(who, id)))
 }
 
-func lastReadOf(s *store.Store, who Actor, id task.ID) lastRead {
-	return lastRead{s, "market/read/" + id.Key() + who.name()}
-}
-
-// number is zero if the poster has read none.
-func (r lastRead) number() (int, error) { return store.OrZero(store.Load[int](r.store, r.key)) }
-
-func (r lastRead) note(t *task.Task) error {
+func noteRead(s *store.Store, who Actor, t *task.Task) error {
 	if t.Deliveries == 0 || t.Status.Final() {
 		return nil
 	}
-	return r.store.Update(func(tx *store.Tx) error { return tx.SaveFor(r.key, t.Deliveries, task.MaxLifetime) })
+	return s.Update(func(tx *store.Tx) error { return tx.SaveFor(readKey(who, t.ID), t.Deliveries, task.MaxLifetime) })
 }

@@ -125,7 +125,7 @@ func (m *Market) Accept(ctx context.Context, who Actor, id task.ID, r Review, pa
 		return nil, wire.ErrNotExpected
 	}
 	if a.Delivery == 0 && !t.Status.Final() {
-		read, err := lastReadOf(m.env.Store, who, id).number()
+		read, err := lastRead(m.env.Store, who, id)
 		if err != nil {
 			return nil, err
 		}
