@@ -67,7 +67,9 @@ func (b *Books) hear(record ledger.Record) {
 	entry, whole := b.entries.Read(record.Entry)
 	t := &entry.Task
 	leg := t.CurrentLeg()
-	if !whole || entry.Kind != task.TypeSettled || !leg.Is(escrow.Settled) || !b.concerns(t.Transfer(leg)) {
+	// A checkpoint may keep a later rating in place of the payout's own entry.
+	showsTransfer := entry.Kind == task.TypeSettled || entry.Kind == task.TypeRated
+	if !whole || !showsTransfer || !leg.Is(escrow.Settled) || !b.concerns(t.Transfer(leg)) {
 		return
 	}
 	_, amount := b.sideOf(leg.From, leg.To, t.Bounty)

@@ -1,6 +1,9 @@
 package task_test
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -8,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"hanse/escrow"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/ledger/ledgertest"
@@ -145,4 +149,37 @@ func TestACheckpointLetsAFinishedTaskGoInTwoSteps(t *testing.T) {
 	require.Equal(t, records[:6], keptOf(records[:6], founded.Add(5000*day)), "a release that has not landed")
 	skipped := slices.Delete(slices.Clone(records), 3, 4)
 	require.Equal(t, skipped, keptOf(skipped, founded.Add(5000*day)), "what fails an audit")
+}
+
+// A node that answers otherwise would prove every honest checkpoint false. A new rule takes a new number.
+func TestTheRuleForTasksIsFrozen(t *testing.T) {
+	answers := sha256.New()
+	fmt.Fprintf(answers, "%d", task.AllTypes)
+	for seed := range uint64(4) {
+		for _, r := range keptOf(history(t, seed, seed%2 == 0), founded.Add(500*day)) {
+			fmt.Fprintln(answers, uint64(r.At.Position))
+		}
+	}
+	require.Equal(t, "a88e17fb399821c0", hex.EncodeToString(answers.Sum(nil)[:8]))
+}
+
+func TestAnUnpaidBountyIsKept(t *testing.T) {
+	unpaid := task.Trail{Task: task.Task{Terms: task.Terms{Bounty: 1}, Status: task.Verified}}
+	require.False(t, unpaid.Finished())
+}
+
+func TestFailedDepositsBreakNoRuleAndAreBounded(t *testing.T) {
+	host := newHost(false)
+	step := host.Post(true)
+	trail := task.NewTrail(&task.Entry{Kind: step.Kind, Task: step.Task}, 1)
+	for range 200 {
+		if deposit := step.Task.Deposit; deposit.Failed() {
+			step, _ = host.Next(step.Task)
+		} else {
+			step = step.Task.Decide(escrow.Outcome{State: escrow.Expired}, deposit.To, host.Now)
+		}
+		trail.Add(&task.Entry{Kind: step.Kind, Task: step.Task}, 1)
+	}
+	require.Zero(t, trail.Broken)
+	require.Len(t, trail.Earlier, 64)
 }

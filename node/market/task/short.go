@@ -28,7 +28,7 @@ func (e *Entry) Short() bool { return e.TermsHash != identity.Hash{} }
 func (e Entry) Shorten() (ledger.Type, Entry) {
 	short, exists := shortTypes[e.Kind]
 	t := &e.Task
-	// A poster may pay its own bounty long after readers have let the task go.
+	// A poster may pay its own bounty long after a Reader has let the task go.
 	paidByPoster := t.Payout != nil && !t.Escrowed()
 	if !exists || paidByPoster {
 		return e.Kind, e

@@ -22,6 +22,9 @@ type Trail struct {
 	Broken ledger.Type `cbor:"5,keyasint,omitzero"`
 }
 
+// mostEarlier bounds the work that one entry can cause.
+const mostEarlier = 64
+
 // NewTrail starts from a whole entry.
 func NewTrail(e *Entry, epoch uint32) *Trail {
 	trail := &Trail{Task: e.Task, Epoch: epoch}
@@ -53,6 +56,14 @@ func (tr *Trail) Add(e *Entry, epoch uint32) (best bool) {
 	if loser != nil {
 		tr.keepDeposit(loser)
 	}
+	if len(tr.Earlier) > mostEarlier {
+		// A poster can have any number of deposits fail, but only a restore leaves behind one that may have landed.
+		if i := slices.IndexFunc(tr.Earlier, func(l Leg) bool { return l.Failed() }); i >= 0 {
+			tr.Earlier = slices.Delete(tr.Earlier, i, i+1)
+		} else {
+			tr.Broken = e.Kind
+		}
+	}
 	return best
 }
 
@@ -69,9 +80,10 @@ func (tr *Trail) keepDeposit(loser *Leg) {
 	}
 }
 
-// Finished reports whether the task has ended by the rules, and its host says that it holds no money for it.
+// Finished reports whether the task has ended by the rules, and its host says that nobody owes money for it.
 func (tr *Trail) Finished() bool {
 	t := &tr.Task
 	mayHaveLanded := func(l Leg) bool { return !l.Failed() }
-	return tr.Broken == 0 && t.Status.Final() && !t.MoneyMoves() && !t.ExitLost() && !slices.ContainsFunc(tr.Earlier, mayHaveLanded)
+	owed := t.MoneyMoves() || t.PaymentDue() || t.ExitLost() || slices.ContainsFunc(tr.Earlier, mayHaveLanded)
+	return tr.Broken == 0 && t.Status.Final() && !owed
 }
