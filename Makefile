@@ -1,5 +1,7 @@
 export GOTOOLCHAIN = go1.27.3
 export CGO_ENABLED = 0
+# Property tests draw the same cases each time. Zero draws new ones.
+export RAPID_SEED ?= 1
 
 .PHONY: netns soak release build demo demo-desk test race lint interop bench
 
