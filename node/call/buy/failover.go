@@ -107,10 +107,11 @@ func (s *shopping) try(ctx context.Context, offer catalog.Offer) (done bool, err
 	answer, s.failed = p.record.Answer, append(s.failed, p.id)
 	// A Partial charge with no receipt costs nothing if its seller has died, and up to its ceiling if a late answer comes.
 	unsure := charge.Partial && answer.Receipt == nil
+	// Without a total, a call leaves only one such try behind, so it pays at most two sellers.
+	paid := charge.MayCost() && !unsure || unsure && s.cost > 0
 	if unsure || charge.MayCost() {
 		s.cost += charge.Ceiling
 	}
-	paid := charge.MayCost() && !unsure
 	// The service is never touched under a payment that did not land.
 	untouched := !charge.State.MayCost()
 	return s.endsWith(offer, answer, untouched || s.order.MayRepeat() && (!paid || s.order.MaxTotal != nil))

@@ -200,3 +200,36 @@ func TestEqualSellersShareCallsByTheirSpeed(t *testing.T) {
 		require.InEpsilon(t, first, second, 0.3)
 	})
 }
+
+func TestFailoverLeavesAtMostOneSellerThatMayStillBePaid(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, o := newWorld(t, 4), order("", "hello")
+		w.network, o.Failover = loseAnswers, true
+		result, err := w.Call(t.Context(), o)
+		require.NoError(t, err)
+		require.Equal(t, call.Failed, result.Status)
+		w.setNetwork(nil)
+		time.Sleep(time.Minute)
+		w.requireSpent(2 * 500)
+	})
+}
+
+func TestASellerThatNeverHadACallDoesNotRunItAfterAFailover(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, o := newWorld(t, 2), order("", "hello")
+		o.Failover = true
+		w.network = func(shop *calltest.Shop, deliver func() (call.Reply, error)) (call.Reply, error) {
+			if shop == w.shops[0] {
+				return call.Reply{}, call.Unreachable(call.Home{}, io.ErrUnexpectedEOF)
+			}
+			return deliver()
+		}
+		result, err := w.Call(t.Context(), o)
+		require.NoError(t, err)
+		require.Equal(t, w.shops[1].Listing.Agent, result.Agent)
+		w.setNetwork(nil)
+		time.Sleep(time.Minute)
+		require.Zero(t, w.shops[0].Runs.Load())
+		w.requireSpent(500)
+	})
+}
