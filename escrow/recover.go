@@ -97,6 +97,8 @@ type logReader struct {
 	caughtUp gate
 	// expired opens once it has also read past the end of the lost node's last purchase signature.
 	expired gate
+	// everRan spares each purchase a search, on a node that has recovered no payment.
+	everRan atomic.Bool
 }
 
 // gate holds callers back while it is shut. Only one goroutine at a time may shut or open it.
@@ -143,6 +145,13 @@ func (b *Book) Recover(wallet common.Address, complete time.Time) error {
 func (b *Book) startRecovery() error {
 	b.reader.expired.shut()
 	b.reader.caughtUp.shut()
+	err := b.cfg.Store.Scan(recoveredPrefix, "", func(string, []byte) error {
+		b.reader.everRan.Store(true)
+		return store.Stop
+	})
+	if err != nil {
+		return err
+	}
 	r, err := store.Load[recovery](b.cfg.Store, recoveryKey)
 	history, canRead := b.cfg.Rail.(History)
 	if errors.Is(err, store.ErrNotFound) || err == nil && !canRead {
@@ -154,6 +163,7 @@ func (b *Book) startRecovery() error {
 		return err
 	}
 	b.cfg.Log.Info("reading what the wallet paid since the backup; purchases wait for that")
+	b.reader.everRan.Store(true)
 	ctx, stop := context.WithCancel(b.ctx)
 	b.reader.stop = stop
 	b.reader.running.Go(func() { b.recover(ctx, history, r) })
@@ -275,6 +285,9 @@ func (b *Book) AwaitRecovery() error {
 }
 
 func (b *Book) await(g *gate, refusal error) error {
+	if g.isOpen() {
+		return nil
+	}
 	select {
 	case <-g.opened():
 		return nil
@@ -312,6 +325,9 @@ func (b *Book) RecoveredPayout(name Name) (Payment, error) {
 }
 
 func (b *Book) findRecovered(payer common.Address, nonceStart []byte) (Payment, error) {
+	if !b.reader.everRan.Load() {
+		return Payment{}, store.ErrNotFound
+	}
 	t := Transfer{Chain: b.cfg.Chain, Token: b.cfg.Token, From: payer}
 	copy(t.Nonce[:], nonceStart)
 	name := string(t.Name())

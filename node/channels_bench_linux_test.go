@@ -26,7 +26,7 @@ import (
 const (
 	benchPayers = 32
 	// Each round gives every contender benchRound calls, so that all of them meet the same noise.
-	benchRounds, benchRound = 4, 320
+	benchRounds, benchRound = 4, 640
 )
 
 var benchOffer = nodetest.Offer{Price: "0.0001"}
@@ -114,31 +114,41 @@ func BenchmarkChannelCalls(b *testing.B) {
 		{name: "hanse, 64 callers, free", callers: 64, call: byNode("data.free@1")},
 		bySDK("SDK in memory, 32 channels", false, benchPayers),
 	}
+	require.True(b, contenders[0].call(0))
+	defer sealEvery(s.net, benchBlockTime)()
+	race(b, contenders...)
+}
+
+// BenchmarkChannelGas counts the gas of 10,000 calls, from the first deposit to the close.
+func BenchmarkChannelGas(b *testing.B) {
+	s := newChannelShop(b, benchOffer, nodetest.Echo)
 	eth := dialChain(b, s.net)
 	first, err := eth.BlockNumber(b.Context())
 	require.NoError(b, err)
-	require.True(b, contenders[0].call(0))
 	stop := sealEvery(s.net, benchBlockTime)
-	race(b, contenders...)
+	s.callers(64).run(b, 10_000)
 	stop()
-	closeChannels(s.buyer, false)
-	b.Logf("%d gas for %d calls, from the first deposit to the close", gasSince(b, eth, first), 2*benchRounds*benchRound+1)
+	s.requireSettled(10_000 * 100)
+	b.ReportMetric(float64(gasSince(b, eth, first)), "gas")
 }
 
-// BenchmarkChannelMemory reports both nodes' heap after each quarter of its calls. Give it -benchtime 1000000x.
-func BenchmarkChannelMemory(b *testing.B) {
-	s := newChannelShop(b, nodetest.Offer{Price: "0.000001"}, nodetest.Echo)
-	load := contender{callers: 64, call: func(int) bool {
-		result, err := s.buyer.Buyer().Call(b.Context(), call.Order{Target: nodetest.Capability, Input: []byte(nodetest.Input)})
+func (s channelShop) callers(count int) *contender {
+	return &contender{callers: count, call: func(int) bool {
+		result, err := s.buyer.Buyer().Call(s.t.Context(), call.Order{Target: nodetest.Capability, Input: []byte(nodetest.Input)})
 		return err == nil && result.Status == call.Completed
 	}}
-	for quarter := range 4 {
-		load.run(b, b.N/4)
-		load.times = nil
+}
+
+// BenchmarkChannelMemory prints both nodes' heap as it goes. Give it -benchtime 1000000x.
+func BenchmarkChannelMemory(b *testing.B) {
+	const step = 50_000
+	s := newChannelShop(b, nodetest.Offer{Price: "0.000001"}, nodetest.Echo)
+	for done := step; done <= b.N; done += step {
+		s.callers(64).run(b, step)
 		var stats runtime.MemStats
 		runtime.GC()
 		runtime.ReadMemStats(&stats)
-		b.ReportMetric(float64(stats.HeapAlloc)/1e6, fmt.Sprint("MB-", quarter+1))
+		fmt.Printf("%d calls: %d MB of heap, %d goroutines\n", done, stats.HeapAlloc>>20, runtime.NumGoroutine())
 	}
 }
 

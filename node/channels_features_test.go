@@ -25,6 +25,7 @@ import (
 	"hanse/node/config"
 	"hanse/node/publish"
 	"hanse/node/upkeep/backup"
+	"hanse/node/upkeep/doctor"
 )
 
 func TestStatementsTieWhileAChannelIsOpenAndAfterIt(t *testing.T) {
@@ -43,6 +44,28 @@ func TestStatementsTieWhileAChannelIsOpenAndAfterIt(t *testing.T) {
 	sold[journal.ChannelTransfer] = 0
 	require.Zero(t, tied(t, s.buyer, bought).InChannels)
 	require.Zero(t, tied(t, s.seller, sold).InChannels)
+}
+
+func TestDoctorAndMetricsKnowAboutChannels(t *testing.T) {
+	t.Parallel()
+	s := newChannelShop(t, fixed, nodetest.Echo)
+	s.buy(call.Order{Pay: "channel"})
+	held := channelsOf(s.buyer)[0].Held()
+	scrape := func(n *nodetest.Node) string { return nodetest.Fetch(http.MethodGet, n.URL+"/metrics", "").Body }
+	examine := func(n *nodetest.Node) (said string) {
+		for _, finding := range nodetest.Must[doctor.Report](n, http.MethodGet, "/v1/node/doctor", nil).Findings {
+			if finding.Level == doctor.OK {
+				said += finding.Says + "\n"
+			}
+		}
+		return said
+	}
+	require.Contains(t, scrape(s.buyer), `hanse_channels{role="buyer"} 1`+"\n")
+	require.Contains(t, scrape(s.buyer), `hanse_channels_atomic{kind="locked"} `+held.Atomic()+"\n")
+	require.Contains(t, scrape(s.seller), `hanse_channels{role="seller"} 1`+"\n")
+	require.Contains(t, scrape(s.seller), `hanse_channels_atomic{kind="unclaimed"} 10000`+"\n")
+	require.Contains(t, examine(s.buyer), fmt.Sprintf("Channels hold %s of this node's deposits", held))
+	require.Contains(t, examine(s.seller), fmt.Sprintf("and %s that it can claim", money.Amount(10_000)))
 }
 
 func TestAChannelCallLeavesUnder300BytesAndStillPaysOnce(t *testing.T) {

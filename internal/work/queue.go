@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -143,6 +144,9 @@ func (q *Queue[K]) start(key K, first func(context.Context) error, hurry bool) b
 }
 
 func (q *Queue[K]) run(key K, j *job, first func(context.Context) error) {
+	if first != nil {
+		growStack()
+	}
 	ctx := context.WithValue(q.ctx, jobKey{}, j)
 	backoff := q.opts.Backoff
 	for q.acquire() {
@@ -178,6 +182,14 @@ func (q *Queue[K]) run(key K, j *job, first func(context.Context) error) {
 			j.pause(ctx, pause)
 		}
 	}
+}
+
+// growStack gives a new goroutine the stack that a call needs, while there is nothing on it to copy.
+//
+//go:noinline
+func growStack() {
+	var room [24 << 10]byte
+	runtime.KeepAlive(&room)
 }
 
 // acquire waits for a turn under the limit. It reports false once the queue is closed.

@@ -83,9 +83,9 @@ func NodeOfPeer(id peer.ID) (NodeKey, error) {
 
 // Peer returns the node's libp2p id.
 func (n NodeKey) Peer() peer.ID {
-	key, _ := crypto.UnmarshalEd25519PublicKey(n[:]) // Both fail only for a key of another length.
-	id, _ := peer.IDFromPublicKey(key)
-	return id
+	// A peer id is the identity multihash of the key's protobuf form, so all of Ed25519's start alike.
+	const start = "\x00\x24\x08\x01\x12\x20"
+	return peer.ID(start + string(n[:]))
 }
 
 func (n NodeKey) String() string { return n.Peer().String() }

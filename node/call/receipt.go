@@ -139,6 +139,9 @@ func (r Receipt) WithDollars() Receipt {
 	return r
 }
 
+// namesChecked is for JSON that has just been encoded or decoded, and so is known to repeat no name.
+var namesChecked = jsontext.AllowDuplicateNames(true)
+
 // Sign covers the canonical JSON of every member but the signature.
 func (r Receipt) Sign(key ed25519.PrivateKey, network identity.NetworkID) (jsontext.Value, error) {
 	r = r.WithDollars()
@@ -149,7 +152,7 @@ func (r Receipt) Sign(key ed25519.PrivateKey, network identity.NetworkID) (jsont
 		return nil, err
 	}
 	content := jsontext.Value(text).Clone()
-	if err := content.Canonicalize(); err != nil {
+	if err := content.Canonicalize(namesChecked); err != nil {
 		return nil, err
 	}
 	// Adding the last member by hand spares a second encoding of all the others.
@@ -176,10 +179,10 @@ func VerifyReceipt(signed jsontext.Value, network identity.NetworkID) (r Receipt
 // signedContent is a receipt's canonical JSON, less its signature and the comma before that.
 func signedContent(receipt jsontext.Value) (jsontext.Value, error) {
 	content := receipt.Clone()
-	if err := content.Canonicalize(); err != nil {
+	if err := content.Canonicalize(namesChecked); err != nil {
 		return nil, err
 	}
-	members := jsontext.NewDecoder(bytes.NewBuffer(content))
+	members := jsontext.NewDecoder(bytes.NewBuffer(content), namesChecked)
 	if _, err := members.ReadToken(); err != nil {
 		return nil, err
 	}

@@ -129,7 +129,9 @@ func (s *Seller) deliver(ctx context.Context, d *delivery) error {
 			return err
 		}
 	}
-	d.Receipt.PaidBy(d.Payment)
+	if !d.Payment.Partial {
+		d.Receipt.PaidBy(d.Payment) // It has been decided since the sale began.
+	}
 	out, err := s.perform(ctx, d)
 	d.leave()
 	failure, failed := errors.AsType[*link.Failure](err)
