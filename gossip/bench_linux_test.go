@@ -22,38 +22,51 @@ func written(b *testing.B) (size float64) {
 	return size
 }
 
-// Twenty nodes, all connected over TCP, take turns to write blocks of 1 KB, ten a second. All that they send
-// meanwhile counts, with its encryption and framing but not the TCP and IP headers.
+// sentBy has twenty nodes, all connected over TCP, take turns to write blocks. It returns what one sends for each block,
+// with its encryption and framing but not the TCP and IP headers, and the size of a block.
+func sentBy(b *testing.B, start func(testing.TB, *lt.Node) *live, blocks, bodySize int, pause time.Duration) (sent, blockSize float64) {
+	const size = 20
+	var nodes []*live
+	for i := range size {
+		n := start(b, lt.New(b, fmt.Sprint(b.Name(), i)))
+		for _, other := range nodes {
+			n.connect(b, other)
+		}
+		nodes = append(nodes, n)
+	}
+	write := func(count int, pause time.Duration) {
+		for i := range count {
+			body := make([]byte, bodySize)
+			_, _ = rand.Read(body)
+			n := nodes[i%size]
+			block, err := n.Block(n.Write(ledger.Entry{Type: lt.Note, Body: body}))
+			require.NoError(b, err)
+			blockSize = float64(len(block.Bytes()))
+			time.Sleep(pause)
+		}
+		agree(b, nodes...)
+	}
+	write(2*size, 100*time.Millisecond)
+	before := written(b)
+	write(blocks, pause)
+	return (written(b) - before) / size / float64(blocks), blockSize
+}
+
+// Blocks of 1 KB come ten a second.
 func BenchmarkBytesSentForEachByteOfABlock(b *testing.B) {
-	const size, blocks = 20, 100
 	for name, start := range map[string]func(testing.TB, *lt.Node) *live{"news": serve, "topic": serveTopicOnly} {
 		b.Run(name, func(b *testing.B) {
-			var nodes []*live
-			for i := range size {
-				n := start(b, lt.New(b, fmt.Sprint(name, i)))
-				for _, other := range nodes {
-					n.connect(b, other)
-				}
-				nodes = append(nodes, n)
-			}
-			write := func(count int) (bytes int) {
-				for i := range count {
-					body := make([]byte, 700)
-					_, _ = rand.Read(body)
-					n := nodes[i%size]
-					block, err := n.Block(n.Write(ledger.Entry{Type: lt.Note, Body: body}))
-					require.NoError(b, err)
-					bytes += len(block.Bytes())
-					time.Sleep(100 * time.Millisecond)
-				}
-				agree(b, nodes...)
-				return bytes
-			}
-			write(2 * size)
-			before := written(b)
-			bytes := write(blocks * b.N)
-			b.ReportMetric((written(b)-before)/size/float64(bytes), "sent/byte")
-			b.ReportMetric(float64(bytes/blocks/b.N), "bytes/block")
+			sent, blockSize := sentBy(b, start, 100*b.N, 700, 100*time.Millisecond)
+			b.ReportMetric(sent/blockSize, "sent/byte")
+			b.ReportMetric(blockSize, "bytes/block")
 		})
 	}
+}
+
+// Blocks with one total of calls come at the rate of a network of 10,000 nodes.
+func BenchmarkBytesSentInADay(b *testing.B) {
+	const blocksADay = 94_000
+	sent, blockSize := sentBy(b, serve, 60*b.N, 290, 24*time.Hour/blocksADay)
+	b.ReportMetric(sent*blocksADay/1e6, "MB/day")
+	b.ReportMetric(blockSize, "bytes/block")
 }

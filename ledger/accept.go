@@ -88,7 +88,8 @@ func (t *batch) add(b *Block) error {
 		return err
 	}
 	// Paying may have pruned this chain.
-	after.Bytes, after.Pruned = t.chain(b.Node).Bytes, t.chain(b.Node).Pruned
+	paid := t.chain(b.Node)
+	after.Bytes, after.Pruned, after.Floors = paid.Bytes, paid.Pruned, paid.Floors
 	const headWeight = 400
 	weight := stored.weight() + 2*placeSize + len(after.Heads)*headWeight + 2*len(after.Proof)
 	if t.weight+weight > commitWeight*3/4 {

@@ -291,3 +291,20 @@ func TestADroppedChainLeavesNoPages(t *testing.T) {
 	require.NoError(t, reader.Trust(nil))
 	require.Zero(t, storedBytes(t, reader))
 }
+
+func TestAFullBudgetFirstGivesUpWhatASnapshotCovers(t *testing.T) {
+	w := newTown(t)
+	archive := lt.New(t, "archive", func(c *ledger.Config) {
+		c.Now, c.Budget, c.Archive = w.author.Config.Now, 1<<20, func() bool { return true }
+	})
+	for _, open := range []string{"a", "b", "c", "d", "e"} {
+		w.month(open)
+		archive.Learn(w.author)
+		w.compact(archive)
+	}
+	chain := archive.Chain(w.author.Self())
+	require.Equal(t, w.author.Digest(nil), archive.Digest(nil))
+	require.NotEmpty(t, chain.Floors)
+	require.Zero(t, chain.Pruned)
+	require.Equal(t, []string{"a", "b", "c", "d", "e"}, debtsIn(t, archive.FollowLive(debt)))
+}

@@ -268,16 +268,17 @@ func (l *Ledger) save(chain Chain, reset bool) error {
 // next to be checked against.
 func (l *Ledger) dropCovered(ctx context.Context, node identity.NodeKey) (err error) {
 	for more := !l.KeepsAll(node); more && err == nil; {
-		more, err = l.dropSomeCovered(node)
+		l.writing.Lock()
+		more, err = l.dropSomeCovered(node, l.now().Add(-keepBlocksFor))
+		l.writing.Unlock()
 		err = cmp.Or(err, ctx.Err())
 	}
 	return err
 }
 
-func (l *Ledger) dropSomeCovered(node identity.NodeKey) (more bool, err error) {
-	l.writing.Lock()
-	defer l.writing.Unlock()
-	chain, recent := l.Chain(node), l.now().Add(-keepBlocksFor)
+// dropSomeCovered spares the blocks after a time. The caller holds writing.
+func (l *Ledger) dropSomeCovered(node identity.NodeKey, recent time.Time) (more bool, err error) {
+	chain := l.Chain(node)
 	if chain.Snapshot == nil || chain.Pruned != 0 {
 		return false, nil
 	}

@@ -36,10 +36,12 @@ func (l *Ledger) Recall(ctx context.Context, first Place, last Position) ([]*Blo
 	return blocks, nil
 }
 
-// backfill completes the chains that this node keeps whole, and had to take from a checkpoint.
+// backfill completes the trusted chains that this node keeps whole, and had to take from a checkpoint.
 func (l *Ledger) backfill(ctx context.Context) error {
 	const mostFailures = 4
-	chains := slices.DeleteFunc(l.Chains(), func(c Chain) bool { return len(c.Floors) == 0 || c.Pruned != 0 || !l.KeepsAll(c.Node) })
+	chains := slices.DeleteFunc(l.Chains(), func(c Chain) bool {
+		return len(c.Floors) == 0 || c.Pruned != 0 || !l.KeepsAll(c.Node) || !l.Trusted(c.Node)
+	})
 	rand.Shuffle(len(chains), func(i, j int) { chains[i], chains[j] = chains[j], chains[i] })
 	for i, failures := 0, 0; i < len(chains) && failures < mostFailures; i++ {
 		err := l.backfillChain(ctx, chains[i].Node)

@@ -1,10 +1,7 @@
 package history
 
 import (
-	"bytes"
 	"context"
-	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 	"flag"
 	"fmt"
@@ -22,6 +19,8 @@ import (
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	lt "hanse/ledger/ledgertest"
+	"hanse/node/market/markettest"
+	"hanse/node/market/task"
 	"hanse/reputation"
 	rt "hanse/reputation/reputationtest"
 )
@@ -31,35 +30,29 @@ var (
 	seeds = flag.Uint64("seeds", 2, "how many seeds to try")
 )
 
-// A debt is open until an entry with its subject and no body follows, on any epoch of its chain.
-var debt = ledger.Define(65020, "test_debt", func(ledger.Rules, identity.NodeKey, ledger.Entry) error { return nil })
+// padding makes chains grow enough for checkpoints, which keep none of it.
+var padding = ledger.Define(65020, "test_padding", func(ledger.Rules, identity.NodeKey, ledger.Entry) error { return nil })
 
-var _ = ledger.DefineRule(200, func(past ledger.Past) ledger.Live {
-	paid := map[identity.Hash]time.Time{}
-	for r := range past.Records {
-		if len(r.Body) == 0 {
-			paid[r.Subject] = r.Time
-		}
-	}
-	// A payment outlives its debt, in case a restore has left a copy of that in an epoch still to come.
-	return ledger.Live{Keeps: func(r ledger.Record) bool {
-		at, isPaid := paid[r.Subject]
-		return !isPaid || len(r.Body) == 0 && !reputation.Ended(at, past.Now)
-	}}
-}, debt)
+var _ = ledger.DefineRule(200, func(ledger.Past) ledger.Live {
+	return ledger.Live{Keeps: func(ledger.Record) bool { return false }}
+}, padding)
 
 const authors = 4
 
 // peer is a node. The authors come first, then two that only read, and the archive.
 type peer struct {
 	*lt.Node
-	name    string
-	sources map[*peer]*gossip.Source
-	engine  *reputation.Engine
-	stop    func()
-	backup  map[string][]byte
-	// owed has the debts that it knows to be open, and owedAtBackup those that its backup does.
-	owed, owedAtBackup []identity.Hash
+	name     string
+	sources  map[*peer]*gossip.Source
+	engine   *reputation.Engine
+	stop     func()
+	backup   map[string][]byte
+	backedUp time.Time
+	host     markettest.Host
+	// tasks has those that it is still working on, and tasksAtBackup those that its backup is.
+	tasks, tasksAtBackup []task.Task
+	// restored says that it has yet to get back the blocks that it wrote after its backup.
+	restored bool
 }
 
 type world struct {
@@ -95,7 +88,7 @@ func newWorld(t *testing.T, seed uint64, seen map[string]int) *world {
 }
 
 func (w *world) newPeer(name string) *peer {
-	p := &peer{name: name}
+	p := &peer{name: name, host: markettest.Host{Worker: lt.Agent("guest 0")}}
 	w.open(p, nil)
 	return p
 }
@@ -200,11 +193,7 @@ func (w *world) write(p *peer, home int) {
 		}
 		p.Write(rt.Sign(w.t, lt.Rules, kind, key, count))
 	}
-	name := identity.Hash(sha256.Sum256(binary.BigEndian.AppendUint64(nil, w.random.Uint64())))
-	entries := []ledger.Entry{{Type: debt, Subject: name, Body: make([]byte, 6000)}}
-	for p.owed = append(p.owed, name); len(p.owed) > w.random.IntN(4); p.owed = p.owed[1:] {
-		entries = append(entries, ledger.Entry{Type: debt, Subject: p.owed[0]})
-	}
+	entries := append(w.work(p, target), ledger.Entry{Type: padding, Body: make([]byte, 5000)})
 	if w.chance(0.3) {
 		result := pick(w, []reputation.Result{reputation.Pass, reputation.Pass, reputation.Pass, reputation.Pass, reputation.Fail})
 		report, err := (&reputation.Report{Assignment: "a", Target: target, Result: result}).Entry(key)
@@ -218,6 +207,54 @@ func (w *world) write(p *peer, home int) {
 		entries = append(entries, rt.Sign(w.t, lt.Rules, reputation.TypePin, key, pin), profile)
 	}
 	p.Write(entries...)
+}
+
+// work posts a task, and takes those under way a few steps further.
+func (w *world) work(p *peer, worker identity.AgentID) (entries []ledger.Entry) {
+	h := &p.host
+	h.Node, h.Poster, h.Now = p.Self(), lt.Agent(p.name), task.MillisOf(w.now())
+	if worker != h.Poster {
+		h.Worker = worker
+	}
+	posted := h.Post(w.chance(0.5))
+	entries = append(entries, h.Entry(posted))
+	var unfinished []task.Task
+	for _, t := range append(p.tasks, posted.Task) {
+		for range w.random.IntN(4) {
+			if step, allowed := h.Any(t, w.random); allowed {
+				t, entries = step.Task, append(entries, h.Entry(step))
+			}
+		}
+		if isOpen(&t) && w.chance(0.95) {
+			unfinished = append(unfinished, t)
+		}
+	}
+	p.tasks = unfinished
+	return entries
+}
+
+func isOpen(t *task.Task) bool { return !t.Status.Final() || t.MoneyMoves() }
+
+// openTasks returns the best version of each task that has not ended, or still has money to move.
+func (w *world) openTasks(p *peer) map[task.ID]task.Rank {
+	best := map[task.ID]*task.Task{}
+	feed := p.FollowLive(task.AllTypes...)
+	defer feed.Close()
+	require.NoError(w.t, feed.Read(ledger.Follower{Add: func(r ledger.Record) {
+		e, err := task.ReadEntry(r.Entry)
+		require.NoError(w.t, err)
+		if t := &e.Task; best[t.ID] == nil || t.Rank().Beats(best[t.ID].Rank()) {
+			best[t.ID] = t
+		}
+	}}))
+	open := map[task.ID]task.Rank{}
+	for id, t := range best {
+		if isOpen(t) {
+			open[id] = t.Rank()
+		}
+	}
+	w.seen["open tasks"] += len(open)
+	return open
 }
 
 // fork signs a second block at some height, or a second branch at the head, and shows it to one peer.
@@ -249,7 +286,7 @@ func (w *world) lie(p *peer) {
 }
 
 func (w *world) backUp(p *peer) {
-	p.backup, p.owedAtBackup = map[string][]byte{}, slices.Clone(p.owed)
+	p.backup, p.backedUp, p.tasksAtBackup = map[string][]byte{}, w.now(), slices.Clone(p.tasks)
 	require.NoError(w.t, p.Config.Store.Scan("ledger/", "", func(key string, value []byte) error {
 		p.backup[key] = append([]byte{}, value...)
 		return nil
@@ -259,9 +296,10 @@ func (w *world) backUp(p *peer) {
 // upset makes one of the rare things happen to an author.
 func (w *world) upset(p *peer, late bool) {
 	switch event := w.random.IntN(20); {
-	case event == 0 && p.backup != nil:
+	// An older backup would bring back tasks whose endings have been forgotten.
+	case event == 0 && w.now().Sub(p.backedUp) < 300*day:
 		w.open(p, p.backup)
-		p.owed = slices.Clone(p.owedAtBackup)
+		p.tasks, p.restored = slices.Clone(p.tasksAtBackup), true
 		w.seen["restore"]++
 	case event <= 2:
 		w.backUp(p)
@@ -290,6 +328,11 @@ func (w *world) step(late bool) {
 		w.skip(time.Duration(w.random.Int64N(int64(7 * day))))
 		if p.own().Fork == 0 {
 			w.write(p, i)
+			for ; p.restored; p.restored = p.own().Digest() != w.whole.Chain(p.Self()).Digest() {
+				clear(p.sources)
+				w.pull(p, w.whole)
+				w.pull(w.whole, p)
+			}
 			w.upset(p, late)
 		}
 	}
@@ -346,14 +389,7 @@ func (w *world) conclusions(p *peer) map[string]any {
 			all[name] = agent
 		}
 	}
-	owed, paid := map[identity.Hash]bool{}, map[identity.Hash]bool{}
-	feed := p.FollowLive(debt)
-	defer feed.Close()
-	require.NoError(w.t, feed.Read(ledger.Follower{Add: func(r ledger.Record) {
-		owed[r.Subject], paid[r.Subject] = true, paid[r.Subject] || len(r.Body) == 0
-	}}))
-	maps.DeleteFunc(owed, func(name identity.Hash, _ bool) bool { return paid[name] })
-	all["open debts"] = slices.SortedFunc(maps.Keys(owed), func(a, b identity.Hash) int { return bytes.Compare(a[:], b[:]) })
+	all["open tasks"] = w.openTasks(p)
 	return all
 }
 
@@ -401,5 +437,5 @@ func TestCheckpointsChangeNoConclusion(t *testing.T) {
 		})
 	}
 	t.Log(seen)
-	require.NotZero(t, seen["pruned"]*seen["rated"]*seen["request 5"])
+	require.NotZero(t, seen["pruned"]*seen["rated"]*seen["open tasks"]*seen["request 5"])
 }
