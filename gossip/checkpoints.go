@@ -16,16 +16,34 @@ const (
 	// disputeRounds is how many rounds with a peer there are to each question about false checkpoints.
 	disputeRounds = 16
 	// maxProof bounds the bytes fetched to examine one such claim.
-	maxProof = 512 << 20
+	maxProof = 128 << 20
 )
 
 var errLongProof = errors.New("the proof of a false checkpoint is too long")
 
-// WithCheckpoints takes the peer's checkpoints of the chains that it vouches for: nobody can see what a snapshot leaves
-// out without the blocks. A peer of the first release vouches for none, and any other at least for this node's own.
-func (s *Source) WithCheckpoints(vouches func(identity.NodeKey) bool) *Source {
-	s.vouches = vouches
+// Role says what a peer may be asked about checkpoints.
+type Role uint8
+
+const (
+	// Released is a node of the first release, which knows of none.
+	Released Role = iota
+	// Stranger is asked only for this node's own.
+	Stranger
+	// Trusted is also heard when it calls one false.
+	Trusted
+	// Bootstrap is the only role whose checkpoints are taken. Nobody can see what a snapshot leaves out without
+	// the blocks, so an author could otherwise pass off, through a second node, one that no reader has checked.
+	Bootstrap
+)
+
+// As says what the peer is, which may change. A new Source takes it to be Released.
+func (s *Source) As(role func() Role) *Source {
+	s.role = role
 	return s
+}
+
+func (s *Source) vouches(chain identity.NodeKey) bool {
+	return s.role() == Bootstrap || chain == s.ledger.Self() && s.role() != Released
 }
 
 // pullFromCheckpoints is pull, with checkpoints in place of long runs of blocks and of those that the peer has dropped.
@@ -43,6 +61,9 @@ func (s *Source) pullFromCheckpoints(ctx context.Context, spans []span) error {
 	before := map[identity.NodeKey]*ledger.Snapshot{}
 	for _, node := range behind {
 		before[node] = s.ledger.Chain(node).Snapshot
+		if !s.vouches(node) && s.ledger.Wants(node) {
+			s.needsBootstrap.Store(true)
+		}
 	}
 	if _, err := s.takeCheckpoints(ctx, behind); err != nil {
 		return err
@@ -168,12 +189,16 @@ func (s *Source) fetchPages(ctx context.Context, pages []ledger.PageID) ([][]byt
 
 // reviewCheckpoints now and then fetches those that this node could not compute, and hears which the peer has found false.
 func (s *Source) reviewCheckpoints(ctx context.Context) error {
-	due := s.rounds%disputeRounds == 0 && s.vouches(s.ledger.Self())
+	due := s.rounds%disputeRounds == 0 && s.role() >= Trusted
 	s.rounds++
 	if !due {
 		return nil
 	}
-	if _, err := s.takeCheckpoints(ctx, s.ledger.Unsummed(maxItems)); err != nil {
+	unsummed := s.ledger.Unsummed(maxItems)
+	if len(unsummed) > 0 && s.role() != Bootstrap {
+		s.needsBootstrap.Store(true)
+	}
+	if _, err := s.takeCheckpoints(ctx, unsummed); err != nil || s.slandered {
 		return err
 	}
 	items, err := s.request(ctx, askDisputes, nil)
@@ -188,8 +213,7 @@ func (s *Source) reviewCheckpoints(ctx context.Context) error {
 		if !s.ledger.RestsOn(claim.Place) {
 			continue
 		}
-		// A peer that is still fetching the chain has no proof yet, so a claim that fails only ends the list.
-		if proven, err := s.examine(ctx, claim.Place); err != nil || !proven {
+		if err := s.examine(ctx, claim.Place); err != nil || s.slandered {
 			return err
 		}
 	}
@@ -197,9 +221,9 @@ func (s *Source) reviewCheckpoints(ctx context.Context) error {
 }
 
 // examine copies the peer's chain from its last true checkpoint, for the ledger to judge.
-func (s *Source) examine(ctx context.Context, claim ledger.Place) (proven bool, err error) {
+func (s *Source) examine(ctx context.Context, claim ledger.Place) error {
 	if !s.examining.TryLock() {
-		return false, nil
+		return nil
 	}
 	defer s.examining.Unlock()
 	left := maxProof
@@ -211,10 +235,12 @@ func (s *Source) examine(ctx context.Context, claim ledger.Place) (proven bool, 
 		}
 		return answer, err
 	}
-	return s.ledger.Examine(ctx, claim, func(proof *ledger.Ledger) error {
-		anyone := func(identity.NodeKey) bool { return true }
-		return NewPuller(proof).From(limited).WithCheckpoints(anyone).syncUpTo(ctx, claim)
+	proven, err := s.ledger.Examine(ctx, claim, func(proof *ledger.Ledger) error {
+		// The author signed the checkpoint that the proof starts from, so it needs no voucher.
+		return NewPuller(proof).From(limited).As(func() Role { return Bootstrap }).syncUpTo(ctx, claim)
 	})
+	s.slandered = !proven && (err == nil || left < 0)
+	return err
 }
 
 // syncUpTo is SyncChain without the blocks after last.

@@ -44,7 +44,7 @@ func readerOf(t *testing.T, author *lt.Node, name string, keepsAll bool) *lt.Nod
 
 func direct(to, from *lt.Node) *Source {
 	ask := func(_ context.Context, request []byte) ([]byte, error) { return Answer(from.Ledger, request) }
-	return NewPuller(to.Ledger).From(ask).WithCheckpoints(func(identity.NodeKey) bool { return true })
+	return NewPuller(to.Ledger).From(ask).As(func() Role { return Bootstrap })
 }
 
 func TestANewcomerStartsAtABootstrapNodesCheckpointAndRecallsTheRest(t *testing.T) {
@@ -65,17 +65,25 @@ func TestANewcomerStartsAtABootstrapNodesCheckpointAndRecallsTheRest(t *testing.
 	require.Equal(t, want, got)
 }
 
-func TestNeitherAStrangerNorTheAuthorVouchesForACheckpoint(t *testing.T) {
+func TestOnlyABootstrapNodeVouchesForACheckpoint(t *testing.T) {
 	author := oldAuthor(t)
-	stranger, home := serve(t, readerOf(t, author, "stranger", false)), serve(t, author)
-	newcomer := serve(t, lt.New(t, "newcomer", func(c *ledger.Config) { c.Keep = []identity.NodeKey{author.Self()} }))
-	newcomer.connect(t, stranger)
-	require.NoError(t, newcomer.service.FetchFrom(t.Context(), stranger.host.ID(), author.Self()))
+	reader, home := serve(t, readerOf(t, author, "reader", false)), serve(t, author)
+	newcomer := serve(t, lt.New(t, "newcomer", func(c *ledger.Config) { c.Keep = []identity.NodeKey{author.Self(), reader.Self()} }))
+	newcomer.connect(t, reader)
+	require.NoError(t, newcomer.service.FetchFrom(t.Context(), reader.host.ID(), author.Self()))
 	require.Empty(t, newcomer.Chain(author.Self()).Heads)
 
 	newcomer.connect(t, home)
 	eventually(t, func() bool { return newcomer.Digest(nil) == author.Digest(nil) })
 	require.True(t, newcomer.Chain(author.Self()).Whole())
+}
+
+func TestANodeDialsABootstrapNodeForACheckpointThatItNeeds(t *testing.T) {
+	author := oldAuthor(t)
+	archive, pruned := serve(t, readerOf(t, author, "archive", true)), serve(t, readerOf(t, author, "pruned", false))
+	newcomer := serveWith(t, lt.New(t, "newcomer"), "/news", peer.AddrInfo{ID: archive.host.ID(), Addrs: archive.host.Addrs()})
+	newcomer.connect(t, pruned)
+	eventually(t, func() bool { return newcomer.Digest(nil) == author.Digest(nil) })
 }
 
 func TestAForkBehindACheckpointIsProven(t *testing.T) {
@@ -97,7 +105,8 @@ func TestAForkBehindACheckpointIsProven(t *testing.T) {
 
 func TestAWrongClaimOfAFalseCheckpointChangesNothing(t *testing.T) {
 	author := oldAuthor(t)
-	reader := readerOf(t, author, "reader", false)
+	reader := lt.New(t, "reader")
+	require.NoError(t, direct(reader, author).Sync(t.Context()))
 	before := reader.Chain(author.Self())
 	at := ledger.Place{Node: before.Node, Position: before.Snapshot.At}
 	for i, slanderer := range []*lt.Node{author, lt.New(t, "empty")} {
@@ -112,6 +121,7 @@ func TestAWrongClaimOfAFalseCheckpointChangesNothing(t *testing.T) {
 			}
 			require.NoError(t, source.Sync(t.Context()))
 			require.Equal(t, before, reader.Chain(author.Self()))
+			require.True(t, source.slandered)
 		})
 	}
 }

@@ -2,12 +2,14 @@ package gossip
 
 import (
 	"context"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"hanse/internal/work"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 )
@@ -18,6 +20,8 @@ const (
 	demandTimeout = 3 * time.Second
 	// recallTimeout is how long one peer has to send old blocks.
 	recallTimeout = 10 * time.Second
+	// bootstrapPause is how often at most a bootstrap node is dialled for checkpoints.
+	bootstrapPause = 5 * time.Minute
 )
 
 // Fetch brings a node's chain up to date, trusted or not, as far as a few peers can within seconds.
@@ -74,16 +78,39 @@ func (s *Service) isBootstrap(id peer.ID) bool {
 }
 
 func (s *Service) source(id peer.ID) *Source {
-	return s.puller.From(s.asker(id)).WithCheckpoints(s.vouching(id))
+	return s.puller.From(s.asker(id)).As(s.roleOf(id))
 }
 
-// vouching says for which chains a peer's checkpoints are taken. An author could otherwise give
-// newcomers a checkpoint that no reader of its blocks has seen.
-func (s *Service) vouching(id peer.ID) func(identity.NodeKey) bool {
+func (s *Service) roleOf(id peer.ID) func() Role {
 	key, err := identity.NodeOfPeer(id)
-	return func(chain identity.NodeKey) bool {
-		trustedReader := err == nil && chain != key && s.ledger.Trusted(key)
-		return s.speaksNews(id) && (trustedReader || chain == s.ledger.Self() || s.isBootstrap(id))
+	return func() Role {
+		switch {
+		case !s.speaksNews(id):
+			return Released
+		case s.isBootstrap(id):
+			return Bootstrap
+		case err == nil && s.ledger.Trusted(key):
+			return Trusted
+		}
+		return Stranger
+	}
+}
+
+// seekCheckpoints has a round with a bootstrap node when some chain needs one.
+func (s *Service) seekCheckpoints(ctx context.Context) {
+	for pause := patrolInterval; work.Sleep(ctx, pause) == nil; {
+		pause = patrolInterval
+		known := s.bootstrap()
+		if len(known) == 0 || !s.puller.needsBootstrap.Swap(false) {
+			continue
+		}
+		chosen := known[rand.IntN(len(known))]
+		dialing, cancel := context.WithTimeout(ctx, recallTimeout)
+		if s.host.Connect(dialing, chosen) == nil {
+			s.peers.add(chosen.ID)
+		}
+		cancel()
+		pause = bootstrapPause
 	}
 }
 

@@ -46,7 +46,7 @@ type Service struct {
 }
 
 // Start serves the network's protocols. It finds no peers: it uses those that
-// the host is connected to, and dials only for old blocks. bootstrap may be nil.
+// the host is connected to, and dials only for old blocks and checkpoints. bootstrap may be nil.
 func Start(h host.Host, l *ledger.Ledger, bootstrap func() []peer.AddrInfo, log *slog.Logger) (*Service, error) {
 	return start(h, l, bootstrap, log, protocol.ID("/hanse/"+l.Rules().Network.String()+"/news/1"))
 }
@@ -78,6 +78,7 @@ func start(h host.Host, l *ledger.Ledger, bootstrap func() []peer.AddrInfo, log 
 	s.workers.Go(func() { s.ingest(ctx) })
 	s.workers.Go(func() { s.patrol(ctx, met) })
 	s.workers.Go(func() { s.runRounds(ctx) })
+	s.workers.Go(func() { s.seekCheckpoints(ctx) })
 	return s, nil
 }
 

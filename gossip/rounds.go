@@ -111,7 +111,7 @@ func (s *Service) runRound(ctx context.Context, c *contact, whenSlow func()) {
 			answer, err := ask(ctx, request)
 			c.received.Add(int64(len(answer)))
 			return answer, err
-		}).WithCheckpoints(s.vouching(c.id))
+		}).As(s.roleOf(c.id))
 	}
 	round, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"weak"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -34,6 +35,8 @@ type Puller struct {
 	sampled *lru.Cache[identity.NodeKey, ledger.Position]
 	// adopting has the chains whose checkpoints some round is fetching.
 	adopting sync.Map
+	// needsBootstrap says that some chain cannot go on without a checkpoint.
+	needsBootstrap atomic.Bool
 	// examining is held while a proof of a false checkpoint is in memory.
 	examining sync.Mutex
 }
@@ -54,13 +57,15 @@ type Source struct {
 	appetite uint64
 	// unfinished says that the round under way left something for later.
 	unfinished bool
-	vouches    func(identity.NodeKey) bool
+	role       func() Role
 	rounds     int
+	// slandered says that the peer has called a checkpoint false without proof, and is not asked again.
+	slandered bool
 }
 
 // From makes a Source.
 func (p *Puller) From(ask Ask) *Source {
-	return &Source{Puller: p, ask: ask, settled: map[string]ledger.Digest{}, vouches: func(identity.NodeKey) bool { return false }}
+	return &Source{Puller: p, ask: ask, settled: map[string]ledger.Digest{}, role: func() Role { return Released }}
 }
 
 func (s *Source) request(ctx context.Context, kind byte, items ...[]byte) ([][]byte, error) {

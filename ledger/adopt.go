@@ -210,6 +210,7 @@ func (t *batch) adopt(d *download) error {
 	}
 	after.Bytes += cost
 	after = after.withSnapshot(d.snapshot(d.size))
+	after.Snapshot.Fetched = true
 	if !t.Trusted(node) {
 		t.spent += after.Bytes - before.Bytes
 	}

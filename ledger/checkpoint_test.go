@@ -308,3 +308,39 @@ func TestAFullBudgetFirstGivesUpWhatASnapshotCovers(t *testing.T) {
 	require.Zero(t, chain.Pruned)
 	require.Equal(t, []string{"a", "b", "c", "d", "e"}, debtsIn(t, archive.FollowLive(debt)))
 }
+
+func TestNoFetchedSnapshotReplacesAWholeChain(t *testing.T) {
+	w := newTown(t)
+	plain := w.author.Write(owe("a", 0))
+	w.now = w.now.Add(30 * day)
+	c, err := w.author.NextCheckpoint(t.Context())
+	require.NoError(t, err)
+	// Going on from no checkpoint, it cannot be proven false.
+	c.Pages, c.Previous = nil, plain.Position
+	block, err := w.author.Block(w.author.Write(c.Entry(lt.Rules, w.author.Self(), lt.Key("operator"))))
+	require.NoError(t, err)
+	reader := w.node("reader")
+	reader.Learn(w.author)
+	w.compact(reader)
+	require.False(t, reader.WantsCheckpoint(lt.Rules.CheckpointIn(block)))
+	require.Equal(t, []string{"a"}, debtsIn(t, reader.FollowLive(debt)))
+}
+
+func TestAFloodOfCheckpointsCostsAReaderLittle(t *testing.T) {
+	w := newTown(t)
+	w.author.Write(owe("large", 100<<10))
+	for range 30 {
+		c, err := w.author.NextCheckpoint(t.Context())
+		require.NoError(t, err)
+		w.author.Write(c.Entry(lt.Rules, w.author.Self(), lt.Key("operator")))
+		w.now = w.now.Add(13 * time.Hour)
+		w.compact(w.author)
+	}
+	reader, last := w.node("reader"), w.author.Chain(w.author.Self()).Snapshot
+	reader.Learn(w.author)
+	w.compact(reader, reader)
+	require.Less(t, reader.Chain(w.author.Self()).Snapshot.At, last.At)
+	w.now = w.now.Add(day)
+	w.compact(reader)
+	require.Equal(t, last.Name(), reader.Chain(w.author.Self()).Snapshot.Name())
+}

@@ -24,7 +24,9 @@ const (
 	keepBlocksFor = 14 * 24 * time.Hour
 	// compactInterval is the least pause between rounds of Compact.
 	compactInterval = time.Minute
-	rowsAtOnce      = 4096
+	// In half a day, checks may rewrite a chain mostRewrites times over. An honest author needs half of that.
+	mostRewrites = 8
+	rowsAtOnce   = 4096
 )
 
 // Compact writes this node's checkpoint if one is due, checks the new ones on all chains, and deletes
@@ -32,13 +34,20 @@ const (
 func (l *Ledger) Compact(ctx context.Context) error {
 	l.compacting.Lock()
 	defer l.compacting.Unlock()
+	if l.now().Sub(l.rewrittenSince).Abs() >= checkpointPause/2 {
+		l.rewritten, l.rewrittenSince = map[identity.NodeKey]int64{}, l.now()
+	}
 	failure := l.writeCheckpoint(ctx)
 	for _, chain := range l.Chains() {
-		if chain.unchecked() && ctx.Err() == nil {
+		if chain.unchecked() && l.mayRewrite(chain) && ctx.Err() == nil {
 			failure = cmp.Or(failure, l.checkUpTo(ctx, Place{chain.Node, chain.Offered}))
 		}
 	}
 	return cmp.Or(failure, l.backfill(ctx), ctx.Err())
+}
+
+func (l *Ledger) mayRewrite(chain Chain) bool {
+	return l.rewritten[chain.Node] <= mostRewrites*chain.Bytes
 }
 
 // keepCompacting rests longer than it works, whatever authors write.
@@ -71,7 +80,8 @@ func (l *Ledger) writeCheckpoint(ctx context.Context) error {
 
 func (l *Ledger) checkpointDue() (bool, error) {
 	chain, now := l.Chain(l.self), l.now()
-	if l.agent == nil || len(chain.Heads) == 0 || chain.Fork != 0 || chain.unchecked() || now.Sub(l.lastCheckpoint).Abs() < checkpointPause {
+	closed := chain.Fork != 0 || chain.False != 0
+	if l.agent == nil || len(chain.Heads) == 0 || closed || chain.unchecked() || now.Sub(l.lastCheckpoint).Abs() < checkpointPause {
 		return false, nil
 	}
 	if s := chain.Snapshot; s != nil && s.Time.Sub(now) > MaxSkew && chain.Whole() {
@@ -97,11 +107,19 @@ func (l *Ledger) NextCheckpoint(ctx context.Context) (*Checkpoint, error) {
 		Previous: chain.Snapshot.position(), Rules: slices.Sorted(maps.Keys(liveRules)),
 	}
 	for _, head := range chain.Heads {
-		// Peers hold nothing of an epoch that a wrong clock has dated ahead.
-		ahead := time.UnixMilli(head.Next).Sub(c.Time) > MaxSkew
-		if !ahead || chain.Covered(head.Position.Epoch()).Height() > 0 {
-			c.Covers, c.Hashes = append(c.Covers, head.Position), append(c.Hashes, head.Hash)
+		last := head.Position
+		if time.UnixMilli(head.Next).Sub(c.Time) > MaxSkew {
+			// Peers do not hold what a wrong clock has dated ahead.
+			last = chain.Covered(last.Epoch())
 		}
+		if last.Height() == 0 {
+			continue
+		}
+		b, err := l.Block(Place{l.self, last})
+		if err != nil {
+			return nil, err
+		}
+		c.Covers, c.Hashes = append(c.Covers, last), append(c.Hashes, b.Hash)
 	}
 	err := l.rules.summarize(c, l.between(ctx, l.self, chain.Snapshot, c), func(p page) error {
 		c.Pages = append(c.Pages, sha256.Sum256(p.raw))
@@ -174,24 +192,32 @@ func (l *Ledger) check(ctx context.Context, at Place) error {
 	switch {
 	case !c.includes(from), from != nil && from.Agent != c.Agent, l.refuses(chain, c):
 		return errUnusable
-	case slices.ContainsFunc(c.Covers, func(p Position) bool { return !chain.Holds(p) }):
+	case !l.mayRewrite(chain), slices.ContainsFunc(c.Covers, func(p Position) bool { return !chain.Holds(p) }):
 		return ErrGap
 	}
 	size, err := l.storePages(ctx, from, c)
-	if errors.Is(err, errDiffers) {
-		// After a restore, an honest author may go on from another snapshot than its readers have.
-		return cmp.Or(l.reject(chain, c, c.Previous == from.position()), errUnusable)
-	}
-	if err != nil {
-		return err
+	if err != nil || from != chain.Snapshot {
+		l.rewritten[at.Node] += chain.Bytes
+	} else if from != nil {
+		l.rewritten[at.Node] += from.Bytes
 	}
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	now := l.Chain(at.Node)
-	if !now.sameBasis(chain) || !l.hasPages(c) {
-		return ErrGap
+	switch {
+	case !now.sameBasis(chain), err == nil && !l.hasPages(c):
+		err = ErrGap
+	case err == nil:
+		snapshot := c.snapshot(size)
+		snapshot.Fetched = from != nil && from.Fetched
+		err = l.save(now.withSnapshot(snapshot), false)
+	case errors.Is(err, errDiffers) && c.Previous == from.position():
+		err = cmp.Or(l.markFalse(at), errUnusable)
+	case errors.Is(err, errDiffers):
+		// After a restore, an honest author may go on from another snapshot than its readers have.
+		err = errUnusable
 	}
-	return cmp.Or(l.save(now.withSnapshot(c.snapshot(size)), false), l.sweep(at.Node))
+	return cmp.Or(l.sweep(at.Node), err)
 }
 
 // refuses reports whether a chain must not be read from a checkpoint, even if that is true.
@@ -225,22 +251,6 @@ func (l *Ledger) storePages(ctx context.Context, from *Snapshot, c *Checkpoint) 
 		err = errDiffers
 	}
 	return size, err
-}
-
-// reject gives up a checkpoint that differs from what was computed from a chain.
-func (l *Ledger) reject(chain Chain, c *Checkpoint, proven bool) error {
-	l.writing.Lock()
-	defer l.writing.Unlock()
-	if err := l.sweep(chain.Node); err != nil {
-		return err
-	}
-	if !l.Chain(chain.Node).sameBasis(chain) {
-		return ErrGap
-	}
-	if !proven {
-		return nil
-	}
-	return l.markFalse(c.At())
 }
 
 // amend changes a chain's record, unless the chain has gone.

@@ -80,10 +80,10 @@ func (l *Ledger) noteDispute(chain Chain) {
 	}
 }
 
-// RestsOn reports whether what this node holds of another's chain would be wrong if a checkpoint were false.
+// RestsOn reports whether this node has taken on a peer's word what would be wrong if a checkpoint were false.
 func (l *Ledger) RestsOn(at Place) bool {
 	chain := l.Chain(at.Node)
-	return at.Node != l.self && chain.Snapshot != nil && chain.Snapshot.At >= at.Position
+	return at.Node != l.self && chain.Snapshot != nil && chain.Snapshot.Fetched && chain.Snapshot.At >= at.Position
 }
 
 // Examine judges a peer's claim that a checkpoint is false. fetch copies the peer's proof into an empty

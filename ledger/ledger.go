@@ -66,9 +66,12 @@ type Ledger struct {
 	agent   ed25519.PrivateKey
 	archive func() bool
 
-	// compacting is held through Compact, and guards lastCheckpoint. It comes before sealing.
+	// compacting is held through Compact, and guards the next three. It comes before sealing.
 	compacting     sync.Mutex
 	lastCheckpoint time.Time
+	// rewritten counts the bytes that checks of each chain's checkpoints have gone over again.
+	rewritten      map[identity.NodeKey]int64
+	rewrittenSince time.Time
 
 	// sealing is a lock, held while this node makes blocks. It guards author and comes before writing.
 	sealing chan struct{}
@@ -105,7 +108,7 @@ func Open(config Config) (*Ledger, error) {
 		budget: cmp.Or(config.Budget, DefaultBudget), now: config.Now, confirm: config.Confirm, log: cmp.Or(config.Log, slog.New(slog.DiscardHandler)),
 		sealing: make(chan struct{}, 1), staged: make(chan struct{}, 1),
 		chains: map[identity.NodeKey]Chain{}, feeds: map[*Feed]struct{}{}, announce: func(*Block, *Fork) {},
-		agent: config.Agent, archive: config.Archive, disputed: map[identity.NodeKey]struct{}{},
+		rewritten: map[identity.NodeKey]int64{}, agent: config.Agent, archive: config.Archive, disputed: map[identity.NodeKey]struct{}{},
 		recall: func(context.Context, Place, Position) []*Block { return nil },
 	}
 	if l.archive == nil {

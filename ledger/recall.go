@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -31,7 +30,7 @@ func (l *Ledger) Recall(ctx context.Context, first Place, last Position) ([]*Blo
 	l.mu.RUnlock()
 	blocks := recall(ctx, first, last)
 	if len(blocks) == 0 {
-		return nil, cmp.Or(ctx.Err(), ErrNotRecalled)
+		return nil, ErrNotRecalled
 	}
 	return blocks, nil
 }

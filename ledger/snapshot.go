@@ -29,6 +29,8 @@ type Snapshot struct {
 	Time   time.Time        `json:"time"`
 	Covers []Position       `json:"covers"`
 	Pages  int              `json:"pages"`
+	// Fetched says that this snapshot, or one that it goes on from, was taken on a peer's word.
+	Fetched bool `json:"fetched,omitzero"`
 	// Bytes is what the pages count against the budget, and ChainBytes what the whole chain did when they were new.
 	Bytes      int64 `json:"bytes"`
 	ChainBytes int64 `json:"chain_bytes"`

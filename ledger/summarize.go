@@ -20,7 +20,12 @@ func (r Rules) summarize(c *Checkpoint, each source, emit func(page) error) erro
 	var failure error
 	for _, number := range c.Rules {
 		rule := liveRules[number]
-		records := func(yield func(Record) bool) { failure = cmp.Or(failure, r.eachPassed(each, rule.types, yield)) }
+		records := func(yield func(Record) bool) {
+			// A rule may count on a second pass showing nothing that the first did not.
+			if failure == nil {
+				failure = r.eachPassed(each, rule.types, yield)
+			}
+		}
 		live := rule.live(Past{Records: records, Now: c.Time, Agent: c.Agent})
 		totals = append(totals, live.Totals...)
 		for _, t := range rule.types {

@@ -17,7 +17,7 @@ import (
 func (n *Node) openLedger(houses []identity.NodeKey) (err error) {
 	n.ledger, err = ledger.Open(ledger.Config{
 		Rules: ledger.Rules{Network: n.network.ID, WorkBits: n.network.WorkBits}, Store: n.store, Key: n.keys.Node,
-		Archive: n.isBootstrap,
+		Agent: n.keys.Agent, Archive: n.isBootstrap,
 		Anchors: append(slices.Clone(n.network.Anchors), identity.AgentOf(n.keys.Agent)),
 		Keep:    houses,
 		Confirm: func(ctx context.Context) (bool, error) { return n.copies.Await(ctx) },

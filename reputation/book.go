@@ -83,6 +83,33 @@ func (b *Book) size() int {
 		len(b.origins.runs) + len(b.origins.nodes)
 }
 
+// inUse counts about as many of those rows as the records and declarations need.
+func (b *Book) inUse() (count int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.tidy()
+	runs := make([]bool, len(b.origins.runs))
+	note := func(pair []record) {
+		count += 2 // Its rater, and perhaps its target.
+		for i := range pair {
+			if run := pair[i].origin >> heightBits; !runs[run] {
+				runs[run], count = true, count+1
+			}
+		}
+	}
+	for a := range agent(len(b.rows)) {
+		count += len(b.capabilities.of(a)) + len(b.skills.of(a))
+		for pair := range b.shortPairs(a) {
+			note(pair)
+		}
+		for _, p := range b.long[a] {
+			b.unpacked = p.records(b.unpacked)
+			note(b.unpacked)
+		}
+	}
+	return count
+}
+
 // Add takes an observation. Taking one twice changes nothing, nor does an agent's word on itself.
 func (b *Book) Add(o Observation) {
 	b.add(&claim{Observation: o, terms: hashAll(o.Confirmed, capabilityTerm)}, 0)
@@ -110,7 +137,7 @@ func (b *Book) add(c *claim, from origin) {
 	if _, ok := b.unsorted[author]; !ok {
 		b.unsorted[author] = len(row)
 	}
-	if len(row) == cap(row) {
+	if len(row) == cap(row) && len(row) < 2*longFrom {
 		// Most rows are short, and append would leave up to half of each unused.
 		row = append(make([]record, 0, len(row)+len(row)/4+2), row...)
 	}

@@ -28,7 +28,7 @@ type follower struct {
 	since    time.Time
 	// taken counts the entries of the last read.
 	taken int
-	// needed is the size after the first read, and forgot says that some records have since been dropped.
+	// needed is the size after the first read or the last count, and forgot says that some records have since been dropped.
 	needed int
 	forgot bool
 }
@@ -47,7 +47,17 @@ const leastWaste = 20_000
 
 // wasteful reports whether most of the Book may be what forgotten chains and ended evidence left behind.
 // A flood of chains that push each other out would otherwise grow it for ever.
-func (f *follower) wasteful() bool { return f.forgot && f.book.size() > 2*f.needed+leastWaste }
+func (f *follower) wasteful() bool {
+	outgrown := func() bool { return f.forgot && f.book.size() > 2*f.needed+leastWaste }
+	if outgrown() {
+		// A newcomer's Book grows as fast, with no waste.
+		f.needed = 1 + f.book.inUse()
+		for _, agents := range f.concerned {
+			f.needed += len(agents)
+		}
+	}
+	return outgrown()
+}
 
 func newFollower(book *Book, cache *cache, since time.Time) *follower {
 	return &follower{

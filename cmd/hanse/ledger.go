@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -57,8 +58,7 @@ func ledgerShowCommand(c *cli) *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			flags := cmd.Flags()
 			if len(args) == 0 && !flags.Changed("from") && !flags.Changed("limit") && !flags.Changed("epoch") {
-				overview, err := readLedger(cmd.Context(), c, http.MethodGet, "/v1/node/ledger", nil,
-					func(v native.LedgerView) (native.Overview, error) { return v.Overview(), nil })
+				overview, err := c.overview(cmd.Context())
 				if err != nil {
 					return err
 				}
@@ -120,7 +120,11 @@ func ledgerExportCommand(c *cli) *cobra.Command {
 					return err
 				}
 			}
-			return c.exportLedger(cmd.Context(), c.stdout, nodes)
+			err = c.exportLedger(cmd.Context(), c.stdout, nodes)
+			if err == nil && len(nodes) == 0 {
+				c.noteLeftOut(cmd.Context())
+			}
+			return err
 		},
 	}
 }
@@ -155,8 +159,24 @@ func ledgerVerifyCommand(c *cli) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if len(args) == 0 {
+				c.noteLeftOut(cmd.Context())
+			}
 			return c.print(audit, func(w io.Writer) { writeAudit(w, audit) })
 		},
+	}
+}
+
+func (c *cli) overview(ctx context.Context) (native.Overview, error) {
+	return readLedger(ctx, c, http.MethodGet, "/v1/node/ledger", nil, func(v native.LedgerView) (native.Overview, error) { return v.Overview(), nil })
+}
+
+// noteLeftOut says how many chains an export of all has passed over.
+func (c *cli) noteLeftOut(ctx context.Context) {
+	overview, _ := c.overview(ctx) // The export has just worked.
+	pruned := slices.DeleteFunc(overview.Chains, func(chain native.ChainSummary) bool { return !chain.Pruned })
+	if len(pruned) > 0 {
+		c.note("left out %d chains whose old blocks this node has dropped; `hanse ledger export NODE` fetches one whole", len(pruned))
 	}
 }
 

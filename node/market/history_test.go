@@ -179,7 +179,7 @@ func TestANewcomerWhoStartsAtACheckpointSeesTheSameTasksAndDebts(t *testing.T) {
 	source := gossip.NewPuller(pruned.ledger()).From(func(_ context.Context, request []byte) ([]byte, error) {
 		return gossip.Answer(p.author.Ledger, request)
 	})
-	require.NoError(t, source.WithCheckpoints(func(identity.NodeKey) bool { return true }).SyncChain(p.ctx, p.host.Node))
+	require.NoError(t, source.As(func() gossip.Role { return gossip.Bootstrap }).SyncChain(p.ctx, p.host.Node))
 	require.False(t, pruned.ledger().Chain(p.host.Node).Whole())
 	require.NoError(t, pruned.market().Host.CatchUp(p.ctx))
 

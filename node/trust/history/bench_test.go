@@ -62,7 +62,7 @@ func BenchmarkTwoYears(b *testing.B) {
 					pulled += float64(len(answer))
 					return answer, err
 				})
-				require.NoError(b, source.WithCheckpoints(anyone).Sync(b.Context()))
+				require.NoError(b, source.As(bootstrap).Sync(b.Context()))
 			}
 			require.NoError(b, reader.Compact(b.Context()))
 		}

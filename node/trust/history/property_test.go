@@ -158,7 +158,8 @@ func (w *world) pull(p, from *peer) {
 			return asking(from.Ledger)(ctx, request)
 		})
 		if p != w.whole && from != w.whole {
-			p.sources[from].WithCheckpoints(anyone)
+			// Taking every peer's checkpoints tries more orders than a real network would.
+			p.sources[from].As(bootstrap)
 		}
 	}
 	if err := p.sources[from].Sync(w.t.Context()); err != nil {
@@ -364,7 +365,7 @@ func (w *world) settle() {
 	for round, before := 0, ""; before != fmt.Sprint(state()); round++ {
 		require.Less(w.t, round, 20, "the nodes do not converge")
 		before = fmt.Sprint(state())
-		w.skip(time.Minute)
+		w.skip(13 * time.Hour)
 		clear(w.archive.sources)
 		w.pull(w.archive, w.whole)
 		w.pull(w.whole, w.archive)

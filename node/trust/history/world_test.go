@@ -31,7 +31,7 @@ func (c *clock) now() time.Time { return time.UnixMilli(c.millis.Load()).UTC() }
 
 func (c *clock) skip(d time.Duration) { c.millis.Add(d.Milliseconds()) }
 
-func anyone(identity.NodeKey) bool { return true }
+func bootstrap() gossip.Role { return gossip.Bootstrap }
 
 func asking(peer *ledger.Ledger) gossip.Ask {
 	return func(_ context.Context, request []byte) ([]byte, error) { return gossip.Answer(peer, request) }
