@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"bytes"
 	"errors"
 	"slices"
 
@@ -140,6 +141,8 @@ func (f *Feed) Read(to Follower) error {
 		chains = append(chains, chain)
 	}
 	l.mu.Unlock()
+	// In the order of their keys, the chains are read from the store's cache.
+	slices.SortFunc(chains, func(a, b Chain) int { return bytes.Compare(a.Node[:], b.Node[:]) })
 
 	for _, chain := range chains {
 		cursor, begun := f.read[chain.Node]

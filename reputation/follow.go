@@ -2,6 +2,8 @@ package reputation
 
 import (
 	"errors"
+	"maps"
+	"slices"
 	"time"
 
 	"hanse/ledger"
@@ -88,7 +90,9 @@ func (f *follower) read(stop <-chan struct{}) (changed bool, err error) {
 			}
 		},
 	}), err)
-	for a := range f.stale {
+	// In the order of their keys, the agents are read from the store's cache.
+	ids := f.book.names.ids
+	for _, a := range slices.SortedFunc(maps.Keys(f.stale), func(a, b agent) int { return compareIDs(ids[a], ids[b]) }) {
 		if changed = true; err == nil && !closed(stop) {
 			err = f.refresh(a)
 		}

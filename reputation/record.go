@@ -119,8 +119,10 @@ func compareRecords(a, b record) int {
 		return cmp.Compare(a.kind, b.kind)
 	case a.kind == task && a.detail != b.detail:
 		return cmp.Compare(a.detail, b.detail)
+	case a.time != b.time:
+		return cmp.Compare(b.time, a.time)
 	}
-	return cmp.Or(cmp.Compare(b.time, a.time), cmp.Compare(b.Failed, a.Failed), cmp.Compare(b.TimedOut, a.TimedOut),
+	return cmp.Or(cmp.Compare(b.Failed, a.Failed), cmp.Compare(b.TimedOut, a.TimedOut),
 		cmp.Compare(b.Passed, a.Passed), cmp.Compare(b.Paid, a.Paid), cmp.Compare(a.ending, b.ending),
 		cmp.Compare(b.overlapped, a.overlapped), cmp.Compare(b.rejected, a.rejected), cmp.Compare(b.latency, a.latency), cmp.Compare(b.worth, a.worth),
 		cmp.Compare(a.coherence, b.coherence), cmp.Compare(b.marks&^void, a.marks&^void))
