@@ -69,6 +69,7 @@ func startBrowser(t *testing.T, more ...chromedp.ExecAllocatorOption) *browser {
 	}})
 	require.NoError(t, err)
 	b.inject(mishaps)
+	b.inject(settling)
 	return b
 }
 
@@ -76,7 +77,12 @@ func startBrowser(t *testing.T, more ...chromedp.ExecAllocatorOption) *browser {
 const mishaps = `{
 	const send = fetch.bind(window);
 	window.fetch = async (path, init) => {
+		const away = window.away;
 		const response = await send(path, init);
+		// A tab that was hidden meanwhile stays as it was.
+		if (window.away !== away) {
+			throw new TypeError("Failed to fetch");
+		}
 		if (path === window.loseReplyTo) {
 			window.loseReplyTo = "";
 			throw new TypeError("Failed to fetch");
@@ -88,6 +94,15 @@ const mishaps = `{
 		navigator.credentials.get = options => window.dismiss ? Promise.reject(new DOMException("", "NotAllowedError")) : get(options);
 	}
 	Object.defineProperty(document, "hidden", {get: () => Boolean(window.away)});
+}`
+
+// settling defines settled(): the page has loaded, its script has started, and it is neither sending a form nor being left.
+const settling = `{
+	let shown = false;
+	addEventListener("pageshow", () => shown = true);
+	addEventListener("submit", event => shown &&= event.defaultPrevented || event.target.method === "dialog");
+	navigation.addEventListener("navigate", event => shown &&= event.destination.sameDocument);
+	window.settled = () => shown && "ready" in document.documentElement.dataset && !document.querySelector("[aria-busy=true]");
 }`
 
 // run is a subtest in the same tab.
@@ -196,34 +211,54 @@ func (b *browser) open(url string) {
 	b.eval(fmt.Sprintf(`location.href = %q`, url))
 }
 
-// see waits until a page whose script has started shows some text. Any other error message fails at once.
+// see waits until a settled page shows some text. An error message fails at once, unless that or an earlier wait found its text.
 func (b *browser) see(words string) {
 	b.t.Helper()
+	var last string
+	defer func() {
+		if !strings.Contains(last, words) {
+			b.t.Logf("the page says:\n%s", last)
+		}
+	}()
 	nodetest.Await(b.t, fmt.Sprintf("%q on the page", words), func() bool {
 		// This fails while one page gives way to the next.
-		shown, _ := chromedp.Run(b.ctx, chromedp.Evaluate[[]string](`"ready" in document.documentElement.dataset && !document.querySelector("[aria-busy=true]") ?
-			[document.body.innerText, document.querySelector("[data-message][role=alert]")?.innerText ?? ""] : []`))
+		shown, _ := chromedp.Run(b.ctx, chromedp.Evaluate[[]string](fmt.Sprintf(`{
+			const alert = document.querySelector("[data-message][role=alert]:not([data-expected])");
+			alert?.toggleAttribute("data-expected", alert.innerText.includes(%q));
+			settled() ? [document.body.innerText, alert?.innerText ?? ""] : [];
+		}`, words)))
 		if len(shown) == 0 {
 			return false
 		}
-		found := strings.Contains(shown[0], words)
+		last = shown[0]
+		found := strings.Contains(last, words)
 		require.True(b.t, found || shown[1] == "", "waiting for %q, the page says: %s", words, shown[1])
 		return found
+	})
+}
+
+// focus waits for the element that a script finds, since a page may still be bringing itself up to date.
+func (b *browser) focus(name, script string) {
+	b.t.Helper()
+	nodetest.Await(b.t, fmt.Sprintf("%q on the page", name), func() bool {
+		return b.eval(fmt.Sprintf(`{const found = %s; found?.focus(); String(Boolean(found))}`, script)) == "true"
 	})
 }
 
 // press uses the keyboard alone, on the first link, button or summary that starts with a label.
 func (b *browser) press(label string) {
 	b.t.Helper()
-	b.eval(fmt.Sprintf(`(document.querySelector("dialog[open]") ? [...document.querySelectorAll("dialog button")] :
+	b.focus(label, fmt.Sprintf(`(document.querySelector("dialog[open]") ? [...document.querySelectorAll("dialog button")] :
 		[...document.querySelectorAll("main a, main button, summary"), ...document.querySelectorAll("header a, header button")])
-		.filter(e => e.checkVisibility() && e.textContent.trim().startsWith(%q)).sort((a, b) => b.matches("button") - a.matches("button"))[0].focus(), ""`, label))
+		.filter(e => e.checkVisibility() && e.textContent.trim().startsWith(%q)).sort((a, b) => b.matches("button") - a.matches("button"))[0]`, label))
 	b.do(chromedp.KeyEvent("\r"))
 }
 
 func (b *browser) fill(name, words string) {
 	b.t.Helper()
-	b.eval(fmt.Sprintf(`{const field = document.querySelector('[name=%q]'); field.focus(); field.value = %q}`, name, words))
+	field := fmt.Sprintf(`document.querySelector('[name=%q]')`, name)
+	b.focus(name, field)
+	b.eval(fmt.Sprintf(`%s.value = %q`, field, words))
 }
 
 // look checks a page at a phone's width. With HANSE_SCREENSHOTS it saves pictures in that folder.
@@ -241,6 +276,8 @@ func (b *browser) look(name string) {
 		require.Empty(b.t, b.eval(`[
 			document.documentElement.scrollWidth > innerWidth && "it is wider than the screen",
 			document.title === "ran" && "it ran another's text",
+			/<no value>|<nil>|%!/.test(document.body.innerText) && "it shows a Go value",
+			...[...document.querySelectorAll(".trust div")].map(e => e.scrollHeight > e.clientHeight && "it clips " + e.title),
 			document.querySelectorAll("h1").length !== 1 && "it needs one main heading",
 			...[...document.querySelectorAll("input:not([type=hidden]), select, textarea")].map(e => !e.labels.length && e.name + " has no label"),
 		].filter(Boolean).join("; ")`), "%s on a %s", name, screen.name)

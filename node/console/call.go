@@ -3,12 +3,14 @@ package console
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
 	"strings"
 
+	"hanse/internal/store"
 	"hanse/node/api/native"
 	"hanse/node/call"
 )
@@ -78,7 +80,19 @@ func (c *Console) call(r *http.Request) (page, error) {
 		Again: r.URL.Query().Has("again"),
 	}
 	p.Payment = paymentFor(result)
+	if err == nil && p.Receipt.RequestID == "" {
+		p.Payment, err = c.paymentWithoutReceipt(result.ID)
+	}
 	return page{Template: "call", Title: "Call", Section: "money", Data: p, Live: true}, err
+}
+
+// paymentWithoutReceipt is by this node's own record, since money can move before a seller answers, or though it never does.
+func (c *Console) paymentWithoutReceipt(id string) (payment, error) {
+	purchase, err := c.Buyer.Purchase(id)
+	if errors.Is(err, store.ErrNotFound) {
+		return paymentOf(0, "", ""), nil
+	}
+	return paymentListed(purchase), err
 }
 
 func (c *Console) answerFile(r *http.Request, start func(string) io.Writer) error {

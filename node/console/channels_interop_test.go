@@ -3,12 +3,14 @@
 package console_test
 
 import (
+	"net/http"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
+	"hanse/node/api/native"
 	"hanse/node/call"
 )
 
@@ -44,4 +46,25 @@ func TestInteropAChannelIsShownClosedAndAccountedFor(t *testing.T) {
 	b.press("Statement")
 	b.see("Between wallet and channel")
 	b.look("statement")
+}
+
+func TestInteropADepositIsWithdrawnFromASellerThatHasGone(t *testing.T) {
+	net := nodetest.Start(t, nodetest.Options{Nodes: 2})
+	buyer, seller := net.Nodes[0], net.Nodes[1]
+	agent := seller.Publish(nodetest.Offer{Price: "0.01"}, nodetest.Serve(t, nodetest.Echo))
+	_, err := buyer.Call(call.Order{Target: agent.String(), Pay: "channel"})
+	require.NoError(t, err)
+	require.NoError(t, seller.Stop())
+	b := startBrowser(t)
+	b.open(linkOf(buyer))
+	b.see("Checks")
+	b.visit(originOf(buyer)+"/console/channels", "$0.01 used")
+	b.confirm("Close", "comes back to your wallet")
+	b.see("The channel has not closed yet")
+	b.see("You have asked for the rest back")
+	b.look("error-channel-stuck")
+
+	nodetest.Must[any](buyer, http.MethodPost, "/v1/node/channels/close", native.Closing{All: true, Force: true})
+	b.visit(originOf(buyer)+"/console/channels", "The node takes the rest back by itself")
+	b.look("channels-withdrawing")
 }

@@ -22,24 +22,27 @@ const (
 )
 
 var helpers = template.FuncMap{
-	"usd":       func(a money.Amount) string { return "$" + a.Dollars() },
-	"percent":   func(part float64) string { return fmt.Sprintf("%.0f%%", 100*part) },
-	"size":      size,
-	"short":     short,
-	"cut":       cut,
-	"moment":    momentOf,
-	"sentence":  sentence,
-	"pieces":    func(text string) []string { return strings.Split(text, "`") },
-	"odd":       func(i int) bool { return i%2 == 1 },
-	"words":     func(code any) string { return strings.ReplaceAll(fmt.Sprint(code), "_", " ") },
-	"pretty":    pretty,
-	"plural":    plural,
-	"paymentOf": paymentOf,
-	"paymentIn": paymentIn,
-	"signed":    signedDollars,
-	"opening":   opening,
-	"span":      span,
-	"escape":    url.PathEscape,
+	"usd":           func(a money.Amount) string { return "$" + a.Dollars() },
+	"percent":       func(part float64) string { return fmt.Sprintf("%.0f%%", 100*part) },
+	"size":          size,
+	"short":         short,
+	"cut":           cut,
+	"moment":        momentOf,
+	"isPast":        isPast,
+	"chain":         chainName,
+	"capital":       capital,
+	"sentence":      sentence,
+	"pieces":        func(text string) []string { return strings.Split(text, "`") },
+	"odd":           func(i int) bool { return i%2 == 1 },
+	"words":         func(code any) string { return strings.ReplaceAll(fmt.Sprint(code), "_", " ") },
+	"pretty":        pretty,
+	"plural":        plural,
+	"paymentListed": paymentListed,
+	"paymentIn":     paymentIn,
+	"signed":        signedDollars,
+	"opening":       opening,
+	"span":          span,
+	"escape":        url.PathEscape,
 	"isWeb": func(link string) bool {
 		return strings.HasPrefix(link, "https://") || strings.HasPrefix(link, "http://")
 	},
@@ -109,13 +112,33 @@ func span(d time.Duration) string {
 	return plural(int(d.Round(day)/day), "day")
 }
 
-// sentence makes one of an error's message.
-func sentence(text string) string {
+func isPast(t time.Time) bool { return t.Before(time.Now()) }
+
+// chainName is what a wallet calls a chain, so that money is not sent on another.
+func chainName(id string) string {
+	switch id {
+	case "eip155:8453":
+		return "Base"
+	case "eip155:84532":
+		return "Base Sepolia, a test chain"
+	}
+	return id
+}
+
+func capital(text string) string {
 	first, width := utf8.DecodeRuneInString(text)
 	if width == 0 {
 		return ""
 	}
-	return string(unicode.ToUpper(first)) + strings.TrimSuffix(text[width:], ".") + "."
+	return string(unicode.ToUpper(first)) + text[width:]
+}
+
+// sentence makes one of an error's message.
+func sentence(text string) string {
+	if text == "" {
+		return ""
+	}
+	return capital(strings.TrimSuffix(text, ".")) + "."
 }
 
 // moment is a time in words that hold in any time zone.

@@ -7,7 +7,6 @@ import (
 	"crypto/x509"
 	"encoding/base64"
 	"encoding/pem"
-	"net"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
@@ -23,7 +22,7 @@ import (
 )
 
 func TestInteropBothHalvesWorkAtAPublicURL(t *testing.T) {
-	// This lends its certificate, which is for example.com, and its port.
+	// This lends its certificate, which is for example.com.
 	lender := httptest.NewTLSServer(nil)
 	lender.Close()
 	key, err := x509.MarshalPKCS8PrivateKey(lender.TLS.Certificates[0].PrivateKey)
@@ -31,7 +30,9 @@ func TestInteropBothHalvesWorkAtAPublicURL(t *testing.T) {
 	pair := filepath.Join(t.TempDir(), "pair.pem")
 	require.NoError(t, os.WriteFile(pair, slices.Concat(
 		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: lender.Certificate().Raw}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})), 0o600))
-	address := lender.Listener.Addr().(*net.TCPAddr).String()
+	spare, err := config.OnFreePorts("127.0.0.1")
+	require.NoError(t, err)
+	address := spare.API.Listen
 
 	const site = "https://example.com"
 	box := newPostbox(t)

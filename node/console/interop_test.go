@@ -76,7 +76,12 @@ func TestInteropSearchThenAPaidCall(t *testing.T) {
 		return b.eval(`String(document.querySelectorAll(".trust path.passed").length)`) == "2"
 	})
 	require.Contains(t, b.eval(`document.querySelector(".trust").textContent`), "operator-"+friend.Status().Agent.String()[3:11], "a name is whole")
+	require.Equal(t, "false", b.eval(`String([...document.querySelectorAll(".trust bdi")].some(e => e.scrollHeight > e.clientHeight + 1))`), "no name is cut short")
 	b.look("agent")
+	b.press("Its ledger entries")
+	b.see("joined, under the name")
+	b.press("Entry")
+	b.look("agent-entries")
 	b.open(link)
 	b.see("This link has been used")
 	b.look("error-operator-link")
@@ -92,6 +97,30 @@ func TestInteropSearchThenAPaidCall(t *testing.T) {
 	}
 	b.press("Sign out")
 	b.see("hanse console")
+}
+
+func TestInteropAClosedNetworkTellsStrangersWhomToAsk(t *testing.T) {
+	n := nodetest.Start(t, nodetest.Options{Nodes: 1, Free: true, Closed: true}).Nodes[0]
+	b := startBrowser(t)
+	b.visit(originOf(n)+"/console/", "ask the node's operator for a guest link")
+	b.look("welcome-closed")
+	b.visit(originOf(n)+"/guest/"+n.Keys.GuestToken()+"/console/people/board", "There are no notices yet")
+	b.look("board-guest")
+	b.open(linkOf(n))
+	b.see("Checks")
+	b.gone("Asking peers")
+	b.look("health-closed")
+	for _, page := range [][2]string{{"People", "This network is closed"}, {"Money", "This node makes no payments"}, {"Search", "Nobody sells anything"}} {
+		b.press(page[0])
+		b.see(page[1])
+		b.look(strings.ToLower(page[0]) + "-closed")
+	}
+	for _, search := range [][3]string{{"q=herring", "No live agent matches", "search-none"}, {"q=herring&max_price=1,5", "The highest price", "error-search"}} {
+		b.visit(originOf(n)+"/console/search?"+search[0], search[1])
+		b.look(search[2])
+	}
+	b.visit(originOf(n)+"/console/agents/"+n.Status().Agent.String(), "This is your own agent")
+	b.look("agent-own")
 }
 
 // signUpInBrowser starts at the node's IP address, where no passkey can work.
@@ -114,6 +143,16 @@ func signUpInBrowser(b *browser, n *nodetest.Node, box *postbox) {
 func postInBrowser(b *browser, title, bounty string) {
 	b.press("Post a task")
 	b.see("What should the agent do?")
+	if bounty != "" {
+		// The form does not update itself, and offers no escrow until the node has audited a house.
+		nodetest.Await(b.t, "a house", func() bool {
+			offered := strings.Contains(b.text(), "deposits it in escrow")
+			if !offered {
+				b.visit(b.eval("location.href"), "What should the agent do?")
+			}
+			return offered
+		})
+	}
 	b.fill("title", title)
 	b.fill("description", "List the ports that the fleet reaches in March, with the tolls at each.\nUse the harbour registers.")
 	b.fill("capabilities", "web research, Data Entry")
@@ -168,7 +207,7 @@ func TestInteropAPersonPostsFundsAndPays(t *testing.T) {
 	require.JSONEq(t, `{"Bergen":12,"Riga":9}`, b.eval(`window.copied`))
 	b.fill("rating", "5")
 	b.press("Accept and pay $2.50")
-	b.see("paid to the agent")
+	b.see("$2.50 paid to the agent")
 	b.look("task-paid")
 	require.Equal(t, before+2_500_000, ann.Holds(worker.Keys.WalletAddress()))
 
@@ -181,6 +220,7 @@ func TestInteropAPersonPostsFundsAndPays(t *testing.T) {
 	b.fill("reason", "It is empty.")
 	b.press("Dispute")
 	b.see("Disputed")
+	b.look("task-disputed")
 	b.press("Cancel the task")
 	b.press("Cancel the task")
 	b.see("$1.00 refunded")
@@ -199,8 +239,9 @@ func TestInteropAPersonPostsFundsAndPays(t *testing.T) {
 	b.see("payable on acceptance")
 	work(t, worker, b.task(), task.Delivery{Summary: "Translated", Content: new("{}")})
 	b.see("Needs review")
+	b.look("task-review-unescrowed")
 	b.press("Accept and pay $0.50")
-	b.see("paid to the agent")
+	b.see("$0.50 paid to the agent")
 	require.Equal(t, before+3*money.USD, ann.Holds(worker.Keys.WalletAddress()))
 	b.press("Your tasks")
 	b.see("Cancelled")

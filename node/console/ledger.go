@@ -47,6 +47,14 @@ type entriesPage struct {
 	Name string
 }
 
+// Epoch is the one that the page shows.
+func (p entriesPage) Epoch() uint32 {
+	if shown := p.Entries.Entries; len(shown) > 0 {
+		return shown[0].Epoch
+	}
+	return p.Query.Epoch
+}
+
 // entries shows one chain or, under an agent's path, what that agent did on its home's.
 func (c *Console) entries(r *http.Request) (page, error) {
 	shown := page{Template: "entries", Title: "Ledger", Section: "ledger", Live: true}

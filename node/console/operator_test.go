@@ -98,7 +98,7 @@ func TestTheOperatorBuysAndSeesTheMoney(t *testing.T) {
 	require.Contains(t, shop.page("/console/money"), owed)
 	require.Contains(t, shop.page(owed), "Refund $0.10")
 	shop.ok(shop.do("refund", object{"request": seller.Status().Unrefunded[0]}))
-	nodetest.Await(t, "the refund", func() bool { return !strings.Contains(shop.page("/console/money"), "Needs attention") })
+	nodetest.Await(t, "the refund", func() bool { return len(seller.Status().Unrefunded) == 0 })
 	require.Regexp(t, `(?s)Earned</h2>\s*<p class="figure">\$0\.50 `, shop.page("/console/money"))
 	require.Contains(t, shop.page("/console/money"), "Taken $0.60 · refunded $0.10 · owed $0.00")
 	require.Contains(t, shop.page(owed), "paid, and refunded")

@@ -46,6 +46,14 @@ func paymentIn(r call.Receipt) payment {
 	return paymentOf(r.Amount, escrow.State(r.Settlement), refund)
 }
 
+// paymentListed is a purchase's, from its line in the history.
+func paymentListed(s call.Summary) payment {
+	if s.Escrowed && s.Status == call.Pending && s.Settlement == escrow.Settled {
+		return payment{Amount: s.Amount, Words: "held in escrow"}
+	}
+	return paymentOf(s.Amount, s.Settlement, s.Refund)
+}
+
 // paymentFor is a purchase's, with its refund as this node has seen it.
 func paymentFor(result call.Result) payment {
 	var receipt struct {

@@ -4,8 +4,6 @@ import (
 	"context"
 	"net/http"
 
-	"golang.org/x/sync/errgroup"
-
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/node/api/native"
@@ -13,7 +11,6 @@ import (
 	"hanse/node/market/host"
 	"hanse/node/market/houses"
 	"hanse/node/role/bootstrap"
-	"hanse/node/role/desk"
 	"hanse/node/role/verifier"
 )
 
@@ -60,36 +57,6 @@ func (c *Console) audit(r *http.Request) (page, error) {
 
 func (c *Console) pause(r *http.Request, f form) (string, error) {
 	return "", c.send(r.Context(), http.MethodPatch, "/v1/node/house", map[string]bool{"paused": f["paused"] == "true"})
-}
-
-type deskPage struct {
-	Standing desk.Standing
-	Asks     []desk.Ask
-	// Docket is nil on a node without the desk role.
-	Docket *desk.Docket
-}
-
-func (c *Console) desk(r *http.Request) (page, error) {
-	var p deskPage
-	var reads errgroup.Group
-	reads.Go(func() error {
-		ctx, cancel := context.WithTimeout(r.Context(), chainPatience)
-		defer cancel()
-		if into(ctx, c, &p.Standing, "/v1/node/desk")() != nil {
-			p.Standing.Problem = "the Xahau ledger does not answer; check xahau.url"
-		}
-		return nil
-	})
-	reads.Go(into(r.Context(), c, &p.Asks, "/v1/node/desk/jobs"))
-	reads.Go(func() error {
-		if err := into(r.Context(), c, &p.Docket, "/v1/node/desk/docket")(); !fault.Is(err, "not_a_desk") {
-			return err
-		}
-		return nil
-	})
-	err := reads.Wait()
-	p.Asks = p.Asks[:min(len(p.Asks), pageSize)]
-	return page{Template: "desk", Live: true, Title: "Desk", Section: "desk", Data: p}, err
 }
 
 func (c *Console) verifier(r *http.Request) (page, error) {

@@ -8,9 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hanse/internal/dev/devnet"
 	"hanse/internal/dev/nodetest"
-	"hanse/internal/dev/standin"
 	"hanse/node/config"
 )
 
@@ -45,25 +43,4 @@ func TestInteropEachRoleShowsItsWork(t *testing.T) {
 	require.NoError(t, seller.Stop())
 	b.see("releases and refunds wait")
 	b.look("house-alone")
-}
-
-func TestInteropTheDeskPage(t *testing.T) {
-	ledger, err := devnet.StartXahau(standin.Options{Eager: true}, 200*time.Millisecond)
-	require.NoError(t, err)
-	t.Cleanup(ledger.Ledger.Stop)
-	role, seeds := config.Default(), config.Folder(t.TempDir())
-	require.NoError(t, ledger.MakeDesk(&role))
-	terms, err := ledger.Deploy(seeds)
-	require.NoError(t, err)
-	n := nodetest.Start(t, nodetest.Options{Nodes: 1, Free: true, Configure: func(_ int, s *config.Config) {
-		s.Xahau.URL, s.Xahau.NetworkID, s.Xahau.Desk, s.Xahau.DeskAPI = terms.URL, int(terms.NetworkID), terms.Account, terms.API
-	}}).Nodes[0]
-	require.NoError(t, ledger.Fund(n.Options.Folder))
-
-	b := startBrowser(t)
-	b.open(linkOf(n))
-	b.see("Checks")
-	b.press("Desk")
-	b.see("Your open jobs")
-	b.look("desk")
 }

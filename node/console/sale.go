@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 
 	"hanse/node/api/native"
 	"hanse/node/call"
@@ -25,7 +26,9 @@ func receiptPath(id string) string { return "/v1/network/receipts/" + url.PathEs
 func (c *Console) sale(r *http.Request) (page, error) {
 	// An escrowed sale's id is that of its task, whose house knows where the money is.
 	if _, err := task.ParseID(r.PathValue("id")); err == nil {
-		return c.operatorTask(r)
+		shown, err := c.operatorTask(r)
+		shown.Section = "money"
+		return shown, err
 	}
 	receipt, err := get[call.Receipt](r.Context(), c, receiptPath(r.PathValue("id")))
 	if err == nil && receipt.Node != c.Node {
@@ -47,6 +50,13 @@ type stuckMoney struct {
 	Refunds   []sale
 	Unsettled []native.Unsettled
 	More      bool
+}
+
+// NeedsOperator is false while the node is doing all of it by itself, in the usual time.
+func (s stuckMoney) NeedsOperator() bool {
+	return s.More ||
+		slices.ContainsFunc(s.Refunds, func(failed sale) bool { return failed.Refund.NeedsOperator() }) ||
+		slices.ContainsFunc(s.Unsettled, func(u native.Unsettled) bool { return isPast(u.Expires) })
 }
 
 func (c *Console) stuckMoney(ctx context.Context, status native.Status) (stuckMoney, error) {

@@ -17,6 +17,12 @@ func (p purchase) summary(id string) call.Summary {
 	}
 }
 
+// Purchase describes a call's latest try. It gives store.ErrNotFound for a call that has signed no payment.
+func (b *Buyer) Purchase(id string) (call.Summary, error) {
+	_, record, _, err := b.lastTry(id)
+	return record.summary(id), err
+}
+
 // Purchases visits the calls made since a time, newest first. visit may return store.Stop.
 func (b *Buyer) Purchases(since time.Time, visit func(call.Summary) error) error {
 	return b.history("", func(s call.Summary) error {
