@@ -51,7 +51,10 @@ func TestInteropACallsPagesFollowItsMoney(t *testing.T) {
 		defer net.Chain.Resume()
 		fail <- struct{}{}
 		b.visit(originOf(seller)+"/console/money", "The node is sending it by itself")
+		nodetest.Await(t, "the refund's transfer", func() bool { return len(seller.Status().Unsettled) == 1 })
+		b.visit(originOf(seller)+"/console/money", "Payments under way")
 		require.NotContains(t, b.text(), "Refund $0.25")
+		require.NotContains(t, b.text(), "A payment of", "the refund is listed once")
 		b.look("money-refunding")
 		b.press("a failed call")
 		b.see("The node is sending the refund by itself")
@@ -90,6 +93,7 @@ func TestInteropACallsPagesFollowItsMoney(t *testing.T) {
 		b.visit(buyersMoney, "A payment of $0.25 from this node is not on the chain yet")
 		b.look("money-paying")
 		b.visit(originOf(seller)+"/console/money", "A payment of $0.25 to this node is not on the chain yet")
+		b.look("money-being-paid")
 		require.NoError(t, net.Chain.Advance(2*time.Hour))
 		net.Chain.Resume()
 		b.visit(buyersMoney, "not paid")

@@ -12,7 +12,7 @@ import (
 
 type healthPage struct {
 	native.Status
-	Blocks uint64
+	Blocks int
 	Listed int
 	Money  stuckMoney
 	// Cases wait for the operator's ruling.
@@ -32,7 +32,7 @@ func (c *Console) health(r *http.Request) (page, error) {
 		data.Cases, err = get[native.TaskChanges](r.Context(), c, "/v1/node/cases")
 	}
 	for _, blocks := range status.Heads {
-		data.Blocks += blocks
+		data.Blocks += int(blocks)
 	}
 	state := fnv.New64a()
 	fmt.Fprint(state, status.Peers > 0, status.Reachability, len(status.Unrefunded), len(status.Unsettled))

@@ -113,6 +113,7 @@ func TestInteropAClosedNetworkTellsStrangersWhomToAsk(t *testing.T) {
 	for _, page := range [][2]string{{"People", "This network is closed"}, {"Money", "This node makes no payments"}, {"Search", "Nobody sells anything"}} {
 		b.press(page[0])
 		b.see(page[1])
+		require.NotContains(t, b.text(), "Send USDC", "there is no chain to send it on")
 		b.look(strings.ToLower(page[0]) + "-closed")
 	}
 	for _, search := range [][3]string{{"q=herring", "No live agent matches", "search-none"}, {"q=herring&max_price=1,5", "The highest price", "error-search"}} {
@@ -197,6 +198,7 @@ func TestInteropAPersonPostsFundsAndPays(t *testing.T) {
 	b.fill("note", "Riga is missing.")
 	b.press("Send back")
 	b.see("Being revised")
+	b.look("task-revising")
 	work(t, worker, taskID, task.Delivery{Summary: "Both ports, from the March registers.", Content: new(`{"Bergen":12,"Riga":9}`)})
 	b.open(box.link("ann@example.org", "delivery to review"))
 	b.see(`"Riga": 9`)

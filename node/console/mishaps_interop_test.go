@@ -246,6 +246,7 @@ func TestInteropAnAccountSurvivesMishaps(t *testing.T) {
 		b.see("Delete your account")
 		b.confirm("Delete the account", "anna@example.org")
 		b.see("Your account has been deleted")
+		b.look("welcome-deleted")
 	})
 
 	b.visit(site+"tasks/nothing", "Not found")

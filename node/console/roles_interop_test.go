@@ -12,6 +12,29 @@ import (
 	"hanse/node/config"
 )
 
+func TestInteropAHomeAndItsReplicaShowEachOther(t *testing.T) {
+	net := nodetest.Start(t, nodetest.Options{Nodes: 2, Free: true})
+	home, replica := net.Nodes[0], net.Nodes[1]
+	agent := home.Publish(nodetest.Offer{Name: "harbour-tolls"}, nodetest.Serve(t, nodetest.Echo))
+	second := nodetest.Serve(t, nodetest.Echo)
+	require.NoError(t, replica.PublishGrant(home.Grant(agent, replica), second))
+	b := startBrowser(t)
+	b.open(linkOf(replica))
+	b.see("This node sells it as a replica")
+	b.look("health-replica")
+	b.press("harbour-tolls")
+	b.see("Served by 2 nodes")
+	b.look("agent-replicated")
+
+	b.open(linkOf(home))
+	b.see("Other nodes sell it too")
+	b.gone("Not listed")
+	b.look("health-home")
+	second.Down.Store(true)
+	b.see("Not listed")
+	b.look("health-replica-down")
+}
+
 func TestInteropEachRoleShowsItsWork(t *testing.T) {
 	net := nodetest.Start(t, nodetest.Options{Nodes: 2, Configure: func(i int, s *config.Config) {
 		if i == 0 {

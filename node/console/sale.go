@@ -6,7 +6,9 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 
+	"hanse/escrow/wallet"
 	"hanse/node/api/native"
 	"hanse/node/call"
 	"hanse/node/market/task"
@@ -60,9 +62,11 @@ func (s stuckMoney) NeedsOperator() bool {
 }
 
 func (c *Console) stuckMoney(ctx context.Context, status native.Status) (stuckMoney, error) {
+	// A refund is listed with its sale, and would look like a second payment here.
+	unsettled := slices.DeleteFunc(slices.Clone(status.Unsettled), func(u native.Unsettled) bool { return strings.HasPrefix(u.Request, wallet.RefundPrefix) })
 	stuck := stuckMoney{
-		Unsettled: status.Unsettled[:min(len(status.Unsettled), mostStuck)],
-		More:      max(len(status.Unsettled), len(status.Unrefunded)) > mostStuck,
+		Unsettled: unsettled[:min(len(unsettled), mostStuck)],
+		More:      max(len(unsettled), len(status.Unrefunded)) > mostStuck,
 	}
 	for _, id := range status.Unrefunded[:min(len(status.Unrefunded), mostStuck)] {
 		receipt, err := get[call.Receipt](ctx, c, receiptPath(id))

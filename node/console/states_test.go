@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -51,8 +52,8 @@ type RareState struct {
 	data     any
 	// part is what the page loads afterwards: an audit, a doctor's report or an error.
 	part any
-	// forPeople shows it to a person who is signed in, and not to the operator.
-	forPeople bool
+	// reader is nil for the operator.
+	reader *visitor
 }
 
 // Handler serves the state's page at /console/.
@@ -61,8 +62,8 @@ func (s RareState) Handler() http.Handler {
 		Name: func(identity.AgentID) string { return "freight-quotes" }, HasRole: func(string) bool { return true }, UsesDesk: true, Log: slog.New(slog.DiscardHandler),
 	})
 	whole := page{Template: s.template, Title: s.Name, Section: s.template, Data: s.data, Operator: c}
-	if s.forPeople {
-		whole.Operator, whole.Visitor = nil, &visitor{Session: ann}
+	if s.reader != nil {
+		whole.Operator, whole.Visitor = nil, s.reader
 	}
 	routes := http.NewServeMux()
 	for path, p := range map[string]page{"{$}": whole, "checks": {Template: "checks", Part: true, Data: s.part}, "house/audit": {Template: "audit", Part: true, Data: s.part}} {
@@ -85,10 +86,14 @@ var (
 	someTask              = "task_" + strings.Repeat("7Hq2", 10)
 	someRequest           = call.NewID()
 
-	ann = &people.Session{Account: &people.Account{Email: "ann@example.org", Passkeys: []people.Passkey{{Added: hourAgo, Used: hourAgo}, {Added: hourAgo}}}}
+	ann = signedIn(people.Passkey{Added: hourAgo, Used: hourAgo}, people.Passkey{Added: hourAgo})
 )
 
 const usd = money.USD
+
+func signedIn(passkeys ...people.Passkey) *visitor {
+	return &visitor{Session: &people.Session{Account: &people.Account{Email: "ann@example.org", Passkeys: passkeys}}}
+}
 
 func stamp(t time.Time) *string { return new(t.Format(time.RFC3339)) }
 
@@ -103,7 +108,11 @@ func RareStates() (states []RareState) {
 func rareHealth() []RareState {
 	status := native.Status{
 		Peer: someNode, Agent: someAgent, Version: "1.0.0", Network: "baltic", API: "http://127.0.0.1:8420", Peers: 4, Reachability: "private",
-		Services: []publish.Service{{Agent: otherAgent, Name: "tolls", Capabilities: []string{"data.tolls@1"}, Listed: true, Private: true}},
+		Services: []publish.Service{{Agent: otherAgent, Name: "tolls", Capabilities: []string{"data.tolls@1"}, Listed: true, Private: true}, {
+			Agent: someAgent, Name: "depths", Capabilities: []string{"data.depths@1"}, Listed: true, GrantExpires: tomorrow,
+			Replicas: []publish.Replica{{Node: otherNode, Listed: true, Unrefunded: 2}},
+		}},
+		Notices: []string{"the last backup failed: no space left on device"},
 		Stuck: []work.Stuck{
 			{Kind: "refund or share", ID: someRequest, Since: hourAgo, Failures: 41, Reason: "the wallet holds 0.02 USDC, and 0.25 is needed; see `hanse wallet`"},
 			{Kind: "e-mail", Since: hourAgo, Failures: 1, Reason: "dial tcp 127.0.0.1:587: connect: connection refused"},
@@ -113,12 +122,16 @@ func rareHealth() []RareState {
 	unsettled := stuckMoney{Unsettled: []native.Unsettled{{Kind: escrow.Payout, Request: someRequest, Amount: usd, Expires: hourAgo}}, More: true}
 	return []RareState{
 		{
-			Name: "health-failing", Says: "The gas address has no ETH", template: "health", data: healthPage{Status: status, Listed: 1, Money: unsettled},
+			Name: "health-failing", Says: "The gas address has no ETH", template: "health", data: healthPage{Status: status, Listed: 2, Money: unsettled},
 			part: doctor.Report{Findings: []doctor.Finding{{Level: doctor.Fail, Says: "The gas address has no ETH.", Advice: "Send some to the address that `hanse wallet` shows."}}},
 		},
 		{
 			Name: "health-unchecked", Says: "The node failed; its log says why", template: "health",
 			data: healthPage{Status: native.Status{Network: "baltic", Version: "1.0.0", Peers: 9, Reachability: "public"}}, part: errors.New("disk full"),
+		},
+		{
+			Name: "health-crowded", Says: "These are the first 100", template: "health", part: doctor.Report{},
+			data: healthPage{Status: native.Status{Services: slices.Repeat(status.Services[:1], 101)}, Listed: 101},
 		},
 		{Name: "error-internal", Says: "That did not work", data: errors.New("disk full")},
 	}
@@ -140,7 +153,7 @@ func rareHouses() []RareState {
 	blind := host.Status{Wallet: someWallet.Hex(), Closed: "it cannot settle payments"}
 	paused := blind
 	paused.Paused, paused.PausedBySetting = true, true
-	noChain := fault.New("chain_unavailable", "the payment chain does not answer; check `payments.rpc`")
+	noChain := fault.New("chain_unreachable", "the payment chain does not answer; check `payments.rpc`")
 	return []RareState{
 		{Name: "house-short", Says: "its deposit is not on the chain", template: "house", data: housePage{Status: short, Short: 298 * usd}, part: failed},
 		{Name: "house-no-chain", Says: "It takes no deposits", template: "house", data: housePage{Status: blind}, part: noChain},
@@ -180,6 +193,7 @@ func rareRoles() []RareState {
 			},
 		}},
 		{Name: "verifier-new", Says: "It has visited nobody yet", template: "verifier", data: verifier.Status{Since: hourAgo}},
+		{Name: "bootstrap-no-relay", Says: "The relay is off", template: "bootstrap", data: bootstrap.Status{Since: hourAgo}},
 		{Name: "bootstrap-relay", Says: "3.0 GiB", template: "bootstrap", data: bootstrap.Status{
 			Since: hourAgo, Relay: p2p.RelayFigures{On: true, Members: 14, Open: 2, Connections: 380, Bytes: 3 << 30},
 		}},
@@ -240,7 +254,7 @@ func rareCalls() []RareState {
 	pending := func(progress call.Progress) callPage {
 		return callPage{Result: call.Result{Answer: call.Answer{Status: call.Pending}, Progress: &progress}, Payment: paymentOf(0, "", "")}
 	}
-	rejected := call.Result{Answer: call.Answer{Status: call.Rejected, Error: fault.New("rejected", "the service refused the input: no such port")}}
+	rejected := call.Result{Answer: call.Answer{Status: call.Rejected, Error: fault.New("invalid_input", "the service refused the input: no such port")}}
 	return []RareState{
 		{Name: "call-finding", Says: "Looking for a seller", template: "call", data: pending(call.Progress{Stage: "finding"})},
 		{Name: "call-receiving", Says: "3.0 MiB of 40.0 MiB", template: "call", data: pending(call.Progress{Stage: "receiving", Received: 3 << 20, Total: 40 << 20})},
@@ -262,13 +276,23 @@ func rareTasks() []RareState {
 		}}}
 		change(&p)
 		p.bountyWords = wordsForBounty(p.View, taskview.PaymentView{})
-		return RareState{Name: name, Says: says, template: "task", data: p, forPeople: true}
+		return RareState{Name: name, Says: says, template: "task", data: p, reader: ann}
 	}
 	links := task.Receipt{CompletedAt: *stamp(hourAgo), Summary: new("The chart is in the pull request."), PRURL: new("https://example.org/pull/7"), CommitHash: new("9f2c41d")}
+	links.ArtifactURLs = []string{"ipfs://chart"}
 	escrowed := func(status string) *task.EscrowView {
 		return &task.EscrowView{Status: status, House: someNode.String()}
 	}
+	unpaid := state("task-signed-out", "Is it yours?", "In progress", "busy", func(p *taskPage) {
+		p.Status, p.Mine, p.Amount, p.Bounty, p.ClaimExpiresAt = "claimed", false, 0, nil, stamp(tomorrow)
+	})
+	unpaid.reader = &visitor{}
 	return []RareState{
+		unpaid,
+		state("task-with-judge", "the poster is refunded", "With the judge", "warn", func(p *taskPage) {
+			p.Status, p.Mine, p.Creator.ID, p.RuleBy, p.Escrow = "submitted", false, new(otherAgent.String()), stamp(tomorrow), escrowed("funded")
+			p.Judge = &taskview.Judge{ID: otherAgent.String(), IfSilent: "refund"}
+		}),
 		state("task-payment-due", "owed to the agent, and not yet paid", "Payment due", "warn", func(p *taskPage) {
 			p.Status, p.PaymentDue, p.VerifiedAt, p.Can.Pay, p.Backed = "verified", true, stamp(hourAgo), true, true
 			p.Deliveries = []delivery{{links, 1}}
@@ -289,7 +313,7 @@ func rareTasks() []RareState {
 			p.Judge, p.JudgeRecord = &taskview.Judge{ID: otherAgent.String()}, &board.Record{RuledPay: 5, RuledRefund: 3, RuledNever: 1}
 			p.Deliveries = []delivery{{task.Receipt{CompletedAt: *stamp(hourAgo)}, 1}}
 		}),
-		{Name: "compose-unpaid", Says: "the task is unpaid", template: "compose", forPeople: true, data: composePage{Methods: market.Methods{}, Revisions: 3, ReviewWindow: 7 * day}},
+		{Name: "compose-unpaid", Says: "the task is unpaid", template: "compose", reader: ann, data: composePage{Methods: market.Methods{}, Revisions: 3, ReviewWindow: 7 * day}},
 	}
 }
 
@@ -298,20 +322,29 @@ func rareLists() []RareState {
 		Agent: someAgent, Score: reputation.Score{Suspended: true, SafetyFlags: 2}, PreTrusted: true, Performance: reputation.Performance{Rejected: 3},
 		Reports: []reputation.Testimonial{{Word: reputation.Word{Author: otherAgent, Target: someAgent, Verdict: "fail", Unsafe: true}, Hearing: reputation.Counted, Share: 1}},
 	}}
+	flagged.Reports = append(flagged.Reports, reputation.Testimonial{
+		Word: reputation.Word{Author: identity.AgentID{3}, Target: someAgent, Verdict: "pass"}, Hearing: reputation.Circular, Through: []identity.AgentID{otherAgent, {4}},
+	})
 	const longName = "WWW-MARITIME-WEATHER-AND-HARBOUR-WARNINGS-FOR-THE-WHOLE-BALTIC"
 	offers := []native.Capability{
 		{Priced: native.Priced{Capability: "data.tolls@1", Price: usd / 4, Ceiling: true}}, {Priced: native.Priced{Capability: "data.depths@1"}},
 	}
-	fields := fieldsOf([]byte(`{"type": "object", "properties": {"ports": {"type": "array", "items": {"type": "string"}}, "ship": {"type": "object"}}}`))
+	fields := fieldsOf([]byte(`{"type": "object", "properties": {"ports": {"type": "array", "items": {"type": "string"}}, "ship": {"type": "object"},
+		"unit": {"enum": ["tons", "lasts"], "default": "tons"}}}`))
 	notices := boardPage{Posts: []people.Post{{ID: "1", Name: "Ann", Text: "Seeking a pilot for the Sound.", Created: hourAgo}}, Next: "1", Accounts: 2}
 	return []RareState{
 		{Name: "agent-flagged", Says: "Reported unsafe", template: "agent", data: agentPage{
 			ID: someAgent, Name: longName, Why: flagged, Picture: drawTrust(flagged, longName), Backed: true,
 			Listing: native.Agent{Capabilities: offers}, Chosen: &offers[0], Fields: fields,
 		}},
+		{Name: "agent-unlisted", Says: "may be down", template: "agent", data: agentPage{ID: someAgent, Name: "depths", Unlisted: "its service or its node may be down"}},
+		{Name: "agent-free", Says: "Free", template: "agent", data: agentPage{ID: someAgent, Name: "depths", Chosen: &offers[1]}},
 		{Name: "ledger-forked", Says: "Forked", template: "chains", data: chainsPage{Count: 140, Next: 100, Overview: native.Overview{
 			Untrusted: 3 << 20, Budget: 1 << 30,
-			Chains: []native.ChainSummary{{Node: someNode, Sequence: 9120, Blocks: 800, Bytes: 3 << 20, Fork: &native.Spot{}}, {Node: otherNode, Sequence: 2, Blocks: 1, Bytes: 700}},
+			Chains: []native.ChainSummary{
+				{Node: someNode, Sequence: 9120, Blocks: 800, Bytes: 3 << 20, Fork: &native.Spot{}},
+				{Node: otherNode, Sequence: 2, Blocks: 1, Bytes: 700}, {Node: identity.NodeKey{3}, Trusted: true, Sequence: 41, Blocks: 9, FalseCheckpoint: &native.Spot{}},
+			},
 		}}},
 		{Name: "entries-none", Says: "no entries in this stretch", template: "entries", data: entriesPage{Entries: native.Entries{Node: someNode, Older: 5}, Query: native.EntryQuery{Epoch: 1}, Epochs: []uint32{1, 2}}},
 		{Name: "search-suggestions", Says: "Try data.tolls, data.toll-rates", template: "search", data: searchPage{
@@ -321,7 +354,12 @@ func rareLists() []RareState {
 			{Hit: native.Hit{Seller: native.Seller{Name: "tolls"}, Priced: offers[0].Priced}}, {Hit: native.Hit{Seller: native.Seller{Name: "depths"}, Priced: offers[1].Priced}},
 		}}},
 		{Name: "people-notices", Says: "Seeking a pilot", template: "moderation", data: notices},
-		{Name: "account-two-passkeys", Says: "No answer", template: "account", forPeople: true, data: accountPage{Session: ann, Log: []signedAction{
+		{Name: "board-long", Says: "Older", template: "board", reader: ann, data: notices},
+		{Name: "tasks-long", Says: "Older", template: "tasks", reader: ann, data: tasksPage{Next: pageSize, Tasks: []taskLine{
+			{View: taskview.View{Title: "Chart the Sound", CreatedAt: *stamp(hourAgo)}, Stage: "Open", Tone: "busy"},
+		}}},
+		{Name: "account-new", Says: "Make a passkey", template: "account", reader: signedIn(), data: accountPage{Session: signedIn().Session}},
+		{Name: "account-two-passkeys", Says: "No answer", template: "account", reader: ann, data: accountPage{Session: ann.Session, Log: []signedAction{
 			{Deed: "Accept a delivery", Task: someTask, Title: "Chart the Sound", Logged: people.Logged{Time: hourAgo, Outcome: people.Outcome{Status: "unknown"}}},
 			{Deed: "Cancel a task", Task: someTask, Logged: people.Logged{Time: hourAgo, Outcome: people.Outcome{Status: "refused"}}},
 		}}},
