@@ -2,7 +2,9 @@ package dht
 
 import (
 	"crypto/sha256"
+	"encoding/hex"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -134,5 +136,17 @@ func TestAReplicaListsOnlyWhatWasGranted(t *testing.T) {
 				require.Error(t, verify(replica, draft), "byte %d", i)
 			}
 		}
+	})
+}
+
+// If this fails, the change is wrong: the format is frozen.
+func TestGoldenReplicaListing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		home, replica := &Directory{rules: testRules, config: Config{Key: keyNamed("home")}}, keyNamed("replica")
+		draft := service{name: "alpha"}.draft(t, home.config.Key)
+		grant, err := home.Grant(draft, []identity.NodeKey{identity.NodeOf(replica)}, week, nil)
+		require.NoError(t, err)
+		signed := testRules.signLease(replica, draft.Line, grant, grant.content, 7, time.Now(), addrs("/ip4/11.0.0.1/tcp/8000"))
+		require.Equal(t, hex.EncodeToString(golden(t, "replica")), hex.EncodeToString(signed))
 	})
 }

@@ -176,3 +176,30 @@ func TestInteropShortEntriesStopAReleasedAuditUntilThatNodeUpgrades(t *testing.T
 	require.NoError(t, old.Start(t.Context()))
 	nodetest.Await(t, "the upgraded node's audit", func() bool { return auditBy(old).ok })
 }
+
+func TestInteropAReleasedNodePaysTheHomeOfAnAgentWithReplicas(t *testing.T) {
+	d, _ := startReleasedDevnet(t, release(t), 4)
+	old, home, replica, current := d.Nodes[0], d.Nodes[1], d.Nodes[2], d.Nodes[3]
+	home.Program, replica.Program, current.Program = program(t), program(t), program(t)
+	for _, n := range d.Nodes {
+		startUntilCleanup(t, n)
+	}
+	for _, n := range d.Nodes {
+		require.NoError(t, n.AwaitPeers(t.Context(), 3))
+	}
+	atHome, atReplica := nodetest.Serve(t, nodetest.Echo), nodetest.Serve(t, nodetest.Echo)
+	agent := publishOffer(t, home, nodetest.Offer{Price: "0.10"}, "--to", atHome.URL)
+	addReplica(t, home, replica, atReplica)
+
+	require.Len(t, command(t, old, "find", nodetest.Capability).list("agents"), 1)
+	for _, target := range []string{nodetest.Capability, agent, "echo"} {
+		require.Contains(t, command(t, old, "call", target, "--input", nodetest.Input).raw, "hello")
+	}
+	require.Equal(t, []int64{3, 0}, []int64{atHome.Runs.Load(), atReplica.Runs.Load()})
+	nodetest.Await(t, "the payments", func() bool { return balanceOf(t, home) == devnet.Funds+30*money.USD/100 })
+
+	// The bootstrap node holds no replica's listing, and the others do.
+	require.NoError(t, home.Stop())
+	require.Contains(t, command(t, current, "call", nodetest.Capability, "--input", nodetest.Input).raw, "hello")
+	require.EqualValues(t, 1, atReplica.Runs.Load())
+}
