@@ -4,7 +4,7 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-RUN go build -trimpath -o /out/hanse ./cmd/hanse && go run ./internal/dev/release -licences /out/licences && mkdir /out/data
+RUN go build -trimpath -ldflags="-s -w" -o /out/hanse ./cmd/hanse && go run ./internal/dev/release -licences /out/licences && mkdir /out/data
 
 # The image has no shell, so services are reached with --to and not --exec.
 FROM gcr.io/distroless/static-debian12:nonroot

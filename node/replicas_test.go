@@ -10,6 +10,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/stretchr/testify/require"
 
+	"hanse/dht/manifest"
 	"hanse/escrow"
 	"hanse/internal/dev/devnet"
 	"hanse/internal/dev/nodetest"
@@ -220,4 +221,15 @@ func TestCallsLeaveAReplicaWhoseServiceIsDown(t *testing.T) {
 	require.LessOrEqual(t, failed, 1, "the first failure takes it out, before any health check")
 	r.atReplica.Down.Store(false)
 	r.buyAtEach(call.Order{})
+}
+
+func TestAReplicaServesTheSchemasThatALargeListingLeavesOut(t *testing.T) {
+	t.Parallel()
+	large := `{"type": "object", "description": "` + strings.Repeat("long ", manifest.MaxListedBytes/4) + `"}`
+	r := replicate(t, nodetest.Offer{Input: large}, nodetest.Options{Free: true})
+	require.NoError(t, r.home.Stop())
+	r.awaitServers(r.replica)
+	result, err := r.buyer.Call(call.Order{})
+	require.NoError(t, err)
+	require.Equal(t, call.Completed, result.Status, result.Error)
 }

@@ -2,6 +2,7 @@ package call
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"time"
 
@@ -10,8 +11,9 @@ import (
 
 const (
 	// nextAfter is how long one server has to answer before the next is asked too.
-	nextAfter    = 500 * time.Millisecond
-	readyTimeout = 10 * time.Second
+	nextAfter      = 500 * time.Millisecond
+	readyTimeout   = 10 * time.Second
+	longestRefusal = 4 << 10
 )
 
 // ReadyPath is where a node says whether it would take a call to the agent now.
@@ -54,15 +56,16 @@ func (h Homes) askReady(ctx context.Context, l *dht.Listing) error {
 	if err != nil {
 		return err
 	}
+	defer response.Body.Close()
 	if response.StatusCode == http.StatusNoContent {
-		return response.Body.Close()
+		return nil
 	}
-	reply, err := h.readReply(ctx, ServerOf(l), response)
+	// This may outlive its call, so it takes none of the call's memory.
+	body, err := io.ReadAll(io.LimitReader(response.Body, longestRefusal))
 	if err != nil {
-		return err
+		return Unreachable(ServerOf(l), err)
 	}
-	reply.Close()
-	return reply.Refusal()
+	return Reply{Status: response.StatusCode, Body: body}.Refusal()
 }
 
 // Reach picks a server that is ready, or else the first. It keeps to the order given, so that a stock client
