@@ -55,26 +55,13 @@ func (o owners) routeOwnTasks() {
 		return o.paidReply(ctx, file, err)
 	})
 
-	type review func(context.Context, market.Actor, task.ID, market.Review) (*task.File, error)
-	for verb, do := range map[string]review{
-		"fund": func(ctx context.Context, who market.Actor, id task.ID, _ market.Review) (*task.File, error) {
-			return m.Fund(ctx, who, id, ownerPayment(ctx))
-		},
-		"accept": func(ctx context.Context, who market.Actor, id task.ID, r market.Review) (*task.File, error) {
-			return m.Accept(ctx, who, id, r, ownerPayment(ctx))
-		},
-		"revision": m.Revise,
-		"dispute":  m.Dispute,
-		"cancel": func(ctx context.Context, who market.Actor, id task.ID, r market.Review) (*task.File, error) {
-			return m.Cancel(ctx, who, id, r.Note)
-		},
-	} {
-		change(o, "POST /tasks/{id}/"+verb, func(ctx context.Context, act people.Act, in *reviewInput) (any, error) {
+	for route, name := range map[string]string{"fund": "fund", "accept": "accept", "revision": "revise", "dispute": "dispute", "cancel": "cancel"} {
+		change(o, "POST /tasks/{id}/"+route, func(ctx context.Context, act people.Act, in *reviewInput) (any, error) {
 			id, err := task.ParseID(in.ID)
 			if err != nil {
 				return nil, err
 			}
-			file, err := do(ctx, act.Poster(), id, in.Body.review())
+			file, err := m.Do(ctx, act.Poster(), id, name, market.Details{Review: in.Body.review()}, ownerPayment(ctx))
 			return o.paidReply(ctx, file, err)
 		})
 	}
