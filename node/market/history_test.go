@@ -3,7 +3,6 @@ package market
 import (
 	"context"
 	"flag"
-	"runtime"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -24,6 +23,7 @@ import (
 	"hanse/node/market/env"
 	"hanse/node/market/markettest"
 	"hanse/node/market/task"
+	"hanse/node/market/wire"
 )
 
 var pastDeposits = flag.Int("deposits", 100_000, "how many finished deposits BenchmarkLongHistory starts from")
@@ -40,6 +40,7 @@ type obliging struct {
 }
 
 func (o *obliging) View(context.Context) (escrow.View, error)  { return o, nil }
+func (*obliging) Ready(context.Context) error                  { return nil }
 func (*obliging) Height() uint64                               { return 2 }
 func (*obliging) Frozen(context.Context, common.Address) error { return nil }
 func (*obliging) Final(escrow.Use, money.Amount) bool          { return true }
@@ -125,6 +126,17 @@ func (p *past) hand(to *site) {
 	p.restart(to)
 }
 
+// handCheckpoint is hand from the checkpoint on.
+func (p *past) handCheckpoint(from *ledger.Ledger, to *site) {
+	to.market().Close()
+	source := gossip.NewPuller(to.ledger()).From(func(_ context.Context, request []byte) ([]byte, error) {
+		return gossip.Answer(from, request)
+	})
+	require.NoError(p, source.As(func() gossip.Role { return gossip.Bootstrap }).SyncChain(p.ctx, p.host.Node))
+	require.False(p, to.ledger().Chain(p.host.Node).Whole())
+	p.restart(to)
+}
+
 // restart returns once the board is read and, if that is due, saved: the second wait is served only after that.
 func (p *past) restart(s *site) {
 	s.restart()
@@ -176,12 +188,7 @@ func TestANewcomerWhoStartsAtACheckpointSeesTheSameTasksAndDebts(t *testing.T) {
 	p.write(1, funded)
 	p.hand(whole)
 
-	source := gossip.NewPuller(pruned.ledger()).From(func(_ context.Context, request []byte) ([]byte, error) {
-		return gossip.Answer(p.author.Ledger, request)
-	})
-	require.NoError(t, source.As(func() gossip.Role { return gossip.Bootstrap }).SyncChain(p.ctx, p.host.Node))
-	require.False(t, pruned.ledger().Chain(p.host.Node).Whole())
-	require.NoError(t, pruned.market().Host.CatchUp(p.ctx))
+	p.handCheckpoint(p.author.Ledger, pruned)
 
 	for status, count := range map[string]int{"open": 3, "claimed": 3} {
 		require.Len(t, pruned.list(board.Filter{Status: status}), count)
@@ -194,7 +201,33 @@ func TestANewcomerWhoStartsAtACheckpointSeesTheSameTasksAndDebts(t *testing.T) {
 	require.Equal(t, want, got)
 }
 
-// BenchmarkLongHistory gives the processor time and the memory that a house's past costs its readers.
+func TestAHouseTakesItsDebtsBackFromItsOwnCheckpoint(t *testing.T) {
+	t.Parallel()
+	p := newPast(t, time.Now().Add(-60*day))
+	old := p.host.Task(true, paidOut)
+	p.author.Write(old...)
+	for range 20 {
+		p.write(1, paidOut)
+	}
+	p.host.Now += task.Span(59 * day)
+	p.write(3, funded+2)
+	require.NoError(t, p.author.Compact(p.ctx))
+	p.write(1, funded)
+
+	// A node takes its own checkpoint only where no peer has the blocks.
+	bank, peer := p.nodes[0], p.nodes[1]
+	p.handCheckpoint(p.author.Ledger, peer)
+	p.lose.Store(new(func(from, _ *site, _ wire.Message) bool { return from == bank }))
+	bank.restart()
+	p.handCheckpoint(peer.ledger(), bank)
+	status, err := bank.market().Host.Status(p.ctx)
+	require.NoError(t, err)
+	require.Equal(t, []any{4, 4 * money.USD, 0}, []any{status.Held, status.Owed, status.Moving})
+	require.Len(t, bank.list(board.Filter{Status: "submitted"}), 3)
+	require.Equal(t, "released", p.view(bank, task.IDOf(old[0].Body)).Escrow.Status)
+}
+
+// BenchmarkLongHistory gives the time that a house's past costs its readers.
 func BenchmarkLongHistory(b *testing.B) {
 	p := newPast(b, time.Now().Add(-day))
 	reader := p.nodes[1]
@@ -206,16 +239,8 @@ func BenchmarkLongHistory(b *testing.B) {
 		work()
 		b.ReportMetric(float64(time.Since(began).Milliseconds()), name+"-ms")
 	}
-	heap := func() float64 {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		return float64(stats.HeapAlloc) / (1 << 20)
-	}
 	audit := func() { require.Equal(b, 100, p.audit(reader).Held) }
-	before := heap()
 	measure("first-audit", audit)
-	b.ReportMetric(heap()-before, "audit-MB")
 	measure("next-audit", audit)
 	measure("start", func() { p.restart(reader) })
 	measure("audit-after-start", audit)
