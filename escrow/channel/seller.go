@@ -55,6 +55,8 @@ type customer struct {
 	terms Terms
 	// read is when the channel alone was last read from the chain, in Unix seconds.
 	read atomic.Int64
+	// charged is the total after the last call in this run. It spares a stock client's next call a read of the record.
+	charged atomic.Uint64
 
 	// mu makes calls that share a voucher wait for one check of it.
 	mu        sync.Mutex
@@ -327,6 +329,7 @@ func (s *seller) Capture(ctx context.Context, charge escrow.Charge, share escrow
 				return err
 			}
 		}
+		c.charged.Store(uint64(after.Charged))
 		charge.Response = totalResponse(after.Charged) + s.creditFor(c.id, after, share.To)
 		if !s.isPeers(c.terms) {
 			charge.Response = s.response(c, after, charge)

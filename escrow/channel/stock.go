@@ -168,6 +168,10 @@ func (s *seller) meetStock(payment *stockPayment) (*customer, error) {
 func (s *seller) takeTurn(ctx context.Context, c *customer, v Voucher, ceiling money.Amount) (end func(), err error) {
 	var record sold
 	end, fits, err := s.turns.take(ctx, c.id, func() (fits bool, err error) {
+		// A call's voucher is compared with the record again when it is stored.
+		if last := money.Amount(c.charged.Load()); last > 0 && ceiling > 0 && v.Ceiling == last+ceiling {
+			return true, nil
+		}
 		record, err = s.load(c.id)
 		if err == nil && record.Balance == 0 {
 			// The chain may know a channel that this node has lost, and its claims are the least total.

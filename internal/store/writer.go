@@ -3,7 +3,6 @@ package store
 import (
 	"errors"
 	"fmt"
-	"runtime"
 
 	"github.com/dgraph-io/badger/v4"
 )
@@ -62,8 +61,6 @@ func (s *Store) write() {
 		case u := <-s.updates:
 			w.add(u)
 		}
-		// On a busy node, whatever can run now may bring updates that share this sync.
-		runtime.Gosched()
 		for waiting := true; waiting && len(w.group) < maxGroup; {
 			select {
 			case u := <-s.updates:

@@ -22,6 +22,8 @@ const (
 	quickestResend, slowestResend = 100 * time.Millisecond, time.Minute
 	// mostCorrections bounds how often a scheme may mend a refused payment of one call.
 	mostCorrections = 3
+	// A result of up to smallResult bytes goes to a waiting caller without being read back from the disk.
+	smallResult = 4 << 10
 	// longestSettleWait is the most that any home keeps a request waiting for its payment.
 	longestSettleWait = 90 * time.Second
 )
@@ -253,13 +255,17 @@ func (p *paidCall) finish(ctx context.Context, answer call.Answer, in *receiver)
 			p.record.Payment.State = escrow.Pending
 		}
 	}
-	return p.scheme.Settle(ctx, p.record.Payment, func(tx *store.Tx) error {
+	err := p.scheme.Settle(ctx, p.record.Payment, func(tx *store.Tx) error {
 		tx.Delete(deliveryPrefix + p.id)
 		if answer.Status == call.Completed {
 			tx.SetFor(resultPrefix+p.id, answer.Result, p.cfg.KeepResults)
 		}
 		return errors.Join(p.save(tx), p.record.journalize(tx))
 	})
+	if err == nil && answer.Status == call.Completed && !p.record.Outside && len(answer.Result) <= smallResult {
+		p.open.result = &call.Result{ID: p.open.id, Agent: p.record.Agent, Answer: answer}
+	}
+	return err
 }
 
 // save writes how the call ended. A late answer keeps what has been recorded since the call failed.

@@ -19,7 +19,7 @@ type openCall struct {
 	// placed closes once a payment is on disk or a free request is on its way.
 	placed chan struct{}
 	place  func()
-	// result and refusal are set before the feed ends, where nothing was paid.
+	// result and refusal are set before the feed ends. After a payment, the record has both, and these may be nil.
 	result  *call.Result
 	refusal error
 
