@@ -30,9 +30,10 @@ func backdate(t testing.TB, n *nodetest.Node, kind string, copies int) {
 	record, err := store.Load[object](db, kind+"/"+latest)
 	require.NoError(t, err)
 	random := rand.New(rand.NewPCG(1, uint64(copies)))
-	for left := copies; left > 0; left -= 500 {
+	const perCommit = 100
+	for left := copies; left > 0; left -= perCommit {
 		require.NoError(t, db.Update(func(tx *store.Tx) (err error) {
-			for range min(left, 500) {
+			for range min(left, perCommit) {
 				id, at := call.NewID(), time.Now().Add(-time.Hour-time.Duration(random.Float64()*random.Float64()*float64(28*24*time.Hour)))
 				record["created"] = at
 				tx.Set(fmt.Sprintf("%s-time/%016x%s", kind, math.MaxInt64-at.UnixNano(), id), []byte(id))
