@@ -2,10 +2,14 @@ package ledger
 
 import (
 	"errors"
+	"math"
 
 	"hanse/internal/store"
 	"hanse/ledger/identity"
 )
+
+// wholeChain is the last position of any chain.
+const wholeChain = Position(math.MaxUint64)
 
 func (l *Ledger) drop(node identity.NodeKey) error { return l.dropUpTo(Place{node, wholeChain}) }
 

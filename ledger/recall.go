@@ -11,7 +11,8 @@ import (
 )
 
 // ErrNotRecalled means that no peer in reach has served blocks that a checkpoint let this node go without.
-var ErrNotRecalled error = fault.New("unavailable", "this node keeps only the recent blocks of that chain, and reaches no node that has the old ones; ask the chain's own node or a bootstrap node")
+var ErrNotRecalled error = fault.New("unavailable", "this node keeps only the recent blocks of that chain, and reaches no node "+
+	"that has the old ones; ask the chain's own node or a bootstrap node")
 
 // Recaller asks peers for the blocks of one epoch from first to last. It returns the first few, verified, or none.
 type Recaller func(ctx context.Context, first Place, last Position) []*Block

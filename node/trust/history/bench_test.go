@@ -17,7 +17,9 @@ import (
 	rt "hanse/reputation/reputationtest"
 )
 
-var nodes = flag.Int("nodes", 12, "how many nodes write for two years")
+var nodes = flag.Int("nodes", 8, "how many nodes write for two years")
+
+const sampleDays = 14
 
 func storedBytes(b *testing.B, n *lt.Node) (size float64) {
 	require.NoError(b, n.Config.Store.Scan("", "", func(key string, value []byte) error {
@@ -45,7 +47,8 @@ func BenchmarkTwoYears(b *testing.B) {
 	var pulled float64
 	for year := 1; year <= 2; year++ {
 		pulled = 0
-		for range 365 {
+		var stored float64
+		for left := 365; left > 0; left-- {
 			midnight := c.now()
 			for i, n := range writers {
 				sellers := []identity.AgentID{lt.Agent(operator((i + 1) % *nodes)), lt.Agent(operator((i + 2) % *nodes)), lt.Agent(operator((i + 3) % *nodes))}
@@ -65,9 +68,13 @@ func BenchmarkTwoYears(b *testing.B) {
 				require.NoError(b, source.As(bootstrap).Sync(b.Context()))
 			}
 			require.NoError(b, reader.Compact(b.Context()))
+			// All writers make their checkpoints on the same days, so one day's size says little.
+			if left <= sampleDays {
+				stored += storedBytes(b, reader) / sampleDays
+			}
 		}
 		require.Greater(b, fresh(b, engine).Totals().Rated, *nodes, "all writers, and the reader itself")
-		b.ReportMetric(storedBytes(b, reader)*toNetworkMB, fmt.Sprintf("stored-MB/year%d", year))
+		b.ReportMetric(stored*toNetworkMB, fmt.Sprintf("stored-MB/year%d", year))
 	}
 	b.ReportMetric(pulled/365*toNetworkMB, "pulled-MB/day")
 	b.ReportMetric(storedBytes(b, writers[0])*10_000/1e6, "whole-chains-MB/year2")
