@@ -105,6 +105,8 @@ func open(opts badger.Options, h *health) (*Store, error) {
 	if h != nil {
 		watched.Store(h, nil)
 	}
+	// A compaction holds many tables in memory, so they must not grow with the store.
+	opts.TableSizeMultiplier = 1
 	// Badger's default sizes take 85 MB while empty. The one writer cannot conflict with itself.
 	db, err := badger.Open(opts.
 		WithMemTableSize(memTableSize).WithNumMemtables(3).

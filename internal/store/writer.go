@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/dgraph-io/badger/v4"
 )
@@ -80,8 +81,11 @@ func (w *writer) tendLog() {
 	if w.commits%prepareEvery != 0 {
 		return
 	}
+	if _, err := os.Stat(w.prepared); err == nil {
+		return // Badger deletes a log soon after it has begun the next.
+	}
 	logs := filesOf(w.db.Opts().Dir, writeAheadExt)
-	if len(logs) > 0 && logs[len(logs)-1] != w.prepared {
+	if len(logs) > 0 {
 		w.prepared = logs[len(logs)-1]
 		prepareLog(w.prepared)
 	}
