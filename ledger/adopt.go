@@ -193,7 +193,8 @@ func (t *batch) adopt(d *download) error {
 			return err
 		}
 	}
-	old, err := t.indexSnapshot(node, t.chain(node).Snapshot, func(Position) bool { return true })
+	// The rows of stored blocks stay, whatever the new snapshot leaves out.
+	old, err := t.indexSnapshot(node, t.chain(node).Snapshot, t.chain(node).Lacks)
 	if err != nil {
 		return err
 	}

@@ -344,3 +344,22 @@ func TestAFloodOfCheckpointsCostsAReaderLittle(t *testing.T) {
 	w.compact(reader)
 	require.Equal(t, last.Name(), reader.Chain(w.author.Self()).Snapshot.Name())
 }
+
+func TestAFetchedSnapshotHidesNoJoinInAStoredBlock(t *testing.T) {
+	w := newTown(t)
+	w.month("a")
+	archive := w.node("archive", func(c *ledger.Config) { c.Archive = func() bool { return true } })
+	archive.Learn(w.author)
+	w.compact(archive)
+	head, err := w.author.Block(w.author.Write(owe("b", 0)))
+	require.NoError(t, err)
+	c, err := w.author.NextCheckpoint(t.Context())
+	require.NoError(t, err)
+	c.Pages = nil
+	block, err := w.author.Block(w.author.Write(c.Entry(lt.Rules, w.author.Self(), lt.Key("operator"))))
+	require.NoError(t, err)
+	require.NoError(t, archive.Adopt(t.Context(), []ledger.Start{{Checkpoint: lt.Rules.CheckpointIn(block), Heads: []*ledger.Block{head}}}, nil))
+	require.True(t, archive.RestsOn(block.Place))
+	_, err = archive.Agent(lt.Agent("operator"))
+	require.NoError(t, err)
+}

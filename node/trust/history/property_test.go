@@ -1,3 +1,5 @@
+//go:build soak
+
 package history
 
 import (
@@ -68,8 +70,6 @@ type world struct {
 	// seen counts what the run has tried.
 	seen map[string]int
 }
-
-func operator(i int) string { return fmt.Sprint("operator ", i) }
 
 func newWorld(t *testing.T, seed uint64, seen map[string]int) *world {
 	w := &world{clock: newClock(), t: t, random: rand.New(rand.NewPCG(seed, 0)), loss: 0.05, seen: seen}
@@ -363,7 +363,7 @@ func (w *world) settle() {
 		return all
 	}
 	for round, before := 0, ""; before != fmt.Sprint(state()); round++ {
-		require.Less(w.t, round, 20, "the nodes do not converge")
+		require.Less(w.t, round, 20, "the nodes do not converge:\n%s\n%s", before, fmt.Sprint(state()))
 		before = fmt.Sprint(state())
 		w.skip(13 * time.Hour)
 		clear(w.archive.sources)
@@ -427,7 +427,7 @@ func TestCheckpointsChangeNoConclusion(t *testing.T) {
 	seen := map[string]int{}
 	for s := *seed; s < *seed+*seeds; s++ {
 		t.Run(fmt.Sprint(s), func(t *testing.T) {
-			t.Logf("replay with: go test ./node/trust/history -run NoConclusion -seeds 1 -seed %d", s)
+			t.Logf("replay with: go test -tags soak ./node/trust/history -run NoConclusion -seeds 1 -seed %d", s)
 			w := newWorld(t, s, seen)
 			for half := range 2 {
 				for step := range 28 {

@@ -2,6 +2,7 @@ package history
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -30,6 +31,8 @@ func newClock() *clock {
 func (c *clock) now() time.Time { return time.UnixMilli(c.millis.Load()).UTC() }
 
 func (c *clock) skip(d time.Duration) { c.millis.Add(d.Milliseconds()) }
+
+func operator(i int) string { return fmt.Sprint("operator ", i) }
 
 func bootstrap() gossip.Role { return gossip.Bootstrap }
 
