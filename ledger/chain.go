@@ -109,7 +109,7 @@ func (c Chain) unchecked() bool {
 // stuck reports whether the last checkpoint that was tried is newer than the snapshot, and may yet be true.
 // With every block at hand, a true one can be computed.
 func (c Chain) stuck() bool {
-	return !c.Whole() && c.False == 0 && c.Tried > c.Covered(c.Tried.Epoch()) && c.Tried != c.Snapshot.position()
+	return !c.Whole() && c.False == 0 && c.Tried > c.Snapshot.position()
 }
 
 // sameBasis reports whether what was computed from an earlier state of the chain still holds.
