@@ -19,6 +19,7 @@ import (
 var (
 	simulatedNodes = flag.Int("nodes", 1000, "how many nodes BenchmarkBesideKad simulates")
 	simulationSeed = flag.Uint64("seed", 1, "picks BenchmarkBesideKad's keys, searchers and offline nodes")
+	packetLoss     = flag.Float64("loss", 0, "the share of packets that BenchmarkBesideKad's network loses")
 	figuresFile    = flag.String("figures", "", "where TestSimulation writes; BenchmarkBesideKad sets it")
 )
 
@@ -27,7 +28,7 @@ var (
 func BenchmarkBesideKad(b *testing.B) {
 	file := filepath.Join(b.TempDir(), "figures.json")
 	output, err := exec.CommandContext(b.Context(), os.Args[0], "-test.run=^TestSimulation$", "-figures="+file,
-		fmt.Sprint("-nodes=", *simulatedNodes), fmt.Sprint("-seed=", *simulationSeed)).CombinedOutput()
+		fmt.Sprint("-nodes=", *simulatedNodes), fmt.Sprint("-seed=", *simulationSeed), fmt.Sprint("-loss=", *packetLoss)).CombinedOutput()
 	require.NoError(b, err, "%s", output)
 	raw, err := os.ReadFile(file)
 	require.NoError(b, err)

@@ -68,6 +68,7 @@ func TestSimulation(t *testing.T) {
 	}
 	simulate(t, func(t *testing.T, w *world) {
 		s := &simulation{world: w, stock: map[*node]*kad.IpfsDHT{}, offline: map[*node]bool{}}
+		s.network.Loss = *packetLoss
 		s.build()
 		order := shuffled(len(s.nodes), *simulationSeed<<32)
 		s.measureAll(order[:searchers], "offline=0%")

@@ -30,6 +30,9 @@ var link = simnet.LinkSettings{BitsPerSecond: 50 * simlibp2p.OneMbps, FlowBucket
 
 // Network is a set of hosts on 50 Mbit/s links. It closes them when the test ends.
 type Network struct {
+	// Loss is the share of packets that are lost at random. Set it before adding hosts.
+	Loss float64
+
 	t     testing.TB
 	wires *simnet.Simnet
 
@@ -96,7 +99,7 @@ func (n *Network) start(node *Node) *Node {
 		libp2p.QUICReuse(newConnManager,
 			quicreuse.OverrideSourceIPSelector(func() (quicreuse.SourceIPSelector, error) { return sourceIP(node.IP), nil }),
 			quicreuse.OverrideListenUDP(func(_ string, addr *net.UDPAddr) (net.PacketConn, error) {
-				return socket{n.wires.NewEndpoint(addr, settings), &node.offline}, nil
+				return socket{n.wires.NewEndpoint(addr, settings), &node.offline, n.Loss}, nil
 			})),
 		libp2p.DisableIdentifyAddressDiscovery(), // It stalls virtual time.
 		libp2p.DisableMetrics(),

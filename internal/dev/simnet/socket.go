@@ -1,6 +1,7 @@
 package simnet
 
 import (
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"sync/atomic"
@@ -27,14 +28,15 @@ func (ip sourceIP) PreferredSourceIPForDestination(*net.UDPAddr) (net.IP, error)
 	return netip.Addr(ip).AsSlice(), nil
 }
 
-// socket loses every packet while its host is offline.
+// socket loses every packet while its host is offline, and otherwise the network's share of them.
 type socket struct {
 	*simnet.SimConn
 	offline *atomic.Bool
+	loss    float64
 }
 
 func (s socket) WriteTo(packet []byte, to net.Addr) (int, error) {
-	if s.offline.Load() {
+	if s.offline.Load() || rand.Float64() < s.loss {
 		return len(packet), nil
 	}
 	return s.SimConn.WriteTo(packet, to)
