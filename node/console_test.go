@@ -35,7 +35,7 @@ func TestTheConsoleShowsADesksJobs(t *testing.T) {
 
 	page := operatorSees(t, worker, "desk")
 	require.Contains(t, page, asked.Cref.String())
-	require.Contains(t, page, `<span class="tag ok">match</span>`)
+	require.Contains(t, page, `<span class="tag ok">Proven</span>`)
 	require.Contains(t, page, "What is &lt;an&gt; escrow")
 	require.NotContains(t, operatorSees(t, provider, "desk"), "Jobs at this desk")
 }

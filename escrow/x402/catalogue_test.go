@@ -30,7 +30,7 @@ func TestADeclarationReachesTheFacilitatorAndItsAnswerTheOperator(t *testing.T) 
 	}), quickPatience)
 	transfer, since := w.offer(r, price)
 	r.Declare(transfer.Name(), func() escrow.Declaration {
-		return escrow.Declaration{types.ResourceInfo{URL: "https://node.example/x"}, map[string]any{"bazaar": jsontext.Value(`{"info":{}}`)}}
+		return escrow.Declaration{Resource: types.ResourceInfo{URL: "https://node.example/x"}, Extensions: map[string]any{"bazaar": jsontext.Value(`{"info":{}}`)}}
 	})
 	require.NoError(t, r.Submit(w.ctx, transfer))
 	require.Equal(t, escrow.Settled, w.await(r, transfer, since).State)
