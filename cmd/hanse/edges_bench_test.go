@@ -42,7 +42,7 @@ func BenchmarkEdges(b *testing.B) {
 	token, payer := newToken(b, buyer, "bench", "--per-day", "100"), nodetest.NewPayer(b, net.Chain.Terms(), 100*money.USD)
 	web, stdio := overHTTP(b, token), overStdio(b, dirOf(buyer), "--as", "bench")
 
-	for _, price := range []string{"0", "0.001"} {
+	for _, price := range []string{"0", "0.01"} {
 		agent := seller.Publish(nodetest.Offer{Price: price, Name: "echo" + strings.ReplaceAll(price, ".", "")}, service).String()
 		client := a2aClient(b, buyer.URL+"/a2a/"+agent)
 		for _, size := range []int{2_000, 20_000} {
