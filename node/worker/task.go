@@ -58,7 +58,11 @@ func (w *worker) attempt(ctx context.Context, id string) error {
 	d, err := w.act(ctx, id, "result", market.Details{})
 	switch t := d.Task; {
 	case refused(err), err == nil && *ptr.OrZero(t.ClaimedBy) != w.self:
-		return w.notes.remove(id)
+		// The claim never landed, or has ended. The task may still be open.
+		if err := w.notes.remove(id); err != nil {
+			return err
+		}
+		return w.attempt(ctx, id)
 	case err != nil:
 		return err
 	case t.Status == "claimed" && t.RuleBy == nil:
@@ -86,7 +90,7 @@ func (w *worker) inPlace(ctx context.Context, do func() error) error {
 // claim notes the task first, so that a claim whose answer is lost is still this worker's.
 func (w *worker) claim(ctx context.Context, id string) error {
 	// Another may have taken it while this worker was busy.
-	if _, wanted := w.wanted.LoadAndDelete(id); !wanted || w.notes.gaveUp(id) {
+	if _, wanted := w.wanted.Load(id); !wanted || w.notes.gaveUp(id) {
 		return nil
 	}
 	if err := w.notes.add(id); err != nil {
@@ -97,12 +101,14 @@ func (w *worker) claim(ctx context.Context, id string) error {
 	d, err := w.insist(claiming, id, "claim", market.Details{})
 	switch {
 	case err == nil:
+		w.wanted.Delete(id)
 		w.Tell(Event{Task: id, What: "claimed"})
 		return w.perform(ctx, d)
 	case !refused(err), fault.Is(err, "conflict"):
 		// The next attempt asks the host who holds it.
 		return err
 	}
+	w.wanted.Delete(id)
 	w.Tell(Event{Task: id, What: "skipped", Why: err.Error()})
 	return w.notes.remove(id)
 }

@@ -54,7 +54,7 @@ type worker struct {
 	self  string
 	notes notes
 	tasks *work.Queue[string]
-	// wanted holds the tasks that are to be claimed.
+	// wanted holds the tasks that are to be claimed, until a claim is granted or refused for good.
 	wanted sync.Map
 	// places has one entry for each task in hand.
 	places chan struct{}
@@ -113,6 +113,9 @@ func (w *worker) watch(ctx context.Context) {
 			continue
 		}
 		backoff.Reset()
+		if cursor == 0 {
+			w.wanted.Clear() // The whole board leaves out what has ended.
+		}
 		cursor = changes.Cursor
 		for _, t := range changes.Tasks {
 			if w.wants(t) {
