@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -164,12 +165,13 @@ func rogueHome(t *testing.T, net *nodetest.Net, handle http.HandlerFunc) identit
 
 func TestBuyerSignsOnlyForTheListing(t *testing.T) {
 	s := openShop(t, nodetest.Offer{}, nodetest.Echo)
-	challenges := make(chan string, 1)
+	var asked atomic.Value
+	asked.Store("")
 	rogue := rogueHome(t, s.Net, func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get(x402.PaymentHeaderName) != "" {
 			t.Error("the buyer signed")
 		}
-		w.Header().Set(x402.ChallengeHeaderName, <-challenges)
+		w.Header().Set(x402.ChallengeHeaderName, asked.Load().(string))
 		w.WriteHeader(http.StatusPaymentRequired)
 	})
 	realToken := s.Chain.Terms()
@@ -178,11 +180,11 @@ func TestBuyerSignsOnlyForTheListing(t *testing.T) {
 	dearer, _ := x402.Challenge(s.Chain.Terms(), x402.Offer{PayTo: roguePayout, Amount: 10_001, Lifetime: time.Minute}, "", "", "")
 	otherToken, _ := x402.Challenge(realToken, x402.Offer{PayTo: roguePayout, Amount: 10_000, Lifetime: time.Minute}, "", "", "")
 	for _, challenge := range []string{elsewhere, dearer, otherToken, "rubbish"} {
-		challenges <- challenge
+		asked.Store(challenge)
 		_, err := s.gateway.Call(call.Order{Target: rogue.String()})
 		requireRefusal(t, "bad_challenge", err)
 	}
-	challenges <- dearer
+	asked.Store(dearer)
 	result, err := s.gateway.Call(call.Order{Target: "data.echo"})
 	require.NoError(t, err)
 	require.Equal(t, s.agent, result.Agent)
