@@ -29,6 +29,7 @@ import (
 	"hanse/node/api/native"
 	"hanse/node/call"
 	"hanse/node/config"
+	marketwire "hanse/node/market/wire"
 )
 
 func requireRefusal(t *testing.T, code string, err error) {
@@ -146,7 +147,10 @@ func rogueHome(t *testing.T, net *nodetest.Net, handle http.HandlerFunc) identit
 	require.NoError(t, err)
 	directory, err := dht.New(dht.Config{Host: host, Key: key, Network: net.Network.ID, WorkBits: net.Network.WorkBits, Log: slog.New(slog.DiscardHandler)})
 	require.NoError(t, err)
-	server := &http.Server{Handler: handle}
+	routes := http.NewServeMux()
+	routes.Handle("/", handle)
+	routes.Handle(marketwire.PeerPath, http.NotFoundHandler()) // Nodes ask their peers about tasks at any time.
+	server := &http.Server{Handler: routes}
 	go server.Serve(p2p.NewWeb(host, net.Network.ID.String(), directory.FindPeer)) //nolint:errcheck // It ends with the test.
 	t.Cleanup(func() { _, _, _ = server.Close(), directory.Close(), host.Close() })
 	require.NoError(t, host.Connect(t.Context(), net.Network.Ticket().Bootstrap[0]))
