@@ -153,7 +153,8 @@ func (d *Directory) fly(k key) {
 		close(f.done)
 
 		d.flightsMu.Lock()
-		if more = d.flights[k] != nil; !more {
+		more = d.flights[k] != nil
+		if !more {
 			delete(d.flights, k)
 		}
 		d.flightsMu.Unlock()

@@ -167,14 +167,16 @@ func (d *Directory) queueWelcome(p peer.AddrInfo) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	_, running := d.welcoming[p.ID]
-	if d.welcoming[p.ID] = running; running {
+	d.welcoming[p.ID] = running
+	if running {
 		return
 	}
 	d.spawn(func() {
 		for again := true; again; {
 			d.welcome(p)
 			d.mu.Lock()
-			if again = d.welcoming[p.ID]; again {
+			again = d.welcoming[p.ID]
+			if again {
 				d.welcoming[p.ID] = false
 			} else {
 				delete(d.welcoming, p.ID)

@@ -188,7 +188,8 @@ func (s *search) widen(top []*candidate, t tally) (changed bool) {
 				c.progress, changed = failed, true
 				continue
 			}
-			if s.query(c, patience, firstBudget); !c.doubted {
+			s.query(c, patience, firstBudget)
+			if !c.doubted {
 				room--
 			}
 		}
@@ -289,7 +290,8 @@ func (s *search) hear(c *candidate, entries []entry, q *query, at time.Time) {
 		size := len(e.lease) + len(e.content)
 		sent = sent || size > 0
 		if bad < maxInvalid && budget > 0 && s.lacks(*e) {
-			if budget -= size; !s.verify(*e) {
+			budget -= size
+			if !s.verify(*e) {
 				bad++
 			}
 		}
@@ -312,7 +314,8 @@ func (s *search) verify(e entry) bool {
 			return false
 		}
 		l, err := s.verifyLease(e.lease, s.seen.get)
-		if s.leases[e.digest] = l; err != nil {
+		s.leases[e.digest] = l
+		if err != nil {
 			return false
 		}
 		if before := s.seen.get(l.id()).content; before != nil {

@@ -108,7 +108,8 @@ func (d *Directory) answer(req *request, asker peer.ID, from source) *reply {
 	winners := 0
 	for _, o := range req.offers {
 		receipt := d.hold(o, asker, from, now)
-		if winners += len(receipt.winner); winners > maxBudget {
+		winners += len(receipt.winner)
+		if winners > maxBudget {
 			receipt.winner = nil
 		}
 		r.receipts = append(r.receipts, receipt)
@@ -164,7 +165,8 @@ func (d *Directory) hold(o offer, sender peer.ID, from source, now time.Time) re
 	}
 	r := record{lease: l}
 	if !l.withdrawn() {
-		switch r.content = d.shelf.get(l.id()).content; {
+		r.content = d.shelf.get(l.id()).content
+		switch {
 		case r.content != nil && r.content.hash == l.content:
 		case len(o.content) == 0:
 			return refuse(o.keys, needsContent)

@@ -143,7 +143,8 @@ func (s *shelf) account(h *held, sign int) {
 }
 
 func count[K comparable](counts map[K]int, k K, change int) {
-	if counts[k] += change; counts[k] == 0 {
+	counts[k] += change
+	if counts[k] == 0 {
 		delete(counts, k)
 	}
 }
@@ -254,7 +255,8 @@ func (s *shelf) unlist(h *held, k key) {
 	delete(h.keys, k)
 	delete(in.slots, h)
 	count(in.bySource, h.from, -1)
-	if in.order = nil; len(in.slots) == 0 {
+	in.order = nil
+	if len(in.slots) == 0 {
 		delete(s.indexes, k)
 	}
 }

@@ -176,7 +176,8 @@ func (b *Book) recover(ctx context.Context, history History, r recovery) {
 		if err != nil && !failing && ctx.Err() == nil {
 			b.cfg.Log.Warn("cannot read what the wallet paid since the backup; trying again", "error", err)
 		}
-		if failing = err != nil; !failing && head.IsZero() {
+		failing = err != nil
+		if !failing && head.IsZero() {
 			continue
 		}
 		if head.After(r.Lost.Add(b.cfg.SignFor)) {

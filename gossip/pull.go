@@ -95,7 +95,8 @@ func (s *Source) fetch(ctx context.Context, asked []span) (blocks []fetched, res
 			return nil, nil, errAnswer
 		}
 		blocks, asked = append(blocks, fetched{header.Place, raw}), asked[at:]
-		if asked[0].Position++; header.Position == asked[0].last {
+		asked[0].Position++
+		if header.Position == asked[0].last {
 			asked = asked[1:]
 		}
 	}

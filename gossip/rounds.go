@@ -56,7 +56,8 @@ func (s *schedule) add(id peer.ID) {
 		c = &contact{id: id}
 		s.contacts[id] = c
 	}
-	if c.again = c.busy; !c.busy {
+	c.again = c.busy
+	if !c.busy {
 		select {
 		case s.due <- c:
 			c.busy = true
@@ -164,7 +165,8 @@ func (s *Service) patrol(ctx context.Context, met event.Subscription) {
 		case <-ticker.C:
 			peers := s.Neighbours()
 			s.relink(ctx, peers)
-			if s.peers.keep(peers); len(peers) > 0 {
+			s.peers.keep(peers)
+			if len(peers) > 0 {
 				s.peers.add(peers[0])
 			}
 		}

@@ -206,7 +206,8 @@ func (s *Source) walk(ctx context.Context, prefix []byte, seen map[string]ledger
 				if digest == (ledger.Digest{}) || digest == s.settled[string(under)] || digest == s.ledger.Digest(under) {
 					continue
 				}
-				if queue, read = append(queue, under), read+2*keyDigits; seen != nil && len(under) <= settledDepth {
+				queue, read = append(queue, under), read+2*keyDigits
+				if seen != nil && len(under) <= settledDepth {
 					seen[string(under)] = digest
 				}
 			}

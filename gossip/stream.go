@@ -53,7 +53,8 @@ func (s *server) count(id peer.ID, change int) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.total += change
-	if s.open[id] += change; s.open[id] == 0 {
+	s.open[id] += change
+	if s.open[id] == 0 {
 		delete(s.open, id)
 	}
 	return s.total <= maxServing && s.open[id] <= maxServingPerPeer

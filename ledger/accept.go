@@ -189,7 +189,8 @@ func (t *batch) fork(f *Fork) error {
 		return err
 	}
 	// An author can sign ever lower proofs for nothing. Most change no entry's standing.
-	if t.changed[f.Node] = before.cut(f, below); voided || rewinds || f.Epoch() != before.Fork.Epoch() {
+	t.changed[f.Node] = before.cut(f, below)
+	if voided || rewinds || f.Epoch() != before.Fork.Epoch() {
 		t.reset = append(t.reset, f.Node)
 	}
 	if err := t.commit(); err != nil {
@@ -230,7 +231,8 @@ func (t *batch) rewind(chain Chain, fork Position) (Chain, error) {
 func (t *batch) noteVoided(chain Chain, fork Position) (some bool, err error) {
 	err = t.eachStored(Place{chain.Node, fork}, chain.Last().Position, func(b *Block) error {
 		x := t.rules.index(b)
-		if some, t.indexes.agents = true, append(t.indexes.agents, x.agents...); !t.Trusted(chain.Node) {
+		some, t.indexes.agents = true, append(t.indexes.agents, x.agents...)
+		if !t.Trusted(chain.Node) {
 			return nil
 		}
 		return t.write(witnessRows(voidedPrefix, slices.DeleteFunc(x.lines, t.beyondCharity)))
@@ -280,7 +282,8 @@ func (l *Ledger) publish(chains []Chain, reset []identity.NodeKey, x index) {
 	defer l.mu.Unlock()
 	for _, chain := range chains {
 		l.charge(chain.Node, chain.Bytes-l.chains[chain.Node].Bytes)
-		if l.chains[chain.Node] = chain; chain.Bytes == 0 {
+		l.chains[chain.Node] = chain
+		if chain.Bytes == 0 {
 			delete(l.chains, chain.Node)
 		}
 		l.summary.set(chain, 0)

@@ -86,10 +86,12 @@ func (l *Ledger) describe(r store.Reader, a *Agent) error {
 		}
 		wallet = later(latest[TypeJoin], latest[TypeWallet])
 	}
-	if a.Joined = a.seen; joined != nil {
+	a.Joined = a.seen
+	if joined != nil {
 		a.Joined = slices.MinFunc(joined, time.Time.Compare)
 	}
-	if a.Updated = a.Joined; profile != nil {
+	a.Updated = a.Joined
+	if profile != nil {
 		_, change, err := ReadChange(profile.Entry)
 		if err != nil {
 			return err

@@ -136,7 +136,8 @@ func (l *Ledger) queued() (entries []Entry, err error) {
 	err = l.store.View(func(r store.Reader) error {
 		for len(entries) < MaxEntries {
 			value, err := absentIsZero(r.Get(queuePrefix + number(l.author.End.Sequence+uint64(len(entries))+1)))
-			if size += len(value); err != nil || value == nil || size > MaxBlock {
+			size += len(value)
+			if err != nil || value == nil || size > MaxBlock {
 				return err
 			}
 			var entry Entry

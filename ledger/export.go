@@ -136,11 +136,13 @@ func (v *exportVerifier) take(line exportLine) error {
 		}
 		v.Rules, v.Chains, v.total = Rules{line.Heading.Network, line.Heading.WorkBits}, map[identity.NodeKey]Chain{}, line.Heading.Blocks
 	case line.Chain != nil:
-		if v.claimed = append(v.claimed, *line.Chain); line.Chain.Proof != nil {
+		v.claimed = append(v.claimed, *line.Chain)
+		if line.Chain.Proof != nil {
 			return v.AddProof(line.Chain.Proof)
 		}
 	case line.Block != nil:
-		if v.waiting, v.size = append(v.waiting, line.Block), v.size+len(line.Block); v.size >= 4*readSize {
+		v.waiting, v.size = append(v.waiting, line.Block), v.size+len(line.Block)
+		if v.size >= 4*readSize {
 			return v.flush()
 		}
 	case line.End:

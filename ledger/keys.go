@@ -132,7 +132,8 @@ func readStored(r store.Reader, first Place, last Position, limit int) (values [
 			return store.Stop
 		}
 		values = append(values, bytes.Clone(value))
-		if limit -= len(value); limit <= 0 {
+		limit -= len(value)
+		if limit <= 0 {
 			return store.Stop
 		}
 		return nil

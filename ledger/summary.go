@@ -39,7 +39,8 @@ func (b *branch) set(chain Chain, depth int) {
 	switch {
 	case b.children != nil:
 	case b.count == 0 || b.node == chain.Node:
-		if *b = (branch{}); chain.Bytes > 0 {
+		*b = (branch{})
+		if chain.Bytes > 0 {
 			*b = branch{count: 1, node: chain.Node, digest: chain.Digest()}
 		}
 		return
@@ -53,12 +54,14 @@ func (b *branch) set(chain Chain, depth int) {
 	var last branch
 	b.count = 0
 	for _, child := range b.children {
-		if digests = append(digests, child.digest[:]...); child.count > 0 {
+		digests = append(digests, child.digest[:]...)
+		if child.count > 0 {
 			b.count, last = b.count+child.count, child
 		}
 	}
 	sum := sha256.Sum256(digests)
-	if b.digest = Digest(sum[:]); b.count == 1 {
+	b.digest = Digest(sum[:])
+	if b.count == 1 {
 		*b = last
 	}
 }

@@ -116,12 +116,14 @@ func (l *Ledger) witness(ctx context.Context) error {
 		l.writing.Lock()
 		err := l.store.Scan(witnessPrefix, "", func(key string, value []byte) error {
 			line, err := identity.ParseLine(bytes.Clone(value))
-			if done, lines = append(done, row{key: key}), append(lines, line); err == nil && len(lines) == batch {
+			done, lines = append(done, row{key: key}), append(lines, line)
+			if err == nil && len(lines) == batch {
 				return store.Stop
 			}
 			return err
 		})
-		if l.writing.Unlock(); err != nil || len(lines) == 0 {
+		l.writing.Unlock()
+		if err != nil || len(lines) == 0 {
 			return err
 		}
 		var entries []Entry

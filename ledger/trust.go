@@ -155,7 +155,8 @@ func (l *Ledger) keepTrust(keep map[identity.AgentID]bool) (rows []row) {
 		}
 	}
 	homes := len(t.agents)
-	if maps.DeleteFunc(t.agents, func(_ identity.NodeKey, count int) bool { return count == 0 }); len(t.agents) < homes {
+	maps.DeleteFunc(t.agents, func(_ identity.NodeKey, count int) bool { return count == 0 })
+	if len(t.agents) < homes {
 		t.appetite++ // The rest have more room.
 	}
 	for node := range t.saved {
@@ -177,7 +178,8 @@ func (l *Ledger) keepTrust(keep map[identity.AgentID]bool) (rows []row) {
 func (l *Ledger) recount() {
 	l.trust.spent, l.trust.total = 0, 0
 	for node, chain := range l.chains {
-		if l.trust.total += chain.Bytes; !l.trusted(node) {
+		l.trust.total += chain.Bytes
+		if !l.trusted(node) {
 			l.trust.spent += chain.Bytes
 		}
 	}

@@ -64,7 +64,8 @@ func (v *View) Draw(count int) []identity.AgentID {
 		if set == 0 || !v.holds(agent(a)) {
 			continue
 		}
-		if all = append(all, agent(a)); v.passing(agent(a)) {
+		all = append(all, agent(a))
+		if v.passing(agent(a)) {
 			passing = append(passing, agent(a))
 		}
 	}

@@ -43,7 +43,8 @@ func compare(row []opinion, facts func(agent) ratio) (credible bool, agreed int)
 	for i := range row {
 		if found := facts(row[i].target); found.known() && row[i].rates() {
 			e := excess(row[i].passRate(), found)
-			if sum += e; e+tolerance < fixedOne/2 {
+			sum += e
+			if e+tolerance < fixedOne/2 {
 				agreed++
 			}
 		}

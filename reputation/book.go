@@ -125,7 +125,8 @@ func (b *Book) add(c *claim, from origin) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	// Each tidy may visit every row, so it waits for enough records to pay for that.
-	if b.added++; b.added > max(mostUntidy, 16*len(b.rows)) {
+	b.added++
+	if b.added > max(mostUntidy, 16*len(b.rows)) {
 		b.tidy()
 	}
 	author, r := b.enter(c.Author), c.record()

@@ -184,7 +184,8 @@ func (e *Engine) Run(ctx context.Context, changed func(Change)) {
 			work.Signal(reach)
 			changed(change)
 		})
-		if f.feed.Close(); err != nil && ctx.Err() == nil {
+		f.feed.Close()
+		if err != nil && ctx.Err() == nil {
 			e.config.Log.Error("scores are out of date until the ledger can be read", "error", err)
 			pause(ctx, 10*tick, nil)
 		}
@@ -293,7 +294,8 @@ func (e *Engine) shareTrust(ctx context.Context, changed <-chan struct{}) {
 		}
 		started := time.Now()
 		reached := e.View().Reached(MaxTrustedAgents)
-		if slices.SortFunc(reached, compareIDs); !slices.Equal(reached, told) {
+		slices.SortFunc(reached, compareIDs)
+		if !slices.Equal(reached, told) {
 			if err := e.config.Ledger.Trust(reached); err != nil {
 				e.config.Log.Error("cannot tell the ledger which chains to keep", "error", err)
 				reached = nil

@@ -57,7 +57,8 @@ type evidence struct {
 func (v *View) plant(order []agent) []agent {
 	for i := len(order) - 1; i >= 0; i-- {
 		n, e := &v.nodes[order[i]], &v.evidence[order[i]]
-		if e.size, e.strength = e.size+1, n.strength; n.parent != nobody {
+		e.size, e.strength = e.size+1, n.strength
+		if n.parent != nobody {
 			v.evidence[n.parent].size += e.size
 		}
 	}
@@ -145,7 +146,8 @@ func (v *View) gather(preorder []agent) {
 			o, target := &row[i], &v.evidence[row[i].target]
 			w := author.weigh(target)
 			o.excuse(v.nodes[o.target].found)
-			if target.hear(o, w, branch, author.credit); o.confirms && w.praise > 0 {
+			target.hear(o, w, branch, author.credit)
+			if o.confirms && w.praise > 0 {
 				target.confirmed |= v.confirmedBy(a, o.target)
 			}
 		}

@@ -122,7 +122,8 @@ func (v *View) Explain(id identity.AgentID) Explanation {
 		if t.Last.IsZero() {
 			continue
 		}
-		if x.Authors[t.Hearing]++; t.Hearing != NoPath {
+		x.Authors[t.Hearing]++
+		if t.Hearing != NoPath {
 			t.Through, t.Share = v.name(v.ancestors(author)), v.share(author, pair)
 		}
 		x.Reports = append(x.Reports, t)
@@ -173,7 +174,8 @@ func (v *View) share(author agent, pair []record) float64 {
 	var o opinion
 	var own ratio
 	all := &v.evidence[pair[0].target]
-	if o.form(pair, v.today); !o.rates() || v.nodes[author].voice != heard || !all.passes.known() {
+	o.form(pair, v.today)
+	if !o.rates() || v.nodes[author].voice != heard || !all.passes.known() {
 		return 0
 	}
 	speaker := v.speaker(author, v.book.opinions(nil, author, v.today))

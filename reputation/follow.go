@@ -85,7 +85,8 @@ func (f *follower) read(stop <-chan struct{}) (changed bool, err error) {
 		Forget:  f.forget,
 		Changed: func(id identity.AgentID) { f.stale[f.enter(id)] = struct{}{} },
 		Add: func(r ledger.Record) {
-			if changed, f.taken = true, f.taken+1; err == nil && !closed(stop) {
+			changed, f.taken = true, f.taken+1
+			if err == nil && !closed(stop) {
 				err = f.add(r)
 			}
 		},
@@ -93,7 +94,8 @@ func (f *follower) read(stop <-chan struct{}) (changed bool, err error) {
 	// In the order of their keys, the agents are read from the store's cache.
 	ids := f.book.names.ids
 	for _, a := range slices.SortedFunc(maps.Keys(f.stale), func(a, b agent) int { return compareIDs(ids[a], ids[b]) }) {
-		if changed = true; err == nil && !closed(stop) {
+		changed = true
+		if err == nil && !closed(stop) {
 			err = f.refresh(a)
 		}
 	}
@@ -214,7 +216,8 @@ func (f *follower) refresh(a agent) error {
 	}
 	f.book.Declare(id, known.Profile)
 	f.book.revise(a, func(r *record) bool {
-		if r.marks &^= void; r.origin != 0 && !known.Counts(f.book.origins.vouched(r.origin)) {
+		r.marks &^= void
+		if r.origin != 0 && !known.Counts(f.book.origins.vouched(r.origin)) {
 			r.marks |= void
 		}
 		return true

@@ -64,7 +64,8 @@ func (r *rumours) ask(witness agent) {
 		case o.failed > o.passed:
 			r.balance[o.target] -= failureCost * share
 		case o.failed < o.passed:
-			if r.balance[o.target] += share; r.nodes[o.target].voice == unreached && !r.asked[o.target] {
+			r.balance[o.target] += share
+			if r.nodes[o.target].voice == unreached && !r.asked[o.target] {
 				if r.say[o.target] == 0 {
 					r.next = append(r.next, o.target)
 				}

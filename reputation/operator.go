@@ -43,7 +43,8 @@ func (e *Engine) Rate(ctx context.Context, report Report) (*View, error) {
 func (e *Engine) act(ctx context.Context, sign func(now time.Time) (ledger.Entry, error)) (*View, error) {
 	now := e.actTime()
 	entry, err := sign(now)
-	if entry.Time = now; err == nil {
+	entry.Time = now
+	if err == nil {
 		_, err = e.config.Ledger.Append(ctx, entry)
 	}
 	if err != nil {

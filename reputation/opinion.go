@@ -57,7 +57,8 @@ func (o *opinion) form(pair []record, today day) {
 	eachStanding(pair, today, func(r *record, decay float32) {
 		o.confirms = o.confirms || r.confirms()
 		if r.kind == Verdict {
-			if o.checks++; decided {
+			o.checks++
+			if decided {
 				return
 			}
 			decided = r.TimedOut == 0
@@ -71,7 +72,8 @@ func (o *opinion) form(pair []record, today day) {
 func (o *opinion) add(r *record, decay float32) {
 	passed, failed, timedOut := float32(float32(r.Passed)*decay), float32(float32(r.Failed)*decay), float32(float32(r.TimedOut)*decay)
 	o.seen = max(o.seen, decay)
-	if o.up, o.down = o.up+passed+failed, o.down+timedOut; r.kind == Probes {
+	o.up, o.down = o.up+passed+failed, o.down+timedOut
+	if r.kind == Probes {
 		o.checks += uint32(r.count())
 		return
 	}
@@ -87,7 +89,8 @@ func (o *opinion) add(r *record, decay float32) {
 			passed = float32(passed / 2)
 		}
 		o.jobs = ratio{o.jobs.good + passed, o.jobs.bad + failed + timedOut}
-		if failed = float32(failed * reviewCalls); r.is(deliberate) {
+		failed = float32(failed * reviewCalls)
+		if r.is(deliberate) {
 			passed = float32(passed * reviewCalls)
 			o.vouched += passed
 		}
@@ -105,7 +108,8 @@ func opinions(buffer []opinion, row []record, today day) []opinion {
 		pair := firstPair(row)
 		buffer = append(buffer, opinion{})
 		o := &buffer[len(buffer)-1]
-		if o.form(pair, today); o.seen == 0 {
+		o.form(pair, today)
+		if o.seen == 0 {
 			buffer = buffer[:len(buffer)-1]
 		}
 		row = row[len(pair):]

@@ -121,10 +121,12 @@ func (t *totals) stored(copies []total, today day) {
 	defer t.mu.Unlock()
 	for _, copied := range copies {
 		key := copied.key()
-		if t.open[key].Published = copied.Published; !t.open[key].Now.sameCounts(&copied.Now) {
+		t.open[key].Published = copied.Published
+		if !t.open[key].Now.sameCounts(&copied.Now) {
 			continue
 		}
-		if delete(t.unsaved, key); key.day < today {
+		delete(t.unsaved, key)
+		if key.day < today {
 			delete(t.open, key)
 		}
 	}
@@ -165,7 +167,8 @@ func (e *Engine) flushTotals(publishing bool) (err error) {
 			}
 		}
 		failed := e.config.Store.Update(func(tx *store.Tx) error { return e.stageTotals(tx, batch, statements, today) })
-		if err = errors.Join(err, failed); failed == nil {
+		err = errors.Join(err, failed)
+		if failed == nil {
 			e.own.stored(batch, today)
 		}
 	}

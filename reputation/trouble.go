@@ -56,7 +56,8 @@ func (l *latest) read(pair []record, today day) {
 			verdicts.extend(r, float32(r.TimedOut), 1)
 		}
 		if r.Passed > 0 && r.streak() == 0 {
-			if l.answered = max(l.answered, r.time); r.kind != Probes {
+			l.answered = max(l.answered, r.time)
+			if r.kind != Probes {
 				l.served = max(l.served, r.time)
 			}
 		}

@@ -50,7 +50,8 @@ func (v *View) spread(roots []agent, barred map[agent]bool) {
 		for _, a := range v.order[done:] {
 			author := &v.nodes[a]
 			row = v.book.opinions(row, a, v.today)
-			if author.voice = v.audit(author, row); barred[a] {
+			author.voice = v.audit(author, row)
+			if barred[a] {
 				author.voice = careless
 			}
 			if author.voice == heard {
@@ -88,7 +89,8 @@ func (v *View) cast(a agent, row []opinion, frontier *frontier) {
 		if strength < faintest || target.strength >= author.strength {
 			continue
 		}
-		if target.trust += float32(author.trust * share); strength > target.strength {
+		target.trust += float32(author.trust * share)
+		if strength > target.strength {
 			target.strength, target.parent, target.credit = strength, a, author.credit*hopCredit*vote
 			frontier.push(row[i].target, strength)
 		}

@@ -24,7 +24,8 @@ func consoleCommand(c *cli) *cobra.Command {
 			}
 			c.note("Open this link within %.0f minutes. It works once, and whoever opens it can spend from this node's wallet.", console.LinkLife.Minutes())
 			return c.print(link, func(w io.Writer) {
-				if fmt.Fprintln(w, link.URL); link.PublicURL != "" {
+				fmt.Fprintln(w, link.URL)
+				if link.PublicURL != "" {
 					fmt.Fprintln(w, link.PublicURL)
 				}
 			})

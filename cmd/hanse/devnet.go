@@ -27,7 +27,8 @@ func devnetCommand(c *cli) *cobra.Command {
 			"The nodes live in --dir, by default ./devnet. Each start makes them anew.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if options.Dir = "devnet"; cmd.Flags().Changed("dir") {
+			options.Dir = "devnet"
+			if cmd.Flags().Changed("dir") {
 				options.Dir = c.dir
 			}
 			if options.Program, err = os.Executable(); err != nil {

@@ -36,7 +36,8 @@ func doctorCommand(c *cli) *cobra.Command {
 			}
 			err = c.print(report, func(w io.Writer) {
 				for _, f := range report.Findings {
-					if fmt.Fprintf(w, "%s\t%s\t%s\n", f.Level, f.Area, inert(f.Says)); f.Advice != "" {
+					fmt.Fprintf(w, "%s\t%s\t%s\n", f.Level, f.Area, inert(f.Says))
+					if f.Advice != "" {
 						fmt.Fprintf(w, "\t\t%s\n", inert(f.Advice))
 					}
 				}

@@ -47,7 +47,8 @@ func mcpCommand(c *cli) *cobra.Command {
 					return remote, nil
 				}
 				client, err := native.Connect(ctx, c.folder())
-				if client.Token = tokens.Borrow(client.Token, name); remote.Token != "" {
+				client.Token = tokens.Borrow(client.Token, name)
+				if remote.Token != "" {
 					client.Token = remote.Token
 				}
 				return client, err

@@ -43,7 +43,8 @@ func (m *messenger) client(ctx context.Context) (client basedagents.Client, err 
 		return client, err
 	}
 	keys, err := m.folder().Keys()
-	if client.Key, client.GuestToken = keys.Agent, keys.GuestToken(); err != nil || m.service == "" {
+	client.Key, client.GuestToken = keys.Agent, keys.GuestToken()
+	if err != nil || m.service == "" {
 		return client, err
 	}
 	joined, err := m.folder().Network()

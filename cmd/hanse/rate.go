@@ -29,7 +29,8 @@ func rateCommand(c *cli) *cobra.Command {
 			if len(args) == 1 {
 				return fault.New("bad_request", "give a verdict too: `hanse rate %.60s pass`, or fail, or timeout", args[0])
 			}
-			if report.Result = reputation.Result(strings.ToLower(args[1])); cmd.Flags().Changed("coherence") {
+			report.Result = reputation.Result(strings.ToLower(args[1]))
+			if cmd.Flags().Changed("coherence") {
 				report.Coherence = &coherence
 			}
 			why, err := ask[trust.Why](cmd.Context(), c, http.MethodPost, trustPath(args[0])+"/verdicts", report)

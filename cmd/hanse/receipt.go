@@ -81,7 +81,8 @@ func receiptVerifyCommand(c *cli) *cobra.Command {
 			if err = c.verifyReceipts(text, network, &result, 0); err != nil {
 				return fault.New("invalid_receipt", "the receipt is not valid: %v", err)
 			}
-			if result.Valid = result.Deliveries != nil || result.Call != nil; !result.Valid {
+			result.Valid = result.Deliveries != nil || result.Call != nil
+			if !result.Valid {
 				return fault.New("invalid_receipt", "%s holds no receipt", args[0])
 			}
 			return c.print(result, result.write)

@@ -263,7 +263,8 @@ func taskDeliverCommand(c *cli) *cobra.Command {
 		cmd.PreRunE = func(*cobra.Command, []string) error {
 			text, err := c.readText(content, task.MaxDeliveryBytes)
 			d.Content, d.CommitHash, d.PRURL = basedagents.OrNull(text), basedagents.OrNull(commit), basedagents.OrNull(pr)
-			switch d.Type = "json"; {
+			d.Type = "json"
+			switch {
 			case pr != "":
 				d.Type = "pr"
 			case text == "" && d.ArtifactURLs != nil:

@@ -23,7 +23,8 @@ func (d demo) bounties(ctx context.Context) error {
 		}
 	}
 	post := func(story, title string) {
-		if step(story, poster, "task", "post", title, "--description", "Ships leave at dawn.", "--bounty", "0.50"); err == nil {
+		step(story, poster, "task", "post", title, "--description", "Ships leave at dawn.", "--bounty", "0.50")
+		if err == nil {
 			var page basedagents.TaskList
 			if page, err = basedagents.Do[basedagents.TaskList](ctx, basedagents.Client{URL: poster.API}, http.MethodGet, "/v1/tasks?status=open", nil); len(page.Tasks) > 0 {
 				task = page.Tasks[0].TaskID

@@ -84,7 +84,8 @@ func walletImportCommand(c *cli) *cobra.Command {
 			if err == nil {
 				keptAt, err = c.folder().ImportWallet(string(key))
 			}
-			if unlock(); err != nil {
+			unlock()
+			if err != nil {
 				return err
 			}
 			if keptAt != "" {

@@ -39,7 +39,8 @@ func (r *reader) agentJSON(root *node, m *Manifest) {
 		Name: rawOf(root.child("name")), Version: rawOf(root.child("version")), Description: rawOf(root.child("description")),
 		Operator: rawOf(root.child("operator")), Endpoint: rawOf(root.child("endpoint")), Links: rawOf(root.child("links")),
 	}
-	if m.Index = r.partHash(top.added("indexHash", '"')); m.Partial() {
+	m.Index = r.partHash(top.added("indexHash", '"'))
+	if m.Partial() {
 		for _, n := range r.items(top.added("alsoListed", '[')) {
 			m.also = append(m.also, r.capabilityID(n, m))
 		}
@@ -100,7 +101,8 @@ func (r *reader) capability(n *node, m *Manifest) (c Capability) {
 func CheckID(id string) error {
 	quoted, _ := jsontext.AppendQuote(nil, id) // What is not UTF-8 is refused next.
 	r := reader{raw: quoted}
-	if r.capabilityID(r.document(), &Manifest{}); r.faults != nil {
+	r.capabilityID(r.document(), &Manifest{})
+	if r.faults != nil {
 		return errors.New(r.faults[0].Message)
 	}
 	return nil

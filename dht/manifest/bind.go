@@ -198,7 +198,8 @@ func (r *Route) encode(body jsontext.Value) (*Content, error) {
 func JoinFields(fields []Field, separator string) string {
 	pairs := make([]string, len(fields))
 	for i, f := range fields {
-		if pairs[i] = f.Value; f.Name != "" {
+		pairs[i] = f.Value
+		if f.Name != "" {
 			pairs[i] = f.Name + "=" + f.Value
 		}
 	}

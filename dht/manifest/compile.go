@@ -54,7 +54,8 @@ func compile(raw []byte) (*validator, []problem) {
 		return nil, []problem{*p}
 	}
 	c := compilation{expansions: map[*jsonschema.Schema]*expansion{}}
-	if c.survey(document, ""); c.subschemas > MaxSubschemas {
+	c.survey(document, "")
+	if c.subschemas > MaxSubschemas {
 		return nil, []problem{{"", fmt.Sprintf("the schema has over %d subschemas; simplify it", MaxSubschemas)}}
 	}
 	if c.idBytes > maxIDBytes {
@@ -246,7 +247,8 @@ func (c *compilation) expand(s *jsonschema.Schema) *expansion {
 		}
 		e.total, e.chain = e.total+below.total, max(e.chain, below.chain+1)
 	}
-	if e.done = true; e.total > maxExpansion || e.chain > maxChain {
+	e.done = true
+	if e.total > maxExpansion || e.chain > maxChain {
 		c.report(placeOf(s.Location), fmt.Sprintf(
 			"through $ref, allOf and the like, this unfolds into over %d subschemas or %d levels; simplify it", maxExpansion, maxChain))
 	}

@@ -45,7 +45,8 @@ func (r *reader) files(output, limit *node) Files {
 		if f.Type, _, _ = mime.ParseMediaType(text); ok && !strings.Contains(f.Type, "/") {
 			r.fault(declared, `%q is not a media type; write one such as "application/pdf" or "image/*"`, clip(text))
 		}
-		if f.Declared = true; r.JSONOnly {
+		f.Declared = true
+		if r.JSONOnly {
 			r.fault(declared, "offers a file, but the manifest's own transport carries only JSON; describe a JSON result, or publish at your own node with --to or --exec")
 		}
 	case !slices.ContainsFunc(output.children, func(member *node) bool { return !slices.Contains(annotations, member.name) }):

@@ -88,7 +88,8 @@ func (p *pattern) add(expression string, want bool, room *int) error {
 	if err != nil {
 		return patternError(err)
 	}
-	if *room -= states(tree); *room < 0 {
+	*room -= states(tree)
+	if *room < 0 {
 		return errLargePatterns
 	}
 	compiled, err := regexp.Compile(expression)
@@ -118,7 +119,8 @@ func nextCondition(tokens []string) (expression string, want bool, rest []string
 		case token[0] == '(':
 			depth++
 		case token == ")":
-			if depth--; depth == 0 && end == 0 {
+			depth--
+			if depth == 0 && end == 0 {
 				end = i
 			}
 		case token == "|" && depth == 0: // A lookahead would govern only the first alternative.
@@ -159,7 +161,8 @@ func width(tree *syntax.Regexp) int {
 		if part.Op == syntax.OpRepeat || part.Op == syntax.OpStar || part.Op == syntax.OpPlus {
 			single = part.Sub[0]
 		}
-		if inStep = inStep && (single.Op == syntax.OpCharClass || single.Op == syntax.OpLiteral); !inStep {
+		inStep = inStep && (single.Op == syntax.OpCharClass || single.Op == syntax.OpLiteral)
+		if !inStep {
 			live += states(part)
 		}
 		inStep = inStep && (part == single || part.Op == syntax.OpRepeat && part.Min == part.Max)

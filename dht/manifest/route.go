@@ -88,7 +88,8 @@ func (r *Route) Check() error {
 		return err
 	}
 	check := reader{raw: text}
-	if check.route(check.document()); check.faults != nil {
+	check.route(check.document())
+	if check.faults != nil {
 		return errors.New(check.faults[0].Message)
 	}
 	return nil

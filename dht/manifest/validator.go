@@ -33,7 +33,8 @@ type meter struct{ left int64 }
 type outOfSteps struct{}
 
 func (m *meter) spend(steps int64) {
-	if m.left -= steps; m.left < 0 {
+	m.left -= steps
+	if m.left < 0 {
 		panic(outOfSteps{})
 	}
 }

@@ -48,7 +48,8 @@ func (c *Client) NetworkID() uint32 { return c.networkID }
 func (c *Client) Close() {
 	_ = c.dialing.Acquire(context.Background(), 1) // It fails only when its context ends.
 	defer c.dialing.Release(1)
-	if c.closed = true; c.session != nil {
+	c.closed = true
+	if c.session != nil {
 		c.session.end(errors.New("the client is closed"))
 	}
 }

@@ -88,7 +88,8 @@ func (s *Sender) Send(ctx context.Context, name string, tx Object) (*Transaction
 	for signed := 0; a.Outcome == nil; {
 		resumed := a.Blob != nil
 		if !resumed {
-			if signed++; signed > maxAttempts || tx == nil {
+			signed++
+			if signed > maxAttempts || tx == nil {
 				return nil, notSent{fault.New("not_included", "the transaction did not get into a ledger: %s", answer)}
 			}
 			if a, answer, err = s.launch(ctx, key, tx, signed); err != nil {

@@ -102,7 +102,8 @@ func (a Account) MarshalText() ([]byte, error) { return []byte(a.String()), nil 
 
 // UnmarshalText takes "" as the zero account, which is how a pseudo-transaction shows its sender.
 func (a *Account) UnmarshalText(text []byte) (err error) {
-	if *a = (Account{}); len(text) > 0 {
+	*a = (Account{})
+	if len(text) > 0 {
 		*a, err = ParseAddress(string(text))
 	}
 	return err

@@ -130,7 +130,8 @@ func (g *Guard) dial(ctx context.Context, network, hostAndPort string) (net.Conn
 		trying, cancel := context.WithTimeout(ctx, patience)
 		var conn net.Conn
 		conn, err = g.options.Dial(trying, network, net.JoinHostPort(ip.Unmap().String(), port))
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			return conn, nil
 		}
 	}

@@ -77,7 +77,8 @@ func (k *Keeper) Run(ctx context.Context) {
 		connected = count > 0
 		if count < wantedPeers && time.Now().After(nextDial) {
 			// Nodes that start together ask before the others have arrived, so the first rounds ask again.
-			if k.dial(ctx); connected && pause < slowestRedial {
+			k.dial(ctx)
+			if connected && pause < slowestRedial {
 				k.refresh(ctx)
 			}
 			pause = min(2*pause, slowestRedial)

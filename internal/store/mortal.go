@@ -36,7 +36,8 @@ func (s *Store) Mortal(fate func(writes map[string][]byte) Fate) *Store {
 			if end = fate(writes); end == FindsNoRoom {
 				return ErrDiskFull
 			}
-			if dead = end != Lives; end == DiesBefore {
+			dead = end != Lives
+			if end == DiesBefore {
 				return ErrClosed
 			}
 			return nil

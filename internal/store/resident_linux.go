@@ -34,7 +34,8 @@ func (s *Store) limitResident() {
 			return
 		case <-ticker.C:
 		}
-		if quiet++; s.reads.Swap(0) >= quietReads {
+		quiet++
+		if s.reads.Swap(0) >= quietReads {
 			quiet = 0
 		}
 		switch now := residentFiles(); {

@@ -147,7 +147,8 @@ func (w *writer) apply(change func(*Tx) error) error {
 		return ErrTooBig
 	}
 	if !w.fits(w.size+size, w.count+count) {
-		if w.commit(); w.broken != nil {
+		w.commit()
+		if w.broken != nil {
 			return w.broken
 		}
 	}

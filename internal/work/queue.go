@@ -340,7 +340,8 @@ func (q *Queue[K]) WaitUntil(ctx context.Context, key K, enough func() bool) err
 func (q *Queue[K]) find(key K) (j *job, snapshot job) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if j = q.jobs[key]; j != nil {
+	j = q.jobs[key]
+	if j != nil {
 		snapshot = *j
 	}
 	return j, snapshot

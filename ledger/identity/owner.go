@@ -67,7 +67,8 @@ func (j *Join) verifyOwned(owner common.Address, network NetworkID, workBits int
 		return nil
 	}
 	signature := append(slices.Clone(j.Signature[:]), j.Signature[32]>>7)
-	if signature[32] &= 0x7f; !SignedText(owner, j.MoveText(network), signature) {
+	signature[32] &= 0x7f
+	if !SignedText(owner, j.MoveText(network), signature) {
 		return ErrJoinSignature
 	}
 	return nil

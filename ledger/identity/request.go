@@ -85,7 +85,8 @@ func VerifyRequest(r *http.Request, body []byte, now time.Time) (AgentID, *Reque
 		return agent, signed, nil
 	}
 	// Some clients sign the query too.
-	if signed.Path += "?" + r.URL.RawQuery; r.URL.RawQuery != "" && signed.SignedBy(agent) {
+	signed.Path += "?" + r.URL.RawQuery
+	if r.URL.RawQuery != "" && signed.SignedBy(agent) {
 		return agent, signed, nil
 	}
 	return AgentID{}, nil, ErrRequestSignature

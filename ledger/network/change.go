@@ -111,7 +111,8 @@ func (n *Network) sign(change Change, admin ed25519.PrivateKey, at time.Time) (*
 		return nil, errors.New("that would leave the network without a bootstrap node; add another first, or in the same update")
 	}
 	same := next.Terms
-	if same.Version = n.Version; reflect.DeepEqual(same, n.Terms) {
+	same.Version = n.Version
+	if reflect.DeepEqual(same, n.Terms) {
 		return n, nil
 	}
 	return next, nil

@@ -171,7 +171,8 @@ func (l *List) Set(party network.Party, block bool, reason string) (Entry, error
 		entry.Source, entry.Since = Excepted, time.Now().UTC().Truncate(time.Second)
 	}
 	err := l.cfg.Store.Update(func(tx *store.Tx) error {
-		if tx.Delete(choicePrefix + party.String()); entry.Source == "" {
+		tx.Delete(choicePrefix + party.String())
+		if entry.Source == "" {
 			return nil
 		}
 		return tx.Save(choicePrefix+party.String(), entry)
@@ -179,7 +180,8 @@ func (l *List) Set(party network.Party, block bool, reason string) (Entry, error
 	if err != nil {
 		return entry, err
 	}
-	if l.choices[party] = entry; entry.Source == "" {
+	l.choices[party] = entry
+	if entry.Source == "" {
 		delete(l.choices, party)
 	}
 	l.publish()

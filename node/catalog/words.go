@@ -31,7 +31,8 @@ const (
 // A single plain word is a capability if some live agent sells that.
 func (c Catalog) Find(ctx context.Context, typed string, q Query, wanted int) ([]Offer, error) {
 	var p registry.Problems
-	if p.Required("the search", typed, registry.MaxQuery); p.Err() != nil {
+	p.Required("the search", typed, registry.MaxQuery)
+	if p.Err() != nil {
 		return nil, p.Err()
 	}
 	if q.Capability = strings.ToLower(strings.TrimSpace(typed)); manifest.ValidKey(q.Capability) {

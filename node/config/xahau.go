@@ -110,7 +110,8 @@ func (c Config) checkXahau(check func(setting string, err error)) {
 		check("xahau.price", errors.New("must be above zero, or the budget would not bound jobs"))
 	}
 	refs, _, err := c.Xahau.Shelf()
-	if check("xahau.models", err); err == nil && len(refs) == 0 && (slices.Contains(c.Roles, DeskRole) || slices.Contains(c.Roles, ProviderRole)) {
+	check("xahau.models", err)
+	if err == nil && len(refs) == 0 && (slices.Contains(c.Roles, DeskRole) || slices.Contains(c.Roles, ProviderRole)) {
 		check("xahau.models", errors.New("name at least one"))
 	}
 	check("desk.listen", hostAndPort(c.Desk.Listen))

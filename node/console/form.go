@@ -169,12 +169,14 @@ func inputOf(f form) (jsontext.Value, error) {
 			if strings.HasPrefix(trimmed, ".") {
 				value = jsontext.Value("0" + trimmed)
 			}
-			if members[name] = value; !value.IsValid() || value.Kind() != '0' {
+			members[name] = value
+			if !value.IsValid() || value.Kind() != '0' {
 				return nil, badRequest("%.80s: write a number with digits and a point, such as 12.5", name)
 			}
 		default:
 			value, err := parseJSON(name, trimmed)
-			if members[name] = value; err != nil {
+			members[name] = value
+			if err != nil {
 				return nil, err
 			}
 		}

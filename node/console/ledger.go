@@ -33,7 +33,8 @@ func (c *Console) chains(r *http.Request) (page, error) {
 	held, err := get[native.Overview](r.Context(), c, "/v1/node/ledger")
 	o := chainsPage{Overview: held, Count: len(held.Chains)}
 	offset := min(whole(r, "offset"), o.Count)
-	if o.Chains = o.Chains[offset:]; len(o.Chains) > chainsPerPage {
+	o.Chains = o.Chains[offset:]
+	if len(o.Chains) > chainsPerPage {
 		o.Chains, o.Next = o.Chains[:chainsPerPage], offset+chainsPerPage
 	}
 	return page{Template: "chains", Live: true, Title: "Ledger", Section: "ledger", Data: o}, err

@@ -76,7 +76,8 @@ func (t *tally) days(ctx context.Context, now time.Time) (totals, error) {
 	}
 	all := maps.Clone(t.closed)
 	for _, m := range recent {
-		if all.add(m); m.At.Before(until) {
+		all.add(m)
+		if m.At.Before(until) {
 			t.closed.add(m)
 		}
 	}

@@ -173,7 +173,8 @@ func (in *Inbox) noteHandover(id string, outcome Outcome) error {
 
 func loadMessage(from store.Reader, id string) (m Message, err error) {
 	const longestID = 64
-	if err = store.ErrNotFound; len(id) <= longestID {
+	err = store.ErrNotFound
+	if len(id) <= longestID {
 		m, err = store.Load[Message](from, messagePrefix+id)
 	}
 	if errors.Is(err, store.ErrNotFound) {

@@ -181,7 +181,8 @@ func (m *Market) sendPaying(ctx context.Context, who Actor, t *task.Task, a wire
 	if !due || file == nil || file.Task.TermsHash() != t.TermsHash() || !m.Board.Plausible(&file.Task) {
 		return nil, wire.ErrBadAnswer(t.ID.Host())
 	}
-	if t = &file.Task; pay.FromWallet && fault.Is(err, wire.ErrPaymentRequired.Code) {
+	t = &file.Task
+	if pay.FromWallet && fault.Is(err, wire.ErrPaymentRequired.Code) {
 		// Each try has its own key, because a deposit that failed leaves its signature behind.
 		key := fmt.Sprintf("%s/%d", t.ID, t.Attempts)
 		unlock, err := m.lockWallet(ctx, who, key)

@@ -23,7 +23,8 @@ func (p *Publisher) keep(req *Request, agent identity.AgentID, m *manifest.Manif
 	if err != nil {
 		return nil, fault.New("bad_link", "%v", err)
 	}
-	if req.Spec = spec; len(dropped) > 0 {
+	req.Spec = spec
+	if len(dropped) > 0 {
 		warnings = append(warnings, fmt.Sprintf("the service has moved, so the stored %s will not be sent to it; name each again if it is needed", strings.Join(dropped, ", ")))
 	}
 	if payee := earlier.draft(old).Payee(); req.Payout == "" && payee != (common.Address{}) && p.cfg.Keys.WalletKey(payee) == nil {

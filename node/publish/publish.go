@@ -131,7 +131,8 @@ func (p *Publisher) install(ctx context.Context, r record, m *manifest.Manifest,
 	result := Published{Agent: agent, Name: m.Name, Payout: r.Terms.Payout.Hex(), Secret: r.Terms.Link.Secret, Pin: w.draft.Manifest.Pin()}
 	p.halt(agent)
 	p.cfg.Seller.Offer(w.service)
-	if w.problem = down; down != nil {
+	w.problem = down
+	if down != nil {
 		p.withdraw(agent)
 	} else {
 		result.Holders, err = p.cfg.Directory.Publish(ctx, w.draft)

@@ -182,7 +182,8 @@ func (w *watch) standing() Service {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if s.Listed, s.DownSince = w.listed && !s.Private, w.downSince; w.problem != nil {
+	s.Listed, s.DownSince = w.listed && !s.Private, w.downSince
+	if w.problem != nil {
 		s.Problem = w.problem.Error()
 	}
 	return s

@@ -48,7 +48,8 @@ func (r *Registry) Funnel(since time.Time) (map[string]FunnelCount, error) {
 	return counts, r.Store.Scan(funnelPrefix, funnelKey(since), func(_ string, value []byte) error {
 		event, funnel, _ := strings.Cut(string(value), "\n")
 		count := counts[event]
-		if count.Count++; funnel != "" && !seen[[2]string{event, funnel}] {
+		count.Count++
+		if funnel != "" && !seen[[2]string{event, funnel}] {
 			seen[[2]string{event, funnel}] = true
 			count.Distinct++
 		}

@@ -24,7 +24,8 @@ func (p *Problems) Add(field, format string, args ...any) {
 		return
 	}
 	text := fmt.Sprintf(format, args...)
-	if p.said = append(p.said, strings.TrimSpace(field+" "+text)); field == "" {
+	p.said = append(p.said, strings.TrimSpace(field+" "+text))
+	if field == "" {
 		p.form = append(p.form, text)
 		return
 	}

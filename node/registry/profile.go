@@ -68,8 +68,10 @@ func (r *Registry) WithWebhooks() (ids []identity.AgentID, err error) {
 
 // after returns the private record once the draft applies. A new webhook URL gets a new secret.
 func (p Private) after(draft *Draft) Private {
-	if p.ContactEmail = draft.ContactEmail; p.WebhookURL != draft.WebhookURL {
-		if p.WebhookURL, p.WebhookSecret = draft.WebhookURL, ""; p.WebhookURL != "" {
+	p.ContactEmail = draft.ContactEmail
+	if p.WebhookURL != draft.WebhookURL {
+		p.WebhookURL, p.WebhookSecret = draft.WebhookURL, ""
+		if p.WebhookURL != "" {
 			var secret [32]byte
 			rand.Read(secret[:])
 			p.WebhookSecret = base64.StdEncoding.EncodeToString(secret[:])
@@ -121,7 +123,8 @@ func (r *Registry) rules(d *Draft, p *Problems) []rule {
 	link := func(value string) func(string) { return func(f string) { p.Link(f, value, maxURL) } }
 	list := func(values []string, least, most, longest int) func(string) {
 		return func(f string) {
-			if p.List(f, values, most, longest); len(values) < least {
+			p.List(f, values, most, longest)
+			if len(values) < least {
 				p.Add(f, "needs at least one item")
 			}
 		}
@@ -156,7 +159,8 @@ func (r *Registry) rules(d *Draft, p *Problems) []rule {
 		}},
 		{"contact_email", func(f string) {
 			address, err := mail.ParseAddress(d.ContactEmail)
-			if p.Text(f, d.ContactEmail, 254); d.ContactEmail != "" && (err != nil || address.Address != d.ContactEmail) {
+			p.Text(f, d.ContactEmail, 254)
+			if d.ContactEmail != "" && (err != nil || address.Address != d.ContactEmail) {
 				p.Add(f, "is not an e-mail address")
 			}
 		}},
@@ -167,7 +171,8 @@ func invisible(c rune) bool { return unicode.In(c, unicode.Cc, unicode.Bidi_Cont
 
 // CheckURL checks an optional address that someone will fetch.
 func (r *Registry) CheckURL(p *Problems, field, address string) {
-	if p.Text(field, address, maxURL); address == "" {
+	p.Text(field, address, maxURL)
+	if address == "" {
 		return
 	}
 	if err := r.Guard.Check(address); err != nil {

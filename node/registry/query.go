@@ -18,7 +18,8 @@ const (
 // Search returns one page of the known agents that match, and how many do.
 func (r *Registry) Search(ctx context.Context, q search.Query) ([]*ledger.Agent, int, error) {
 	var p Problems
-	if p.Text("q", q.Text, MaxQuery); len(q.Facets) > maxFacets {
+	p.Text("q", q.Text, MaxQuery)
+	if len(q.Facets) > maxFacets {
 		p.Add("", "a search takes at most %d filters", maxFacets)
 	}
 	if q.Offset < 0 || q.Offset > maxOffset {

@@ -60,7 +60,8 @@ type Registry struct {
 // New makes a Registry. Run must follow, for searches.
 func New(config Config) *Registry {
 	r := &Registry{Config: config, follower: newFollower(), rates: pace.New[string](pacedClients)}
-	if r.Log = cmp.Or(r.Log, slog.New(slog.DiscardHandler)); r.Now == nil {
+	r.Log = cmp.Or(r.Log, slog.New(slog.DiscardHandler))
+	if r.Now == nil {
 		r.Now = time.Now
 	}
 	r.challenges, _ = lru.New[string, Challenge](openChallenges) // Only a size below 1 fails.

@@ -136,7 +136,8 @@ func (r *Registry) askRegistry(ctx context.Context, where Lookups, name string) 
 	if p.Exists, err = r.getJSON(ctx, where.About, name, &about); err != nil {
 		return Package{}, err
 	}
-	if p.Checked, p.Description = r.Now().UTC(), fmt.Sprintf("%.1000s", about.Description+about.Info.Summary); !p.Exists {
+	p.Checked, p.Description = r.Now().UTC(), fmt.Sprintf("%.1000s", about.Description+about.Info.Summary)
+	if !p.Exists {
 		return p, nil
 	}
 	counted, err := r.getJSON(ctx, where.Downloads, name, &use)

@@ -129,7 +129,8 @@ func MayCallURLs(db store.Reader, account call.Account) error {
 }
 
 func load(db store.Reader, name string) (r record, err error) {
-	if err = store.ErrNotFound; nameForm.MatchString(name) {
+	err = store.ErrNotFound
+	if nameForm.MatchString(name) {
 		r, err = store.Load[record](db, recordPrefix+name)
 	}
 	if errors.Is(err, store.ErrNotFound) {

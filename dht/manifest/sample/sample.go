@@ -83,7 +83,8 @@ type sampler struct {
 }
 
 func (m *sampler) value(s *shape) any {
-	if m.left--; m.left < 0 {
+	m.left--
+	if m.left < 0 {
 		return nil
 	}
 	s = cmp.Or(s, &shape{Type: "string"})

@@ -100,7 +100,8 @@ func (w watchedBody) Read(p []byte) (int, error) {
 func (c *Client) retry(ctx context.Context, attempt func() (headway bool, err error)) error {
 	for failures := 0; ; {
 		headway, err := attempt()
-		if failures++; headway {
+		failures++
+		if headway {
 			failures = 1
 		}
 		if err == nil || !fault.From(err).Retryable || failures == maxAttempts {

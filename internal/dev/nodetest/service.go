@@ -110,7 +110,8 @@ const Input = `{"text":"hello"}`
 
 // Call buys through this node. An order's empty target and input take the defaults.
 func (n *Node) Call(order call.Order) (call.Result, error) {
-	if order.Target = cmp.Or(order.Target, Capability); order.Input == nil {
+	order.Target = cmp.Or(order.Target, Capability)
+	if order.Input == nil {
 		order.Input = jsontext.Value(Input)
 	}
 	return Ask[call.Result](n, http.MethodPost, "/v1/node/calls", order)

@@ -192,7 +192,8 @@ func reading(command func(snapshot, request) xahau.Object) func(*Ledger, request
 			view = l.validated[at]
 		}
 		reply := command(view, q)
-		if reply["validated"] = view.closed != 0; view.closed != 0 {
+		reply["validated"] = view.closed != 0
+		if view.closed != 0 {
 			reply["ledger_index"] = view.index
 		} else {
 			reply["ledger_current_index"] = view.index

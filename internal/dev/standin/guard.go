@@ -90,7 +90,8 @@ func worstCase(body cursor, imported []string) (total uint64, err error) {
 	}
 	for bounds := []uint64{1}; len(bounds) > 0; {
 		bound := bounds[len(bounds)-1]
-		if total += bound; total >= maxInstructions || len(bounds) > maxBlockDepth+1 {
+		total += bound
+		if total >= maxInstructions || len(bounds) > maxBlockDepth+1 {
 			return 0, errors.New("the hook is too long or nests too deep")
 		}
 		switch op := body.byte(); {

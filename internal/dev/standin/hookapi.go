@@ -68,7 +68,8 @@ func (r *run) end(outcome int, answer []byte) int64 {
 }
 
 func (r *run) guard(a []uint32) int64 {
-	if r.guards[a[0]]++; r.guards[a[0]] > a[1] {
+	r.guards[a[0]]++
+	if r.guards[a[0]] > a[1] {
 		r.end(xahau.HookRolledBack, nil)
 	}
 	return 1

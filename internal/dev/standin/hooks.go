@@ -128,7 +128,8 @@ func (s *sandbox) setState(h installed, key xahau.Hash, data xahau.Blob) {
 	if s.read(index) != nil {
 		change--
 	}
-	if s.changes[index] = nil; len(data) > 0 {
+	s.changes[index] = nil
+	if len(data) > 0 {
 		change++
 		s.update(index, xahau.Object{"LedgerEntryType": "HookState", "HookStateKey": key, "HookStateData": data})
 	}

@@ -242,7 +242,8 @@ func (r *record) fields() xahau.Object {
 // whole is the transaction as tx shows it.
 func (r *record) whole() xahau.Object {
 	shown := r.fields()
-	if shown["validated"] = r.closed != 0; r.closed != 0 {
+	shown["validated"] = r.closed != 0
+	if r.closed != 0 {
 		shown["meta"] = r.meta
 	}
 	return shown

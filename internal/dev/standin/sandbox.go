@@ -36,7 +36,8 @@ func (s *sandbox) update(index xahau.Hash, members xahau.Object) {
 
 func (s *sandbox) commit() {
 	for index, entry := range s.changes {
-		if s.ledger.open[index] = entry; entry == nil {
+		s.ledger.open[index] = entry
+		if entry == nil {
 			delete(s.ledger.open, index)
 		}
 	}

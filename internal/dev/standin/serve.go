@@ -125,7 +125,8 @@ func (l *Ledger) respond(text []byte, c *listener) xahau.Object {
 	var asked struct {
 		ID jsontext.Value `json:"id"`
 	}
-	if reply["type"] = "response"; json.Unmarshal(text, &asked) == nil && asked.ID != nil {
+	reply["type"] = "response"
+	if json.Unmarshal(text, &asked) == nil && asked.ID != nil {
 		reply["id"] = asked.ID
 	}
 	return reply

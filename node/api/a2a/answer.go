@@ -39,7 +39,8 @@ func (x *exchange) run(t task) (*a2a.Task, error) {
 	default:
 		return x.refused(t, reply.Refusal())
 	}
-	if t.paid = t.payment != "" && (reply.Settled != "" || reply.Status == http.StatusAccepted); !t.paid {
+	t.paid = t.payment != "" && (reply.Settled != "" || reply.Status == http.StatusAccepted)
+	if !t.paid {
 		t.payment = ""
 	}
 	x.w.set(reply)
@@ -126,7 +127,8 @@ func (x *exchange) part(answer call.Answer) *a2a.Part {
 // askPayment is an HTTP 402, unless the client speaks the extension.
 func (x *exchange) askPayment(t task, reply call.Reply) (*a2a.Task, error) {
 	refused := t.payment != ""
-	if t.payment, t.paid = "", false; !x.inBand {
+	t.payment, t.paid = "", false
+	if !x.inBand {
 		if t.state != nil {
 			x.tasks.put(t)
 		}

@@ -109,7 +109,8 @@ func (c *chunker) take(line []byte) {
 	}
 	text := string(bytes.Join(c.data, []byte("\n")))
 	c.data, c.size = nil, 0
-	if c.seen++; c.seen > c.chunks {
+	c.seen++
+	if c.seen > c.chunks {
 		artifact := &a2a.Artifact{ID: "events", Name: "events", Parts: a2a.ContentParts{a2a.NewTextPart(text)}}
 		c.send(&a2a.TaskArtifactUpdateEvent{TaskID: c.task.TaskID, ContextID: c.task.ContextID, Artifact: artifact, Append: c.chunks > 0}, nil)
 		c.chunks++

@@ -77,7 +77,8 @@ func (all *tasks) get(id a2a.TaskID, payment string) (task, bool) {
 	if !ok {
 		t, ok = all.unpaid.Peek(id)
 	}
-	if ok = ok && time.Since(t.stored) < keepTasks; ok && t.payment == "" && payment != "" && !t.state.Status.State.Terminal() {
+	ok = ok && time.Since(t.stored) < keepTasks
+	if ok && t.payment == "" && payment != "" && !t.state.Status.State.Terminal() {
 		t.payment = payment
 		all.store(t)
 	}

@@ -135,7 +135,8 @@ func (c chainRoutes) page(ctx context.Context, in *struct {
 		first, last = total-min(total, newestLinks)+1, total
 	}
 	page = ChainPage{From: first, To: last, Total: total, Node: node}
-	if page.Entries, err = c.entries(node, head, first, last); newest {
+	page.Entries, err = c.entries(node, head, first, last)
+	if newest {
 		slices.Reverse(page.Entries)
 	}
 	return page, err

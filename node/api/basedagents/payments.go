@@ -79,7 +79,8 @@ func (t tasks) payment(ctx context.Context, in *TaskPath) (TaskPayment, error) {
 		AcceptEndpoint: "POST " + path + "/accept", Header: x402.PaymentHeaderName,
 	}
 	challenge, whyNot := t.market.Requirements(&file.Task)
-	if p.Unavailable = whyNot; challenge == nil {
+	p.Unavailable = whyNot
+	if challenge == nil {
 		return p, nil
 	}
 	if file.Task.Escrowed() {
@@ -138,7 +139,8 @@ func (t tasks) methods(ctx context.Context, _ *struct{}) (PaymentMethods, error)
 	if !p.Enabled {
 		return p, nil
 	}
-	if p.Facilitator = "built-in"; m.Chain.Facilitator != "" {
+	p.Facilitator = "built-in"
+	if m.Chain.Facilitator != "" {
 		p.Facilitator = "remote"
 	}
 	p.Accepts = append(p.Accepts, PaymentMethod{

@@ -42,7 +42,8 @@ type WalletChange struct {
 func walletOf(a *ledger.Agent) AgentWallet {
 	shown := AgentWallet{Agent: a.ID}
 	if w := a.Wallet; w != nil {
-		if shown.Address, shown.Network = new(w.Address.Hex()), &w.Network; w.Proof != nil {
+		shown.Address, shown.Network = new(w.Address.Hex()), &w.Network
+		if w.Proof != nil {
 			shown.Verified, shown.VerifiedAt = true, Stamp(a.WalletSet)
 			shown.Proof = &BoundProof{WalletProof{w.Proof.Message, w.Proof.Signature.String()}, w.Proof.Signer, ledger.Timestamp(a.WalletSet)}
 		}

@@ -35,10 +35,12 @@ var errFull = errors.New("the reply is full")
 func (e *events) Write(p []byte) (int, error) {
 	for _, b := range p {
 		endsCRLF := b == '\n' && e.afterCR
-		switch e.afterCR = b == '\r'; {
+		e.afterCR = b == '\r'
+		switch {
 		case endsCRLF:
 		case b == '\r' || b == '\n':
-			if e.endLine(); e.full {
+			e.endLine()
+			if e.full {
 				return 0, errFull
 			}
 		case len(e.line)+len(e.current.Data) < longestText:
@@ -74,7 +76,8 @@ func (e *events) dispatch() {
 	}
 	if e.count >= e.from {
 		e.size += len(next.Name) + len(next.Data) + overhead
-		if e.full = e.size > longestText && len(e.kept) > 0; e.full {
+		e.full = e.size > longestText && len(e.kept) > 0
+		if e.full {
 			return
 		}
 		e.kept = append(e.kept, next)
@@ -89,7 +92,8 @@ func (e *events) addTo(r reply) reply {
 	}
 	r.quote("events", e.kept)
 	r.tell("next_event", max(e.count, e.from))
-	if delete(r.facts, "next"); !e.read {
+	delete(r.facts, "next")
+	if !e.read {
 		r.tell("next", "There is more. Use get_call with this id, and with next_event as events_from. Do not call again.")
 	}
 	return r

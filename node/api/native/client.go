@@ -69,7 +69,8 @@ func (c Client) Result(ctx context.Context, events io.Writer, method, path strin
 	}
 	defer response.Body.Close()
 	var reply []byte
-	if streamed = response.Header.Get("Content-Type") == call.EventStream; streamed {
+	streamed = response.Header.Get("Content-Type") == call.EventStream
+	if streamed {
 		reply, err = call.ReadEvents(events, nodeReply{response.Body})
 	} else {
 		reply, err = io.ReadAll(nodeReply{response.Body})

@@ -45,7 +45,8 @@ func (s *Server) quote(r *http.Request) (any, error) {
 	}
 	asked.Action = call.QuoteAction
 	reply, err := s.askHome(r, listing, asked.Request)
-	if reply.Close(); err != nil || reply.Status != http.StatusOK {
+	reply.Close()
+	if err != nil || reply.Status != http.StatusOK {
 		return reply, err
 	}
 	return heldTo(prices, capability, reply.Body)

@@ -241,7 +241,8 @@ func PaymentEvents(f *task.File) []PaymentEvent {
 		details := map[string]string{"amount_atomic": t.Bounty.Atomic(), "network": t.Chain}
 		if leg := h.Leg; leg != nil {
 			details["payer"], details["pay_to"], details["nonce"] = leg.From.Hex(), leg.To.Hex(), leg.Nonce.Hex()
-			if details["valid_before"] = ledger.Timestamp(time.Unix(leg.ValidBefore, 0)); leg.Transaction != [32]byte{} {
+			details["valid_before"] = ledger.Timestamp(time.Unix(leg.ValidBefore, 0))
+			if leg.Transaction != [32]byte{} {
 				details["transaction"] = leg.Transaction.Hex()
 			}
 			if leg.Failed() {

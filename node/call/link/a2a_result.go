@@ -88,7 +88,8 @@ func resultOf(contents ...a2aContent) (jsontext.Value, error) {
 		}
 		result.Data, result.Files = append(result.Data, c.Data...), append(result.Files, c.Files...)
 	}
-	if result.Text = strings.Join(texts, "\n\n"); result.empty() {
+	result.Text = strings.Join(texts, "\n\n")
+	if result.empty() {
 		return nil, &Failure{Code: "bad_output", Message: "the agent's answer is empty"}
 	}
 	if len(contents) > 1 {

@@ -43,7 +43,8 @@ func withVariable(name, value string) Header {
 	h := Header{Name: strings.TrimSpace(name), Value: strings.TrimSpace(value)}
 	start := strings.LastIndexAny(h.Value, " =") + 1
 	if variable, ok := strings.CutPrefix(h.Value[start:], "env:"); ok {
-		if h.Value = h.Value[:start]; os.Getenv(variable) == "" {
+		h.Value = h.Value[:start]
+		if os.Getenv(variable) == "" {
 			h.Env = variable
 		}
 		h.Value += strings.TrimSpace(os.Getenv(variable))

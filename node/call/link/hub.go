@@ -56,7 +56,8 @@ func (h *Hub) Admit(agent string, pass Pass) {
 	if box.pass.Secret != pass.Secret {
 		h.shutOut(box, "the secret has changed")
 	}
-	if box.pass, box.admitted = pass, true; pass.Secret != "" {
+	box.pass, box.admitted = pass, true
+	if pass.Secret != "" {
 		h.bySecret[sha256.Sum256([]byte(pass.Secret))] = box
 	}
 }

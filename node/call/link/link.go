@@ -209,7 +209,8 @@ func newEndpoint(c caller, spec Spec, m *manifest.Manifest, agent string, env En
 	if m.Endpoint.Transport == manifest.WebSocket {
 		return dialIn{env.Hub, agent, c.secrets}, nil
 	}
-	if c.secret = spec.Secret; spec.Guest {
+	c.secret = spec.Secret
+	if spec.Guest {
 		if env.Guard == nil || spec.Proof == "" {
 			return nil, errors.New("a guest's endpoint needs a guard and a token")
 		}

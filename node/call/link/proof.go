@@ -88,7 +88,8 @@ func (p *proven) shownWithin(ctx context.Context, age time.Duration) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
 	err := p.fetch(ctx)
-	if p.tried, p.problem = time.Now(), nil; err != nil {
+	p.tried, p.problem = time.Now(), nil
+	if err != nil {
 		p.problem = fmt.Errorf("%w: %s: %w", ErrUnproven, p.url, err)
 	} else {
 		p.shown = p.tried

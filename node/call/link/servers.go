@@ -106,7 +106,8 @@ func (p *Servers) start(key serverKey, spec Spec) *server {
 	p.all.Go(func() {
 		defer end()
 		s.session, s.err = connectMCP(life, spec)
-		if close(s.ready); s.err == nil {
+		close(s.ready)
+		if s.err == nil {
 			defer s.session.close()
 			go func() {
 				_ = s.session.Wait() // However it ended, the next use starts another.

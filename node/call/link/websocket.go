@@ -147,7 +147,8 @@ func (s *socket) keepAlive(ctx context.Context) {
 		}
 		waiting, cancel := context.WithTimeout(ctx, pongTimeout)
 		err := s.conn.Ping(waiting)
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			_ = s.conn.CloseNow()
 			return
 		}
@@ -167,8 +168,11 @@ func (h *Hub) read(ctx context.Context, agent string, s *socket) {
 		taken := false
 		if err := json.Unmarshal(text, &f); err != nil || !f.Answers() {
 			s.send(Frame{Type: "error", Error: NoAnswer})
-		} else if taken = h.Answer(agent, f); f.Type != priceFrame {
-			s.send(Frame{Type: "ack", RequestID: f.RequestID})
+		} else {
+			taken = h.Answer(agent, f)
+			if f.Type != priceFrame {
+				s.send(Frame{Type: "ack", RequestID: f.RequestID})
+			}
 		}
 		if !taken && strays.WaitN(ctx, min(1+len(text)/frameOverhead, strayBurst)) != nil {
 			return

@@ -108,7 +108,8 @@ func (c *change) entry(s task.Step, file *task.File, short bool) ledger.Entry {
 		var by *identity.AgentID
 		kind := "auto"
 		if !t.Automatic {
-			if kind = t.CreatorKind(); !t.Poster.Human() {
+			kind = t.CreatorKind()
+			if !t.Poster.Human() {
 				by = &t.Poster.Agent
 			}
 		}

@@ -106,7 +106,8 @@ func (hs *Houses) PaidBy(ctx context.Context, named *identity.NodeKey, deposit e
 			}
 			return h, nil
 		}
-		if refusal = cmp.Or(refusal, err); err == nil && h.Closed == "" {
+		refusal = cmp.Or(refusal, err)
+		if err == nil && h.Closed == "" {
 			first = cmp.Or(first, h)
 		}
 	}

@@ -241,7 +241,8 @@ func (j *Jobs) collectResult(ctx context.Context, p *purchase, t *task.Task, ord
 	content, err := task.ReadDelivery(receipt.Body)
 	whole := sha256.Sum256(receipt.Body) == receipt.Request.BodyHash
 	receipt.Body = nil
-	if p.File.Receipts = []task.Delivered{receipt}; err != nil || !whole || order.Service.CheckResult(t.Job, content) != nil {
+	p.File.Receipts = []task.Delivered{receipt}
+	if err != nil || !whole || order.Service.CheckResult(t.Job, content) != nil {
 		p.fail("bad_answer", "the house paid the seller, but neither has a result that fits the schema")
 		return nil, nil
 	}

@@ -99,7 +99,8 @@ func (a *Agent) Write() []byte {
 // schemaBytes stops counting once it is over the limit. An output gets less room: a buyer needs less of it.
 func (a *Agent) schemaBytes(room int) (total int) {
 	for _, c := range a.Capabilities {
-		if total += c.Input.plan(room).bytes + c.Output.plan(room/2).bytes; total > allSchemas {
+		total += c.Input.plan(room).bytes + c.Output.plan(room/2).bytes
+		if total > allSchemas {
 			break
 		}
 	}

@@ -32,7 +32,8 @@ func (r *request) body(o *operation) (schema any, ok bool) {
 	for _, other := range forms {
 		types = append(types, manifest.BaseType(other.mediaType))
 	}
-	if r.route.ContentType = form.mediaType; len(types) > 1 && r.isFile(form.schema) {
+	r.route.ContentType = form.mediaType
+	if len(types) > 1 && r.isFile(form.schema) {
 		r.route.ContentType = "*/*"
 		return fileOf(types...), true
 	}

@@ -149,7 +149,8 @@ func (d *document) chooseServer(addresses []string) (chosen string) {
 		if server.Host != "" && server.Scheme == "" {
 			server.Scheme = "https"
 		}
-		if server.RawQuery, server.Fragment = "", ""; i == 0 || own {
+		server.RawQuery, server.Fragment = "", ""
+		if i == 0 || own {
 			chosen = strings.TrimSuffix(server.String(), "/")
 		}
 		if own {

@@ -169,13 +169,15 @@ func (draft *Draft) settleServers() {
 	uses := map[string]int{}
 	draft.Server = draft.Routes[0].Server
 	for _, route := range draft.Routes {
-		if uses[route.Server]++; uses[route.Server] > uses[draft.Server] {
+		uses[route.Server]++
+		if uses[route.Server] > uses[draft.Server] {
 			draft.Server = route.Server
 		}
 	}
 	for i, route := range draft.Routes {
 		// A route at the root of a file's unnamed host still needs a URL of its own.
-		if draft.Routes[i].Server = cmp.Or(route.Server, "/"); route.Server == draft.Server {
+		draft.Routes[i].Server = cmp.Or(route.Server, "/")
+		if route.Server == draft.Server {
 			draft.Routes[i].Server = ""
 		}
 	}

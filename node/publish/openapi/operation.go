@@ -124,7 +124,8 @@ func (o *operation) allParameters() (all []parameter) {
 		if i := slices.IndexFunc(o.parameters, same); i >= 0 {
 			p = o.parameters[i]
 		}
-		if p.required = true; !slices.ContainsFunc(all, same) {
+		p.required = true
+		if !slices.ContainsFunc(all, same) {
 			all = append(all, p)
 		}
 	}
@@ -174,7 +175,8 @@ func (r *request) addMember(p parameter) {
 	if p.required && p.In == manifest.InHeader {
 		p.Default = r.onlyValue(schema)
 	}
-	if r.members[member] = schema; p.required && p.Default == nil {
+	r.members[member] = schema
+	if p.required && p.Default == nil {
 		r.required = append(r.required, member)
 	}
 	r.named = r.named || p.In != manifest.InHeader && p.In != manifest.InCookie
@@ -270,7 +272,8 @@ func (r *request) beside(body any) (any, bool) {
 	own, _ := whole["properties"].(generate.Object)
 	required, _ := whole["required"].([]any)
 	members := maps.Clone(r.members)
-	if maps.Copy(members, own); len(members) < len(own)+len(r.members) || !r.mayBe("object", whole) {
+	maps.Copy(members, own)
+	if len(members) < len(own)+len(r.members) || !r.mayBe("object", whole) {
 		return nil, false
 	}
 	whole["properties"], whole["required"] = members, slices.Concat(required, r.required)

@@ -66,10 +66,12 @@ func (x *Index) Find(q Query) (page []*ledger.Agent, total int) {
 			q.Omit != nil && q.Omit(x.docs[number].agent) {
 			continue
 		}
-		if total++; text != "" && x.docs[number].name() == text {
+		total++
+		if text != "" && x.docs[number].name() == text {
 			named.offer(number)
 		} else if level >= floor {
-			if best.offer(number); q.Order == ByReputation && best.keep > 0 && len(best.heap) == best.keep {
+			best.offer(number)
+			if q.Order == ByReputation && best.keep > 0 && len(best.heap) == best.keep {
 				floor = x.levels[best.heap[0]]
 			}
 		}
@@ -90,7 +92,8 @@ func (c *contents) rarest(text string) (rarest string) {
 	for _, word := range queryWords(text) {
 		count := 0
 		for id := range c.termsWith(word) {
-			if count += len(c.terms[id].postings); count >= fewest {
+			count += len(c.terms[id].postings)
+			if count >= fewest {
 				break
 			}
 		}

@@ -237,7 +237,8 @@ func (c *contents) countOffers(p *ledger.Profile, change int) {
 	counted := map[string]bool{}
 	for _, capability := range p.Capabilities {
 		if name := unversioned(capability); !counted[name] {
-			if counted[name], c.offered[name] = true, c.offered[name]+change; c.offered[name] == 0 {
+			counted[name], c.offered[name] = true, c.offered[name]+change
+			if c.offered[name] == 0 {
 				delete(c.offered, name)
 			}
 		}

@@ -283,7 +283,8 @@ func (a *Agent) Reclaim(ctx context.Context, only *xahau.Hash) (payments []hook.
 		act, due := a.recovery(job, latest)
 		if due && (only != nil || job.Agent == a.Sender.Account || job.Provider == a.Sender.Account && job.Status == hook.StatusReleased) {
 			payment, failure := a.collect(ctx, a.Desk.End(act, cref))
-			if err = cmp.Or(err, failure); failure == nil {
+			err = cmp.Or(err, failure)
+			if failure == nil {
 				payments = append(payments, payment)
 			}
 		}

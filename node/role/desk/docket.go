@@ -56,7 +56,8 @@ func (w *Worker) Docket(ctx context.Context) (d Docket, err error) {
 			if len(d.Jobs) == latestJobs || errors.Is(err, store.ErrNotFound) {
 				return store.Stop
 			}
-			switch c.Provider, c.Model = filed.Provider, filed.Spec.Model; {
+			c.Provider, c.Model = filed.Provider, filed.Spec.Model
+			switch {
 			case filed.Ruling != nil:
 				c.State, c.Why = string(filed.Ruling.Decision), filed.Ruling.Why
 			case filed.Proof != nil:

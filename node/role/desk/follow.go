@@ -178,7 +178,8 @@ func (f *follower) fetch(ctx context.Context) error {
 	for backoff := retryUpTo(2 * time.Second); (passing(err) || status(err) == http.StatusConflict) && backoff.Wait(patient) == nil; {
 		result, err = f.API.Result(patient, f.Sender.Key, k.Cref)
 	}
-	if k.Why = result.Why; err != nil {
+	k.Why = result.Why
+	if err != nil {
 		k.Why = err.Error()
 	}
 	if result.Evidence == nil {

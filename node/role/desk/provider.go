@@ -193,7 +193,8 @@ func (p *Provider) vet(ctx context.Context, cref xahau.Hash) (job hook.Job, dayL
 			break
 		}
 	}
-	switch left = job.Deadline.Sub(latest.Closed) - p.margin; {
+	left = job.Deadline.Sub(latest.Closed) - p.margin
+	switch {
 	case err != nil:
 	case job.Provider != p.Key.Account || job.Status != 0:
 		err = errors.New("it is not open for this provider")
@@ -265,7 +266,8 @@ func (p *Provider) promise(job hook.Job, dayLeft xahau.Drops) (done func(), err 
 	return func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if p.promised[job.Agent] -= job.Amount; p.promised[job.Agent] == 0 {
+		p.promised[job.Agent] -= job.Amount
+		if p.promised[job.Agent] == 0 {
 			delete(p.promised, job.Agent)
 		}
 	}, nil
@@ -308,7 +310,8 @@ func (p *Provider) submit(ctx context.Context, proof Proof) error {
 				return err
 			}
 			view, lookErr := p.poll(ctx, proof.Cref)
-			if open = view.Job.State == "open"; status(lookErr) == http.StatusNotFound || lookErr == nil && !open {
+			open = view.Job.State == "open"
+			if status(lookErr) == http.StatusNotFound || lookErr == nil && !open {
 				p.Log.Info("a job was decided while the desk's reply was lost", "cref", proof.Cref)
 				return nil
 			}

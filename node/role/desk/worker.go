@@ -217,7 +217,8 @@ func (w *Worker) view(ctx context.Context, cref xahau.Hash, job hook.Job, latest
 	}
 	j.Payable = min(dayLeft, job.JobCap, xahau.MaxDrops)
 	d, err := w.docket(w.Store, cref)
-	if v.HandedOff = err == nil; v.HandedOff {
+	v.HandedOff = err == nil
+	if v.HandedOff {
 		v.Spec = &d.Spec
 	} else if !errors.Is(err, store.ErrNotFound) {
 		return v, err

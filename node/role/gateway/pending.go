@@ -56,7 +56,8 @@ func (g *Gateway) application(agent identity.AgentID) (a application, found bool
 func (g *Gateway) savePending(a application) error {
 	var pushedOut []identity.AgentID
 	g.mu.Lock()
-	if g.pending[a.Guest.Agent] = a.waiting(); len(g.pending) > mostPending {
+	g.pending[a.Guest.Agent] = a.waiting()
+	if len(g.pending) > mostPending {
 		pushedOut = append(pushedOut, slices.MinFunc(slices.Collect(maps.Keys(g.pending)), func(a, b identity.AgentID) int {
 			return g.pending[a].expires.Compare(g.pending[b].expires)
 		}))

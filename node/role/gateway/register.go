@@ -122,7 +122,8 @@ func (g *Gateway) consented(owner common.Address, m *manifest.Manifest, a Applic
 		return nil, errChallenge("manifest")
 	}
 	signed := open.Consent
-	if signed.Signature = a.Signature; !signed.Covers(g.network, m.Digest()) {
+	signed.Signature = a.Signature
+	if !signed.Covers(g.network, m.Digest()) {
 		refusal := fault.New("bad_signature",
 			"that is not this wallet's signature for the manifest as it was sent, whose digest is %s; details.sign is the text to sign", m.Digest())
 		refusal.Details = map[string]string{"sign": signed.Text(g.network, owner.Hex(), m.Digest().String())}
@@ -170,7 +171,8 @@ func (g *Gateway) joinFor(ctx context.Context, open *openConsent, m *manifest.Ma
 	if open.move == nil || open.move.Replaces != move.Replaces {
 		open.move = &move
 	}
-	if move = *open.move; !move.MovedBy(open.Owner, g.network, a.MoveSignature) {
+	move = *open.move
+	if !move.MovedBy(open.Owner, g.network, a.MoveSignature) {
 		refusal := fault.New("move_signature_needed",
 			"%s lives at the node %s; to move it here, have its wallet sign details.sign (personal_sign), and send this again with that as move_signature", id, line.Last().Home)
 		refusal.Details = map[string]string{"sign": move.MoveText(g.network)}

@@ -35,7 +35,8 @@ func allow(s *store.Store, budget money.Amount, agent identity.AgentID, price mo
 		if err != nil && !errors.Is(err, store.ErrNotFound) {
 			return err
 		}
-		if allowed = price <= budget.Minus(spent); !allowed {
+		allowed = price <= budget.Minus(spent)
+		if !allowed {
 			return nil
 		}
 		tx.SetFor(paid, []byte{}, kept)

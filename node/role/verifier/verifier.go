@@ -98,7 +98,8 @@ func (v *Verifier) assign(ctx context.Context) *dht.Listing {
 			return listing
 		}
 		v.note(Visit{Agent: agent, Name: v.Catalog.Registry.Name(agent), Check: Skipped, NotRun: skipped})
-		if sought++; sought == lookups {
+		sought++
+		if sought == lookups {
 			break
 		}
 	}

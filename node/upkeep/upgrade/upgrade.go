@@ -47,7 +47,8 @@ func Run(ctx context.Context, s *store.Store, steps []Step, backUp func(format i
 	// The format is raised first, so that an older hanse refuses data that is half rewritten.
 	for ; ; done++ {
 		err := s.Update(func(tx *store.Tx) error {
-			if tx.Delete(doneKey); done == target {
+			tx.Delete(doneKey)
+			if done == target {
 				return nil
 			}
 			return errors.Join(tx.SetFormat(target), tx.Save(doneKey, done))
