@@ -100,9 +100,7 @@ func (a Assignments) Assign(ctx context.Context, verifier identity.AgentID) (Ass
 	case assignment.Target == nil:
 		return assignment, fault.New("no_assignment", "this node knows of no other agent to verify")
 	}
-	return assignment, a.Engine.config.Store.Update(func(tx *store.Tx) error {
-		return tx.SaveFor(assignmentKey(verifier, assignment.ID), assigned{Target: assignment.Target.ID, Deadline: assignment.Deadline}, 2*AssignmentLife)
-	})
+	return assignment, a.Engine.config.Store.SaveFor(assignmentKey(verifier, assignment.ID), assigned{Target: assignment.Target.ID, Deadline: assignment.Deadline}, 2*AssignmentLife)
 }
 
 func (a Assignments) draw(view *View, verifier identity.AgentID) (Assignment, error) {

@@ -63,7 +63,7 @@ func (b *buyer) markRestored() error {
 		}
 	}
 	r.Marked = true
-	return b.Store.Update(func(tx *store.Tx) error { return tx.Save(restoreKey, r) })
+	return b.Store.Save(restoreKey, r)
 }
 
 func (b *buyer) mark(s *supplier) error {
@@ -93,10 +93,7 @@ func (b *buyer) recoverLost(ctx context.Context) error {
 	case !last:
 		return work.ErrNotYet
 	}
-	return b.Store.Update(func(tx *store.Tx) error {
-		tx.Delete(restoreKey)
-		return nil
-	})
+	return b.Store.Delete(restoreKey)
 }
 
 func (b *buyer) recoverSome(ctx context.Context, r *restore) (reachedHead bool, err error) {
@@ -118,5 +115,5 @@ func (b *buyer) recoverSome(ctx context.Context, r *restore) (reachedHead bool, 
 		b.watch(s)
 	}
 	r.Next = next
-	return reachedHead, b.Store.Update(func(tx *store.Tx) error { return tx.Save(restoreKey, r) })
+	return reachedHead, b.Store.Save(restoreKey, r)
 }

@@ -167,7 +167,7 @@ func (a *audit) trace(ctx context.Context, wallet common.Address, files []*file)
 	if err := tracing.Wait(); err != nil || len(chosen) == 0 && audited > 0 {
 		return err
 	}
-	return a.memory.Update(func(tx *store.Tx) error { return tx.Save(key, a.view.Height()) })
+	return a.memory.Save(key, a.view.Height())
 }
 
 func (a *audit) traceOne(ctx context.Context, f *file) error {

@@ -132,7 +132,7 @@ func (f *remote) submit(ctx context.Context, t escrow.Transfer, _ []byte, simula
 	}
 	unsent, err := f.settle(ctx, t)
 	if unsent {
-		err = errors.Join(err, f.store.Update(func(tx *store.Tx) error { tx.Delete(key); return nil }))
+		err = errors.Join(err, f.store.Delete(key))
 	}
 	return err
 }

@@ -149,7 +149,7 @@ func (k *Keeper) save() {
 	older := slices.DeleteFunc(k.known, func(info peer.AddrInfo) bool { return has(current, info.ID) })
 	k.known = slices.Concat(current, older)
 	k.known, k.saved = k.known[:min(len(k.known), rememberedPeers)], time.Now()
-	if err := k.Store.Update(func(tx *store.Tx) error { return tx.Save(peersKey, k.known) }); err != nil {
+	if err := k.Store.Save(peersKey, k.known); err != nil {
 		k.Log.Error("cannot save the peers", "error", err)
 	}
 }

@@ -75,5 +75,5 @@ func noteRead(s *store.Store, who Actor, t *task.Task) error {
 	if t.Deliveries == 0 || t.Status.Final() {
 		return nil
 	}
-	return s.Update(func(tx *store.Tx) error { return tx.SaveFor(readKey(who, t.ID), t.Deliveries, task.MaxLifetime) })
+	return s.SaveFor(readKey(who, t.ID), t.Deliveries, task.MaxLifetime)
 }

@@ -252,7 +252,7 @@ func (m *Market) whileUnsure(request string, id task.ID, send func() (*task.File
 	key := unsurePostPrefix + request + id.Key()
 	m.posting.Store(key, true)
 	defer m.posting.Delete(key)
-	if err := m.env.Store.Update(func(tx *store.Tx) error { tx.SetFor(key, nil, unsureFor); return nil }); err != nil {
+	if err := m.env.Store.SetFor(key, nil, unsureFor); err != nil {
 		return nil, err
 	}
 	file, err := send()
@@ -263,7 +263,7 @@ func (m *Market) whileUnsure(request string, id task.ID, send func() (*task.File
 		return nil, unknown.With(map[string]any{"task_id": id.String(), "host": id.Host()})
 	}
 	// A note that stays only makes the same posting return this task for a while.
-	_ = m.env.Store.Update(func(tx *store.Tx) error { tx.Delete(key); return nil })
+	_ = m.env.Store.Delete(key)
 	return file, err
 }
 
@@ -285,7 +285,7 @@ func (m *Market) findUnsure(ctx context.Context, request string) (*task.File, er
 		if err != nil && !fault.Is(err, task.ErrNoTask.Code) {
 			return nil, err
 		}
-		if err := m.env.Store.Update(func(tx *store.Tx) error { tx.Delete(key); return nil }); err != nil || file != nil {
+		if err := m.env.Store.Delete(key); err != nil || file != nil {
 			return file, err
 		}
 	}

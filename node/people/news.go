@@ -94,8 +94,5 @@ func (p *People) sendNews(ctx context.Context, n news) error {
 	if err := p.Mailer.Send(ctx, a.Email, n.Subject, text); err != nil {
 		return err
 	}
-	return p.Store.Update(func(tx *store.Tx) error {
-		tx.Delete(n.Key)
-		return nil
-	})
+	return p.Store.Delete(n.Key)
 }

@@ -102,8 +102,5 @@ func EndSessions(db *store.Store) error {
 
 // SignOut ends a session, and returns the cookie that clears it.
 func (p *People) SignOut(s *Session) (*http.Cookie, error) {
-	return p.cookie("", -time.Second), p.Store.Update(func(tx *store.Tx) error {
-		tx.Delete(s.key)
-		return nil
-	})
+	return p.cookie("", -time.Second), p.Store.Delete(s.key)
 }

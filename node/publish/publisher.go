@@ -81,7 +81,7 @@ type record struct {
 }
 
 func (p *Publisher) save(r record) error {
-	return p.cfg.Store.Update(func(tx *store.Tx) error { return tx.Save(servicePrefix+r.Terms.Agent.String(), r) })
+	return p.cfg.Store.Save(servicePrefix+r.Terms.Agent.String(), r)
 }
 
 func (r record) draft(m *manifest.Manifest) dht.Draft {
@@ -184,10 +184,7 @@ func (p *Publisher) Remove(ctx context.Context, agent identity.AgentID) error {
 		return err
 	}
 	defer unlock()
-	err = p.cfg.Store.Update(func(tx *store.Tx) error {
-		tx.Delete(servicePrefix + agent.String())
-		return nil
-	})
+	err = p.cfg.Store.Delete(servicePrefix + agent.String())
 	if err != nil {
 		return err
 	}

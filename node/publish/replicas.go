@@ -153,7 +153,7 @@ func (p *Publisher) changeRoster(ctx context.Context, agent identity.AgentID, ch
 		return roster{}, err
 	}
 	if r.Grant.Signed != before.Grant.Signed || !slices.Equal(r.Replicas, before.Replicas) || !maps.Equal(r.Revoked, before.Revoked) {
-		if err := p.cfg.Store.Update(func(tx *store.Tx) error { return tx.Save(rosterPrefix+agent.String(), r) }); err != nil {
+		if err := p.cfg.Store.Save(rosterPrefix+agent.String(), r); err != nil {
 			return roster{}, err
 		}
 		p.mu.Lock()

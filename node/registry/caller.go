@@ -83,10 +83,7 @@ var errReplayed = unauthorized("this signature was used before; sign each reques
 
 // Release lets a request that changed nothing be sent again as it is, which clients do after a 402 or a 429.
 func (r *Registry) Release(caller *Caller) error {
-	return r.Store.Update(func(tx *store.Tx) error {
-		tx.Delete(caller.usedKey())
-		return nil
-	})
+	return r.Store.Delete(caller.usedKey())
 }
 
 func (c *Caller) usedKey() string {

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"strings"
 	"time"
-
-	"hanse/internal/store"
 )
 
 const (
@@ -36,10 +34,7 @@ func (r *Registry) ReportFunnel(client, event, funnel string) error {
 	if err := r.Pace(client, "funnel events"); err != nil {
 		return err
 	}
-	return r.Store.Update(func(tx *store.Tx) error {
-		tx.SetFor(funnelKey(r.Now())+rand.Text()[:8], []byte(event+"\n"+funnel), funnelKept)
-		return nil
-	})
+	return r.Store.SetFor(funnelKey(r.Now())+rand.Text()[:8], []byte(event+"\n"+funnel), funnelKept)
 }
 
 // Funnel counts the reported steps since a time.

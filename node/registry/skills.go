@@ -116,7 +116,7 @@ func (r *Registry) lookUp(ctx context.Context, where Lookups, skill ledger.Skill
 		r.Log.Debug("cannot look a skill up", "skill", skill.Name, "error", err)
 		kept = failureKept
 	}
-	return found, r.Store.Update(func(tx *store.Tx) error { return tx.SaveFor(key, found, kept) })
+	return found, r.Store.SaveFor(key, found, kept)
 }
 
 func (r *Registry) askRegistry(ctx context.Context, where Lookups, name string) (p Package, err error) {

@@ -24,7 +24,7 @@ func (b *Books) begin(head ethrpc.Block, balance money.Amount) error {
 	if p == nil {
 		now := position{head.Height(), head.Timestamp(), journal.In(balance)}
 		p = &progress{Opening: now, Earliest: now.Time, Read: now}
-		if err := b.Store.Update(func(tx *store.Tx) error { return tx.Save(b.progressKey(), p) }); err != nil {
+		if err := b.Store.Save(b.progressKey(), p); err != nil {
 			return err
 		}
 	}

@@ -57,10 +57,7 @@ func (r Ratings) Rate(ctx context.Context, rating Rating) (Rated, error) {
 	if err != nil {
 		return Rated{}, err
 	}
-	return Rated{result.Agent, view.Score(result.Agent).Shown()}, r.Store.Update(func(tx *store.Tx) error {
-		tx.Set(verdictPrefix+result.Agent.String(), []byte(r.ownVerdict(view, result.Agent)))
-		return nil
-	})
+	return Rated{result.Agent, view.Score(result.Agent).Shown()}, r.Store.Set(verdictPrefix+result.Agent.String(), []byte(r.ownVerdict(view, result.Agent)))
 }
 
 // yields refuses an agent on which the operator has spoken.

@@ -118,10 +118,7 @@ func (p *paidCall) followJob(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return p.cfg.Store.Update(func(tx *store.Tx) error {
-		tx.Delete(deliveryPrefix + id)
-		return nil
-	})
+	return p.cfg.Store.Delete(deliveryPrefix + id)
 }
 
 // OldJob is an escrowed call that an earlier version kept in records of the market's.

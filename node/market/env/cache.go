@@ -69,7 +69,7 @@ func (e *Env) SaveCache(key string, write func(*cbor.Encoder) error) {
 	buffer := bufio.NewWriterSize(c, cachePart)
 	err := cmp.Or(write(cbor.NewEncoder(buffer)), buffer.Flush())
 	if err == nil {
-		err = e.Store.Update(func(tx *store.Tx) error { return tx.Save(key, c.next) })
+		err = e.Store.Save(key, c.next)
 	}
 	if err != nil {
 		e.Log.Warn("cannot store what was read of the chains, so the next start reads them again", "error", err)

@@ -42,10 +42,7 @@ type record struct {
 // UnpublishAll makes all delivered work private. It is for a store that is older than what the node has
 // done, since any poster may have unpublished meanwhile. The host may be running.
 func UnpublishAll(s *store.Store) error {
-	return s.Update(func(tx *store.Tx) error {
-		tx.Set(restoreKey, []byte(rand.Text()))
-		return nil
-	})
+	return s.Set(restoreKey, []byte(rand.Text()))
 }
 
 func (rec *record) unpublishIfRestored(r store.Reader) error {

@@ -37,10 +37,7 @@ func (j *Jobs) adoptPurchases() error {
 		if id, isPurchase := strings.CutPrefix(key, oldPurchasePrefix); isPurchase {
 			err = j.adoptPurchase(id)
 		} else {
-			err = j.env.Store.Update(func(tx *store.Tx) error {
-				tx.Delete(key)
-				return nil
-			})
+			err = j.env.Store.Delete(key)
 		}
 		if err != nil {
 			return fmt.Errorf("upgrade the record %q: %w", key, err)

@@ -78,9 +78,7 @@ func (j *Jobs) AnswerQuote(ctx context.Context, from identity.NodeKey, q wire.Qu
 	if wire.ManifestHash(terms.Manifest) != q.Manifest {
 		return errTermsChanged
 	}
-	return j.env.Store.Update(func(tx *store.Tx) error {
-		return tx.SaveFor(quotedKey(q.Agent, q.Manifest, terms.Payout), terms, quoteLife)
-	})
+	return j.env.Store.SaveFor(quotedKey(q.Agent, q.Manifest, terms.Payout), terms, quoteLife)
 }
 
 // TakeJob takes a job on, once its deposit is seen on the chain. It returns the delivery of one that was paid for.
@@ -146,7 +144,7 @@ func (j *Jobs) checkJob(ctx context.Context, t *task.Task, s *wire.Start) error 
 }
 
 func (j *Jobs) saveSale(l *sale) error {
-	return j.env.Store.Update(func(tx *store.Tx) error { tx.Set(salePrefix+l.Task.ID.Key(), task.Encode(l)); return nil })
+	return j.env.Store.Set(salePrefix+l.Task.ID.Key(), task.Encode(l))
 }
 
 func (j *Jobs) advanceSale(ctx context.Context, id task.ID) error {
@@ -268,8 +266,5 @@ func (j *Jobs) perform(ctx context.Context, l *sale, terms call.Terms) (saleResu
 		}
 		return done, j.saveSale(l)
 	}
-	return done, j.env.Store.Update(func(tx *store.Tx) error {
-		tx.SetFor(madePrefix+t.ID.Key(), task.Encode(done), task.MaxJobTime+j.env.KeepResults)
-		return nil
-	})
+	return done, j.env.Store.SetFor(madePrefix+t.ID.Key(), task.Encode(done), task.MaxJobTime+j.env.KeepResults)
 }

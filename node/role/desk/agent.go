@@ -135,7 +135,7 @@ func (a *Agent) Fund(ctx context.Context, f Funding) (Standing, error) {
 	}
 	terms, chosen, err := a.amend(ctx, record.Terms(), f)
 	if err == nil {
-		err = a.Store.Update(func(tx *store.Tx) error { return tx.Save(a.key("choices"), chosen) })
+		err = a.Store.Save(a.key("choices"), chosen)
 	}
 	if err != nil {
 		return Standing{}, err

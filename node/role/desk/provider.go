@@ -252,7 +252,7 @@ func (p *Provider) work(ctx context.Context, cref xahau.Hash, job hook.Job) (e E
 		return e, done, err
 	}
 	e.Proof = SignProof(p.Key, cref, string(text))
-	return e, done, p.Store.Update(func(tx *store.Tx) error { return tx.SaveFor(p.key("proof")+cref.String(), e, keep) })
+	return e, done, p.Store.SaveFor(p.key("proof")+cref.String(), e, keep)
 }
 
 // promise counts a job against what its agent's day cap leaves, with this provider's other unpaid work.

@@ -139,10 +139,7 @@ func (w *Worker) settle(ctx context.Context, cref xahau.Hash) error {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	err := w.Store.Update(func(tx *store.Tx) error {
-		tx.Delete(w.key("queue") + cref.String())
-		return nil
-	})
+	err := w.Store.Delete(w.key("queue") + cref.String())
 	if p := w.queue[cref]; err == nil {
 		p.ruling, p.err = ruling, failure
 		delete(w.queue, cref)

@@ -76,10 +76,7 @@ func (g *Gateway) dropPending(agent identity.AgentID) error {
 	g.mu.Lock()
 	delete(g.pending, agent)
 	g.mu.Unlock()
-	return g.cfg.Store.Update(func(tx *store.Tx) error {
-		tx.Delete(pendingPrefix + agent.String())
-		return nil
-	})
+	return g.cfg.Store.Delete(pendingPrefix + agent.String())
 }
 
 // namesOf returns the names of a wallet's agents, active or not.

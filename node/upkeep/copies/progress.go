@@ -31,7 +31,7 @@ func loadProgress(r store.Reader) (progress, error) {
 func advance(db *store.Store, past int64) (p progress, err error) {
 	now := time.Now()
 	p = progress{Stamp: max(past+1, now.UnixMilli()), Time: now.UTC()}
-	return p, db.Update(func(tx *store.Tx) error { return tx.Save(progressKey, p) })
+	return p, db.Save(progressKey, p)
 }
 
 // LastRan returns a time at which the store was still in use.
