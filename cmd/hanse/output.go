@@ -9,9 +9,9 @@ import (
 	"strings"
 	"text/tabwriter"
 	"unicode"
-	"unicode/utf16"
 
 	"hanse/internal/fault"
+	"hanse/internal/textfile"
 )
 
 // print writes a result: as JSON with --json, else as text writes it. Tabs in text align columns.
@@ -36,17 +36,17 @@ func (c *cli) fail(err error) {
 	c.note("hanse: %v", err)
 }
 
-// unescapedControls are the characters that JSON may leave bare although a terminal acts on them.
-var unescapedControls = regexp.MustCompile(`[\x{7f}-\x{9f}\x{202a}-\x{202e}\x{2066}-\x{2069}]`)
+// isBareControl is true of the characters that JSON may leave bare although a terminal acts on them.
+func isBareControl(r rune) bool {
+	return 0x7F <= r && r <= 0x9F || 0x202A <= r && r <= 0x202E || 0x2066 <= r && r <= 0x2069
+}
 
 func writeJSON(w io.Writer, value any) error {
 	text, err := json.Marshal(value, jsontext.WithIndent("  "), json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintln(w, unescapedControls.ReplaceAllStringFunc(string(text), func(control string) string {
-		return fmt.Sprintf(`\u%04x`, utf16.Encode([]rune(control))[0])
-	}))
+	_, err = fmt.Fprintln(w, textfile.EscapeJSON(string(text), isBareControl))
 	return err
 }
 

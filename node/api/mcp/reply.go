@@ -8,12 +8,12 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"unicode/utf16"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"hanse/internal/fault"
 	"hanse/internal/money"
+	"hanse/internal/textfile"
 	"hanse/node/api"
 )
 
@@ -53,18 +53,13 @@ func (r reply) result() (*sdk.CallToolResult, error) {
 	return result, nil
 }
 
-// hidden matches the tag and direction characters, which a model reads and a person does not see.
-var hidden = regexp.MustCompile(`[\x{E0000}-\x{E007F}\x{202A}-\x{202E}\x{2066}-\x{2069}]`)
+// isHidden is true of the tag and direction characters, which a model reads and a person does not see.
+func isHidden(r rune) bool {
+	return 0x202A <= r && r <= 0x202E || 0x2066 <= r && r <= 0x2069 || 0xE0000 <= r && r <= 0xE007F
+}
 
 // visible escapes them in JSON, which keeps its value.
-func visible(text string) string {
-	return hidden.ReplaceAllStringFunc(text, func(letter string) (escaped string) {
-		for _, unit := range utf16.Encode([]rune(letter)) {
-			escaped += fmt.Sprintf(`\u%04x`, unit)
-		}
-		return escaped
-	})
-}
+func visible(text string) string { return textfile.EscapeJSON(text, isHidden) }
 
 // own is an error in which no other agent had a word.
 type own struct{ fault *fault.Error }
