@@ -45,10 +45,10 @@ func exact(number string) *big.Rat {
 func decode(text []byte) (any, *problem) {
 	d := valueDecoder{Decoder: jsontext.NewDecoder(bytes.NewBuffer(text))}
 	value, err := d.next()
-	if err == nil && len(bytes.TrimLeft(text[d.InputOffset():], jsonSpace)) > 0 {
-		return nil, &problem{"", "not valid JSON: text follows the value"}
+	if err != nil {
+		return nil, decodingProblem(d.Decoder, err)
 	}
-	return value, decodingProblem(d.Decoder, err)
+	return value, textAfter(d.Decoder, text)
 }
 
 // decodedSize is at least the memory that decode takes. It takes marks inside strings for structure.
@@ -64,16 +64,26 @@ const maxSkimmedDepth = 1000
 
 // skim checks that text is one JSON value, without building it.
 func skim(text []byte) *problem {
-	if !jsontext.Value(text).IsValid() {
-		_, p := decode(text)
-		return p
-	}
-	for d := jsontext.NewDecoder(bytes.NewBuffer(text)); d.StackDepth() <= maxSkimmedDepth; {
-		if _, err := d.ReadToken(); err != nil {
-			return nil
+	d := jsontext.NewDecoder(bytes.NewBuffer(text))
+	for {
+		_, err := d.ReadToken()
+		switch {
+		case err != nil:
+			return decodingProblem(d, err)
+		case d.StackDepth() > maxSkimmedDepth:
+			return &problem{"", fmt.Sprintf("nesting is over the limit of %d levels", maxSkimmedDepth)}
+		case d.StackDepth() == 0:
+			return textAfter(d, text)
 		}
 	}
-	return &problem{"", fmt.Sprintf("nesting is over the limit of %d levels", maxSkimmedDepth)}
+}
+
+// textAfter is for a decoder that has read one whole value of text.
+func textAfter(d *jsontext.Decoder, text []byte) *problem {
+	if len(bytes.TrimLeft(text[d.InputOffset():], jsonSpace)) > 0 {
+		return &problem{"", "not valid JSON: text follows the value"}
+	}
+	return nil
 }
 
 func decodingProblem(d *jsontext.Decoder, err error) *problem {

@@ -1,14 +1,44 @@
 package memory
 
 import (
+	"bytes"
 	"context"
 	"io"
+	"sync"
 	"time"
 )
 
-// ReadAll is io.ReadAll through Reader.
+// chunks are what long values are read into.
+var chunks = sync.Pool{New: func() any { return new([small]byte) }}
+
+// ReadAll is io.ReadAll that allocates a long value once. It counts nothing.
+func ReadAll(r io.Reader) ([]byte, error) {
+	// A chunk is taken only for a reader that has filled as much already.
+	start, err := io.ReadAll(io.LimitReader(r, small))
+	if len(start) < small || err != nil {
+		return start, err
+	}
+	parts := [][]byte{start}
+	for err == nil {
+		chunk := chunks.Get().(*[small]byte)
+		defer chunks.Put(chunk)
+		filled := 0
+		for filled < small && err == nil {
+			var n int
+			n, err = r.Read(chunk[filled:])
+			filled += n
+		}
+		parts = append(parts, chunk[:filled])
+	}
+	if err == io.EOF {
+		err = nil
+	}
+	return bytes.Join(parts, nil), err
+}
+
+// ReadAll reads all of r through Reader.
 func (u *Use) ReadAll(ctx context.Context, r io.Reader) ([]byte, error) {
-	return io.ReadAll(u.Reader(ctx, r))
+	return ReadAll(u.Reader(ctx, r))
 }
 
 // Reader takes memory as bytes really arrive, so that merely promising a large body holds none.

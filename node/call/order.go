@@ -20,6 +20,8 @@ import (
 type Order struct {
 	// ID names the call. An order with the same ID gets the first one's answer, and pays nothing.
 	ID string `json:"id,omitempty"`
+	// Rejoin, without an ID, takes up an equal call whose outcome has reached no caller.
+	Rejoin bool `json:"rejoin,omitzero"`
 	// Target is a capability, an agent id, an agent's name, or the URL of an x402 seller outside the network.
 	Target string `json:"target"`
 	// Capability chooses among an agent's capabilities.

@@ -3,7 +3,6 @@
 package call
 
 import (
-	"crypto/sha256"
 	"encoding/json/jsontext"
 	"slices"
 	"strings"
@@ -14,7 +13,6 @@ import (
 	"hanse/dht/manifest"
 	"hanse/escrow"
 	"hanse/internal/fault"
-	"hanse/internal/memory"
 	"hanse/internal/money"
 	"hanse/ledger/identity"
 )
@@ -26,8 +24,6 @@ const (
 	LongestWait = 20 * time.Second
 	// MaxTraceID bounds the short members of an envelope.
 	MaxTraceID = 128
-	// canonicalCopies is about how much memory sorting a JSON value takes, in multiples of its size.
-	canonicalCopies = 4
 )
 
 // Request is the part of DexL's request envelope that a home reads.
@@ -137,21 +133,6 @@ var (
 
 // SaltOf derives what salts a receipt's hashes from the call's secret.
 func SaltOf(secret string) string { return identity.Digest("salt", secret).String()[:32] }
-
-// ContentHash is SHA-256 over the salt and the value's canonical JSON. Integers keep their digits,
-// so that two large ones never hash alike.
-func ContentHash(salt string, value jsontext.Value) string {
-	if len(value) == 0 {
-		return ""
-	}
-	defer memory.Work(canonicalCopies * len(value))()
-	canonical := value.Clone()
-	_ = canonical.Canonicalize(jsontext.CanonicalizeRawInts(false)) // Invalid JSON is hashed as it is.
-	h := sha256.New()
-	h.Write([]byte(salt))
-	h.Write(canonical)
-	return identity.Hash(h.Sum(nil)).String()
-}
 
 // USD writes an amount as the JSON number that DexL clients expect.
 func USD(amount money.Amount) jsontext.Value { return jsontext.Value(amount.Dollars()) }

@@ -80,8 +80,8 @@ func buy(ctx context.Context, u *use, in callInput) (reply, error) {
 		wait = "?wait=0"
 	}
 	order := in.order(in.ID)
-	order.Escrow = in.Escrow
-	result, err := post[call.Result](ctx, u, callsPath+wait, native.Purchase{Order: order, Rejoin: true})
+	order.Escrow, order.Rejoin = in.Escrow, true
+	result, err := post[call.Result](ctx, u, callsPath+wait, native.Purchase{Order: order})
 	if fault.Is(err, native.LostNode) {
 		return reply{}, lostNode("Repeat this call unchanged, which never pays twice.")
 	}

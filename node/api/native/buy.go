@@ -20,8 +20,6 @@ type Purchase struct {
 	Detach bool `json:"detach,omitzero"`
 	// DryRun answers with a call.Plan, and calls nobody.
 	DryRun bool `json:"dry_run,omitzero"`
-	// Rejoin, without an id, takes up an equal call whose outcome has reached no caller.
-	Rejoin bool `json:"rejoin,omitzero"`
 }
 
 // History is the latest calls, newest first.
@@ -40,21 +38,7 @@ func (s *Server) call(r *http.Request) (any, error) {
 	if purchase.DryRun {
 		return s.Buyer.Plan(r.Context(), purchase.Order)
 	}
-	var rejoined bool
-	if purchase.Rejoin && purchase.ID == "" {
-		if purchase.ID, rejoined, err = s.Buyer.CallsOf(r.Context()).Rejoin(purchase.Order); err != nil {
-			return nil, err
-		}
-	}
-	reply, err := s.buy(r, purchase)
-	if result, ok := reply.(*call.Result); ok && err == nil {
-		result.Rejoined = rejoined
-	}
-	return reply, err
-}
-
-func (s *Server) buy(r *http.Request, purchase Purchase) (any, error) {
-	if purchase.Detach && purchase.ID == "" {
+	if purchase.Detach && purchase.ID == "" && !purchase.Rejoin {
 		purchase.ID = call.NewID()
 	}
 	handle, err := s.Buyer.Start(r.Context(), purchase.Order)
@@ -105,11 +89,16 @@ func follow(r *http.Request, handle buy.Handle) (any, error) {
 				if err != nil {
 					return nil, err
 				}
-				return api.Encode(result)
+				return call.EncodeResult(*result)
 			})}, nil
 		}
 	}
-	return tell(patience, r, handle)
+	result, err := tell(patience, r, handle)
+	if err != nil {
+		return nil, err
+	}
+	body, err := call.EncodeResult(*result)
+	return call.Reply{Status: http.StatusOK, Body: body}, err
 }
 
 // tell returns how a call stands, and notes an outcome that has a caller to go to.

@@ -202,3 +202,39 @@ func FuzzAnswer(f *testing.F) {
 		}
 	})
 }
+
+func TestAnOrderWithNoIDRejoinsItsCallUntilToldAlsoAfterARestart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, 1)
+		unnamed := order("", "hello")
+		unnamed.Rejoin = true
+		ask := func(tell bool) *call.Result {
+			handle, err := w.Start(t.Context(), unnamed)
+			require.NoError(t, err)
+			result, err := handle.Result(t.Context())
+			require.NoError(t, err)
+			if tell {
+				handle.Told()
+			}
+			return result
+		}
+		first := ask(false)
+		require.False(t, first.Rejoined)
+
+		// No time has passed, so this buyer finds only what a crash would have left.
+		crashed := w.Buyer
+		defer crashed.Close()
+		w.start()
+		again := ask(true)
+		require.True(t, again.Rejoined)
+		require.Equal(t, first.ID, again.ID)
+		w.requireSpent(500)
+
+		second := ask(true)
+		require.NotEqual(t, first.ID, second.ID)
+		w.Close()
+		w.start()
+		require.False(t, ask(true).Rejoined)
+		w.requireSpent(1500)
+	})
+}

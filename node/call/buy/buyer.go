@@ -84,6 +84,7 @@ type Buyer struct {
 	purchases, lateAnswers, refunds *work.Queue[string]
 	turns                           keylock.Locks[string]
 	traffic                         *traffic
+	unread                          *unread
 	// reached says when a seller of each target was last reached.
 	reached *lru.Cache[string, time.Time]
 	// accepting ends when a shutdown begins.
@@ -96,7 +97,7 @@ type Buyer struct {
 
 // New takes up the paid calls that the last run left open.
 func New(cfg Config) (*Buyer, error) {
-	b := &Buyer{cfg: cfg, open: map[string]*openCall{}, traffic: newTraffic()}
+	b := &Buyer{cfg: cfg, open: map[string]*openCall{}, traffic: newTraffic(), unread: newUnread(cfg)}
 	b.reached, _ = lru.New[string, time.Time](targetsRemembered) // It fails only for a size below one.
 	b.accepting, b.refuse = context.WithCancel(context.Background())
 	b.purchases = work.New(work.Options{Kind: "purchase", Log: cfg.Log, Monitor: cfg.Monitor}, b.resumePurchase)
@@ -122,7 +123,7 @@ func (b *Buyer) resume() error {
 			return nil
 		}
 		id, _, _ = strings.Cut(id, " ") // A further try belongs to its first's call.
-		c := newOpenCall(id, record.OrderHash, record.Job != nil)
+		c := newOpenCall(id, func() string { return record.OrderHash }, record.Job != nil)
 		c.setPaid(true)
 		b.mu.Lock()
 		b.open[id] = c
@@ -141,6 +142,9 @@ func (b *Buyer) Close() {
 	b.purchases.Close()
 	b.lateAnswers.Close()
 	b.refunds.Close()
+	if err := b.unread.close(); err != nil {
+		b.cfg.Log.Warn("an equal call without an id may get an earlier call's result", "error", err)
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, c := range b.open {
@@ -164,9 +168,17 @@ func (b *Buyer) Start(ctx context.Context, o call.Order) (Handle, error) {
 	if err := o.Check(); err != nil {
 		return Handle{}, err
 	}
-	named, account := o.ID != "", call.AccountOf(ctx)
+	hash, account := sync.OnceValue(o.Hash), call.AccountOf(ctx)
+	var rejoined bool
+	if o.Rejoin && o.ID == "" {
+		var err error
+		if o.ID, rejoined, err = b.unread.name(account, hash()); err != nil {
+			return Handle{}, err
+		}
+	}
+	named := o.ID != ""
 	o.ID = account.Scope(cmp.Or(o.ID, call.NewID()))
-	c := newOpenCall(o.ID, o.Hash(), o.Escrowed())
+	c := newOpenCall(o.ID, hash, o.Escrowed())
 	if named {
 		unlock, err := b.turns.Lock(ctx, o.ID)
 		if err != nil {
@@ -174,7 +186,7 @@ func (b *Buyer) Start(ctx context.Context, o call.Order) (Handle, error) {
 		}
 		defer unlock()
 		if earlier, stands, err := b.earlier(ctx, c); stands || err != nil {
-			return Handle{o.ID, b, earlier, account}, err
+			return Handle{o.ID, b, earlier, account, rejoined}, err
 		}
 	}
 	dropInput, err := memory.Inputs.Reserve(ctx, len(o.Input)+len(o.Body))
@@ -201,7 +213,7 @@ func (b *Buyer) Start(ctx context.Context, o call.Order) (Handle, error) {
 	if err != nil {
 		dropInput()
 	}
-	return Handle{o.ID, b, c, account}, err
+	return Handle{o.ID, b, c, account, false}, err
 }
 
 // earlier finds the call that has the same id as next. It does not stand if it cost nothing and brought no answer.
@@ -209,7 +221,7 @@ func (b *Buyer) earlier(ctx context.Context, next *openCall) (open *openCall, st
 	id := next.id
 	open = b.openCall(id)
 	if open != nil && !open.HasEnded() {
-		if open.hash != next.hash || open.escrowed != next.escrowed {
+		if open.hash() != next.hash() || open.escrowed != next.escrowed {
 			return nil, false, errIDReused(id)
 		}
 		return open, true, nil
@@ -228,7 +240,7 @@ func (b *Buyer) earlier(ctx context.Context, next *openCall) (open *openCall, st
 		return nil, false, nil
 	case err != nil:
 		return nil, false, err
-	case record.OrderHash != next.hash:
+	case record.OrderHash != next.hash():
 		return nil, false, errIDReused(id)
 	case record.Payment.Scheme == "":
 		return nil, true, nil

@@ -54,6 +54,7 @@ type paidCall struct {
 }
 
 func (p *paidCall) create(tx *store.Tx) error {
+	p.unread.save(tx, p.id)
 	return errors.Join(p.record.create(tx, p.id), tx.Save(deliveryPrefix+p.id, p.delivery), setNext(tx, p.follows, p.id))
 }
 

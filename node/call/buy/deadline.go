@@ -140,7 +140,7 @@ func (p *paidCall) movedOn() bool {
 func (b *Buyer) collectLate(ctx context.Context, id string) error {
 	ctx, done := memory.Open(ctx)
 	defer done()
-	p, err := b.reopen(newOpenCall(id, "", false), id)
+	p, err := b.reopen(newOpenCall(id, nil, false), id)
 	if p == nil {
 		return err
 	}

@@ -71,7 +71,7 @@ func (b *Buyer) callEscrowed(ctx context.Context, o call.Order, offer catalog.Of
 	p := &paidCall{Buyer: b, open: c, id: o.ID}
 	spending := wallet.Spending{
 		ID: o.ID, Allowance: string(call.AccountOf(ctx)), To: deposit.Vault, Amount: offer.Capability.Price,
-		Request: func(escrow.Name) string { return JobPurpose(c.hash) },
+		Request: func(escrow.Name) string { return JobPurpose(c.hash()) },
 	}
 	_, err = b.cfg.Wallet.Spend(ctx, spending, func(tx *store.Tx, payment escrow.Payment) error {
 		job, err := deposit.Job(payment)

@@ -27,6 +27,8 @@ type Handle struct {
 	// open is nil for a call that had ended when it was looked up.
 	open   *openCall
 	viewer call.Account
+	// rejoined means that an order with no id took up this earlier call.
+	rejoined bool
 }
 
 // Find returns the call that has an id or a request id. If there is none, its Result says so.
@@ -35,7 +37,7 @@ func (c Calls) Find(id string) Handle {
 		id = string(own)
 	}
 	id = c.account.Scope(id)
-	return Handle{id, c.buyer, c.buyer.openCall(id), c.account}
+	return Handle{id, c.buyer, c.buyer.openCall(id), c.account, false}
 }
 
 // Placed waits until a payment is on disk or a free request is on its way, or the call has ended.
@@ -131,6 +133,7 @@ func (h Handle) Now(ctx context.Context) (*call.Result, error) {
 	}
 	shown := *result
 	shown.ID = h.viewer.Short(h.ID)
+	shown.Rejoined = h.rejoined
 	shown.Text = h.shortText(result)
 	return &shown, nil
 }

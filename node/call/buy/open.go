@@ -13,7 +13,9 @@ import (
 // openCall is what is kept in memory of a call that this process is working on.
 type openCall struct {
 	*call.Feed
-	id, hash string
+	id string
+	// hash gives the order's, which a free call with no id seldom needs.
+	hash     func() string
 	escrowed bool
 	created  time.Time
 	// placed closes once a payment is on disk or a free request is on its way.
@@ -33,7 +35,7 @@ type openCall struct {
 	total    int64
 }
 
-func newOpenCall(id, hash string, escrowed bool) *openCall {
+func newOpenCall(id string, hash func() string, escrowed bool) *openCall {
 	c := &openCall{Feed: call.NewFeed(), id: id, hash: hash, escrowed: escrowed, created: time.Now().UTC(), placed: make(chan struct{})}
 	c.place = sync.OnceFunc(func() { close(c.placed) })
 	return c

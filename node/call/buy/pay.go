@@ -3,7 +3,6 @@ package buy
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json/v2"
 	"errors"
 	"net/http"
 	"slices"
@@ -109,7 +108,7 @@ func (b *Buyer) payBy(ctx context.Context, schemes escrow.Schemes, intent escrow
 
 func (b *Buyer) newPurchase(c *openCall, offer catalog.Offer, charge escrow.Charge) purchase {
 	return purchase{
-		Created: time.Now().UTC(), OrderHash: c.hash, Agent: offer.Agent, Capability: offer.Capability.ID, Payment: charge,
+		Created: time.Now().UTC(), OrderHash: c.hash(), Agent: offer.Agent, Capability: offer.Capability.ID, Payment: charge,
 		WaitSeconds: int64((b.cfg.Wallet.SignFor + offer.Capability.Timeout + time.Minute).Seconds()),
 		Answer:      call.Answer{ProtocolVersion: call.ProtocolVersion, RequestID: charge.Request, TraceID: charge.Request, Status: call.Pending},
 	}
@@ -186,7 +185,7 @@ func errChanged(offer catalog.Offer) error {
 }
 
 func (b *Buyer) send(ctx context.Context, d delivery) (call.Reply, error) {
-	body, err := json.Marshal(d.Request)
+	body, err := call.EncodeRequest(d.Request)
 	if err != nil {
 		return call.Reply{}, err
 	}

@@ -151,7 +151,7 @@ func (b *Buyer) purchase(id string) (purchase, error) {
 // keepUnpaid stores how a call that cost nothing ended.
 func (b *Buyer) keepUnpaid(c *openCall) {
 	s := c.summary()
-	record := purchase{Created: s.Created, OrderHash: c.hash, Agent: s.Agent, Capability: s.Capability, Answer: call.Answer{Status: call.Failed}}
+	record := purchase{Created: s.Created, OrderHash: c.hash(), Agent: s.Agent, Capability: s.Capability, Answer: call.Answer{Status: call.Failed}}
 	if c.refusal != nil {
 		record.Refusal = fault.From(c.refusal)
 		record.RefusalStatus = record.Refusal.Status

@@ -151,6 +151,7 @@ func (in *receiver) check(body []byte) (answer call.Answer, err error) {
 }
 
 func (in *receiver) checkReceipt(receipt call.Receipt, answer call.Answer) error {
+	resultHash := call.StartHash(answer.Salt, answer.Result)
 	switch {
 	case max(len(answer.ProtocolVersion), len(answer.TraceID), len(answer.Salt)) > call.MaxTraceID:
 		// Unlike the result, these are kept for good.
@@ -158,7 +159,7 @@ func (in *receiver) checkReceipt(receipt call.Receipt, answer call.Answer) error
 	case receipt.Node != in.Home.Node || receipt.Payee != in.Agent || receipt.Capability != in.capability.ID ||
 		receipt.RequestID != answer.RequestID || receipt.InputHash != call.ContentHash(answer.Salt, in.Request.Input):
 		return errors.New("the receipt is for another request")
-	case receipt.Status != answer.Status || receipt.ResultHash != call.ContentHash(answer.Salt, answer.Result):
+	case receipt.Status != answer.Status || receipt.ResultHash != resultHash():
 		return errors.New("the receipt is for another result")
 	case in.charge != nil && receipt.RequestID != in.charge.Request:
 		return errors.New("the receipt is for another payment")

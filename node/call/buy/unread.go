@@ -18,6 +18,8 @@ const (
 	unreadPrefix = "purchase-unread/"
 	// unreadDelay is how long changes gather before they get a commit of their own.
 	unreadDelay = 100 * time.Millisecond
+	// marksPerCommit is well within what one commit holds.
+	marksPerCommit = 500
 )
 
 // unread names the orders that ask to rejoin. While an equal order's outcome has reached no caller, it gives
@@ -126,23 +128,30 @@ func (m mark) write(tx *store.Tx, key string) {
 
 // flush writes all that is unsaved.
 func (u *unread) flush() error {
-	var written map[string]mark
-	err := u.db.Update(func(tx *store.Tx) error {
-		u.mu.Lock()
-		defer u.mu.Unlock()
-		written = maps.Clone(u.unsaved)
-		for key, latest := range written {
-			latest.write(tx, key)
+	for {
+		written := map[string]mark{}
+		err := u.db.Update(func(tx *store.Tx) error {
+			u.mu.Lock()
+			defer u.mu.Unlock()
+			for key, latest := range u.unsaved {
+				if len(written) == marksPerCommit {
+					break
+				}
+				written[key] = latest
+				latest.write(tx, key)
+			}
+			return nil
+		})
+		if err != nil {
+			return err
 		}
-		return nil
-	})
-	if err != nil {
-		return err
+		u.mu.Lock()
+		maps.DeleteFunc(u.unsaved, func(key string, latest mark) bool { return written[key] == latest })
+		u.mu.Unlock()
+		if len(written) < marksPerCommit {
+			return nil
+		}
 	}
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	maps.DeleteFunc(u.unsaved, func(key string, latest mark) bool { return written[key] == latest })
-	return nil
 }
 
 func (u *unread) close() error {

@@ -177,7 +177,7 @@ func (p *paidCall) authorizeURL(ctx context.Context, d urlDeal) error {
 		}
 		p.delivery.URL = &paid
 		p.record = purchase{
-			Created: time.Now().UTC(), OrderHash: p.open.hash, Capability: paid.Name(), Outside: true, Payment: charge,
+			Created: time.Now().UTC(), OrderHash: p.open.hash(), Capability: paid.Name(), Outside: true, Payment: charge,
 			WaitSeconds: int64((p.cfg.Wallet.SignFor + outside.Timeout).Seconds()),
 			Answer:      call.Answer{ProtocolVersion: call.ProtocolVersion, RequestID: charge.Request, TraceID: charge.Request, Status: call.Pending},
 		}

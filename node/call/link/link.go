@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"hanse/dht/manifest"
+	"hanse/internal/memory"
 )
 
 const (
@@ -228,7 +229,7 @@ func newEndpoint(c caller, spec Spec, m *manifest.Manifest, agent string, env En
 
 // ReadJSON reads a reply that has to fit in memory, and tidies it.
 func ReadJSON(reply io.Reader) ([]byte, error) {
-	text, err := readUpTo(reply, MaxResultBytes)
+	text, err := ReadResult(reply)
 	if err != nil {
 		return nil, err
 	}
@@ -236,8 +237,11 @@ func ReadJSON(reply io.Reader) ([]byte, error) {
 	return text, nil
 }
 
+// ReadResult is ReadJSON for a caller that checks the text itself.
+func ReadResult(reply io.Reader) ([]byte, error) { return readUpTo(reply, MaxResultBytes) }
+
 func readUpTo(reply io.Reader, limit int64) ([]byte, error) {
-	result, err := io.ReadAll(io.LimitReader(reply, limit+1))
+	result, err := memory.ReadAll(io.LimitReader(reply, limit+1))
 	if int64(len(result)) > limit {
 		return nil, &Failure{Code: "bad_output", Message: fmt.Sprintf("the service's reply is over the limit of %d bytes", limit)}
 	}

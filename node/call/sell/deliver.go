@@ -2,7 +2,6 @@ package sell
 
 import (
 	"context"
-	"encoding/json/v2"
 	"errors"
 	"time"
 
@@ -34,8 +33,8 @@ type delivery struct {
 }
 
 func (s *Seller) newDelivery(r request, p payment, split fee.Split) *delivery {
-	terms, receipt := r.service.termsFor(r.capability), r.receipt(p.Request, p.salt)
-	receipt.Fee = split.Fee
+	terms, receipt := r.service.termsFor(r.capability), r.receipt(p.Request)
+	receipt.Fee, receipt.InputHash = split.Fee, call.ContentHash(p.salt, r.Request.Input)
 	return &delivery{
 		sale: sale{
 			Created: time.Now().UTC(), Payment: p.Charge, RequestHash: requestHash(r.Incoming, receipt.InputHash),
@@ -226,7 +225,7 @@ func (s *Seller) finish(ctx context.Context, scheme escrow.Scheme, d *delivery, 
 	if err != nil {
 		return err
 	}
-	body, err := json.Marshal(answer)
+	body, err := call.EncodeAnswer(answer)
 	if err != nil {
 		return err
 	}
@@ -235,7 +234,7 @@ func (s *Seller) finish(ctx context.Context, scheme escrow.Scheme, d *delivery, 
 	if failure != nil && failure.Code == link.Rejected && d.Terms.Link.OpenAI != "" {
 		s.unstored.Add(id, body)
 		answer.Error.Message = "the model's server rejected the request; its reason is not kept"
-		if body, err = json.Marshal(answer); err != nil {
+		if body, err = call.EncodeAnswer(answer); err != nil {
 			return err
 		}
 	}

@@ -207,10 +207,10 @@ func (s *Seller) demand(ctx context.Context, r request, offer escrow.Offer, sche
 	return call.Reply{Status: http.StatusPaymentRequired, Body: body, Challenge: header}, nil
 }
 
-// receipt starts the receipt of a call.
-func (r request) receipt(id, salt string) call.Receipt {
+// receipt starts the receipt of a call, without its input's hash.
+func (r request) receipt(id string) call.Receipt {
 	return call.Receipt{
 		RequestID: id, TraceID: cmp.Or(r.Request.TraceID, id), Payee: r.Agent, Capability: r.capability.ID,
-		Status: call.Pending, InputHash: call.ContentHash(salt, r.Request.Input),
+		Status: call.Pending,
 	}
 }

@@ -3,7 +3,6 @@ package sell
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json/v2"
 	"net/http"
 	"sync"
 
@@ -23,7 +22,8 @@ func (s *Seller) executeFree(ctx context.Context, r request) (call.Reply, error)
 	}
 	secret := rand.Text()
 	salt := call.SaltOf(secret)
-	receipt := r.receipt(call.RequestID(s.node, "", secret), salt)
+	receipt := r.receipt(call.RequestID(s.node, "", secret))
+	inputHash := call.StartHash(salt, r.Request.Input)
 	receipt.Settlement = "free"
 	feed := call.NewFeed()
 	run := sync.OnceValues(func() ([]byte, error) {
@@ -31,12 +31,13 @@ func (s *Seller) executeFree(ctx context.Context, r request) (call.Reply, error)
 		out, failure := r.service.run(ctx, r.capability, jobOf(&receipt, r.Request.Input), s.destination(&receipt, salt, feed))
 		free()
 		leave()
+		receipt.InputHash = inputHash()
 		answer, err := s.conclude(&receipt, salt, out, failure)
 		if err != nil {
 			return nil, err
 		}
 		s.free.Add(receipt.RequestID, answer.Receipt)
-		return json.Marshal(answer)
+		return call.EncodeAnswer(answer)
 	})
 	if r.capability.Files.Takes(call.EventStream) {
 		go run() //nolint:errcheck // The call below returns the same.

@@ -53,11 +53,11 @@ func (to destination) take(ctx context.Context, reply link.Reply, capability *ma
 	isJSON := manifest.IsJSON(kind)
 	switch {
 	case allowed.Type == "" || to.shelf == nil || isJSON && !allowed.Declared:
-		result, err := link.ReadJSON(memory.Results.Reader(ctx, body))
+		result, err := link.ReadResult(memory.Results.Reader(ctx, body))
 		if err != nil {
 			return output{}, err
 		}
-		return checked(result, capability)
+		return checkedOrTidied(result, capability)
 	case kind == "" && allowed.Declared && !strings.HasSuffix(allowed.Type, "*"):
 		reply.Type = allowed.Type
 	case kind == "" || !allowed.Declared && (kind == "text/plain" || slices.Contains(vagueTypes, kind) && opensLikeJSON(&body)):
@@ -94,6 +94,18 @@ func opensLikeJSON(body *io.Reader) bool {
 	start, _ := buffered.Peek(64) // Reading meets the same error.
 	start = bytes.TrimLeft(start, "\uFEFF \t\r\n")
 	return bytes.HasPrefix(start, []byte("{")) || bytes.HasPrefix(start, []byte("["))
+}
+
+// checkedOrTidied reads a reply once if it is strict JSON and fits, as nearly all do.
+func checkedOrTidied(reply []byte, capability *manifest.Capability) (output, error) {
+	out, err := checked(reply, capability)
+	if err == nil {
+		return out, nil
+	}
+	if tidied, _ := link.Tidy(reply); !bytes.Equal(tidied, reply) {
+		return checked(tidied, capability)
+	}
+	return out, err
 }
 
 func checked(result jsontext.Value, capability *manifest.Capability) (output, error) {
