@@ -26,6 +26,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"hanse/internal/pace"
+	"hanse/internal/work"
 	"hanse/ledger/identity"
 )
 
@@ -109,10 +110,9 @@ type Directory struct {
 	claimProtocol protocol.ID
 	claims        *lru.Cache[claimKey, claim]
 
-	ctx context.Context
-	// tasksMu keeps a task from starting once Close is waiting for them.
-	tasksMu sync.RWMutex
-	tasks   sync.WaitGroup
+	// ctx is the life of tasks.
+	ctx   context.Context
+	tasks *work.Group
 
 	// mu makes signing and shelving one step, so that versions rise in the order of the calls.
 	mu        sync.Mutex
@@ -140,9 +140,9 @@ func New(config Config) (*Directory, error) {
 		return nil, fmt.Errorf("there is no DHT mode %d", config.Mode)
 	}
 	r, prefix := rules{config.Network, config.WorkBits}, protocol.ID("/hanse/"+config.Network.String())
-	ctx, cancel := context.WithCancel(context.Background())
+	tasks := work.NewGroup()
 	d := &Directory{
-		rules: r, config: config, host: config.Host, protocol: prefix + "/listings/1", claimProtocol: prefix + "/claims/1", ctx: ctx,
+		rules: r, config: config, host: config.Host, protocol: prefix + "/listings/1", claimProtocol: prefix + "/claims/1", ctx: tasks.Life, tasks: tasks,
 		log:      cmp.Or(config.Log, slog.New(slog.DiscardHandler)),
 		contacts: newContacts(config.Host.ID()), shelf: newShelf(r, defaultLimits), seen: newSeen(r),
 		searches: semaphore.NewWeighted(maxSearches), renewNow: make(chan struct{}, 1),
@@ -155,20 +155,17 @@ func New(config Config) (*Directory, error) {
 		new(event.EvtPeerIdentificationCompleted), new(event.EvtLocalAddressesUpdated), new(event.EvtLocalReachabilityChanged),
 	}, eventbus.BufSize(256))
 	if err != nil {
-		cancel()
+		tasks.Close()
 		return nil, err
 	}
 	if d.kad, err = d.newKad(prefix); err != nil {
-		cancel()
+		tasks.Close()
 		return nil, errors.Join(err, events.Close())
 	}
 	d.close = sync.OnceValue(func() error {
 		d.withdrawAll()
-		d.tasksMu.Lock()
-		cancel()
-		d.tasksMu.Unlock()
 		err := events.Close()
-		d.tasks.Wait()
+		tasks.Close()
 		d.setServing(false)
 		return errors.Join(err, d.kad.Close())
 	})
@@ -198,15 +195,7 @@ func (d *Directory) withdrawAll() {
 }
 
 // spawn runs a task that Close waits for. It reports false if the directory has closed.
-func (d *Directory) spawn(task func()) bool {
-	d.tasksMu.RLock()
-	defer d.tasksMu.RUnlock()
-	if d.ctx.Err() != nil {
-		return false
-	}
-	d.tasks.Go(task)
-	return true
-}
+func (d *Directory) spawn(task func()) bool { return d.tasks.Go(func(context.Context) { task() }) }
 
 func (d *Directory) setServing(serve bool) {
 	switch was := d.serving.Swap(serve); {
@@ -219,12 +208,7 @@ func (d *Directory) setServing(serve bool) {
 	}
 }
 
-func (d *Directory) renewSoon() {
-	select {
-	case d.renewNow <- struct{}{}:
-	default:
-	}
-}
+func (d *Directory) renewSoon() { work.Signal(d.renewNow) }
 
 func (d *Directory) keepRenewing() {
 	ticker := time.NewTicker(d.config.Lifetime / 3)

@@ -5,6 +5,7 @@ import (
 	jsonv1 "encoding/json"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
+	"errors"
 	"maps"
 	"strings"
 	"unicode"
@@ -67,6 +68,18 @@ func cut(text string) string {
 
 // EncodeHeader writes one of the protocol's messages as a header's value.
 func EncodeHeader(message any) string { return base64.StdEncoding.EncodeToString(Marshal(message)) }
+
+// DecodeHeader reads what EncodeHeader writes. Its errors are worded to follow the header's name.
+func DecodeHeader(header string, message any) error {
+	text, err := base64.StdEncoding.DecodeString(header)
+	if err != nil {
+		return errors.New("is not base64")
+	}
+	if json.Unmarshal(text, message) != nil {
+		return errors.New("is not an x402 message in JSON")
+	}
+	return nil
+}
 
 // Marshal cannot fail on the protocol's types, since it replaces bad UTF-8.
 func Marshal(message any) []byte {

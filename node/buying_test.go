@@ -19,6 +19,7 @@ import (
 
 	"hanse/dht"
 	"hanse/dht/manifest"
+	"hanse/escrow"
 	"hanse/escrow/x402"
 	"hanse/internal/dev/devnet"
 	"hanse/internal/dev/nodetest"
@@ -172,17 +173,17 @@ func TestBuyerSignsOnlyForTheListing(t *testing.T) {
 	var asked atomic.Value
 	asked.Store("")
 	rogue := rogueHome(t, s.Net, func(w http.ResponseWriter, r *http.Request) {
-		if r.Header.Get(x402.PaymentHeaderName) != "" {
+		if r.Header.Get(escrow.PaymentHeader) != "" {
 			t.Error("the buyer signed")
 		}
-		w.Header().Set(x402.ChallengeHeaderName, asked.Load().(string))
+		w.Header().Set(escrow.ChallengeHeader, asked.Load().(string))
 		w.WriteHeader(http.StatusPaymentRequired)
 	})
 	realToken := s.Chain.Terms()
 	realToken.TokenVersion = "2"
-	elsewhere, _ := x402.Challenge(s.Chain.Terms(), x402.Offer{PayTo: common.Address{0xbb}, Amount: 10_000, Lifetime: time.Minute}, "", "", "")
-	dearer, _ := x402.Challenge(s.Chain.Terms(), x402.Offer{PayTo: roguePayout, Amount: 10_001, Lifetime: time.Minute}, "", "", "")
-	otherToken, _ := x402.Challenge(realToken, x402.Offer{PayTo: roguePayout, Amount: 10_000, Lifetime: time.Minute}, "", "", "")
+	elsewhere, _ := x402.Challenge(s.Chain.Terms(), escrow.Offer{PayTo: common.Address{0xbb}, Amount: 10_000, Lifetime: time.Minute}, "", "", "")
+	dearer, _ := x402.Challenge(s.Chain.Terms(), escrow.Offer{PayTo: roguePayout, Amount: 10_001, Lifetime: time.Minute}, "", "", "")
+	otherToken, _ := x402.Challenge(realToken, escrow.Offer{PayTo: roguePayout, Amount: 10_000, Lifetime: time.Minute}, "", "", "")
 	for _, challenge := range []string{elsewhere, dearer, otherToken, "rubbish"} {
 		asked.Store(challenge)
 		_, err := s.gateway.Call(call.Order{Target: rogue.String()})
@@ -199,13 +200,13 @@ func TestBuyerSignsOnceAndBrieflyAndWaitsOutItsSignature(t *testing.T) {
 	var mu sync.Mutex
 	signatures := map[string]int{}
 	rogueHome(t, s.Net, func(w http.ResponseWriter, r *http.Request) {
-		if payment := r.Header.Get(x402.PaymentHeaderName); payment != "" {
+		if payment := r.Header.Get(escrow.PaymentHeader); payment != "" {
 			mu.Lock()
 			signatures[payment]++
 			mu.Unlock()
 		}
-		header, _ := x402.Challenge(s.Chain.Terms(), x402.Offer{PayTo: roguePayout, Amount: 10_000, Lifetime: 24 * time.Hour}, "", "", "")
-		w.Header().Set(x402.ChallengeHeaderName, header)
+		header, _ := x402.Challenge(s.Chain.Terms(), escrow.Offer{PayTo: roguePayout, Amount: 10_000, Lifetime: 24 * time.Hour}, "", "", "")
+		w.Header().Set(escrow.ChallengeHeader, header)
 		w.WriteHeader(http.StatusPaymentRequired)
 	})
 	results := make(chan call.Result)
@@ -241,15 +242,15 @@ func TestSellerThatTakesTheMoneyAndLiesLeavesARecordedFailure(t *testing.T) {
 	s := openShop(t, nodetest.Offer{}, nodetest.Echo, func(c *config.Config) { c.Payments.RefundWithin.Duration = 50 * time.Millisecond })
 	lies := make(chan func(http.ResponseWriter), 1)
 	rogue := rogueHome(t, s.Net, func(w http.ResponseWriter, r *http.Request) {
-		if transfer, _, err := x402.ReadPayment(r.Header.Get(x402.PaymentHeaderName)); err == nil {
+		if transfer, _, err := x402.ReadPayment(r.Header.Get(escrow.PaymentHeader)); err == nil {
 			_ = s.payer.Submit(r.Context(), transfer)
 			lie := <-lies
 			lies <- lie
 			lie(w)
 			return
 		}
-		header, _ := x402.Challenge(s.Chain.Terms(), x402.Offer{PayTo: roguePayout, Amount: 10_000, Lifetime: time.Minute}, "", "", "")
-		w.Header().Set(x402.ChallengeHeaderName, header)
+		header, _ := x402.Challenge(s.Chain.Terms(), escrow.Offer{PayTo: roguePayout, Amount: 10_000, Lifetime: time.Minute}, "", "", "")
+		w.Header().Set(escrow.ChallengeHeader, header)
 		w.WriteHeader(http.StatusPaymentRequired)
 	})
 	honest, err := s.gateway.Call(call.Order{Target: "echo"})

@@ -18,6 +18,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"hanse/escrow"
 	"hanse/escrow/x402"
 	"hanse/internal/dev/devnet"
 	"hanse/internal/dev/nodetest"
@@ -47,7 +48,7 @@ func TestInteropBuyerPaysOnceUnderAHostileFacilitator(t *testing.T) {
 	submitter := nodetest.NewPayer(t, net.Chain.Terms(), 0)
 	var facilitator atomic.Value
 	rogueHome(t, net, func(w http.ResponseWriter, r *http.Request) {
-		status, payment := http.StatusPaymentRequired, r.Header.Get(x402.PaymentHeaderName)
+		status, payment := http.StatusPaymentRequired, r.Header.Get(escrow.PaymentHeader)
 		if transfer, _, err := x402.ReadPayment(payment); err == nil {
 			_ = submitter.Submit(r.Context(), transfer)
 			payload, _ := base64.StdEncoding.DecodeString(payment)
@@ -57,8 +58,8 @@ func TestInteropBuyerPaysOnceUnderAHostileFacilitator(t *testing.T) {
 				status, _ = response.StatusCode, response.Body.Close()
 			}
 		}
-		challenge, _ := x402.Challenge(net.Chain.Terms(), x402.Offer{PayTo: roguePayout, Amount: 10_000, Lifetime: time.Minute}, "", "", "")
-		w.Header().Set(x402.ChallengeHeaderName, challenge)
+		challenge, _ := x402.Challenge(net.Chain.Terms(), escrow.Offer{PayTo: roguePayout, Amount: 10_000, Lifetime: time.Minute}, "", "", "")
+		w.Header().Set(escrow.ChallengeHeader, challenge)
 		w.WriteHeader(status)
 	})
 	var purchases atomic.Int64

@@ -75,6 +75,6 @@ func TestABusyHomeDecidesNothingOfAPaymentThatMayHaveReachedIt(t *testing.T) {
 			w.WriteHeader(http.StatusTooManyRequests)
 		}
 	})
-	payment := x402.PaymentHeader(network.Chain{Network: "eip155:1"}, x402.Offer{}, escrow.Transfer{Signature: []byte{1}})
-	require.Equal(t, http.StatusOK, nodetest.Fetch(http.MethodPost, net.Nodes[0].ExecuteURL(rogue), nodetest.Envelope, x402.PaymentHeaderName, payment).Status)
+	payment := x402.PaymentHeader(network.Chain{Network: "eip155:1"}, escrow.Offer{}, escrow.Transfer{Signature: []byte{1}})
+	require.Equal(t, http.StatusOK, nodetest.Fetch(http.MethodPost, net.Nodes[0].ExecuteURL(rogue), nodetest.Envelope, escrow.PaymentHeader, payment).Status)
 }

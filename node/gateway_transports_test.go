@@ -17,6 +17,7 @@ import (
 	"github.com/ethereum/go-ethereum/crypto"
 	"github.com/stretchr/testify/require"
 
+	"hanse/escrow"
 	"hanse/escrow/x402"
 	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
@@ -193,7 +194,7 @@ func TestAHostedWebsocketServiceQuotesEachJob(t *testing.T) {
 		require.Equal(t, code, refusalIn(t, nodetest.Fetch(http.MethodPost, url, body)).Code, body)
 	}
 
-	offer, err := x402.ReadChallenge(nodetest.Fetch(http.MethodPost, url, cheap).Header.Get(x402.ChallengeHeaderName), s.Chain.Terms())
+	offer, err := x402.ReadChallenge(nodetest.Fetch(http.MethodPost, url, cheap).Header.Get(escrow.ChallengeHeader), s.Chain.Terms())
 	require.NoError(t, err)
 	require.EqualValues(t, 100_000, offer.Amount)
 	require.Equal(t, http.StatusPaymentRequired, s.payer.Pay(url, `{"input": {"text": "0.80"}}`, offer, s.payer.Authorize(offer)).Status, "a quote is for one input")

@@ -19,6 +19,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"hanse/escrow"
 	"hanse/escrow/x402"
 	"hanse/internal/dev/devnet"
 	"hanse/internal/dev/nodetest"
@@ -224,7 +225,7 @@ func TestEventsPassThroughAsTheyComeWithTheReceiptLast(t *testing.T) {
 		headers   []string
 		repeats   bool
 	}{
-		"a stranger who pays":     {s.url, nodetest.Envelope, []string{x402.PaymentHeaderName, payment}, true},
+		"a stranger who pays":     {s.url, nodetest.Envelope, []string{escrow.PaymentHeader, payment}, true},
 		"a stranger, for free":    {s.gateway.ExecuteURL(free), nodetest.Envelope, nil, false},
 		"the buying API":          {s.gateway.URL + "/v1/node/calls", buy("data.echo"), append([]string{"Idempotency-Key", "paid"}, operator...), true},
 		"the buying API for free": {s.gateway.URL + "/v1/node/calls", buy("data.free"), append([]string{"Idempotency-Key", `"free"`}, operator...), true},

@@ -14,7 +14,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hanse/escrow"
-	"hanse/escrow/x402"
 	"hanse/internal/dev/devnet"
 	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
@@ -57,7 +56,7 @@ func (s *shop) earned() money.Amount {
 func (s *shop) transactions() uint64 { return s.payer.Sent(s.home.Keys.GasAddress()) }
 
 // payUnmined sends a payment while the chain is paused, and returns once it has been broadcast.
-func (s *shop) payUnmined(t *testing.T) (x402.Offer, escrow.Transfer, <-chan nodetest.Response) {
+func (s *shop) payUnmined(t *testing.T) (escrow.Offer, escrow.Transfer, <-chan nodetest.Response) {
 	t.Helper()
 	offer := s.payer.Ask(s.url)
 	transfer, before := s.payer.Authorize(offer), s.transactions()
@@ -188,7 +187,7 @@ func TestLateSettlementIsNeverAnsweredWithANewChallenge(t *testing.T) {
 	var pending call.Answer
 	for _, response := range []nodetest.Response{<-answered, s.payer.Pay(s.url, nodetest.Envelope, offer, transfer)} {
 		require.Equal(t, http.StatusAccepted, response.Status, response.Body)
-		require.Empty(t, response.Header.Get(x402.ChallengeHeaderName))
+		require.Empty(t, response.Header.Get(escrow.ChallengeHeader))
 		require.NoError(t, json.Unmarshal([]byte(response.Body), &pending))
 		require.Equal(t, call.Pending, pending.Status)
 	}
@@ -281,7 +280,7 @@ func TestPaymentBuysItsFirstRequestAndNoOther(t *testing.T) {
 	s.gateway.Restart()
 	again := s.payer.Pay(s.url, `{ "input": { "text": "hello" } }`, offer, transfer)
 	require.Equal(t, first.Body, again.Body)
-	require.Equal(t, first.Header.Get(x402.SettledHeaderName), again.Header.Get(x402.SettledHeaderName))
+	require.Equal(t, first.Header.Get(escrow.ResponseHeader), again.Header.Get(escrow.ResponseHeader))
 	require.EqualValues(t, 1, s.service.Runs.Load())
 	require.EqualValues(t, 1, s.transactions())
 }
@@ -289,12 +288,12 @@ func TestPaymentBuysItsFirstRequestAndNoOther(t *testing.T) {
 func TestBadRequestsCostNothing(t *testing.T) {
 	s := openShop(t, nodetest.Offer{}, nodetest.Echo, func(c *config.Config) { c.Listings.HealthInterval.Duration = time.Minute })
 	offer := s.payer.Ask(s.url)
-	pay := func(body string, change func(*x402.Offer)) nodetest.Response {
+	pay := func(body string, change func(*escrow.Offer)) nodetest.Response {
 		changed := offer
 		change(&changed)
 		return s.payer.Pay(s.url, body, changed, s.payer.Authorize(changed))
 	}
-	same := func(*x402.Offer) {}
+	same := func(*escrow.Offer) {}
 	forged := s.payer.Authorize(offer)
 	forged.From = s.gateway.Keys.WalletAddress()
 	for name, c := range map[string]struct {
@@ -302,14 +301,14 @@ func TestBadRequestsCostNothing(t *testing.T) {
 		status   int
 		says     string
 	}{
-		"short payment":     {pay(nodetest.Envelope, func(o *x402.Offer) { o.Amount-- }), 402, "pay exactly 0.40"},
-		"excess payment":    {pay(nodetest.Envelope, func(o *x402.Offer) { o.Amount++ }), 402, "pay exactly 0.40"},
-		"another recipient": {pay(nodetest.Envelope, func(o *x402.Offer) { o.PayTo = common.Address{1} }), 402, "recipient"},
-		"expired":           {pay(nodetest.Envelope, func(o *x402.Offer) { o.Lifetime = -time.Second }), 402, "expired"},
-		"no secret":         {pay(nodetest.Envelope, func(o *x402.Offer) { o.Extra = nil }), 402, "callSecret"},
+		"short payment":     {pay(nodetest.Envelope, func(o *escrow.Offer) { o.Amount-- }), 402, "pay exactly 0.40"},
+		"excess payment":    {pay(nodetest.Envelope, func(o *escrow.Offer) { o.Amount++ }), 402, "pay exactly 0.40"},
+		"another recipient": {pay(nodetest.Envelope, func(o *escrow.Offer) { o.PayTo = common.Address{1} }), 402, "recipient"},
+		"expired":           {pay(nodetest.Envelope, func(o *escrow.Offer) { o.Lifetime = -time.Second }), 402, "expired"},
+		"no secret":         {pay(nodetest.Envelope, func(o *escrow.Offer) { o.Extra = nil }), 402, "callSecret"},
 		"forged payer":      {s.payer.Pay(s.url, nodetest.Envelope, offer, forged), 402, "signature"},
-		"rubbish header":    {nodetest.Fetch("POST", s.url, nodetest.Envelope, x402.PaymentHeaderName, "?"), 400, "base64"},
-		"huge header":       {nodetest.Fetch("POST", s.url, nodetest.Envelope, x402.PaymentHeaderName, strings.Repeat("A", 40<<10)), 431, ""},
+		"rubbish header":    {nodetest.Fetch("POST", s.url, nodetest.Envelope, escrow.PaymentHeader, "?"), 400, "base64"},
+		"huge header":       {nodetest.Fetch("POST", s.url, nodetest.Envelope, escrow.PaymentHeader, strings.Repeat("A", 40<<10)), 431, ""},
 		"not JSON":          {pay("hello", same), 400, "bad_request"},
 		"no input":          {pay(`{"text":"hello"}`, same), 400, `\"input\" member`},
 		"wrong input":       {pay(`{"input":{"text":1}}`, same), 422, "/text"},
@@ -353,7 +352,7 @@ func TestChallengeIsSmallAndNothingIsCacheable(t *testing.T) {
 	challenge := nodetest.Fetch(http.MethodPost, s.url+"?"+strings.Repeat("x", 9000), nodetest.Envelope)
 	require.Equal(t, http.StatusPaymentRequired, challenge.Status)
 	// It holds two schemes and the Bazaar declaration, and a default nginx has 4 KiB for all of a reply's headers.
-	require.Less(t, len(challenge.Header.Get(x402.ChallengeHeaderName)), 3<<10)
+	require.Less(t, len(challenge.Header.Get(escrow.ChallengeHeader)), 3<<10)
 	require.Contains(t, challenge.Body, s.url)
 	offer := s.payer.Ask(s.url)
 	for _, response := range []nodetest.Response{challenge, s.payer.Pay(s.url, nodetest.Envelope, offer, s.payer.Authorize(offer))} {

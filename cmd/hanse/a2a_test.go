@@ -13,6 +13,7 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2aclient/agentcard"
 	"github.com/stretchr/testify/require"
 
+	"hanse/escrow"
 	"hanse/escrow/x402"
 	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
@@ -133,6 +134,6 @@ func TestEveryAgentSpeaksA2AAtAnyNode(t *testing.T) {
 		require.Contains(t, reply, "9007199254740993")
 		challenged := nodetest.Fetch(http.MethodPost, url, body)
 		require.Equal(t, http.StatusPaymentRequired, challenged.Status)
-		require.NotEmpty(t, challenged.Header.Get(x402.ChallengeHeaderName))
+		require.NotEmpty(t, challenged.Header.Get(escrow.ChallengeHeader))
 	})
 }

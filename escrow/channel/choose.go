@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
-	"encoding/json/v2"
 	"errors"
 	"maps"
 	"slices"
@@ -191,8 +190,7 @@ type row escrow.Requirements
 
 // readChallenge takes a malformed 402 for one that offers nothing.
 func readChallenge(header string) (c challenge) {
-	text, err := base64.StdEncoding.DecodeString(header[:min(len(header), headerLimit)])
-	if err != nil || json.Unmarshal(text, &c) != nil {
+	if escrow.DecodeHeader(header[:min(len(header), headerLimit)], &c) != nil {
 		return challenge{}
 	}
 	return c

@@ -1,13 +1,11 @@
 package ethrpc
 
 import (
+	"bytes"
 	"context"
 	"encoding/json/v2"
 	"errors"
 	"slices"
-	"strings"
-	"sync"
-	"sync/atomic"
 
 	"github.com/ethereum/go-ethereum/accounts/abi"
 	"github.com/ethereum/go-ethereum/common"
@@ -23,15 +21,18 @@ const (
 // MulticallAddress is where Multicall3 lives on every chain that has it.
 var MulticallAddress = common.HexToAddress("0xcA11bde05977b3631167028862bE2a173976CA11")
 
-var multicall = sync.OnceValue(func() abi.ABI {
-	parsed, err := abi.JSON(strings.NewReader(`[{"type": "function", "name": "tryAggregate",
-		"inputs": [{"type": "bool"}, {"type": "tuple[]", "components": [{"name": "target", "type": "address"}, {"name": "callData", "type": "bytes"}]}],
-		"outputs": [{"type": "tuple[]", "components": [{"name": "success", "type": "bool"}, {"name": "returnData", "type": "bytes"}]}]}]`))
+var multicall = MustABI([]byte(`[{"type": "function", "name": "tryAggregate",
+	"inputs": [{"type": "bool"}, {"type": "tuple[]", "components": [{"name": "target", "type": "address"}, {"name": "callData", "type": "bytes"}]}],
+	"outputs": [{"type": "tuple[]", "components": [{"name": "success", "type": "bool"}, {"name": "returnData", "type": "bytes"}]}]}]`))
+
+// MustABI parses a definition that is part of the program.
+func MustABI(definition []byte) abi.ABI {
+	parsed, err := abi.JSON(bytes.NewReader(definition))
 	if err != nil {
 		panic(err)
 	}
 	return parsed
-})
+}
 
 // Step is one call inside a multicall.
 type Step struct {
@@ -47,13 +48,13 @@ type StepResult struct {
 
 // PackSteps encodes a call of Multicall3 in which each step succeeds or fails alone.
 func PackSteps(steps []Step) []byte {
-	data, _ := multicall().Pack("tryAggregate", false, steps) // Only other types could fail.
+	data, _ := multicall.Pack("tryAggregate", false, steps) // Only other types could fail.
 	return data
 }
 
 // UnpackSteps decodes what that call returned.
 func UnpackSteps(output []byte, count int) (results []StepResult, err error) {
-	if multicall().UnpackIntoInterface(&results, "tryAggregate", output) != nil || len(results) != count {
+	if multicall.UnpackIntoInterface(&results, "tryAggregate", output) != nil || len(results) != count {
 		return nil, errors.New("the chain has no Multicall3 at " + MulticallAddress.Hex())
 	}
 	return results, nil
@@ -80,9 +81,6 @@ func (k contractCall) args() []any {
 	}{k.from, k.to, k.data, hexutil.Uint64(k.gas)}, k.at}
 }
 
-// bulk is what the client knows of Multicall3.
-type bulk struct{ absent atomic.Bool }
-
 // bundle is one query that stands for several.
 type bundle struct {
 	*query
@@ -99,7 +97,7 @@ func (c *Client) askInBulk(ctx context.Context, queries []*query) {
 	originals, groups := map[string]*query{}, map[group][]*query{}
 	for _, q := range queries {
 		switch {
-		case q.contract != nil && !c.bulk.absent.Load():
+		case q.contract != nil && !c.noMulticall.Load():
 			g := group{q.contract.at, q.contract.gas > 0}
 			groups[g] = append(groups[g], q)
 		case q.key != "" && originals[q.key] != nil:
@@ -137,10 +135,8 @@ func (c *Client) askInBulk(ctx context.Context, queries []*query) {
 func (c *Client) askDirectly(ctx context.Context, queries []*query) {
 	c.ask(ctx, queries)
 	for _, q := range queries {
-		if q.contract != nil && q.err == nil {
-			if json.Unmarshal(q.reply, (*hexutil.Bytes)(&q.output)) != nil {
-				q.err = errors.New("the RPC's answer to eth_call is malformed")
-			}
+		if q.contract != nil && q.err == nil && json.Unmarshal(q.reply, (*hexutil.Bytes)(&q.output)) != nil {
+			q.err = errors.New("the RPC's answer to eth_call is malformed")
 		}
 	}
 }
@@ -164,7 +160,7 @@ func (c *Client) unbundle(b bundle) (again []*query) {
 	}
 	results, err := UnpackSteps(b.output, len(b.members))
 	if err != nil {
-		c.bulk.absent.Store(true)
+		c.noMulticall.Store(true)
 		return b.members
 	}
 	for i, q := range b.members {

@@ -5,6 +5,7 @@ import (
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"fmt"
+	"slices"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
@@ -77,6 +78,11 @@ func FirstError(calls ...*Call) error {
 		}
 	}
 	return nil
+}
+
+// FirstFailure is FirstError for calls that a contract is free to refuse.
+func FirstFailure(calls ...*Call) error {
+	return FirstError(slices.DeleteFunc(slices.Clone(calls), func(call *Call) bool { return Reverted(call.Err) })...)
 }
 
 func queriesOf(calls []*Call) []*query {

@@ -8,8 +8,10 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
+	"hanse/internal/endpoint"
 	"hanse/internal/work"
 )
 
@@ -18,29 +20,30 @@ type Config struct {
 	// URLs holds one or more, best first, with spaces or commas between.
 	URLs    string
 	ChainID uint64
-	// Patience is how long a call is repeated while servers limit their rate or lack its block.
+	// RetryFor is how long a call is repeated while servers limit their rate or lack its block.
 	// Zero means 20 seconds.
-	Patience time.Duration
+	RetryFor time.Duration
 }
 
 // Client is safe for concurrent use. Its errors never hold a URL's secrets.
 type Client struct {
 	servers  []*server
-	patience time.Duration
+	retryFor time.Duration
 	clock    clock
-	bulk     bulk
-	shared   sharer
+	// noMulticall is set once the chain has shown that it lacks Multicall3.
+	noMulticall atomic.Bool
+	shared      sharer
 }
 
 // New touches no network.
 func New(config Config) (*Client, error) {
-	c := &Client{patience: cmp.Or(config.Patience, 20*time.Second)}
+	c := &Client{retryFor: cmp.Or(config.RetryFor, 20*time.Second)}
 	for _, url := range SplitURLs(config.URLs) {
-		s, err := newServer(url, config.ChainID)
+		e, err := endpoint.New("RPC", url, requestTimeout)
 		if err != nil {
 			return nil, err
 		}
-		c.servers = append(c.servers, s)
+		c.servers = append(c.servers, &server{Endpoint: e, chainID: config.ChainID})
 	}
 	if len(c.servers) == 0 {
 		return nil, errors.New("there is no RPC URL: set payments.rpc")
@@ -96,7 +99,7 @@ func (c *Client) ask(ctx context.Context, queries []*query) {
 	for len(queries) > 0 {
 		some := queries[:min(len(queries), c.pick().pace.batchSize())]
 		queries = queries[len(some):]
-		c.insist(ctx, some)
+		c.retry(ctx, some)
 		if !slices.ContainsFunc(some, (*query).answered) {
 			failAll(queries, some[0].err)
 			return
@@ -104,11 +107,11 @@ func (c *Client) ask(ctx context.Context, queries []*query) {
 	}
 }
 
-// insist repeats the queries that got no answer, at the next server if there is one.
-func (c *Client) insist(ctx context.Context, queries []*query) {
+// retry repeats the queries that got no answer, at the next server if there is one.
+func (c *Client) retry(ctx context.Context, queries []*query) {
 	const triesWhenDown = 2
 	backoff := work.Backoff{First: 100 * time.Millisecond, Max: 2 * time.Second}
-	deadline := time.Now().Add(c.patience)
+	deadline := time.Now().Add(c.retryFor)
 	wasLimited := false
 	for try := 1; ; try++ {
 		s := c.pick()

@@ -1,6 +1,7 @@
 package ethrpc
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"sync"
@@ -90,9 +91,7 @@ func (p *pace) noteRefused(again bool) {
 	}
 	p.slowedTo = max(min(slowing*p.current(), max(slowing*p.served, usualPace)), slowestPace)
 	p.slowed = time.Now()
-	if p.limiter == nil {
-		p.limiter = rate.NewLimiter(rate.Limit(p.slowedTo), batchLimit)
-	}
+	p.limiter = cmp.Or(p.limiter, rate.NewLimiter(rate.Limit(p.slowedTo), batchLimit))
 }
 
 // lately is the pace that the server last forced, if that was within the period, and else zero.

@@ -43,11 +43,6 @@ type server struct {
 	moved  time.Time
 }
 
-func newServer(url string, chainID uint64) (*server, error) {
-	e, err := endpoint.New("RPC", url, requestTimeout)
-	return &server{Endpoint: e, chainID: chainID}, err
-}
-
 func (s *server) rest() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -171,7 +166,6 @@ func (s *server) deal(queries []*query, reply httpReply) {
 			answers = append(answers, response{ID: i + 1, Error: whole.Error})
 		}
 	}
-	var missing error
 	byID := make(map[int]response, len(answers))
 	for _, answer := range answers {
 		byID[answer.ID] = answer
@@ -184,10 +178,7 @@ func (s *server) deal(queries []*query, reply httpReply) {
 		case answer.Result != nil:
 			q.reply, q.err = answer.Result, nil
 		default:
-			if missing == nil {
-				missing = s.errorOfStatus(reply.status)
-			}
-			q.err = missing
+			q.err = s.errorOfStatus(reply.status)
 		}
 	}
 }

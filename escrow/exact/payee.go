@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"hanse/escrow"
-	"hanse/escrow/wallet"
 	"hanse/escrow/x402"
 	"hanse/internal/store"
 )
@@ -17,7 +16,7 @@ var errTooSmall = &escrow.Refusal{Reason: "unsupported_scheme", Detail: "a trans
 
 // Require implements escrow.Payee.
 func (s *Scheme) Require(ctx context.Context, offer escrow.Offer) (escrow.Requirements, error) {
-	if err := s.ready(ctx); err != nil {
+	if err := s.wallet.CanSettle(ctx); err != nil {
 		return escrow.Requirements{}, err
 	}
 	rail := s.wallet.Rail
@@ -28,14 +27,6 @@ func (s *Scheme) Require(ctx context.Context, offer escrow.Offer) (escrow.Requir
 		return escrow.Requirements{}, errTooSmall
 	}
 	return x402.Requirements(*s.wallet.Chain, offer), nil
-}
-
-func (s *Scheme) ready(ctx context.Context) error {
-	if s.wallet.Rail == nil {
-		return wallet.ErrNoChain
-	}
-	_, err := s.wallet.Rail.Ready(ctx)
-	return err
 }
 
 // Read implements escrow.Payee. As the last scheme, it says what is wrong with any header.
@@ -56,7 +47,7 @@ func (s *Scheme) Claimed(p escrow.Proof) (bool, error) {
 
 // Accept implements escrow.Payee. The transfer is broadcast only once it is on record.
 func (s *Scheme) Accept(ctx context.Context, p escrow.Proof, record func(*store.Tx, escrow.Charge) error) error {
-	if err := s.ready(ctx); err != nil {
+	if err := s.wallet.CanSettle(ctx); err != nil {
 		return refusalFor(err)
 	}
 	if p.Ceiling < s.least(ctx) {

@@ -92,7 +92,7 @@ func (w *Wallet) Send(ctx context.Context, id, recipient string, amount money.Am
 			return escrow.Outcome{}, err
 		}
 		defer w.Release(w.Nonce(p))
-		if _, err := w.Rail.Ready(ctx); err != nil {
+		if err := w.CanSettle(ctx); err != nil {
 			return escrow.Outcome{}, fault.New("cannot_settle", "%v", err)
 		}
 	}

@@ -75,7 +75,7 @@ func (w *Wallet) sweep(ctx context.Context, funds *Funds) error {
 	amount := funds.Free()
 	head, err := w.Rail.Head(ctx)
 	if err == nil {
-		_, err = w.Rail.Ready(ctx)
+		err = w.CanSettle(ctx)
 	}
 	if err != nil {
 		return fault.New("cannot_settle", "%s stays in the retired wallet %s: %v", amount, funds.Address, err)

@@ -3,6 +3,7 @@
 package wallet
 
 import (
+	"context"
 	"crypto/ecdsa"
 	"fmt"
 	"log/slog"
@@ -61,7 +62,7 @@ func Open(cfg Config, current *ecdsa.PrivateKey, retired ...*ecdsa.PrivateKey) (
 		return nil, err
 	}
 	w := &Wallet{Config: cfg, keys: map[common.Address]*ecdsa.PrivateKey{}, nonceSecret: secret, holds: map[common.Hash]hold{}}
-	for _, key := range slices.Insert(slices.Clone(retired), 0, current) {
+	for _, key := range append([]*ecdsa.PrivateKey{current}, retired...) {
 		address := crypto.PubkeyToAddress(key.PublicKey)
 		w.addresses = append(w.addresses, address)
 		w.keys[address] = key
@@ -81,6 +82,15 @@ func (w *Wallet) Owns(address common.Address) bool { return w.keys[address] != n
 // Uses reports whether a charge is in the money that this node pays with.
 func (w *Wallet) Uses(c escrow.Charge) bool {
 	return w.Chain != nil && c.Chain == w.Chain.Network && c.Token == w.Chain.Token
+}
+
+// CanSettle says why no transfer could be settled now, if none could.
+func (w *Wallet) CanSettle(ctx context.Context) error {
+	if w.Rail == nil {
+		return ErrNoChain
+	}
+	_, err := w.Rail.Ready(ctx)
+	return err
 }
 
 // Sign signs an EIP-712 digest as contracts expect it. Call Reserve first if it lets money leave the wallet.

@@ -18,7 +18,7 @@ import (
 func TestInteropSettlementOnAnvil(t *testing.T) {
 	terms := anviltest.Start(t)
 	w := worldOn(t, terms)
-	r := w.open(w.config(), usualPatience)
+	r := w.open(w.config(), usualWaits)
 	_, err := r.Ready(w.ctx)
 	require.NoError(t, err)
 

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/params"
 
@@ -19,25 +18,19 @@ const (
 	smallestBatch = 2
 )
 
-// errand is what a transaction does. One with no data only uses up a nonce.
-type errand struct {
-	to   common.Address
-	data []byte
-	gas  uint64
-}
+// emptyCall only uses up a nonce.
+func (s *sender) emptyCall() Call { return Call{To: s.address, Gas: params.TxGas} }
 
-func (s *sender) emptyErrand() errand { return errand{to: s.address, gas: params.TxGas} }
-
-// errandFor sends several transfers through Multicall3, where each fails alone.
-func errandFor(jobs []*job) errand {
+// callFor sends several transfers through Multicall3, where each fails alone.
+func callFor(jobs []*job) Call {
 	if len(jobs) == 1 {
-		return jobs[0].errand
+		return jobs[0].Call
 	}
 	steps := make([]ethrpc.Step, len(jobs))
 	for i, j := range jobs {
-		steps[i] = ethrpc.Step{Target: j.to, CallData: j.data}
+		steps[i] = ethrpc.Step{Target: j.To, CallData: j.Data}
 	}
-	return errand{ethrpc.MulticallAddress, ethrpc.PackSteps(steps), batchedGasLimit * uint64(len(jobs)+1)}
+	return Call{ethrpc.MulticallAddress, ethrpc.PackSteps(steps), batchedGasLimit * uint64(len(jobs)+1)}
 }
 
 // group puts the transfers of plain keys together. A contract wallet could burn the gas of the others.

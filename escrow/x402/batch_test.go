@@ -26,7 +26,7 @@ func (w *world) crowd(config Config) (r *Rail, keys []*ecdsa.PrivateKey, transfe
 	}
 	w.fund(grants...)
 	w.chain.Pause()
-	patient := usualPatience
+	patient := usualWaits
 	patient.batch, patient.stuck = time.Hour, time.Hour
 	r = w.open(config, patient)
 	first, _ := w.offer(r, price)

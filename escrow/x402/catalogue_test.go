@@ -27,7 +27,7 @@ func TestADeclarationReachesTheFacilitatorAndItsAnswerTheOperator(t *testing.T) 
 			out.Header().Set("EXTENSION-RESPONSES", escrow.EncodeHeader(jsontext.Value(`{"bazaar": {"status": "rejected", "rejectedReason": "no example"}}`)))
 		}
 		return false
-	}), quickPatience)
+	}), quickWaits)
 	transfer, since := w.offer(r, price)
 	r.Declare(transfer.Name(), func() escrow.Declaration {
 		return escrow.Declaration{Resource: types.ResourceInfo{URL: "https://node.example/x"}, Extensions: map[string]any{"bazaar": jsontext.Value(`{"info":{}}`)}}

@@ -97,8 +97,8 @@ func (r *Rail) Transact(ctx context.Context, call Call) (common.Hash, error) {
 		return common.Hash{}, err
 	}
 	// The state may change before the block, so the estimate gets a margin.
-	limit := min(gas+gas/4, cmp.Or(call.Gas, math.MaxUint64))
-	j := newJob(escrow.Name("call/"+rand.Text()), errand{call.To, call.Data, limit})
+	call.Gas = min(gas+gas/4, cmp.Or(call.Gas, math.MaxUint64))
+	j := newJob(escrow.Name("call/"+rand.Text()), call)
 	j.alone = true
 	err = r.sender.enqueue(ctx, j)
 	// A transaction that was stored goes out, even if its first broadcast failed.
@@ -119,7 +119,7 @@ func (r *Rail) awaitTransaction(ctx context.Context, name escrow.Name) (common.H
 		if err := work.Sleep(ctx, pause); err != nil {
 			return common.Hash{}, err
 		}
-		if r.life.Err() != nil {
+		if r.loops.Life.Err() != nil {
 			return common.Hash{}, errClosed
 		}
 		place, known := r.sender.placeOf(name)

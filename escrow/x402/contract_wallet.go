@@ -15,7 +15,7 @@ import (
 const walletCheckGas = 5_000_000
 
 var (
-	walletCheck = mustABI([]byte(`[{"type": "function", "name": "isValidSignature", "inputs": [{"type": "bytes32"}, {"type": "bytes"}]}]`))
+	walletCheck = ethrpc.MustABI([]byte(`[{"type": "function", "name": "isValidSignature", "inputs": [{"type": "bytes32"}, {"type": "bytes"}]}]`))
 	// walletAgrees is the whole of a wallet's yes. A mere prefix would let a contract that echoes its input agree.
 	walletAgrees = common.RightPadBytes(walletCheck.Methods["isValidSignature"].ID, common.HashLength)
 )

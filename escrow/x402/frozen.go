@@ -16,10 +16,6 @@ import (
 // payeeFor is how long a look at the token's blacklist stands for a payee.
 const payeeFor = 10 * time.Minute
 
-func errBlacklisted(wallet common.Address) error {
-	return fmt.Errorf("wallet %s %w", wallet, escrow.ErrBlacklisted)
-}
-
 // payeeCheck is the last look at a payee. A nil err passed.
 type payeeCheck struct {
 	err error
@@ -36,17 +32,15 @@ func (r *Rail) frozen(ctx context.Context, at ethrpc.At, wallets ...common.Addre
 		calls = append(calls, r.token.view(&listed[i], at, isBlacklisted, addressWord(wallet)))
 	}
 	r.client.Share(ctx, calls...)
-	for _, call := range calls {
-		if call.Err != nil && !ethrpc.Reverted(call.Err) {
-			return call.Err
-		}
+	if err := ethrpc.FirstFailure(calls...); err != nil {
+		return err
 	}
 	if isPaused {
 		return escrow.ErrPaused
 	}
 	for i, wallet := range wallets {
 		if listed[i] {
-			return errBlacklisted(wallet)
+			return fmt.Errorf("wallet %s %w", wallet, escrow.ErrBlacklisted)
 		}
 	}
 	return nil

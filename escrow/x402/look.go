@@ -224,7 +224,9 @@ func (r *round) conclude(ctx context.Context, w *waiter) error {
 		r.missAgain(w)
 		return nil
 	}
-	r.landed(w.transfer.Name(), seen.Transaction)
+	if r.sender != nil {
+		r.sender.noteLanded(w.transfer.Name(), seen.Transaction)
+	}
 	w.finish(seen.state, seen.block, seen.Transaction)
 	return nil
 }

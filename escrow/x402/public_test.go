@@ -45,7 +45,7 @@ func TestFiftyPayersAtOnceSettleBehindAHarshRPC(t *testing.T) {
 	keys := w.payers(50)
 	w.seal(int(publicrpc.Harsh.Lag))
 	config, _ := w.behind(publicrpc.Harsh, w.config())
-	r := w.open(config, usualPatience)
+	r := w.open(config, usualWaits)
 	var all errgroup.Group
 	for _, key := range keys {
 		all.Go(func() error { return pay(w.ctx, r, key) })
@@ -61,9 +61,9 @@ func TestRequestsOfOnePayment(t *testing.T) {
 	w := newWorld(t)
 	w.chain.Pause()
 	w.terms.Confirmations = 2
-	waits := usualPatience
+	waits := usualWaits
 	waits.confirmation = 0
-	waits.survey, waits.verified, waits.tend, waits.audit = time.Hour, time.Hour, time.Hour, time.Hour
+	waits.survey, waits.verified, waits.upkeep, waits.audit = time.Hour, time.Hour, time.Hour, time.Hour
 	sellerConfig, sellerRPC := w.behind(publicrpc.Limits{}, w.config())
 	buyerConfig, buyerRPC := w.behind(publicrpc.Limits{}, Config{Chain: w.terms})
 	seller, buyer := w.open(sellerConfig, waits), w.open(buyerConfig, waits)
@@ -85,7 +85,7 @@ func TestRequestsOfOnePayment(t *testing.T) {
 }
 
 func TestDepthIsAlsoTimeOnAChainOfFastBlocks(t *testing.T) {
-	waits := quickPatience
+	waits := quickWaits
 	waits.confirmation = time.Minute
 	w, r, rpc := watchingWith(t, 2, waits)
 	transfer, since := w.offer(r, price)
@@ -101,7 +101,7 @@ func TestSpentNonceWhoseEventIsPrunedEndsTheWait(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
 	config, _ := w.behind(publicrpc.Limits{History: 20}, w.config())
-	waits := quickPatience
+	waits := quickWaits
 	waits.untraced = 0
 	r := w.open(config, waits)
 	transfer, since := w.offer(w.rail(), price)
@@ -199,7 +199,7 @@ func TestAnyContractCanBeReadAndCalled(t *testing.T) {
 	w := newWorld(t)
 	config := w.hosted("eip155:84532", nil)
 	config.GasKey = w.gas
-	r := w.open(config, usualPatience)
+	r := w.open(config, usualWaits)
 	transfer, since := w.offer(r, price)
 	call := Call{To: w.terms.Token, Data: w.data(transfer)}
 
@@ -226,7 +226,7 @@ func TestAnyContractCanBeReadAndCalled(t *testing.T) {
 }
 
 func TestSearchThatIsCutShortGoesOnWhereItStopped(t *testing.T) {
-	waits := quickPatience
+	waits := quickWaits
 	waits.rpc = time.Millisecond
 	w, r, rpc := watchingWith(t, 1, waits)
 	transfer, since := w.offer(r, price)

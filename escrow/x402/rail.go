@@ -11,18 +11,20 @@ import (
 	"fmt"
 	"log/slog"
 	"math/big"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/crypto"
 	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/singleflight"
 
 	"hanse/escrow"
 	"hanse/escrow/ethrpc"
 	"hanse/internal/money"
 	"hanse/internal/store"
+	"hanse/internal/work"
 	"hanse/ledger/network"
 )
 
@@ -54,11 +56,17 @@ type facilitator interface {
 // simulator fails if a transfer would revert, and says whether its payer is a plain key.
 type simulator func() (plainKey bool, err error)
 
-// Rail is an escrow.Rail. It is safe for concurrent use.
-type Rail struct {
+// access is what every part of a rail reaches the chain with.
+type access struct {
 	token  token
 	client *ethrpc.Client
-	waits  patience
+	waits  waits
+	log    *slog.Logger
+}
+
+// Rail is an escrow.Rail. It is safe for concurrent use.
+type Rail struct {
+	access
 	// sender is nil without a gas key, and remote without a facilitator's URL.
 	sender *sender
 	remote *remote
@@ -67,27 +75,25 @@ type Rail struct {
 	// gasAddress is zero without a gas key.
 	gasAddress common.Address
 	watcher    *watcher
-	readiness  readinessCache
+	// readiness is the last check's, and checking the one under way.
+	readiness atomic.Pointer[pastReadiness]
+	checking  singleflight.Group
 	// verified spares a transfer that is submitted right after Verify a second simulation.
 	verified *lru.Cache[escrow.Name, verification]
 	payees   *lru.Cache[common.Address, payeeCheck]
 	// searches holds the next block of each View.Find that was cut short.
 	searches *lru.Cache[escrow.Name, uint64]
-
-	// life ends with Close.
-	life    context.Context
-	end     context.CancelFunc
-	workers sync.WaitGroup
+	loops    *work.Group
 }
 
 var _ escrow.Rail = (*Rail)(nil)
 
-// patience holds the waits that tests shorten.
-type patience struct {
+// waits are the times that tests shorten.
+type waits struct {
 	// audit is the time between checks of a waiting transfer's nonce in the token's state.
 	audit time.Duration
-	// tend is the time between looks at the gas key's unmined transactions.
-	tend time.Duration
+	// upkeep is the time between looks at the gas key's unmined transactions.
+	upkeep time.Duration
 	// stuck is how long a transaction may wait before it is sent again.
 	stuck time.Duration
 	// keep is how long a mined transaction is stored, in case of a reorganisation.
@@ -106,47 +112,44 @@ type patience struct {
 	confirmation time.Duration
 	// untraced is how long the event of a spent nonce is sought, at least.
 	untraced time.Duration
-	// rpc is the client's patience, or zero for its default.
+	// rpc is how long the client repeats a call, or zero for its default.
 	rpc time.Duration
 }
 
-var usualPatience = patience{
-	audit: 10 * time.Second, tend: time.Second, stuck: 6 * time.Second, keep: time.Minute, remote: 30 * time.Second,
+var usualWaits = waits{
+	audit: 10 * time.Second, upkeep: time.Second, stuck: 6 * time.Second, keep: time.Minute, remote: 30 * time.Second,
 	batch: 250 * time.Millisecond, verified: 2 * time.Second, receipt: usualLag, confirmation: 2 * time.Second, untraced: usualLag,
 }
 
 // New makes a rail and resumes its stored transactions. The RPC need not be up.
-func New(config Config) (*Rail, error) { return newRail(config, usualPatience) }
+func New(config Config) (*Rail, error) { return newRail(config, usualWaits) }
 
-func newRail(config Config, waits patience) (*Rail, error) {
+func newRail(config Config, waits waits) (*Rail, error) {
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	id, err := config.Chain.ID()
 	if err != nil {
 		return nil, err
 	}
-	client, err := ethrpc.New(ethrpc.Config{URLs: config.Chain.RPC, ChainID: id, Patience: waits.rpc})
+	client, err := ethrpc.New(ethrpc.Config{URLs: config.Chain.RPC, ChainID: id, RetryFor: waits.rpc})
 	if err != nil {
 		return nil, err
 	}
 	if !client.Local() {
-		// Most transactions have landed by the first tending, and then need no look.
-		waits.survey, waits.tend = max(waits.survey, 2*time.Second), max(waits.tend, 5*time.Second)
+		// Most transactions have landed by the first upkeep, and then need no look.
+		waits.survey, waits.upkeep = max(waits.survey, 2*time.Second), max(waits.upkeep, 5*time.Second)
 	}
-	r := &Rail{token: token{config.Chain, new(big.Int).SetUint64(id)}, client: client, waits: waits}
+	r := &Rail{access: access{token{config.Chain, new(big.Int).SetUint64(id)}, client, waits, config.Log}, loops: work.NewGroup()}
 	// These fail only for a size below one.
 	r.verified, _ = lru.New[escrow.Name, verification](unminedLimit)
 	r.payees, _ = lru.New[common.Address, payeeCheck](unminedLimit)
 	r.searches, _ = lru.New[escrow.Name, uint64](unminedLimit)
-	r.watcher = newWatcher(client, r.token, waits, config.Log)
-	loops := []func(context.Context){r.watcher.run}
 
 	if config.GasKey != nil {
-		r.sender, err = newSender(config, client, r.token, waits)
+		r.sender, err = newSender(config, r.access)
 		if err != nil {
 			return nil, err
 		}
-		r.facilitator, r.gasAddress, r.watcher.landed = r.sender, r.sender.address, r.sender.noteLanded
-		loops = append(loops, r.sender.run)
+		r.facilitator, r.gasAddress = r.sender, r.sender.address
 	}
 	if config.Chain.Facilitator != "" {
 		r.remote, err = newRemote(config, waits.remote)
@@ -156,17 +159,17 @@ func newRail(config Config, waits patience) (*Rail, error) {
 		r.facilitator = r.remote
 	}
 
-	r.life, r.end = context.WithCancel(context.Background())
-	for _, loop := range loops {
-		r.workers.Go(func() { loop(r.life) })
+	r.watcher = &watcher{access: r.access, sender: r.sender, wake: make(chan struct{}, 1), waiters: map[*waiter]struct{}{}}
+	r.loops.Go(r.watcher.run)
+	if r.sender != nil {
+		r.loops.Go(r.sender.run)
 	}
 	return r, nil
 }
 
 // Close stops the rail. Calls under way fail, and stored transactions resume with the next New.
 func (r *Rail) Close() error {
-	r.end()
-	r.workers.Wait()
+	r.loops.Close()
 	r.client.Close()
 	if r.remote != nil {
 		r.remote.endpoint.Close()
@@ -261,7 +264,7 @@ func (r *Rail) Await(ctx context.Context, t escrow.Transfer, since uint64) (escr
 		return outcome, nil
 	case <-ctx.Done():
 		return escrow.Outcome{}, ctx.Err()
-	case <-r.life.Done():
+	case <-r.loops.Life.Done():
 		return escrow.Outcome{}, errClosed
 	}
 }

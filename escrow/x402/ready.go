@@ -3,13 +3,12 @@ package x402
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math/big"
-	"sync/atomic"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
-	"golang.org/x/sync/singleflight"
 
 	"hanse/escrow"
 	"hanse/escrow/ethrpc"
@@ -40,11 +39,6 @@ type ChainError struct{ error }
 
 func (e ChainError) Unwrap() error { return e.error }
 
-type readinessCache struct {
-	checks singleflight.Group
-	last   atomic.Pointer[pastReadiness]
-}
-
 type pastReadiness struct {
 	Readiness
 	err error
@@ -54,7 +48,7 @@ type pastReadiness struct {
 // Ready says whether a payment can be settled and seen to land now, and if not, what to do.
 // It remembers a success for a few seconds.
 func (r *Rail) Ready(ctx context.Context) (Readiness, error) {
-	last := r.readiness.last.Load()
+	last := r.readiness.Load()
 	if last == nil || last.err != nil || time.Since(last.at) >= readyFor {
 		last = r.recheck(ctx)
 	}
@@ -67,7 +61,7 @@ func (r *Rail) Ready(ctx context.Context) (Readiness, error) {
 // Health is Ready for monitoring: a check stands for maxAge, and the last one is the answer if ctx
 // ends before a new one does.
 func (r *Rail) Health(ctx context.Context, maxAge time.Duration) (Readiness, error) {
-	last := cmp.Or(r.readiness.last.Load(), new(pastReadiness))
+	last := cmp.Or(r.readiness.Load(), new(pastReadiness))
 	if last.err != nil {
 		maxAge = min(maxAge, failedFor)
 	}
@@ -93,17 +87,17 @@ func (r *Rail) problem() error {
 
 // doubt makes the next caller check again.
 func (r *Rail) doubt() {
-	if last := r.readiness.last.Load(); last != nil && last.err == nil {
-		r.readiness.last.CompareAndSwap(last, &pastReadiness{Readiness: last.Readiness})
+	if last := r.readiness.Load(); last != nil && last.err == nil {
+		r.readiness.CompareAndSwap(last, &pastReadiness{Readiness: last.Readiness})
 	}
 }
 
 // recheck returns nil if ctx ends first. The check goes on for the others.
 func (r *Rail) recheck(ctx context.Context) *pastReadiness {
-	check := r.readiness.checks.DoChan("", func() (any, error) {
-		readiness, err := r.checkReady(r.life)
+	check := r.checking.DoChan("", func() (any, error) {
+		readiness, err := r.checkReady(r.loops.Life)
 		result := &pastReadiness{readiness, err, time.Now()}
-		r.readiness.last.Store(result)
+		r.readiness.Store(result)
 		return result, nil
 	})
 	select {
@@ -152,4 +146,28 @@ func (r *Rail) checkReady(ctx context.Context) (Readiness, error) {
 		return Readiness{}, r.remote.checkSupported(ctx)
 	}
 	return r.sender.readiness(gas)
+}
+
+// Status is a rail's health, for an operator.
+type Status struct {
+	// ChainReadable is false while the RPC is down or stalled, or gives no logs.
+	ChainReadable bool `json:"chain_readable"`
+	// CanSettle says whether the node can be paid, refund and send. Problem is why not.
+	CanSettle bool   `json:"can_settle"`
+	Problem   string `json:"problem,omitzero"`
+	// LowGas means that the gas key can pay for fewer than FewSettlements.
+	LowGas bool `json:"low_gas"`
+}
+
+// Status asks the RPC at most once in ten seconds, and waits only briefly for it.
+func (r *Rail) Status(ctx context.Context) Status {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	readiness, err := r.Health(ctx, 10*time.Second)
+	_, unreadable := errors.AsType[ChainError](err)
+	status := Status{ChainReadable: !unreadable, CanSettle: err == nil, LowGas: readiness.LowGas}
+	if err != nil {
+		status.Problem = err.Error()
+	}
+	return status
 }

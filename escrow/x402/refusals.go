@@ -2,12 +2,10 @@ package x402
 
 import (
 	"fmt"
-	"log/slog"
 	"regexp"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
-	lru "github.com/hashicorp/golang-lru/v2"
 )
 
 // refusedFor is how long a facilitator's refusal stops sales. Only a payment can show that it has been lifted.
@@ -19,20 +17,8 @@ var (
 	payeeRefused    = regexp.MustCompile(`^\w*to_address_kyt$`)
 )
 
-// refusals remembers whom a remote facilitator will not serve: the operator, or one payee.
-type refusals struct {
-	log *slog.Logger
-	// byPayee holds a refusal of the operator under the zero address.
-	byPayee *lru.Cache[common.Address, payeeCheck]
-}
-
-func newRefusals(log *slog.Logger) *refusals {
-	byPayee, _ := lru.New[common.Address, payeeCheck](unminedLimit) // It fails only for a size below one.
-	return &refusals{log, byPayee}
-}
-
 // noteRefusal reports whether the reason is about the operator or the payee, and not the payment.
-func (r *refusals) noteRefusal(payee common.Address, reason string, failure error) bool {
+func (f *remote) noteRefusal(payee common.Address, reason string, failure error) bool {
 	switch {
 	case operatorRefused.MatchString(reason):
 		payee, failure = common.Address{}, fmt.Errorf("the facilitator refuses this node; check its account's key, billing and country: %w", failure)
@@ -41,21 +27,21 @@ func (r *refusals) noteRefusal(payee common.Address, reason string, failure erro
 	default:
 		return false
 	}
-	if r.refusalOf(payee) == nil {
-		r.log.Error("the facilitator refuses to settle; sales stop until it does", "error", failure)
+	if f.refusalOf(payee) == nil {
+		f.log.Error("the facilitator refuses to settle; sales stop until it does", "error", failure)
 	}
-	r.byPayee.Add(payee, payeeCheck{failure, time.Now()})
+	f.refusals.Add(payee, payeeCheck{failure, time.Now()})
 	return true
 }
 
 // forgive follows a payment that the facilitator has settled.
-func (r *refusals) forgive(payee common.Address) {
-	r.byPayee.Remove(common.Address{})
-	r.byPayee.Remove(payee)
+func (f *remote) forgive(payee common.Address) {
+	f.refusals.Remove(common.Address{})
+	f.refusals.Remove(payee)
 }
 
-func (r *refusals) refusalOf(payee common.Address) error {
-	if last, known := r.byPayee.Get(payee); known && time.Since(last.at) < refusedFor {
+func (f *remote) refusalOf(payee common.Address) error {
+	if last, known := f.refusals.Get(payee); known && time.Since(last.at) < refusedFor {
 		return last.err
 	}
 	return nil

@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/ethereum/go-ethereum/common"
+	lru "github.com/hashicorp/golang-lru/v2"
 	sdk "github.com/x402-foundation/x402/go/v2"
 	sdkhttp "github.com/x402-foundation/x402/go/v2/http"
 	"github.com/x402-foundation/x402/go/v2/mechanisms/evm"
@@ -40,23 +43,29 @@ var (
 
 // remote is a facilitator that someone else runs, and whose gas they pay.
 type remote struct {
-	endpoint  *endpoint.Endpoint
-	sdk       *sdkhttp.HTTPFacilitatorClient
-	chain     network.Chain
-	minimum   money.Amount
-	store     *store.Store
-	patience  time.Duration
-	catalogue *catalogue
-	*refusals
+	endpoint   *endpoint.Endpoint
+	sdk        *sdkhttp.HTTPFacilitatorClient
+	chain      network.Chain
+	minimum    money.Amount
+	store      *store.Store
+	retryAfter time.Duration
+	log        *slog.Logger
+	// declared and answers are kept in memory: a payment that is settled after a restart lists nothing, and the next one does.
+	declared *lru.Cache[escrow.Name, escrow.Declaration]
+	answers  *lru.Cache[string, CatalogueAnswer]
+	// refusals holds whom the facilitator will not serve: a payee, or under the zero address the operator.
+	refusals *lru.Cache[common.Address, payeeCheck]
 }
 
-func newRemote(config Config, patience time.Duration) (*remote, error) {
+func newRemote(config Config, retryAfter time.Duration) (*remote, error) {
 	server, err := endpoint.New("facilitator", config.Chain.Facilitator, facilitatorTimeout)
 	if err != nil {
 		return nil, err
 	}
-	f := &remote{endpoint: server, chain: config.Chain, store: config.Store, patience: patience, refusals: newRefusals(config.Log)}
-	f.catalogue = newCatalogue(config.Log)
+	f := &remote{endpoint: server, chain: config.Chain, store: config.Store, retryAfter: retryAfter, log: config.Log}
+	f.declared, _ = lru.New[escrow.Name, escrow.Declaration](4096) // These fail only for a size below one.
+	f.answers, _ = lru.New[string, CatalogueAnswer](64)
+	f.refusals, _ = lru.New[common.Address, payeeCheck](unminedLimit)
 	settings := &sdkhttp.FacilitatorConfig{URL: server.URL.String(), HTTPClient: server.HTTP}
 	if config.CDPKeyID != "" || config.CDPKeySecret != "" {
 		settings.AuthProvider, err = newCDPKey(config.CDPKeyID, config.CDPKeySecret, server)
@@ -74,8 +83,8 @@ func newRemote(config Config, patience time.Duration) (*remote, error) {
 // request is the payload and the requirements that it meets.
 func (f *remote) request(t escrow.Transfer) (payload, requirements []byte) {
 	lifetime := max(time.Until(time.Unix(t.ValidBefore, 0)), settlingTime)
-	message := payment(f.chain, Offer{PayTo: t.To, Amount: t.Amount, Lifetime: lifetime}, t)
-	if declared, ok := f.catalogue.declared.Peek(t.Name()); ok {
+	message := payment(f.chain, escrow.Offer{PayTo: t.To, Amount: t.Amount, Lifetime: lifetime}, t)
+	if declared, ok := f.declared.Peek(t.Name()); ok {
 		message.Resource, message.Extensions = &declared.Resource, declared.Extensions
 	}
 	return escrow.Marshal(message), escrow.Marshal(message.Accepted)
@@ -122,7 +131,7 @@ func (f *remote) submit(ctx context.Context, t escrow.Transfer, _ []byte, simula
 		if f.handedOver(tx, key) {
 			return errHandedOver
 		}
-		return tx.SaveFor(key, time.Now(), f.patience+time.Minute)
+		return tx.SaveFor(key, time.Now(), f.retryAfter+time.Minute)
 	})
 	if errors.Is(err, errHandedOver) {
 		return nil
@@ -139,7 +148,7 @@ func (f *remote) submit(ctx context.Context, t escrow.Transfer, _ []byte, simula
 
 func (f *remote) handedOver(from store.Reader, key string) bool {
 	at, err := store.Load[time.Time](from, key)
-	return err == nil && time.Since(at).Abs() < f.patience
+	return err == nil && time.Since(at).Abs() < f.retryAfter
 }
 
 // settle reports unsent only if the facilitator surely has no transaction out.
@@ -156,7 +165,7 @@ func (f *remote) settle(ctx context.Context, t escrow.Transfer) (unsent bool, er
 	}
 	if answer.Success {
 		f.forgive(t.To)
-		f.catalogue.hear(t.Name(), answer.ExtensionResponses)
+		f.hear(t.Name(), answer.ExtensionResponses)
 		return false, nil
 	}
 	failure := f.endpoint.Failure(fmt.Errorf("it did not settle: %s", answer.ErrorReason))

@@ -28,6 +28,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"hanse/escrow"
+	"hanse/escrow/ethrpc"
 )
 
 // sdkSigner gives the SDK's facilitator the stranger's key, as far as plain transfers need.
@@ -43,7 +44,7 @@ func (s sdkSigner) GetCode(ctx context.Context, address string) ([]byte, error) 
 }
 
 func (s sdkSigner) ReadContract(ctx context.Context, address string, definition []byte, function string, args ...any) (any, error) {
-	data, err := mustABI(definition).Pack(function, args...)
+	data, err := ethrpc.MustABI(definition).Pack(function, args...)
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +52,7 @@ func (s sdkSigner) ReadContract(ctx context.Context, address string, definition 
 }
 
 func (s sdkSigner) WriteContract(_ context.Context, address string, definition []byte, function string, _ []byte, args ...any) (string, error) {
-	data, err := mustABI(definition).Pack(function, args...)
+	data, err := ethrpc.MustABI(definition).Pack(function, args...)
 	if err != nil {
 		return "", err
 	}
@@ -113,7 +114,7 @@ func answering(route string, status int, body string, count *atomic.Int32) func(
 }
 
 func (w *world) payThrough(config Config) {
-	r := w.open(config, quickPatience)
+	r := w.open(config, quickWaits)
 	readiness, err := r.Ready(w.ctx)
 	require.NoError(w, err)
 	require.Nil(w, readiness.GasWei)
@@ -172,7 +173,7 @@ func TestCDPAuthentication(t *testing.T) {
 	}
 
 	config.CDPKeySecret = base64.StdEncoding.EncodeToString(make([]byte, ed25519.PrivateKeySize))
-	_, err = w.open(config, quickPatience).Ready(w.ctx)
+	_, err = w.open(config, quickWaits).Ready(w.ctx)
 	require.ErrorContains(t, err, "credentials")
 	require.ErrorContains(t, err, "401")
 
@@ -191,7 +192,7 @@ func TestCDPAuthentication(t *testing.T) {
 func TestNoDefaultFacilitator(t *testing.T) {
 	w := newWorld(t)
 	config := Config{Chain: w.terms, CDPKeyID: "id", CDPKeySecret: "secret"}
-	r := w.open(config, quickPatience)
+	r := w.open(config, quickWaits)
 	require.Nil(t, r.facilitator)
 	transfer, _ := w.offer(r, price)
 	require.ErrorIs(t, r.Submit(w.ctx, transfer), ErrNoFacilitator)
@@ -205,7 +206,7 @@ func TestNoDefaultFacilitator(t *testing.T) {
 
 func TestFacilitatorOfAnotherChainIsNotReady(t *testing.T) {
 	w := newWorld(t)
-	_, err := w.open(w.hosted("eip155:8453", nil), quickPatience).Ready(w.ctx)
+	_, err := w.open(w.hosted("eip155:8453", nil), quickWaits).Ready(w.ctx)
 	require.ErrorContains(t, err, "does not settle x402 v2 exact payments on eip155:84532")
 }
 
@@ -226,7 +227,7 @@ func TestFacilitatorsRefusalIsToldFromItsFailure(t *testing.T) {
 		{200, `<html>`, false},
 		{503, ``, false},
 	} {
-		r := w.open(w.hosted("eip155:84532", answering("/verify", c.status, c.body, new(atomic.Int32))), quickPatience)
+		r := w.open(w.hosted("eip155:84532", answering("/verify", c.status, c.body, new(atomic.Int32))), quickWaits)
 		_, err := r.Verify(w.ctx, w.signAs(r, w.payer, payee, price, randomNonce()))
 		require.Error(t, err)
 		_, invalid := errors.AsType[*InvalidError](err)
@@ -238,14 +239,14 @@ func TestFacilitatorThatGivesUpIsNotAskedTwiceNorBelieved(t *testing.T) {
 	w := newWorld(t)
 	var asked atomic.Int32
 	config := w.hosted("eip155:84532", answering("/settle", http.StatusGatewayTimeout, "", &asked))
-	r := w.open(config, quickPatience)
+	r := w.open(config, quickWaits)
 	transfer, since := w.offer(r, price)
 	var repeats errgroup.Group
 	for range 10 {
 		repeats.Go(func() error { return r.Submit(w.ctx, transfer) })
 	}
 	require.ErrorContains(t, repeats.Wait(), "504")
-	require.NoError(t, w.open(config, quickPatience).Submit(w.ctx, transfer), "after a restart")
+	require.NoError(t, w.open(config, quickWaits).Submit(w.ctx, transfer), "after a restart")
 	require.EqualValues(t, 1, asked.Load())
 
 	w.batch(transfer)
@@ -256,7 +257,7 @@ func TestFacilitatorThatSentNothingIsAskedAgain(t *testing.T) {
 	w := newWorld(t)
 	var asked atomic.Int32
 	refusal := `{"success":false,"errorReason":"invalid_exact_evm_insufficient_balance","transaction":"","network":"eip155:84532"}`
-	r := w.open(w.hosted("eip155:84532", answering("/settle", http.StatusBadRequest, refusal, &asked)), quickPatience)
+	r := w.open(w.hosted("eip155:84532", answering("/settle", http.StatusBadRequest, refusal, &asked)), quickWaits)
 	transfer, _ := w.offer(r, price)
 	for range 2 {
 		require.ErrorContains(t, r.Submit(w.ctx, transfer), "insufficient_balance")
@@ -267,7 +268,7 @@ func TestFacilitatorThatSentNothingIsAskedAgain(t *testing.T) {
 func TestFacilitatorThatClaimsSuccessIsNotBelieved(t *testing.T) {
 	w := newWorld(t)
 	var asked atomic.Int32
-	waits := quickPatience
+	waits := quickWaits
 	waits.remote = time.Millisecond
 	lie := `{"success":true,"transaction":"0x01","network":"eip155:84532"}`
 	r := w.open(w.hosted("eip155:84532", answering("/settle", http.StatusOK, lie, &asked)), waits)
@@ -296,7 +297,7 @@ func TestFacilitatorsRefusalOfTheOperatorStopsSales(t *testing.T) {
 		refuse := answering(c.route, c.status, c.body, &asked)
 		r := w.open(w.hosted("eip155:84532", func(out http.ResponseWriter, in *http.Request) bool {
 			return !lifted.Load() && refuse(out, in)
-		}), quickPatience)
+		}), quickWaits)
 		transfer := w.signAs(r, w.payer, payee, price, randomNonce())
 		_, err := r.Verify(w.ctx, transfer)
 		if err == nil {
@@ -317,7 +318,7 @@ func TestFacilitatorsRefusalOfTheOperatorStopsSales(t *testing.T) {
 func TestFacilitatorsRefusalOfAPayeeStopsOnlyItsSales(t *testing.T) {
 	w := newWorld(t)
 	body := `{"isValid":false,"invalidReason":"invalid_exact_evm_payload_authorization_to_address_kyt"}`
-	r := w.open(w.hosted("eip155:84532", answering("/verify", 400, body, new(atomic.Int32))), quickPatience)
+	r := w.open(w.hosted("eip155:84532", answering("/verify", 400, body, new(atomic.Int32))), quickWaits)
 	_, err := r.Verify(w.ctx, w.signAs(r, w.payer, payee, price, randomNonce()))
 	require.NotErrorAs(t, err, new(*InvalidError))
 	require.ErrorContains(t, r.CheckPayee(w.ctx, payee), "choose another payout wallet")
@@ -329,16 +330,16 @@ func TestFacilitatorsRefusalOfAPayeeStopsOnlyItsSales(t *testing.T) {
 func TestCoinbasesMinimumIsNotThePayersFault(t *testing.T) {
 	w := newWorld(t)
 	config := w.hosted("eip155:84532", nil)
-	require.Zero(t, w.open(config, quickPatience).Minimum())
+	require.Zero(t, w.open(config, quickWaits).Minimum())
 	config.CDPKeyID, config.CDPKeySecret = "id", base64.StdEncoding.EncodeToString(make([]byte, ed25519.PrivateKeySize))
-	r := w.open(config, quickPatience)
+	r := w.open(config, quickWaits)
 	w.offer(r, 1000)
 	_, err := r.Verify(w.ctx, w.signAs(r, w.payer, payee, 999, randomNonce()))
 	require.ErrorContains(t, err, "settles no less than 0.001")
 	require.NotErrorAs(t, err, new(*InvalidError))
 
 	config.GasKey = w.gas
-	r = w.open(config, quickPatience)
+	r = w.open(config, quickWaits)
 	require.Equal(t, escrow.Settled, w.settle(r, w.signAs(r, w.payer, payee, 999, randomNonce()), 0).State)
 	require.EqualValues(t, 1, w.mined(w.gas), "what the node already owes goes by its gas key")
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/ecdsa"
 	"errors"
-	"log/slog"
 	"math/big"
 	"slices"
 	"strings"
@@ -31,14 +30,11 @@ const (
 
 // sender is the built-in facilitator. Its one loop owns the gas key's nonce.
 type sender struct {
-	client  *ethrpc.Client
-	token   token
+	access
 	key     *ecdsa.PrivateKey
 	address common.Address
 	ceiling uint64
-	waits   patience
 	store   *store.Store
-	log     *slog.Logger
 	jobs    chan *job
 	stopped chan struct{}
 	// surveyed is the latest look at the account, by whomever.
@@ -66,7 +62,7 @@ type place struct {
 // job is a transfer, or another call, that has passed simulation.
 type job struct {
 	name escrow.Name
-	errand
+	Call
 	// alone keeps it out of batches.
 	alone bool
 	// err is the answer, to be read once done is closed.
@@ -74,17 +70,17 @@ type job struct {
 	done chan struct{}
 }
 
-func newSender(config Config, client *ethrpc.Client, token token, waits patience) (*sender, error) {
+func newSender(config Config, chain access) (*sender, error) {
 	s := &sender{
-		client: client, token: token, key: config.GasKey, address: crypto.PubkeyToAddress(config.GasKey.PublicKey),
-		ceiling: cmp.Or(config.MaxGasPrice, defaultMaxGasPrice), waits: waits, store: config.Store, log: config.Log,
+		access: chain, key: config.GasKey, address: crypto.PubkeyToAddress(config.GasKey.PublicKey),
+		ceiling: cmp.Or(config.MaxGasPrice, defaultMaxGasPrice), store: config.Store,
 		jobs: make(chan *job), stopped: make(chan struct{}), slots: map[uint64]*slot{}, places: map[escrow.Name]place{},
 	}
 	return s, s.load()
 }
 
-func newJob(name escrow.Name, task errand) *job {
-	return &job{name: name, errand: task, done: make(chan struct{})}
+func newJob(name escrow.Name, call Call) *job {
+	return &job{name: name, Call: call, done: make(chan struct{})}
 }
 
 // noteLanded hears that a transaction has decided a payment. If it is ours, that spares a survey.
@@ -104,7 +100,7 @@ func (s *sender) placeOf(name escrow.Name) (place, bool) {
 }
 
 func (s *sender) submit(ctx context.Context, t escrow.Transfer, data []byte, simulate simulator) error {
-	j := newJob(t.Name(), errand{s.token.Token, data, transferGasLimit})
+	j := newJob(t.Name(), Call{s.token.Token, data, transferGasLimit})
 	if place, _ := s.placeOf(j.name); place.flying {
 		return nil
 	}
@@ -141,19 +137,19 @@ func (s *sender) run(ctx context.Context) {
 			warnings.Do(func() { s.log.Warn("gas transactions are held up", "error", problem) })
 		}
 	}
-	for tended := (time.Time{}); ; {
+	for lastUpkeep := (time.Time{}); ; {
 		var jobs []*job
 		select {
 		case <-ctx.Done():
 			return
-		case <-s.nextTending(tended):
+		case <-s.nextUpkeep(lastUpkeep):
 		case j := <-s.jobs:
 			jobs = s.gather(ctx, []*job{j}, 0)
 		}
 		allLanded := s.trackLanded()
 		if allLanded && len(jobs) == 0 {
 			warn(s.prune())
-			tended = time.Now()
+			lastUpkeep = time.Now()
 			continue
 		}
 		view, err := s.surveyWithin(ctx, s.waits.survey)
@@ -163,13 +159,13 @@ func (s *sender) run(ctx context.Context) {
 		if err == nil {
 			s.track(view)
 		}
-		if time.Since(tended) >= s.waits.tend {
+		if time.Since(lastUpkeep) >= s.waits.upkeep {
 			problem := err
 			if err == nil {
-				problem = s.tend(ctx, view)
+				problem = s.upkeep(ctx, view)
 			}
 			warn(problem)
-			tended = time.Now()
+			lastUpkeep = time.Now()
 		}
 		if err == nil {
 			err = s.send(ctx, view, jobs)
@@ -187,7 +183,7 @@ func (s *sender) send(ctx context.Context, view account, jobs []*job) error {
 	for taken, slot := range s.slots {
 		nonce = max(nonce, taken+1)
 		if slot.mined.IsZero() {
-			funds.Sub(funds, slot.tx.Cost()).Sub(funds, view.dataFeeOf(slot.errand()))
+			funds.Sub(funds, slot.tx.Cost()).Sub(funds, view.dataFeeOf(slot.call()))
 		}
 	}
 	var needing []*job
@@ -201,8 +197,8 @@ func (s *sender) send(ctx context.Context, view account, jobs []*job) error {
 	var fresh []*slot
 	for groups := s.group(ctx, needing); len(groups) > 0; groups = groups[1:] {
 		group := groups[0]
-		task := errandFor(group)
-		bid, err := s.afford(view, funds, task)
+		call := callFor(group)
+		bid, err := s.afford(view, funds, call)
 		if err != nil && len(group) > 1 {
 			groups = append(groups, group[:len(group)/2], group[len(group)/2:])
 			continue
@@ -217,10 +213,10 @@ func (s *sender) send(ctx context.Context, view account, jobs []*job) error {
 		if err != nil {
 			continue
 		}
-		if err := s.sign(slot, nonce, task, bid, view.head); err != nil {
+		if err := s.sign(slot, nonce, call, bid, view.head); err != nil {
 			return err
 		}
-		funds.Sub(funds, slot.tx.Cost()).Sub(funds, view.dataFeeOf(task))
+		funds.Sub(funds, slot.tx.Cost()).Sub(funds, view.dataFeeOf(call))
 		fresh, s.lastSent = append(fresh, slot), time.Now()
 		nonce++
 	}
@@ -242,7 +238,7 @@ func (s *sender) needsSlot(ctx context.Context, j *job) (bool, error) {
 	j.alone = true
 	if len(slot.Payments) > 1 {
 		// Its simulation may have run just before the batch was mined.
-		err := s.client.Do(ctx, s.token.simulation(s.address, j.data))
+		err := s.client.Do(ctx, s.token.simulation(s.address, j.Data))
 		if ethrpc.Reverted(err) {
 			return false, nil
 		}

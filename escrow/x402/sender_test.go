@@ -18,7 +18,7 @@ import (
 
 func TestPaymentSettles(t *testing.T) {
 	w := newWorld(t)
-	r := w.open(w.config(), usualPatience)
+	r := w.open(w.config(), usualWaits)
 	transfer, since := w.offer(r, price)
 	require.NoError(t, r.Submit(w.ctx, transfer))
 	outcome := w.await(r, transfer, since)
@@ -40,7 +40,7 @@ func TestPaymentSettles(t *testing.T) {
 func TestConcurrentSubmitsNeverClashOnANonce(t *testing.T) {
 	const payments = 150
 	w := newWorld(t)
-	r := w.open(w.config(), usualPatience)
+	r := w.open(w.config(), usualWaits)
 	var payers errgroup.Group
 	for range payments {
 		transfer := w.signAs(r, w.payer, payee, price, randomNonce())
@@ -88,14 +88,14 @@ func TestCrashBetweenStoreAndBroadcast(t *testing.T) {
 	w := newWorld(t)
 	config, rpc := w.proxied(w.config())
 	rpc.replace("eth_sendRawTransaction", refused)
-	r := w.open(config, usualPatience)
+	r := w.open(config, usualWaits)
 	transfer, since := w.offer(r, price)
 	require.ErrorContains(t, r.Submit(w.ctx, transfer), "limit exceeded")
 	require.NoError(t, r.Close())
 	require.Zero(t, w.pooled(w.gas))
 	stored := w.slots()
 
-	outcome := w.await(w.open(w.config(), usualPatience), transfer, since)
+	outcome := w.await(w.open(w.config(), usualWaits), transfer, since)
 	require.Equal(t, escrow.Settled, outcome.State)
 	require.Equal(t, stored[0].Carriers[0], outcome.Transaction)
 }
@@ -103,7 +103,7 @@ func TestCrashBetweenStoreAndBroadcast(t *testing.T) {
 func TestNothingIsBroadcastUnlessStored(t *testing.T) {
 	w := newWorld(t)
 	config, rpc := w.proxied(w.config())
-	r := w.open(config, quickPatience)
+	r := w.open(config, quickWaits)
 	transfer, _ := w.offer(r, price)
 	require.NoError(t, w.store.Close())
 	require.Error(t, r.Submit(w.ctx, transfer))
@@ -144,7 +144,7 @@ func TestGasPriceOverTheLimitSendsNothing(t *testing.T) {
 	w := newWorld(t)
 	config := w.config()
 	config.MaxGasPrice = 1000
-	r := w.open(config, quickPatience)
+	r := w.open(config, quickWaits)
 	transfer, _ := w.offer(r, price)
 	require.ErrorContains(t, r.Submit(w.ctx, transfer), "limit of 1000 wei")
 	require.Empty(t, w.slots())
@@ -221,7 +221,7 @@ func TestEmptyGasKeyIsRefusedUntilFunded(t *testing.T) {
 	w := newWorld(t)
 	config := w.config()
 	config.GasKey = newKey(t)
-	r := w.open(config, quickPatience)
+	r := w.open(config, quickWaits)
 	transfer, since := w.offer(r, price)
 	address, wei, err := r.GasBalance(w.ctx)
 	require.NoError(t, err)
@@ -239,7 +239,7 @@ func TestEmptyGasKeyIsRefusedUntilFunded(t *testing.T) {
 
 func TestMinedTransactionsArePruned(t *testing.T) {
 	w := newWorld(t)
-	waits := quickPatience
+	waits := quickWaits
 	waits.keep = 20 * time.Millisecond
 	r := w.open(w.config(), waits)
 	transfer, since := w.offer(r, price)
@@ -249,5 +249,5 @@ func TestMinedTransactionsArePruned(t *testing.T) {
 	require.NoError(t, r.Close())
 	sender := r.facilitator.(*sender)
 	require.Empty(t, sender.places)
-	require.Nil(t, sender.nextTending(time.Time{}), "an idle sender sets no timer")
+	require.Nil(t, sender.nextUpkeep(time.Time{}), "an idle sender sets no timer")
 }

@@ -38,11 +38,11 @@ type slot struct {
 
 func (s *slot) fees() fees { return fees{s.tx.GasTipCap().Uint64(), s.tx.GasFeeCap().Uint64()} }
 
-func (s *slot) errand() errand { return errand{*s.tx.To(), s.tx.Data(), s.tx.Gas()} }
+func (s *slot) call() Call { return Call{*s.tx.To(), s.tx.Data(), s.tx.Gas()} }
 
-func (s *sender) sign(into *slot, nonce uint64, task errand, bid fees, head ethrpc.Block) error {
+func (s *sender) sign(into *slot, nonce uint64, call Call, bid fees, head ethrpc.Block) error {
 	unsigned := &types.DynamicFeeTx{
-		Nonce: nonce, To: &task.to, Data: task.data, Gas: task.gas,
+		Nonce: nonce, To: &call.To, Data: call.Data, Gas: call.Gas,
 		GasTipCap: new(big.Int).SetUint64(bid.tip), GasFeeCap: new(big.Int).SetUint64(bid.limit),
 	}
 	tx, err := types.SignNewTx(s.key, types.LatestSignerForChainID(s.token.chainID), unsigned)
@@ -54,7 +54,7 @@ func (s *sender) sign(into *slot, nonce uint64, task errand, bid fees, head ethr
 		return err
 	}
 	into.tx, into.Signed, into.pricedAt = tx, signed, head.Height()
-	if len(task.data) > 0 {
+	if len(call.Data) > 0 {
 		into.Carriers = append(into.Carriers, tx.Hash())
 	}
 	return nil

@@ -23,8 +23,8 @@ var (
 	feeOracle       = common.HexToAddress("0x420000000000000000000000000000000000000F")
 	l1FeeUpperBound = selector("getL1FeeUpperBound(uint256)")
 
-	// settlement is the size of one transfer's errand.
-	settlement = errand{data: make([]byte, transferSize), gas: transferGasLimit}
+	// settlement is the size of one transfer's call.
+	settlement = Call{Data: make([]byte, transferSize), Gas: transferGasLimit}
 )
 
 // account is the gas key's standing on the chain.
@@ -39,9 +39,9 @@ type account struct {
 	dataFee *big.Int
 }
 
-// dataFeeOf scales the fee to an errand's size.
-func (a account) dataFeeOf(task errand) *big.Int {
-	fee := new(big.Int).Mul(a.dataFee, big.NewInt(int64(envelopeSize+len(task.data))))
+// dataFeeOf scales the fee to a call's size.
+func (a account) dataFeeOf(call Call) *big.Int {
+	fee := new(big.Int).Mul(a.dataFee, big.NewInt(int64(envelopeSize+len(call.Data))))
 	return fee.Div(fee, big.NewInt(envelopeSize+transferSize))
 }
 
@@ -74,10 +74,8 @@ func (s *sender) newSurvey() *survey {
 
 // conclude turns a survey that was sent into an account, and keeps that for others.
 func (s *sender) conclude(v *survey) (account, error) {
-	for _, call := range v.calls {
-		if call.Err != nil && !ethrpc.Reverted(call.Err) {
-			return account{}, call.Err
-		}
+	if err := ethrpc.FirstFailure(v.calls...); err != nil {
+		return account{}, err
 	}
 	view := account{
 		asked: v.asked, head: v.head, market: market{base: uint64(v.head.BaseFee), tip: max(uint64(v.tip), 1), ceiling: s.ceiling},
@@ -97,13 +95,13 @@ func (s *sender) surveyWithin(ctx context.Context, age time.Duration) (account, 
 	return s.conclude(v)
 }
 
-// afford returns the bid for an errand, if funds can back it.
-func (s *sender) afford(view account, funds *big.Int, task errand) (fees, error) {
+// afford returns the bid for a call, if funds can back it.
+func (s *sender) afford(view account, funds *big.Int, call Call) (fees, error) {
 	bid, err := view.market.bid()
 	if err != nil {
 		return fees{}, err
 	}
-	need := new(big.Int).Add(cost(task.gas, bid.limit), view.dataFeeOf(task))
+	need := new(big.Int).Add(cost(call.Gas, bid.limit), view.dataFeeOf(call))
 	if funds.Cmp(need) < 0 {
 		return fees{}, fmt.Errorf("the gas key cannot pay for a settlement: send ETH to %s on %s (each needs %d wei at hand)",
 			s.address, s.token.Network, need)

@@ -7,7 +7,6 @@ import (
 	"math/big"
 	"strconv"
 
-	"github.com/ethereum/go-ethereum/accounts/abi"
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/crypto"
 	"github.com/x402-foundation/x402/go/v2/mechanisms/evm"
@@ -26,8 +25,8 @@ const (
 )
 
 var (
-	plainTransfer  = mustABI(evm.TransferWithAuthorizationVRSABI)
-	walletTransfer = mustABI(evm.TransferWithAuthorizationBytesABI)
+	plainTransfer  = ethrpc.MustABI(evm.TransferWithAuthorizationVRSABI)
+	walletTransfer = ethrpc.MustABI(evm.TransferWithAuthorizationBytesABI)
 
 	balanceOf          = selector("balanceOf(address)")
 	authorizationState = selector("authorizationState(address,bytes32)")
@@ -36,14 +35,6 @@ var (
 	paused             = selector("paused()")
 	isBlacklisted      = selector("isBlacklisted(address)")
 )
-
-func mustABI(definition []byte) abi.ABI {
-	parsed, err := abi.JSON(bytes.NewReader(definition))
-	if err != nil {
-		panic(err)
-	}
-	return parsed
-}
 
 func selector(function string) []byte { return crypto.Keccak256([]byte(function))[:4] }
 

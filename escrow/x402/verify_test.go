@@ -185,7 +185,7 @@ func TestReadySaysWhatIsWrong(t *testing.T) {
 	} {
 		config := w.config()
 		change(&config)
-		_, err := w.open(config, quickPatience).Ready(w.ctx)
+		_, err := w.open(config, quickWaits).Ready(w.ctx)
 		require.ErrorContains(t, err, want)
 	}
 }
@@ -194,7 +194,7 @@ func TestWrongChainIsNeverUsed(t *testing.T) {
 	w := newWorld(t)
 	config, rpc := w.proxied(w.config())
 	config.Chain.Network = "eip155:8453"
-	r := w.open(config, quickPatience)
+	r := w.open(config, quickWaits)
 	require.ErrorContains(t, r.Submit(w.ctx, w.signAs(r, w.payer, payee, price, randomNonce())), "not 8453")
 	require.Equal(t, rpc.count("eth_chainId"), rpc.roundTrips())
 }

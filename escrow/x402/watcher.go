@@ -5,16 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/ethereum/go-ethereum/common"
 	"golang.org/x/time/rate"
 
-	"hanse/escrow"
 	"hanse/escrow/ethrpc"
 	"hanse/internal/work"
 )
@@ -43,31 +40,21 @@ func (p pace) after(waited time.Duration) time.Duration {
 
 // watcher follows the chain for all waiters at once, and rests while there are none.
 type watcher struct {
-	client *ethrpc.Client
-	token  token
-	waits  patience
-	log    *slog.Logger
-	wake   chan struct{}
-	// landed hears of each transaction that decided a payment.
-	landed func(escrow.Name, common.Hash)
+	access
+	wake chan struct{}
+	// sender, unless it is nil, hears of each transaction that decided a payment.
+	sender *sender
 
 	// mu guards the fields below.
 	mu      sync.Mutex
 	waiters map[*waiter]struct{}
-	// stirred is when a waiter last came, or a transfer was last submitted.
-	stirred time.Time
+	// hurried is when a waiter last came, or a transfer was last submitted.
+	hurried time.Time
 	// failure is the last look's, and failing is when looks began to fail.
 	failure error
 	failing time.Time
 	// blind is when the RPC last lacked the event of a new payment. Any event that it shows clears it.
 	blind time.Time
-}
-
-func newWatcher(client *ethrpc.Client, token token, waits patience, log *slog.Logger) *watcher {
-	return &watcher{
-		client: client, token: token, waits: waits, log: log, landed: func(escrow.Name, common.Hash) {},
-		wake: make(chan struct{}, 1), waiters: map[*waiter]struct{}{},
-	}
 }
 
 func (c *watcher) add(w *waiter) {
@@ -86,7 +73,7 @@ func (c *watcher) remove(w *waiter) {
 // hurry returns to the fastest polling, because news is near.
 func (c *watcher) hurry() {
 	c.mu.Lock()
-	c.stirred = time.Now()
+	c.hurried = time.Now()
 	c.mu.Unlock()
 	work.Signal(c.wake)
 }
@@ -95,7 +82,7 @@ func (c *watcher) waiting() (waiters []*waiter, quiet time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	waiters = slices.Collect(maps.Keys(c.waiters))
-	return slices.DeleteFunc(waiters, func(w *waiter) bool { return w.done }), time.Since(c.stirred)
+	return slices.DeleteFunc(waiters, func(w *waiter) bool { return w.done }), time.Since(c.hurried)
 }
 
 // problem says why a new payment might land unseen.

@@ -19,16 +19,17 @@ import (
 	"github.com/x402-foundation/x402/go/v2/mechanisms/evm"
 
 	"hanse/escrow"
+	"hanse/escrow/ethrpc"
 	"hanse/internal/dev/devchain"
 	"hanse/internal/money"
 )
 
 // watching returns a paused chain and a rail that sees it through a proxy.
 func watching(t *testing.T, confirmations uint64) (*world, *Rail, *proxy) {
-	return watchingWith(t, confirmations, quickPatience)
+	return watchingWith(t, confirmations, quickWaits)
 }
 
-func watchingWith(t *testing.T, confirmations uint64, waits patience) (*world, *Rail, *proxy) {
+func watchingWith(t *testing.T, confirmations uint64, waits waits) (*world, *Rail, *proxy) {
 	w := newWorld(t)
 	w.chain.Pause()
 	config, rpc := w.proxied(w.config())
@@ -46,7 +47,7 @@ func (w *world) batch(transfers ...escrow.Transfer) common.Hash {
 	for _, t := range transfers {
 		calls = append(calls, subcall{t.Token, w.data(t)})
 	}
-	data, err := mustABI(evm.Multicall3TryAggregateABI).Pack("tryAggregate", false, calls)
+	data, err := ethrpc.MustABI(evm.Multicall3TryAggregateABI).Pack("tryAggregate", false, calls)
 	require.NoError(w, err)
 	return w.strangerCalls(devchain.MulticallAddress, data).Hash()
 }
@@ -143,7 +144,7 @@ func TestTokenThatNeitherRevertsNorTransfers(t *testing.T) {
 	w := newWorld(t)
 	config := w.config()
 	config.Chain.Token = laxAddress
-	r := w.open(config, quickPatience)
+	r := w.open(config, quickWaits)
 	transfer := w.signAs(r, w.payer, payee, price, randomNonce())
 	outcome := w.settle(r, transfer, 0)
 	require.Equal(t, escrow.Diverted, outcome.State)
@@ -271,7 +272,7 @@ func TestLongDowntimeOnAnRPCWithANarrowLogRange(t *testing.T) {
 func TestRPCOutageIsRiddenOut(t *testing.T) {
 	w := newWorld(t)
 	config, rpc := w.proxied(w.config())
-	r := w.open(config, quickPatience)
+	r := w.open(config, quickWaits)
 	transfer, since := w.offer(r, price)
 	rpc.down.Store(true)
 	outcomes := w.watch(r, transfer, since)
@@ -293,7 +294,7 @@ func TestWaitersShareOneLogQuery(t *testing.T) {
 	w := newWorld(t)
 	w.chain.Pause()
 	config, rpc := w.proxied(w.config())
-	r := w.open(config, usualPatience)
+	r := w.open(config, usualWaits)
 	require.Zero(t, rpc.roundTrips(), "New calls nothing")
 	_, since := w.offer(r, price)
 	var transfers []escrow.Transfer
@@ -335,7 +336,7 @@ func TestErrorsAndLogsHideTheAPIKey(t *testing.T) {
 	config, rpc := w.proxied(w.config())
 	logged := make(lines, 10)
 	config.Log = slog.New(slog.NewTextHandler(logged, nil))
-	r := w.open(config, quickPatience)
+	r := w.open(config, quickWaits)
 	hidden := func(r *Rail, want string) {
 		_, err := r.Head(w.ctx)
 		require.ErrorContains(t, err, want)
@@ -351,7 +352,7 @@ func TestErrorsAndLogsHideTheAPIKey(t *testing.T) {
 	hangsUp := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
 	defer hangsUp.Close()
 	config.Chain.RPC = hangsUp.URL + "/?key=" + apiKey
-	hidden(w.open(config, quickPatience), strings.TrimPrefix(hangsUp.URL, "http://"))
+	hidden(w.open(config, quickWaits), strings.TrimPrefix(hangsUp.URL, "http://"))
 
 	config.Chain.RPC = "wss://rpc.invalid/" + apiKey
 	_, err := New(config)

@@ -3,7 +3,6 @@ package x402
 import (
 	"cmp"
 	"encoding"
-	"encoding/base64"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
@@ -21,13 +20,6 @@ import (
 	"hanse/ledger/network"
 )
 
-// The headers of x402 v2.
-const (
-	ChallengeHeaderName = escrow.ChallengeHeader
-	PaymentHeaderName   = escrow.PaymentHeader
-	SettledHeaderName   = escrow.ResponseHeader
-)
-
 const (
 	version = 2
 	// headerLimit is also the most that Node's HTTP client and server take.
@@ -38,11 +30,8 @@ const (
 	extraName, extraVersion, extraMethod = "name", "version", "assetTransferMethod"
 )
 
-// Offer is what a seller asks for one call.
-type Offer = escrow.Offer
-
 // Requirements is the exact scheme's row of a 402.
-func Requirements(chain network.Chain, o Offer) types.PaymentRequirements {
+func Requirements(chain network.Chain, o escrow.Offer) types.PaymentRequirements {
 	extra := map[string]any{}
 	for name, value := range o.Extra {
 		extra[name] = value
@@ -54,25 +43,25 @@ func Requirements(chain network.Chain, o Offer) types.PaymentRequirements {
 	}
 }
 
-func payment(chain network.Chain, o Offer, t escrow.Transfer) types.PaymentPayload {
+func payment(chain network.Chain, o escrow.Offer, t escrow.Transfer) types.PaymentPayload {
 	signed := evm.ExactEIP3009Payload{Signature: t.Signature.String(), Authorization: authorization(t)}
 	return types.PaymentPayload{X402Version: version, Accepted: Requirements(chain, o), Payload: signed.ToMap()}
 }
 
 // Challenge is escrow.Challenge with one offer, in the exact scheme.
-func Challenge(chain network.Chain, o Offer, resourceURL, description, reason string) (header string, body []byte) {
+func Challenge(chain network.Chain, o escrow.Offer, resourceURL, description, reason string) (header string, body []byte) {
 	resource := types.ResourceInfo{URL: resourceURL, Description: description, MimeType: "application/json"}
 	return escrow.Challenge([]escrow.Requirements{Requirements(chain, o)}, resource, nil, reason)
 }
 
 // ReadChallenge returns the first offer that is in our own chain's token, under its EIP-712 domain.
-func ReadChallenge(header string, chain network.Chain) (Offer, error) {
+func ReadChallenge(header string, chain network.Chain) (escrow.Offer, error) {
 	var challenge types.PaymentRequired
 	if err := unmarshal(header, &challenge); err != nil {
-		return Offer{}, fmt.Errorf("the %s header %w", ChallengeHeaderName, err)
+		return escrow.Offer{}, fmt.Errorf("the %s header %w", escrow.ChallengeHeader, err)
 	}
 	if challenge.X402Version != version {
-		return Offer{}, fmt.Errorf("the seller speaks x402 version %d, and this node version 2", challenge.X402Version)
+		return escrow.Offer{}, fmt.Errorf("the seller speaks x402 version %d, and this node version 2", challenge.X402Version)
 	}
 	for _, asked := range challenge.Accepts {
 		var asset common.Address
@@ -80,17 +69,17 @@ func ReadChallenge(header string, chain network.Chain) (Offer, error) {
 			asset != chain.Token || asked.Extra[extraName] != chain.TokenName || asked.Extra[extraVersion] != chain.TokenVersion {
 			continue
 		}
-		o := Offer{Extra: extraOf(asked), Lifetime: time.Duration(min(asked.MaxTimeoutSeconds, int(MaxLifetime.Seconds()))) * time.Second}
+		o := escrow.Offer{Extra: extraOf(asked), Lifetime: time.Duration(min(asked.MaxTimeoutSeconds, int(MaxLifetime.Seconds()))) * time.Second}
 		err := cmp.Or(field("payTo", &o.PayTo, asked.PayTo), field("amount", &o.Amount, asked.Amount))
 		if err == nil && asked.MaxTimeoutSeconds <= 0 {
 			err = errors.New("maxTimeoutSeconds is not positive")
 		}
 		if err != nil {
-			return Offer{}, fmt.Errorf("the seller's offer is faulty: %w", err)
+			return escrow.Offer{}, fmt.Errorf("the seller's offer is faulty: %w", err)
 		}
 		return o, nil
 	}
-	return Offer{}, fmt.Errorf("the seller does not take exact payments in %s version %s (%s) on %s",
+	return escrow.Offer{}, fmt.Errorf("the seller does not take exact payments in %s version %s (%s) on %s",
 		chain.TokenName, chain.TokenVersion, chain.Token, chain.Network)
 }
 
@@ -110,7 +99,7 @@ func extraOf(r types.PaymentRequirements) map[string]string {
 }
 
 // PaymentHeader returns the PAYMENT-SIGNATURE value that answers an offer.
-func PaymentHeader(chain network.Chain, o Offer, t escrow.Transfer) string {
+func PaymentHeader(chain network.Chain, o escrow.Offer, t escrow.Transfer) string {
 	return escrow.EncodeHeader(payment(chain, o, t))
 }
 
@@ -126,7 +115,7 @@ func ReadPayment(header string) (t escrow.Transfer, extra map[string]string, err
 		Payload  jsontext.Value `json:"payload"`
 	}
 	if err := unmarshal(header, &message); err != nil {
-		return refuse("invalid_payload", "the %s header %v", PaymentHeaderName, err)
+		return refuse("invalid_payload", "the %s header %v", escrow.PaymentHeader, err)
 	}
 	if message.Version != version {
 		return refuse("invalid_x402_version", "the payment is x402 version %d: use a client for version 2", message.Version)
@@ -181,14 +170,7 @@ func unmarshal(header string, message any) error {
 	if len(header) > headerLimit {
 		return fmt.Errorf("is over %d bytes", headerLimit)
 	}
-	text, err := base64.StdEncoding.DecodeString(header)
-	if err != nil {
-		return errors.New("is not base64")
-	}
-	if json.Unmarshal(text, message) != nil {
-		return errors.New("is not an x402 message in JSON")
-	}
-	return nil
+	return escrow.DecodeHeader(header, message)
 }
 
 func field(name string, into encoding.TextUnmarshaler, text string) error {

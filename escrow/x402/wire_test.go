@@ -22,7 +22,7 @@ import (
 
 var (
 	sampleChain = network.Chain{Network: "eip155:84532", Token: common.Address{0x70}, TokenName: "USDC", TokenVersion: "7"}
-	sampleOffer = Offer{PayTo: payee, Amount: price, Lifetime: time.Minute, Extra: map[string]string{"claim": "secret"}}
+	sampleOffer = escrow.Offer{PayTo: payee, Amount: price, Lifetime: time.Minute, Extra: map[string]string{"claim": "secret"}}
 
 	sampleTransfer = escrow.Transfer{
 		Chain: sampleChain.Network, Token: sampleChain.Token, From: common.Address{1}, To: payee, Amount: price,
@@ -150,7 +150,7 @@ func FuzzReadPayment(f *testing.F) {
 			return
 		}
 		_, _ = transferData(transfer)
-		again, _, err := ReadPayment(PaymentHeader(network.Chain{Network: transfer.Chain, Token: transfer.Token}, Offer{}, transfer))
+		again, _, err := ReadPayment(PaymentHeader(network.Chain{Network: transfer.Chain, Token: transfer.Token}, escrow.Offer{}, transfer))
 		require.NoError(t, err)
 		require.Equal(t, transfer, again)
 	})

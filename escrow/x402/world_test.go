@@ -46,9 +46,9 @@ var (
 	laxAddress    = common.Address{0x1a}
 	walletOwner   = crypto.ToECDSAUnsafe(common.BigToHash(common.Big1).Bytes())
 
-	// quickPatience sends nothing again unasked, since a slow machine would make any transaction seem stuck.
-	quickPatience = patience{
-		audit: 50 * time.Millisecond, tend: 10 * time.Millisecond, stuck: time.Hour, keep: time.Hour, remote: time.Hour,
+	// quickWaits sends nothing again unasked, since a slow machine would make any transaction seem stuck.
+	quickWaits = waits{
+		audit: 50 * time.Millisecond, upkeep: 10 * time.Millisecond, stuck: time.Hour, keep: time.Hour, remote: time.Hour,
 		untraced: time.Hour,
 	}
 )
@@ -122,18 +122,18 @@ func worldOn(t testing.TB, terms network.Chain) *world {
 
 func (w *world) config() Config { return Config{Chain: w.terms, GasKey: w.gas, Store: w.store} }
 
-func (w *world) open(config Config, waits patience) *Rail {
+func (w *world) open(config Config, waits waits) *Rail {
 	rail, err := newRail(config, waits)
 	require.NoError(w, err)
 	w.Cleanup(func() { require.NoError(w, rail.Close()) })
 	return rail
 }
 
-func (w *world) rail() *Rail { return w.open(w.config(), quickPatience) }
+func (w *world) rail() *Rail { return w.open(w.config(), quickWaits) }
 
 // resendingRail soon takes a transaction that has no block for stuck.
 func (w *world) resendingRail() *Rail {
-	waits := quickPatience
+	waits := quickWaits
 	waits.stuck = 50 * time.Millisecond
 	return w.open(w.config(), waits)
 }

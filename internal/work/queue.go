@@ -42,9 +42,7 @@ type Queue[K comparable] struct {
 	opts    Options
 	attempt func(context.Context, K) error
 	slots   chan struct{}
-	ctx     context.Context
-	cancel  context.CancelFunc
-	running sync.WaitGroup
+	group   *Group
 
 	// mu guards jobs, and the fields of each job.
 	mu   sync.Mutex
@@ -83,8 +81,7 @@ type Status struct {
 func New[K comparable](opts Options, attempt func(context.Context, K) error) *Queue[K] {
 	opts.Backoff.First = cmp.Or(opts.Backoff.First, 100*time.Millisecond)
 	opts.Backoff.Max = cmp.Or(opts.Backoff.Max, time.Minute)
-	q := &Queue[K]{opts: opts, attempt: attempt, jobs: map[K]*job{}}
-	q.ctx, q.cancel = context.WithCancel(context.Background())
+	q := &Queue[K]{opts: opts, attempt: attempt, group: NewGroup(), jobs: map[K]*job{}}
 	if opts.Limit > 0 {
 		q.slots = make(chan struct{}, opts.Limit)
 	}
@@ -126,7 +123,7 @@ func (q *Queue[K]) Resume(records Scanner, prefix string, keyOf func(string) K) 
 func (q *Queue[K]) start(key K, first func(context.Context) error, hurry bool) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.ctx.Err() != nil {
+	if q.group.Life.Err() != nil {
 		return false
 	}
 	if j := q.jobs[key]; j != nil {
@@ -139,15 +136,14 @@ func (q *Queue[K]) start(key K, first func(context.Context) error, hurry bool) b
 	}
 	j := &job{mu: &q.mu, Status: Status{Started: time.Now()}, requested: 1}
 	q.jobs[key] = j
-	q.running.Go(func() { q.run(key, j, first) })
-	return true
+	return q.group.Go(func(context.Context) { q.run(key, j, first) })
 }
 
 func (q *Queue[K]) run(key K, j *job, first func(context.Context) error) {
 	if first != nil {
 		growStack()
 	}
-	ctx := context.WithValue(q.ctx, jobKey{}, j)
+	ctx := context.WithValue(q.group.Life, jobKey{}, j)
 	backoff := q.opts.Backoff
 	for q.acquire() {
 		request := j.begin()
@@ -166,7 +162,7 @@ func (q *Queue[K]) run(key K, j *job, first func(context.Context) error) {
 				return
 			}
 			backoff.Reset()
-		case q.ctx.Err() != nil:
+		case q.group.Life.Err() != nil:
 			return
 		case errors.Is(err, ErrNotYet):
 			Report(ctx, nil)
@@ -197,10 +193,10 @@ func (q *Queue[K]) acquire() bool {
 	if q.slots != nil {
 		select {
 		case q.slots <- struct{}{}:
-		case <-q.ctx.Done():
+		case <-q.group.Life.Done():
 		}
 	}
-	return q.ctx.Err() == nil
+	return q.group.Life.Err() == nil
 }
 
 func (q *Queue[K]) release() {
@@ -306,7 +302,7 @@ func (q *Queue[K]) Wait(ctx context.Context, key K) error {
 	if j == nil {
 		return nil
 	}
-	return j.await(ctx, q.ctx.Done(), func() bool { return q.jobs[key] != j })
+	return j.await(ctx, q.group.Life.Done(), func() bool { return q.jobs[key] != j })
 }
 
 // WaitAttempt waits for the attempt that the last Start or Wake asked for, and returns its error. It waits
@@ -317,7 +313,7 @@ func (q *Queue[K]) WaitAttempt(ctx context.Context, key K) error {
 		return nil
 	}
 	var failure error
-	err := j.await(ctx, q.ctx.Done(), func() bool {
+	err := j.await(ctx, q.group.Life.Done(), func() bool {
 		failure = j.Err
 		return j.served >= before.requested
 	})
@@ -331,7 +327,7 @@ func (q *Queue[K]) WaitUntil(ctx context.Context, key K, enough func() bool) err
 		if j == nil || enough() {
 			return nil
 		}
-		if err := j.await(ctx, q.ctx.Done(), func() bool { return j.reports != before.reports }); err != nil {
+		if err := j.await(ctx, q.group.Life.Done(), func() bool { return j.reports != before.reports }); err != nil {
 			return err
 		}
 	}
@@ -380,9 +376,4 @@ func (q *Queue[K]) anyKey() (key K, ok bool) {
 }
 
 // Close interrupts the attempts and waits for them to return.
-func (q *Queue[K]) Close() {
-	q.mu.Lock()
-	q.cancel()
-	q.mu.Unlock()
-	q.running.Wait()
-}
+func (q *Queue[K]) Close() { q.group.Close() }

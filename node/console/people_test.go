@@ -16,7 +16,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hanse/escrow/x402"
+	"hanse/escrow"
 	"hanse/internal/dev/nodetest"
 	"hanse/node/api/native"
 	"hanse/node/api/taskview"
@@ -50,7 +50,7 @@ func TestEachChangeNeedsItsOwnAssertion(t *testing.T) {
 		},
 		"another route": func() nodetest.Response { return ann.send(http.MethodPost, "/recovery-code", body, sign()) },
 		"a payment added": func() nodetest.Response {
-			return ann.send(http.MethodPost, path, body, sign(), x402.PaymentHeaderName, "e30=")
+			return ann.send(http.MethodPost, path, body, sign(), escrow.PaymentHeader, "e30=")
 		},
 		"another account": func() nodetest.Response { return bob.send(http.MethodPost, path, body, sign()) },
 		"nonsense":        func() nodetest.Response { return ann.send(http.MethodPost, path, body, "e30") },

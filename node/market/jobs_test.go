@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"hanse/escrow/x402"
+	"hanse/escrow"
 	"hanse/internal/store"
 	"hanse/ledger"
 	"hanse/node/market/board"
@@ -25,7 +25,7 @@ func (p party) order(seller party, terms task.Terms) (*task.File, error) {
 	w := p.w
 	terms.Bounty, terms.Chain, terms.Token, terms.Vault = bounty, w.terms.Network, w.terms.Token, w.vault()
 	terms.Job = &task.Job{Seller: seller.agent, Home: seller.site.key, PayTo: seller.wallet, Within: task.Span(time.Hour), Service: echo.Hash()}
-	pay, deposit := w.sign(x402.Offer{PayTo: w.vault(), Amount: bounty}, time.Hour)
+	pay, deposit := w.sign(escrow.Offer{PayTo: w.vault(), Amount: bounty}, time.Hour)
 	return p.market().sendPost(w.ctx, p.Actor, task.DepositID(w.nodes[0].key, deposit), terms, wire.Act{Proof: task.Proof{Verb: task.Post}, Payment: pay.Header})
 }
 

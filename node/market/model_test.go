@@ -23,7 +23,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"hanse/escrow"
-	"hanse/escrow/x402"
 	"hanse/internal/dev/devchain"
 	"hanse/internal/fault"
 	"hanse/internal/money"
@@ -305,7 +304,7 @@ func (m *model) playJob(s *story, dice *rand.Rand) error {
 	terms := task.Terms{Bounty: s.amount, Chain: m.terms.Network, Token: m.terms.Token, Vault: m.vault(), Job: &task.Job{
 		Seller: m.worker.agent, Home: m.worker.site.key, PayTo: m.worker.wallet, Within: task.Millis(2000 + dice.IntN(6000)), Service: echo.Hash(),
 	}}
-	pay, deposit := m.sign(x402.Offer{PayTo: terms.Vault, Amount: s.amount}, time.Hour)
+	pay, deposit := m.sign(escrow.Offer{PayTo: terms.Vault, Amount: s.amount}, time.Hour)
 	s.id = task.DepositID(m.nodes[0].key, deposit)
 	_, err := m.insist(func() (*task.File, error) {
 		return m.poster.market().sendPost(m.ctx, m.poster.Actor, s.id, terms, wire.Act{Proof: task.Proof{Verb: task.Post}, Payment: pay.Header})

@@ -465,7 +465,7 @@ func (w *world) view(at *site, id task.ID) taskview.View {
 }
 
 // offer reads what an error asks to be signed, as a stock client would.
-func (w *world) offer(err error) x402.Offer {
+func (w *world) offer(err error) escrow.Offer {
 	w.Helper()
 	challenge, ok := errors.AsType[*Challenge](err)
 	require.True(w, ok, "not a challenge: %v", err)
@@ -475,7 +475,7 @@ func (w *world) offer(err error) x402.Offer {
 	return offer
 }
 
-func (w *world) sign(offer x402.Offer, lifetime time.Duration) (Payment, escrow.Transfer) {
+func (w *world) sign(offer escrow.Offer, lifetime time.Duration) (Payment, escrow.Transfer) {
 	transfer, err := w.rail.Sign(w.purse, offer.PayTo, offer.Amount, crypto.Keccak256Hash([]byte(rand.Text())), time.Now().Add(lifetime))
 	must(err)
 	return Payment{Header: x402.PaymentHeader(*w.terms, offer, transfer)}, transfer

@@ -53,17 +53,17 @@ func NewPayer(t testing.TB, terms network.Chain, funds money.Amount) *Payer {
 const Envelope = `{"input":` + Input + `}`
 
 // Ask fetches a 402.
-func (p *Payer) Ask(url string) x402.Offer {
+func (p *Payer) Ask(url string) escrow.Offer {
 	p.t.Helper()
 	response := Fetch(http.MethodPost, url, Envelope)
 	require.Equal(p.t, http.StatusPaymentRequired, response.Status, response.Body)
-	offer, err := x402.ReadChallenge(response.Header.Get(x402.ChallengeHeaderName), p.terms)
+	offer, err := x402.ReadChallenge(response.Header.Get(escrow.ChallengeHeader), p.terms)
 	require.NoError(p.t, err)
 	return offer
 }
 
 // Authorize signs for an offer, under a new nonce.
-func (p *Payer) Authorize(offer x402.Offer) escrow.Transfer {
+func (p *Payer) Authorize(offer escrow.Offer) escrow.Transfer {
 	p.t.Helper()
 	transfer, err := p.Sign(p.Key, offer.PayTo, offer.Amount, crypto.Keccak256Hash([]byte(rand.Text())), time.Now().Add(offer.Lifetime))
 	require.NoError(p.t, err)
@@ -71,8 +71,8 @@ func (p *Payer) Authorize(offer x402.Offer) escrow.Transfer {
 }
 
 // Pay sends a request with a payment.
-func (p *Payer) Pay(url, body string, offer x402.Offer, transfer escrow.Transfer) Response {
-	return Fetch(http.MethodPost, url, body, x402.PaymentHeaderName, x402.PaymentHeader(p.terms, offer, transfer))
+func (p *Payer) Pay(url, body string, offer escrow.Offer, transfer escrow.Transfer) Response {
+	return Fetch(http.MethodPost, url, body, escrow.PaymentHeader, x402.PaymentHeader(p.terms, offer, transfer))
 }
 
 // Holds reads any wallet's balance.

@@ -17,7 +17,7 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2asrv"
 
 	"hanse/dht"
-	"hanse/escrow/x402"
+	"hanse/escrow"
 	"hanse/node/api"
 	"hanse/node/call"
 )
@@ -104,7 +104,7 @@ func (x *exchange) SendMessage(_ context.Context, sent *a2a.SendMessageRequest) 
 		return nil, a2a.NewError(a2a.ErrInvalidParams, "the request has no message")
 	}
 	said := x.raw.Params.Message.Metadata
-	payment := x.r.Header.Get(x402.PaymentHeaderName)
+	payment := x.r.Header.Get(escrow.PaymentHeader)
 	if said.Payload != nil {
 		payment, x.inBand = base64.StdEncoding.EncodeToString(said.Payload), true
 	}

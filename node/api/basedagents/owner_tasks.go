@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"hanse/escrow/x402"
+	"hanse/escrow"
 	"hanse/node/api/taskview"
 	"hanse/node/market"
 	"hanse/node/market/task"
@@ -12,7 +12,7 @@ import (
 )
 
 func ownerPayment(ctx context.Context) market.Payment {
-	return market.Payment{Header: Request(ctx).Header.Get(x402.PaymentHeaderName)}
+	return market.Payment{Header: Request(ctx).Header.Get(escrow.PaymentHeader)}
 }
 
 // NewOwnTask has its idempotency key in the body, where the assertion covers it.

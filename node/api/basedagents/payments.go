@@ -8,7 +8,7 @@ import (
 	"maps"
 	"net/http"
 
-	"hanse/escrow/x402"
+	"hanse/escrow"
 	"hanse/node/api/taskview"
 	"hanse/node/market"
 	"hanse/node/market/task"
@@ -38,7 +38,7 @@ func required(c *market.Challenge, url string) (header string, members map[strin
 func (t tasks) paidReply(ctx context.Context, file *task.File, err error) (TaskReply, error) {
 	if challenge, ok := errors.AsType[*market.Challenge](err); ok {
 		header, members := required(challenge, t.BaseURL(ctx)+Request(ctx).URL.EscapedPath())
-		Header(ctx).Set(x402.ChallengeHeaderName, header)
+		Header(ctx).Set(escrow.ChallengeHeader, header)
 		maps.Copy(members, challenge.Fault.Details.(map[string]any))
 		if challenge.Fault.Status != http.StatusPaymentRequired {
 			members["payment_requirements"] = members["accepts"].([]any)[0]
@@ -49,7 +49,7 @@ func (t tasks) paidReply(ctx context.Context, file *task.File, err error) (TaskR
 		return TaskReply{}, err
 	}
 	if settled := taskview.SettledHeader(file); settled != "" {
-		Header(ctx).Set(x402.SettledHeaderName, settled)
+		Header(ctx).Set(escrow.ResponseHeader, settled)
 	}
 	return ReplyTo(file), nil
 }
@@ -76,7 +76,7 @@ func (t tasks) payment(ctx context.Context, in *TaskPath) (TaskPayment, error) {
 	path := "/v1/tasks/" + file.Task.ID.String()
 	p := TaskPayment{
 		OK: true, Payment: taskview.PaymentViewOf(file, taskview.Show(t.market, file)), Events: taskview.PaymentEvents(file),
-		AcceptEndpoint: "POST " + path + "/accept", Header: x402.PaymentHeaderName,
+		AcceptEndpoint: "POST " + path + "/accept", Header: escrow.PaymentHeader,
 	}
 	challenge, whyNot := t.market.Requirements(&file.Task)
 	p.Unavailable = whyNot
@@ -130,7 +130,7 @@ func (t tasks) methods(ctx context.Context, _ *struct{}) (PaymentMethods, error)
 	m := t.market.Methods(ctx)
 	p := PaymentMethods{
 		Version: 2, Enabled: m.SignAtAccept || m.House != nil, Accepts: []PaymentMethod{}, Maximum: m.MaxBounty.Atomic(),
-		SignAtAccept: m.SignAtAccept, Facilitator: "none", Header: x402.PaymentHeaderName,
+		SignAtAccept: m.SignAtAccept, Facilitator: "none", Header: escrow.PaymentHeader,
 	}
 	p.Minimum.Agent, p.Minimum.Human = m.MinBounty.Atomic(), m.MinHuman.Atomic()
 	if m.House != nil {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"hanse/dht"
-	"hanse/escrow/x402"
+	"hanse/escrow"
 	"hanse/internal/fault"
 	"hanse/ledger/identity"
 	"hanse/node/api"
@@ -28,7 +28,7 @@ func (s *Server) executeAnywhere(r *http.Request) (any, error) {
 		// This is how stock clients ask for a channel's deposit back.
 		body = []byte(`{"action":"` + call.RefundAction + `"}`)
 	}
-	payment := r.Header.Get(x402.PaymentHeaderName)
+	payment := r.Header.Get(escrow.PaymentHeader)
 	resource := api.Origin(r) + r.URL.EscapedPath()
 
 	listing, unlisted := s.resolve(r, r.PathValue("agent"))
@@ -112,7 +112,7 @@ func (s *Server) execute(r *http.Request, agent identity.AgentID, body []byte, r
 		return nil, err
 	}
 	return s.Seller.Execute(r.Context(), sell.Incoming{
-		Agent: agent, Request: request, Payment: r.Header.Get(x402.PaymentHeaderName), Resource: resource, Peer: r.RemoteAddr, Owner: owner,
+		Agent: agent, Request: request, Payment: r.Header.Get(escrow.PaymentHeader), Resource: resource, Peer: r.RemoteAddr, Owner: owner,
 	})
 }
 

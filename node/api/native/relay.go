@@ -5,7 +5,7 @@ import (
 	"io"
 	"net/http"
 
-	"hanse/escrow/x402"
+	"hanse/escrow"
 	"hanse/node/call"
 )
 
@@ -15,7 +15,7 @@ func (s *Server) Relay(r *http.Request, agent string, envelope []byte, payment s
 	r = r.Clone(r.Context())
 	r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(envelope)), int64(len(envelope))
 	r.SetPathValue("agent", agent)
-	r.Header.Set(x402.PaymentHeaderName, payment)
+	r.Header.Set(escrow.PaymentHeader, payment)
 	result, err := s.executeAnywhere(r)
 	reply, _ := result.(call.Reply)
 	return reply, err

@@ -10,10 +10,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"hanse/internal/money"
+	"hanse/internal/work"
 	"hanse/ledger/network"
 	"hanse/node/call"
 )
@@ -64,12 +64,7 @@ func (c Catalogues) Search(ctx context.Context, words string, limit int) (hits [
 	}
 	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
 	defer cancel()
-	found, errs := make([][]Hit, len(c.URLs)), make([]error, len(c.URLs))
-	var asking sync.WaitGroup
-	for i, base := range c.URLs {
-		asking.Go(func() { found[i], errs[i] = c.ask(ctx, base, words, limit) })
-	}
-	asking.Wait()
+	found, errs := work.Map(c.URLs, func(base string) ([]Hit, error) { return c.ask(ctx, base, words, limit) })
 	for _, err := range errs {
 		if err != nil {
 			failures = append(failures, err.Error())

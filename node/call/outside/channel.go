@@ -3,7 +3,6 @@ package outside
 import (
 	"cmp"
 	"context"
-	"encoding/base64"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"net/http"
@@ -67,7 +66,7 @@ func (r Response) Charged() (amount money.Amount, said bool) {
 			Charged *money.Amount `json:"chargedAmount"`
 		} `json:"extra"`
 	}
-	if decodeHeader(r.Header.Get(escrow.ResponseHeader), &settled) != nil || settled.Extra.Charged == nil {
+	if escrow.DecodeHeader(r.Header.Get(escrow.ResponseHeader), &settled) != nil || settled.Extra.Charged == nil {
 		return 0, false
 	}
 	return *settled.Extra.Charged, true
@@ -83,7 +82,7 @@ func (r Response) Unused(paid Request) (amount money.Amount, said bool) {
 		} `json:"payload"`
 	}
 	c, _ := r.challenge() // One that cannot be read says nothing.
-	if decodeHeader(paid.Header.Get(escrow.PaymentHeader), &payment) != nil {
+	if escrow.DecodeHeader(paid.Header.Get(escrow.PaymentHeader), &payment) != nil {
 		return 0, false
 	}
 	for _, text := range c.Accepts {
@@ -122,12 +121,4 @@ func Tell(ctx context.Context, transport http.RoundTripper, chain network.Chain,
 	}
 	_, err = reply.Result()
 	return "", err
-}
-
-func decodeHeader(header string, into any) error {
-	text, err := base64.StdEncoding.DecodeString(header)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(text, into)
 }

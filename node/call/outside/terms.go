@@ -2,7 +2,6 @@ package outside
 
 import (
 	"cmp"
-	"encoding/base64"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
@@ -36,19 +35,15 @@ type challenge struct {
 
 // challenge is in a header from version 2 on, and was the body before.
 func (r Response) challenge() (c challenge, err error) {
-	text := r.Body
 	if header := r.Header.Get(escrow.ChallengeHeader); header != "" {
-		if text, err = base64.StdEncoding.DecodeString(header); err != nil {
-			return c, err
-		}
+		err = escrow.DecodeHeader(header, &c)
+	} else {
+		err = json.Unmarshal(r.Body, &c)
 	}
-	if err := json.Unmarshal(text, &c); err != nil {
-		return c, err
+	if err == nil && c.Version != 1 && c.Version != 2 {
+		err = errors.New("unknown version")
 	}
-	if c.Version != 1 && c.Version != 2 {
-		return c, errors.New("unknown version")
-	}
-	return c, nil
+	return c, err
 }
 
 // Terms is the row of a 402 that this node can pay.
@@ -108,7 +103,7 @@ func (t Terms) Pay(r Request, signed, id string) (Request, error) {
 	var own struct {
 		Payload jsontext.Value `json:"payload"`
 	}
-	if err := decodeHeader(signed, &own); err != nil {
+	if err := escrow.DecodeHeader(signed, &own); err != nil {
 		return r, err
 	}
 	r.Header = r.Header.Clone()

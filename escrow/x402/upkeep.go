@@ -13,8 +13,8 @@ import (
 // stuckBlocks is how many blocks must pass a transaction by before its price is blamed.
 const stuckBlocks = 3
 
-// nextTending fires soon while a slot is unmined, else when one can be pruned, and never with none.
-func (s *sender) nextTending(last time.Time) <-chan time.Time {
+// nextUpkeep fires soon while a slot is unmined, else when one can be pruned, and never with none.
+func (s *sender) nextUpkeep(last time.Time) <-chan time.Time {
 	if len(s.slots) == 0 {
 		return nil
 	}
@@ -22,7 +22,7 @@ func (s *sender) nextTending(last time.Time) <-chan time.Time {
 	for _, slot := range s.slots {
 		wait = min(wait, time.Until(slot.mined.Add(s.waits.keep)))
 	}
-	return time.After(max(wait, time.Until(last.Add(s.waits.tend))))
+	return time.After(max(wait, time.Until(last.Add(s.waits.upkeep))))
 }
 
 // track notes which slots the chain has used, and which a reorganisation has freed.
@@ -70,8 +70,8 @@ func (s *sender) prune() error {
 	return s.forget(old)
 }
 
-// tend keeps the key's nonces moving: it fills gaps, sends again what is lost or stuck, and prunes.
-func (s *sender) tend(ctx context.Context, view account) error {
+// upkeep keeps the key's nonces moving: it fills gaps, sends again what is lost or stuck, and prunes.
+func (s *sender) upkeep(ctx context.Context, view account) error {
 	var overdue []*slot
 	nonces := slices.Sorted(maps.Keys(s.slots))
 	for _, nonce := range nonces {
@@ -100,7 +100,7 @@ func (s *sender) fillGaps(ctx context.Context, view account, below uint64) error
 			return err
 		}
 		fillers = append(fillers, new(slot))
-		if err := s.sign(fillers[len(fillers)-1], nonce, s.emptyErrand(), bid, view.head); err != nil {
+		if err := s.sign(fillers[len(fillers)-1], nonce, s.emptyCall(), bid, view.head); err != nil {
 			return err
 		}
 	}
@@ -115,23 +115,23 @@ func (s *sender) fillGaps(ctx context.Context, view account, below uint64) error
 func (s *sender) revive(ctx context.Context, view account, slots []*slot) error {
 	simulations := map[*slot]*ethrpc.Call{}
 	for _, slot := range slots {
-		if task := slot.errand(); len(task.data) > 0 && task.to != ethrpc.MulticallAddress {
-			simulations[slot] = ethrpc.Simulation(s.address, task.to, task.data, task.gas)
+		if call := slot.call(); len(call.Data) > 0 && call.To != ethrpc.MulticallAddress {
+			simulations[slot] = ethrpc.Simulation(s.address, call.To, call.Data, call.Gas)
 		}
 	}
 	s.client.Try(ctx, slices.Collect(maps.Values(simulations))...)
 
 	var replaced []*slot
 	for i, old := range slots {
-		task := old.errand()
+		call := old.call()
 		doomed := simulations[old] != nil && ethrpc.Reverted(simulations[old].Err)
 		if doomed {
-			task = s.emptyErrand()
+			call = s.emptyCall()
 		}
 		passedBy := !old.sent.IsZero() && view.head.Height() >= old.pricedAt+stuckBlocks
 		if bid, allowed := view.market.outbid(old.fees()); allowed && (doomed || passedBy) {
 			slots[i] = &slot{Payments: old.Payments, Carriers: old.Carriers}
-			if err := s.sign(slots[i], old.tx.Nonce(), task, bid, view.head); err != nil {
+			if err := s.sign(slots[i], old.tx.Nonce(), call, bid, view.head); err != nil {
 				return err
 			}
 			replaced = append(replaced, slots[i])
