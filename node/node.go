@@ -21,6 +21,7 @@ import (
 	"hanse/escrow/x402"
 	"hanse/gossip"
 	"hanse/internal/guard"
+	"hanse/internal/memory"
 	"hanse/internal/p2p"
 	"hanse/internal/store"
 	"hanse/internal/work"
@@ -133,6 +134,7 @@ type Node struct {
 
 // Start runs a node until Stop. ctx bounds only the start.
 func Start(ctx context.Context, options Options) (*Node, error) {
+	memory.PaceCollector()
 	n := &Node{Options: options, localRoutes: http.NewServeMux(), metrics: metrics.New(Version())}
 	for _, step := range []func(context.Context) error{
 		n.openFolder,

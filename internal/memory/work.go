@@ -33,8 +33,7 @@ func Work(size int) (done func()) {
 	}
 }
 
-// collect keeps the heap near what is in use: left alone, Go lets it grow to twice that. A fixed limit on
-// the heap would instead slow down a node that needs more for a model or a large ledger.
+// collect frees large values soon after their room is given back, since others will take that room at once.
 func collect(size int64) {
 	if garbage.Add(size) >= collectEvery {
 		garbage.Store(0)

@@ -206,23 +206,32 @@ func TestATornCommitIsNoDamage(t *testing.T) {
 
 func TestATableThatRotsUnderARunningStoreStopsIt(t *testing.T) {
 	random := rand.New(rand.NewPCG(2, 2))
-	_, stopped, _ := history(t, random)
+	first := t.TempDir()
+	s := openIn(t, first)
+	require.NoError(t, s.Update(func(tx *Tx) error {
+		for range 5000 {
+			tx.Set(fmt.Sprint("small/", random.Uint64()), fmt.Append(nil, random.Uint64()))
+		}
+		return nil
+	}))
+	require.NoError(t, s.Close())
+	stopped := imageOf(t, first)
 	for range 10 {
 		dir := stopped.write(t)
 		// Unlike Open, this reads no block ahead of time.
 		s, err := open(diskOptions(dir).WithLogger(nil), &health{dir: dir, log: quiet})
 		require.NoError(t, err)
-		table, err := os.OpenFile(filepath.Join(dir, "000003.sst"), os.O_WRONLY, 0)
+		table, err := os.OpenFile(filepath.Join(dir, "000001.sst"), os.O_WRONLY, 0)
 		require.NoError(t, err)
-		at := 4000 + random.IntN(3000)
-		_, err = table.WriteAt([]byte{stopped["000003.sst"][at] ^ 0x10}, int64(at))
+		at := 40_000 + random.IntN(100_000) // Opening has read the first block, which holds the format.
+		_, err = table.WriteAt([]byte{stopped["000001.sst"][at] ^ 0x10}, int64(at))
 		require.NoError(t, errors.Join(err, table.Close()))
 
 		err = s.Scan("", "", func(string, []byte) error { return nil })
 		require.True(t, fault.Is(err, Damaged), err)
 		require.ErrorIs(t, s.Update(func(tx *Tx) error { return tx.Save("more", 1) }), s.Err())
 		require.NoError(t, s.Close())
-		require.FileExists(t, filepath.Join(dir, "000003.sst"+keptExt))
+		require.FileExists(t, filepath.Join(dir, "000001.sst"+keptExt))
 	}
 }
 

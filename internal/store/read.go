@@ -28,7 +28,6 @@ func (s *Store) View(read func(Reader) error) error {
 	if s.closed {
 		return ErrClosed
 	}
-	s.reads.Add(1)
 	now := s.latest.hold()
 	defer now.release()
 	return read(snapshot{now.txn, s.health})

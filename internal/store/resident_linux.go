@@ -4,23 +4,23 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
+	"github.com/dgraph-io/badger/v4"
+	"github.com/dgraph-io/badger/v4/table"
 	"golang.org/x/sys/unix"
 )
 
 const (
 	// residentSlack is how much more of mapped files may be resident before some is given back.
 	residentSlack = 16 << 20
-	// A store with fewer reads a second than quietReads, for quietSeconds, is idle.
-	quietReads, quietSeconds = 200, 10
+	// A store that has made no commit for idleSeconds also gives back its write-ahead log.
+	idleSeconds = 10
 )
 
 // limitResident keeps the process from growing to the size of its data: Badger maps its files, and
-// every page that it has ever touched counts as ours. Large values are seldom read twice, so the value
-// log goes at once; tables go when the store falls idle.
+// every page that it has ever touched counts as ours.
 func (s *Store) limitResident() {
 	dir, err := filepath.Abs(s.db.Opts().Dir)
 	if err == nil {
@@ -28,24 +28,23 @@ func (s *Store) limitResident() {
 	}
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
-	for last, quiet, settled := 0, 0, 0; err == nil; {
+	for least, idle, commits := 0, 0, uint64(0); err == nil; {
 		select {
 		case <-s.closing:
 			return
 		case <-ticker.C:
 		}
-		quiet++
-		if s.reads.Swap(0) >= quietReads {
-			quiet = 0
+		idle++
+		if latest := s.Commits(); latest != commits {
+			idle, commits = 0, latest
 		}
-		switch now := residentFiles(); {
-		case now > last+residentSlack:
-			pageOut(dir, ".vlog")
-			last, quiet = residentFiles(), 0
-		case quiet >= quietSeconds && now > settled+residentSlack/4:
-			pageOut(dir, ".vlog", ".sst", ".mem")
-			last = residentFiles()
-			settled = last
+		if idle == idleSeconds {
+			pageOut(dir, writeAheadExt)
+		}
+		if residentFiles() > least+residentSlack || idle == idleSeconds {
+			pageOut(dir, valueLogExt)
+			s.unmapTables(dir)
+			least = residentFiles()
 		}
 	}
 }
@@ -58,16 +57,43 @@ func residentFiles() int {
 }
 
 // pageOut is advice that changes no data, so it is safe even if Badger has unmapped a file meanwhile.
-func pageOut(dir string, kinds ...string) {
+// The pages also leave the kernel's cache, which suits logs: they are seldom read twice.
+func pageOut(dir, ext string) {
+	advise(dir, unix.MADV_PAGEOUT, func(name string) bool { return filepath.Ext(name) == ext })
+}
+
+// unmapTables leaves the pages in the kernel's cache. Its advice would wipe other memory, so it is given only
+// for tables that cannot be unmapped meanwhile: an iterator holds each that was there before and after it began.
+func (s *Store) unmapTables(dir string) {
+	_ = s.View(func(r Reader) error { // A store that is closing unmaps everything.
+		before := s.tableNames()
+		holder := r.(snapshot).txn.NewIterator(badger.IteratorOptions{})
+		defer holder.Close()
+		after := s.tableNames()
+		advise(dir, unix.MADV_DONTNEED, func(name string) bool { return before[name] && after[name] })
+		return nil
+	})
+}
+
+func (s *Store) tableNames() map[string]bool {
+	names := map[string]bool{}
+	for _, info := range s.db.Tables() {
+		names[table.IDToFilename(info.ID)] = true
+	}
+	return names
+}
+
+// advise tells the kernel about the mapped files in dir that are chosen.
+func advise(dir string, advice uintptr, chosen func(name string) bool) {
 	maps, _ := os.ReadFile("/proc/self/maps")
 	for line := range strings.Lines(string(maps)) {
 		_, name, ours := strings.Cut(strings.TrimSpace(line), " "+dir+"/")
-		if !ours || !slices.Contains(kinds, filepath.Ext(name)) {
+		if !ours || !chosen(name) {
 			continue
 		}
 		var start, end uintptr
 		if _, err := fmt.Sscanf(line, "%x-%x", &start, &end); err == nil {
-			_, _, _ = unix.Syscall(unix.SYS_MADVISE, start, end-start, unix.MADV_PAGEOUT) // Kernels before 5.4 refuse.
+			_, _, _ = unix.Syscall(unix.SYS_MADVISE, start, end-start, advice) // Kernels before 5.4 refuse to page out.
 		}
 	}
 }

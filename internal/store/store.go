@@ -12,7 +12,6 @@ import (
 	"os"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/options"
@@ -49,8 +48,6 @@ type Store struct {
 	health           *health
 	marker           *marker
 	stopTending      context.CancelFunc
-	// reads counts Views, to tell when the store is idle.
-	reads atomic.Int64
 
 	// open is held for reading by each View, because Badger must not close under one.
 	open   sync.RWMutex
@@ -105,8 +102,9 @@ func open(opts badger.Options, h *health) (*Store, error) {
 	if h != nil {
 		watched.Store(h, nil)
 	}
-	// A compaction holds many tables in memory, so they must not grow with the store.
-	opts.TableSizeMultiplier = 1
+	// A compaction holds many tables in memory, so they must not grow with the store. It takes a block's whole
+	// size for each, and records of a kilobyte or two would leave Badger's own 4 KB half empty.
+	opts.BaseTableSize, opts.TableSizeMultiplier, opts.BlockSize = 1<<20, 1, 16<<10
 	// Badger's default sizes take 85 MB while empty. The one writer cannot conflict with itself.
 	db, err := badger.Open(opts.
 		WithMemTableSize(memTableSize).WithNumMemtables(3).
