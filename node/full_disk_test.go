@@ -19,6 +19,7 @@ import (
 	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
 	"hanse/internal/store"
+	"hanse/internal/store/storetest"
 	"hanse/ledger/identity"
 	"hanse/node/call"
 	"hanse/node/call/link"
@@ -36,11 +37,11 @@ func TestAFailedSaleIsRefundedThoughEachWriteFirstMeetsAFullDisk(t *testing.T) {
 	require.NoError(t, err)
 	defer db.Close()
 	full := true
-	disk := db.Mortal(func(map[string][]byte) store.Fate {
+	disk := storetest.Faulty(db, func(map[string][]byte) storetest.Outcome {
 		if full = !full; full {
-			return store.FindsNoRoom
+			return storetest.FindsNoRoom
 		}
-		return store.Lives
+		return storetest.Commits
 	})
 	book, err := escrow.Open(escrow.Config{Store: disk, Rail: owner.Rail, Chain: terms.Network, Token: terms.Token, Log: log})
 	require.NoError(t, err)

@@ -16,6 +16,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/internal/store"
+	"hanse/internal/store/storetest"
 )
 
 // model is an honest pair that trades through mishaps. It keeps the receipts where no mishap reaches.
@@ -230,11 +231,11 @@ func (m *model) requireEven() {
 func runModel(t *testing.T, seed uint64, calls int) map[string]int {
 	m := newModel(t, seed)
 	for _, p := range []*party{m.buyer, m.seller} {
-		p.fate = func() store.Fate {
+		p.fate = func() storetest.Outcome {
 			if luck := m.intN(400); luck < 2 {
-				return []store.Fate{store.DiesBefore, store.DiesAfter}[luck]
+				return []storetest.Outcome{storetest.CrashesBefore, storetest.CrashesAfter}[luck]
 			}
-			return store.Lives
+			return storetest.Commits
 		}
 		p.restart()
 	}
@@ -269,18 +270,18 @@ func TestCallsGoOnAfterAReorganisationUndoesAClose(t *testing.T) {
 
 func TestAKillAtAnyWriteLosesNothing(t *testing.T) {
 	for _, victim := range []string{"buyer", "seller"} {
-		for _, end := range []store.Fate{store.DiesBefore, store.DiesAfter} {
+		for _, end := range []storetest.Outcome{storetest.CrashesBefore, storetest.CrashesAfter} {
 			t.Run(fmt.Sprint(victim, end), func(t *testing.T) {
 				// One pair lives through every kill, each a write later in the same story.
 				m := newModel(t, 1)
 				p := map[string]*party{"buyer": m.buyer, "seller": m.seller}[victim]
 				for fatal, writes := 1, 1; writes >= fatal-1; fatal++ {
 					writes = 0
-					p.fate = func() store.Fate {
+					p.fate = func() storetest.Outcome {
 						if writes++; writes == fatal {
 							return end
 						}
-						return store.Lives
+						return storetest.Commits
 					}
 					p.restart()
 					m.trade(1)

@@ -14,6 +14,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/internal/store"
+	"hanse/internal/store/storetest"
 )
 
 func requireRefusal(t *testing.T, err error, reason string) {
@@ -75,7 +76,7 @@ func TestTheSellerWorksOnlyUnderAStoredVoucherAndASeenDeposit(t *testing.T) {
 	_, err = seller.accept(buyer.forge(2*deposit, func(t *ticket) { t.Ceiling = deposit }))
 	requireRefusal(t, err, sdk.ErrCumulativeExceedsBalance)
 
-	seller.fate = func() store.Fate { return store.DiesBefore }
+	seller.fate = func() storetest.Outcome { return storetest.CrashesBefore }
 	seller.restart()
 	_, err = seller.serve(buyer.forge(3*price, nil), price, func() { t.Error("it worked under a voucher that was not stored") })
 	require.Error(t, err)

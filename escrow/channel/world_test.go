@@ -24,6 +24,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/internal/store"
+	"hanse/internal/store/storetest"
 	"hanse/internal/work"
 	"hanse/ledger/identity"
 )
@@ -52,7 +53,7 @@ type party struct {
 	payouts map[string]money.Amount
 
 	// fate, if set, decides each write. A party is dead from a fatal one until it restarts.
-	fate func() store.Fate
+	fate func() storetest.Outcome
 	dead atomic.Bool
 	// away makes a seller unreachable, and lie changes its account of a channel.
 	away bool
@@ -103,12 +104,12 @@ func (p *party) restart() {
 	p.dead.Store(false)
 	p.db = p.disk
 	if fate != nil {
-		p.db = p.disk.Mortal(func(map[string][]byte) store.Fate {
+		p.db = storetest.Faulty(p.disk, func(map[string][]byte) storetest.Outcome {
 			if p.fate == nil {
-				return store.Lives
+				return storetest.Commits
 			}
 			end := p.fate()
-			p.dead.Store(end != store.Lives)
+			p.dead.Store(end != storetest.Commits)
 			return end
 		})
 	}

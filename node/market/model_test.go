@@ -27,7 +27,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/internal/ptr"
-	"hanse/internal/store"
+	"hanse/internal/store/storetest"
 	"hanse/ledger"
 	"hanse/node/market/env"
 	"hanse/node/market/host"
@@ -104,9 +104,9 @@ func kindOf(writes map[string][]byte) string {
 }
 
 // fate kills a node just before the first write of each kind, just after the next, and at random later.
-func (m *model) fate(s *site, writes map[string][]byte) store.Fate {
+func (m *model) fate(s *site, writes map[string][]byte) storetest.Outcome {
 	if m.calm.Load() {
-		return store.Lives
+		return storetest.Commits
 	}
 	kind, again := kindOf(writes), m.chance(1500)
 	m.mu.Lock()
@@ -116,15 +116,15 @@ func (m *model) fate(s *site, writes map[string][]byte) store.Fate {
 	}
 	count := m.crashes[kind]
 	if count[1] > 0 && !again {
-		return store.Lives
+		return storetest.Commits
 	}
 	m.tally["crashes of "+s.name]++
 	if count[0] <= count[1] {
 		count[0]++
-		return store.DiesBefore
+		return storetest.CrashesBefore
 	}
 	count[1]++
-	return store.DiesAfter
+	return storetest.CrashesAfter
 }
 
 var errSilence = errors.New("the facilitator did not answer")

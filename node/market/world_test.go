@@ -28,6 +28,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/internal/store"
+	"hanse/internal/store/storetest"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/ledger/ledgertest"
@@ -59,7 +60,7 @@ type world struct {
 
 	settings env.Settings
 	// fate decides each write, lose each answer between nodes, and facilitate stands before each submission.
-	fate       func(*site, map[string][]byte) store.Fate
+	fate       func(*site, map[string][]byte) storetest.Outcome
 	lose       atomic.Pointer[func(from, to *site, msg wire.Message) bool]
 	facilitate atomic.Pointer[func(t escrow.Transfer, submit func() error) error]
 	// configure may change one node's settings.
@@ -176,12 +177,12 @@ func (f facilitated) Submit(ctx context.Context, t escrow.Transfer) error {
 func (s *site) start() {
 	var err error
 	w, p, log := s.w, &process{}, slog.New(slog.DiscardHandler)
-	disk := s.disk.Mortal(func(writes map[string][]byte) (fate store.Fate) {
+	disk := storetest.Faulty(s.disk, func(writes map[string][]byte) (fate storetest.Outcome) {
 		if p.dead.Load() {
-			return store.DiesBefore
+			return storetest.CrashesBefore
 		}
 		if w.fate != nil && s.now.Load() == p {
-			if fate = w.fate(s, writes); fate != store.Lives {
+			if fate = w.fate(s, writes); fate != storetest.Commits {
 				p.dead.Store(true)
 				go s.restart()
 			}
