@@ -29,13 +29,24 @@ type Book struct {
 	capabilities, skills terms
 
 	// The rest is the writer's alone. added counts the records since the last tidy.
-	origins origins
-	added   int
-	// All long pairs are summed for longDay, unless longChanged.
-	longDay     day
-	longChanged bool
-	packing     []byte
-	unpacked    []record
+	origins  origins
+	arriving arriving
+	added    int
+	// All long pairs are summed for longDay.
+	longDay day
+	// These are buffers.
+	packing           []byte
+	unpacked, sorting []record
+}
+
+// arriving is the latest run of one author's records, which are not in its row yet. It remembers the numbers
+// of the last claim's names, since a snapshot repeats them hundreds of times.
+type arriving struct {
+	authorID, targetID identity.AgentID
+	terms              []term
+	author, target     agent
+	confirmed          termSet
+	records            []record
 }
 
 type rater struct {
@@ -122,47 +133,81 @@ func (b *Book) add(c *claim, from origin) {
 	if c.Author == c.Target {
 		return
 	}
+	next := &b.arriving
+	repeats := c.Author == next.authorID && c.Target == next.targetID && slices.Equal(c.terms, next.terms)
+	if !repeats || len(next.records) == mostUntidy {
+		b.lookUpNames(c)
+	}
+	r := c.record()
+	r.target, r.origin = next.target, from
+	if c.Kind != task {
+		r.detail = uint32(next.confirmed)
+	}
+	next.records = append(next.records, r)
+}
+
+func (b *Book) lookUpNames(c *claim) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	next, author := &b.arriving, b.enter(c.Author)
+	if author != next.author || len(next.records) == mostUntidy {
+		b.endRun()
+	}
 	// Each tidy may visit every row, so it waits for enough records to pay for that.
-	b.added++
 	if b.added > max(mostUntidy, 16*len(b.rows)) {
 		b.tidy()
 	}
-	author, r := b.enter(c.Author), c.record()
-	r.target, r.origin = b.enter(c.Target), from
-	if c.Kind != task {
-		r.detail = uint32(b.capabilities.intern(c.terms))
+	*next = arriving{c.Author, c.Target, c.terms, author, b.enter(c.Target), b.capabilities.intern(c.terms), next.records}
+}
+
+// endRun moves the arriving records to their row.
+func (b *Book) endRun() {
+	author, run := b.arriving.author, b.arriving.records
+	if len(run) == 0 {
+		return
 	}
+	b.arriving.records = run[:0]
 	row := b.rows[author]
 	if _, ok := b.unsorted[author]; !ok {
 		b.unsorted[author] = len(row)
 	}
-	if len(row) == cap(row) && len(row) < 2*longFrom {
-		// Most rows are short, and append would leave up to half of each unused.
-		row = append(make([]record, 0, len(row)+len(row)/4+2), row...)
+	if len(row) == 0 && len(run) >= b.longFrom {
+		// A snapshot is packed straight from the buffer. It is nearly in order, which suits a stable sort.
+		slices.SortStableFunc(run, compareRecords)
+		b.rows[author] = run
+		b.tidyRow(author)
+		b.rows[author] = slices.Clone(b.rows[author])
+		return
 	}
-	b.rows[author] = append(row, r)
+	if size := len(row) + len(run); size > cap(row) && size < 2*longFrom {
+		// Most rows are short, and append would leave up to half of each unused.
+		row = append(make([]record, 0, size+size/4+1), row...)
+	}
+	b.rows[author] = append(row, run...)
+	b.added += len(run)
 }
 
 // tidy merges new records into their rows.
 func (b *Book) tidy() {
-	var fresh []record
+	b.endRun()
 	// Rows of neighbouring authors are often neighbours in memory.
 	for _, author := range slices.Sorted(maps.Keys(b.unsorted)) {
-		fresh = b.tidyRow(author, fresh)
+		b.tidyRow(author)
 	}
-	// A map keeps its size when it is emptied.
+	// A map keeps its size when it is emptied, and one busy author can make a buffer large.
 	b.unsorted, b.added = map[agent]int{}, 0
+	b.arriving.records, b.sorting = nil, nil
 }
 
-func (b *Book) tidyRow(author agent, fresh []record) []record {
+func (b *Book) tidyRow(author agent) {
+	b.endRun()
 	row, sorted := b.rows[author], b.sortedRow(author)
 	delete(b.unsorted, author)
 	if len(sorted) == len(row) {
-		return fresh
+		return
 	}
-	fresh = append(fresh[:0], row[len(sorted):]...)
+	b.sorting = append(b.sorting[:0], row[len(sorted):]...)
+	fresh := b.sorting
 	slices.SortFunc(fresh, compareRecords)
 	for i, r := range fresh {
 		if i > 0 && fresh[i-1].target == r.target {
@@ -181,13 +226,15 @@ func (b *Book) tidyRow(author agent, fresh []record) []record {
 		row = b.packLongPairs(author, row)
 	}
 	b.rows[author] = row
-	return fresh
 }
 
 // mergeSorted appends, and moves only the records that must make way.
 func mergeSorted(row, fresh []record) []record {
 	sorted := len(row)
 	row = append(row, fresh...)
+	if sorted == 0 {
+		return row
+	}
 	for i := len(fresh) - 1; i >= 0; i-- {
 		at, _ := slices.BinarySearchFunc(row[:sorted], fresh[i], compareRecords)
 		copy(row[at+i+1:], row[at:sorted])
@@ -250,15 +297,16 @@ func (b *Book) pairsAbout(target agent) iter.Seq2[agent, []record] {
 }
 
 // revise lets change edit an author's records, and drops those for which it returns false.
-func (b *Book) revise(author agent, change func(*record) bool) {
+// It may pass over the records that are not void and that spared, a place in origins.nodes, has vouched for.
+func (b *Book) revise(author agent, spared uint32, change func(*record) bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.tidyRow(author, nil)
+	b.tidyRow(author)
 	b.rows[author], _ = reviseAll(b.rows[author], change)
 	if len(b.rows[author]) == 0 {
 		b.rows[author] = nil
 	}
-	b.reviseLong(author, change)
+	b.reviseLong(author, spared, change)
 }
 
 func reviseAll(records []record, change func(*record) bool) (kept []record, changed bool) {
@@ -279,7 +327,7 @@ func (b *Book) pins(id identity.AgentID) map[identity.AgentID]bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	author, pins := b.enter(id), map[identity.AgentID]bool{}
-	b.tidyRow(author, nil)
+	b.tidyRow(author)
 	note := func(records []record) {
 		for _, r := range slices.Backward(records) {
 			if r.kind == Pin && !r.is(void) {

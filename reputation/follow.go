@@ -62,6 +62,7 @@ func (f *follower) wasteful() bool {
 }
 
 func newFollower(book *Book, cache *cache, since time.Time) *follower {
+	book.sumLongPairs(dayOf(since))
 	return &follower{
 		book: book, ledger: cache.ledger, feed: cache.ledger.FollowLive(followedTypes()...), cache: cache, since: since,
 		concerned: map[identity.NodeKey]map[agent]struct{}{}, stale: map[agent]struct{}{}, uncached: map[identity.NodeKey]int{},
@@ -193,7 +194,7 @@ func (f *follower) forget(node identity.NodeKey) {
 	origins := &f.book.origins
 	place := origins.place(node)
 	for a := range f.concerned[node] {
-		f.book.revise(a, func(r *record) bool { return origins.chain(r.origin) != place })
+		f.book.revise(a, nowhere, func(r *record) bool { return origins.chain(r.origin) != place })
 		f.stale[a] = struct{}{}
 	}
 	delete(f.concerned, node)
@@ -215,7 +216,11 @@ func (f *follower) refresh(a agent) error {
 		f.concern(join.Home, a)
 	}
 	f.book.Declare(id, known.Profile)
-	f.book.revise(a, func(r *record) bool {
+	var home uint32
+	if known.Known() && !known.Stranded {
+		home = f.book.origins.place(known.Home())
+	}
+	f.book.revise(a, home, func(r *record) bool {
 		r.marks &^= void
 		if r.origin != 0 && !known.Counts(f.book.origins.vouched(r.origin)) {
 			r.marks |= void
@@ -228,7 +233,7 @@ func (f *follower) refresh(a agent) error {
 // prune drops what has grown too old to count.
 func (f *follower) prune(today day) {
 	for a := range agent(len(f.book.rows)) {
-		f.book.revise(a, func(r *record) bool {
+		f.book.revise(a, nowhere, func(r *record) bool {
 			counts := r.kind == Pin || today-r.day() < horizon
 			f.forgot = f.forgot || !counts
 			return counts

@@ -16,8 +16,10 @@ type longPair struct {
 	count   uint32
 	packed  []byte
 	hasPins bool
+	// home is the one node that has vouched for all of the records, if none is void, and else nowhere.
+	home uint32
 
-	// The rest holds on one day, and is stale if that is zero.
+	// The rest holds on one day.
 	day       day
 	opinion   opinion
 	latest    latest
@@ -48,13 +50,24 @@ func recordFrom(target agent, n *[recordNumbers]uint64) record {
 // pack takes a pair that is not empty.
 func (b *Book) pack(pair []record) longPair {
 	var last [recordNumbers]uint64
+	p := longPair{target: pair[0].target, count: uint32(len(pair)), hasPins: pair[0].kind == Pin, home: b.origins.home(pair[0].origin)}
 	b.packing = b.packing[:0]
 	for i := range pair {
 		next := pair[i].numbers()
 		b.packing, last = appendChanges(b.packing, last[:], next[:]), next
+		if pair[i].is(void) || b.origins.home(pair[i].origin) != p.home {
+			p.home = nowhere
+		}
 	}
-	b.longChanged = true
-	return longPair{target: pair[0].target, count: uint32(len(pair)), packed: slices.Clone(b.packing), hasPins: pair[0].kind == Pin}
+	p.packed = slices.Clone(b.packing)
+	p.sum(pair, b.longDay)
+	return p
+}
+
+func (p *longPair) sum(pair []record, today day) {
+	p.day, p.latest, p.lastCheck, p.confirmed = today, latest{}, lastCheck(pair, today), confirmedIn(nil, pair, today)
+	p.opinion.form(pair, today)
+	p.latest.read(pair, today)
 }
 
 // records reuses a buffer.
@@ -70,21 +83,16 @@ func (p *longPair) records(buffer []record) []record {
 
 // sumLongPairs brings what they come to up to date.
 func (b *Book) sumLongPairs(today day) {
-	if !b.longChanged && b.longDay == today {
+	if b.longDay == today {
 		return
 	}
-	var pair []record
 	for _, pairs := range b.long {
 		for i := range pairs {
-			if p := &pairs[i]; p.day != today || today == 0 {
-				pair = p.records(pair)
-				p.day, p.latest, p.lastCheck, p.confirmed = today, latest{}, lastCheck(pair, today), confirmedIn(nil, pair, today)
-				p.opinion.form(pair, today)
-				p.latest.read(pair, today)
-			}
+			b.unpacked = pairs[i].records(b.unpacked)
+			pairs[i].sum(b.unpacked, today)
 		}
 	}
-	b.longChanged, b.longDay = false, today
+	b.longDay = today
 }
 
 func (b *Book) findLong(author, target agent) (int, bool) {
@@ -118,7 +126,7 @@ func (b *Book) opinions(buffer []opinion, author agent, today day) []opinion {
 	pairs := b.long[author]
 	for i := range pairs {
 		o := pairs[i].opinion
-		if pairs[i].day != today || today == 0 {
+		if pairs[i].day != today {
 			o.form(pairs[i].records(nil), today)
 		}
 		if o.seen > 0 {
@@ -131,15 +139,14 @@ func (b *Book) opinions(buffer []opinion, author agent, today day) []opinion {
 // packLongPairs moves out of a sorted row the pairs that have grown long, or are long already.
 func (b *Book) packLongPairs(author agent, row []record) []record {
 	short := row[:0]
-	var merged []record
 	for rest := row; len(rest) > 0; {
 		pair := firstPair(rest)
 		rest = rest[len(pair):]
 		at, long := b.findLong(author, pair[0].target)
 		switch {
 		case long:
-			merged = mergeSorted(b.long[author][at].records(merged), pair)
-			b.long[author][at] = b.pack(b.dropOutdatedTotals(merged))
+			b.unpacked = mergeSorted(b.long[author][at].records(b.unpacked), pair)
+			b.long[author][at] = b.pack(b.dropOutdatedTotals(b.unpacked))
 		case len(pair) >= b.longFrom:
 			b.long[author] = slices.Insert(b.long[author], at, b.pack(pair))
 		default:
@@ -156,11 +163,13 @@ func (b *Book) packLongPairs(author agent, row []record) []record {
 }
 
 // reviseLong is revise for an author's long pairs.
-func (b *Book) reviseLong(author agent, change func(*record) bool) {
+func (b *Book) reviseLong(author agent, spared uint32, change func(*record) bool) {
 	kept := b.long[author][:0]
 	for _, p := range b.long[author] {
 		var changed bool
-		b.unpacked, changed = reviseAll(p.records(b.unpacked), change)
+		if spared == nowhere || p.home != spared {
+			b.unpacked, changed = reviseAll(p.records(b.unpacked), change)
+		}
 		switch {
 		case !changed:
 			kept = append(kept, p)

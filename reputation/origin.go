@@ -13,6 +13,9 @@ type origin uint32
 
 const heightBits = 8
 
+// nowhere is the place in origins.nodes of no node.
+const nowhere = 0
+
 // run is some consecutive blocks of a home that spoke for records on a chain. Both are places in origins.nodes.
 type run struct {
 	chain, home uint32
@@ -25,6 +28,8 @@ type origins struct {
 	index  map[run]uint32
 	nodes  []identity.NodeKey
 	places map[identity.NodeKey]uint32
+	// last is the run that was asked for last.
+	last uint32
 }
 
 func newOrigins() origins {
@@ -48,7 +53,10 @@ func (o *origins) of(chain uint32, vouched ledger.Place) (origin, error) {
 	if vouched.Node != o.nodes[chain] {
 		r.home = o.place(vouched.Node)
 	}
-	number, ok := o.index[r]
+	number, ok := o.last, o.runs[o.last] == r
+	if !ok {
+		number, ok = o.index[r]
+	}
 	if !ok {
 		if len(o.runs) == 1<<(32-heightBits) {
 			return 0, errOrigins
@@ -56,8 +64,11 @@ func (o *origins) of(chain uint32, vouched ledger.Place) (origin, error) {
 		number = uint32(len(o.runs))
 		o.index[r], o.runs = number, append(o.runs, r)
 	}
+	o.last = number
 	return origin(number<<heightBits | uint32(vouched.Position-r.first)), nil
 }
+
+func (o *origins) home(from origin) uint32 { return o.runs[from>>heightBits].home }
 
 func (o *origins) chain(from origin) uint32 { return o.runs[from>>heightBits].chain }
 

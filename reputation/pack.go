@@ -132,7 +132,7 @@ func unpack(s cryptobyte.String, visit func(*claim)) error {
 		if ok {
 			s, ok = applyChanges(s, n[:])
 		}
-		c = unpacked(&n, millis)
+		c.setNumbers(&n, millis)
 		ok = ok && key(n[atAuthor], (*[32]byte)(&c.Author)) && key(n[atTarget], (*[32]byte)(&c.Target)) && key(n[atHome], (*[32]byte)(&c.vouched.Node))
 		if ok && n[atTerms] == uint64(len(lists)) && s.ReadUint16LengthPrefixed(&list) {
 			lists = append(lists, parseTerms(list))
@@ -146,20 +146,16 @@ func unpack(s cryptobyte.String, visit func(*claim)) error {
 	return nil
 }
 
-func unpacked(n *[claimNumbers]uint64, millis uint32) claim {
-	o := Observation{
-		Kind: Kind(n[atKind]), Time: time.UnixMilli(int64(n[atDay]*dayMilliseconds + uint64(millis))), Streak: uint8(n[atStreak]),
-		Tally: Tally{uint16(n[atPassed]), uint16(n[atPaid]), uint16(n[atFailed]), uint16(n[atTimedOut])},
-		Usage: Usage{
-			Overlapped: uint16(n[atOverlapped]), Rejected: uint16(n[atRejected]), Run: uint8(n[atRun]),
-			LatencyMillis: uint32(n[atLatency]), Earned: money.Amount(n[atEarned]), Lost: money.Amount(n[atLost]),
-		},
-		job: uint32(n[atJob]), marks: marks(n[atMarks]),
-	}
+// setNumbers writes in place, since a start reads millions.
+func (c *claim) setNumbers(n *[claimNumbers]uint64, millis uint32) {
+	c.Kind, c.Time, c.Streak = Kind(n[atKind]), time.UnixMilli(int64(n[atDay]*dayMilliseconds+uint64(millis))), uint8(n[atStreak])
+	c.Passed, c.Paid, c.Failed, c.TimedOut = uint16(n[atPassed]), uint16(n[atPaid]), uint16(n[atFailed]), uint16(n[atTimedOut])
+	c.Overlapped, c.Rejected, c.Run = uint16(n[atOverlapped]), uint16(n[atRejected]), uint8(n[atRun])
+	c.LatencyMillis, c.Earned, c.Lost = uint32(n[atLatency]), money.Amount(n[atEarned]), money.Amount(n[atLost])
+	c.job, c.marks, c.vouched.Position, c.Coherence = uint32(n[atJob]), marks(n[atMarks]), ledger.Position(n[atPosition]), nil
 	if n[atCoherence] > 0 {
-		o.Coherence = new(float64(n[atCoherence]-1) / 100)
+		c.Coherence = new(float64(n[atCoherence]-1) / 100)
 	}
-	return claim{Observation: o, vouched: ledger.Place{Position: ledger.Position(n[atPosition])}}
 }
 
 func appendTerms(b []byte, sorted []term) []byte {
