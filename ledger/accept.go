@@ -90,6 +90,7 @@ func (t *batch) add(b *Block) error {
 	// Paying may have pruned this chain.
 	paid := t.chain(b.Node)
 	after.Bytes, after.Pruned, after.Floors = paid.Bytes, paid.Pruned, paid.Floors
+	after.Absent = before.holding(x.types).Absent
 	const headWeight = 400
 	weight := stored.weight() + 2*placeSize + len(after.Heads)*headWeight + 2*len(after.Proof)
 	if t.weight+weight > commitWeight*3/4 {

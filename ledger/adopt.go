@@ -129,7 +129,7 @@ func (r Rules) verifyPage(c *Checkpoint, id PageID, raw []byte) (page, error) {
 			return p, ErrMalformed
 		}
 		switch at := one.At.Position; {
-		case at == 0 && one.Agent == c.Agent && c.isTotals(one.Type):
+		case at == 0 && one.Agent == c.Agent && slices.Contains(c.totalsTypes(), one.Type):
 			p.verdicts = append(p.verdicts, passed)
 		case at.Height() > 0 && at <= inEpoch(c.Covers, at.Epoch()):
 			p.verdicts = append(p.verdicts, r.judge(id.Node, one.Entry))
@@ -140,10 +140,12 @@ func (r Rules) verifyPage(c *Checkpoint, id PageID, raw []byte) (page, error) {
 	return p, nil
 }
 
-// isTotals is true of a type that one of the checkpoint's rules reads, and no block can carry.
-func (c *Checkpoint) isTotals(t Type) bool {
-	_, defined := kinds[t]
-	return !defined && slices.ContainsFunc(c.Rules, func(number uint8) bool { return slices.Contains(liveRules[number].types, t) })
+// totalsTypes are those that one of the checkpoint's rules reads, and no block can carry.
+func (c *Checkpoint) totalsTypes() (types []Type) {
+	for _, number := range c.Rules {
+		types = append(types, liveRules[number].types...)
+	}
+	return slices.DeleteFunc(types, func(t Type) bool { return kinds[t].check != nil })
 }
 
 // install commits the downloads that are complete. It returns the chains that had blocks before.
@@ -187,6 +189,7 @@ func (t *batch) adopt(d *download) error {
 	}
 	var heads []row
 	for _, b := range append(slices.Clone(d.Heads), d.block) {
+		d.index.types |= t.rules.index(b).types
 		if !t.chain(node).Holds(b.Position) {
 			heads = append(heads, b.row())
 		} else if err := t.compare(b); !errors.Is(err, ErrKnown) {
@@ -204,7 +207,7 @@ func (t *batch) adopt(d *download) error {
 		return err
 	}
 	before := t.chain(node)
-	after := before.advancedTo(d.Heads)
+	after := before.holding(d.index.types).advancedTo(d.Heads)
 	// Paying may have pruned this chain.
 	if after.Pruned != 0 || len(after.Heads) >= MaxEpochs || !t.hasPages(d.Checkpoint) {
 		return ErrBudget
@@ -217,8 +220,8 @@ func (t *batch) adopt(d *download) error {
 	}
 	t.changed[node] = after
 	// Index rows count only once the record says that their blocks are held, so they can go first.
-	t.rows = slices.Concat(t.rows, heads, added, deletions(difference(old.rows, d.index.rows)))
-	t.indexes.agents = slices.Concat(t.indexes.agents, d.index.agents, old.agents)
+	t.rows = append(t.rows, slices.Concat(heads, added, deletions(difference(old.rows, d.index.rows)))...)
+	t.indexes.agents = append(append(t.indexes.agents, d.index.agents...), old.agents...)
 	t.indexes.lines = append(t.indexes.lines, d.index.lines...)
 	if len(before.Heads) > 0 || d.index.epochs {
 		t.reset = append(t.reset, node)

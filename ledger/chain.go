@@ -54,6 +54,8 @@ type Chain struct {
 	Tried   Position `json:"tried,omitzero"`
 	// False is the first checkpoint that is proven false, or zero.
 	False Position `json:"false,omitzero"`
+	// Absent has types of which the chain is known to hold no entry, so that feeds need not read it.
+	Absent typeSet `json:"absent,omitzero"`
 	// Bytes is what the chain counts against the budget.
 	Bytes int64 `json:"bytes"`
 }
@@ -76,6 +78,13 @@ func (c Chain) Last() Head {
 		return Head{}
 	}
 	return c.Heads[len(c.Heads)-1]
+}
+
+func (c Chain) positions() (heads []Position) {
+	for _, head := range c.Heads {
+		heads = append(heads, head.Position)
+	}
+	return heads
 }
 
 // Blocks counts the blocks held, over all epochs.
@@ -116,6 +125,15 @@ func (c Chain) stuck() bool {
 func (c Chain) sameBasis(earlier Chain) bool {
 	shrunk := slices.ContainsFunc(earlier.Heads, func(h Head) bool { return !c.Holds(h.Position) })
 	return !shrunk && c.Snapshot == earlier.Snapshot && c.Fork == earlier.Fork && c.False == earlier.False && c.Pruned == earlier.Pruned
+}
+
+// holding notes the types of entries that are about to be added.
+func (c Chain) holding(types typeSet) Chain {
+	if len(c.Heads) == 0 {
+		c.Absent = allTypes
+	}
+	c.Absent &^= types
+	return c
 }
 
 func (c Chain) withFloor(floor Position) Chain {

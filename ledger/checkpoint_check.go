@@ -93,7 +93,7 @@ func (l *Ledger) check(ctx context.Context, at Place) error {
 	case err == nil:
 		snapshot := c.snapshot(size)
 		snapshot.Fetched = from != nil && from.Fetched
-		err = l.save(now.withSnapshot(snapshot), false)
+		err = l.save(now.holding(setOf(c.totalsTypes()...)).withSnapshot(snapshot), false)
 	case errors.Is(err, errDiffers) && c.Previous == from.position():
 		err = cmp.Or(l.markFalse(at), errUnusable)
 	case errors.Is(err, errDiffers):

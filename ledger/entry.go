@@ -22,6 +22,18 @@ var ErrEntrySize = errors.New("the entry is too large for the chain")
 // Type says how to read an entry's body. Numbers are for ever; docs/internals/ledger-format.md lists them.
 type Type uint16
 
+// typeSet has a bit for each type. Those that are 64 apart share one.
+type typeSet uint64
+
+const allTypes = ^typeSet(0)
+
+func setOf(types ...Type) (set typeSet) {
+	for _, t := range types {
+		set |= 1 << (t % 64)
+	}
+	return set
+}
+
 // Check decides whether an entry on node's chain is well formed and signed. It runs once for each
 // entry, on many goroutines, and must depend on its arguments alone. An entry that fails stays in
 // its block and is shown to no reader, so nodes that know different types hold the same blocks.

@@ -189,6 +189,9 @@ func (f *Feed) readChain(chain Chain, add func(Record)) error {
 		return nil
 	}
 	from, begun := f.read[chain.Node]
+	if setOf(f.types...)&^chain.Absent == 0 {
+		from, begun = Cursor{Read: chain.positions()}, true
+	}
 	if !begun && chain.Snapshot != nil && (f.live || !chain.Whole()) {
 		err := l.eachInSnapshot(chain.Node, chain.Snapshot, offer)
 		if errors.Is(err, store.ErrNotFound) && l.Chain(chain.Node).Snapshot != chain.Snapshot {

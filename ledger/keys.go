@@ -169,6 +169,7 @@ type index struct {
 	agents []identity.AgentID
 	lines  []identity.Line
 	epochs bool
+	types  typeSet
 }
 
 func (r Rules) index(b *Block) (x index) {
@@ -179,6 +180,7 @@ func (r Rules) index(b *Block) (x index) {
 }
 
 func (r Rules) indexEntry(x *index, e checked) {
+	x.types |= setOf(e.Type)
 	if e.verdict != passed || e.Type > TypeEpochs {
 		return
 	}

@@ -106,6 +106,7 @@ func (l *Ledger) storeBelow(floor Place, blocks []*Block) error {
 		}
 		t.rows, above = append(append(t.rows, stored), x.rows...), b
 		t.indexes.agents = append(t.indexes.agents, x.agents...)
+		chain = chain.holding(x.types)
 	}
 	t.changed[floor.Node] = chain.withFloor(above.Position)
 	return t.commit()

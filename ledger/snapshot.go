@@ -238,8 +238,8 @@ func (l *Ledger) indexSnapshot(node identity.NodeKey, s *Snapshot, among func(Po
 func (r Rules) indexDetached(x *index, one checked) {
 	if one.Type <= TypeEpochs {
 		one.Body = bytes.Clone(one.Body)
-		r.indexEntry(x, one)
 	}
+	r.indexEntry(x, one)
 }
 
 // withSnapshot returns the chain as it is read from s, which may be nil.

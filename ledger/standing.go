@@ -94,6 +94,15 @@ func (l *Ledger) EverJoined(agent identity.AgentID, home identity.NodeKey) (join
 	return joined, err
 }
 
+// EachJoin visits the agent and the chain of every join and witness entry that is stored, in the order of the agents.
+// visit must not call the Ledger.
+func (l *Ledger) EachJoin(visit func(identity.AgentID, identity.NodeKey)) error {
+	return l.store.Scan(linePrefix, "", func(key string, _ []byte) error {
+		visit(identity.AgentID([]byte(key[len(linePrefix):])), placeAtEnd(key).Node)
+		return nil
+	})
+}
+
 // endOfStay returns where the agent's i-th home stopped speaking for it, if it has.
 func (l *Ledger) endOfStay(line identity.Line, i int) (end Place, ended bool) {
 	home := line[i].Home

@@ -38,12 +38,10 @@ func newFollower() follower {
 
 // Run keeps the index up to date until ctx ends.
 func (r *Registry) Run(ctx context.Context) {
-	feed := r.Ledger.FollowLive(ledger.TypeJoin, ledger.TypeWitness)
+	feed := r.Ledger.FollowLive()
 	defer feed.Close()
-	// shown lists the agents whose joins each chain holds, which may go when it does.
-	shown := map[identity.NodeKey]map[identity.AgentID]struct{}{}
 	for done := r.loaded; ; {
-		if err := r.catchUp(ctx, feed, shown); err != nil {
+		if err := r.catchUp(ctx, feed, done == r.loaded); err != nil {
 			if ctx.Err() == nil {
 				r.Log.Error("the search index has stopped following the ledger; restart the node", "error", err)
 			}
@@ -62,25 +60,20 @@ func (r *Registry) Run(ctx context.Context) {
 	}
 }
 
-func (r *Registry) catchUp(ctx context.Context, feed *ledger.Feed, shown map[identity.NodeKey]map[identity.AgentID]struct{}) error {
-	changed := map[identity.AgentID]struct{}{}
-	note := func(id identity.AgentID) { changed[id] = struct{}{} }
+// catchUp reads the ledger's index of joins, and no block.
+func (r *Registry) catchUp(ctx context.Context, feed *ledger.Feed, all bool) error {
+	changed, forgotten := map[identity.AgentID]struct{}{}, map[identity.NodeKey]bool{}
 	err := feed.Read(ledger.Follower{
-		Changed: note,
-		Forget: func(node identity.NodeKey) {
-			for id := range shown[node] {
-				note(id)
-			}
-			delete(shown, node)
-		},
-		Add: func(record ledger.Record) {
-			if shown[record.At.Node] == nil {
-				shown[record.At.Node] = map[identity.AgentID]struct{}{}
-			}
-			shown[record.At.Node][record.Agent] = struct{}{}
-			note(record.Agent)
-		},
+		Changed: func(id identity.AgentID) { changed[id] = struct{}{} },
+		Forget:  func(node identity.NodeKey) { forgotten[node] = true },
 	})
+	if err == nil && (all || len(forgotten) > 0) {
+		err = r.Ledger.EachJoin(func(id identity.AgentID, node identity.NodeKey) {
+			if all || forgotten[node] {
+				changed[id] = struct{}{}
+			}
+		})
+	}
 	// In the order of their keys, the agents are read from the store's cache.
 	for _, id := range slices.SortedFunc(maps.Keys(changed), func(a, b identity.AgentID) int { return bytes.Compare(a[:], b[:]) }) {
 		if err = errors.Join(err, ctx.Err()); err != nil {
