@@ -71,7 +71,9 @@ func start(h host.Host, l *ledger.Ledger, bootstrap func() []peer.AddrInfo, log 
 		return nil, errors.Join(err, met.Close())
 	}
 	h.SetStreamHandler(news, func(stream network.Stream) { s.listen(ctx, stream) })
-	h.SetStreamHandler(s.protocol, func(stream network.Stream) { s.serving.handle(ctx, stream) })
+	serve := func(stream network.Stream) { s.serving.handle(ctx, stream) }
+	h.SetStreamHandler(s.protocol+compressed, serve)
+	h.SetStreamHandler(s.protocol, serve)
 	l.Announce(s.announce)
 	l.RecallWith(s.recall)
 	s.workers.Go(func() { s.publish(ctx) })
@@ -93,6 +95,7 @@ func Topic(id identity.NetworkID) string { return "/hanse/" + id.String() + "/bl
 // Close stops the service. It leaves the host and the ledger open.
 func (s *Service) Close() {
 	s.host.RemoveStreamHandler(s.protocol)
+	s.host.RemoveStreamHandler(s.protocol + compressed)
 	s.host.RemoveStreamHandler(s.newsProtocol)
 	s.stop()
 	s.workers.Wait()

@@ -3,10 +3,12 @@ package gossip
 import (
 	"context"
 	"io"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/klauspost/compress/zstd"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -25,6 +27,26 @@ const (
 	maxServingPerPeer = 8
 	// pacedKeys is how many peers, or chains, have a rate limiter at once.
 	pacedKeys = 1024
+)
+
+// compressed ends the name of the pull protocol in which each answer is a Zstandard frame. The first release lacks it.
+const compressed = "+zstd"
+
+func isCompressed(stream network.Stream) bool {
+	return strings.HasSuffix(string(stream.Protocol()), compressed)
+}
+
+var (
+	// What repeats lies within a few blocks of one chain, so a small window loses little.
+	compressor = sync.OnceValue(func() *zstd.Encoder {
+		encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(8<<10), // The options are valid.
+			zstd.WithAllLitEntropyCompression(true), zstd.WithEncoderCRC(false), zstd.WithEncoderConcurrency(2))
+		return encoder
+	})
+	decompressor = sync.OnceValue(func() *zstd.Decoder {
+		decoder, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(maxAnswer), zstd.WithDecoderConcurrency(2)) // The options are valid.
+		return decoder
+	})
 )
 
 // server answers one request on each stream.
@@ -71,7 +93,7 @@ func (s *server) handle(ctx context.Context, stream network.Stream) {
 	}
 }
 
-func (s *server) serve(ctx context.Context, id peer.ID, stream io.ReadWriter) error {
+func (s *server) serve(ctx context.Context, id peer.ID, stream network.Stream) error {
 	request, err := io.ReadAll(io.LimitReader(stream, maxRequest+1))
 	if err != nil {
 		return err
@@ -84,6 +106,9 @@ func (s *server) serve(ctx context.Context, id peer.ID, stream io.ReadWriter) er
 	if err := s.rates.Of(id, serveRate, serveBurst).WaitN(ctx, len(answer)+32*len(request)+leastCost); err != nil {
 		return err
 	}
+	if isCompressed(stream) {
+		answer = compressor().EncodeAll(answer, nil)
+	}
 	sent, err := stream.Write(answer)
 	s.requests.Add(1)
 	s.bytes.Add(int64(sent))
@@ -95,7 +120,7 @@ func (s *Service) asker(id peer.ID) Ask {
 	return func(ctx context.Context, request []byte) ([]byte, error) {
 		ctx, cancel := context.WithTimeout(network.WithAllowLimitedConn(network.WithNoDial(ctx, "chains"), "chains"), requestTimeout)
 		defer cancel()
-		stream, err := s.host.NewStream(ctx, id, s.protocol)
+		stream, err := s.host.NewStream(ctx, id, s.protocol+compressed, s.protocol)
 		if err != nil {
 			return nil, err
 		}
@@ -115,6 +140,9 @@ func (s *Service) asker(id peer.ID) Ask {
 		}
 		abort()
 		_ = stream.Close()
+		if isCompressed(stream) {
+			return decompressor().DecodeAll(answer, nil)
+		}
 		return answer, nil
 	}
 }

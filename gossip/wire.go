@@ -32,9 +32,9 @@ const (
 	// maxItems is how many prefixes, ranges or agents a request may name.
 	maxItems   = 256
 	maxRequest = 32 << 10
-	// An answer stops growing at fullAnswer, so its last item takes it to maxAnswer at most.
+	// An answer stops growing at fullAnswer, so its last item takes it to maxAnswer at most, with the framing of a compressed one.
 	fullAnswer = 1 << 20
-	maxAnswer  = fullAnswer + ledger.MaxPage + 4
+	maxAnswer  = fullAnswer + ledger.MaxPage + 1<<10
 	// fewChains is the most chains that one part lists.
 	fewChains = 8
 	keyDigits = 2 * len(identity.NodeKey{})
