@@ -1,9 +1,12 @@
 package gossip
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"slices"
+
+	"golang.org/x/sync/errgroup"
 
 	"hanse/ledger"
 	"hanse/ledger/identity"
@@ -13,6 +16,8 @@ const (
 	// A chain starts from a checkpoint if it is new and has newChainGap blocks, or is knownChainGap behind.
 	// Otherwise blocks are better, since they let this node check the checkpoint itself.
 	newChainGap, knownChainGap = 16, 4096
+	// batchesAtOnce is how many requests' worth of checkpoints are under way, so that fetching and checking overlap.
+	batchesAtOnce = 3
 	// disputeRounds is how many rounds with a peer there are to each question about false checkpoints.
 	disputeRounds = 16
 	// maxProof bounds the bytes fetched to examine one such claim.
@@ -89,7 +94,9 @@ func (s *Source) chainsOf(spans []span, among func(span) bool) (nodes []identity
 // takeCheckpoints returns the chains that it has left to other rounds, which are fetching theirs.
 func (s *Source) takeCheckpoints(ctx context.Context, nodes []identity.NodeKey) (busy map[identity.NodeKey]bool, err error) {
 	busy = map[identity.NodeKey]bool{}
-	for len(nodes) > 0 && err == nil {
+	batches, ctx := errgroup.WithContext(ctx)
+	batches.SetLimit(batchesAtOnce)
+	for len(nodes) > 0 && ctx.Err() == nil {
 		var claimed []identity.NodeKey
 		for ; len(nodes) > 0 && len(claimed) < maxItems; nodes = nodes[1:] {
 			if !s.vouches(nodes[0]) || !s.ledger.Wants(nodes[0]) {
@@ -101,12 +108,15 @@ func (s *Source) takeCheckpoints(ctx context.Context, nodes []identity.NodeKey) 
 				claimed = append(claimed, nodes[0])
 			}
 		}
-		err = s.adopt(ctx, claimed)
-		for _, node := range claimed {
-			s.adopting.Delete(node)
-		}
+		batches.Go(func() error {
+			err := s.adopt(ctx, claimed)
+			for _, node := range claimed {
+				s.adopting.Delete(node)
+			}
+			return err
+		})
 	}
-	return busy, err
+	return busy, batches.Wait()
 }
 
 func (s *Source) adopt(ctx context.Context, nodes []identity.NodeKey) error {
@@ -126,6 +136,7 @@ func (s *Source) adopt(ctx context.Context, nodes []identity.NodeKey) error {
 		if err != nil {
 			return err
 		}
+		starts = s.uncontested(ctx, starts)
 		if err := s.fetchHeads(ctx, starts); err != nil {
 			return err
 		}
@@ -158,6 +169,29 @@ func (s *Source) wantedStarts(nodes []identity.NodeKey, items [][]byte) (starts 
 		}
 	}
 	return starts, nil
+}
+
+// uncontested leaves out the checkpoints that another bootstrap node, which holds their chain, does not read it from.
+// Those chains come as blocks. An author who withholds a block can make a checkpoint that nobody can prove false.
+func (s *Source) uncontested(ctx context.Context, starts []ledger.Start) []ledger.Start {
+	if len(starts) == 0 || s.otherBootstraps == nil || s.role() != Bootstrap {
+		return starts
+	}
+	keys := make([][]byte, len(starts))
+	for i, start := range starts {
+		node := start.At().Node
+		keys[i] = node[:]
+	}
+	contested := map[ledger.Place]bool{}
+	for _, other := range s.otherBootstraps(ctx) {
+		names, _ := s.From(other).request(ctx, askSnapshots, keys...) // One that does not answer has no say.
+		for i, name := range names[:min(len(names), len(starts))] {
+			if own := starts[i].Name(); len(name) > 0 && !bytes.Equal(name, own[:]) {
+				contested[starts[i].At()] = true
+			}
+		}
+	}
+	return slices.DeleteFunc(starts, func(start ledger.Start) bool { return contested[start.At()] })
 }
 
 func (s *Source) fetchHeads(ctx context.Context, starts []ledger.Start) error {
@@ -237,7 +271,12 @@ func (s *Source) examine(ctx context.Context, claim ledger.Place) error {
 	}
 	proven, err := s.ledger.Examine(ctx, claim, func(proof *ledger.Ledger) error {
 		// The author signed the checkpoint that the proof starts from, so it needs no voucher.
-		return NewPuller(proof).From(limited).As(func() Role { return Bootstrap }).syncUpTo(ctx, claim)
+		from := NewPuller(proof).From(limited).As(func() Role { return Bootstrap })
+		proof.RecallWith(func(ctx context.Context, first ledger.Place, last ledger.Position) []*ledger.Block {
+			blocks, _ := from.Recall(ctx, first, last) // Without them, the claim is not proven.
+			return blocks
+		})
+		return from.syncUpTo(ctx, claim)
 	})
 	s.slandered = !proven && (err == nil || left < 0)
 	return err

@@ -125,3 +125,55 @@ func TestAWrongClaimOfAFalseCheckpointChangesNothing(t *testing.T) {
 		})
 	}
 }
+
+// lieAbout has an author sign a checkpoint that leaves everything out, and returns a node that reads its chain from that.
+func lieAbout(t *testing.T, author *lt.Node, previous ledger.Position, withheld ...*ledger.Block) *lt.Node {
+	c, err := author.NextCheckpoint(t.Context())
+	require.NoError(t, err)
+	heads := append(withheld, author.Held()[len(author.Held())-1])
+	c.Previous, c.Pages, c.Covers, c.Hashes = previous, nil, nil, nil
+	for _, head := range heads {
+		c.Covers, c.Hashes = append(c.Covers, head.Position), append(c.Hashes, head.Hash)
+	}
+	block, err := author.Block(author.Write(c.Entry(lt.Rules, author.Self(), author.Config.Agent)))
+	require.NoError(t, err)
+	liar := lt.New(t, "liar")
+	require.NoError(t, liar.Adopt(t.Context(), []ledger.Start{{Checkpoint: lt.Rules.CheckpointIn(block), Heads: heads}}, nil))
+	liar.Learn(author)
+	require.True(t, liar.RestsOn(block.Place))
+	return liar
+}
+
+func TestACheckpointThatGoesOnFromAPlainBlockIsProvenFalse(t *testing.T) {
+	author := oldAuthor(t)
+	archive := readerOf(t, author, "archive", true)
+	misled := lieAbout(t, author, author.Held()[1].Position)
+	archive.Learn(author)
+	require.NoError(t, archive.Compact(t.Context()))
+	require.NoError(t, direct(misled, archive).Sync(t.Context()))
+	require.NotZero(t, misled.Chain(author.Self()).False)
+	_, err := misled.Agent(lt.Agent("operator"))
+	require.NoError(t, err)
+}
+
+func TestOneBootstrapNodeOfTwoCannotHideEntries(t *testing.T) {
+	author := oldAuthor(t)
+	archive := readerOf(t, author, "archive", true)
+	// Nobody can compute a checkpoint that covers an epoch whose first block is withheld.
+	secret := lt.NewAuthor("author", 1)
+	liar := lieAbout(t, author, 0, secret.Notes(t, 2, "secret")[1])
+	archive.Learn(author)
+	require.NoError(t, archive.Compact(t.Context()))
+	require.Empty(t, archive.Disputed(1))
+
+	honest, newcomer := serve(t, archive), lt.New(t, "newcomer")
+	dialler := serveWith(t, lt.New(t, "dialler"), "/news", peer.AddrInfo{ID: honest.host.ID(), Addrs: honest.host.Addrs()})
+	dialler.connect(t, honest)
+	source := direct(newcomer, liar)
+	source.otherBootstraps = dialler.service.source(liar.Self().Peer()).otherBootstraps
+	require.NoError(t, source.Sync(t.Context()))
+	require.Nil(t, newcomer.Chain(author.Self()).Snapshot)
+	require.NoError(t, direct(newcomer, archive).Sync(t.Context()))
+	_, err := newcomer.Agent(lt.Agent("operator"))
+	require.NoError(t, err)
+}

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"hanse/internal/work"
@@ -78,7 +79,30 @@ func (s *Service) isBootstrap(id peer.ID) bool {
 }
 
 func (s *Service) source(id peer.ID) *Source {
-	return s.puller.From(s.asker(id)).As(s.roleOf(id))
+	source := s.puller.From(s.asker(id)).As(s.roleOf(id))
+	source.otherBootstraps = func(ctx context.Context) (others []Ask) {
+		for _, other := range s.bootstrap() {
+			if other.ID != id && other.ID != s.host.ID() && s.reachBootstrap(ctx, other) {
+				others = append(others, s.asker(other.ID))
+			}
+		}
+		return others
+	}
+	return source
+}
+
+// reachBootstrap waits for one that is down only once in bootstrapPause.
+func (s *Service) reachBootstrap(ctx context.Context, bootstrap peer.AddrInfo) bool {
+	if since, down := s.downSince.Load(bootstrap.ID); down && time.Since(since.(time.Time)) < bootstrapPause {
+		return s.host.Network().Connectedness(bootstrap.ID) == network.Connected
+	}
+	dialing, cancel := context.WithTimeout(ctx, demandTimeout*2/3)
+	defer cancel()
+	err := s.host.Connect(dialing, bootstrap)
+	if err != nil && ctx.Err() == nil {
+		s.downSince.Store(bootstrap.ID, time.Now())
+	}
+	return err == nil
 }
 
 func (s *Service) roleOf(id peer.ID) func() Role {

@@ -27,6 +27,8 @@ type Service struct {
 	puller *Puller
 	// bootstrap lists the nodes that keep every block, and whose checkpoints are taken.
 	bootstrap func() []peer.AddrInfo
+	// downSince has the time at which a dial of each last failed.
+	downSince sync.Map
 	// protocol is for pulling.
 	protocol, newsProtocol protocol.ID
 	log                    *slog.Logger

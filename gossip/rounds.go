@@ -107,12 +107,13 @@ func (s *Service) runRounds(ctx context.Context) {
 
 func (s *Service) runRound(ctx context.Context, c *contact, whenSlow func()) {
 	if c.source == nil {
-		ask := s.asker(c.id)
-		c.source = s.puller.From(func(ctx context.Context, request []byte) ([]byte, error) {
+		c.source = s.source(c.id)
+		ask := c.source.ask
+		c.source.ask = func(ctx context.Context, request []byte) ([]byte, error) {
 			answer, err := ask(ctx, request)
 			c.received.Add(int64(len(answer)))
 			return answer, err
-		}).As(s.roleOf(c.id))
+		}
 	}
 	round, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()

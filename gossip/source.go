@@ -58,7 +58,9 @@ type Source struct {
 	// unfinished says that the round under way left something for later.
 	unfinished bool
 	role       func() Role
-	rounds     int
+	// otherBootstraps, unless it is nil, reaches the bootstrap nodes besides this peer.
+	otherBootstraps func(context.Context) []Ask
+	rounds          int
 	// slandered says that the peer has called a checkpoint false without proof, and is not asked again.
 	slandered bool
 }
@@ -85,8 +87,7 @@ func (s *Source) request(ctx context.Context, kind byte, items ...[]byte) ([][]b
 
 // Sync is one round: it takes every wanted block and fork proof that the peer has and this node lacks.
 func (s *Source) Sync(ctx context.Context) error {
-	const soughtPerRound = 64
-	if _, err := s.Lines(ctx, s.ledger.Sought(soughtPerRound)...); err != nil {
+	if _, err := s.Lines(ctx, s.sought()...); err != nil {
 		return err
 	}
 	if err := s.reviewCheckpoints(ctx); err != nil {
@@ -105,6 +106,16 @@ func (s *Source) Sync(ctx context.Context) error {
 		s.settled[prefix] = digest
 	}
 	return nil
+}
+
+// sought are the trusted agents to ask about. While the budget is full, the chain that would say where one lives may
+// be among those refused. A newcomer asks too, so that its anchors' chains come first.
+func (s *Source) sought() []identity.AgentID {
+	const soughtPerRound = 64
+	if !s.ledger.Full() && !s.ledger.Alone() {
+		return nil
+	}
+	return s.ledger.Sought(soughtPerRound)
 }
 
 // SyncChain is Sync for one node's chain.
@@ -180,7 +191,10 @@ func (s *Source) pullChains(ctx context.Context, chains []ledger.Chain) error {
 		// The newest go first, so that none takes room only to lose it to another.
 		slices.SortStableFunc(others, func(a, b span) int { return s.ledger.LastHeard(b.Node).Compare(s.ledger.LastHeard(a.Node)) })
 	}
-	return s.pullFromCheckpoints(ctx, append(trusted, others...))
+	if err := s.pullFromCheckpoints(ctx, trusted); err != nil {
+		return err
+	}
+	return s.pullFromCheckpoints(ctx, others)
 }
 
 // walk descends the peer's summary where it differs from ours, and returns the chains found there.

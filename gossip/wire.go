@@ -20,6 +20,7 @@ const (
 	askCheckpoints = 4
 	askPages       = 5
 	askDisputes    = 6
+	askSnapshots   = 7
 )
 
 // The first byte of one part in the answer to askParts.
@@ -84,7 +85,7 @@ func splitItems(s cryptobyte.String) (items [][]byte, ok bool) {
 // answers has, for each kind of request, the function that appends the answer to one of its items.
 var answers = map[byte]func(l *ledger.Ledger, answer, item []byte) ([]byte, error){
 	askParts: appendPart, askBlocks: appendBlocks, askLines: appendLine,
-	askCheckpoints: appendCheckpoint, askPages: appendPage, askDisputes: appendDisputes,
+	askCheckpoints: appendCheckpoint, askPages: appendPage, askDisputes: appendDisputes, askSnapshots: appendSnapshotName,
 }
 
 // Answer serves one request of the pull protocol.
@@ -186,6 +187,18 @@ func appendCheckpoint(l *ledger.Ledger, answer, node []byte) ([]byte, error) {
 	}
 	block, err := l.CheckpointBlock(identity.NodeKey(node))
 	return appendItem(answer, block), err
+}
+
+func appendSnapshotName(l *ledger.Ledger, answer, node []byte) ([]byte, error) {
+	if len(node) != len(identity.NodeKey{}) {
+		return nil, errRequest
+	}
+	chain := l.Chain(identity.NodeKey(node))
+	if len(chain.Heads) == 0 || chain.Pruned != 0 {
+		return appendItem(answer, nil), nil
+	}
+	name := chain.Snapshot.Name()
+	return appendItem(answer, name[:]), nil
 }
 
 func appendPage(l *ledger.Ledger, answer, item []byte) ([]byte, error) {

@@ -207,40 +207,6 @@ func (t *batch) fork(f *Fork) error {
 	return nil
 }
 
-// rewind returns a chain without the snapshot that a fork voids. If it lacks blocks, what stands below
-// the fork is fetched again.
-func (t *batch) rewind(chain Chain, fork Position) (Chain, error) {
-	if chain.Whole() || !t.Trusted(chain.Node) {
-		return t.withoutSnapshot(chain, wholeChain)
-	}
-	x, err := t.indexSnapshot(chain.Node, chain.Snapshot, func(p Position) bool { return p >= fork })
-	if err != nil {
-		return chain, err
-	}
-	if err := t.write(witnessRows(voidedPrefix, slices.DeleteFunc(x.lines, t.beyondCharity))); err != nil {
-		return chain, err
-	}
-	if _, err := t.noteVoided(chain, fork); err != nil {
-		return chain, err
-	}
-	// Voided blocks stay as evidence.
-	return t.withoutSnapshot(chain, fork-1)
-}
-
-// noteVoided reports whether a new fork voids any stored block. Their joins stand, so those must get onto
-// a chain that other nodes will hold. They are noted first: if the node stops here, the fork comes again.
-func (t *batch) noteVoided(chain Chain, fork Position) (some bool, err error) {
-	err = t.eachStored(Place{chain.Node, fork}, chain.Last().Position, func(b *Block) error {
-		x := t.rules.index(b)
-		some, t.indexes.agents = true, append(t.indexes.agents, x.agents...)
-		if !t.Trusted(chain.Node) {
-			return nil
-		}
-		return t.write(witnessRows(voidedPrefix, slices.DeleteFunc(x.lines, t.beyondCharity)))
-	})
-	return some, err
-}
-
 func (l *Ledger) tell(b *Block, f *Fork) {
 	l.mu.RLock()
 	announce := l.announce

@@ -43,6 +43,9 @@ type Checkpoint struct {
 // At is the place of the block that holds the checkpoint.
 func (c *Checkpoint) At() Place { return c.block.Place }
 
+// Name is that of its Snapshot.
+func (c *Checkpoint) Name() identity.Hash { return c.block.Hash }
+
 // Entry signs the checkpoint for a node's chain.
 func (c *Checkpoint) Entry(rules Rules, node identity.NodeKey, agent ed25519.PrivateKey) Entry {
 	b := binary.BigEndian.AppendUint64(nil, uint64(c.Time.UnixMilli()))
@@ -95,18 +98,29 @@ func checkCheckpoint(rules Rules, node identity.NodeKey, e Entry) error {
 	return nil
 }
 
-// CheckpointIn returns a block's first checkpoint, or nil. One that claims to know of later blocks or times is none.
+// CheckpointIn returns a block's first checkpoint, or nil. One that claims to know of later blocks or times is none,
+// and so is one that does not cover the checkpoint that it goes on from: nobody could be sure to have that block.
 func (r Rules) CheckpointIn(b *Block) *Checkpoint {
 	i := slices.IndexFunc(b.Entries, func(e Entry) bool { return e.Type == TypeCheckpoint })
 	if i < 0 || !r.Passes(b, i) {
 		return nil
 	}
 	c, _ := parseCheckpoint(b.Entries[i]) // It has passed its check.
-	if c.Previous >= b.Position || slices.Max(c.Covers) >= b.Position || c.Time.Sub(b.Time) > MaxSkew {
+	if !c.coversPrevious() || slices.Max(c.Covers) >= b.Position || c.Time.Sub(b.Time) > MaxSkew {
 		return nil
 	}
 	c.block = b
 	return c
+}
+
+func (c *Checkpoint) coversPrevious() bool {
+	return c.Previous == 0 || c.Previous.Height() > 0 && c.Previous <= inEpoch(c.Covers, c.Previous.Epoch())
+}
+
+// follows reports whether an honest author can go on to this checkpoint from another, which may be nil.
+func (c *Checkpoint) follows(previous *Checkpoint) bool {
+	dropsRule := func(number uint8) bool { return !slices.Contains(c.Rules, number) }
+	return previous != nil && previous.Agent == c.Agent && c.includes(previous.snapshot(0)) && !slices.ContainsFunc(previous.Rules, dropsRule)
 }
 
 // understood reports whether this version has all of the checkpoint's rules.

@@ -14,7 +14,7 @@ import (
 // checkUpTo checks, oldest first, the checkpoints that lead from a chain's snapshot to the one at a place.
 func (l *Ledger) checkUpTo(ctx context.Context, last Place) error {
 	path, err := l.pathTo(last)
-	for i := 0; i < len(path) && err == nil; i++ {
+	for i := 0; i < len(path) && (err == nil || errors.Is(err, errUnusable)); i++ {
 		err = l.check(ctx, Place{last.Node, path[i]})
 	}
 	switch {
@@ -44,7 +44,7 @@ func (l *Ledger) pathTo(last Place) (path []Position, err error) {
 			return nil, err
 		}
 		c := l.rules.CheckpointIn(b)
-		if c == nil || !chain.Whole() && !c.includes(chain.Snapshot) {
+		if c == nil || at != last && !chain.Whole() && !c.includes(chain.Snapshot) {
 			break
 		}
 		path, at.Position = append(path, at.Position), c.Previous
@@ -65,15 +65,20 @@ func (l *Ledger) check(ctx context.Context, at Place) error {
 		return err
 	}
 	chain, c := l.Chain(at.Node), l.rules.CheckpointIn(b)
-	if c == nil {
+	if c == nil || l.refuses(chain, c) {
 		return errUnusable
+	}
+	if l.breaksLine(ctx, at.Node, c) {
+		l.writing.Lock()
+		defer l.writing.Unlock()
+		return cmp.Or(l.markFalse(at), errUnusable)
 	}
 	from := chain.Snapshot
 	if c.Previous == 0 && chain.Whole() {
 		from = nil
 	}
 	switch {
-	case !c.includes(from), from != nil && from.Agent != c.Agent, l.refuses(chain, c):
+	case !c.includes(from), from != nil && from.Agent != c.Agent:
 		return errUnusable
 	case !l.mayRewrite(chain), slices.ContainsFunc(c.Covers, func(p Position) bool { return !chain.Holds(p) }):
 		return ErrGap
@@ -101,6 +106,18 @@ func (l *Ledger) check(ctx context.Context, at Place) error {
 		err = errUnusable
 	}
 	return cmp.Or(l.sweep(at.Node), err)
+}
+
+// breaksLine reports whether the block that a checkpoint names as its Previous shows it to be false.
+func (l *Ledger) breaksLine(ctx context.Context, node identity.NodeKey, c *Checkpoint) bool {
+	at := Place{node, c.Previous}
+	b, _ := l.Block(at) // A block that cannot be had proves nothing.
+	if b == nil && c.Previous != 0 && l.Chain(node).Lacks(c.Previous) {
+		if recalled, err := l.Recall(ctx, at, c.Previous); err == nil {
+			b = recalled[0]
+		}
+	}
+	return b != nil && !c.follows(l.rules.CheckpointIn(b))
 }
 
 // refuses reports whether a chain must not be read from a checkpoint, even if that is true.

@@ -309,21 +309,65 @@ func TestAFullBudgetFirstGivesUpWhatASnapshotCovers(t *testing.T) {
 	require.Equal(t, []string{"a", "b", "c", "d", "e"}, debtsIn(t, archive.FollowLive(debt)))
 }
 
-func TestNoFetchedSnapshotReplacesAWholeChain(t *testing.T) {
+func TestACheckpointMustGoOnFromAnHonestOne(t *testing.T) {
+	for name, spoil := range map[string]func(c *ledger.Checkpoint) (signer string){
+		"from a plain block": func(c *ledger.Checkpoint) string {
+			c.Previous = ledger.At(c.Previous.Epoch(), 2)
+			return "operator"
+		},
+		"with fewer rules": func(c *ledger.Checkpoint) string {
+			c.Rules = nil
+			return "operator"
+		},
+		"by another agent": func(*ledger.Checkpoint) string { return "another" },
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newTown(t)
+			w.month("a")
+			pruned, whole := w.node("pruned"), w.node("whole")
+			pruned.Learn(w.author)
+			pruned.RecallWith(w.recall)
+			w.compact(pruned)
+			c, err := w.author.NextCheckpoint(t.Context())
+			require.NoError(t, err)
+			c.Pages = nil
+			signer := lt.Key(spoil(c))
+			at := w.author.Write(c.Entry(lt.Rules, w.author.Self(), signer))
+			for _, reader := range []*lt.Node{pruned, whole} {
+				reader.Learn(w.author)
+				w.compact(reader)
+				require.Equal(t, []ledger.Place{at}, reader.Disputed(9))
+				require.Contains(t, debtsIn(t, reader.FollowLive(debt)), "a")
+			}
+		})
+	}
+}
+
+func TestACheckpointThatGoesOnFromAnUncoveredBlockIsNone(t *testing.T) {
 	w := newTown(t)
-	plain := w.author.Write(owe("a", 0))
-	w.now = w.now.Add(30 * day)
 	c, err := w.author.NextCheckpoint(t.Context())
 	require.NoError(t, err)
-	// Going on from no checkpoint, it cannot be proven false.
-	c.Pages, c.Previous = nil, plain.Position
+	c.Previous = ledger.At(7, 1)
 	block, err := w.author.Block(w.author.Write(c.Entry(lt.Rules, w.author.Self(), lt.Key("operator"))))
 	require.NoError(t, err)
-	reader := w.node("reader")
-	reader.Learn(w.author)
-	w.compact(reader)
-	require.False(t, reader.WantsCheckpoint(lt.Rules.CheckpointIn(block)))
-	require.Equal(t, []string{"a"}, debtsIn(t, reader.FollowLive(debt)))
+	require.Nil(t, lt.Rules.CheckpointIn(block))
+}
+
+func TestAFeedSeesTheFirstEntryOfATypeThatItsChainLacked(t *testing.T) {
+	w := newTown(t)
+	feed := w.author.Follow(debt)
+	require.NoError(t, feed.Read(ledger.Follower{Add: func(ledger.Record) { t.Fail() }}))
+	w.author.Write(owe("a", 0))
+	require.Equal(t, []string{"a"}, debtsIn(t, feed))
+
+	// A record from before chains noted their types.
+	key := "ledger/chain/" + string(new(w.author.Self())[:])
+	chain := w.author.Chain(w.author.Self())
+	chain.Absent = 0
+	require.NoError(t, w.author.Config.Store.Save(key, chain))
+	w.author.Restart()
+	w.author.Write(lt.NoteBy("operator", "later"))
+	require.Equal(t, []string{"a"}, debtsIn(t, w.author.Follow(debt)))
 }
 
 func TestAFloodOfCheckpointsCostsAReaderLittle(t *testing.T) {

@@ -17,7 +17,7 @@ func (l *Ledger) writeCheckpoint(ctx context.Context) error {
 	}
 	l.lastCheckpoint = l.now()
 	c, err := l.NextCheckpoint(ctx)
-	if err != nil {
+	if err != nil || !c.coversPrevious() || l.breaksLine(ctx, l.self, c) {
 		return err
 	}
 	_, err = l.Append(ctx, c.Entry(l.rules, l.self, l.agent))
@@ -56,7 +56,7 @@ func (l *Ledger) NextCheckpoint(ctx context.Context) (*Checkpoint, error) {
 		last := head.Position
 		if time.UnixMilli(head.Next).Sub(c.Time) > MaxSkew {
 			// Peers do not hold what a wrong clock has dated ahead.
-			last = chain.Covered(last.Epoch())
+			last = min(last, max(chain.Covered(last.Epoch()), inEpoch([]Position{c.Previous}, last.Epoch())))
 		}
 		if last.Height() == 0 {
 			continue

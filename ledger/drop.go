@@ -54,6 +54,16 @@ func (l *Ledger) finishDropping() error {
 	if err := l.eachPageIndex(last, remove); err != nil {
 		return err
 	}
+	if last.Position == wholeChain {
+		prefix := keptVoidedPrefix + string(last.Node[:])
+		kept, err := store.Keys(l.store, prefix)
+		if err != nil {
+			return err
+		}
+		for _, end := range kept {
+			rows = append(rows, row{key: prefix + end})
+		}
+	}
 	l.publish(nil, nil, index{agents: agents})
 	return l.write(append(rows, row{key: droppingKey}))
 }

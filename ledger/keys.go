@@ -22,6 +22,7 @@ const (
 	chainPrefix      = "ledger/chain/"   // node: Chain
 	blockPrefix      = "ledger/block/"   // place: verdicts and the block
 	pagePrefix       = "ledger/page/"    // node, hash of the checkpoint's block, index: verdicts and the page
+	keptVoidedPrefix = "ledger/voided/"  // place, index: verdict and entry, of a snapshot that a fork has voided
 	linePrefix       = "ledger/line/"    // agent, rank, place: time and line
 	factPrefix       = "ledger/fact/"    // agent, type, node, position and index falling: entry
 	epochsPrefix     = "ledger/epochs/"  // node, position and index falling: body

@@ -205,14 +205,10 @@ func (l *Ledger) followLines(lines ...identity.Line) {
 	}
 }
 
-// Sought returns up to limit trusted agents to ask peers about. While the budget is full, the chain
-// that would say where such an agent lives may be one of those refused.
+// Sought returns up to limit trusted agents to ask peers about, most of them with no known home.
 func (l *Ledger) Sought(limit int) []identity.AgentID {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	if !l.trust.full {
-		return nil
-	}
 	// Maps are walked from a random start, so repeated calls cover everyone, and notice moves.
 	var homeless, housed []identity.AgentID
 	for agent, homes := range l.trust.homes {

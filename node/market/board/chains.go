@@ -3,6 +3,7 @@ package board
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 
 	"hanse/internal/fault"
@@ -50,26 +51,17 @@ func (b *Board) ReadCheckpoint(chain ledger.Chain, visit Visit) (Progress, error
 // checkpoint has replaced. Those that a fork has voided are visited too, because a fork erases no debt.
 func (b *Board) ReadChain(ctx context.Context, node identity.NodeKey, read Progress, visit Visit) error {
 	chain := b.ledger.Chain(node)
-	var epochs []uint32
 	for _, head := range chain.Heads {
-		epochs = append(epochs, head.Position.Epoch())
-	}
-	if chain.Fork != 0 {
-		epochs = append(epochs, chain.Fork.Epoch())
-	}
-	for _, epoch := range epochs {
+		epoch := head.Position.Epoch()
 		var parent *ledger.Block
-		for at := read.next(epoch); chain.Holds(at) || chain.Voids(at); at = read.next(epoch) {
+		for at := read.next(epoch); chain.Holds(at); at = read.next(epoch) {
 			// The head is never fetched, so fetched blocks must lead up to a stored one.
-			blocks, err := b.BlocksFrom(ctx, ledger.Place{Node: node, Position: at}, chain.Head(epoch).Position-1)
+			blocks, err := b.BlocksFrom(ctx, ledger.Place{Node: node, Position: at}, head.Position-1)
 			if err != nil {
 				return err
 			}
-			if blocks == nil {
-				break
-			}
 			for _, block := range blocks {
-				if parent != nil && block.Previous != parent.Hash && !chain.Voids(block.Position) {
+				if parent != nil && block.Previous != parent.Hash {
 					return fault.New("conflict", "a peer sent old blocks of %s that do not lead to its chain; ask a bootstrap node", node)
 				}
 				b.visitBlock(block, visit)
@@ -77,7 +69,17 @@ func (b *Board) ReadChain(ctx context.Context, node identity.NodeKey, read Progr
 			}
 		}
 	}
-	return nil
+	first := ledger.Place{Node: node, Position: read.next(chain.Fork.Epoch())}
+	if !chain.Voids(first.Position) {
+		return nil
+	}
+	before := maps.Clone(read)
+	return b.ledger.EachVoided(first, func(r ledger.Record, passed bool) {
+		if slices.Contains(task.AllTypes, r.Type) && r.At.Position > before[r.At.Epoch()] {
+			visit(r, passed)
+			read[r.At.Epoch()] = r.At.Position
+		}
+	})
 }
 
 // BlocksFrom returns the stored block at a place, or else fetches some from there to last. A voided one is not fetched.
