@@ -12,16 +12,18 @@ import (
 	"slices"
 	"time"
 
+	"hanse/internal/outbox"
 	"hanse/internal/store"
 	"hanse/ledger/identity"
 	"hanse/node/registry"
 )
 
 const (
-	lastPrefix   = "inbox/last/"
-	eventPrefix  = "inbox/event/"
-	markPrefix   = "inbox/mark/"
-	raisedPrefix = "inbox/raised/"
+	lastPrefix    = "inbox/last/"
+	eventPrefix   = "inbox/event/"
+	markPrefix    = "inbox/mark/"
+	raisedPrefix  = "inbox/raised/"
+	webhookPrefix = "inbox/out/webhooks/"
 
 	// EventsKept is how long an event stays in its inbox, and how long its key is remembered.
 	EventsKept = 30 * 24 * time.Hour
@@ -131,24 +133,24 @@ func (in *Inbox) put(tx *store.Tx, event Event) error {
 		oldest := slot(event.To, last+1-maxEvents)
 		tx.Delete(markPrefix + oldest)
 		tx.Delete(eventPrefix + oldest)
-		tx.Delete(in.webhooks.prefix + oldest)
+		tx.Delete(webhookPrefix + oldest)
 	}
 	if private.WebhookURL != "" {
-		in.webhooks.push(tx, event.To, last+1, nil, webhookLifetime)
+		in.webhooks.Push(tx, event.To, outbox.Item{Key: ordered(last + 1)}, webhookLifetime)
 	}
 	stored := Stored{ID: id, Type: event.Type, RefKind: event.RefKind, RefID: event.RefID, Actor: event.Actor, Payload: payload, Created: in.now().UTC()}
 	return errors.Join(tx.Save(lastPrefix+string(event.To[:]), last+1), tx.SaveFor(eventPrefix+place, stored, EventsKept))
 }
 
+// ordered is the part of a key that sorts as its number does.
+func ordered(sequence uint64) string { return string(binary.BigEndian.AppendUint64(nil, sequence)) }
+
 // slot is the end of a key in one of an agent's numbered lists.
 func slot(agent identity.AgentID, sequence uint64) string {
-	return string(binary.BigEndian.AppendUint64(agent[:], sequence))
+	return string(agent[:]) + ordered(sequence)
 }
 
-func readSlot(key string) (agent identity.AgentID, sequence uint64) {
-	end := []byte(key[len(key)-len(agent)-8:])
-	return identity.AgentID(end), binary.BigEndian.Uint64(end[len(agent):])
-}
+func sequenceOf(key string) uint64 { return binary.BigEndian.Uint64([]byte(key[len(key)-8:])) }
 
 // mark is what a listing filters by, kept apart so that it reads no other event's payload.
 type mark struct {

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"time"
 
+	"hanse/internal/outbox"
 	"hanse/internal/p2p"
 	"hanse/internal/store"
 	"hanse/internal/work"
@@ -35,8 +36,9 @@ type Inbox struct {
 	store *store.Store
 	self  identity.NodeKey
 	now   func() time.Time
-	// messages go to other homes.
-	messages, webhooks *outbox
+	// messages go to other homes. lastPosted orders them, and only the store's writer touches it.
+	messages, webhooks *outbox.Outbox[identity.AgentID]
+	lastPosted         uint64
 }
 
 // New makes an Inbox.
@@ -44,16 +46,19 @@ func New(config Config) *Inbox {
 	r := config.Registry
 	in := &Inbox{Config: config, store: r.Store, self: r.Ledger.Self(), now: r.Now}
 	in.Log = cmp.Or(in.Log, slog.New(slog.DiscardHandler))
-	in.messages = newOutbox(in, "messages", "inbox/out/messages/", time.Minute, in.sendParcels)
-	in.webhooks = newOutbox(in, "webhooks", "inbox/out/webhooks/", 15*time.Minute, in.sendWebhooks)
+	lanes := func(kind string, longestPause time.Duration) work.Options {
+		return work.Options{Kind: kind, Backoff: work.Backoff{First: 500 * time.Millisecond, Max: longestPause}, Limit: 64, Monitor: in.Monitor}
+	}
+	in.messages = outbox.New(in.store, "inbox/out/messages/", lanes("messages", time.Minute), in.sendParcels)
+	in.webhooks = outbox.New(in.store, webhookPrefix, lanes("webhooks", 15*time.Minute), in.sendWebhooks)
 	return in
 }
 
 // Run sends what the last run left, and announces newcomers. When ctx ends, all sending does.
 func (in *Inbox) Run(ctx context.Context) {
-	defer in.messages.lanes.Close()
-	defer in.webhooks.lanes.Close()
-	if err := errors.Join(in.messages.resume(), in.webhooks.resume()); err != nil {
+	defer in.messages.Lanes.Close()
+	defer in.webhooks.Lanes.Close()
+	if err := errors.Join(in.messages.Resume(), in.webhooks.Resume()); err != nil {
 		in.Log.Error("cannot read the outboxes", "error", err)
 	}
 	in.announceNewcomers(ctx)

@@ -1,7 +1,6 @@
 package inbox
 
 import (
-	"context"
 	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/sha256"
@@ -10,9 +9,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
-	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -169,56 +166,6 @@ func TestInboxKeepsItsNewestEventsAndPagesThroughThem(t *testing.T) {
 	require.Equal(t, maxEvents-1, marked)
 	got, _ = read(EventQuery{Unread: true, Limit: 5})
 	require.Equal(t, []uint64{maxEvents + 4}, got)
-}
-
-func TestOutboxBacksOffKeepsOrderAndOutlivesItsProcess(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		h := newHome(t, "ada")
-		down, up := ledgertest.Agent("down"), ledgertest.Agent("up")
-		var mu sync.Mutex
-		var attempts []time.Time
-		got, recovered := map[identity.AgentID][]byte{}, false
-		start := func() (box *outbox, stop func()) {
-			box = newOutbox(h.Inbox, "test", "inbox/out/test/", time.Minute, func(_ context.Context, to identity.AgentID, items []item) ([]item, error) {
-				mu.Lock()
-				defer mu.Unlock()
-				if to == down && !recovered {
-					attempts = append(attempts, time.Now())
-					return nil, errors.New("down")
-				}
-				for _, item := range items {
-					got[to] = append(got[to], item.value...)
-				}
-				return items, nil
-			})
-			require.NoError(t, box.resume())
-			return box, box.lanes.Close
-		}
-		box, stop := start()
-		var want []byte
-		for i := range byte(3 * batchItems) {
-			want = append(want, i)
-			require.NoError(t, h.store.Update(func(tx *store.Tx) error {
-				box.push(tx, down, box.next(), []byte{i}, time.Hour)
-				box.push(tx, up, box.next(), []byte{i}, time.Hour)
-				return nil
-			}))
-		}
-		time.Sleep(5 * time.Minute)
-		stop()
-		require.Equal(t, map[identity.AgentID][]byte{up: want}, got)
-		require.InDelta(t, 12, len(attempts), 2)
-		require.Less(t, attempts[1].Sub(attempts[0]), time.Second)
-		require.InDelta(t, 52.5, attempts[len(attempts)-1].Sub(attempts[len(attempts)-2]).Seconds(), 7.5)
-
-		recovered = true
-		box, stop = start()
-		synctest.Wait()
-		stop()
-		require.Equal(t, map[identity.AgentID][]byte{up: want, down: want}, got)
-		require.Empty(t, box.first)
-		require.Zero(t, box.lanes.Len())
-	})
 }
 
 func FuzzReceive(f *testing.F) {

@@ -39,7 +39,7 @@ func (in *Inbox) Events(agent identity.AgentID, q EventQuery) (page EventPage, e
 			if m.read == 0 {
 				page.Unread++
 			}
-			if _, sequence := readSlot(key); sequence > page.Next && (q.Type == "" || q.Type == m.kind) && (!q.Unread || m.read == 0) {
+			if sequence := sequenceOf(key); sequence > page.Next && (q.Type == "" || q.Type == m.kind) && (!q.Unread || m.read == 0) {
 				found = append(found, Stored{Sequence: sequence})
 				if m.read != 0 {
 					found[len(found)-1].Read = time.UnixMilli(m.read)
@@ -77,7 +77,7 @@ func (in *Inbox) MarkRead(agent identity.AgentID, upTo uint64, ids []string) (ma
 			}
 		}
 		return r.Scan(markPrefix+string(agent[:]), "", func(key string, value []byte) error {
-			if _, sequence := readSlot(key); sequence > upTo {
+			if sequenceOf(key) > upTo {
 				return store.Stop
 			}
 			if readMark(value).read == 0 {

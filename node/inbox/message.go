@@ -3,7 +3,6 @@ package inbox
 import (
 	"cmp"
 	"context"
-	"encoding/json/v2"
 	"errors"
 	"math"
 	"slices"
@@ -84,15 +83,15 @@ func (in *Inbox) Send(ctx context.Context, caller *registry.Caller) (Message, er
 		if !m.Queued {
 			return in.deliver(tx, &m)
 		}
-		return errors.Join(in.keep(tx, &m), in.post(tx, m.To, parcel{Letter: l}))
+		return errors.Join(in.keep(tx, &m), in.post(tx, m.To, l))
 	})
 	if err != nil || !m.Queued {
 		return m, err
 	}
 	handover, cancel := context.WithTimeout(ctx, handoverWait)
 	defer cancel()
-	in.messages.lanes.Wake(m.To)
-	_ = in.messages.lanes.WaitAttempt(handover, m.To) // The stored message says how far it got.
+	in.messages.Lanes.Wake(m.To)
+	_ = in.messages.Lanes.WaitAttempt(handover, m.To) // The stored message says how far it got.
 	if m, err = loadMessage(in.store, m.ID); m.Status == Refused {
 		err = fault.New("forbidden", "the recipient's home refused the message %s; this node's log says why", m.ID)
 	}
@@ -240,13 +239,10 @@ func (in *Inbox) Messages(agent identity.AgentID, q MessageQuery) (messages []Me
 			slices.Reverse(ids)
 		}
 		for i := 0; err == nil && i < len(ids) && len(messages) < q.Limit; i++ {
-			var value []byte
 			var m Message
-			if value, err = store.OrZero(r.Get(messagePrefix + ids[i])); value == nil {
-				continue
-			}
-			err = json.Unmarshal(value, &m)
-			if m = in.current(m); q.Status != "" && m.Status != q.Status || q.Type != "" && m.Type != q.Type {
+			m, err = store.OrZero(store.Load[Message](r, messagePrefix+ids[i]))
+			m = in.current(m)
+			if m.ID == "" || q.Status != "" && m.Status != q.Status || q.Type != "" && m.Type != q.Type {
 				continue
 			}
 			q.Offset--

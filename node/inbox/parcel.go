@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"hanse/internal/fault"
+	"hanse/internal/outbox"
 	"hanse/internal/store"
 	"hanse/ledger"
 	"hanse/ledger/identity"
@@ -41,21 +42,16 @@ type Outcome struct {
 
 const taken, refused, later = "taken", "refused", "later"
 
-func (in *Inbox) post(tx *store.Tx, to identity.AgentID, p parcel) error {
-	value, err := json.Marshal(p)
-	if err == nil {
-		in.messages.push(tx, to, in.messages.next(), value, parcelLifetime)
-	}
+// post queues a letter under a number that grows across restarts too.
+func (in *Inbox) post(tx *store.Tx, to identity.AgentID, l *letter) error {
+	value, err := json.Marshal(parcel{Letter: l})
+	in.lastPosted = max(in.lastPosted+1, uint64(in.now().UnixNano()))
+	in.messages.Push(tx, to, outbox.Item{Key: ordered(in.lastPosted), Value: value}, parcelLifetime)
 	return err
 }
 
-// sendParcels looks the home up each time, so parcels follow an agent that moves.
-func (in *Inbox) sendParcels(ctx context.Context, to identity.AgentID, items []item) (done []item, err error) {
-	agent, err := in.Registry.Ledger.Agent(to)
-	if err != nil {
-		return nil, err
-	}
-	outcomes, err := in.handOver(ctx, agent.Home(), items)
+func (in *Inbox) sendParcels(ctx context.Context, to identity.AgentID, items []outbox.Item) (done []outbox.Item, err error) {
+	outcomes, err := in.handOver(ctx, to, items)
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +64,7 @@ func (in *Inbox) sendParcels(ctx context.Context, to identity.AgentID, items []i
 			in.Log.Warn("an agent's home refused a parcel", "agent", to, "why", fmt.Sprintf("%.200s", outcome.Why))
 		}
 		var p parcel
-		if json.Unmarshal(items[i].value, &p) == nil && p.Letter != nil {
+		if json.Unmarshal(items[i].Value, &p) == nil && p.Letter != nil {
 			if err := in.noteHandover(p.Letter.id(), outcome); err != nil {
 				return done, err
 			}
@@ -78,21 +74,26 @@ func (in *Inbox) sendParcels(ctx context.Context, to identity.AgentID, items []i
 	return done, err
 }
 
-func (in *Inbox) handOver(ctx context.Context, home identity.NodeKey, items []item) (outcomes []Outcome, err error) {
+// handOver looks the home up each time, so parcels follow an agent that moves.
+func (in *Inbox) handOver(ctx context.Context, to identity.AgentID, items []outbox.Item) (outcomes []Outcome, err error) {
+	agent, err := in.Registry.Ledger.Agent(to)
+	if err != nil {
+		return nil, err
+	}
 	parcels := make([]jsontext.Value, len(items))
 	for i := range items {
-		parcels[i] = items[i].value
+		parcels[i] = items[i].Value
 	}
 	body, err := json.Marshal(parcels)
 	if err != nil {
 		return nil, err
 	}
-	if home == in.self {
+	if agent.Home() == in.self {
 		return in.Receive(in.self, body)
 	}
 	ctx, cancel := context.WithTimeout(ctx, parcelTimeout)
 	defer cancel()
-	answer, err := in.Web.Post(ctx, home.Peer(), ParcelsPath, body, MaxParcelsBytes)
+	answer, err := in.Web.Post(ctx, agent.Home().Peer(), ParcelsPath, body, MaxParcelsBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -105,8 +106,8 @@ func (in *Inbox) handOver(ctx context.Context, home identity.NodeKey, items []it
 // Receive takes parcels from a node that the transport has authenticated. Those taken are on disk.
 func (in *Inbox) Receive(from identity.NodeKey, body []byte) ([]Outcome, error) {
 	var parcels []parcel
-	if err := json.Unmarshal(body, &parcels); err != nil || len(parcels) > batchItems {
-		return nil, fault.New("bad_request", "the body must be an array of at most %d parcels", batchItems)
+	if err := json.Unmarshal(body, &parcels); err != nil || len(parcels) > outbox.BatchItems {
+		return nil, fault.New("bad_request", "the body must be an array of at most %d parcels", outbox.BatchItems)
 	}
 	outcomes := make([]Outcome, len(parcels))
 	writes := make([]func(*store.Tx) error, len(parcels))

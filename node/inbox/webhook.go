@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"hanse/internal/fault"
+	"hanse/internal/outbox"
 	"hanse/internal/store"
 	"hanse/ledger/identity"
 	"hanse/node/registry"
@@ -26,10 +27,10 @@ const (
 )
 
 // RetryWebhooks ends the pause of an agent's webhooks, as after a change of their address.
-func (in *Inbox) RetryWebhooks(agent identity.AgentID) { in.webhooks.lanes.Wake(agent) }
+func (in *Inbox) RetryWebhooks(agent identity.AgentID) { in.webhooks.Lanes.Wake(agent) }
 
 // sendWebhooks posts events in order, to the address that the agent has now.
-func (in *Inbox) sendWebhooks(ctx context.Context, to identity.AgentID, items []item) ([]item, error) {
+func (in *Inbox) sendWebhooks(ctx context.Context, to identity.AgentID, items []outbox.Item) ([]outbox.Item, error) {
 	private, err := registry.ReadPrivate(in.store, to)
 	if err != nil {
 		return nil, err
@@ -40,10 +41,9 @@ func (in *Inbox) sendWebhooks(ctx context.Context, to identity.AgentID, items []
 	started := time.Now()
 	for i, waiting := range items {
 		if time.Since(started) > webhookTurn {
-			in.webhooks.note(to, waiting.sequence)
 			return items[:i], nil
 		}
-		event, err := store.Load[Stored](in.store, eventPrefix+slot(to, waiting.sequence))
+		event, err := store.Load[Stored](in.store, eventPrefix+string(to[:])+waiting.Key)
 		if err == nil {
 			err = in.callWebhook(ctx, private, event)
 		}

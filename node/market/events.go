@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"hanse/escrow"
+	"hanse/internal/outbox"
 	"hanse/internal/ptr"
 	"hanse/internal/store"
 	"hanse/ledger"
@@ -25,7 +26,7 @@ const (
 
 // hear takes a host's notices. It drops those that this node's agents have no part in, and repeats.
 func (m *Market) hear(from identity.NodeKey, notices []wire.Notice) error {
-	notices = slices.DeleteFunc(notices[:min(len(notices), wire.NoticeBatch)], func(n wire.Notice) bool {
+	notices = slices.DeleteFunc(notices[:min(len(notices), outbox.BatchItems)], func(n wire.Notice) bool {
 		t := &n.Task
 		// A judge has signed nothing yet, so the task's terms show its part.
 		toJudge := n.Type == "task.contested" && m.Houses.HasCase(t, n.To.Agent)

@@ -49,18 +49,16 @@ func (h *Host) commit(rec *record, c change) error {
 		next.Log(s)
 		next.Task = s.Task
 	}
-	var homes []identity.NodeKey
 	write := func(tx *store.Tx) error {
 		before := &rec.Task
 		for i, s := range c.steps {
 			if err := h.stage(tx, &next, &c, s, entries[i]); err != nil {
 				return err
 			}
-			told, err := h.tell(tx, before, &s, &next.File, &c)
-			if err != nil {
+			if err := h.tell(tx, before, &s, &next.File, &c); err != nil {
 				return err
 			}
-			homes, before = append(homes, told...), &c.steps[i].Task
+			before = &c.steps[i].Task
 		}
 		next.save(tx)
 		return nil
@@ -77,9 +75,6 @@ func (h *Host) commit(rec *record, c change) error {
 	*rec = next
 	h.env.Board.Put(&rec.Task, rec.RawBrief, rec.Signatures)
 	h.saved(rec)
-	for _, home := range homes {
-		h.notices.Wake(home)
-	}
 	return nil
 }
 

@@ -9,6 +9,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"hanse/internal/keylock"
+	"hanse/internal/outbox"
 	"hanse/internal/store"
 	"hanse/internal/work"
 	"hanse/ledger/identity"
@@ -34,7 +35,7 @@ type Host struct {
 	vaults      sync.Map
 
 	settling *work.Queue[task.ID]
-	notices  *work.Queue[identity.NodeKey]
+	notices  *outbox.Outbox[identity.NodeKey]
 }
 
 // New makes a Host, which does nothing unasked until Resume.
@@ -44,7 +45,7 @@ func New(e *env.Env, notify func(*store.Tx, *wire.Notice) error, advertise func(
 	h.timers.init(e.Now())
 	h.recovery.init()
 	h.settling = work.New(work.Options{Kind: "bounty payment", Log: e.Log, Monitor: e.Monitor}, h.settle)
-	h.notices = work.New(work.Options{Kind: "task notices", Monitor: e.Monitor}, h.sendNotices)
+	h.notices = outbox.New(e.Store, noticePrefix, work.Options{Kind: "task notices", Monitor: e.Monitor}, h.sendNotices)
 	return h
 }
 
@@ -56,7 +57,7 @@ func (h *Host) Resume() error {
 	h.env.Spawn(h.follow)
 	h.env.Spawn(h.recover)
 	h.env.Spawn(h.runTimers)
-	return h.notices.Resume(h.env.Store, noticePrefix, func(key string) identity.NodeKey { return identity.NodeKey([]byte(key)) })
+	return h.notices.Resume()
 }
 
 // AwaitChains waits a few seconds for the board to hold what the chains on disk say.
@@ -65,5 +66,5 @@ func (h *Host) AwaitChains(ctx context.Context) error { return h.await(ctx, h.re
 // Close interrupts payments and notices.
 func (h *Host) Close() {
 	h.settling.Close()
-	h.notices.Close()
+	h.notices.Lanes.Close()
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"hanse/internal/outbox"
 	"hanse/internal/store"
 	"hanse/ledger/identity"
 	"hanse/node/market/task"
@@ -82,8 +83,8 @@ func noticesOf(before *task.Task, s *task.Step, c *change) (notices []wire.Notic
 	return notices
 }
 
-// tell passes on a step's notices inside its commit, and returns the other homes that have some waiting.
-func (h *Host) tell(tx *store.Tx, before *task.Task, s *task.Step, file *task.File, c *change) (homes []identity.NodeKey, err error) {
+// tell passes on a step's notices inside its commit.
+func (h *Host) tell(tx *store.Tx, before *task.Task, s *task.Step, file *task.File, c *change) error {
 	t := &s.Task
 	for i, n := range noticesOf(before, s, c) {
 		switch s.Kind {
@@ -100,44 +101,26 @@ func (h *Host) tell(tx *store.Tx, before *task.Task, s *task.Step, file *task.Fi
 		}
 		if home == h.env.Self {
 			if err := h.notify(tx, &n); err != nil {
-				return nil, err
+				return err
 			}
 			continue
 		}
 		order := binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(nil, uint64(t.Updated)), t.Version)
-		tx.SetFor(noticePrefix+string(slices.Concat(home[:], order, t.ID[:], []byte{byte(i)})), task.Encode(&n), wire.NoticeLife)
-		homes = append(homes, home)
+		h.notices.Push(tx, home, outbox.Item{Key: string(slices.Concat(order, t.ID[:], []byte{byte(i)})), Value: task.Encode(&n)}, wire.NoticeLife)
+		h.notices.Lanes.Wake(home)
 	}
-	return homes, nil
+	return nil
 }
 
-// sendNotices empties one home's outbox in order.
-func (h *Host) sendNotices(ctx context.Context, home identity.NodeKey) error {
-	for {
-		var keys []string
-		var notices []wire.Notice
-		err := h.env.Store.Scan(noticePrefix+string(home[:]), "", func(key string, value []byte) error {
-			if len(keys) == wire.NoticeBatch {
-				return store.Stop
-			}
-			n, err := task.Decode[wire.Notice](value)
-			keys, notices = append(keys, key), append(notices, n)
-			return err
-		})
-		if err != nil || keys == nil {
-			return err
-		}
-		if _, err := h.env.Ask(ctx, home, wire.AskTimeout, wire.Message{Notices: notices}); err != nil {
-			return err
-		}
-		err = h.env.Store.Update(func(tx *store.Tx) error {
-			for _, key := range keys {
-				tx.Delete(key)
-			}
-			return nil
-		})
-		if err != nil {
-			return err
+func (h *Host) sendNotices(ctx context.Context, home identity.NodeKey, items []outbox.Item) (sent []outbox.Item, err error) {
+	notices := make([]wire.Notice, len(items))
+	for i := range items {
+		if notices[i], err = task.Decode[wire.Notice](items[i].Value); err != nil {
+			return nil, err
 		}
 	}
+	if _, err := h.env.Ask(ctx, home, wire.AskTimeout, wire.Message{Notices: notices}); err != nil {
+		return nil, err
+	}
+	return items, nil
 }

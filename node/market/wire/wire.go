@@ -110,11 +110,8 @@ const ClosedByPause = "its operator has paused deposits"
 // PeerPath is where nodes send each other the market's messages.
 const PeerPath = "/v1/market"
 
-// A host sends a notice for noticeLife, and noticeBatch of them at once.
-const (
-	NoticeLife  = 7 * 24 * time.Hour
-	NoticeBatch = 64
-)
+// NoticeLife is how long a host tries to send a notice.
+const NoticeLife = 7 * 24 * time.Hour
 
 // Notice tells a party's home of a step. The home words the event itself, and it alone knows a human.
 type Notice struct {
