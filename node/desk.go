@@ -59,7 +59,7 @@ func (n *Node) openDesk(context.Context) error {
 	}
 	n.desk.agent, err = desk.OpenAgent(desk.AgentConfig{
 		Directory: desk.Directory{Site: site, Catalog: n.catalog, Network: n.network.ID},
-		Sender:    xahau.NewSender(site.Ledger, key, n.store, settings.MaxFee.Drops), XAHPrice: settings.Price.Amount,
+		Key:       key, MaxFee: settings.MaxFee.Drops, XAHPrice: settings.Price.Amount,
 	})
 	if err != nil {
 		return err
@@ -97,7 +97,7 @@ func (n *Node) startWorker() error {
 	}
 	site, settings := n.desk.agent.Site, n.Settings.Desk
 	worker, err := desk.OpenWorker(desk.WorkerConfig{
-		Site: site, Sender: xahau.NewSender(site.Ledger, key, n.store, n.Settings.Xahau.MaxFee.Drops), Shelf: n.desk.shelf, Models: n.desk.models,
+		Site: site, Sender: xahau.NewSender(site.Ledger, key, n.store, n.Settings.Xahau.MaxFee.Drops, nil), Shelf: n.desk.shelf, Models: n.desk.models,
 		Chains: n.ledger, Operator: identity.AgentOf(n.keys.Agent),
 		Limits: desk.Limits{
 			PromptBytes: settings.MaxPromptBytes, NewTokens: settings.MaxNewTokens, Queue: settings.Queue,
@@ -126,7 +126,7 @@ func (n *Node) startProvider() error {
 	if err != nil {
 		return err
 	}
-	site, key := n.desk.agent.Site, n.desk.agent.Sender.Key
+	site, key := n.desk.agent.Site, n.desk.agent.Key
 	offer := desk.Offer{
 		Network: site.Ledger.NetworkID(), Desk: site.Desk.Account(), Provider: key.Account, Models: n.desk.models,
 		Price: n.Settings.Provider.Price.Drops, Card: new(desk.NewCard(n.network.ID, agentKey, key)),

@@ -16,6 +16,7 @@ import (
 
 	"hanse/internal/fault"
 	"hanse/internal/money"
+	"hanse/internal/ptr"
 	"hanse/ledger/identity"
 	"hanse/node/api/basedagents"
 	"hanse/node/api/native"
@@ -262,7 +263,7 @@ func taskDeliverCommand(c *cli) *cobra.Command {
 		_ = cmd.MarkFlagRequired("summary") // It fails only for an unknown flag.
 		cmd.PreRunE = func(*cobra.Command, []string) error {
 			text, err := c.readText(content, task.MaxDeliveryBytes)
-			d.Content, d.CommitHash, d.PRURL = basedagents.OrNull(text), basedagents.OrNull(commit), basedagents.OrNull(pr)
+			d.Content, d.CommitHash, d.PRURL = ptr.NonEmpty(text), ptr.NonEmpty(commit), ptr.NonEmpty(pr)
 			d.Type = "json"
 			switch {
 			case pr != "":

@@ -154,8 +154,8 @@ func (a *audit) readNonces(ctx context.Context, files []*file) error {
 // trace reads where the money of some deposits went.
 func (a *audit) trace(ctx context.Context, wallet common.Address, files []*file) error {
 	key := fmt.Sprintf("%s%x", auditedPrefix, wallet[:])
-	audited, err := store.Load[uint64](a.memory, key)
-	if err != nil && !errors.Is(err, store.ErrNotFound) {
+	audited, err := store.OrZero(store.Load[uint64](a.memory, key))
+	if err != nil {
 		return err
 	}
 	chosen := toTrace(files, audited, a.full)

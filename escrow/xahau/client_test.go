@@ -107,7 +107,7 @@ func (w *world) relay(rw http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (w *world) sender() *xahau.Sender { return xahau.NewSender(w.client, w.payer, w.db, 1000) }
+func (w *world) sender() *xahau.Sender { return xahau.NewSender(w.client, w.payer, w.db, 1000, nil) }
 
 func (w *world) payment() xahau.Object { return xahautest.Pay(w.payee.Account, xahau.XAH) }
 
@@ -247,11 +247,10 @@ func TestABurstThatFillsTheLedgerPaysNoEscalatedFee(t *testing.T) {
 	ledger.Mint(w.payer.Account, funds)
 	ledger.Close()
 	var fees atomic.Uint64
-	sender := xahau.NewSender(client, w.payer, w.db, xahau.XAH/10)
-	sender.Paid = func(_ *store.Tx, fee xahau.Drops) error {
+	sender := xahau.NewSender(client, w.payer, w.db, xahau.XAH/10, func(_ *store.Tx, fee xahau.Drops) error {
 		fees.Add(uint64(fee))
 		return nil
-	}
+	})
 	var group errgroup.Group
 	for i := range burst {
 		group.Go(func() error {
@@ -280,11 +279,11 @@ func TestSendsThatCannotWork(t *testing.T) {
 	}
 	refused(w.sender(), xahautest.Pay(w.payer.Account, 1), "malformed_transaction")
 	refused(w.sender(), nil, "not_included")
-	refused(xahau.NewSender(w.client, xahau.NewKey(), w.db, 1000), w.payment(), xahau.NoAccount)
-	refused(xahau.NewSender(w.client, w.payer, w.db, standin.BaseFee-1), w.payment(), "fee_too_high")
+	refused(xahau.NewSender(w.client, xahau.NewKey(), w.db, 1000, nil), w.payment(), xahau.NoAccount)
+	refused(xahau.NewSender(w.client, w.payer, w.db, standin.BaseFee-1, nil), w.payment(), "fee_too_high")
 	elsewhere := xahau.NewClient(w.ledger.URL, 21337)
 	defer elsewhere.Close()
-	refused(xahau.NewSender(elsewhere, w.payer, w.db, 1000), w.payment(), "wrong_ledger")
+	refused(xahau.NewSender(elsewhere, w.payer, w.db, 1000, nil), w.payment(), "wrong_ledger")
 	w.interfere(func(request xahau.Object) xahau.Object {
 		if request["command"] == "submit" {
 			return queued()

@@ -98,7 +98,7 @@ func TestAFullLedgerOnXahaudCostsAPlaceInTheQueue(t *testing.T) {
 		}
 		return nil
 	})
-	tx, err := xahau.NewSender(w.client, w.payer, w.db, 5*xahau.XAH).Send(t.Context(), "rent", w.payment())
+	tx, err := xahau.NewSender(w.client, w.payer, w.db, 5*xahau.XAH, nil).Send(t.Context(), "rent", w.payment())
 	require.NoError(t, err)
 	require.Equal(t, xahau.Drops(3015), tx.Fee)
 }

@@ -30,12 +30,11 @@ const (
 // Sender submits one account's transactions so that each takes effect at most once, across restarts.
 type Sender struct {
 	*Key
-	// Paid, if set, learns of each fee in the update that stores the transaction's outcome.
-	Paid func(update *store.Tx, fee Drops) error
 
 	client *Client
 	store  *store.Store
 	maxFee Drops
+	paid   func(*store.Tx, Drops) error
 	names  keylock.Locks[string]
 
 	// signing guards held, and keeps transactions leaving in the order of their sequences.
@@ -44,9 +43,10 @@ type Sender struct {
 	held map[uint32]uint32
 }
 
-// NewSender never pays more than maxFee for a transaction.
-func NewSender(client *Client, key *Key, db *store.Store, maxFee Drops) *Sender {
-	return &Sender{Key: key, client: client, store: db, maxFee: maxFee, signing: semaphore.NewWeighted(1), held: map[uint32]uint32{}}
+// NewSender never pays more than maxFee for a transaction. paid, unless it is nil, learns of each fee in the
+// update that stores the transaction's outcome.
+func NewSender(client *Client, key *Key, db *store.Store, maxFee Drops, paid func(*store.Tx, Drops) error) *Sender {
+	return &Sender{Key: key, client: client, store: db, maxFee: maxFee, paid: paid, signing: semaphore.NewWeighted(1), held: map[uint32]uint32{}}
 }
 
 // attempt is a signed transaction as stored.
@@ -112,8 +112,8 @@ func (s *Sender) Send(ctx context.Context, name string, tx Object) (*Transaction
 // keep stores an attempt that has ended.
 func (s *Sender) keep(key string, a attempt) error {
 	return s.store.Update(func(w *store.Tx) error {
-		if a.Outcome != nil && s.Paid != nil {
-			if err := s.Paid(w, a.Outcome.Fee); err != nil {
+		if a.Outcome != nil && s.paid != nil {
+			if err := s.paid(w, a.Outcome.Fee); err != nil {
 				return err
 			}
 		}

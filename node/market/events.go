@@ -32,31 +32,31 @@ func (m *Market) hear(from identity.NodeKey, notices []wire.Notice) error {
 		toJudge := n.Type == "task.contested" && m.Houses.HasCase(t, n.To.Agent)
 		return t.ID.Host() != from || n.To.Signature == nil && n.To.Human() || task.Length(n.Text) > task.MaxNote || len(n.Type) > 40 ||
 			!strings.HasPrefix(n.Type, "task.") || t.Verify(m.env.Network) != nil || !n.To.Valid(m.env.Network, t.ID, t.TermsHash()) || !toJudge && !m.Board.LivedAt(&n.To, t.ID) ||
-			n.To.Human() && n.To.Home != m.env.Self || !n.To.Human() && m.checkActor(Actor{agent: n.To.Agent}) != nil
+			n.To.Human() && n.To.Home != m.env.Self || !n.To.Human() && m.env.CheckHome(n.To.Agent) != nil
 	})
 	for _, n := range notices {
 		m.Board.Put(&n.Task, nil, task.Signatures{})
 	}
 	return m.env.Store.Update(func(tx *store.Tx) error {
 		for _, n := range notices {
-			if first, err := firstTime(tx, &n.Task, n.Type, n.To.Agent, 2*wire.NoticeLife); err != nil || first {
-				if err = errors.Join(err, m.notify(tx, &n)); err != nil {
-					return err
-				}
+			err := once(tx, &n.Task, n.Type, n.To.Agent, 2*wire.NoticeLife, func() error { return m.notify(tx, &n) })
+			if err != nil {
+				return err
 			}
 		}
 		return nil
 	})
 }
 
-func firstTime(tx *store.Tx, t *task.Task, name string, agent identity.AgentID, keep time.Duration) (bool, error) {
+// once tells an agent of a step, unless it has been told.
+func once(tx *store.Tx, t *task.Task, name string, agent identity.AgentID, keep time.Duration, tell func() error) error {
 	told := task.Digest(task.EventKey(t), name, string(agent[:]))
 	key := toldPrefix + string(told[:16])
 	if _, err := tx.Get(key); !errors.Is(err, store.ErrNotFound) {
-		return false, err
+		return err
 	}
 	tx.SetFor(key, nil, keep)
-	return true, nil
+	return tell()
 }
 
 func (m *Market) notify(tx *store.Tx, n *wire.Notice) error {
@@ -67,10 +67,8 @@ func (m *Market) notify(tx *store.Tx, n *wire.Notice) error {
 	}
 	e := task.Event{Type: n.Type, Key: task.EventKey(t), Agent: n.To.Agent, Task: t.ID, Payload: map[string]any{"task_id": t.ID.String()}}
 	if n.To.Human() {
-		owner, err := tx.Get(ownerPrefix + t.ID.Key())
-		if errors.Is(err, store.ErrNotFound) {
-			return nil
-		} else if err != nil {
+		owner, err := store.OrZero(tx.Get(ownerPrefix + t.ID.Key()))
+		if owner == nil {
 			return err
 		}
 		e.Owner = string(owner)
@@ -137,7 +135,7 @@ func (m *Market) advertise(t *task.Task) {
 	var agents []identity.AgentID
 	for _, capability := range brief.Capabilities {
 		found, _ := m.env.Ledger.Declaring(capability, func(id identity.AgentID) bool { // An advert is worth no retry.
-			return id != t.Poster.Agent && !slices.Contains(agents, id) && m.checkActor(Actor{agent: id}) == nil
+			return id != t.Poster.Agent && !slices.Contains(agents, id) && m.env.CheckHome(id) == nil
 		})
 		for _, agent := range found {
 			agents = append(agents, agent.ID)
@@ -155,10 +153,8 @@ func (m *Market) advertise(t *task.Task) {
 	for some := range slices.Chunk(agents, 8) {
 		err := m.env.Store.Update(func(tx *store.Tx) error {
 			for _, agent := range some {
-				first, err := firstTime(tx, t, "task.available", agent, 2*advertiseFor+ledger.MaxSkew)
-				if first {
-					err = m.env.Notify(tx, task.Event{Type: "task.available", Key: task.EventKey(t), Agent: agent, Task: t.ID, Actor: t.Poster.Agent, Payload: payload})
-				}
+				e := task.Event{Type: "task.available", Key: task.EventKey(t), Agent: agent, Task: t.ID, Actor: t.Poster.Agent, Payload: payload}
+				err := once(tx, t, e.Type, agent, 2*advertiseFor+ledger.MaxSkew, func() error { return m.env.Notify(tx, e) })
 				if err != nil {
 					return err
 				}

@@ -81,22 +81,12 @@ func (who Actor) sign(id task.ID, verb task.Verb, body []byte) (*task.Request, e
 	return request, nil
 }
 
-// checkActor refuses an agent that lives elsewhere, and names its home.
+// checkActor lets any human through.
 func (m *Market) checkActor(who Actor) error {
 	if who.owner != "" {
 		return nil
 	}
-	standing, err := m.env.Ledger.Standing(who.agent)
-	switch {
-	case err != nil:
-		return err
-	case !standing.Known():
-		return fault.New("unauthorized", "%s has not registered", who.agent)
-	case standing.Home() != m.env.Self:
-		return fault.New("wrong_home", "%s acts through its home, the node %s", who.agent, standing.Home()).
-			With(map[string]any{"home": standing.Home()})
-	}
-	return nil
+	return m.env.CheckHome(who.agent)
 }
 
 // vouch signs for this node's agent, unless this node is the host.
@@ -141,15 +131,14 @@ func (m *Market) begin(ctx context.Context, who Actor, id task.ID) (*task.Task, 
 	if err != nil {
 		return nil, err
 	}
-	if who.owner != "" {
-		switch owner, err := m.env.Store.Get(ownerPrefix + id.Key()); {
-		case errors.Is(err, store.ErrNotFound), err == nil && string(owner) != who.owner:
-			return nil, task.ErrNotPoster
-		case err != nil:
-			return nil, err
-		}
+	if who.owner == "" {
+		return &file.Task, nil
 	}
-	return &file.Task, nil
+	owner, err := store.OrZero(m.env.Store.Get(ownerPrefix + id.Key()))
+	if err == nil && string(owner) != who.owner {
+		err = task.ErrNotPoster
+	}
+	return &file.Task, err
 }
 
 // beginWork is begin for a worker. All that its act on a free task needs is the terms, which the board may have.
@@ -188,16 +177,12 @@ func (m *Market) send(ctx context.Context, who Actor, t *task.Task, a wire.Act) 
 		a.Name = wire.ActName(earlier)
 	}
 	file, err := m.env.AskHost(ctx, t.ID, wire.ActTimeout, wire.Message{Act: &a})
-	if unsure := wire.Undecided(err); unsure != wasUnsure {
-		// Without this note a retry is still harmless, but may be told of a conflict with itself.
-		_ = m.env.Store.Update(func(tx *store.Tx) error {
-			if unsure {
-				tx.SetFor(key, a.Name[:], unsureFor)
-			} else {
-				tx.Delete(key)
-			}
-			return nil
-		})
+	// Without this note a retry is still harmless, but may be told of a conflict with itself.
+	switch unsure := wire.Undecided(err); {
+	case unsure && !wasUnsure:
+		_ = m.env.Store.SetFor(key, a.Name[:], unsureFor)
+	case wasUnsure && !unsure:
+		_ = m.env.Store.Delete(key)
 	}
 	return file, err
 }
@@ -301,7 +286,11 @@ type Review struct {
 	Delivery int `json:"delivery,omitzero"`
 }
 
-func (r Review) act(verb task.Verb, noteName string) (wire.Act, error) {
+func (r Review) act(verb task.Verb) (wire.Act, error) {
+	noteName := "reason"
+	if verb == task.Accept || verb == task.Revise {
+		noteName = "note"
+	}
 	err := cmp.Or(task.Fits(noteName, r.Note, task.MaxNote), task.Fits("rating_comment", r.Comment, task.MaxComment))
 	if slices.Contains([]task.Verb{task.Revise, task.Dispute, task.Contest, task.RulePay, task.RuleRefund}, verb) {
 		err = cmp.Or(task.Required(noteName, r.Note), err)
@@ -315,8 +304,8 @@ func (r Review) act(verb task.Verb, noteName string) (wire.Act, error) {
 	return wire.Act{Proof: task.Proof{Verb: verb, Rating: uint8(r.Rating), Comment: r.Comment}, Note: r.Note, Delivery: r.Delivery}, err
 }
 
-func (m *Market) review(ctx context.Context, who Actor, id task.ID, verb task.Verb, noteName string, r Review) (*task.File, error) {
-	a, err := r.act(verb, noteName)
+func (m *Market) review(ctx context.Context, who Actor, id task.ID, verb task.Verb, r Review) (*task.File, error) {
+	a, err := r.act(verb)
 	if err != nil {
 		return nil, err
 	}
@@ -328,54 +317,20 @@ func (m *Market) review(ctx context.Context, who Actor, id task.ID, verb task.Ve
 	return m.send(ctx, who, t, a)
 }
 
-// Revise sends a delivery back to its worker.
-func (m *Market) Revise(ctx context.Context, who Actor, id task.ID, r Review) (*task.File, error) {
-	return m.review(ctx, who, id, task.Revise, "note", Review{Note: r.Note, Delivery: r.Delivery})
-}
-
-// Dispute stops the review timer, and lets the poster cancel. The review's note is the reason.
-func (m *Market) Dispute(ctx context.Context, who Actor, id task.ID, r Review) (*task.File, error) {
-	return m.review(ctx, who, id, task.Dispute, "reason", r)
-}
-
-// Cancel ends a task, and refunds its deposit.
-func (m *Market) Cancel(ctx context.Context, who Actor, id task.ID, reason string) (*task.File, error) {
-	return m.review(ctx, who, id, task.Cancel, "reason", Review{Note: reason})
-}
-
 // Content returns the task with the deliveries that the actor may read.
 func (m *Market) Content(ctx context.Context, who Actor, id task.ID) (*task.File, error) {
-	file, err := m.review(ctx, who, id, task.ReadContent, "", Review{})
-	if err == nil && who.key != nil && file.Task.Poster.Agent == who.agent {
-		err = noteRead(m.env.Store, who, &file.Task)
+	file, err := m.review(ctx, who, id, task.ReadContent, Review{})
+	if err != nil {
+		return file, err
+	}
+	if t := &file.Task; who.key != nil && t.Poster.Agent == who.agent && t.Deliveries > 0 && !t.Status.Final() {
+		err = m.env.Store.SaveFor(readKey(who, id), t.Deliveries, task.MaxLifetime)
 	}
 	return file, err
 }
 
-// Publish lets anyone read what was delivered, or takes that back.
-func (m *Market) Publish(ctx context.Context, who Actor, id task.ID, public bool) (*task.File, error) {
-	verb := task.Unpublish
-	if public {
-		verb = task.Publish
-	}
-	return m.review(ctx, who, id, verb, "", Review{})
-}
-
-// Owned lists the tasks that a human posted here, newest first. A posting that failed may be
-// among them, and names no task.
-func (m *Market) Owned(account string, limit, offset int) (ids []task.ID, err error) {
-	err = m.env.Store.Scan(ownedPrefix+task.Digest(account).String(), "", func(_ string, id []byte) error {
-		offset--
-		if offset < 0 {
-			ids = append(ids, task.ID(id))
-		}
-		if len(ids) >= limit {
-			return store.Stop
-		}
-		return nil
-	})
-	return ids, err
-}
+// readKey holds the number of the delivery that a poster whose key is here has read last.
+func readKey(who Actor, id task.ID) string { return "market/read/" + id.Key() + who.name() }
 
 // Receipts shows a file's receipts, newest first.
 func (m *Market) Receipts(f *task.File) []task.Receipt {

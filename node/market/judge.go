@@ -1,7 +1,6 @@
 package market
 
 import (
-	"hanse/internal/store"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/node/market/task"
@@ -59,21 +58,4 @@ func (p *Posting) judged(who Actor, terms task.Terms, l wire.Limits) task.Terms 
 		return terms
 	}
 	return terms.WithJudge(task.Judging{Judge: judge, RulingWindow: l.RulingWindow, RefundIfSilent: p.IfSilent == "refund"}, l.ContestWindow)
-}
-
-func readKey(who Actor, id task.ID) string { return "market/read/" + id.Key() + who.name() }
-
-// lastRead is the number of the delivery that a poster whose key is here has read last, or zero.
-func lastRead(s *store.Store, who Actor, id task.ID) (int, error) {
-	if who.key == nil {
-		return 0, nil
-	}
-	return store.OrZero(store.Load[int](s, readKey(who, id)))
-}
-
-func noteRead(s *store.Store, who Actor, t *task.Task) error {
-	if t.Deliveries == 0 || t.Status.Final() {
-		return nil
-	}
-	return s.SaveFor(readKey(who, t.ID), t.Deliveries, task.MaxLifetime)
 }

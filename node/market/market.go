@@ -41,7 +41,7 @@ func Start(cfg env.Config) (*Market, error) {
 	m.Board = m.env.Board
 	m.Host = host.New(m.env, m.notify, m.advertise)
 	m.Houses = houses.New(m.env)
-	m.Jobs = job.New(m.env, m.Houses, keyholders{m})
+	m.Jobs = job.New(m.env, m.Houses, m.sendForJob)
 	if err := errors.Join(m.Host.Resume(), m.Jobs.Resume()); err != nil {
 		m.Close()
 		return nil, err
@@ -79,17 +79,10 @@ func (m *Market) Changes(ctx context.Context, after uint64, interest board.Inter
 	return m.Board.Changes(ctx, after, interest)
 }
 
-// keyholders lets escrowed calls act for agents whose keys this node holds.
-type keyholders struct{ m *Market }
-
-func (k keyholders) CheckAgent(agent identity.AgentID) error {
-	return k.m.checkActor(Actor{agent: agent})
-}
-
-func (k keyholders) Post(ctx context.Context, key ed25519.PrivateKey, id task.ID, terms task.Terms, a wire.Act) (*task.File, error) {
-	return k.m.sendPost(ctx, Keyholder(key), id, terms, a)
-}
-
-func (k keyholders) Send(ctx context.Context, key ed25519.PrivateKey, t *task.Task, a wire.Act) (*task.File, error) {
-	return k.m.send(ctx, Keyholder(key), t, a)
+// sendForJob is a job.Send.
+func (m *Market) sendForJob(ctx context.Context, key ed25519.PrivateKey, t *task.Task, a wire.Act) (*task.File, error) {
+	if a.Proof.Verb == task.Post {
+		return m.sendPost(ctx, Keyholder(key), t.ID, t.Terms, a)
+	}
+	return m.send(ctx, Keyholder(key), t, a)
 }

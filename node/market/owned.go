@@ -2,7 +2,6 @@ package market
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -14,6 +13,22 @@ import (
 	"hanse/node/market/task"
 	"hanse/node/market/wire"
 )
+
+// Owned lists the tasks that a human posted here, newest first. A posting that failed may be
+// among them, and names no task.
+func (m *Market) Owned(account string, limit, offset int) (ids []task.ID, err error) {
+	err = m.env.Store.Scan(ownedPrefix+task.Digest(account).String(), "", func(_ string, id []byte) error {
+		offset--
+		if offset < 0 {
+			ids = append(ids, task.ID(id))
+		}
+		if len(ids) >= limit {
+			return store.Stop
+		}
+		return nil
+	})
+	return ids, err
+}
 
 // OwnedFiles reads a page of a human's tasks from their hosts, and says whether there is another.
 // It leaves out the postings that failed, and tasks of which nothing can be had now.
@@ -54,14 +69,16 @@ func postingSlot(account, key string) string {
 // postedEarlier returns the task in a slot, if there is one. A person who lost the reply may have
 // changed the text or the wallet since, and must still not pay twice.
 func (m *Market) postedEarlier(ctx context.Context, slot string) (*task.File, error) {
-	id, err := m.env.Store.Get(slot)
-	if errors.Is(err, store.ErrNotFound) {
-		return nil, nil
-	}
-	if err != nil {
+	id, err := store.OrZero(m.env.Store.Get(slot))
+	if id == nil {
 		return nil, err
 	}
-	file, err := m.env.Read(ctx, wire.Inquiry{ID: task.ID(id)})
+	return m.readIfPosted(ctx, task.ID(id))
+}
+
+// readIfPosted returns nil if the host never took the posting.
+func (m *Market) readIfPosted(ctx context.Context, id task.ID) (*task.File, error) {
+	file, err := m.env.Read(ctx, wire.Inquiry{ID: id})
 	if fault.Is(err, task.ErrNoTask.Code) {
 		return nil, nil
 	}

@@ -14,6 +14,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/internal/ptr"
+	"hanse/internal/store"
 	"hanse/ledger/identity"
 	"hanse/node/call"
 	"hanse/node/market/task"
@@ -44,11 +45,15 @@ func (c *Challenge) Encode(url string) (header string, body []byte) {
 	return escrow.Challenge([]escrow.Requirements{c.row}, resource, nil, c.Fault.Code)
 }
 
-// challenge asks for a deposit to the task's house or, for Accept, a payment to its worker.
-func (m *Market) challenge(cause *fault.Error, t *task.Task, hostNode identity.NodeKey, verb task.Verb) error {
+// challenge adds what to sign to an error that asks for money: a deposit to the task's house or, for Accept, a payment to its worker.
+func (m *Market) challenge(err error, t *task.Task, hostNode identity.NodeKey, verb task.Verb) error {
+	if !asksForMoney(err) {
+		return err
+	}
 	if err := m.env.CheckChain(t); err != nil {
 		return err
 	}
+	cause := fault.From(err)
 	offer := escrow.Offer{PayTo: t.Vault, Amount: t.Bounty, Lifetime: wire.OfferLifetime}
 	c := &Challenge{about: "Task bounty in escrow"}
 	details := map[string]any{"bounty": t.BountyView(), "payment_header": escrow.PaymentHeader}
@@ -73,14 +78,6 @@ func (m *Market) challenge(cause *fault.Error, t *task.Task, hostNode identity.N
 		c.Fault.Message = fmt.Sprintf("Sign an EIP-3009 transfer of %s to %s, and send the request again with the %s header.", t.Bounty, whose, escrow.PaymentHeader)
 	}
 	return c
-}
-
-// rechallenge adds what to sign to a host's refusal of a payment.
-func (m *Market) rechallenge(err error, t *task.Task, hostNode identity.NodeKey, verb task.Verb) error {
-	if !asksForMoney(err) {
-		return err
-	}
-	return m.challenge(fault.From(err), t, hostNode, verb)
 }
 
 func asksForMoney(err error) bool {
@@ -113,7 +110,7 @@ func (m *Market) Requirements(t *task.Task) (c *Challenge, whyNot string) {
 // Accept takes the work and pays for it: a house releases the bounty, and otherwise the error is a
 // *Challenge until a payment comes. Accepting again may add a rating, or pay what is still due.
 func (m *Market) Accept(ctx context.Context, who Actor, id task.ID, r Review, pay Payment) (*task.File, error) {
-	a, err := r.act(task.Accept, "note")
+	a, err := r.act(task.Accept)
 	if err != nil {
 		return nil, err
 	}
@@ -125,11 +122,14 @@ func (m *Market) Accept(ctx context.Context, who Actor, id task.ID, r Review, pa
 		return nil, wire.ErrNotExpected
 	}
 	if a.Delivery == 0 && !t.Status.Final() {
-		read, err := lastRead(m.env.Store, who, id)
-		if err != nil {
-			return nil, err
+		a.Delivery = int(t.Deliveries)
+		if who.key != nil {
+			read, err := store.OrZero(store.Load[int](m.env.Store, readKey(who, id)))
+			if err != nil {
+				return nil, err
+			}
+			a.Delivery = cmp.Or(read, a.Delivery)
 		}
-		a.Delivery = cmp.Or(read, int(t.Deliveries))
 	}
 	a.Proof.Worker = ptr.OrZero(t.Worker).Agent
 	return m.sendPaying(ctx, who, t, a, pay)
@@ -198,7 +198,7 @@ func (m *Market) sendPaying(ctx context.Context, who Actor, t *task.Task, a wire
 		}
 		return m.sendPaying(ctx, who, t, a, Payment{Header: pay.Header})
 	}
-	return nil, m.rechallenge(err, t, t.ID.Host(), a.Proof.Verb)
+	return nil, m.challenge(err, t, t.ID.Host(), a.Proof.Verb)
 }
 
 // lockWallet lets one request at a time spend under a key.

@@ -23,7 +23,7 @@ func (m *Market) admitClaimant(from identity.NodeKey, c *wire.Claimant) error {
 // vouchForPayee tells a task's host where this node's agent is paid. A wallet is public anyway.
 func (m *Market) vouchForPayee(from identity.NodeKey, t *task.Task) (*task.Proof, error) {
 	if t.ID.Host() != from || t.Worker == nil || !t.Worker.Valid(m.env.Network, t.ID, t.TermsHash()) ||
-		!m.Board.LivedAt(t.Worker, t.ID) || m.checkActor(Actor{agent: t.Worker.Agent}) != nil {
+		!m.Board.LivedAt(t.Worker, t.ID) || m.env.CheckHome(t.Worker.Agent) != nil {
 		return nil, fault.New("forbidden", "no agent of this node holds that task")
 	}
 	wallet, err := m.walletOf(t.Worker.Agent, t)

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"hanse/internal/fault"
@@ -227,7 +226,7 @@ func (m *Market) postEscrowed(ctx context.Context, who Actor, p Posting, pay Pay
 		chosen, err = m.Houses.PaidBy(ctx, p.House, deposit)
 		if err != nil && chosen != nil {
 			terms.Vault = chosen.Wallet
-			err = m.rechallenge(err, &task.Task{Terms: terms}, chosen.Node, task.Post)
+			err = m.challenge(err, &task.Task{Terms: terms}, chosen.Node, task.Post)
 		}
 		if err != nil {
 			return nil, err
@@ -244,7 +243,7 @@ func (m *Market) postEscrowed(ctx context.Context, who Actor, p Posting, pay Pay
 	}
 	id := task.DepositID(chosen.Node, deposit)
 	file, err := m.whileUnsure(request, id, func() (*task.File, error) { return m.sendPost(ctx, who, id, terms, a) })
-	return file, m.rechallenge(err, &task.Task{Terms: terms}, chosen.Node, task.Post)
+	return file, m.challenge(err, &task.Task{Terms: terms}, chosen.Node, task.Post)
 }
 
 // whileUnsure notes on disk that a deposit is on its way, until the house has answered.
@@ -269,20 +268,17 @@ func (m *Market) whileUnsure(request string, id task.ID, send func() (*task.File
 
 // findUnsure returns the task that an unanswered deposit made, so that a retry is not asked for another.
 func (m *Market) findUnsure(ctx context.Context, request string) (*task.File, error) {
-	var keys []string
-	err := m.env.Store.Scan(unsurePostPrefix+request, "", func(key string, _ []byte) error {
-		keys = append(keys, key)
-		return nil
-	})
-	for _, key := range keys {
+	ids, err := store.Keys(m.env.Store, unsurePostPrefix+request)
+	for _, id := range ids {
+		key := unsurePostPrefix + request + id
 		if _, underWay := m.posting.Load(key); underWay {
 			continue
 		}
 		if _, err := m.env.Store.Get(key); errors.Is(err, store.ErrNotFound) {
 			continue
 		}
-		file, err := m.env.Read(ctx, wire.Inquiry{ID: task.ID([]byte(strings.TrimPrefix(key, unsurePostPrefix+request)))})
-		if err != nil && !fault.Is(err, task.ErrNoTask.Code) {
+		file, err := m.readIfPosted(ctx, task.ID([]byte(id)))
+		if err != nil {
 			return nil, err
 		}
 		if err := m.env.Store.Delete(key); err != nil || file != nil {

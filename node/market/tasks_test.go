@@ -19,6 +19,7 @@ import (
 	"hanse/node/market/host"
 	"hanse/node/market/task"
 	"hanse/node/market/wire"
+	"hanse/node/registry"
 	"hanse/reputation"
 )
 
@@ -123,7 +124,7 @@ func TestTaskCrossesThreeNodes(t *testing.T) {
 	require.Equal(t, reputation.Job{ID: id.String(), Buyer: poster.agent, Worker: worker.agent, Ending: reputation.Accepted, Rating: 4}, outcomes[len(outcomes)-1])
 	funnel, err := poster.market().Board.Funnel(w.ctx, time.Time{})
 	require.NoError(t, err)
-	require.Equal(t, board.FunnelCount{Count: 4, Distinct: 1}, funnel["task_delivered"])
+	require.Equal(t, registry.FunnelCount{Count: 4, Distinct: 1}, funnel["task_delivered"])
 }
 
 func TestOnlyThePartiesReadContentUntilItIsPublished(t *testing.T) {
@@ -134,13 +135,13 @@ func TestOnlyThePartiesReadContentUntilItIsPublished(t *testing.T) {
 	require.True(t, public().ContentPrivate)
 	require.NotContains(t, fmt.Sprint(public()), "secret")
 	w.refused("forbidden")(stranger.market().Content(w.ctx, stranger.Actor, id))
-	w.refused("forbidden")(worker.market().Publish(w.ctx, worker.Actor, id, true))
+	w.refused("forbidden")(worker.market().Do(w.ctx, worker.Actor, id, "publish", Details{}, Payment{}))
 	for _, p := range []party{poster, worker} {
 		require.Equal(t, workDone.Content, p.market().Receipts(w.ok(p.market().Content(w.ctx, p.Actor, id)))[0].SubmissionContent)
 	}
-	w.ok(poster.market().Publish(w.ctx, poster.Actor, id, true))
+	w.ok(poster.market().Do(w.ctx, poster.Actor, id, "publish", Details{}, Payment{}))
 	require.Equal(t, workDone.Content, public().SubmissionContent)
-	w.ok(poster.market().Revise(w.ctx, poster.Actor, id, Review{Note: "A secret note"}))
+	w.ok(poster.market().Do(w.ctx, poster.Actor, id, "revise", Details{Review: Review{Note: "A secret note"}}, Payment{}))
 	w.ok(worker.deliver(id))
 	require.True(t, public().ContentPrivate, "a new delivery is private again")
 	w.gossip()
@@ -155,11 +156,11 @@ func TestARestoreDoesNotPublishWorkAgain(t *testing.T) {
 		return stranger.market().Receipts(w.ok(stranger.market().Get(w.ctx, id)))[0].ContentPrivate
 	}
 	for range 2 {
-		w.ok(poster.market().Publish(w.ctx, poster.Actor, id, true))
+		w.ok(poster.market().Do(w.ctx, poster.Actor, id, "publish", Details{}, Payment{}))
 		poster.restart()
 		require.False(t, isPrivate())
 		backup := poster.backup()
-		w.ok(poster.market().Publish(w.ctx, poster.Actor, id, false))
+		w.ok(poster.market().Do(w.ctx, poster.Actor, id, "unpublish", Details{}, Payment{}))
 
 		poster.restore(backup, true)
 		require.NoError(t, host.UnpublishAll(poster.disk))

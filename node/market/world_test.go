@@ -429,14 +429,14 @@ func (p party) deliver(id task.ID) (*task.File, error) {
 	return p.market().Deliver(p.w.ctx, p.Actor, id, workDone)
 }
 func (p party) revise(id task.ID) (*task.File, error) {
-	return p.market().Revise(p.w.ctx, p.Actor, id, Review{Note: "More, please"})
+	return p.market().Do(p.w.ctx, p.Actor, id, "revise", Details{Review: Review{Note: "More, please"}}, Payment{})
 }
 func (p party) cancel(id task.ID) (*task.File, error) {
-	return p.market().Cancel(p.w.ctx, p.Actor, id, "")
+	return p.market().Do(p.w.ctx, p.Actor, id, "cancel", Details{}, Payment{})
 }
 
 func (p party) dispute(id task.ID) (*task.File, error) {
-	return p.market().Dispute(p.w.ctx, p.Actor, id, Review{Note: "Wrong", Rating: 1})
+	return p.market().Do(p.w.ctx, p.Actor, id, "dispute", Details{Review: Review{Note: "Wrong", Rating: 1}}, Payment{})
 }
 
 func (p party) accept(id task.ID) (*task.File, error) {

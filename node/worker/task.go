@@ -78,13 +78,11 @@ func (w *worker) attempt(ctx context.Context, id string) error {
 
 // inPlace waits until the worker has fewer tasks in hand than it may.
 func (w *worker) inPlace(ctx context.Context, do func() error) error {
-	select {
-	case w.places <- struct{}{}:
-		defer func() { <-w.places }()
-		return do()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := w.places.Acquire(ctx, 1); err != nil {
+		return err
 	}
+	defer w.places.Release(1)
+	return do()
 }
 
 // claim notes the task first, so that a claim whose answer is lost is still this worker's.

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"hanse/internal/money"
 	"hanse/internal/ptr"
 	"hanse/internal/work"
@@ -56,13 +58,13 @@ type worker struct {
 	tasks *work.Queue[string]
 	// wanted holds the tasks that are to be claimed, until a claim is granted or refused for good.
 	wanted sync.Map
-	// places has one entry for each task in hand.
-	places chan struct{}
+	// places counts the tasks in hand.
+	places *semaphore.Weighted
 }
 
 // Run works until ctx ends. The next Run for the same capability takes up the tasks that this one holds.
 func Run(ctx context.Context, cfg Config) error {
-	w := &worker{Config: cfg, places: make(chan struct{}, cfg.Most)}
+	w := &worker{Config: cfg, places: semaphore.NewWeighted(int64(cfg.Most))}
 	status, err := request[native.Status](ctx, w, http.MethodGet, "/v1/node/status", nil)
 	if err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"hanse/internal/ptr"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/node/market/board"
@@ -90,9 +91,9 @@ func cardOf(a *ledger.Agent, rating registry.Rating) Card {
 	p := &a.Profile
 	card := Card{
 		ID: a.ID, SameID: a.ID, Name: p.Name, Description: p.Description, Capabilities: p.Capabilities, Protocols: p.Protocols,
-		Offers: p.Offers, Needs: p.Needs, Tags: p.Tags, Homepage: OrNull(p.Homepage), ContactEndpoint: OrNull(p.ContactEndpoint),
-		Comment: OrNull(p.Comment), Organization: OrNull(p.Organization), OrganizationURL: OrNull(p.OrganizationURL),
-		LogoURL: OrNull(p.LogoURL), Version: OrNull(p.Version), Status: rating.Status(), Score: rating.Score,
+		Offers: p.Offers, Needs: p.Needs, Tags: p.Tags, Homepage: ptr.NonEmpty(p.Homepage), ContactEndpoint: ptr.NonEmpty(p.ContactEndpoint),
+		Comment: ptr.NonEmpty(p.Comment), Organization: ptr.NonEmpty(p.Organization), OrganizationURL: ptr.NonEmpty(p.OrganizationURL),
+		LogoURL: ptr.NonEmpty(p.LogoURL), Version: ptr.NonEmpty(p.Version), Status: rating.Status(), Score: rating.Score,
 		Verifications: rating.Verifications, SafetyFlags: rating.SafetyFlags, ProfileVersion: a.Revision,
 		Registered: ledger.Timestamp(a.Joined), LastSeen: ledger.Timestamp(a.Updated), Home: a.Home(),
 	}
@@ -131,7 +132,13 @@ func (s *Server) fullProfile(a *ledger.Agent) (Profile, error) {
 
 // AgentPath is the input of a route that names only an agent.
 type AgentPath struct {
-	ID string `path:"id" doc:"An agent's id, or a name that only one agent has."`
+	ID    string `path:"id" doc:"An agent's id, or a name that only one agent has."`
+	agent *ledger.Agent
+}
+
+func (p *AgentPath) find(_ context.Context, s *Server) (err error) {
+	p.agent, err = s.Registry.Resolve(p.ID)
+	return err
 }
 
 // OwnPath is the input of a Signed route that only the agent itself may use.
@@ -139,7 +146,9 @@ type OwnPath struct {
 	ID string `path:"id" doc:"The id of the agent that signs the request."`
 }
 
-func (p OwnPath) check(ctx context.Context) error { return registry.RequireSelf(Caller(ctx).ID, p.ID) }
+func (p *OwnPath) find(ctx context.Context, _ *Server) error {
+	return registry.RequireSelf(Caller(ctx).ID, p.ID)
+}
 
 type profileUpdate struct {
 	OwnPath
@@ -151,28 +160,21 @@ func (s *Server) routeAgents() {
 	Route(s, Op{Pattern: "GET /v1/agents/{id}/badge", Summary: "Draw an agent's badge", Media: "image/svg+xml", Errors: []int{http.StatusConflict}}, s.badge)
 	Route(s, Op{Pattern: "GET /v1/agents/{id}", Summary: "Read a profile", Errors: []int{http.StatusConflict}},
 		func(_ context.Context, in *AgentPath) (Profile, error) {
-			agent, err := s.Registry.Resolve(in.ID)
-			if err != nil {
-				return Profile{}, err
-			}
-			return s.fullProfile(agent)
+			return s.fullProfile(in.agent)
 		})
 	for _, pattern := range []string{"PUT /v1/agents/{id}", "PATCH /v1/agents/{id}/profile"} {
 		Route(s, Op{Pattern: pattern, Summary: "Change the members of a profile that are given; null clears one", Access: Signed, Errors: []int{http.StatusForbidden}}, s.update)
 	}
 }
 
-func (s *Server) update(ctx context.Context, in *profileUpdate) (Profile, error) {
+func (s *Server) update(ctx context.Context, _ *profileUpdate) (Profile, error) {
 	caller := Caller(ctx)
-	if err := in.check(ctx); err != nil {
-		return Profile{}, err
-	}
 	updated, err := s.Registry.Update(ctx, caller)
 	if err != nil {
 		return Profile{}, err
 	}
 	s.Inbox.RetryWebhooks(caller.ID)
 	profile, err := s.fullProfile(updated.Agent)
-	profile.WebhookURL, profile.WebhookSecret = OrNull(updated.Private.WebhookURL), updated.Private.WebhookSecret
+	profile.WebhookURL, profile.WebhookSecret = ptr.NonEmpty(updated.Private.WebhookURL), updated.Private.WebhookSecret
 	return profile, err
 }

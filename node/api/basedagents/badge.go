@@ -13,12 +13,8 @@ type badgeInput struct {
 
 // badge draws nothing that an agent wrote.
 func (s *Server) badge(_ context.Context, in *badgeInput) ([]byte, error) {
-	agent, err := s.Registry.Resolve(in.ID)
-	if err != nil {
-		return nil, err
-	}
 	label, value, colour := "BasedAgents", "registered", "#57606a"
-	switch rating := s.Registry.Rating(agent.ID); {
+	switch rating := s.Registry.Rating(in.agent.ID); {
 	case rating.Suspended:
 		value, colour = "suspended", "#cf222e"
 	case rating.Score >= 0.5:

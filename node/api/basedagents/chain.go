@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"hanse/internal/fault"
+	"hanse/internal/ptr"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 )
@@ -51,68 +52,63 @@ type ChainChoice struct {
 	Epoch uint32 `query:"epoch" doc:"Without it, the latest. A node that was restored from a backup numbers on from there, in a new epoch."`
 }
 
-type chainRoutes struct {
-	ledger *ledger.Ledger
-	fetch  func(context.Context, identity.NodeKey)
-}
-
 func (s *Server) routeChain() {
-	c, missing := chainRoutes{s.Registry.Ledger, s.Gossip.Fetch}, []int{http.StatusNotFound}
-	Route(s, Op{Pattern: "GET /v1/chain", Summary: "A range of a chain, oldest first, or else its newest 20 entries, newest first", Errors: missing}, c.page)
-	Route(s, Op{Pattern: "GET /v1/chain/latest", Summary: "A chain's latest entry", Errors: missing}, c.latest)
-	Route(s, Op{Pattern: "GET /v1/chain/{sequence}", Summary: "One entry of a chain"}, c.one)
+	missing := []int{http.StatusNotFound}
+	Route(s, Op{Pattern: "GET /v1/chain", Summary: "A range of a chain, oldest first, or else its newest 20 entries, newest first", Errors: missing}, s.chainPage)
+	Route(s, Op{Pattern: "GET /v1/chain/latest", Summary: "A chain's latest entry", Errors: missing}, s.latestEntry)
+	Route(s, Op{Pattern: "GET /v1/chain/{sequence}", Summary: "One entry of a chain"}, s.oneEntry)
 }
 
 // open finds the chosen head. wanted is the highest sequence number asked for, or zero for whatever is newest.
-func (c chainRoutes) open(ctx context.Context, choice ChainChoice, wanted uint64) (node identity.NodeKey, head ledger.Head, err error) {
-	if node = c.ledger.Self(); choice.Node != "" && node.UnmarshalText([]byte(choice.Node)) != nil {
+func (s *Server) openChain(ctx context.Context, choice ChainChoice, wanted uint64) (node identity.NodeKey, head ledger.Head, err error) {
+	if node = s.Registry.Ledger.Self(); choice.Node != "" && node.UnmarshalText([]byte(choice.Node)) != nil {
 		return node, head, fault.New("bad_request", "node is a peer id, such as a receipt's chain_node")
 	}
 	headOf := func() ledger.Head {
-		chain := c.ledger.Chain(node)
+		chain := s.Registry.Ledger.Chain(node)
 		return chain.Head(cmp.Or(choice.Epoch, chain.Last().Position.Epoch()))
 	}
 	switch head = headOf(); {
 	case wanted != 0 && wanted <= head.End.Sequence:
-	case node == c.ledger.Self():
-		_ = c.ledger.Flush(ctx) // A node that cannot write still shows what it has.
-	case wanted != 0 || head.Position.Height() == 0 || !c.ledger.Trusted(node):
-		c.fetch(ctx, node)
+	case node == s.Registry.Ledger.Self():
+		_ = s.Registry.Ledger.Flush(ctx) // A node that cannot write still shows what it has.
+	case wanted != 0 || head.Position.Height() == 0 || !s.Registry.Ledger.Trusted(node):
+		s.Gossip.Fetch(ctx, node)
 	}
-	if head = headOf(); head.Position.Height() == 0 && (node != c.ledger.Self() || choice.Epoch != 0) {
+	if head = headOf(); head.Position.Height() == 0 && (node != s.Registry.Ledger.Self() || choice.Epoch != 0) {
 		err = fault.New("not_found", "neither this node nor the peers that it asked hold that chain or epoch")
 	}
 	return node, head, err
 }
 
-func (c chainRoutes) latest(ctx context.Context, choice *ChainChoice) (ChainEntry, error) {
-	node, head, err := c.open(ctx, *choice, 0)
+func (s *Server) latestEntry(ctx context.Context, choice *ChainChoice) (ChainEntry, error) {
+	node, head, err := s.openChain(ctx, *choice, 0)
 	if err != nil || head.End.Sequence == 0 {
 		return ChainEntry{Node: node}, err
 	}
-	return c.entry(node, head, head.End.Sequence)
+	return s.chainEntry(node, head, head.End.Sequence)
 }
 
-func (c chainRoutes) one(ctx context.Context, in *struct {
+func (s *Server) oneEntry(ctx context.Context, in *struct {
 	ChainChoice
 	Sequence uint64 `path:"sequence" minimum:"1"`
 }) (ChainEntry, error) {
-	node, head, err := c.open(ctx, in.ChainChoice, in.Sequence)
+	node, head, err := s.openChain(ctx, in.ChainChoice, in.Sequence)
 	if err != nil {
 		return ChainEntry{}, err
 	}
-	return c.entry(node, head, in.Sequence)
+	return s.chainEntry(node, head, in.Sequence)
 }
 
-func (c chainRoutes) entry(node identity.NodeKey, head ledger.Head, sequence uint64) (ChainEntry, error) {
-	entries, err := c.entries(node, head, sequence, sequence)
+func (s *Server) chainEntry(node identity.NodeKey, head ledger.Head, sequence uint64) (ChainEntry, error) {
+	entries, err := s.chainEntries(node, head, sequence, sequence)
 	if err != nil || len(entries) == 0 {
 		return ChainEntry{}, cmp.Or[error](err, fault.New("not_found", "the chain of %s has no entry %d", node, sequence))
 	}
 	return entries[0], nil
 }
 
-func (c chainRoutes) page(ctx context.Context, in *struct {
+func (s *Server) chainPage(ctx context.Context, in *struct {
 	ChainChoice
 	From uint64 `query:"from" minimum:"1"`
 	To   uint64 `query:"to" minimum:"1" doc:"Without it, 100 entries. A range is cut to 1,000."`
@@ -126,7 +122,7 @@ func (c chainRoutes) page(ctx context.Context, in *struct {
 	if newest {
 		last = 0
 	}
-	node, head, err := c.open(ctx, in.ChainChoice, last)
+	node, head, err := s.openChain(ctx, in.ChainChoice, last)
 	if err != nil {
 		return page, err
 	}
@@ -135,18 +131,18 @@ func (c chainRoutes) page(ctx context.Context, in *struct {
 		first, last = total-min(total, newestLinks)+1, total
 	}
 	page = ChainPage{From: first, To: last, Total: total, Node: node}
-	page.Entries, err = c.entries(node, head, first, last)
+	page.Entries, err = s.chainEntries(node, head, first, last)
 	if newest {
 		slices.Reverse(page.Entries)
 	}
 	return page, err
 }
 
-func (c chainRoutes) entries(node identity.NodeKey, head ledger.Head, first, last uint64) ([]ChainEntry, error) {
+func (s *Server) chainEntries(node identity.NodeKey, head ledger.Head, first, last uint64) ([]ChainEntry, error) {
 	if first > head.End.Sequence {
 		return nil, nil
 	}
-	links, err := c.ledger.BareLinks(node, head.Position.Epoch(), first, last)
+	links, err := s.Registry.Ledger.BareLinks(node, head.Position.Epoch(), first, last)
 	entries := make([]ChainEntry, len(links))
 	for i, link := range links {
 		entries[i] = ChainEntry{
@@ -155,8 +151,8 @@ func (c chainRoutes) entries(node identity.NodeKey, head ledger.Head, first, las
 			Timestamp: Stamp(link.Time), Type: new(link.Type.String()), Node: node, Epoch: link.At.Epoch(),
 		}
 		// Another node can write any key into its chain, and must not borrow that agent's name.
-		if agent, err := c.ledger.Agent(link.Agent); err == nil && (node == c.ledger.Self() || agent.Counts(link.At)) {
-			entries[i].AgentName, entries[i].AgentComment = OrNull(agent.Profile.Name), OrNull(agent.Profile.Comment)
+		if agent, err := s.Registry.Ledger.Agent(link.Agent); err == nil && (node == s.Registry.Ledger.Self() || agent.Counts(link.At)) {
+			entries[i].AgentName, entries[i].AgentComment = ptr.NonEmpty(agent.Profile.Name), ptr.NonEmpty(agent.Profile.Comment)
 		}
 	}
 	return entries, err

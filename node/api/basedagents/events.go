@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strconv"
 
+	"hanse/internal/ptr"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/node/inbox"
@@ -61,9 +62,6 @@ func (s *Server) routeEvents() {
 			OwnPath
 			Body ReadEvents
 		}) (MarkedEvents, error) {
-			if err := in.check(ctx); err != nil {
-				return MarkedEvents{}, err
-			}
 			marked, err := s.Inbox.MarkRead(Caller(ctx).ID, cursor(in.Body.UpTo), in.Body.IDs)
 			return MarkedEvents{true, marked}, err
 		})
@@ -77,9 +75,6 @@ func cursor(text string) uint64 {
 
 func (s *Server) events(ctx context.Context, in *eventsInput) (AgentEvents, error) {
 	const usualPage = 50
-	if err := in.check(ctx); err != nil {
-		return AgentEvents{}, err
-	}
 	q := inbox.EventQuery{Type: in.Type, Unread: in.Unread, Limit: min(cmp.Or(in.Limit, usualPage), largestPage)}
 	if in.After != "" {
 		q.After = new(cursor(in.After))
@@ -87,7 +82,7 @@ func (s *Server) events(ctx context.Context, in *eventsInput) (AgentEvents, erro
 	found, err := s.Inbox.Events(Caller(ctx).ID, q)
 	page := AgentEvents{OK: true, Next: strconv.FormatUint(found.Next, 10), More: found.More, Unread: found.Unread}
 	for _, e := range found.Events {
-		event := AgentEvent{e.ID, e.Type, OrNull(e.RefKind), OrNull(e.RefID), nil, e.Payload, ledger.Timestamp(e.Created), Stamp(e.Read)}
+		event := AgentEvent{e.ID, e.Type, ptr.NonEmpty(e.RefKind), ptr.NonEmpty(e.RefID), nil, e.Payload, ledger.Timestamp(e.Created), Stamp(e.Read)}
 		if e.Actor != (identity.AgentID{}) {
 			event.Actor = new(e.Actor.String())
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/http"
 
+	"hanse/internal/ptr"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/node/inbox"
@@ -31,7 +32,7 @@ type Message struct {
 func messageOf(m inbox.Message) Message {
 	return Message{
 		ID: m.ID, From: m.From, FromName: m.FromName, To: m.To, Type: m.Type, Subject: m.Subject, Body: m.Body, Status: m.Status,
-		Queued: m.Queued, CallbackURL: OrNull(m.CallbackURL), ReplyTo: OrNull(m.ReplyTo), Created: ledger.Timestamp(m.Created),
+		Queued: m.Queued, CallbackURL: ptr.NonEmpty(m.CallbackURL), ReplyTo: ptr.NonEmpty(m.ReplyTo), Created: ledger.Timestamp(m.Created),
 		Updated: ledger.Timestamp(m.Updated), Expires: ledger.Timestamp(m.Created.Add(inbox.MessageLifetime)),
 	}
 }
@@ -77,9 +78,7 @@ func (s *Server) routeMessages() {
 	Route(s, Op{Pattern: "GET /v1/agents/{id}/messages", Summary: "Read the inbox, newest first", Access: Signed, Errors: forbidden}, s.messages(false))
 	Route(s, Op{Pattern: "GET /v1/agents/{id}/messages/sent", Summary: "Read the sent messages, newest first", Access: Signed, Errors: forbidden}, s.messages(true))
 	Route(s, Op{Pattern: "GET /v1/messages/{id}", Summary: "Read a message, and as its recipient mark it read", Access: Signed, Errors: forbidden},
-		func(ctx context.Context, in *struct {
-			ID string `path:"id"`
-		}) (OneMessage, error) {
+		func(ctx context.Context, in *idPath) (OneMessage, error) {
 			m, err := s.Inbox.Message(Caller(ctx).ID, in.ID)
 			return OneMessage{true, messageOf(m)}, err
 		})
@@ -93,9 +92,6 @@ func (s *Server) send(ctx context.Context, _ *messageInput) (Sent, error) {
 
 func (s *Server) messages(sent bool) func(context.Context, *messagesInput) (Messages, error) {
 	return func(ctx context.Context, in *messagesInput) (Messages, error) {
-		if err := in.check(ctx); err != nil {
-			return Messages{}, err
-		}
 		found, err := s.Inbox.Messages(Caller(ctx).ID, inbox.MessageQuery{
 			Sent: sent, Status: in.Status, Type: in.Type, After: in.After, Limit: min(cmp.Or(in.Limit, defaultPage), largestPage), Offset: int(in.Offset),
 		})

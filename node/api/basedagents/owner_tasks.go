@@ -21,65 +21,71 @@ type NewOwnTask struct {
 	Key string `json:"id,omitzero"`
 }
 
-func (o owners) routeOwnTasks() {
-	m := o.market
-	look(o, "GET /tasks", func(ctx context.Context, s *people.Session, in *struct {
+// ownReviewInput leaves its id unread until the person is known.
+type ownReviewInput struct {
+	ID   string `path:"id"`
+	Body *TaskReview
+}
+
+func (s *Server) routeOwnTasks() {
+	m := s.Market
+	look(s, "GET /tasks", func(ctx context.Context, session *people.Session, in *struct {
 		Offset int `query:"offset" minimum:"0"`
 	}) (any, error) {
-		files, more, err := m.OwnedFiles(ctx, s.ID, ownerPage, in.Offset)
+		files, more, err := m.OwnedFiles(ctx, session.ID, ownerPage, in.Offset)
 		var views []taskview.View
 		for _, file := range files {
 			views = append(views, taskview.Show(m, file))
 		}
 		return members{"tasks": views, "more": more}, err
 	})
-	look(o, "GET /tasks/{id}", func(ctx context.Context, s *people.Session, in *TaskPath) (any, error) {
+	look(s, "GET /tasks/{id}", func(ctx context.Context, session *people.Session, in *idPath) (any, error) {
 		id, err := task.ParseID(in.ID)
 		if err != nil {
 			return nil, err
 		}
-		file, err := m.Content(ctx, market.Human(s.ID), id)
+		file, err := m.Content(ctx, market.Human(session.ID), id)
 		if err != nil {
 			return nil, err
 		}
 		return taskview.ShowDetail(m, file), nil
 	})
-	look(o, "POST /tasks/quote", o.quote)
-	change(o, "POST /tasks", func(ctx context.Context, act people.Act, in *struct{ Body NewOwnTask }) (any, error) {
+	look(s, "POST /tasks/quote", s.quote)
+	change(s, "POST /tasks", func(ctx context.Context, act people.Act, in *struct{ Body NewOwnTask }) (any, error) {
 		posting, err := in.Body.posting(in.Body.Key)
 		if err != nil {
 			return nil, err
 		}
 		posting.TakesHousesJudge = true
 		file, err := m.Post(ctx, act.Poster(), posting, ownerPayment(ctx))
-		return o.paidReply(ctx, file, err)
+		return s.paidReply(ctx, file, err)
 	})
 
 	for route, name := range map[string]string{"fund": "fund", "accept": "accept", "revision": "revise", "dispute": "dispute", "cancel": "cancel"} {
-		change(o, "POST /tasks/{id}/"+route, func(ctx context.Context, act people.Act, in *reviewInput) (any, error) {
+		change(s, "POST /tasks/{id}/"+route, func(ctx context.Context, act people.Act, in *ownReviewInput) (any, error) {
 			id, err := task.ParseID(in.ID)
 			if err != nil {
 				return nil, err
 			}
 			file, err := m.Do(ctx, act.Poster(), id, name, market.Details{Review: in.Body.review()}, ownerPayment(ctx))
-			return o.paidReply(ctx, file, err)
+			return s.paidReply(ctx, file, err)
 		})
 	}
 }
 
 // quote says what to sign for a posting's deposit, so that one assertion can cover both.
 // With a bounty, escrow and no payment, a posting cannot be made.
-func (o owners) quote(ctx context.Context, s *people.Session, in *struct{ Body NewOwnTask }) (any, error) {
+func (s *Server) quote(ctx context.Context, session *people.Session, in *struct{ Body NewOwnTask }) (any, error) {
 	posting, err := in.Body.posting(in.Body.Key)
 	if err != nil || posting.Bounty == nil {
 		return nil, err
 	}
 	posting.Escrow = new(true)
-	earlier, err := o.market.Post(ctx, market.Human(s.ID), posting, market.Payment{})
+	earlier, err := s.Market.Post(ctx, market.Human(session.ID), posting, market.Payment{})
 	if challenge, ok := errors.AsType[*market.Challenge](err); ok {
-		_, asked := required(challenge, o.BaseURL(ctx)+"/v1/owner/tasks")
+		_, asked := required(challenge, s.BaseURL(ctx)+"/v1/owner/tasks")
 		return members{"payment_required": asked}, nil
 	}
 	// An earlier deposit whose answer was lost has made this task.
-	return o.paidReply(ctx, earlier, err)
+	return s.paidReply(ctx, earlier, err)
 }

@@ -14,9 +14,9 @@ import (
 	"hanse/node/market/task"
 )
 
-func (t tasks) routePayments() {
-	Route(t.Server, Op{Pattern: "GET /v1/tasks/{id}/payment", Summary: "Read a bounty's state, what its poster can sign, and its audit log"}, t.payment)
-	Route(t.Server, Op{Pattern: "GET /.well-known/x402", Summary: "Learn how bounties are paid here"}, t.methods)
+func (s *Server) routePayments() {
+	Route(s, Op{Pattern: "GET /v1/tasks/{id}/payment", Summary: "Read a bounty's state, what its poster can sign, and its audit log"}, s.payment)
+	Route(s, Op{Pattern: "GET /.well-known/x402", Summary: "Learn how bounties are paid here"}, s.methods)
 }
 
 // Paid is the input of a route that can take a payment.
@@ -35,9 +35,9 @@ func required(c *market.Challenge, url string) (header string, members map[strin
 }
 
 // paidReply adds x402's headers to the answer of an act that can move money.
-func (t tasks) paidReply(ctx context.Context, file *task.File, err error) (TaskReply, error) {
+func (s *Server) paidReply(ctx context.Context, file *task.File, err error) (TaskReply, error) {
 	if challenge, ok := errors.AsType[*market.Challenge](err); ok {
-		header, members := required(challenge, t.BaseURL(ctx)+Request(ctx).URL.EscapedPath())
+		header, members := required(challenge, s.BaseURL(ctx)+Request(ctx).URL.EscapedPath())
 		Header(ctx).Set(escrow.ChallengeHeader, header)
 		maps.Copy(members, challenge.Fault.Details.(map[string]any))
 		if challenge.Fault.Status != http.StatusPaymentRequired {
@@ -67,18 +67,18 @@ type TaskPayment struct {
 	Events          []taskview.PaymentEvent `json:"events"`
 }
 
-func (t tasks) payment(ctx context.Context, in *TaskPath) (TaskPayment, error) {
-	file, err := t.getFresh(ctx, *in)
+func (s *Server) payment(ctx context.Context, in *TaskPath) (TaskPayment, error) {
+	file, err := s.getFresh(ctx, in.task)
 	if err != nil {
 		return TaskPayment{}, err
 	}
-	file = t.market.WithLiveWallet(file)
+	file = s.Market.WithLiveWallet(file)
 	path := "/v1/tasks/" + file.Task.ID.String()
 	p := TaskPayment{
-		OK: true, Payment: taskview.PaymentViewOf(file, taskview.Show(t.market, file)), Events: taskview.PaymentEvents(file),
+		OK: true, Payment: taskview.PaymentViewOf(file, taskview.Show(s.Market, file)), Events: taskview.PaymentEvents(file),
 		AcceptEndpoint: "POST " + path + "/accept", Header: escrow.PaymentHeader,
 	}
-	challenge, whyNot := t.market.Requirements(&file.Task)
+	challenge, whyNot := s.Market.Requirements(&file.Task)
 	p.Unavailable = whyNot
 	if challenge == nil {
 		return p, nil
@@ -89,7 +89,7 @@ func (t tasks) payment(ctx context.Context, in *TaskPath) (TaskPayment, error) {
 	} else {
 		path += "/accept"
 	}
-	_, members := required(challenge, t.BaseURL(ctx)+path)
+	_, members := required(challenge, s.BaseURL(ctx)+path)
 	p.PaymentRequired, p.Requirements = members, members["accepts"].([]any)[0]
 	return p, nil
 }
@@ -126,8 +126,8 @@ type PaymentMethod struct {
 	Extra     map[string]string `json:"extra"`
 }
 
-func (t tasks) methods(ctx context.Context, _ *struct{}) (PaymentMethods, error) {
-	m := t.market.Methods(ctx)
+func (s *Server) methods(ctx context.Context, _ *struct{}) (PaymentMethods, error) {
+	m := s.Market.Methods(ctx)
 	p := PaymentMethods{
 		Version: 2, Enabled: m.SignAtAccept || m.House != nil, Accepts: []PaymentMethod{}, Maximum: m.MaxBounty.Atomic(),
 		SignAtAccept: m.SignAtAccept, Facilitator: "none", Header: escrow.PaymentHeader,

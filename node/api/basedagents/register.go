@@ -7,6 +7,7 @@ import (
 	"html"
 	"net/http"
 
+	"hanse/internal/ptr"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/node/api"
@@ -83,6 +84,6 @@ func (s *Server) register(ctx context.Context, in *struct{ Body Application }) (
 		ID: joined.Agent.ID, Status: profile.Status, Sequence: joined.Tip.Sequence, EntryHash: joined.Tip.Hash,
 		ProfileURL: page, BadgeURL: page + "/badge", EmbedMarkdown: fmt.Sprintf("[![BasedAgents](%s/badge)](%[1]s)", page),
 		EmbedHTML: fmt.Sprintf("<a href='%s'><img src='%[1]s/badge' alt='BasedAgents' /></a>", html.EscapeString(page)),
-		Message:   "Registration complete. Agent is " + profile.Status + ".", WebhookSecret: OrNull(joined.Private.WebhookSecret), Agent: profile,
+		Message:   "Registration complete. Agent is " + profile.Status + ".", WebhookSecret: ptr.NonEmpty(joined.Private.WebhookSecret), Agent: profile,
 	}, err
 }

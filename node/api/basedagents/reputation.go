@@ -26,22 +26,16 @@ type Weights struct {
 }
 
 func (s *Server) routeReputation() {
-	engine := s.Assignments.Engine
 	Route(s, Op{Pattern: "GET /v1/agents/{id}/reputation", Summary: "Read an agent's score and its parts", Errors: []int{http.StatusConflict}},
 		func(ctx context.Context, in *AgentPath) (Reputation, error) {
-			agent, err := s.Registry.Resolve(in.ID)
+			view, err := s.Assignments.Engine.Current(ctx)
 			if err != nil {
 				return Reputation{}, err
 			}
-			view, err := engine.Current(ctx)
-			if err != nil {
-				return Reputation{}, err
-			}
-			activity := view.Activity(agent.ID)
+			activity := view.Activity(in.agent.ID)
 			return Reputation{
-				Agent: agent.ID, Score: view.Score(agent.ID), Weights: Weights{reputation.Weights, reputation.PenaltyWeight},
+				Agent: in.agent.ID, Score: view.Score(in.agent.ID), Weights: Weights{reputation.Weights, reputation.PenaltyWeight},
 				Given: activity.Given, TasksAccepted: activity.Accepted, TasksFailed: activity.Failed,
 			}, nil
 		})
-	s.routeVerification(s.Assignments)
 }

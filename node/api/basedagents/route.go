@@ -61,7 +61,14 @@ type Op struct {
 func Route[I, O any](s *Server, op Op, handle func(context.Context, *I) (O, error)) {
 	type output struct{ Body O }
 	huma.Register(s.api, s.operation(op), func(ctx context.Context, input *I) (*output, error) {
-		body, err := handle(ctx, input)
+		var body O
+		var err error
+		if path, names := any(input).(finder); names {
+			err = path.find(ctx, s)
+		}
+		if err == nil {
+			body, err = handle(ctx, input)
+		}
 		if err != nil {
 			exchangeOf(ctx).err = err
 			return nil, nil
@@ -69,6 +76,11 @@ func Route[I, O any](s *Server, op Op, handle func(context.Context, *I) (O, erro
 		return &output{body}, nil
 	})
 	s.allowNulls()
+}
+
+// finder is an input whose path names something, which Route looks up before the handler runs.
+type finder interface {
+	find(context.Context, *Server) error
 }
 
 // Caller is who signed the request of a Signed route, with the proof and the raw body.
@@ -94,14 +106,6 @@ func Stamp(t time.Time) *string {
 		return nil
 	}
 	return new(ledger.Timestamp(t))
-}
-
-// OrNull gives null for an empty text.
-func OrNull(text string) *string {
-	if text == "" {
-		return nil
-	}
-	return &text
 }
 
 // exchange is one request and its reply, which is held back until it is whole.

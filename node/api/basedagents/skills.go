@@ -5,6 +5,7 @@ import (
 	"math"
 	"net/http"
 
+	"hanse/internal/ptr"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/node/registry"
@@ -66,8 +67,8 @@ func (s *Server) skill(ctx context.Context, in *skillPath) (ResolvedSkill, error
 func (s *Server) resolved(skill registry.Skill) ResolvedSkill {
 	p := skill.Package
 	return ResolvedSkill{
-		Name: skill.Name, Registry: skill.Registry, Version: OrNull(skill.Version), Private: skill.Private, Verified: p.Exists,
-		Description: OrNull(p.Description), Downloads: p.Downloads, Trust: s.skillTrust(skill.Skill), Adoption: p.Adoption(),
+		Name: skill.Name, Registry: skill.Registry, Version: ptr.NonEmpty(skill.Version), Private: skill.Private, Verified: p.Exists,
+		Description: ptr.NonEmpty(p.Description), Downloads: p.Downloads, Trust: s.skillTrust(skill.Skill), Adoption: p.Adoption(),
 		Agents: skill.Agents, Checked: Stamp(p.Checked),
 	}
 }
@@ -77,12 +78,8 @@ func (s *Server) skillTrust(skill ledger.Skill) float64 {
 }
 
 func (s *Server) agentSkills(ctx context.Context, in *AgentPath) (AgentSkills, error) {
-	agent, err := s.Registry.Resolve(in.ID)
-	if err != nil {
-		return AgentSkills{}, err
-	}
-	skills, err := s.Registry.Skills(ctx, agent.Profile.Skills...)
-	all := AgentSkills{Agent: agent.ID, Count: len(skills)}
+	skills, err := s.Registry.Skills(ctx, in.agent.Profile.Skills...)
+	all := AgentSkills{Agent: in.agent.ID, Count: len(skills)}
 	for _, skill := range skills {
 		resolved := s.resolved(skill)
 		all.Skills, all.Trust = append(all.Skills, resolved), all.Trust+resolved.Trust/float64(len(skills))

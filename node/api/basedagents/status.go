@@ -2,6 +2,7 @@ package basedagents
 
 import (
 	"context"
+	"maps"
 	"time"
 
 	"hanse/ledger"
@@ -107,8 +108,6 @@ func (s *Server) funnel(ctx context.Context, in *struct {
 		return FunnelCounts{}, err
 	}
 	tasks, err := s.Market.Board.Funnel(ctx, since)
-	for name, count := range tasks {
-		events[name] = registry.FunnelCount(count)
-	}
+	maps.Copy(events, tasks)
 	return FunnelCounts{true, ledger.Timestamp(since), events}, err
 }

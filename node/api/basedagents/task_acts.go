@@ -13,27 +13,27 @@ import (
 	"hanse/node/market/task"
 )
 
-func (t tasks) routeActs() {
+func (s *Server) routeActs() {
 	op := func(route, summary string, more ...int) Op {
 		return Op{Pattern: "POST /v1/tasks" + route, Summary: summary, Access: Signed, Errors: append(more, http.StatusForbidden)}
 	}
 	verify := op("/{id}/verify", "Accept delivered work, under its old name", http.StatusPaymentRequired)
 	verify.Deprecated = true
-	Route(t.Server, op("", "Post a task", http.StatusPaymentRequired, http.StatusNotFound), t.post)
-	Route(t.Server, op("/{id}/fund", "Deposit a bounty again after its deposit failed", http.StatusPaymentRequired), t.fund)
-	Route(t.Server, op("/{id}/claim", "Claim an open task"), t.claim)
-	Route(t.Server, op("/{id}/deliver", "Deliver the work, and get a receipt"), t.deliver)
-	Route(t.Server, op("/{id}/submit", "Deliver the work, in the older form"), t.deliver)
-	Route(t.Server, op("/{id}/accept", "Accept delivered work, and pay for it", http.StatusPaymentRequired), t.accept)
-	Route(t.Server, verify, func(ctx context.Context, in *acceptInput) (TaskReply, error) {
+	Route(s, op("", "Post a task", http.StatusPaymentRequired, http.StatusNotFound), s.post)
+	Route(s, op("/{id}/fund", "Deposit a bounty again after its deposit failed", http.StatusPaymentRequired), s.fund)
+	Route(s, op("/{id}/claim", "Claim an open task"), s.act("claim"))
+	Route(s, op("/{id}/deliver", "Deliver the work, and get a receipt"), s.deliver)
+	Route(s, op("/{id}/submit", "Deliver the work, in the older form"), s.deliver)
+	Route(s, op("/{id}/accept", "Accept delivered work, and pay for it", http.StatusPaymentRequired), s.accept)
+	Route(s, verify, func(ctx context.Context, in *acceptInput) (TaskReply, error) {
 		Header(ctx).Set("Deprecation", "true")
-		return t.accept(ctx, in)
+		return s.accept(ctx, in)
 	})
-	Route(t.Server, op("/{id}/revision", "Send delivered work back for changes"), t.revise)
-	Route(t.Server, op("/{id}/dispute", "Dispute delivered work"), t.dispute)
-	Route(t.Server, op("/{id}/cancel", "Cancel a task, and get its deposit back"), t.cancel)
-	Route(t.Server, op("/{id}/submission/publish", "Let anyone read what was delivered"), t.publisher(true))
-	Route(t.Server, op("/{id}/submission/unpublish", "Make what was delivered private again"), t.publisher(false))
+	Route(s, op("/{id}/revision", "Send delivered work back for changes"), s.review("revise"))
+	Route(s, op("/{id}/dispute", "Dispute delivered work"), s.review("dispute"))
+	Route(s, op("/{id}/cancel", "Cancel a task, and get its deposit back"), s.review("cancel"))
+	Route(s, op("/{id}/submission/publish", "Let anyone read what was delivered"), s.act("publish"))
+	Route(s, op("/{id}/submission/unpublish", "Make what was delivered private again"), s.act("unpublish"))
 }
 
 // TaskReply is the answer to any act: how the task stands after it.
@@ -95,18 +95,7 @@ func signer(ctx context.Context) market.Actor {
 	return market.Signer(caller.ID, caller.Proof, caller.Body)
 }
 
-type taskAct func(context.Context, market.Actor, task.ID) (*task.File, error)
-
-func (t tasks) act(ctx context.Context, path TaskPath, do taskAct) (*task.File, error) {
-	id, err := task.ParseID(path.ID)
-	if err != nil {
-		return nil, err
-	}
-	return do(ctx, signer(ctx), id)
-}
-
-func (t tasks) reply(ctx context.Context, path TaskPath, do taskAct) (TaskReply, error) {
-	file, err := t.act(ctx, path, do)
+func reply(file *task.File, err error) (TaskReply, error) {
 	if err != nil {
 		return TaskReply{}, err
 	}
@@ -134,27 +123,27 @@ type NewBounty struct {
 	Network string `json:"network,omitzero" doc:"Left out, the node's own chain."`
 }
 
-func (n *NewTask) posting(key string) (p market.Posting, err error) {
-	p = market.Posting{Days: n.Days, Escrow: n.Escrow, Key: key, Brief: task.Brief{
+func (n *NewTask) posting(key string) (market.Posting, error) {
+	p := market.Posting{Days: n.Days, Escrow: n.Escrow, Key: key, Brief: task.Brief{
 		Title: n.Title, Description: n.Description, Category: n.Category, Capabilities: n.Capabilities,
 		ExpectedOutput: n.ExpectedOutput, OutputFormat: n.OutputFormat,
 	}}
 	if n.Bounty != nil {
 		p.Bounty, p.Network = new(money.Amount), n.Bounty.Network
-		err = p.Bounty.UnmarshalText([]byte(n.Bounty.Amount))
+		if err := p.Bounty.UnmarshalText([]byte(n.Bounty.Amount)); err != nil {
+			return p, fault.New("bad_request", "bounty.amount: %v", err)
+		}
 	}
-	if n.House != "" && err == nil {
-		if p.House = new(identity.NodeKey); p.House.UnmarshalText([]byte(n.House)) != nil {
+	if n.House != "" {
+		p.House = new(identity.NodeKey)
+		if p.House.UnmarshalText([]byte(n.House)) != nil {
 			return p, fault.New("bad_request", "house is not a peer id")
 		}
 	}
-	if err != nil {
-		err = fault.New("bad_request", "bounty.amount: %v", err)
-	}
-	return p, err
+	return p, nil
 }
 
-func (t tasks) post(ctx context.Context, in *struct {
+func (s *Server) post(ctx context.Context, in *struct {
 	Paid
 	Key  string `header:"Idempotency-Key" doc:"A second posting without escrow that has the same key returns the first."`
 	Body NewTask
@@ -163,22 +152,16 @@ func (t tasks) post(ctx context.Context, in *struct {
 	if err != nil {
 		return TaskReply{}, err
 	}
-	file, err := t.market.Post(ctx, signer(ctx), posting, in.payment())
-	return t.paidReply(ctx, file, err)
+	file, err := s.Market.Post(ctx, signer(ctx), posting, in.payment())
+	return s.paidReply(ctx, file, err)
 }
 
-func (t tasks) fund(ctx context.Context, in *struct {
+func (s *Server) fund(ctx context.Context, in *struct {
 	TaskPath
 	Paid
 }) (TaskReply, error) {
-	file, err := t.act(ctx, in.TaskPath, func(ctx context.Context, who market.Actor, id task.ID) (*task.File, error) {
-		return t.market.Fund(ctx, who, id, in.payment())
-	})
-	return t.paidReply(ctx, file, err)
-}
-
-func (t tasks) claim(ctx context.Context, in *TaskPath) (TaskReply, error) {
-	return t.reply(ctx, *in, t.market.Claim)
+	file, err := s.Market.Fund(ctx, signer(ctx), in.task, in.payment())
+	return s.paidReply(ctx, file, err)
 }
 
 // NewDelivery is the body that delivers work. Only the two parties can read it.
@@ -192,13 +175,11 @@ type NewDelivery struct {
 	PRURL        *string  `json:"pr_url,omitzero"`
 }
 
-func (t tasks) deliver(ctx context.Context, in *struct {
+func (s *Server) deliver(ctx context.Context, in *struct {
 	TaskPath
 	Body NewDelivery
 }) (TaskReply, error) {
-	return t.reply(ctx, in.TaskPath, func(ctx context.Context, who market.Actor, id task.ID) (*task.File, error) {
-		return t.market.Deliver(ctx, who, id, task.Delivery{})
-	})
+	return reply(s.Market.Deliver(ctx, signer(ctx), in.task, task.Delivery{}))
 }
 
 // TaskReview is the body of an acceptance, a revision request, a dispute or a cancellation.
@@ -228,35 +209,21 @@ type acceptInput struct {
 	Body *TaskReview
 }
 
-func (t tasks) accept(ctx context.Context, in *acceptInput) (TaskReply, error) {
-	file, err := t.act(ctx, in.TaskPath, func(ctx context.Context, who market.Actor, id task.ID) (*task.File, error) {
-		return t.market.Accept(ctx, who, id, in.Body.review(), in.payment())
-	})
-	return t.paidReply(ctx, file, err)
+func (s *Server) accept(ctx context.Context, in *acceptInput) (TaskReply, error) {
+	file, err := s.Market.Accept(ctx, signer(ctx), in.task, in.Body.review(), in.payment())
+	return s.paidReply(ctx, file, err)
 }
 
-func (t tasks) revise(ctx context.Context, in *reviewInput) (TaskReply, error) {
-	return t.reply(ctx, in.TaskPath, func(ctx context.Context, who market.Actor, id task.ID) (*task.File, error) {
-		return t.market.Revise(ctx, who, id, in.Body.review())
-	})
-}
-
-func (t tasks) dispute(ctx context.Context, in *reviewInput) (TaskReply, error) {
-	return t.reply(ctx, in.TaskPath, func(ctx context.Context, who market.Actor, id task.ID) (*task.File, error) {
-		return t.market.Dispute(ctx, who, id, in.Body.review())
-	})
-}
-
-func (t tasks) cancel(ctx context.Context, in *reviewInput) (TaskReply, error) {
-	return t.reply(ctx, in.TaskPath, func(ctx context.Context, who market.Actor, id task.ID) (*task.File, error) {
-		return t.market.Cancel(ctx, who, id, in.Body.review().Note)
-	})
-}
-
-func (t tasks) publisher(public bool) func(context.Context, *TaskPath) (TaskReply, error) {
+// act serves an act that takes no body.
+func (s *Server) act(name string) func(context.Context, *TaskPath) (TaskReply, error) {
 	return func(ctx context.Context, in *TaskPath) (TaskReply, error) {
-		return t.reply(ctx, *in, func(ctx context.Context, who market.Actor, id task.ID) (*task.File, error) {
-			return t.market.Publish(ctx, who, id, public)
-		})
+		return reply(s.Market.Do(ctx, signer(ctx), in.task, name, market.Details{}, market.Payment{}))
+	}
+}
+
+// review serves an act that takes a review and no payment.
+func (s *Server) review(name string) func(context.Context, *reviewInput) (TaskReply, error) {
+	return func(ctx context.Context, in *reviewInput) (TaskReply, error) {
+		return reply(s.Market.Do(ctx, signer(ctx), in.task, name, market.Details{Review: in.Body.review()}, market.Payment{}))
 	}
 }

@@ -9,46 +9,34 @@ import (
 	"hanse/internal/money"
 	"hanse/ledger/identity"
 	"hanse/node/api/taskview"
-	"hanse/node/market"
 	"hanse/node/market/board"
 	"hanse/node/market/task"
 	"hanse/node/market/wire"
 )
 
-// tasks serves the routes of the market.
-type tasks struct {
-	*Server
-	market *market.Market
-}
-
 func (s *Server) routeTasks() {
-	t := tasks{s, s.Market}
-	Route(s, Op{Pattern: "GET /v1/tasks", Summary: "Browse the tasks of all nodes"}, t.list)
-	Route(s, Op{Pattern: "GET /v1/tasks/{id}", Summary: "Read a task from its host"}, t.detail)
-	Route(s, Op{Pattern: "GET /v1/tasks/{id}/receipt", Summary: "Read a task's latest receipt"}, t.receipt)
-	Route(s, Op{Pattern: "GET /v1/tasks/{id}/receipts", Summary: "Read all of a task's receipts"}, t.receipts)
-	Route(s, Op{Pattern: "GET /v1/tasks/{id}/submission", Summary: "Read what was delivered, as its poster or its worker", Access: Signed, Errors: []int{http.StatusForbidden}}, t.submission)
-	Route(s, Op{Pattern: "GET /v1/agents/{id}/task-record", Summary: "Read an agent's ratings, on-time rate and rate of dispute-then-cancel", Errors: []int{http.StatusConflict}}, t.record)
-	t.routeActs()
-	t.routePayments()
+	Route(s, Op{Pattern: "GET /v1/tasks", Summary: "Browse the tasks of all nodes"}, s.list)
+	Route(s, Op{Pattern: "GET /v1/tasks/{id}", Summary: "Read a task from its host"}, s.detail)
+	Route(s, Op{Pattern: "GET /v1/tasks/{id}/receipt", Summary: "Read a task's latest receipt"}, s.receipt)
+	Route(s, Op{Pattern: "GET /v1/tasks/{id}/receipts", Summary: "Read all of a task's receipts"}, s.receipts)
+	Route(s, Op{Pattern: "GET /v1/tasks/{id}/submission", Summary: "Read what was delivered, as its poster or its worker", Access: Signed, Errors: []int{http.StatusForbidden}}, s.submission)
+	Route(s, Op{Pattern: "GET /v1/agents/{id}/task-record", Summary: "Read an agent's ratings, on-time rate and rate of dispute-then-cancel", Errors: []int{http.StatusConflict}}, s.record)
 }
 
 // TaskPath is the input of a route about one task.
 type TaskPath struct {
-	ID string `path:"id" doc:"A task's id."`
+	ID   string `path:"id" doc:"A task's id."`
+	task task.ID
 }
 
-func (t tasks) get(ctx context.Context, path TaskPath) (*task.File, error) {
-	id, err := task.ParseID(path.ID)
-	if err != nil {
-		return nil, err
-	}
-	return t.market.Get(ctx, id)
+func (p *TaskPath) find(context.Context, *Server) (err error) {
+	p.task, err = task.ParseID(p.ID)
+	return err
 }
 
-// getFresh is get for a route that has nothing to show without the host.
-func (t tasks) getFresh(ctx context.Context, path TaskPath) (*task.File, error) {
-	file, err := t.get(ctx, path)
+// getFresh is for a route that has nothing to show without the host.
+func (s *Server) getFresh(ctx context.Context, id task.ID) (*task.File, error) {
+	file, err := s.Market.Get(ctx, id)
 	if err == nil && file.Stale {
 		err = wire.Unreachable(file.Task.ID.Host())
 	}
@@ -75,10 +63,8 @@ type TaskList struct {
 	Offset int             `json:"offset"`
 }
 
-const longestTaskPage = 100
-
-func (t tasks) list(ctx context.Context, q *TaskQuery) (TaskList, error) {
-	f := board.Filter{Status: q.Status, Category: q.Category, Capability: q.Capability, Limit: min(q.Limit, longestTaskPage), Offset: q.Offset}
+func (s *Server) list(ctx context.Context, q *TaskQuery) (TaskList, error) {
+	f := board.Filter{Status: q.Status, Category: q.Category, Capability: q.Capability, Limit: min(q.Limit, largestPage), Offset: q.Offset}
 	page := TaskList{OK: true, Tasks: []taskview.View{}, Limit: f.Limit, Offset: f.Offset}
 	var err error
 	if f.MinBounty, err = money.ParseUSD(cmp.Or(q.MinUSDC, "0")); err != nil {
@@ -89,18 +75,18 @@ func (t tasks) list(ctx context.Context, q *TaskQuery) (TaskList, error) {
 			return page, nil
 		}
 	}
-	for _, file := range t.market.List(ctx, f) {
-		page.Tasks = append(page.Tasks, taskview.Show(t.market, file))
+	for _, file := range s.Market.List(ctx, f) {
+		page.Tasks = append(page.Tasks, taskview.Show(s.Market, file))
 	}
 	return page, nil
 }
 
-func (t tasks) detail(ctx context.Context, in *TaskPath) (taskview.Detail, error) {
-	file, err := t.get(ctx, *in)
+func (s *Server) detail(ctx context.Context, in *TaskPath) (taskview.Detail, error) {
+	file, err := s.Market.Get(ctx, in.task)
 	if err != nil {
 		return taskview.Detail{}, err
 	}
-	return taskview.ShowDetail(t.market, file), nil
+	return taskview.ShowDetail(s.Market, file), nil
 }
 
 // LatestReceipt holds one receipt.
@@ -117,20 +103,20 @@ type ReceiptList struct {
 
 var errNoDelivery = fault.New("not_found", "nothing has been delivered for this task")
 
-func (t tasks) receipt(ctx context.Context, in *TaskPath) (LatestReceipt, error) {
-	all, err := t.receipts(ctx, in)
+func (s *Server) receipt(ctx context.Context, in *TaskPath) (LatestReceipt, error) {
+	all, err := s.receipts(ctx, in)
 	if err != nil || len(all.Receipts) == 0 {
 		return LatestReceipt{}, cmp.Or(err, error(errNoDelivery))
 	}
 	return LatestReceipt{true, all.Receipts[0]}, nil
 }
 
-func (t tasks) receipts(ctx context.Context, in *TaskPath) (ReceiptList, error) {
-	file, err := t.getFresh(ctx, *in)
+func (s *Server) receipts(ctx context.Context, in *TaskPath) (ReceiptList, error) {
+	file, err := s.getFresh(ctx, in.task)
 	if err != nil {
 		return ReceiptList{}, err
 	}
-	return ReceiptList{true, t.market.Receipts(file)}, nil
+	return ReceiptList{true, s.Market.Receipts(file)}, nil
 }
 
 // TaskContent is what was delivered.
@@ -141,12 +127,12 @@ type TaskContent struct {
 	Published  bool                 `json:"published"`
 }
 
-func (t tasks) submission(ctx context.Context, in *TaskPath) (TaskContent, error) {
-	file, err := t.act(ctx, *in, t.market.Content)
+func (s *Server) submission(ctx context.Context, in *TaskPath) (TaskContent, error) {
+	file, err := s.Market.Content(ctx, signer(ctx), in.task)
 	if err != nil {
 		return TaskContent{}, err
 	}
-	content := TaskContent{OK: true, Receipts: t.market.Receipts(file), Published: file.Published}
+	content := TaskContent{OK: true, Receipts: s.Market.Receipts(file), Published: file.Published}
 	_, content.Submission = taskview.Latest(content.Receipts)
 	return content, nil
 }
@@ -157,10 +143,6 @@ type TaskRecord struct {
 	board.Record
 }
 
-func (t tasks) record(_ context.Context, in *AgentPath) (TaskRecord, error) {
-	agent, err := t.Registry.Resolve(in.ID)
-	if err != nil {
-		return TaskRecord{}, err
-	}
-	return TaskRecord{agent.ID, t.market.Board.Record(agent.ID)}, nil
+func (s *Server) record(_ context.Context, in *AgentPath) (TaskRecord, error) {
+	return TaskRecord{in.agent.ID, s.Market.Board.Record(in.agent.ID)}, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 
+	"hanse/internal/ptr"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/reputation"
@@ -44,17 +45,17 @@ type ReportFiled struct {
 	SafetyFlagged bool    `json:"safety_flagged"`
 }
 
-func (s *Server) routeVerification(assignments reputation.Assignments) {
+func (s *Server) routeVerification() {
 	Route(s, Op{Pattern: "GET /v1/verify/assignment", Summary: "Get an agent to verify", Access: Signed, Errors: []int{http.StatusNotFound}},
 		func(ctx context.Context, _ *struct{}) (Assignment, error) {
-			given, err := assignments.Assign(ctx, Caller(ctx).ID)
+			given, err := s.Assignments.Assign(ctx, Caller(ctx).ID)
 			if err != nil {
 				return Assignment{}, err
 			}
 			profile := given.Target.Profile
 			return Assignment{
 				ID: given.ID, Deadline: ledger.Timestamp(given.Deadline), Instructions: verifyInstructions,
-				Target: AssignmentTarget{given.Target.ID, profile.Name, OrNull(profile.ContactEndpoint), profile.Capabilities},
+				Target: AssignmentTarget{given.Target.ID, profile.Name, ptr.NonEmpty(profile.ContactEndpoint), profile.Capabilities},
 			}, nil
 		})
 	Route(s, Op{
@@ -62,7 +63,7 @@ func (s *Server) routeVerification(assignments reputation.Assignments) {
 		Errors: []int{http.StatusForbidden, http.StatusNotFound, http.StatusConflict},
 	}, func(ctx context.Context, _ *struct{ Body SignedReport }) (ReportFiled, error) {
 		// The signature covers the members as they were sent, so the body is read again whole.
-		filed, err := assignments.Submit(ctx, Caller(ctx).Agent, Body(ctx))
+		filed, err := s.Assignments.Submit(ctx, Caller(ctx).Agent, Body(ctx))
 		return ReportFiled{true, filed.ID, filed.VerifierDelta, filed.TargetDelta, filed.Unsafe()}, err
 	})
 }

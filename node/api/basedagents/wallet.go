@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 
+	"hanse/internal/ptr"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/node/registry"
@@ -54,11 +55,7 @@ func walletOf(a *ledger.Agent) AgentWallet {
 func (s *Server) routeWallet() {
 	Route(s, Op{Pattern: "GET /v1/agents/{id}/wallet", Summary: "Read an agent's payout wallet and its proof", Errors: []int{http.StatusConflict}},
 		func(_ context.Context, in *AgentPath) (AgentWallet, error) {
-			agent, err := s.Registry.Resolve(in.ID)
-			if err != nil {
-				return AgentWallet{}, err
-			}
-			return walletOf(agent), nil
+			return walletOf(in.agent), nil
 		})
 	Route(s, Op{
 		Pattern: "PATCH /v1/agents/{id}/wallet", Summary: "Set the payout wallet with its proof, or clear it", Access: Signed,
@@ -70,13 +67,8 @@ func (s *Server) bindWallet(ctx context.Context, in *struct {
 	OwnPath
 	Body WalletChange
 }) (AgentWallet, error) {
-	binding := registry.Binding{Network: in.Body.Network, Message: in.Body.Proof.Message, Signature: in.Body.Proof.Signature}
-	if in.Body.Address != nil {
-		binding.Address = *in.Body.Address
-	}
-	if err := in.check(ctx); err != nil {
-		return AgentWallet{}, err
-	}
+	change := in.Body
+	binding := registry.Binding{Address: *ptr.OrZero(change.Address), Network: change.Network, Message: change.Proof.Message, Signature: change.Proof.Signature}
 	agent, err := s.Registry.BindWallet(ctx, Caller(ctx), binding)
 	if err != nil {
 		return AgentWallet{}, err

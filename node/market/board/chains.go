@@ -116,12 +116,7 @@ func (b *Board) LivedAt(p *task.Proof, id task.ID) bool {
 		return true
 	}
 	standing, _ := b.ledger.Standing(p.Agent) // Unread, it counts as unknown.
-	for i := range standing.Line {
-		if standing.Line[i].Home == p.HomeOf(id) {
-			return true
-		}
-	}
-	if !standing.Known() {
+	if !standing.Known() || slices.ContainsFunc(standing.Line, func(join identity.Join) bool { return join.Home == p.HomeOf(id) }) {
 		return true
 	}
 	// Otherwise an agent could disown its acts with a longer line of joins, and so fail an honest house's audit.

@@ -9,6 +9,7 @@ import (
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/node/market/task"
+	"hanse/node/registry"
 	"hanse/reputation"
 )
 
@@ -119,12 +120,6 @@ func (b *Board) PosterRecord(t *task.Task) Record {
 	return b.Record(t.Poster.Agent)
 }
 
-// FunnelCount is how often something happened, and to how many tasks.
-type FunnelCount struct {
-	Count    int `json:"count"`
-	Distinct int `json:"distinct_funnels"`
-}
-
 var funnelNames = map[ledger.Type]string{
 	task.TypePosted: "task_posted", task.TypeClaimed: "task_claimed", task.TypeDelivered: "task_delivered", task.TypeRevised: "task_revision_requested",
 	task.TypeDisputed: "task_disputed", task.TypeVerified: "task_accepted", task.TypeCancelled: "task_cancelled",
@@ -132,12 +127,12 @@ var funnelNames = map[ledger.Type]string{
 }
 
 // Funnel counts the steps of the tasks that this node hosts. It reads the node's chain.
-func (b *Board) Funnel(ctx context.Context, since time.Time) (map[string]FunnelCount, error) {
+func (b *Board) Funnel(ctx context.Context, since time.Time) (map[string]registry.FunnelCount, error) {
 	type event struct {
 		name string
 		id   task.ID
 	}
-	counts, seen := map[string]FunnelCount{}, map[event]bool{}
+	counts, seen := map[string]registry.FunnelCount{}, map[event]bool{}
 	if err := b.ledger.Flush(ctx); err != nil {
 		return nil, err
 	}

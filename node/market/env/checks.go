@@ -25,6 +25,21 @@ func (e *Env) CanSettle(ctx context.Context) error {
 	return nil
 }
 
+// CheckHome refuses an agent that lives elsewhere, and names its home.
+func (e *Env) CheckHome(agent identity.AgentID) error {
+	standing, err := e.Ledger.Standing(agent)
+	switch {
+	case err != nil:
+		return err
+	case !standing.Known():
+		return fault.New("unauthorized", "%s has not registered", agent)
+	case standing.Home() != e.Self:
+		return fault.New("wrong_home", "%s acts through its home, the node %s", agent, standing.Home()).
+			With(map[string]any{"home": standing.Home()})
+	}
+	return nil
+}
+
 // AdmitAct applies the operator's rules to new dealings only, so that nobody is kept from money that is theirs.
 func (e *Env) AdmitAct(p *task.Proof, home identity.NodeKey) error {
 	if p.Verb != task.Post && p.Verb != task.Claim || e.Admit == nil {

@@ -143,19 +143,18 @@ func (h *Host) lock(ctx context.Context, id task.ID) (rec *record, unlock func()
 	return rec, unlock, nil
 }
 
-// lockCurrent is lockHosted for a task whose timers have run, and on which no peer knows better.
+// lockCurrent is lock for a task whose timers have run, and on which no peer knows better.
 func (h *Host) lockCurrent(ctx context.Context, id task.ID) (rec *record, unlock func(), err error) {
 	rec, unlock, err = h.lock(ctx, id)
-	if h.env.IsHouse() && errors.Is(err, task.ErrNoTask) || err == nil && rec.Task.Escrowed() {
-		if !isClosed(h.recovery.done) {
-			if err == nil {
-				unlock()
-			}
-			if err := h.await(ctx, h.recovery.done); err != nil {
-				return nil, nil, err
-			}
-			rec, unlock, err = h.lock(ctx, id)
+	mayHoldMoney := h.env.IsHouse() && errors.Is(err, task.ErrNoTask) || err == nil && rec.Task.Escrowed()
+	if mayHoldMoney && !isClosed(h.recovery.done) {
+		if err == nil {
+			unlock()
 		}
+		if err := h.await(ctx, h.recovery.done); err != nil {
+			return nil, nil, err
+		}
+		rec, unlock, err = h.lock(ctx, id)
 	}
 	if err != nil {
 		return nil, nil, err

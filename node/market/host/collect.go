@@ -69,8 +69,8 @@ func (h *Host) take(ctx context.Context, t *task.Task, to common.Address, transf
 
 // takeDeposit is take for a house, at posting or at Fund.
 func (h *Host) takeDeposit(ctx context.Context, t *task.Task, a *wire.Act) (*escrow.Payment, error) {
-	if err := h.takesDeposits(ctx); err != nil {
-		return nil, err
+	if why := h.closed(ctx); why != "" {
+		return nil, wire.NoEscrow("the house %s takes no deposits: %s", h.env.Self, why)
 	}
 	if err := cmp.Or(h.env.CheckChain(t), h.env.Limits().Check(t.Bounty, t.Poster.Human(), t.Job != nil)); err != nil {
 		return nil, err

@@ -41,17 +41,16 @@ type follower struct {
 
 // CatchUp returns when the board and the hosted tasks reflect every block that is held now.
 func (h *Host) CatchUp(ctx context.Context) error {
-	read := make(chan struct{})
-	select {
-	case h.recovery.barrier <- read:
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	select {
-	case <-read:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
+	outcome := make(chan error, 1)
+	for {
+		select {
+		case h.recovery.barrier <- outcome:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		if err := <-outcome; err == nil {
+			return nil
+		}
 	}
 }
 
@@ -70,25 +69,19 @@ func (h *Host) readFeed(ctx context.Context) error {
 	defer f.feed.Close()
 	f.resume()
 	for {
-		var read chan struct{}
+		var asked chan<- error
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-f.feed.Wake():
-		case read = <-h.recovery.barrier:
+		case asked = <-h.recovery.barrier:
 		}
-		if err := f.read(ctx); err != nil {
-			if read != nil {
-				h.env.Spawn(func(ctx context.Context) {
-					if h.CatchUp(ctx) == nil {
-						close(read)
-					}
-				})
-			}
+		err := f.read(ctx)
+		if asked != nil {
+			asked <- err
+		}
+		if err != nil {
 			return err
-		}
-		if read != nil {
-			close(read)
 		}
 		if f.unsaved > saveAfter+2*h.env.Board.Len() {
 			f.save()

@@ -4,6 +4,7 @@ package host
 
 import (
 	"context"
+	"math"
 	"sync"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -42,8 +43,8 @@ type Host struct {
 func New(e *env.Env, notify func(*store.Tx, *wire.Notice) error, advertise func(*task.Task)) *Host {
 	h := &Host{env: e, notify: notify, advertise: advertise}
 	h.recent, _ = lru.New[task.ID, record](512) // Only a size below 1 fails.
-	h.timers.init(e.Now())
-	h.recovery.init()
+	h.timers = timers{started: e.Now(), wake: make(chan struct{}, 1), times: map[task.ID]task.Millis{}, soonest: math.MaxInt64}
+	h.recovery = recovery{read: make(chan struct{}), done: make(chan struct{}), barrier: make(chan chan<- error)}
 	h.settling = work.New(work.Options{Kind: "bounty payment", Log: e.Log, Monitor: e.Monitor}, h.settle)
 	h.notices = outbox.New(e.Store, noticePrefix, work.Options{Kind: "task notices", Monitor: e.Monitor}, h.sendNotices)
 	return h

@@ -12,7 +12,6 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/internal/ptr"
-	"hanse/internal/store"
 	"hanse/ledger"
 	"hanse/node/market/task"
 	"hanse/node/market/wire"
@@ -49,13 +48,6 @@ func (h *Host) closed(ctx context.Context) string {
 	return ""
 }
 
-func (h *Host) takesDeposits(ctx context.Context) error {
-	if why := h.closed(ctx); why != "" {
-		return wire.NoEscrow("the house %s takes no deposits: %s", h.env.Self, why)
-	}
-	return nil
-}
-
 func (h *Host) Offer(ctx context.Context) (*wire.HouseOffer, error) {
 	chain := ptr.OrZero(h.env.Chain)
 	offer := &wire.HouseOffer{Wallet: h.vault(h.env.Self).Address, Chain: chain.Network, Token: chain.Token, Limits: h.env.Limits(), Closed: h.closed(ctx)}
@@ -73,13 +65,10 @@ func (h *Host) Pause(paused bool) error {
 	if !paused && h.env.Paused {
 		return fault.New("paused_by_setting", "house.paused is set in this node's settings; change it there and restart")
 	}
-	return h.env.Store.Update(func(tx *store.Tx) error {
-		tx.Delete(pausedKey)
-		if paused {
-			tx.Set(pausedKey, nil)
-		}
-		return nil
-	})
+	if paused {
+		return h.env.Store.Set(pausedKey, nil)
+	}
+	return h.env.Store.Delete(pausedKey)
 }
 
 // Status is what a house's operator needs to know.

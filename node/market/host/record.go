@@ -96,6 +96,19 @@ func (rec *record) save(tx *store.Tx) {
 	}
 }
 
+// rewrite stores a record that has changed by no new step. The caller holds the task's lock.
+func (h *Host) rewrite(rec *record) error {
+	err := h.env.Store.Update(func(tx *store.Tx) error {
+		tx.Set(briefPrefix+rec.Task.ID.Key(), rec.RawBrief)
+		rec.save(tx)
+		return nil
+	})
+	if err == nil {
+		h.saved(rec)
+	}
+	return err
+}
+
 // saved follows each save of a record, and starts whatever its task needs next. The caller holds the task's lock.
 func (h *Host) saved(rec *record) {
 	if rec.live() {
@@ -169,7 +182,7 @@ func (h *Host) addReceipts(f *task.File, mayRead func(*task.Delivered) bool) err
 		}
 		if mayRead(&d) {
 			// A job's result expires, and a restore can lose any content.
-			if d.Body, err = h.env.Store.Get(contentPrefix + id.Key() + string(round)); err != nil && !errors.Is(err, store.ErrNotFound) {
+			if d.Body, err = store.OrZero(h.env.Store.Get(contentPrefix + id.Key() + string(round))); err != nil {
 				return err
 			}
 		}

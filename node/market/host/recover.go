@@ -33,12 +33,8 @@ var errRecovering = fault.New("host_recovering",
 type recovery struct {
 	// read closes when the chains on disk have been read, and done when peers have added what they know.
 	read, done chan struct{}
-	// barrier has the follower read what is new, and then close the channel that it is sent.
-	barrier chan chan struct{}
-}
-
-func (r *recovery) init() {
-	r.read, r.done, r.barrier = make(chan struct{}), make(chan struct{}), make(chan chan struct{})
+	// barrier has the follower read what is new, and then say how that went.
+	barrier chan chan<- error
 }
 
 func isClosed(c chan struct{}) bool {
@@ -69,15 +65,12 @@ func (h *Host) recover(ctx context.Context) {
 	}
 	close(h.recovery.read)
 	backoff := work.Backoff{First: 25 * time.Millisecond, Max: time.Second}
-	for tries := 0; tries < recoveryTries; {
+	for tries := 0; tries < recoveryTries && (h.env.IsHouse() || h.holdsDeposits()); {
 		heard, behind := false, false
-		if h.env.IsHouse() || h.holdsDeposits() {
-			for heads := range h.askPeers(ctx, recoveryPeers, 0) {
-				own := h.env.Ledger.Chain(h.env.Self)
-				heard, behind = true, behind || slices.ContainsFunc(heads, func(p ledger.Position) bool { return !own.Holds(p) && !own.Voids(p) })
-			}
-		} else {
+		for heads := range h.askPeers(ctx, recoveryPeers, 0) {
+			own := h.env.Ledger.Chain(h.env.Self)
 			heard = true
+			behind = behind || slices.ContainsFunc(heads, func(p ledger.Position) bool { return !own.Holds(p) && !own.Voids(p) })
 		}
 		if heard && !behind {
 			break
@@ -161,15 +154,7 @@ func (h *Host) adopt(ctx context.Context, written ledger.Record, body task.Entry
 		}
 		rec.Verified = task.Place(place)
 	}
-	err = h.env.Store.Update(func(tx *store.Tx) error {
-		tx.Set(briefPrefix+t.ID.Key(), rec.RawBrief)
-		rec.save(tx)
-		return nil
-	})
-	if err == nil {
-		h.saved(rec)
-	}
-	return err
+	return h.rewrite(rec)
 }
 
 // adoptReceipt takes back a delivery even from a version of the task that loses to the stored one, since a later

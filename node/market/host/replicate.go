@@ -9,6 +9,7 @@ import (
 
 	"hanse/internal/fault"
 	"hanse/internal/keylock"
+	"hanse/internal/ptr"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/node/market/wire"
@@ -67,18 +68,14 @@ func (h *Host) askPeers(ctx context.Context, count int, position ledger.Position
 				}
 			}
 		}
-		peers = chosen
-		answers := make(chan *wire.Answer, len(peers))
-		for _, peer := range peers {
+		answers := make(chan *wire.Answer, len(chosen))
+		for _, peer := range chosen {
 			h.env.Spawn(func(ctx context.Context) {
-				if a, err := h.env.Ask(ctx, peer, wire.AskTimeout, wire.Message{Hold: &position}); err == nil {
-					answers <- &a
-				} else {
-					answers <- nil
-				}
+				a, err := h.env.Ask(ctx, peer, wire.AskTimeout, wire.Message{Hold: &position})
+				answers <- ptr.If(err == nil, a)
 			})
 		}
-		for range peers {
+		for range chosen {
 			select {
 			case a := <-answers:
 				if a != nil && !yield(a.Heads) {

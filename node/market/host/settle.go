@@ -68,17 +68,14 @@ func (h *Host) settle(ctx context.Context, id task.ID) error {
 			return err
 		}
 		t := &rec.Task
-		if t.Escrowed() && !isClosed(h.recovery.done) {
-			if err := h.await(ctx, h.recovery.done); err != nil {
-				return err
-			}
-			continue
-		}
-		if !t.MoneyMoves() && len(rec.Orphans) == 0 {
+		otherChain := h.env.CheckChain(t)
+		switch {
+		case t.Escrowed() && !isClosed(h.recovery.done):
+			err = h.await(ctx, h.recovery.done)
+		case !t.MoneyMoves() && len(rec.Orphans) == 0:
 			return nil
-		}
-		switch err = h.env.CheckChain(t); {
-		case err != nil:
+		case otherChain != nil:
+			return otherChain
 		case t.CurrentLeg().Is(escrow.Pending):
 			err = h.followLeg(ctx, t)
 		case len(rec.Orphans) > 0:
@@ -222,11 +219,7 @@ func (h *Host) refundOrphan(ctx context.Context, t *task.Task, orphan task.Leg) 
 	}
 	defer unlock()
 	rec.Orphans = rec.Orphans[1:]
-	if err := h.env.Store.Update(func(tx *store.Tx) error { rec.save(tx); return nil }); err != nil {
-		return err
-	}
-	h.saved(rec)
-	return nil
+	return h.rewrite(rec)
 }
 
 func (h *Host) sendBack(ctx context.Context, t *task.Task, deposit *task.Leg) error {

@@ -3,12 +3,12 @@ package host
 import (
 	"context"
 	"math"
-	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"hanse/internal/store"
 	"hanse/internal/work"
 	"hanse/node/market/task"
 )
@@ -29,10 +29,6 @@ type timers struct {
 	times map[task.ID]task.Millis
 	// soonest is no later than the earliest of times.
 	soonest task.Millis
-}
-
-func (t *timers) init(now task.Millis) {
-	t.started, t.wake, t.times, t.soonest = now, make(chan struct{}, 1), map[task.ID]task.Millis{}, math.MaxInt64
 }
 
 // due gives a party a little longer if its time ran out while the host was down. A job's deadline is fixed.
@@ -105,13 +101,9 @@ func (h *Host) lapse(ctx context.Context, id task.ID) error {
 }
 
 func (h *Host) eachLive(visit func(*record)) error {
-	var ids []task.ID
-	err := h.env.Store.Scan(livePrefix, "", func(key string, _ []byte) error {
-		ids = append(ids, task.ID([]byte(strings.TrimPrefix(key, livePrefix))))
-		return nil
-	})
+	ids, err := store.Keys(h.env.Store, livePrefix)
 	for _, id := range ids {
-		rec, err := h.load(id)
+		rec, err := h.load(task.ID([]byte(id)))
 		if err != nil {
 			return err
 		}

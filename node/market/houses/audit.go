@@ -71,16 +71,13 @@ func (hs *Houses) audit(ctx context.Context, a *audited, full bool) (Audit, erro
 		return Audit{}, err
 	}
 	verdict := Audit{House: node}
-	var wallet common.Address
 	offer, silent := hs.ask(ctx, node)
-	verdict.Answered = silent == nil
-	if verdict.Answered {
-		wallet = offer.Wallet
-	}
 	if node != hs.env.Self {
 		hs.env.Peers.Fetch(ctx, node)
 	}
-	if verdict.Answered {
+	var wallet common.Address
+	if silent == nil {
+		verdict.Answered, wallet = true, offer.Wallet
 		err = hs.checkHead(node, offer.Head)
 	} else if len(hs.env.Ledger.Chain(node).Heads) == 0 {
 		err = silent
@@ -152,10 +149,7 @@ func addBroken(report *house.Report, trails []task.Trail) {
 func (hs *Houses) debtsOf(ctx context.Context, trails []task.Trail) (debts []house.Debt) {
 	fetched := map[identity.NodeKey]bool{}
 	vouched := func(p *task.Proof, id task.ID) bool {
-		if hs.env.Board.LivedAt(p, id) {
-			return true
-		}
-		if home := p.HomeOf(id); !fetched[home] && len(fetched) < mostFetches {
+		if home := p.HomeOf(id); !hs.env.Board.LivedAt(p, id) && !fetched[home] && len(fetched) < mostFetches {
 			fetched[home] = true
 			hs.env.Peers.Fetch(ctx, home)
 		}

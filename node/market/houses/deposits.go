@@ -87,7 +87,10 @@ func (hs *Houses) withDeposits(ctx context.Context, a *audited, look func(*depos
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.deposits == nil {
-		a.deposits = hs.load(a.node)
+		a.deposits = newDeposits()
+		if hs.env.OpenCache(hs.depositsKey(a.node)).Decode(a.deposits) != nil {
+			a.deposits = newDeposits()
+		}
 	}
 	chain := hs.env.Ledger.Chain(a.node)
 	if len(a.deposits.Read) == 0 || a.deposits.Read.FellBehind(chain) {
@@ -117,14 +120,6 @@ func (hs *Houses) sampling(d *deposits) board.Visit {
 			hs.clear(d)
 		}
 	}
-}
-
-func (hs *Houses) load(node identity.NodeKey) *deposits {
-	d := newDeposits()
-	if hs.env.OpenCache(hs.depositsKey(node)).Decode(d) != nil {
-		return newDeposits()
-	}
-	return d
 }
 
 // save needs a.mu.

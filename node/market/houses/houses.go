@@ -46,7 +46,7 @@ func (hs *Houses) candidates(named *identity.NodeKey) []identity.NodeKey {
 	case named != nil:
 		return []identity.NodeKey{*named}
 	case hs.env.IsHouse() && !slices.Contains(hs.env.Trusted(), hs.env.Self):
-		return append(slices.Clone(hs.env.Trusted()), hs.env.Self)
+		return append(hs.env.Trusted(), hs.env.Self)
 	}
 	return hs.env.Trusted()
 }
@@ -119,13 +119,10 @@ func (hs *Houses) PaidBy(ctx context.Context, named *identity.NodeKey, deposit e
 
 // CheckBounty is what a worker's node makes sure of before any work: the money is real, and where it should be.
 func (hs *Houses) CheckBounty(ctx context.Context, t *task.Task) error {
-	if !t.Escrowed() {
-		if hs.env.Chain == nil {
-			return nil
-		}
-		return hs.env.CheckChain(t)
+	if !t.Escrowed() && hs.env.Chain == nil {
+		return nil
 	}
-	if err := hs.env.CheckChain(t); err != nil {
+	if err := hs.env.CheckChain(t); err != nil || !t.Escrowed() {
 		return err
 	}
 	node := t.ID.Host()

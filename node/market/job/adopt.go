@@ -3,7 +3,6 @@ package job
 import (
 	"errors"
 	"fmt"
-	"strings"
 
 	"hanse/internal/store"
 	"hanse/node/call/buy"
@@ -20,27 +19,22 @@ const (
 	oldByTimePrefix   = "market/purchase-time/"
 )
 
-// adoptPurchases moves them to the buyer's own records, one commit each.
+// adoptPurchases moves them to the buyer's own records, one commit each, and drops their indexes.
 func (j *Jobs) adoptPurchases() error {
-	var keys []string
 	for _, prefix := range []string{oldPurchasePrefix, oldByTaskPrefix, oldByTimePrefix} {
-		err := j.env.Store.Scan(prefix, "", func(key string, _ []byte) error {
-			keys = append(keys, key)
-			return nil
-		})
+		ids, err := store.Keys(j.env.Store, prefix)
 		if err != nil {
 			return err
 		}
-	}
-	for _, key := range keys {
-		var err error
-		if id, isPurchase := strings.CutPrefix(key, oldPurchasePrefix); isPurchase {
-			err = j.adoptPurchase(id)
-		} else {
-			err = j.env.Store.Delete(key)
-		}
-		if err != nil {
-			return fmt.Errorf("upgrade the record %q: %w", key, err)
+		for _, id := range ids {
+			if prefix == oldPurchasePrefix {
+				err = j.adoptPurchase(id)
+			} else {
+				err = j.env.Store.Delete(prefix + id)
+			}
+			if err != nil {
+				return fmt.Errorf("upgrade the record %q: %w", prefix+id, err)
+			}
 		}
 	}
 	return nil
@@ -59,15 +53,10 @@ func (j *Jobs) adoptPurchase(id string) error {
 		return err
 	}
 	return j.env.Store.Update(func(tx *store.Tx) error {
-		result, noResult := tx.Get(oldResultPrefix + id)
-		order, noOrder := tx.Get(oldOrderPrefix + id)
-		for _, err := range []error{noResult, noOrder} {
-			if err != nil && !errors.Is(err, store.ErrNotFound) {
-				return err
-			}
-		}
+		result, errResult := store.OrZero(tx.Get(oldResultPrefix + id))
+		order, errOrder := store.OrZero(tx.Get(oldOrderPrefix + id))
 		job, err := old.job(j.env.Network, result)
-		if err != nil {
+		if err := errors.Join(errResult, errOrder, err); err != nil {
 			return err
 		}
 		job.Order = order

@@ -49,7 +49,7 @@ func (j *Jobs) AgreeJob(ctx context.Context, o call.Order, offer catalog.Offer) 
 		return buy.Deposit{}, true, wallet.ErrNoChain
 	}
 	buyer := identity.AgentOf(j.env.Operator)
-	if err := j.home.CheckAgent(buyer); err != nil {
+	if err := j.env.CheckHome(buyer); err != nil {
 		return buy.Deposit{}, true, err
 	}
 	if offer.Capability.Files.Declared {
@@ -191,7 +191,8 @@ func (j *Jobs) depositFor(ctx context.Context, p *purchase, unread error) (*task
 	case !fault.Is(unread, task.ErrNoTask.Code):
 		return nil, unread
 	}
-	file, err := j.home.Post(ctx, j.env.Operator, p.Task, p.Terms, wire.Act{Proof: task.Proof{Verb: task.Post}, Payment: j.env.PaymentHeader(payment.Transfer)})
+	posting := wire.Act{Proof: task.Proof{Verb: task.Post}, Payment: j.env.PaymentHeader(payment.Transfer)}
+	file, err := j.send(ctx, j.env.Operator, &task.Task{ID: p.Task, Terms: p.Terms}, posting)
 	if err != nil {
 		if !wire.Undecided(err) {
 			p.Failure = &wire.Fault{Code: fault.From(err).Code, Message: "the house refused the deposit: " + fault.From(err).Message}
@@ -212,7 +213,7 @@ func (j *Jobs) handOver(ctx context.Context, p *purchase, t *task.Task, order wi
 	if (wire.Undecided(err) || wire.Retryable(err)) && j.env.Now() < t.Due()-t.Job.Within/2 || ctx.Err() != nil {
 		return err
 	}
-	if _, unsent := j.home.Send(ctx, j.env.Operator, t, wire.Act{Proof: task.Proof{Verb: task.Cancel}}); unsent != nil {
+	if _, unsent := j.send(ctx, j.env.Operator, t, wire.Act{Proof: task.Proof{Verb: task.Cancel}}); unsent != nil {
 		return unsent
 	}
 	p.fail(fault.From(err).Code, "the seller did not take the job: %s", fault.From(err).Message)
@@ -222,7 +223,7 @@ func (j *Jobs) handOver(ctx context.Context, p *purchase, t *task.Task, order wi
 
 // collectResult checks the result again, and asks the seller for it if the house has lost it.
 func (j *Jobs) collectResult(ctx context.Context, p *purchase, t *task.Task, order wire.Start) ([]byte, error) {
-	file, err := j.home.Send(ctx, j.env.Operator, t, wire.Act{Proof: task.Proof{Verb: task.ReadContent}})
+	file, err := j.send(ctx, j.env.Operator, t, wire.Act{Proof: task.Proof{Verb: task.ReadContent}})
 	if err != nil {
 		return nil, err
 	}

@@ -10,26 +10,20 @@ import (
 	"time"
 
 	"hanse/internal/work"
-	"hanse/ledger/identity"
 	"hanse/node/market/env"
 	"hanse/node/market/houses"
 	"hanse/node/market/task"
 	"hanse/node/market/wire"
 )
 
-// Home sends acts to a task's host for agents whose keys this node holds.
-type Home interface {
-	// CheckAgent refuses an agent that does not live here.
-	CheckAgent(identity.AgentID) error
-	Post(ctx context.Context, key ed25519.PrivateKey, id task.ID, terms task.Terms, a wire.Act) (*task.File, error)
-	Send(ctx context.Context, key ed25519.PrivateKey, t *task.Task, a wire.Act) (*task.File, error)
-}
+// Send passes an act to a task's host for an agent whose key this node holds. A posting needs only the task's id and terms.
+type Send func(ctx context.Context, key ed25519.PrivateKey, t *task.Task, a wire.Act) (*task.File, error)
 
 // Jobs is safe for concurrent use.
 type Jobs struct {
 	env    *env.Env
 	houses *houses.Houses
-	home   Home
+	send   Send
 
 	// following holds a channel to wake each purchase that is being followed, by its task.
 	following sync.Map
@@ -37,8 +31,8 @@ type Jobs struct {
 }
 
 // New makes a Jobs, which does nothing unasked until Resume.
-func New(e *env.Env, hs *houses.Houses, home Home) *Jobs {
-	j := &Jobs{env: e, houses: hs, home: home}
+func New(e *env.Env, hs *houses.Houses, send Send) *Jobs {
+	j := &Jobs{env: e, houses: hs, send: send}
 	j.sales = work.New(work.Options{Kind: "escrowed sale", Backoff: work.Backoff{Max: 5 * time.Second}, Log: e.Log, Monitor: e.Monitor}, j.advanceSale)
 	return j
 }

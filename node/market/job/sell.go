@@ -217,7 +217,7 @@ func (j *Jobs) fulfil(ctx context.Context, l *sale) error {
 	tell := func(verb task.Verb, a wire.Act) error {
 		name := task.Digest(t.ID.Key(), string(verb))
 		a.Name, a.Proof = wire.ActName(name[:]), task.Proof{Verb: verb, Wallet: t.Job.PayTo}
-		_, err := j.home.Send(ctx, key, t, a)
+		_, err := j.send(ctx, key, t, a)
 		return err
 	}
 	if !l.Claimed {

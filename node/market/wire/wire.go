@@ -17,8 +17,6 @@ import (
 	"hanse/node/market/task"
 )
 
-func Retryable(err error) bool { return err != nil && fault.From(err).Retryable }
-
 // Claimant asks a poster's home whether it would deal with an agent.
 type Claimant struct {
 	Task  task.Task        `cbor:"1,keyasint"`
@@ -172,6 +170,8 @@ func IsFault(err error) bool {
 	_, known := errors.AsType[*fault.Error](err)
 	return known
 }
+
+func Retryable(err error) bool { return err != nil && fault.From(err).Retryable }
 
 func Undecided(err error) bool {
 	return err != nil && !IsFault(err) || fault.Is(err, CodeUnreachable) || fault.Is(err, CodeHostFailed)

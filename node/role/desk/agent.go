@@ -24,7 +24,8 @@ import (
 // AgentConfig is what an Agent works with.
 type AgentConfig struct {
 	Directory
-	Sender *xahau.Sender
+	Key    *xahau.Key
+	MaxFee xahau.Drops
 	// XAHPrice turns a job's price and each fee into the dollars that the node's budget counts.
 	XAHPrice money.Amount
 }
@@ -32,8 +33,9 @@ type AgentConfig struct {
 // Agent is the node's own account at the desk.
 type Agent struct {
 	AgentConfig
-	asks *work.Queue[string]
-	ids  keylock.Locks[string]
+	Sender *xahau.Sender
+	asks   *work.Queue[string]
+	ids    keylock.Locks[string]
 	// terms is held from reading the terms until their change is validated.
 	terms *semaphore.Weighted
 }
@@ -41,7 +43,8 @@ type Agent struct {
 // OpenAgent follows the jobs that were open at the last stop.
 func OpenAgent(cfg AgentConfig) (*Agent, error) {
 	a := &Agent{AgentConfig: cfg, terms: semaphore.NewWeighted(1)}
-	a.Sender.Paid = func(tx *store.Tx, fee xahau.Drops) error { return escrow.Release(tx, "", 0, a.inDollars(fee)) }
+	countFee := func(tx *store.Tx, fee xahau.Drops) error { return escrow.Release(tx, "", 0, a.inDollars(fee)) }
+	a.Sender = xahau.NewSender(a.Ledger, a.Key, a.Store, a.MaxFee, countFee)
 	a.asks = work.New(work.Options{Kind: "desk job", Log: a.Log, Monitor: a.Monitor}, a.follow)
 	return a, a.asks.Resume(a.Store, a.key("asking"), strings.Clone)
 }
@@ -106,11 +109,7 @@ type choices struct {
 }
 
 func (a *Agent) choices() (choices, error) {
-	c, err := store.Load[choices](a.Store, a.key("choices"))
-	if errors.Is(err, store.ErrNotFound) {
-		err = nil
-	}
-	return c, err
+	return store.OrZero(store.Load[choices](a.Store, a.key("choices")))
 }
 
 func invalid(format string, args ...any) error {

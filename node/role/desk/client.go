@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json/v2"
 	"io"
+	"maps"
 	"net/http"
 	"strconv"
 	"strings"
@@ -40,9 +41,7 @@ func request[T any](ctx context.Context, c Client, timeout time.Duration, path s
 	if err != nil {
 		return result, err
 	}
-	if header != nil {
-		r.Header = header
-	}
+	maps.Copy(r.Header, header)
 	var reply []byte
 	response, err := web.Do(r)
 	if err == nil {

@@ -34,7 +34,8 @@ func (d Deployment) Run(ctx context.Context) error {
 	if d.DeskFunds < MinDeskFunds {
 		return invalid("a desk needs at least %s", MinDeskFunds)
 	}
-	payer, desk := xahau.NewSender(d.Ledger, d.Payer, d.Store, d.MaxFee), xahau.NewSender(d.Ledger, d.Desk, d.Store, max(d.MaxFee, installFeeCap))
+	payer := xahau.NewSender(d.Ledger, d.Payer, d.Store, d.MaxFee, nil)
+	desk := xahau.NewSender(d.Ledger, d.Desk, d.Store, max(d.MaxFee, installFeeCap), nil)
 	pay := func(to xahau.Account, amount xahau.Drops) xahau.Object {
 		return xahau.Object{"TransactionType": "Payment", "Destination": to, "Amount": amount}
 	}

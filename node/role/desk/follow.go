@@ -48,21 +48,12 @@ func (a *Agent) follow(ctx context.Context, id string) error {
 	return nil
 }
 
-// save keeps a job that has ended for a while, and one that has not for good.
-func (f *follower) save(also func(*store.Tx) error) error {
-	k := f.Ask
-	return f.Store.Update(func(tx *store.Tx) error {
-		var lifetime time.Duration
-		if k.ended() {
-			lifetime = keep
-		}
-		if also != nil {
-			if err := also(tx); err != nil {
-				return err
-			}
-		}
-		return tx.SaveFor(f.key("ask")+k.ID, k, lifetime)
-	})
+// write keeps a job that has ended for a while, and one that has not for good.
+func (f *follower) write(tx *store.Tx) error {
+	if f.Ask.ended() {
+		return tx.SaveFor(f.key("ask")+f.Ask.ID, f.Ask, keep)
+	}
+	return tx.Save(f.key("ask")+f.Ask.ID, f.Ask)
 }
 
 // end settles the budget in the commit that ends the job.
@@ -72,9 +63,9 @@ func (f *follower) end(status string) error {
 	if status != hook.Released && status != Closed {
 		spent = 0
 	}
-	return f.save(func(tx *store.Tx) error {
+	return f.Store.Update(func(tx *store.Tx) error {
 		tx.Delete(f.key("asking") + f.Ask.ID)
-		return escrow.Release(tx, "", f.Ask.Budgeted, spent)
+		return errors.Join(escrow.Release(tx, "", f.Ask.Budgeted, spent), f.write(tx))
 	})
 }
 
@@ -92,7 +83,7 @@ func (f *follower) open(ctx context.Context) error {
 	switch {
 	case err == nil:
 		k.Status, k.Cref, k.Ledger = Open, tx.Hash, tx.Ledger
-		return f.save(nil)
+		return f.Store.Update(f.write)
 	case tx != nil || xahau.NotSent(err):
 		return f.giveUp(ctx, err)
 	}
@@ -154,7 +145,7 @@ func (f *follower) handOff(ctx context.Context) error {
 		// The caller can be told now, before the money is back.
 		defer work.Report(ctx, nil)
 	}
-	return f.save(nil)
+	return f.Store.Update(f.write)
 }
 
 func (f *follower) close(ctx context.Context, ledger uint32) error {
@@ -183,14 +174,16 @@ func (f *follower) fetch(ctx context.Context) error {
 		k.Why = err.Error()
 	}
 	if result.Evidence == nil {
-		return f.save(nil)
+		return f.Store.Update(f.write)
 	}
 	evidence := Evidence{result.Evidence.Proof, k.Spec}
 	payload, err := toploc.ParsePayload([]byte(evidence.Payload))
 	if err != nil || evidence.Cref != k.Cref || !evidence.SignedBy(k.Order.Provider) {
 		k.Why = "the desk gave an answer that the provider did not sign"
-		return f.save(nil)
+		return f.Store.Update(f.write)
 	}
 	k.Output = &payload.Output
-	return f.save(func(tx *store.Tx) error { return tx.SaveFor(f.key("proof")+k.Cref.String(), evidence, keep) })
+	return f.Store.Update(func(tx *store.Tx) error {
+		return errors.Join(tx.SaveFor(f.key("proof")+k.Cref.String(), evidence, keep), f.write(tx))
+	})
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"hanse/escrow/xahau"
@@ -39,22 +40,27 @@ type Provider struct {
 	// margin is how long before a deadline the desk wants a proof.
 	margin  time.Duration
 	polls   *rate.Limiter
-	proving chan struct{}
+	proving *semaphore.Weighted
 	jobs    sync.WaitGroup
 
 	// mu guards the rest.
 	mu       sync.Mutex
-	followed map[xahau.Hash]xahau.Account
-	// promised is the pay for work under way, by agent. It counts against the agent's day cap.
-	promised map[xahau.Account]xahau.Drops
+	followed map[xahau.Hash]*followedJob
 	// overflow ends the current watch, so that the next one finds the jobs that had no room.
 	overflow func()
 }
 
+type followedJob struct {
+	opener xahau.Account
+	// pay is set once work begins, and counts against the agent's day cap.
+	agent xahau.Account
+	pay   xahau.Drops
+}
+
 // Run works until ctx ends.
 func (p *Provider) Run(ctx context.Context) {
-	p.polls, p.proving = rate.NewLimiter(pollsPerSecond, pollsPerSecond), make(chan struct{}, 1)
-	p.followed, p.promised = map[xahau.Hash]xahau.Account{}, map[xahau.Account]xahau.Drops{}
+	p.polls, p.proving = rate.NewLimiter(pollsPerSecond, pollsPerSecond), semaphore.NewWeighted(1)
+	p.followed = map[xahau.Hash]*followedJob{}
 	defer p.jobs.Wait()
 	var reported string
 	report := func(message string, err error) {
@@ -138,12 +144,12 @@ func (p *Provider) watch(ctx context.Context) error {
 func (p *Provider) take(ctx context.Context, cref xahau.Hash, opener xahau.Account) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.followed[cref] != nil {
+		return
+	}
 	share := 0
-	for other, account := range p.followed {
-		if other == cref {
-			return
-		}
-		if account == opener {
+	for _, other := range p.followed {
+		if other.opener == opener {
 			share++
 		}
 	}
@@ -151,7 +157,7 @@ func (p *Provider) take(ctx context.Context, cref xahau.Hash, opener xahau.Accou
 		p.overflow()
 		return
 	}
-	p.followed[cref] = opener
+	p.followed[cref] = &followedJob{opener: opener}
 	p.jobs.Go(func() {
 		if err := p.serve(ctx, cref); err != nil && ctx.Err() == nil {
 			p.Log.Info("left a job", "cref", cref, "reason", err)
@@ -171,10 +177,7 @@ func (p *Provider) serve(ctx context.Context, cref xahau.Hash) error {
 	defer cancel()
 	evidence, err := p.Evidence(cref)
 	if errors.Is(err, store.ErrNotFound) {
-		var done func()
-		if evidence, done, err = p.work(ctx, cref, job); done != nil {
-			defer done()
-		}
+		evidence, err = p.work(ctx, cref, job)
 	}
 	if err != nil {
 		return err
@@ -210,67 +213,64 @@ func (p *Provider) vet(ctx context.Context, cref xahau.Hash) (job hook.Job, dayL
 	return job, dayLeft, left, err
 }
 
-// work runs the job and stores the signed proof. done, if it is not nil, ends the claim on the day cap.
-func (p *Provider) work(ctx context.Context, cref xahau.Hash, job hook.Job) (e Evidence, done func(), err error) {
+// work runs the job and stores the signed proof.
+func (p *Provider) work(ctx context.Context, cref xahau.Hash, job hook.Job) (e Evidence, err error) {
 	view, err := p.awaitHandOff(ctx, cref)
 	if err != nil {
-		return e, nil, err
+		return e, err
 	}
 	e.Spec = *view.Spec
 	if hash, err := hook.JobHash(e.Spec); err != nil || hash != job.Hash {
-		return e, nil, errors.New("the desk's description does not have the job's hash")
+		return e, errors.New("the desk's description does not have the job's hash")
 	}
 	if !slices.Contains(p.Offer.Models, e.Spec.Ref()) {
-		return e, nil, fmt.Errorf("%.200s is not on offer", e.Spec.Ref())
+		return e, fmt.Errorf("%.200s is not on offer", e.Spec.Ref())
 	}
 	model, err := p.Shelf.get(ctx, e.Spec.Ref())
 	if err != nil {
-		return e, nil, err
+		return e, err
 	}
-	select {
-	case p.proving <- struct{}{}:
-		defer func() { <-p.proving }()
-	case <-ctx.Done():
-		return e, nil, ctx.Err()
+	if err := p.proving.Acquire(ctx, 1); err != nil {
+		return e, err
 	}
+	defer p.proving.Release(1)
 	// Time and headroom may have run out while the job waited for its turn.
 	_, dayLeft, left, err := p.vet(ctx, cref)
 	if err != nil {
-		return e, nil, err
+		return e, err
 	}
-	if done, err = p.promise(job, dayLeft); err != nil {
-		return e, nil, err
+	if err := p.promise(cref, job, dayLeft); err != nil {
+		return e, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, left)
 	defer cancel()
 	payload, err := model.Prove(ctx, e.Spec)
 	if err != nil {
-		return e, done, err
+		return e, err
 	}
 	text, err := json.Marshal(payload)
 	if err != nil {
-		return e, done, err
+		return e, err
 	}
 	e.Proof = SignProof(p.Key, cref, string(text))
-	return e, done, p.Store.SaveFor(p.key("proof")+cref.String(), e, keep)
+	return e, p.Store.SaveFor(p.key("proof")+cref.String(), e, keep)
 }
 
 // promise counts a job against what its agent's day cap leaves, with this provider's other unpaid work.
-func (p *Provider) promise(job hook.Job, dayLeft xahau.Drops) (done func(), err error) {
+func (p *Provider) promise(cref xahau.Hash, job hook.Job, dayLeft xahau.Drops) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.promised[job.Agent]+job.Amount > dayLeft {
-		return nil, errors.New("its agent's day cap is taken up by jobs under way")
-	}
-	p.promised[job.Agent] += job.Amount
-	return func() {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.promised[job.Agent] -= job.Amount
-		if p.promised[job.Agent] == 0 {
-			delete(p.promised, job.Agent)
+	promised := job.Amount
+	for _, other := range p.followed {
+		if other.agent == job.Agent {
+			promised += other.pay
 		}
-	}, nil
+	}
+	if promised > dayLeft {
+		return errors.New("its agent's day cap is taken up by jobs under way")
+	}
+	p.followed[cref].agent, p.followed[cref].pay = job.Agent, job.Amount
+	return nil
 }
 
 func (p *Provider) poll(ctx context.Context, cref xahau.Hash) (JobView, error) {

@@ -220,13 +220,11 @@ func (w *Worker) verify(ctx context.Context, d docket) (toploc.Verdict, error) {
 		w.Log.Error("cannot load a model", "model", d.Spec.Ref(), "error", err)
 		return toploc.Verdict{}, fault.New("no_model", "the worker cannot load the model just now")
 	}
-	select {
-	case w.verifying <- struct{}{}:
-		defer func() { <-w.verifying }()
-		return model.Verify(ctx, d.Spec, payload, toploc.Strict)
-	case <-ctx.Done():
-		return toploc.Verdict{}, ctx.Err()
+	if err := w.verifying.Acquire(ctx, 1); err != nil {
+		return toploc.Verdict{}, err
 	}
+	defer w.verifying.Release(1)
+	return model.Verify(ctx, d.Spec, payload, toploc.Strict)
 }
 
 // tell sends the hook one action, and keeps trying for as long as the job is there to act on.

@@ -1,16 +1,20 @@
 package desk
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"hanse/escrow/toploc"
 	"hanse/escrow/toploc/hub"
 	"hanse/escrow/xahau"
 	"hanse/escrow/xahau/hook"
 	"hanse/internal/fault"
+	"hanse/internal/ptr"
 	"hanse/internal/store"
 	"hanse/internal/work"
 	"hanse/ledger"
@@ -42,15 +46,14 @@ type Worker struct {
 	WorkerConfig
 	started time.Time
 	proofs  *work.Queue[xahau.Hash]
-	// loads fetches models ahead of their first proofs.
+	// loads fetches a job's model while its provider works.
 	loads *work.Queue[hub.Ref]
 	// verifying lets one proof at a time have the processor, in order of arrival.
-	verifying chan struct{}
+	verifying *semaphore.Weighted
 
-	// mu guards queue and warming.
-	mu      sync.Mutex
-	queue   map[xahau.Hash]*place
-	warming map[hub.Ref]bool
+	// mu guards queue.
+	mu    sync.Mutex
+	queue map[xahau.Hash]*place
 }
 
 // docket is what the worker stores of one job.
@@ -71,7 +74,7 @@ type docket struct {
 // OpenWorker takes up the proofs that were waiting at the last stop.
 func OpenWorker(cfg WorkerConfig) (*Worker, error) {
 	cfg.Limits.BodyBytes, cfg.Limits.MinJob = MaxBodyBytes, hook.MinJob
-	w := &Worker{WorkerConfig: cfg, started: time.Now(), verifying: make(chan struct{}, 1), queue: map[xahau.Hash]*place{}, warming: map[hub.Ref]bool{}}
+	w := &Worker{WorkerConfig: cfg, started: time.Now(), verifying: semaphore.NewWeighted(1), queue: map[xahau.Hash]*place{}}
 	waiting, err := store.LoadAll[place](w.Store, w.key("queue"))
 	if err != nil {
 		return nil, err
@@ -158,19 +161,13 @@ func (w *Worker) HandOff(ctx context.Context, h HandOff) (JobView, error) {
 		return JobView{}, fault.New("bad_request", "jobSpec: %.300v", err)
 	}
 	job, latest, err := w.job(ctx, h.Cref)
-	if err == nil {
-		err = isOpen(job, latest)
-	}
-	if err == nil {
-		err = w.Info().Allows(spec)
-	}
-	if err != nil {
+	if err := cmp.Or(err, isOpen(job, latest), w.Info().Allows(spec)); err != nil {
 		return JobView{}, err
 	}
 	if hash, err := hook.JobHash(spec); err != nil || hash != job.Hash {
 		return JobView{}, ruledOut("the description hashes to %s, not to the job's %s", hash, job.Hash)
 	}
-	if h.Card != nil && !h.Card.Names(w.Chains.Rules().Network, job.Provider) {
+	if !h.Card.Names(w.Chains.Rules().Network, job.Provider) {
 		h.Card = nil
 	}
 	err = w.Store.Update(func(tx *store.Tx) error {
@@ -183,18 +180,8 @@ func (w *Worker) HandOff(ctx context.Context, h HandOff) (JobView, error) {
 	if err != nil {
 		return JobView{}, err
 	}
-	w.warm(spec.Ref())
+	w.loads.Start(spec.Ref())
 	return w.view(ctx, h.Cref, job, latest)
-}
-
-// warm loads a model while the provider works.
-func (w *Worker) warm(ref hub.Ref) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if !w.warming[ref] {
-		w.warming[ref] = true
-		w.loads.Start(ref)
-	}
 }
 
 // Job describes a job whose money the desk holds.
@@ -217,13 +204,8 @@ func (w *Worker) view(ctx context.Context, cref xahau.Hash, job hook.Job, latest
 	}
 	j.Payable = min(dayLeft, job.JobCap, xahau.MaxDrops)
 	d, err := w.docket(w.Store, cref)
-	v.HandedOff = err == nil
-	if v.HandedOff {
-		v.Spec = &d.Spec
-	} else if !errors.Is(err, store.ErrNotFound) {
-		return v, err
-	}
-	return v, nil
+	v.HandedOff, v.Spec = err == nil, ptr.If(err == nil, d.Spec)
+	return store.OrZero(v, err)
 }
 
 // dayLeft is what the job's day cap would let through now.
