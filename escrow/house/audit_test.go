@@ -2,6 +2,7 @@ package house
 
 import (
 	"crypto/ecdsa"
+	"flag"
 	"fmt"
 	"math/big"
 	"testing"
@@ -227,10 +228,12 @@ func TestDepositThatTheRPCHasNotShownIsNotRefused(t *testing.T) {
 	require.False(t, must[bool](t)(Holds(t.Context(), w.auditor, never, d.Arrival.Transaction)))
 }
 
+var pastDeposits = flag.Int("deposits", Sample+500, "how many finished deposits BenchmarkFirstAudit makes")
+
 // BenchmarkFirstAudit has more finished deposits than an audit samples, so a longer history costs no more calls.
 func BenchmarkFirstAudit(b *testing.B) {
 	w := newWorld(b)
-	w.deposit(Sample+500, worker)
+	w.deposit(*pastDeposits, worker)
 	w.deposit(100, common.Address{})
 	for b.Loop() {
 		memory := must[*store.Store](b)(store.OpenMemory())

@@ -227,6 +227,30 @@ func TestAHouseTakesItsDebtsBackFromItsOwnCheckpoint(t *testing.T) {
 	require.Equal(t, "released", p.view(bank, task.IDOf(old[0].Body)).Escrow.Status)
 }
 
+func TestAHouseWhoseCheckpointHidesItsDebtsFailsItsAudit(t *testing.T) {
+	t.Parallel()
+	p := newPast(t, time.Now().Add(-2*day))
+	reader := p.nodes[1]
+	p.write(3, funded)
+	p.hand(reader)
+	require.True(t, p.audit(reader).OK)
+
+	p.host.Now += task.Span(day)
+	lie, err := p.author.NextCheckpoint(p.ctx)
+	require.NoError(t, err)
+	lie.Pages = nil
+	p.author.Write(lie.Entry(ledgertest.Rules, p.host.Node, ledgertest.Key("operator")))
+	p.hand(reader)
+	require.NoError(t, reader.ledger().Compact(p.ctx))
+
+	verdict := p.audit(reader)
+	require.False(t, verdict.OK)
+	require.Equal(t, []string{"false_checkpoint"}, codesOf(verdict))
+	require.Equal(t, 3*money.USD, verdict.Owed, "the checkpoint erases no debt")
+	open := reader.list(board.Filter{Status: "open"})
+	require.Len(t, open, 3)
+}
+
 // BenchmarkLongHistory gives the time that a house's past costs its readers.
 func BenchmarkLongHistory(b *testing.B) {
 	p := newPast(b, time.Now().Add(-day))
