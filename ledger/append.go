@@ -40,7 +40,7 @@ type author struct {
 // if and only if its other writes are. It returns the running hash after the last, which is final.
 // A block follows within moments, or after a crash at the next start. Stage runs no Check.
 func (l *Ledger) Stage(tx *store.Tx, entries ...Entry) (Tip, error) {
-	tip, err := absentIsZero(store.Load[Tip](tx, stagedKey))
+	tip, err := absentIsZero(store.Recall[Tip](tx, stagedKey))
 	switch {
 	case err != nil:
 		return tip, err
@@ -60,7 +60,7 @@ func (l *Ledger) Stage(tx *store.Tx, entries ...Entry) (Tip, error) {
 		tx.Set(queuePrefix+number(tip.Sequence), entry.append(nil))
 	}
 	signal(l.staged)
-	return tip, tx.Save(stagedKey, tip)
+	return tip, tx.Remember(stagedKey, tip)
 }
 
 // Check runs an entry's Check as peers will.

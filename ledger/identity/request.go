@@ -4,8 +4,8 @@ import (
 	"crypto/ed25519"
 	"crypto/sha256"
 	"encoding/base64"
+	"encoding/hex"
 	"errors"
-	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
@@ -40,7 +40,11 @@ type Request struct {
 
 // Text is what the agent signs.
 func (r *Request) Text() []byte {
-	text := fmt.Appendf(nil, "%s:%s:%s:%s", r.Method, r.Path, r.Timestamp, r.BodyHash)
+	text := make([]byte, 0, 256)
+	for _, part := range [...]string{r.Method, r.Path, r.Timestamp} {
+		text = append(append(text, part...), ':')
+	}
+	text = hex.AppendEncode(text, r.BodyHash[:])
 	if r.Nonce != "" {
 		text = append(text, ":"+r.Nonce...)
 	}

@@ -121,7 +121,7 @@ func (in *Inbox) put(tx *store.Tx, event Event) error {
 		return err
 	}
 	payload, err := event.payload(id)
-	last, badLast := store.OrZero(store.Load[uint64](tx, lastPrefix+string(event.To[:])))
+	last, badLast := store.OrZero(store.Recall[uint64](tx, lastPrefix+string(event.To[:])))
 	private, badPrivate := registry.ReadPrivate(tx, event.To)
 	if err = errors.Join(err, badLast, badPrivate); err != nil {
 		return err
@@ -139,7 +139,7 @@ func (in *Inbox) put(tx *store.Tx, event Event) error {
 		in.webhooks.Push(tx, event.To, outbox.Item{Key: ordered(last + 1)}, webhookLifetime)
 	}
 	stored := Stored{ID: id, Type: event.Type, RefKind: event.RefKind, RefID: event.RefID, Actor: event.Actor, Payload: payload, Created: in.now().UTC()}
-	return errors.Join(tx.Save(lastPrefix+string(event.To[:]), last+1), tx.SaveFor(eventPrefix+place, stored, EventsKept))
+	return errors.Join(tx.Remember(lastPrefix+string(event.To[:]), last+1), tx.SaveFor(eventPrefix+place, stored, EventsKept))
 }
 
 // ordered is the part of a key that sorts as its number does.

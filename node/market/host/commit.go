@@ -60,7 +60,7 @@ func (h *Host) commit(rec *record, c change) error {
 			}
 			before = &c.steps[i].Task
 		}
-		next.save(tx)
+		h.save(tx, &next)
 		return nil
 	}
 	var err error

@@ -84,15 +84,16 @@ func (rec *record) live() bool {
 	return rec.Task.Due() != 0 || rec.Task.MoneyMoves() || rec.Task.ExitLost() || len(rec.Orphans) > 0
 }
 
-func (rec *record) save(tx *store.Tx) {
+func (h *Host) save(tx *store.Tx, rec *record) {
 	record := *rec
 	record.RawBrief = nil
 	key := rec.Task.ID.Key()
 	tx.Set(hostedPrefix+key, task.Encode(&record))
-	if rec.live() {
-		tx.Set(livePrefix+key, nil)
-	} else {
+	switch {
+	case !rec.live():
 		tx.Delete(livePrefix + key)
+	case !h.recent.Contains(rec.Task.ID): // A recent record is already listed as live.
+		tx.Set(livePrefix+key, nil)
 	}
 }
 
@@ -100,7 +101,7 @@ func (rec *record) save(tx *store.Tx) {
 func (h *Host) rewrite(rec *record) error {
 	err := h.env.Store.Update(func(tx *store.Tx) error {
 		tx.Set(briefPrefix+rec.Task.ID.Key(), rec.RawBrief)
-		rec.save(tx)
+		h.save(tx, rec)
 		return nil
 	})
 	if err == nil {
@@ -121,6 +122,9 @@ func (h *Host) saved(rec *record) {
 
 func (h *Host) load(id task.ID) (*record, error) {
 	rec, cached := h.recent.Get(id)
+	if cached && !rec.Published {
+		return &rec, nil
+	}
 	err := h.env.Store.View(func(r store.Reader) (err error) {
 		if !cached {
 			rec, err = readRecord(r, id)
