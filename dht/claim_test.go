@@ -32,7 +32,7 @@ func race(payment string, nodes ...*node) int {
 func TestOneNodeWinsAPayment(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		bootstrap := w.join()
-		withBootstrap := func(c *Config) { c.Bootstrap = func() []peer.AddrInfo { return []peer.AddrInfo{bootstrap.sim.Info()} } }
+		withBootstrap := func(c *setup) { c.Bootstrap = func() []peer.AddrInfo { return []peer.AddrInfo{bootstrap.sim.Info()} } }
 		for range 5 {
 			w.join(withBootstrap)
 		}

@@ -83,9 +83,6 @@ type Config struct {
 	// Bootstrap, if set, returns the network's bootstrap nodes, which witness every claim.
 	Bootstrap func() []peer.AddrInfo
 	Log       *slog.Logger
-
-	// still turns off the upkeep of contacts, for simulations that set them up themselves.
-	still bool
 }
 
 // Directory is a node's part in the DHT. It is safe for concurrent use.
@@ -130,6 +127,15 @@ type Directory struct {
 
 // New starts a directory on the host. It dials nobody until it is given peers or the host connects to some.
 func New(config Config) (*Directory, error) {
+	d, err := newDirectory(config)
+	if err == nil {
+		d.spawn(d.keepContacts)
+	}
+	return d, err
+}
+
+// newDirectory starts all but the search for contacts.
+func newDirectory(config Config, options ...kad.Option) (*Directory, error) {
 	config.Lifetime = cmp.Or(config.Lifetime, DefaultLifetime)
 	switch {
 	case config.Lifetime < MinLifetime || config.Lifetime > MaxLifetime:
@@ -158,7 +164,7 @@ func New(config Config) (*Directory, error) {
 		tasks.Close()
 		return nil, err
 	}
-	if d.kad, err = d.newKad(prefix); err != nil {
+	if d.kad, err = d.newKad(prefix, options); err != nil {
 		tasks.Close()
 		return nil, errors.Join(err, events.Close())
 	}
@@ -173,7 +179,7 @@ func New(config Config) (*Directory, error) {
 	d.meetConnected()
 	d.spawn(func() { d.watch(events) })
 	d.spawn(d.keepRenewing)
-	d.spawn(d.keepUp)
+	d.spawn(d.keepSweeping)
 	return d, nil
 }
 
@@ -228,8 +234,15 @@ func (d *Directory) keepRenewing() {
 	}
 }
 
-// keepUp frees expired listings, gathers contacts, and rejoins the network when cut off.
-func (d *Directory) keepUp() {
+// keepSweeping frees expired listings.
+func (d *Directory) keepSweeping() {
+	for work.Sleep(d.ctx, upkeepInterval) == nil {
+		d.shelf.sweep(time.Now())
+	}
+}
+
+// keepContacts gathers contacts, and rejoins the network when cut off.
+func (d *Directory) keepContacts() {
 	ticker := time.NewTicker(upkeepInterval)
 	defer ticker.Stop()
 	for tick := 0; ; tick++ {
@@ -238,9 +251,7 @@ func (d *Directory) keepUp() {
 		case <-d.ctx.Done():
 			return
 		}
-		d.shelf.sweep(time.Now())
 		switch {
-		case d.config.still:
 		case len(d.connectedContacts(1)) == 0:
 			if err := d.Refresh(d.ctx); err != nil {
 				d.log.Debug("could not rejoin the network", "error", err)

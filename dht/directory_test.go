@@ -76,7 +76,7 @@ func TestReplacingAndVisibility(t *testing.T) {
 
 func TestListingsLastUntilTheHomeCrashes(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
-		a, b, c := w.three(func(c *Config) { c.Lifetime = MinLifetime })
+		a, b, c := w.three(func(c *setup) { c.Lifetime = MinLifetime })
 		a.publish(service{name: "alpha"})
 		first := b.shelf.get(idNamed("alpha"))
 		for range 20 {
@@ -200,7 +200,7 @@ func TestLedgerKnowsOfAMove(t *testing.T) {
 		a := w.join()
 		old := service{name: "alpha"}.draft(t, a.sim.Key)
 		later := service{name: "alpha", before: old.Line}.draft(t, keyNamed("elsewhere")).Line
-		informed := w.join(func(c *Config) { c.LatestLine = func(identity.AgentID) identity.Line { return later } })
+		informed := w.join(func(c *setup) { c.LatestLine = func(identity.AgentID) identity.Line { return later } })
 		uninformed := w.join()
 		require.Equal(t, 1, a.publish(service{name: "alpha"}))
 		require.Empty(t, informed.find(feed))
@@ -235,9 +235,9 @@ func TestVersionRisesAfterTheClockStepsBack(t *testing.T) {
 
 func TestOnlyAnchorsAudit(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
-		anchored := func(c *Config) { c.Anchor = func(a identity.AgentID) bool { return a == agentNamed("anchor") } }
+		anchored := func(c *setup) { c.Anchor = func(a identity.AgentID) bool { return a == agentNamed("anchor") } }
 		a, b, _ := w.three(anchored)
-		lax := w.join(func(c *Config) { c.Anchor = func(identity.AgentID) bool { return true } })
+		lax := w.join(func(c *setup) { c.Anchor = func(identity.AgentID) bool { return true } })
 		audit := []string{"audit.ledger@1"}
 		a.publish(service{name: "anchor", capabilities: audit})
 		_, err := a.Publish(t.Context(), service{name: "pretender", capabilities: audit}.draft(t, a.sim.Key))

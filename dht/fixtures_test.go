@@ -14,6 +14,7 @@ import (
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/crypto"
+	kad "github.com/libp2p/go-libp2p-kad-dht"
 	"github.com/multiformats/go-multiaddr"
 	"github.com/stretchr/testify/require"
 
@@ -109,12 +110,22 @@ func simulate(t *testing.T, test func(*testing.T, *world)) {
 	synctest.Test(t, func(t *testing.T) { test(t, &world{t: t, network: simnet.New(t, testRoundTrip)}) })
 }
 
-func (w *world) start(sim *simnet.Node, options ...func(*Config)) *node {
-	config := Config{Host: sim, Key: sim.Key, Network: testRules.network, WorkBits: testRules.workBits}
+type setup struct {
+	Config
+	// still leaves out the search for contacts, for simulations that set them up themselves.
+	still bool
+}
+
+func (w *world) start(sim *simnet.Node, options ...func(*setup)) *node {
+	config := setup{Config: Config{Host: sim, Key: sim.Key, Network: testRules.network, WorkBits: testRules.workBits}}
 	for _, option := range options {
 		option(&config)
 	}
-	d, err := New(config)
+	open := New
+	if config.still {
+		open = func(c Config) (*Directory, error) { return newDirectory(c, kad.DisableAutoRefresh()) }
+	}
+	d, err := open(config.Config)
 	require.NoError(w.t, err)
 	w.t.Cleanup(func() { require.NoError(w.t, d.Close()) })
 	n := &node{d, sim, w.t}
@@ -123,7 +134,7 @@ func (w *world) start(sim *simnet.Node, options ...func(*Config)) *node {
 }
 
 // join adds a node that enters through the first.
-func (w *world) join(options ...func(*Config)) *node {
+func (w *world) join(options ...func(*setup)) *node {
 	n := w.start(w.network.Add(), options...)
 	if first := w.nodes[0]; n != first {
 		n.sim.Dial(first.sim)
@@ -132,11 +143,11 @@ func (w *world) join(options ...func(*Config)) *node {
 	return n
 }
 
-func (w *world) three(options ...func(*Config)) (a, b, c *node) {
+func (w *world) three(options ...func(*setup)) (a, b, c *node) {
 	return w.join(options...), w.join(options...), w.join(options...)
 }
 
-func still(c *Config) { c.still = true }
+func still(c *setup) { c.still = true }
 
 // sparse adds unconnected nodes that know perBucket peers at each distance.
 func (w *world) sparse(count, perBucket int, add func() *simnet.Node) {

@@ -41,7 +41,7 @@ func whole(r record) entry {
 	return entry{digest: r.lease.digest, ttl: MaxLifetime, scope: loopback, lease: r.lease.raw, content: r.content.raw}
 }
 
-func asClient(c *Config) { c.Mode = Client }
+func asClient(c *setup) { c.Mode = Client }
 
 func TestOneHolderCannotSpoilASearch(t *testing.T) {
 	for name, change := range map[string]func(*request, *reply){
@@ -156,7 +156,7 @@ func TestTrustedAgentsSurviveASybilFlood(t *testing.T) {
 		k := testRules.capabilityKey(feed)
 		hostile, honest := w.byDistance(k)[:replicas], w.byDistance(k)[replicas:]
 		home, plain := honest[0], w.join(still, asClient)
-		trust := func(c *Config) {
+		trust := func(c *setup) {
 			c.Trusted = func(string) []identity.AgentID {
 				return []identity.AgentID{agentNamed("alpha"), agentNamed("gone"), agentNamed("other"), agentNamed("beta"), agentNamed("alpha")}
 			}
@@ -166,7 +166,7 @@ func TestTrustedAgentsSurviveASybilFlood(t *testing.T) {
 			agentNamed("beta"):  service{name: "beta"}.line(t, honest[1].sim.Key),
 		}
 		trusting := w.join(still, asClient, trust)
-		withLedger := w.join(still, asClient, trust, func(c *Config) {
+		withLedger := w.join(still, asClient, trust, func(c *setup) {
 			c.LatestLine = func(agent identity.AgentID) identity.Line { return lines[agent] }
 		})
 		home.publish(service{name: "alpha"})
@@ -297,7 +297,7 @@ func TestTheHomeIsAskedWhenHoldersHideAnAgent(t *testing.T) {
 		home := nodes[len(nodes)-1]
 		line := service{name: "alpha"}.line(t, home.sim.Key)
 		plain := w.join(still, asClient)
-		informed := w.join(still, asClient, func(c *Config) { c.LatestLine = func(identity.AgentID) identity.Line { return line } })
+		informed := w.join(still, asClient, func(c *setup) { c.LatestLine = func(identity.AgentID) identity.Line { return line } })
 		for _, n := range nodes[:len(nodes)-1] {
 			n.lie(func(_ *request, r *reply) { r.entries = nil })
 		}
@@ -341,7 +341,7 @@ func TestHoldersCheckOffers(t *testing.T) {
 
 func TestRefusalIsAnError(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
-		strict := w.join(func(c *Config) { c.WorkBits = 40 })
+		strict := w.join(func(c *setup) { c.WorkBits = 40 })
 		home := w.join()
 		_, err := home.Publish(t.Context(), service{name: "alpha"}.draft(t, home.sim.Key))
 		require.ErrorIs(t, err, ErrRefused)

@@ -14,7 +14,7 @@ import (
 )
 
 // newKad starts kad-dht, which keeps the network connected and finds peers by id. It stores nothing.
-func (d *Directory) newKad(prefix protocol.ID) (*kad.IpfsDHT, error) {
+func (d *Directory) newKad(prefix protocol.ID, more []kad.Option) (*kad.IpfsDHT, error) {
 	options := []kad.Option{
 		kad.ProtocolPrefix(prefix),
 		kad.Mode(map[Mode]kad.ModeOpt{Automatic: kad.ModeAutoServer, Server: kad.ModeServer, Client: kad.ModeClient}[d.config.Mode]),
@@ -25,10 +25,7 @@ func (d *Directory) newKad(prefix protocol.ID) (*kad.IpfsDHT, error) {
 			return kadSender{d, names[0]}
 		}),
 	}
-	if d.config.still {
-		options = append(options, kad.DisableAutoRefresh())
-	}
-	return kad.New(d.host, options...)
+	return kad.New(d.host, append(options, more...)...)
 }
 
 // kadSender carries kad-dht's requests, because kad-dht's own address filter is not told who named

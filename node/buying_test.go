@@ -181,9 +181,9 @@ func TestBuyerSignsOnlyForTheListing(t *testing.T) {
 	})
 	realToken := s.Chain.Terms()
 	realToken.TokenVersion = "2"
-	elsewhere, _ := x402.Challenge(s.Chain.Terms(), escrow.Offer{PayTo: common.Address{0xbb}, Amount: 10_000, Lifetime: time.Minute}, "", "", "")
-	dearer, _ := x402.Challenge(s.Chain.Terms(), escrow.Offer{PayTo: roguePayout, Amount: 10_001, Lifetime: time.Minute}, "", "", "")
-	otherToken, _ := x402.Challenge(realToken, escrow.Offer{PayTo: roguePayout, Amount: 10_000, Lifetime: time.Minute}, "", "", "")
+	elsewhere, _ := nodetest.Challenge(s.Chain.Terms(), escrow.Offer{PayTo: common.Address{0xbb}, Amount: 10_000, Lifetime: time.Minute}, "", "", "")
+	dearer, _ := nodetest.Challenge(s.Chain.Terms(), escrow.Offer{PayTo: roguePayout, Amount: 10_001, Lifetime: time.Minute}, "", "", "")
+	otherToken, _ := nodetest.Challenge(realToken, escrow.Offer{PayTo: roguePayout, Amount: 10_000, Lifetime: time.Minute}, "", "", "")
 	for _, challenge := range []string{elsewhere, dearer, otherToken, "rubbish"} {
 		asked.Store(challenge)
 		_, err := s.gateway.Call(call.Order{Target: rogue.String()})
@@ -205,7 +205,7 @@ func TestBuyerSignsOnceAndBrieflyAndWaitsOutItsSignature(t *testing.T) {
 			signatures[payment]++
 			mu.Unlock()
 		}
-		header, _ := x402.Challenge(s.Chain.Terms(), escrow.Offer{PayTo: roguePayout, Amount: 10_000, Lifetime: 24 * time.Hour}, "", "", "")
+		header, _ := nodetest.Challenge(s.Chain.Terms(), escrow.Offer{PayTo: roguePayout, Amount: 10_000, Lifetime: 24 * time.Hour}, "", "", "")
 		w.Header().Set(escrow.ChallengeHeader, header)
 		w.WriteHeader(http.StatusPaymentRequired)
 	})
@@ -249,7 +249,7 @@ func TestSellerThatTakesTheMoneyAndLiesLeavesARecordedFailure(t *testing.T) {
 			lie(w)
 			return
 		}
-		header, _ := x402.Challenge(s.Chain.Terms(), escrow.Offer{PayTo: roguePayout, Amount: 10_000, Lifetime: time.Minute}, "", "", "")
+		header, _ := nodetest.Challenge(s.Chain.Terms(), escrow.Offer{PayTo: roguePayout, Amount: 10_000, Lifetime: time.Minute}, "", "", "")
 		w.Header().Set(escrow.ChallengeHeader, header)
 		w.WriteHeader(http.StatusPaymentRequired)
 	})

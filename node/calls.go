@@ -45,8 +45,8 @@ func (n *Node) startSeller(context.Context) (err error) {
 	n.seller, err = sell.New(sell.Config{
 		Key: n.keys.Node, Network: n.network.ID, Store: n.store, Wallet: n.wallet, Schemes: n.schemes,
 		KeepResults: keep, Files: n.shelves, Links: n.links, Closed: n.network.Closed,
-		Guests: sell.GuestLimits{CallsAtOnce: hosting.CallsAtOnce, PaidCallsPerDay: hosting.PaidCallsPerDay},
-		Blocks: n.blocks, Monitor: &n.work, Sold: n.onSold, Log: n.Log,
+		Guests:   sell.GuestLimits{CallsAtOnce: hosting.CallsAtOnce, PaidCallsPerDay: hosting.PaidCallsPerDay},
+		Services: &n.services, Blocks: n.blocks, Monitor: &n.work, Sold: n.onSold, Log: n.Log,
 	})
 	if err != nil {
 		return err

@@ -1,8 +1,6 @@
 package node
 
 import (
-	"github.com/ethereum/go-ethereum/common"
-
 	"hanse/escrow"
 	"hanse/escrow/channel"
 	"hanse/escrow/exact"
@@ -21,9 +19,8 @@ func (n *Node) openSchemes() (err error) {
 	cfg := channel.Config{
 		Store: n.store, Payment: n.chain, Wallet: n.wallet, Node: identity.NodeOf(n.keys.Node), GasKey: n.keys.Gas, Secret: n.keys.Node.Seed(),
 		Sellers: call.ChannelSellers[channel.Message, channel.Standing]{Web: web}, AwaitRecovery: n.wallet.Book.AwaitRecovery, Blame: n.onOverclaim, Monitor: &n.work, Log: n.Log,
-		Outside: buy.URLs{Guard: n.guard}.Teller(n.chain),
-		// The seller is made after its schemes, and before any request is served.
-		SellsFor: func(payout common.Address) bool { return n.seller.SellsFor(payout) },
+		Outside:  buy.URLs{Guard: n.guard}.Teller(n.chain),
+		SellsFor: n.services.SellsFor,
 		Limits: channel.Limits{
 			MaxLocked: settings.MaxLocked.Amount, IdleAfter: settings.IdleAfter.Duration,
 			DailyAdvance: settings.GasAdvance.Amount, EtherPrice: n.Settings.Payments.EtherPrice.Amount,

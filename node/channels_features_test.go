@@ -18,7 +18,6 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/internal/store"
-	"hanse/node"
 	"hanse/node/api/native"
 	"hanse/node/call"
 	"hanse/node/call/link"
@@ -168,7 +167,7 @@ func backUp(t *testing.T, n *nodetest.Node) (restore func()) {
 	draft, err := backup.Begin(n.Folder, path)
 	require.NoError(t, err)
 	_, err = draft.Finish(false, func(w io.Writer) error {
-		return node.WithStore(t.Context(), n.Folder, func(s *store.Store) error { return s.Dump(t.Context(), w) })
+		return backup.ReadStore(t.Context(), n.Folder, func(s *store.Store) error { return s.Dump(t.Context(), w) })
 	})
 	require.NoError(t, err)
 	n.Start()

@@ -58,7 +58,7 @@ func TestInteropBuyerPaysOnceUnderAHostileFacilitator(t *testing.T) {
 				status, _ = response.StatusCode, response.Body.Close()
 			}
 		}
-		challenge, _ := x402.Challenge(net.Chain.Terms(), escrow.Offer{PayTo: roguePayout, Amount: 10_000, Lifetime: time.Minute}, "", "", "")
+		challenge, _ := nodetest.Challenge(net.Chain.Terms(), escrow.Offer{PayTo: roguePayout, Amount: 10_000, Lifetime: time.Minute}, "", "", "")
 		w.Header().Set(escrow.ChallengeHeader, challenge)
 		w.WriteHeader(status)
 	})

@@ -47,7 +47,7 @@ func makeSample(t *testing.T) {
 	draft, err := backup.Begin(n.Folder, samplePath(store.Format))
 	require.NoError(t, err)
 	_, err = draft.Finish(false, func(w io.Writer) error {
-		return node.WithStore(t.Context(), n.Folder, func(s *store.Store) error { return s.Dump(t.Context(), w) })
+		return backup.ReadStore(t.Context(), n.Folder, func(s *store.Store) error { return s.Dump(t.Context(), w) })
 	})
 	require.NoError(t, err)
 }

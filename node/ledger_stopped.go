@@ -13,11 +13,6 @@ import (
 	"hanse/node/config"
 )
 
-// WithStore lends out the store of a node that is not running.
-func WithStore(ctx context.Context, folder config.Folder, use func(*store.Store) error) error {
-	return whileStopped(ctx, folder, func(n *Node) error { return use(n.store) })
-}
-
 // WithLedger lends out the ledger of a node that is not running.
 func WithLedger(ctx context.Context, folder config.Folder, use func(native.LedgerView) error) error {
 	return whileStopped(ctx, folder, func(n *Node) (err error) {

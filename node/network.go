@@ -19,7 +19,7 @@ func (n *Node) loadNetwork(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	cfg := netfile.Config{Host: n.host, Door: &n.door, Folder: n.Folder, Operator: n.keys.Agent, Log: n.Log}
+	cfg := netfile.Config{Host: n.host, Door: &n.door, Folder: n.Folder, Operator: n.keys.Agent, Changed: n.applyNetwork, Log: n.Log}
 	file, err := netfile.Load(ctx, cfg, n.Ticket, own)
 	if err != nil {
 		return err
@@ -32,26 +32,34 @@ func (n *Node) loadNetwork(ctx context.Context) error {
 	return nil
 }
 
-// followNetwork comes after the parts that a new version of the file changes.
+// followNetwork comes after the parts that a new version of the file changes, and the file stops changing before they close.
 func (n *Node) followNetwork(context.Context) error {
-	n.member.Follow(func(file *network.Network) {
-		n.blocks.Follow(file)
-		n.market.SetHouses(n.member.Houses(), n.member.Has(config.HouseRole))
-		n.market.UseShortEntries(file.ShortEntries)
-		n.reputation.SetAnchors(file.Anchors)
-		if err := n.ledger.Anchor(append(slices.Clone(file.Anchors), identity.AgentOf(n.keys.Agent)), n.member.Houses()); err != nil {
-			n.Log.Error("cannot tell the ledger of the network's anchors", "error", err)
-		}
-		if err := n.offerRelay(); err != nil {
-			n.Log.Error("cannot relay for the network", "error", err)
-		}
-		n.meetBootstrap()
-		for _, notice := range n.member.Notices() {
-			n.Log.Warn(notice)
-		}
+	n.finally(n.member.Close)
+	return n.member.Hold(func(file *network.Network) error {
+		n.following = true
+		n.applyNetwork(file)
+		return nil
 	})
-	n.finally(func() { n.member.Follow(nil) })
-	return nil
+}
+
+func (n *Node) applyNetwork(file *network.Network) {
+	if !n.following {
+		return
+	}
+	n.blocks.Follow(file)
+	n.market.SetHouses(n.member.Houses(), n.member.Has(config.HouseRole))
+	n.market.UseShortEntries(file.ShortEntries)
+	n.reputation.SetAnchors(file.Anchors)
+	if err := n.ledger.Anchor(append(slices.Clone(file.Anchors), identity.AgentOf(n.keys.Agent)), n.member.Houses()); err != nil {
+		n.Log.Error("cannot tell the ledger of the network's anchors", "error", err)
+	}
+	if err := n.offerRelay(); err != nil {
+		n.Log.Error("cannot relay for the network", "error", err)
+	}
+	n.meetBootstrap()
+	for _, notice := range n.member.Notices() {
+		n.Log.Warn(notice)
+	}
 }
 
 // meetBootstrap dials even from a node with peers enough, which may need a new relay.

@@ -76,7 +76,9 @@ type Node struct {
 	member  netfile.Member
 	blocks  *blocklist.List
 	door    p2p.Door
-	// relay is nil until the node relays. The network file's lock guards it once the node has started.
+	// The network file's lock guards these two once the node has started. following says that the parts
+	// which a new file changes are there, and relay is nil until the node relays.
+	following  bool
 	relay      io.Closer
 	relayMeter p2p.RelayMeter
 	bootstrap  bootstrap.Node
@@ -99,6 +101,7 @@ type Node struct {
 	shelves   call.Shelves
 	uploads   *call.Uploads
 	links     link.Env
+	services  sell.Services
 	seller    *sell.Seller
 	buyer     *buy.Buyer
 	publisher *publish.Publisher

@@ -21,10 +21,10 @@ import (
 	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
 	"hanse/internal/store"
-	"hanse/node"
 	"hanse/node/api/native"
 	"hanse/node/call"
 	"hanse/node/statement"
+	"hanse/node/upkeep/backup"
 )
 
 // tied waits for a node's statement to sum to the amounts given, and checks that it comes to the wallet's balance.
@@ -131,7 +131,7 @@ func TestAStatementShowsALineThatTheChainDoesNotBearOutAsADifference(t *testing.
 	net := nodetest.Start(t, nodetest.Options{Nodes: 1})
 	n, j := net.Nodes[0], journal.Of(net.Chain.Terms().Network, net.Chain.Terms().Token)
 	require.NoError(t, n.Stop())
-	require.NoError(t, node.WithStore(t.Context(), n.Options.Folder, func(db *store.Store) error {
+	require.NoError(t, backup.ReadStore(t.Context(), n.Options.Folder, func(db *store.Store) error {
 		return db.Update(func(tx *store.Tx) error {
 			return j.Add(tx, "made up", journal.Line{Time: time.Now(), Kind: journal.Sale, Account: journal.Wallet, Amount: 5})
 		})

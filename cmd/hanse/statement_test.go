@@ -16,9 +16,9 @@ import (
 	"hanse/internal/dev/devnet"
 	"hanse/internal/store"
 	"hanse/ledger/identity"
-	"hanse/node"
 	"hanse/node/api/native"
 	"hanse/node/statement"
+	"hanse/node/upkeep/backup"
 )
 
 // checkStatement holds a quiet node's statement against its balance. All that came from outside is its first funds.
@@ -50,7 +50,7 @@ func BenchmarkStatementOf100000Lines(b *testing.B) {
 		})
 	}
 	require.NoError(b, n.Stop())
-	require.NoError(b, node.WithStore(b.Context(), n.Folder(), func(db *store.Store) (err error) {
+	require.NoError(b, backup.ReadStore(b.Context(), n.Folder(), func(db *store.Store) (err error) {
 		for first := 0; first < 100_000 && err == nil; first += 1000 {
 			err = db.Update(func(tx *store.Tx) (err error) {
 				for i := range 1000 {

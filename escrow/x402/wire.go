@@ -48,12 +48,6 @@ func payment(chain network.Chain, o escrow.Offer, t escrow.Transfer) types.Payme
 	return types.PaymentPayload{X402Version: version, Accepted: Requirements(chain, o), Payload: signed.ToMap()}
 }
 
-// Challenge is escrow.Challenge with one offer, in the exact scheme.
-func Challenge(chain network.Chain, o escrow.Offer, resourceURL, description, reason string) (header string, body []byte) {
-	resource := types.ResourceInfo{URL: resourceURL, Description: description, MimeType: "application/json"}
-	return escrow.Challenge([]escrow.Requirements{Requirements(chain, o)}, resource, nil, reason)
-}
-
 // ReadChallenge returns the first offer that is in our own chain's token, under its EIP-712 domain.
 func ReadChallenge(header string, chain network.Chain) (escrow.Offer, error) {
 	var challenge types.PaymentRequired

@@ -44,7 +44,7 @@ func edited(t *testing.T, header, from, to string) string {
 
 func TestStockClientPaysOurChallenge(t *testing.T) {
 	w := newWorld(t)
-	header, body := Challenge(w.terms, sampleOffer, "http://localhost/call", "a call", "")
+	header, body := challenge(w.terms, sampleOffer, "http://localhost/call", "a call", "")
 	require.Equal(t, string(body), decoded(t, header))
 	var challenge types.PaymentRequired
 	require.NoError(t, json.Unmarshal(body, &challenge))
@@ -82,7 +82,7 @@ func TestOnlySettledIsReportedAsSuccess(t *testing.T) {
 func TestChallengeStaysSmall(t *testing.T) {
 	for _, letter := range []string{"é", "\x01", "\xff", `"`} {
 		long := "a" + strings.Repeat(letter, 20_000)
-		header, _ := Challenge(sampleChain, sampleOffer, long, long, long)
+		header, _ := challenge(sampleChain, sampleOffer, long, long, long)
 		require.Less(t, len(header), 8<<10)
 		offer, err := ReadChallenge(header, sampleChain)
 		require.NoError(t, err)
@@ -91,7 +91,7 @@ func TestChallengeStaysSmall(t *testing.T) {
 }
 
 func TestBuyerTakesOnlyItsOwnToken(t *testing.T) {
-	header, _ := Challenge(sampleChain, sampleOffer, "http://localhost/call", "", "")
+	header, _ := challenge(sampleChain, sampleOffer, "http://localhost/call", "", "")
 	for from, to := range map[string]string{
 		`"x402Version":2`: `"x402Version":1`, `"exact"`: `"upto"`, `84532`: `8453`, `"asset":"0x70`: `"asset":"0x71`,
 		`"name":"USDC"`: `"name":"USD Coin"`, `"version":"7"`: `"version":"2"`, `"claim"`: `"assetTransferMethod"`,
@@ -154,4 +154,10 @@ func FuzzReadPayment(f *testing.F) {
 		require.NoError(t, err)
 		require.Equal(t, transfer, again)
 	})
+}
+
+// challenge is escrow.Challenge with one offer, in the exact scheme.
+func challenge(chain network.Chain, o escrow.Offer, resourceURL, description, reason string) (header string, body []byte) {
+	resource := types.ResourceInfo{URL: resourceURL, Description: description, MimeType: "application/json"}
+	return escrow.Challenge([]escrow.Requirements{Requirements(chain, o)}, resource, nil, reason)
 }

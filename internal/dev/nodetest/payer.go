@@ -12,6 +12,7 @@ import (
 	"github.com/ethereum/go-ethereum/crypto"
 	"github.com/ethereum/go-ethereum/ethclient"
 	"github.com/stretchr/testify/require"
+	"github.com/x402-foundation/x402/go/v2/types"
 
 	"hanse/escrow"
 	"hanse/escrow/x402"
@@ -92,4 +93,10 @@ func (p *Payer) Sent(account common.Address) uint64 {
 	count, err := client.PendingNonceAt(p.t.Context(), account)
 	require.NoError(p.t, err)
 	return count
+}
+
+// Challenge is a 402's header and body, with one offer in the exact scheme.
+func Challenge(chain network.Chain, o escrow.Offer, resourceURL, description, reason string) (header string, body []byte) {
+	resource := types.ResourceInfo{URL: resourceURL, Description: description, MimeType: "application/json"}
+	return escrow.Challenge([]escrow.Requirements{x402.Requirements(chain, o)}, resource, nil, reason)
 }

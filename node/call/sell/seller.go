@@ -3,6 +3,7 @@
 package sell
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"encoding/json/jsontext"
@@ -12,7 +13,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ethereum/go-ethereum/common"
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"hanse/escrow"
@@ -43,9 +43,10 @@ type Config struct {
 	Guests      GuestLimits
 	// Closed keeps the sellers of a closed network out of a facilitator's catalogue.
 	Closed bool
-	// Blocks and Monitor may be nil.
-	Blocks  *blocklist.List
-	Monitor *work.Monitor
+	// Services, Blocks and Monitor may be nil.
+	Services *Services
+	Blocks   *blocklist.List
+	Monitor  *work.Monitor
 	// Sold, if set, hears of each call that this node served. It must not block.
 	Sold func(call.Receipt)
 	Log  *slog.Logger
@@ -53,6 +54,7 @@ type Config struct {
 
 // Seller is safe for concurrent use.
 type Seller struct {
+	*Services
 	cfg  Config
 	node identity.NodeKey
 	// These are keyed by request id. payouts are refunds and hosted agents' shares.
@@ -72,9 +74,8 @@ type Seller struct {
 	// unstored holds answers that may quote a prompt, until their caller has them.
 	unstored *lru.Cache[string, []byte]
 
-	mu       sync.RWMutex
-	services map[identity.AgentID]*Service
-	loads    map[identity.AgentID]*load
+	mu    sync.RWMutex
+	loads map[identity.AgentID]*load
 	// feeds holds the paid calls in progress, by request id.
 	feeds map[string]*call.Feed
 }
@@ -82,8 +83,8 @@ type Seller struct {
 // New takes up the paid calls, refunds and shares that the last run left open.
 func New(cfg Config) (*Seller, error) {
 	s := &Seller{
-		cfg: cfg, node: identity.NodeOf(cfg.Key), rejections: newRejections(),
-		services: map[identity.AgentID]*Service{}, loads: map[identity.AgentID]*load{}, feeds: map[string]*call.Feed{},
+		Services: cmp.Or(cfg.Services, new(Services)), cfg: cfg, node: identity.NodeOf(cfg.Key), rejections: newRejections(),
+		loads: map[identity.AgentID]*load{}, feeds: map[string]*call.Feed{},
 	}
 	s.sales = work.New(work.Options{Kind: "sale", Log: cfg.Log, Monitor: cfg.Monitor}, s.resumeSale)
 	s.payouts = work.New(work.Options{Kind: "refund or share", Log: cfg.Log, Monitor: cfg.Monitor}, s.payOut)
@@ -144,39 +145,6 @@ func (s *Seller) Close() {
 	for _, feed := range s.feeds {
 		feed.End()
 	}
-}
-
-// Offer starts serving an agent, or replaces its service.
-func (s *Seller) Offer(service *Service) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.services[service.Terms.Agent] = service
-}
-
-// Service returns an agent's service, or nil if it is not on offer here.
-func (s *Seller) Service(agent identity.AgentID) *Service {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.services[agent]
-}
-
-// SellsFor reports whether a service on offer is paid at an address.
-func (s *Seller) SellsFor(payout common.Address) bool {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	for _, service := range s.services {
-		if service.Terms.Payout == payout {
-			return true
-		}
-	}
-	return false
-}
-
-// Retract stops serving an agent. Calls that were paid for still run.
-func (s *Seller) Retract(agent identity.AgentID) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.services, agent)
 }
 
 func (s *Seller) loadOf(agent identity.AgentID) *load {

@@ -20,7 +20,6 @@ const peersTold, peersAsked = 2, 8
 // Run compares with peers until ctx ends. If the store is an old copy, which is complete up to some time,
 // recoverRest must do what a restore does for all but the ledger.
 func (w *Watch) Run(ctx context.Context, recoverRest func(complete time.Time) error) {
-	w.recoverRest = recoverRest
 	met, err := w.cfg.Host.EventBus().Subscribe(new(event.EvtPeerIdentificationCompleted))
 	if err != nil {
 		w.cfg.Log.Error("cannot watch for copies of this node", "error", err)
@@ -45,12 +44,12 @@ func (w *Watch) Run(ctx context.Context, recoverRest func(complete time.Time) er
 		case <-ctx.Done():
 			return
 		case <-newPeer:
-			w.compare(ctx, 0)
+			w.conclude(w.compare(ctx, 0), recoverRest)
 		case <-signing:
 			next.Reset(shortestInterval - time.Since(last))
 			signing = nil
 		case <-next.C:
-			w.compare(ctx, peersTold)
+			w.conclude(w.compare(ctx, peersTold), recoverRest)
 			last, signing = time.Now(), w.signing
 			next.Reset(w.pause())
 		}
@@ -102,8 +101,8 @@ func (w *Watch) keepsNotes(id peer.ID) bool {
 	return supported != ""
 }
 
-// compare leaves a note with some peers, and acts on what they hold.
-func (w *Watch) compare(ctx context.Context, few int) {
+// compare leaves a note with some peers, and reads those that they hold.
+func (w *Watch) compare(ctx context.Context, few int) (answered bool) {
 	w.mu.Lock()
 	outdated := time.Since(w.compared).Abs() >= validFor
 	w.mu.Unlock()
@@ -112,23 +111,11 @@ func (w *Watch) compare(ctx context.Context, few int) {
 	}
 	peers := w.choose(few)
 	if len(peers) == 0 {
-		w.conclude(false)
-		return
+		return false
 	}
 	before := w.told
-	sealed, err := w.nextNote()
-	if err != nil {
-		w.cfg.Log.Error("cannot make a note for peers", "error", err)
-		return
-	}
-	answers, failures := make([][]sighting, len(peers)), make([]error, len(peers))
-	var asking sync.WaitGroup
-	for i, id := range peers {
-		first := !w.asked[id]
-		asking.Go(func() { answers[i], failures[i] = w.ask(ctx, id, sealed, first) })
-	}
-	asking.Wait()
-	answered := false
+	sealed := w.nextNote()
+	answers, failures := work.Map(peers, func(id peer.ID) ([]sighting, error) { return w.ask(ctx, id, sealed, !w.asked[id]) })
 	for i, id := range peers {
 		w.asked[id] = failures[i] == nil
 		answered = answered || failures[i] == nil
@@ -136,7 +123,7 @@ func (w *Watch) compare(ctx context.Context, few int) {
 			w.consider(seen, before)
 		}
 	}
-	w.conclude(answered)
+	return answered
 }
 
 func (w *Watch) ask(ctx context.Context, id peer.ID, sealed []byte, first bool) (answer []sighting, err error) {
@@ -153,7 +140,7 @@ func (w *Watch) ask(ctx context.Context, id peer.ID, sealed []byte, first bool) 
 }
 
 // nextNote has a new stamp if the store has changed, and can be written.
-func (w *Watch) nextNote() ([]byte, error) {
+func (w *Watch) nextNote() []byte {
 	if w.cfg.Store.Commits() != w.commits {
 		if next, err := advance(w.cfg.Store, w.told.Stamp); err == nil {
 			w.told, w.commits = next, w.cfg.Store.Commits()
@@ -204,13 +191,13 @@ func (w *Watch) noteStamp(stamp int64, connected bool) {
 }
 
 // conclude recovers if the store is behind. With an older copy running, that waits until it has stopped.
-func (w *Watch) conclude(answered bool) {
+func (w *Watch) conclude(answered bool, recoverRest func(complete time.Time) error) {
 	w.behind = w.behind || w.cfg.Ledger.Outrun()
 	w.mu.Lock()
 	yields := w.yields()
 	w.mu.Unlock()
 	if w.behind && !yields {
-		w.recover()
+		w.recover(recoverRest)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -222,10 +209,10 @@ func (w *Watch) conclude(answered bool) {
 	w.changed = make(chan struct{})
 }
 
-func (w *Watch) recover() {
+func (w *Watch) recover(rest func(complete time.Time) error) {
 	w.cfg.Log.Warn("peers know a later state of this node, so its folder is an old copy or its disk was rolled back; " +
 		"it recovers as after a restore, and each buying token waits for `hanse token resume`")
-	err := errors.Join(w.cfg.Ledger.StartEpoch(), w.recoverRest(w.known.Time))
+	err := errors.Join(w.cfg.Ledger.StartEpoch(), rest(w.known.Time))
 	if err != nil {
 		w.cfg.Log.Error("the recovery failed, and is tried again", "error", err)
 		return

@@ -58,11 +58,11 @@ func newSealer(key ed25519.PrivateKey) (sealer, error) {
 	return sealer{aead}, err
 }
 
-func (s sealer) seal(r run, n note) ([]byte, error) {
-	plain, err := json.Marshal(n)
+func (s sealer) seal(r run, n note) []byte {
+	plain, _ := json.Marshal(n) // It is numbers and valid text.
 	nonce := make([]byte, s.NonceSize())
 	_, _ = rand.Read(nonce) // It never fails.
-	return s.Seal(slices.Concat(r[:], nonce), nonce, plain, r[:]), err
+	return s.Seal(slices.Concat(r[:], nonce), nonce, plain, r[:])
 }
 
 func (s sealer) open(sealed []byte) (r run, n note, ok bool) {

@@ -65,8 +65,6 @@ type Watch struct {
 	// signing wakes Run.
 	signing chan struct{}
 
-	// recoverRest is what Run was given.
-	recoverRest func(complete time.Time) error
 	// Only Run uses these. known is the last state of the store that other runs may have told of,
 	// told the last that this one has, and commits the store's count at that time.
 	known, told progress

@@ -37,7 +37,9 @@ type Config struct {
 	Folder config.Folder
 	// Operator signs this node's changes, if it is an admin.
 	Operator ed25519.PrivateKey
-	Log      *slog.Logger
+	// Changed is given each later version of the file. Nothing else changes it meanwhile.
+	Changed func(*network.Network)
+	Log     *slog.Logger
 }
 
 // Keeper is safe for concurrent use.
@@ -50,7 +52,6 @@ type Keeper struct {
 
 	// changing is held from reading the current file until the next is on disk and followed.
 	changing sync.Mutex
-	follow   func(*network.Network)
 
 	life    context.Context
 	end     context.CancelFunc
@@ -95,16 +96,6 @@ func (k *Keeper) Close() {
 // Current is the latest file. Its chain and desk may be ones that the operator has not agreed to.
 func (k *Keeper) Current() *network.Network { return k.current.Load() }
 
-// Follow calls follow with the current file and with each later one, until it is called again. nil ends that.
-func (k *Keeper) Follow(follow func(*network.Network)) {
-	k.changing.Lock()
-	defer k.changing.Unlock()
-	k.follow = follow
-	if follow != nil {
-		follow(k.Current())
-	}
-}
-
 // Hold calls use with the current file, which does not change meanwhile.
 func (k *Keeper) Hold(use func(*network.Network) error) error {
 	k.changing.Lock()
@@ -133,9 +124,7 @@ func (k *Keeper) change(next func(held *network.Network) (*network.Network, erro
 		k.hold(file)
 		k.cfg.Log.Info("the network file has changed", "version", file.Version)
 		changed = true
-		if k.follow != nil {
-			k.follow(file)
-		}
+		k.cfg.Changed(file)
 		return nil
 	})
 	return changed, err
