@@ -1,13 +1,11 @@
 package node
 
 import (
-	"context"
 	"net/http"
 	"slices"
 	"sync"
 
 	"github.com/danielgtaylor/huma/v2"
-	"github.com/libp2p/go-libp2p/core/peer"
 
 	"hanse/ledger/identity"
 	"hanse/node/api"
@@ -65,7 +63,12 @@ func (n *Node) routeEdges(peerRoutes *http.ServeMux) (http.Handler, error) {
 	models := &openai.Server{Gate: n.gate, Tokens: n.native.Tokens, Catalog: n.catalog, Buyer: n.buyer, Log: n.Log}
 	models.Route(n.localRoutes)
 	a2a.Route(n.localRoutes, n.native)
-	return n.closeToOutsiders(n.native.WithBuyingTokens(n.localRoutes), n.native.Tokens), nil
+	routes := n.native.WithBuyingTokens(n.localRoutes)
+	if !n.network.Closed {
+		return api.AllowPages(n.Settings.API.Origins, routes), nil
+	}
+	// This covers every route of a closed network's node, whoever added it.
+	return n.gate.Closed(n.keys.GuestToken(), n.native.HasBuyingToken, routes), nil
 }
 
 func (n *Node) openNative(pages *console.Console) error {
@@ -81,47 +84,27 @@ func (n *Node) openNative(pages *console.Console) error {
 	if err != nil {
 		return err
 	}
+	checks := doctor.Doctor{
+		Host: n.host, Web: n.homes.Web, Directory: n.directory, Member: n.member, Ledger: n.ledger, Copies: n.copies, Backups: n.backups,
+		Wallet: n.wallet, Channels: n.channels, Seller: n.seller, Publisher: n.publisher, Stopping: &n.stopping,
+	}
+	n.metrics.Node(checks, n.Folder.FilesPath())
 	asked := make(chan struct{})
 	n.AskedToStop = asked
 	n.native = &native.Server{
 		Self: n.ledger.Self(), Version: Version(), URL: n.URL, Network: n.network, Member: n.member,
 		Gate: n.gate, Store: n.store, Work: &n.work, Log: n.Log,
-		Host: n.host, Ledger: n.ledger, Gossip: n.gossip, Trust: n.trust, Inbox: n.inbox, Doctor: n.newDoctor(),
+		Host: n.host, Ledger: n.ledger, Gossip: n.gossip, Trust: n.trust, Inbox: n.inbox, Doctor: checks, Metrics: n.metrics,
 		Verifier: n.verifier, Bootstrap: n.bootstrap, Catalogues: outside.Catalogues{URLs: n.Settings.Outside.Catalogues, Chain: n.chain},
 		Catalog: n.catalog, Publisher: n.publisher, Gateway: hosting, Market: n.market,
-		Homes: n.homes, Uploads: n.uploads, Wallet: n.wallet, Channels: n.channels, Books: n.books, Seller: n.seller, Buyer: n.buyer, DescribeWallet: n.describeWallet,
+		Homes: n.homes, Uploads: n.uploads, Wallet: n.wallet, Channels: n.channels, Books: n.books, Seller: n.seller, Buyer: n.buyer,
 		Tokens:       buyingTokens,
 		TokenTasks:   tokens.Tasks{Store: n.store, Market: n.market},
 		TokenRatings: tokens.Ratings{Store: n.store, Buyer: n.buyer, Reputation: n.reputation},
 		DeskAgent:    n.desk.agent, DeskWorker: n.desk.worker,
-		Draft: func(ctx context.Context, request adopt.Request) (any, error) {
-			return adopt.Describe(ctx, adopt.Node{Servers: n.links.Servers, Operator: n.keys.WalletAddress(), Published: n.publisher.Published}, request)
-		},
+		Adopter:     adopt.Node{Servers: n.links.Servers, Operator: n.keys.WalletAddress(), Published: n.publisher.Published},
 		ConsoleLink: func() any { return pages.NewLink(n.localOrigin()) },
 		AskToStop:   sync.OnceFunc(func() { close(asked) }),
 	}
 	return nil
-}
-
-func (n *Node) newDoctor() doctor.Doctor {
-	return doctor.Doctor{
-		Host: n.host, Web: n.homes.Web, Directory: n.directory, IsBootstrap: n.isBootstrap, Bootstrap: n.member.BootstrapPeers,
-		Wallet: n.wallet, Channels: n.channels, Seller: n.seller, Publisher: n.publisher,
-		Alarms: func() []string { return slices.Concat(n.copies.Notices(), n.backups.Notices()) },
-		Blocks: func(id peer.ID) uint64 {
-			node, _ := identity.NodeOfPeer(id) // No chain is held of a peer with another kind of key.
-			return n.ledger.Chain(node).Blocks()
-		},
-	}
-}
-
-// closeToOutsiders covers every route of a closed network's node, whoever added it.
-func (n *Node) closeToOutsiders(routes http.Handler, buying *tokens.Tokens) http.Handler {
-	if !n.network.Closed {
-		return routes
-	}
-	return n.gate.Closed(n.keys.GuestToken(), func(r *http.Request) bool {
-		_, err := buying.Authenticate(api.Bearer(r))
-		return err == nil
-	}, routes)
 }

@@ -10,6 +10,7 @@ import (
 	"hanse/gossip"
 	"hanse/ledger"
 	"hanse/ledger/identity"
+	"hanse/node/publish"
 	"hanse/node/upkeep/backup"
 	"hanse/node/upkeep/copies"
 )
@@ -17,7 +18,7 @@ import (
 func (n *Node) openLedger(houses []identity.NodeKey) (err error) {
 	n.ledger, err = ledger.Open(ledger.Config{
 		Rules: ledger.Rules{Network: n.network.ID, WorkBits: n.network.WorkBits}, Store: n.store, Key: n.keys.Node,
-		Agent: n.keys.Agent, Archive: n.isBootstrap,
+		Agent: n.keys.Agent, Archive: n.member.IsBootstrap,
 		Anchors: append(slices.Clone(n.network.Anchors), identity.AgentOf(n.keys.Agent)),
 		Keep:    houses,
 		Confirm: func(ctx context.Context) (bool, error) { return n.copies.Await(ctx) },
@@ -59,37 +60,10 @@ func (n *Node) awaitPeers(ctx context.Context) error {
 func (n *Node) startWriting(ctx context.Context) error {
 	n.background(n.ledger.Run)
 	// A node whose chain is closed or whose disk is full must still start, to settle what it owes.
-	if err := n.enrollOperator(ctx); err != nil {
+	if err := publish.EnrollOperator(ctx, n.ledger, n.keys, n.chain, n.Log); err != nil {
 		n.Log.Error("the operator's agent cannot be put on the chain", "error", err)
 	}
 	return ctx.Err()
-}
-
-// enrollOperator keeps what the operator has changed with the agent's key: a profile, another wallet, a move.
-func (n *Node) enrollOperator(ctx context.Context) error {
-	id := identity.AgentOf(n.keys.Agent)
-	agent, err := n.ledger.Agent(id)
-	switch {
-	case errors.Is(err, ledger.ErrUnknownAgent):
-		agent = &ledger.Agent{Profile: operatorProfile(id)}
-	case err != nil:
-		return err
-	case agent.Home() != n.ledger.Self() && !agent.Stranded:
-		n.Log.Warn("the operator's agent has moved, so what it does here counts for nothing", "home", agent.Home())
-		return nil
-	}
-	wallet := agent.Wallet
-	if chain := n.Settings.Payments.ChainOn(n.network.Payment); chain != nil && (wallet == nil || wallet.IsOwn()) {
-		if wallet, err = ledger.OwnWallet(n.keys.Wallet, id, chain.Network); err != nil {
-			return err
-		}
-	}
-	_, err = n.ledger.Enroll(ctx, n.keys.Agent, agent.Profile, wallet)
-	return err
-}
-
-func operatorProfile(id identity.AgentID) ledger.Profile {
-	return ledger.Profile{Name: "operator-" + id.String()[len(identity.AgentPrefix):][:8], Description: "The operator of a hanse node."}
 }
 
 // latestLine lets the directory drop the listings of an agent's past homes.

@@ -30,8 +30,6 @@ func (n *Node) openListener(context.Context) (err error) {
 func (n *Node) serve(context.Context) error {
 	settings := n.Settings.API
 	n.gate = api.NewGate(n.keys.Token, settings.RequestsPerSecond)
-	n.addGauges()
-	n.routeMonitoring(n.localRoutes, func(r *http.Request) bool { return isLocal(r) || n.gate.IsOperator(r) })
 	proxies, err := settings.ProxyRanges()
 	if err != nil {
 		return err
@@ -40,9 +38,6 @@ func (n *Node) serve(context.Context) error {
 	routes, err := n.routeEdges(peerRoutes)
 	if err != nil {
 		return err
-	}
-	if !n.network.Closed {
-		routes = api.AllowPages(settings.Origins, routes)
 	}
 	clients := api.BehindProxies(proxies, n.metrics.Measure("client", routes))
 	n.serveOn(n.listener, clients)
@@ -65,7 +60,7 @@ func (n *Node) serve(context.Context) error {
 			return err
 		}
 		routes := http.NewServeMux()
-		n.routeMonitoring(routes, func(*http.Request) bool { return true })
+		n.native.RouteMonitoring(routes, func(*http.Request) bool { return true })
 		n.serveOn(listener, routes)
 	}
 	return n.Folder.SetAPI(n.URL)

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -139,6 +140,8 @@ type Node struct {
 func Start(ctx context.Context, options Options) (*Node, error) {
 	memory.PaceCollector()
 	n := &Node{Options: options, localRoutes: http.NewServeMux(), metrics: metrics.New(Version())}
+	n.guard = guard.New(guard.Options{AllowLoopback: n.Settings.Registry.AllowLoopbackURLs})
+	n.finally(n.guard.Close)
 	for _, step := range []func(context.Context) error{
 		n.openFolder,
 		n.refuseRetired,
@@ -150,9 +153,7 @@ func Start(ctx context.Context, options Options) (*Node, error) {
 		n.openReputation,
 		n.startRelay,
 		n.startDirectory,
-		n.reportBootstrap,
 		n.openListener,
-		n.openGuard,
 		n.startPayments,
 		n.startWriting,
 		n.openRegistry,
@@ -220,13 +221,9 @@ func (n *Node) beforeShutdown(closer func()) {
 
 // background runs a loop until the node closes.
 func (n *Node) background(loop func(context.Context)) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	running.Go(func() { loop(ctx) })
-	n.finally(func() {
-		cancel()
-		running.Wait()
-	})
+	running := work.NewGroup()
+	running.Go(loop)
+	n.finally(running.Close)
 }
 
 func (n *Node) close() (err error) {
@@ -263,4 +260,12 @@ func (n *Node) startBackups(context.Context) error {
 	n.backups = &backup.Schedule{Folder: n.Folder, Settings: n.Settings.Backup, Node: n.ledger.Self(), Store: n.store, Log: n.Log}
 	n.background(n.backups.Run)
 	return nil
+}
+
+// Version is the module version that Go stamped into this build.
+func Version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
+		return info.Main.Version
+	}
+	return "devel"
 }

@@ -3,21 +3,25 @@ package node
 import (
 	"context"
 	"log/slog"
-	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/crypto"
 
 	"hanse/escrow"
 	"hanse/escrow/channel"
+	"hanse/escrow/exact"
 	"hanse/escrow/wallet"
 	"hanse/escrow/x402"
-	"hanse/internal/fault"
+	"hanse/internal/money"
+	"hanse/internal/p2p"
 	"hanse/internal/store"
+	"hanse/ledger/identity"
 	"hanse/ledger/network"
-	"hanse/node/api/native"
+	"hanse/node/call"
+	"hanse/node/call/buy"
 	"hanse/node/config"
 	"hanse/node/statement"
+	"hanse/node/trust"
 )
 
 func newRail(settings config.Payments, chain network.Chain, keys config.Keys, db *store.Store, log *slog.Logger) (*x402.Rail, error) {
@@ -63,7 +67,7 @@ func (n *Node) startPayments(context.Context) (err error) {
 	if recorder != nil {
 		n.books = statement.Open(recorder, book, n.channels.Held)
 		n.background(n.books.Run)
-		n.metrics.Gauges("statement_lines", "Sales, purchases, bounties and other lines of the statement.", "kind", n.books.Counts)
+		n.metrics.Statement(n.books)
 	}
 	return nil
 }
@@ -79,82 +83,36 @@ func (n *Node) newRecorder() *statement.Recorder {
 	})
 }
 
-// ChainOf returns where the folder's node pays, or nil if it makes no payments.
-func ChainOf(folder config.Folder, settings config.Payments) (*network.Chain, error) {
-	shared, err := folder.Network()
-	switch {
-	case fault.Is(err, "no_network"):
-		return settings.ChainOn(nil), nil
-	case err != nil:
-		return nil, err
+func (n *Node) openSchemes() (err error) {
+	web := p2p.NewWeb(n.host, n.network.ID.String(), n.directory.FindPeer)
+	n.onClose(web.Close)
+	settings := n.Settings.Channels
+	cfg := channel.Config{
+		Store: n.store, Payment: n.chain, Wallet: n.wallet, Node: identity.NodeOf(n.keys.Node), GasKey: n.keys.Gas, Secret: n.keys.Node.Seed(),
+		Sellers: call.ChannelSellers[channel.Message, channel.Standing]{Web: web}, AwaitRecovery: n.wallet.Book.AwaitRecovery, Blame: n.onOverclaim, Monitor: &n.work, Log: n.Log,
+		Outside:  buy.URLs{Guard: n.guard}.Teller(n.chain),
+		SellsFor: n.services.SellsFor,
+		Limits: channel.Limits{
+			MaxLocked: settings.MaxLocked.Amount, IdleAfter: settings.IdleAfter.Duration,
+			DailyAdvance: settings.GasAdvance.Amount, EtherPrice: n.Settings.Payments.EtherPrice.Amount,
+		},
 	}
-	return settings.ChainOn(shared.Payment), nil
+	if n.rail != nil {
+		cfg.Chain = n.rail
+	}
+	if n.channels, err = channel.New(cfg); err != nil {
+		return err
+	}
+	n.channels.Start()
+	n.finally(n.channels.Close)
+	n.schemes = escrow.Schemes{n.channels, exact.New(n.wallet, n.channels.LeastTransfer, n.directory.Claim)}
+	n.homes = call.Homes{Web: web, Schemes: n.schemes}
+	return nil
 }
 
-// Wallet describes the wallet of a node that is not running.
-func Wallet(ctx context.Context, folder config.Folder) (native.Wallet, error) {
-	settings, err := folder.Config()
-	if err != nil {
-		return native.Wallet{}, err
+// onOverclaim counts money taken without a receipt as a refund that never came.
+func (n *Node) onOverclaim(agent identity.AgentID, id channel.ID, stolen money.Amount) {
+	if agent != (identity.AgentID{}) {
+		trust.LearnFrom(n.reputation, call.Outcome{ID: id.Hex(), Agent: agent, Amount: stolen, Failure: call.Unrefunded})
 	}
-	keys, err := folder.Keys()
-	if err != nil {
-		return native.Wallet{}, err
-	}
-	chain, err := ChainOf(folder, settings.Payments)
-	if err != nil || chain == nil {
-		return describeWallet(ctx, keys, nil, nil), err
-	}
-	scratch, err := store.OpenMemory()
-	if err != nil {
-		return native.Wallet{}, err
-	}
-	defer scratch.Close()
-	rail, err := newRail(settings.Payments, *chain, keys, scratch, slog.New(slog.DiscardHandler))
-	if err != nil {
-		return native.Wallet{}, err
-	}
-	defer rail.Close()
-	return describeWallet(ctx, keys, chain, rail), nil
-}
-
-// describeWallet gives the address even when the chain cannot be read.
-func describeWallet(ctx context.Context, keys config.Keys, chain *network.Chain, rail *x402.Rail) native.Wallet {
-	described := native.Wallet{Address: keys.WalletAddress().Hex()}
-	if chain == nil {
-		described.Problem = wallet.ErrNoChain.Message
-		return described
-	}
-	described.Chain, described.Token = chain.Network, chain.Token.Hex()
-	if chain.Facilitator == "" {
-		described.GasAddress = keys.GasAddress().Hex()
-	}
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	balance, err := rail.Balance(ctx, keys.WalletAddress())
-	if err != nil {
-		described.Problem = "cannot read the chain: " + err.Error()
-		return described
-	}
-	described.Balance = &balance
-	if described.GasAddress != "" {
-		if _, wei, err := rail.GasBalance(ctx); err == nil {
-			described.GasBalance = new(wei.String())
-		}
-	}
-	return described
-}
-
-func (n *Node) describeWallet(ctx context.Context) native.Wallet {
-	described := describeWallet(ctx, n.keys, n.chain, n.rail)
-	if described.Balance == nil {
-		return described
-	}
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	var err error
-	if described.Retired, err = n.wallet.Retired(ctx); err != nil {
-		described.Problem = "the retired wallets: " + err.Error()
-	}
-	return described
 }

@@ -314,6 +314,9 @@ func (r *Rail) funds(ctx context.Context, owner common.Address) (money.Amount, e
 	return balance.amount(), head, ethrpc.FirstError(calls...)
 }
 
+// GasAddress is zero without a gas key.
+func (r *Rail) GasAddress() common.Address { return r.gasAddress }
+
 // GasBalance returns the gas key's address, even if the RPC fails, and its balance in wei.
 func (r *Rail) GasBalance(ctx context.Context) (common.Address, *big.Int, error) {
 	if r.gasAddress == (common.Address{}) {

@@ -54,9 +54,14 @@ func place(path string, content []byte, put func(from, to string) error) error {
 	if err = put(draft.Name(), path); err != nil {
 		return err
 	}
+	SyncFolder(folder)
+	return nil
+}
+
+// SyncFolder makes a file's new name outlive a power cut.
+func SyncFolder(folder string) {
 	if dir, err := os.Open(folder); err == nil {
 		_ = dir.Sync() // Windows cannot sync a folder.
 		_ = dir.Close()
 	}
-	return nil
 }

@@ -1,6 +1,11 @@
 package api
 
-import "net/http"
+import (
+	"net"
+	"net/http"
+	"net/netip"
+	"strings"
+)
 
 // mountKey holds the start of the path that Closed took off a guest's request.
 type mountKey struct{}
@@ -22,4 +27,17 @@ func Origin(r *http.Request) string {
 func OwnBase(r *http.Request) string {
 	mount, _ := r.Context().Value(mountKey{}).(string)
 	return Origin(r) + mount
+}
+
+// IsLocal is true of a request made on this machine, and not by a proxy or a web page.
+func IsLocal(r *http.Request) bool {
+	from, _ := netip.ParseAddrPort(r.RemoteAddr)
+	host, _, _ := net.SplitHostPort(r.Host)
+	to, _ := netip.ParseAddr(host)
+	for name := range r.Header {
+		if name == "Forwarded" || name == "X-Real-Ip" || strings.HasPrefix(name, "X-Forwarded-") {
+			return false
+		}
+	}
+	return r.TLS == nil && from.Addr().IsLoopback() && (to.IsLoopback() || host == "localhost")
 }

@@ -2,6 +2,8 @@ package publish
 
 import (
 	"context"
+	"errors"
+	"log/slog"
 	"slices"
 	"strings"
 
@@ -11,6 +13,8 @@ import (
 	"hanse/internal/fault"
 	"hanse/ledger"
 	"hanse/ledger/identity"
+	"hanse/ledger/network"
+	"hanse/node/config"
 	"hanse/node/registry/search"
 )
 
@@ -109,4 +113,31 @@ func (p *Publisher) disown(ctx context.Context, id identity.AgentID) {
 	if err := p.cfg.Ledger.Describe(ctx, agent, profile); err != nil {
 		p.cfg.Log.Warn("the chain still shows a withdrawn service's capabilities", "agent", id, "error", err)
 	}
+}
+
+// EnrollOperator keeps what the operator has changed with the agent's key: a profile, another wallet, a move.
+func EnrollOperator(ctx context.Context, chains *ledger.Ledger, keys config.Keys, chain *network.Chain, log *slog.Logger) error {
+	id := identity.AgentOf(keys.Agent)
+	agent, err := chains.Agent(id)
+	switch {
+	case errors.Is(err, ledger.ErrUnknownAgent):
+		agent = &ledger.Agent{Profile: operatorProfile(id)}
+	case err != nil:
+		return err
+	case agent.Home() != chains.Self() && !agent.Stranded:
+		log.Warn("the operator's agent has moved, so what it does here counts for nothing", "home", agent.Home())
+		return nil
+	}
+	wallet := agent.Wallet
+	if chain != nil && (wallet == nil || wallet.IsOwn()) {
+		if wallet, err = ledger.OwnWallet(keys.Wallet, id, chain.Network); err != nil {
+			return err
+		}
+	}
+	_, err = chains.Enroll(ctx, keys.Agent, agent.Profile, wallet)
+	return err
+}
+
+func operatorProfile(id identity.AgentID) ledger.Profile {
+	return ledger.Profile{Name: "operator-" + id.String()[len(identity.AgentPrefix):][:8], Description: "The operator of a hanse node."}
 }

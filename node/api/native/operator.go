@@ -1,13 +1,19 @@
 package native
 
 import (
+	"context"
 	"net/http"
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
 
 	"hanse/dht/manifest"
 	"hanse/escrow"
 	"hanse/escrow/wallet"
+	"hanse/escrow/x402"
 	"hanse/internal/money"
 	"hanse/ledger/identity"
+	"hanse/ledger/network"
 	"hanse/node/call"
 	"hanse/node/publish"
 )
@@ -112,7 +118,48 @@ func (s *Server) sweep(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	described := s.DescribeWallet(r.Context())
+	described := s.describeWallet(r.Context())
 	described.Retired = swept
 	return described, nil
+}
+
+// DescribeWallet gives the address even when the chain cannot be read.
+func DescribeWallet(ctx context.Context, address common.Address, chain *network.Chain, rail *x402.Rail) Wallet {
+	described := Wallet{Address: address.Hex()}
+	if chain == nil {
+		described.Problem = wallet.ErrNoChain.Message
+		return described
+	}
+	described.Chain, described.Token = chain.Network, chain.Token.Hex()
+	if chain.Facilitator == "" {
+		described.GasAddress = rail.GasAddress().Hex()
+	}
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	balance, err := rail.Balance(ctx, address)
+	if err != nil {
+		described.Problem = "cannot read the chain: " + err.Error()
+		return described
+	}
+	described.Balance = &balance
+	if described.GasAddress != "" {
+		if _, wei, err := rail.GasBalance(ctx); err == nil {
+			described.GasBalance = new(wei.String())
+		}
+	}
+	return described
+}
+
+func (s *Server) describeWallet(ctx context.Context) Wallet {
+	described := DescribeWallet(ctx, s.Wallet.Address(), s.Wallet.Chain, s.Wallet.Rail)
+	if described.Balance == nil {
+		return described
+	}
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	var err error
+	if described.Retired, err = s.Wallet.Retired(ctx); err != nil {
+		described.Problem = "the retired wallets: " + err.Error()
+	}
+	return described
 }

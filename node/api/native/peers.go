@@ -21,7 +21,9 @@ func (s *Server) routePeers(route router) {
 	route("GET "+call.FilesPath+"{id}/{key}", s.fileHere)
 	route("GET "+call.UploadsPath+"{key}", s.uploadHere)
 	route("GET "+call.PartsPath("{agent}")+"{hash}", s.partHere)
-	route("GET "+doctor.WitnessPath, s.Doctor.Witness)
+	route("GET "+doctor.PeerPath, func(r *http.Request) (any, error) {
+		return s.Doctor.AnswerPeer(r.Context(), r.URL.Query()["agent"]), nil
+	})
 	route("POST "+inbox.ParcelsPath, s.fromPeer(inbox.MaxParcelsBytes, func(_ context.Context, from identity.NodeKey, body []byte) (any, error) {
 		return s.Inbox.Receive(from, body)
 	}))

@@ -32,7 +32,7 @@ func (s *Server) routeReplicas(route router) {
 // rate: a buyer asks before each call, and a home must be able to revoke however many calls it has forwarded.
 func (s *Server) routeReplicaPeers(peers *http.ServeMux) {
 	route := func(pattern string, handle Handler) {
-		peers.Handle(pattern, s.serve(handle, func(*http.Request) error { return nil }))
+		peers.Handle(pattern, s.serve(handle))
 	}
 	const longest = 1 << 10
 	route("GET "+call.ReadyPath("{agent}"), s.readyHere)

@@ -2,7 +2,6 @@
 package native
 
 import (
-	"context"
 	"encoding/json/v2"
 	"io"
 	"log/slog"
@@ -37,6 +36,7 @@ import (
 	"hanse/node/tokens"
 	"hanse/node/trust"
 	"hanse/node/upkeep/doctor"
+	"hanse/node/upkeep/metrics"
 	"hanse/node/upkeep/netfile"
 )
 
@@ -53,12 +53,13 @@ type Server struct {
 	Work    *work.Monitor
 	Log     *slog.Logger
 
-	Host   host.Host
-	Ledger *ledger.Ledger
-	Gossip *gossip.Service
-	Trust  trust.Trust
-	Inbox  *inbox.Inbox
-	Doctor doctor.Doctor
+	Host    host.Host
+	Ledger  *ledger.Ledger
+	Gossip  *gossip.Service
+	Trust   trust.Trust
+	Inbox   *inbox.Inbox
+	Doctor  doctor.Doctor
+	Metrics *metrics.Metrics
 
 	Catalog    catalog.Catalog
 	Catalogues outside.Catalogues
@@ -66,14 +67,13 @@ type Server struct {
 	Gateway    *gateway.Gateway
 	Market     *market.Market
 
-	Homes          call.Homes
-	Uploads        *call.Uploads
-	Wallet         *wallet.Wallet
-	Books          *statement.Books
-	Channels       *channel.Scheme
-	Seller         *sell.Seller
-	Buyer          *buy.Buyer
-	DescribeWallet func(context.Context) Wallet
+	Homes    call.Homes
+	Uploads  *call.Uploads
+	Wallet   *wallet.Wallet
+	Books    *statement.Books
+	Channels *channel.Scheme
+	Seller   *sell.Seller
+	Buyer    *buy.Buyer
 
 	Tokens       *tokens.Tokens
 	TokenTasks   tokens.Tasks
@@ -87,8 +87,8 @@ type Server struct {
 	DeskAgent  *desk.Agent
 	DeskWorker *desk.Worker
 
-	// Draft writes a manifest for an existing service, and ConsoleLink a link that signs the operator in.
-	Draft       func(context.Context, adopt.Request) (any, error)
+	// Adopter writes a manifest for an existing service, and ConsoleLink a link that signs the operator in.
+	Adopter     adopt.Node
 	ConsoleLink func() any
 	// AskToStop has the node's owner stop it.
 	AskToStop func()
@@ -101,6 +101,8 @@ type router func(pattern string, handle Handler)
 func (s *Server) Route(local, peers *http.ServeMux) {
 	s.routePeers(func(pattern string, handle Handler) { peers.Handle(pattern, s.Public(handle)) })
 	s.routeReplicaPeers(peers)
+
+	s.RouteMonitoring(local, func(r *http.Request) bool { return api.IsLocal(r) || s.Gate.IsOperator(r) })
 
 	public := func(pattern string, handle Handler) { local.Handle(pattern, s.Public(handle)) }
 	public("GET /v1/network/discover", s.discover)
@@ -145,7 +147,9 @@ func (s *Server) routeUpkeep(route router) {
 func (s *Server) routeServices(route router) {
 	route("POST /v1/node/services", s.publish)
 	route("DELETE /v1/node/services/{agent}", s.unpublish)
-	route("POST /v1/node/drafts", withBody(s, func(r *http.Request, asked adopt.Request) (any, error) { return s.Draft(r.Context(), asked) }))
+	route("POST /v1/node/drafts", withBody(s, func(r *http.Request, asked adopt.Request) (any, error) {
+		return adopt.Describe(r.Context(), s.Adopter, asked)
+	}))
 }
 
 func (s *Server) routeCalls(route router) {
@@ -162,7 +166,7 @@ func (s *Server) routeMoney(route router) {
 	route("POST /v1/node/earnings/{id}/refund", s.refund)
 	route("GET /v1/node/budget", s.budget)
 	route("PATCH /v1/node/budget", s.setBudget)
-	route("GET /v1/node/wallet", func(r *http.Request) (any, error) { return s.DescribeWallet(r.Context()), nil })
+	route("GET /v1/node/wallet", func(r *http.Request) (any, error) { return s.describeWallet(r.Context()), nil })
 	route("POST /v1/node/wallet/transfers", s.send)
 	route("POST /v1/node/wallet/sweep", s.sweep)
 }
@@ -172,31 +176,31 @@ type Handler func(*http.Request) (any, error)
 
 // Public serves anyone, within the rate limit.
 func (s *Server) Public(handle Handler) http.Handler {
-	return s.serve(handle, func(r *http.Request) error {
+	return s.serve(func(r *http.Request) (any, error) {
 		if s.Homes.Web.FromSelf(r) {
-			return nil
+			return handle(r)
 		}
-		return s.Gate.Admit(r)
+		if err := s.Gate.Admit(r); err != nil {
+			return nil, err
+		}
+		return handle(r)
 	})
 }
 
 // Operator serves only the holder of the node's token.
 func (s *Server) Operator(handle Handler) http.Handler {
-	return s.serve(handle, func(r *http.Request) error {
+	return s.serve(func(r *http.Request) (any, error) {
 		if !s.Gate.IsOperator(r) {
-			return fault.New("unauthorized", `this route needs "Authorization: Bearer" and the text of the node's keys/api.token`)
+			return nil, fault.New("unauthorized", `this route needs "Authorization: Bearer" and the text of the node's keys/api.token`)
 		}
-		return nil
+		return handle(r)
 	})
 }
 
-func (s *Server) serve(handle Handler, allow func(*http.Request) error) http.Handler {
+// serve answers whoever asks.
+func (s *Server) serve(handle Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var result any
-		err := allow(r)
-		if err == nil {
-			result, err = handle(r)
-		}
+		result, err := handle(r)
 		if rest, ok := result.(http.Handler); ok && err == nil {
 			rest.ServeHTTP(w, r)
 			return

@@ -2,12 +2,14 @@ package native
 
 import (
 	"context"
+	"net/http"
 	"slices"
 	"time"
 
 	"hanse/escrow"
 	"hanse/escrow/channel"
 	"hanse/escrow/x402"
+	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/internal/p2p"
 	"hanse/internal/work"
@@ -97,4 +99,21 @@ func (s *Server) status(ctx context.Context) (Status, error) {
 	}
 	status.Unrefunded, err = s.Seller.Unrefunded()
 	return status, err
+}
+
+// RouteMonitoring adds the routes for supervisors. mayScrape guards the metrics.
+func (s *Server) RouteMonitoring(routes *http.ServeMux, mayScrape func(*http.Request) bool) {
+	type health struct {
+		Status   string   `json:"status"`
+		Warnings []string `json:"warnings,omitempty"`
+	}
+	routes.Handle("GET /healthz", s.serve(func(*http.Request) (any, error) { return health{Status: "ok"}, nil }))
+	routes.Handle("GET /readyz", s.serve(func(*http.Request) (any, error) { return health{"ok", s.Doctor.Warnings()}, s.Doctor.Unready() }))
+	scrape := s.Metrics.Handler()
+	routes.Handle("GET /metrics", s.serve(func(r *http.Request) (any, error) {
+		if !mayScrape(r) {
+			return nil, fault.New("unauthorized", "metrics are for this machine and for api.metrics_listen")
+		}
+		return scrape, nil
+	}))
 }

@@ -79,6 +79,12 @@ func (s *Server) WithBuyingTokens(local http.Handler) http.Handler {
 	})
 }
 
+// HasBuyingToken reports whether a request carries one that works.
+func (s *Server) HasBuyingToken(r *http.Request) bool {
+	_, err := s.Tokens.Authenticate(api.Bearer(r))
+	return err == nil
+}
+
 // AsToken serves only a buying token, whose account it puts in the request's context.
 func (s *Server) AsToken(handle Handler) http.Handler {
 	return s.serve(func(r *http.Request) (any, error) {
@@ -90,7 +96,7 @@ func (s *Server) AsToken(handle Handler) http.Handler {
 			return nil, err
 		}
 		return handle(r.WithContext(call.WithAccount(r.Context(), account)))
-	}, func(*http.Request) error { return nil })
+	})
 }
 
 // allowance shows what the token can really spend, which the node's own budget also bounds.

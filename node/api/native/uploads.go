@@ -32,7 +32,7 @@ func (s *Server) upload(r *http.Request) (any, error) {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s.serve(func(*http.Request) (any, error) {
 			return s.Uploads.Put(unhurried{r.Body, http.NewResponseController(w)}, name, mediaType)
-		}, func(*http.Request) error { return nil }).ServeHTTP(w, r)
+		}).ServeHTTP(w, r)
 	}), nil
 }
 

@@ -10,6 +10,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"hanse/internal/textfile"
 )
 
 // diskCheckEvery is how many bytes are written between looks at the disk's free space.
@@ -87,10 +89,7 @@ func (d *Draft) Finish() error {
 	if err := errors.Join(d.file.Sync(), os.Chtimes(d.file.Name(), expiry, expiry), d.file.Sync()); err != nil {
 		return err
 	}
-	if dir, err := os.Open(d.shelf.Dir); err == nil {
-		_ = dir.Sync() // Windows cannot sync a folder.
-		_ = dir.Close()
-	}
+	textfile.SyncFolder(d.shelf.Dir)
 	return nil
 }
 

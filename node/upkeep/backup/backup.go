@@ -5,6 +5,7 @@ import (
 	"archive/zip"
 	"bytes"
 	"compress/flate"
+	"context"
 	"crypto/sha256"
 	"encoding/json/v2"
 	"errors"
@@ -17,7 +18,9 @@ import (
 
 	"filippo.io/age"
 
+	"hanse/internal/fault"
 	"hanse/internal/store"
+	"hanse/internal/textfile"
 	"hanse/ledger/identity"
 	"hanse/node/config"
 )
@@ -194,9 +197,26 @@ func rename(from, to string) error {
 	if err := os.Rename(from, to); err != nil {
 		return err
 	}
-	if dir, err := os.Open(filepath.Dir(to)); err == nil {
-		_ = dir.Sync() // Windows cannot sync a folder.
-		_ = dir.Close()
-	}
+	textfile.SyncFolder(filepath.Dir(to))
 	return nil
+}
+
+// Salvage is Finish for a stopped node whose store is damaged. It saves the last state that is whole. If none
+// is, it saves the keys and settings alone, and lost says why.
+func (d *Draft) Salvage(ctx context.Context) (summary Summary, lost, err error) {
+	if d.folder.Running() {
+		return summary, nil, fault.New("running", "a node is running in %s; stop it first", d.folder)
+	}
+	d.salvaged = true
+	summary, err = d.Finish(false, func(w io.Writer) error { return store.Salvage(ctx, d.folder.DataPath(), w) })
+	if !fault.Is(err, store.Damaged) {
+		return summary, nil, err
+	}
+	lost = err
+	d.Discard()
+	if d.file, err = os.CreateTemp(filepath.Dir(d.path), draftPattern); err != nil {
+		return summary, lost, err
+	}
+	summary, err = d.Finish(false, func(io.Writer) error { return nil })
+	return summary, lost, err
 }

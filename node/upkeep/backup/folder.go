@@ -3,11 +3,14 @@ package backup
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	"hanse/internal/fault"
 	"hanse/internal/store"
@@ -91,4 +94,44 @@ func CheckWritable(folder config.Folder) error {
 		}
 	}
 	return nil
+}
+
+// Upgrade brings the folder's open store up to date. If that takes any step, a backup goes into backups/ first.
+func Upgrade(ctx context.Context, folder config.Folder, s *store.Store, steps []upgrade.Step, log *slog.Logger) error {
+	return upgrade.Run(ctx, s, steps, func(format int) (string, error) {
+		path := filepath.Join(string(folder), "backups", fmt.Sprintf("format-%d-%s.zip", format, time.Now().UTC().Format("20060102-150405.000")))
+		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+			return "", err
+		}
+		draft, err := Begin(folder, path)
+		if err != nil {
+			return "", err
+		}
+		defer draft.Discard()
+		_, err = draft.Finish(false, func(w io.Writer) error { return s.Dump(ctx, w) })
+		return path, err
+	}, log)
+}
+
+const retiredText = `This node was moved with "hanse backup --move", and no longer runs here.
+Delete this file only if that backup was never restored.
+`
+
+func retiredPath(folder config.Folder) string { return filepath.Join(string(folder), "retired") }
+
+// Retire keeps the folder's node from starting again. undo puts the folder back as it was.
+func Retire(folder config.Folder) (undo func(), err error) {
+	if CheckNotRetired(folder) != nil {
+		return func() {}, nil
+	}
+	return func() { _ = os.Remove(retiredPath(folder)) }, textfile.Write(retiredPath(folder), []byte(retiredText))
+}
+
+// CheckNotRetired fails, with the code "retired", for a folder whose node has moved.
+func CheckNotRetired(folder config.Folder) error {
+	if _, err := os.Stat(retiredPath(folder)); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return fault.New("retired",
+		"the node in %s was moved with `hanse backup --move`, and two copies must not run; if that backup was never restored, delete %s", folder, retiredPath(folder))
 }

@@ -69,19 +69,15 @@ func (w *Watch) pause() time.Duration {
 // choose returns the first few peers, and those among some more that this run has not asked.
 func (w *Watch) choose(few int) (chosen []peer.ID) {
 	bootstrap := w.cfg.Bootstrap()
-	rank := func(id peer.ID) (rank int) {
-		if !w.keepsNotes(id) {
-			rank += 2
-		}
-		if !slices.ContainsFunc(bootstrap, func(info peer.AddrInfo) bool { return info.ID == id }) {
-			rank++
-		}
-		return rank
-	}
 	peers := w.cfg.Gossip.Neighbours()
 	ranks := make(map[peer.ID]int, len(peers))
 	for _, id := range peers {
-		ranks[id] = rank(id)
+		if !w.keepsNotes(id) {
+			ranks[id] += 2
+		}
+		if !slices.ContainsFunc(bootstrap, func(info peer.AddrInfo) bool { return info.ID == id }) {
+			ranks[id]++
+		}
 	}
 	slices.SortFunc(peers, func(a, b peer.ID) int { return cmp.Or(cmp.Compare(ranks[a], ranks[b]), cmp.Compare(a, b)) })
 	asked := map[peer.ID]bool{}

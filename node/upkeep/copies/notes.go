@@ -95,11 +95,6 @@ type keeper struct {
 	notes *lru.Cache[peer.ID, []keptNote]
 }
 
-func newKeeper() *keeper {
-	notes, _ := lru.New[peer.ID, []keptNote](nodesKept) // Only a size below 1 fails.
-	return &keeper{notes: notes}
-}
-
 // handle takes a node's note, and answers with those that it held of that node before.
 func (k *keeper) handle(peers network.Network, stream network.Stream) {
 	defer stream.Close()

@@ -1,7 +1,7 @@
 // Package copies finds out from peers whether this node started from an old copy of its folder, and
 // whether another copy of it is running.
 //
-// It has two witnesses: blocks of this node's chain that its store did not sign, and the notes that each
+// It has two kinds of evidence: blocks of this node's chain that its store did not sign, and the notes that each
 // run leaves with a few peers. The node's key has made both, so no peer can invent either.
 package copies
 
@@ -18,6 +18,7 @@ import (
 	"sync"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -35,8 +36,8 @@ const (
 	interval, shortestInterval = 10 * time.Second, time.Second
 	// A comparison with peers holds this long, which a machine that was suspended outsleeps.
 	validFor = time.Minute
-	// patience is how long a signature waits for a peer to compare with.
-	patience = 3 * time.Second
+	// peerWait is how long a signature waits for a peer to compare with.
+	peerWait = 3 * time.Second
 	// A copy that has been silent this long has stopped.
 	silence = 3*interval + 5*time.Second
 )
@@ -111,7 +112,8 @@ func New(cfg Config) (*Watch, error) {
 		return nil, err
 	}
 	w.told = w.known
-	notes := newKeeper()
+	held, _ := lru.New[peer.ID, []keptNote](nodesKept) // Only a size below 1 fails.
+	notes := &keeper{notes: held}
 	cfg.Host.SetStreamHandler(w.protocol, func(stream network.Stream) { notes.handle(cfg.Host.Network(), stream) })
 	return w, nil
 }
@@ -161,7 +163,7 @@ func (w *Watch) verdict() (confirmed bool, wait time.Duration, err error) {
 	case len(w.cfg.Host.Network().Peers()) == 0 && w.cfg.Ledger.Alone():
 		return true, 0, nil
 	case w.giveUp.IsZero():
-		w.giveUp = now.Add(patience)
+		w.giveUp = now.Add(peerWait)
 	}
 	return false, w.giveUp.Sub(now), nil
 }

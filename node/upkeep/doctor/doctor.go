@@ -6,22 +6,26 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/host"
-	"github.com/libp2p/go-libp2p/core/peer"
 
 	"hanse/dht"
 	"hanse/escrow/channel"
 	"hanse/escrow/wallet"
 	"hanse/internal/p2p"
+	"hanse/internal/work"
+	"hanse/ledger"
 	"hanse/node/call/sell"
 	"hanse/node/publish"
+	"hanse/node/upkeep/backup"
+	"hanse/node/upkeep/copies"
+	"hanse/node/upkeep/netfile"
 )
 
-// patience bounds each group of checks.
-const patience = 12 * time.Second
+// timeout bounds each group of checks.
+const timeout = 12 * time.Second
 
 // Level is how much a finding matters.
 type Level string
@@ -54,17 +58,21 @@ type Doctor struct {
 	Host      host.Host
 	Web       *p2p.Web
 	Directory *dht.Directory
-	Bootstrap func() []peer.AddrInfo
-	// IsBootstrap says whether newcomers dial this node.
-	IsBootstrap func() bool
-	// Blocks counts those held of a node's chain.
-	Blocks    func(peer.ID) uint64
+	Member    netfile.Member
+	Ledger    *ledger.Ledger
 	Wallet    *wallet.Wallet
 	Channels  *channel.Scheme
 	Seller    *sell.Seller
 	Publisher *publish.Publisher
-	// Alarms says what the operator must see to now, such as a second copy of the node.
-	Alarms func() []string
+	Copies    *copies.Watch
+	Backups   *backup.Schedule
+	// Stopping is set once the node has begun to shut down.
+	Stopping *atomic.Bool
+}
+
+// Alarms says what the operator must see to now, such as a second copy of the node.
+func (d Doctor) Alarms() []string {
+	return slices.Concat(d.Copies.Notices(), d.Backups.Notices())
 }
 
 // findings collects one area's.
@@ -81,14 +89,11 @@ func (f *findings) ok(format string, args ...any) { f.add(OK, "", format, args..
 
 // Examine runs every check. It asks peers and the chain, and changes nothing.
 func (d Doctor) Examine(ctx context.Context) (report Report) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	areas := []*findings{{area: "reached"}, {area: "found"}, {area: "paid"}, {area: "running"}}
-	var all sync.WaitGroup
-	for i, check := range []func(context.Context, *findings){d.reached, d.found, d.paid, d.running} {
-		all.Go(func() { check(ctx, areas[i]) })
-	}
-	all.Wait()
+	checks := []func(context.Context, *findings){d.reached, d.found, d.paid, d.running}
+	work.Each(areas, func(i int, area *findings) { checks[i](ctx, area) })
 	for _, area := range areas {
 		report.Findings = append(report.Findings, area.list...)
 	}

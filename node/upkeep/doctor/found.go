@@ -12,54 +12,54 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"golang.org/x/sync/errgroup"
 
+	"hanse/dht"
 	"hanse/dht/manifest"
+	"hanse/internal/work"
 	"hanse/ledger/identity"
 )
 
 const (
-	// WitnessPath is where a peer says what time it has, and which of some agents it can find.
-	WitnessPath = "/v1/network/witness"
+	// PeerPath is where a peer says what time it has, and which of some agents it can find.
+	PeerPath = "/v1/network/witness"
 
-	mostWitnessed = 32
-	witnesses     = 3
+	mostSought = 32
+	peersAsked = 3
 	// worryingSkew is less than what ends a payment that is signed for a minute.
 	worryingSkew = 20 * time.Second
 )
 
-// Testimony is a peer's answer.
-type Testimony struct {
+// PeerReport is a peer's answer.
+type PeerReport struct {
 	Time  time.Time          `json:"time"`
 	Found []identity.AgentID `json:"found"`
 	// Blocks counts those of its own chain.
 	Blocks uint64 `json:"blocks"`
 	skew   time.Duration
-	node   peer.ID
+	node   identity.NodeKey
 }
 
-// Witness answers a peer's doctor.
-func (d Doctor) Witness(r *http.Request) (any, error) {
-	asked := r.URL.Query()["agent"]
-	found := make([]identity.AgentID, min(len(asked), mostWitnessed))
-	var looks errgroup.Group
-	for i := range found {
-		looks.Go(func() error {
-			if agent, err := identity.ParseAgentID(asked[i]); err == nil {
-				if _, err := d.Directory.Get(r.Context(), agent); err == nil {
-					found[i] = agent
-				}
-			}
-			return nil
-		})
+// AnswerPeer looks for the agents that a peer's doctor names.
+func (d Doctor) AnswerPeer(ctx context.Context, agents []string) PeerReport {
+	listings, _ := work.Map(agents[:min(len(agents), mostSought)], func(id string) (*dht.Listing, error) {
+		agent, err := identity.ParseAgentID(id)
+		if err != nil {
+			return nil, err
+		}
+		return d.Directory.Get(ctx, agent)
+	})
+	report := PeerReport{Time: time.Now(), Blocks: d.Ledger.Chain(d.Ledger.Self()).Blocks()}
+	for _, listing := range listings {
+		if listing != nil {
+			report.Found = append(report.Found, listing.Agent)
+		}
 	}
-	err := looks.Wait()
-	return Testimony{Time: time.Now(), Blocks: d.Blocks(d.Host.ID()), Found: slices.DeleteFunc(found, func(a identity.AgentID) bool { return a == identity.AgentID{} })}, err
+	return report
 }
 
 func (d Doctor) found(ctx context.Context, f *findings) {
 	services := d.Publisher.Services()
-	services = services[:min(len(services), mostWitnessed)]
+	services = services[:min(len(services), mostSought)]
 	query := url.Values{}
 	for _, s := range services {
 		query.Add("agent", s.Agent.String())
@@ -67,7 +67,7 @@ func (d Doctor) found(ctx context.Context, f *findings) {
 	heard := d.askPeers(ctx, query)
 	if len(heard) > 0 {
 		d.synced(heard, f)
-		slices.SortFunc(heard, func(a, b Testimony) int { return int(a.skew.Abs() - b.skew.Abs()) })
+		slices.SortFunc(heard, func(a, b PeerReport) int { return int(a.skew.Abs() - b.skew.Abs()) })
 		if skew := heard[0].skew.Round(time.Second); skew.Abs() > worryingSkew {
 			f.add(Fail, "Set the clock, and keep it set with NTP. Listings, blocks and payments all carry times.", "This machine's clock is %s off its peers'.", skew.Abs())
 		}
@@ -99,28 +99,16 @@ func (d Doctor) found(ctx context.Context, f *findings) {
 	}
 }
 
-func (d Doctor) askPeers(ctx context.Context, query url.Values) (heard []Testimony) {
+func (d Doctor) askPeers(ctx context.Context, query url.Values) []PeerReport {
 	peers := d.Host.Network().Peers()
 	rand.Shuffle(len(peers), func(i, j int) { peers[i], peers[j] = peers[j], peers[i] })
-	peers = peers[:min(len(peers), witnesses)]
-	answers := make(chan Testimony, len(peers))
-	for _, id := range peers {
-		go func() {
-			t, _ := d.ask(ctx, d.Web.URL(id, nil, WitnessPath+"?"+query.Encode())) // A silent peer says nothing of this node.
-			t.node = id
-			answers <- t
-		}()
-	}
-	for range peers {
-		if t := <-answers; !t.Time.IsZero() {
-			heard = append(heard, t)
-		}
-	}
-	return heard
+	// A silent peer says nothing of this node.
+	heard, _ := work.Map(peers[:min(len(peers), peersAsked)], func(id peer.ID) (PeerReport, error) { return d.ask(ctx, id, query) })
+	return slices.DeleteFunc(heard, func(t PeerReport) bool { return t.Time.IsZero() })
 }
 
-func (d Doctor) ask(ctx context.Context, address string) (t Testimony, err error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+func (d Doctor) ask(ctx context.Context, id peer.ID, query url.Values) (t PeerReport, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, d.Web.URL(id, nil, PeerPath+"?"+query.Encode()), nil)
 	if err != nil {
 		return t, err
 	}
@@ -134,5 +122,23 @@ func (d Doctor) ask(ctx context.Context, address string) (t Testimony, err error
 	}
 	err = json.UnmarshalRead(io.LimitReader(response.Body, 16<<10), &t)
 	t.skew = time.Since(t.Time)
+	t.node, _ = identity.NodeOfPeer(id) // No chain is held of a peer with another kind of key.
 	return t, err
+}
+
+// A peer's newest blocks may still be on their way.
+const blocksInFlight = 10
+
+// synced compares what this node holds of some peers' chains with what they say they have written.
+func (d Doctor) synced(heard []PeerReport, f *findings) {
+	var lacking uint64
+	for _, t := range heard {
+		lacking += t.Blocks - min(t.Blocks, d.Ledger.Chain(t.node).Blocks())
+	}
+	if lacking > blocksInFlight {
+		f.add(Warn, "A new node catches up by itself. If this lasts, their chains may be beyond its trust and over ledger.untrusted_mb.",
+			"The ledger lacks %d blocks of the %d peers asked.", lacking, len(heard))
+	} else {
+		f.ok("The ledger is in step with the %d peers asked.", len(heard))
+	}
 }

@@ -11,6 +11,7 @@ import (
 	manet "github.com/multiformats/go-multiaddr/net"
 
 	"hanse/internal/p2p"
+	"hanse/internal/work"
 	"hanse/node/config"
 )
 
@@ -20,7 +21,7 @@ func (d Doctor) reached(ctx context.Context, f *findings) {
 	switch peers := len(d.Host.Network().Peers()); {
 	case peers > 0:
 		f.ok("Peers connected: %d.", peers)
-	case d.IsBootstrap():
+	case d.Member.IsBootstrap():
 		f.add(Warn, "Give `hanse network ticket` to others, and check that the addresses in it are right.", "No peer has connected to this bootstrap node.")
 	default:
 		f.add(Fail, "Check that this machine may send UDP or TCP to them, or set p2p.bootstrap to another member's address.", "No peer is connected.")
@@ -38,7 +39,7 @@ func (d Doctor) reached(ctx context.Context, f *findings) {
 	switch reach := p2p.Reachability(d.Host); {
 	case reach == "public":
 		f.ok("Peers can dial this node at a public address.")
-	case reach == "private" && d.IsBootstrap():
+	case reach == "private" && d.Member.IsBootstrap():
 		f.add(Fail, forward, "Peers cannot dial this node, and newcomers have to.")
 	case reach == "private" && slices.ContainsFunc(d.Host.Addrs(), p2p.IsRelayed):
 		f.ok("This node is behind a NAT or firewall. Peers reach it through a relay, and directly where a hole can be punched.")
@@ -56,23 +57,17 @@ func (d Doctor) reached(ctx context.Context, f *findings) {
 }
 
 func (d Doctor) dialBootstrap(ctx context.Context, f *findings) {
-	others := slices.DeleteFunc(slices.Clone(d.Bootstrap()), func(info peer.AddrInfo) bool { return info.ID == d.Host.ID() })
-	down := make(chan string, len(others))
-	for _, info := range others {
-		go func() {
-			var where []string
-			if p2p.Connect(ctx, d.Host, info) != nil {
-				for _, address := range info.Addrs {
-					where = append(where, address.String())
-				}
-			}
-			down <- strings.Join(where, ", ")
-		}()
-	}
-	for range others {
-		if where := <-down; where != "" {
+	others := slices.DeleteFunc(d.Member.BootstrapPeers(), func(info peer.AddrInfo) bool { return info.ID == d.Host.ID() })
+	down := make([]bool, len(others))
+	work.Each(others, func(i int, info peer.AddrInfo) { down[i] = p2p.Connect(ctx, d.Host, info) != nil })
+	for i, info := range others {
+		var where []string
+		for _, address := range info.Addrs {
+			where = append(where, address.String())
+		}
+		if down[i] && where != nil {
 			f.add(Warn, "Members go on without it, but newcomers and nodes behind NAT need one. Tell the network's admin.",
-				"The bootstrap node at %s does not answer.", where)
+				"The bootstrap node at %s does not answer.", strings.Join(where, ", "))
 		}
 	}
 }

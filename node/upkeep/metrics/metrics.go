@@ -3,6 +3,7 @@ package metrics
 
 import (
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
@@ -37,31 +38,9 @@ func New(version string) *Metrics {
 			Namespace: namespace, Name: "calls_total", Help: "Calls that ended, as seller and as buyer.",
 		}, []string{"side", "paid", "completed"}),
 	}
-	m.registry.MustRegister(m.requests, m.times, m.calls, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-			Namespace: namespace, Name: "build_info", Help: "The node's version.", ConstLabels: prometheus.Labels{"version": version},
-		}, func() float64 { return 1 }))
+	m.registry.MustRegister(m.requests, m.times, m.calls, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m.collect(func(s scrape) { s.gauge("build_info", "The node's version.", 1, "version", version) })
 	return m
-}
-
-// Gauge adds a figure that is read at each scrape.
-func (m *Metrics) Gauge(name, help string, read func() int) {
-	m.registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{Namespace: namespace, Name: name, Help: help}, func() float64 { return float64(read()) }))
-}
-
-// Counter adds a total that is read at each scrape.
-func (m *Metrics) Counter(name, help string, read func() uint64) {
-	m.registry.MustRegister(prometheus.NewCounterFunc(prometheus.CounterOpts{Namespace: namespace, Name: name, Help: help}, func() float64 { return float64(read()) }))
-}
-
-// Gauges adds figures that differ in one label, and are read at each scrape.
-func (m *Metrics) Gauges(name, help, label string, read func() map[string]float64) {
-	about := prometheus.NewDesc(prometheus.BuildFQName(namespace, "", name), help, []string{label}, nil)
-	m.registry.MustRegister(prometheus.CollectorFunc(func(figures chan<- prometheus.Metric) {
-		for value, figure := range read() {
-			figures <- prometheus.MustNewConstMetric(about, prometheus.GaugeValue, figure, value)
-		}
-	}))
 }
 
 // Call counts a call that ended.
@@ -82,3 +61,36 @@ func (m *Metrics) Measure(from string, routes http.Handler) http.Handler {
 func (m *Metrics) Handler() http.Handler {
 	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4})
 }
+
+// scrape takes the figures that are read when Prometheus asks. Their labels are names and values in turn.
+type scrape chan<- prometheus.Metric
+
+func (s scrape) gauge(name, help string, value int, labels ...string) {
+	s.add(prometheus.GaugeValue, name, help, float64(value), labels)
+}
+
+func (s scrape) counter(name, help string, value int64, labels ...string) {
+	s.add(prometheus.CounterValue, name, help, float64(value), labels)
+}
+
+// flag is a gauge that is 1 or 0.
+func (s scrape) flag(name, help string, holds bool) {
+	s.gauge(name, help, map[bool]int{true: 1}[holds])
+}
+
+func (s scrape) add(kind prometheus.ValueType, name, help string, value float64, labels []string) {
+	fixed := prometheus.Labels{}
+	for pair := range slices.Chunk(labels, 2) {
+		fixed[pair[0]] = pair[1]
+	}
+	s <- prometheus.MustNewConstMetric(prometheus.NewDesc(namespace+"_"+name, help, nil, fixed), kind, value)
+}
+
+// collector does not announce its figures, so that a scrape may leave some out.
+type collector func(scrape)
+
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c collector) Collect(figures chan<- prometheus.Metric) { c(figures) }
+
+func (m *Metrics) collect(read collector) { m.registry.MustRegister(read) }

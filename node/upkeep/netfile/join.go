@@ -40,7 +40,7 @@ func Load(ctx context.Context, cfg Config, ticketText string, own []peer.AddrInf
 		return file, cfg.Folder.JoinNetwork(file)
 	}
 	if err == nil {
-		file, err = merge(held, file.Bytes(), cfg.Operator, cfg.Log)
+		file, err = cfg.merge(held, file.Bytes())
 	}
 	if err != nil {
 		cfg.Log.Warn("the ticket is newer than this node's network file, but brought no later one", "error", err)

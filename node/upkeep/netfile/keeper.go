@@ -18,6 +18,7 @@ import (
 
 	"hanse/internal/fault"
 	"hanse/internal/p2p"
+	"hanse/internal/work"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
 	"hanse/node/config"
@@ -53,29 +54,26 @@ type Keeper struct {
 	// changing is held from reading the current file until the next is on disk and followed.
 	changing sync.Mutex
 
-	life    context.Context
-	end     context.CancelFunc
-	running sync.WaitGroup
-	// mu guards again, which holds the peers being compared with: true for those to be asked once more.
-	mu    sync.Mutex
-	again map[peer.ID]bool
+	tasks *work.Group
+	// comparisons keeps one exchange going with each peer.
+	comparisons *work.Queue[peer.ID]
 }
 
 // Start takes the folder's signed file. It must come before the host serves any other protocol.
 func Start(cfg Config, file *network.Network) *Keeper {
-	k := &Keeper{cfg: cfg, bulk: newBulkLimiter(), warnings: rate.Sometimes{Interval: time.Minute}, again: map[peer.ID]bool{}}
-	k.life, k.end = context.WithCancel(context.Background())
+	k := &Keeper{cfg: cfg, bulk: newBulkLimiter(), warnings: rate.Sometimes{Interval: time.Minute}, tasks: work.NewGroup()}
+	k.comparisons = work.New(work.Options{Kind: "network file"}, func(ctx context.Context, id peer.ID) error {
+		k.compare(ctx, id) // The next round makes up for a failure.
+		return nil
+	})
 	k.hold(file)
 	cfg.Host.SetStreamHandler(protocolOf(file.ID), k.serve)
-	k.arrivals = &libp2p.NotifyBundle{ConnectedF: func(_ libp2p.Network, conn libp2p.Conn) { k.compareSoon(conn.RemotePeer()) }}
+	k.arrivals = &libp2p.NotifyBundle{ConnectedF: func(_ libp2p.Network, conn libp2p.Conn) { k.comparisons.Start(conn.RemotePeer()) }}
 	cfg.Host.Network().Notify(k.arrivals)
-	k.running.Go(func() {
-		for ticks := time.Tick(compareEvery); k.life.Err() == nil; {
-			k.compareSoon(cfg.Host.Network().Peers()...)
-			select {
-			case <-k.life.Done():
-			case <-ticks:
-			}
+	k.tasks.Go(func(ctx context.Context) {
+		for ctx.Err() == nil {
+			k.compareWithAll()
+			_ = work.Sleep(ctx, compareEvery) // The loop's condition sees the end.
 		}
 	})
 	return k
@@ -86,11 +84,9 @@ func (k *Keeper) Close() {
 	k.cfg.Host.RemoveStreamHandler(protocolOf(k.Current().ID))
 	k.cfg.Host.Network().StopNotify(k.arrivals)
 	k.changing.Lock()
-	k.mu.Lock()
-	k.end()
-	k.mu.Unlock()
+	k.tasks.Close()
 	k.changing.Unlock()
-	k.running.Wait()
+	k.comparisons.Close()
 }
 
 // Current is the latest file. Its chain and desk may be ones that the operator has not agreed to.
@@ -108,15 +104,18 @@ func (k *Keeper) hold(file *network.Network) {
 	k.cfg.Door.Restrict(k.cfg.Host, file.Admits)
 }
 
+// edit returns the file that is to follow the one held.
+type edit func(held *network.Network) (*network.Network, error)
+
 // change replaces the file with what next makes of it, and reports whether that is another.
-func (k *Keeper) change(next func(held *network.Network) (*network.Network, error)) (changed bool, err error) {
+func (k *Keeper) change(next edit) (changed bool, err error) {
 	err = k.Hold(func(held *network.Network) error {
 		file, err := next(held)
 		if err != nil {
 			return fault.New("update_refused", "%v", err)
 		}
-		if file == held || k.life.Err() != nil {
-			return k.life.Err()
+		if file == held || k.tasks.Life.Err() != nil {
+			return k.tasks.Life.Err()
 		}
 		if err := k.cfg.Folder.ReplaceNetwork(held, file); err != nil {
 			return err
@@ -130,21 +129,19 @@ func (k *Keeper) change(next func(held *network.Network) (*network.Network, erro
 	return changed, err
 }
 
-func (k *Keeper) merge(raw []byte) (changed bool, err error) {
-	return k.change(func(held *network.Network) (*network.Network, error) {
-		return merge(held, raw, k.cfg.Operator, k.cfg.Log)
-	})
+func (k *Keeper) mergerOf(raw []byte) edit {
+	return func(held *network.Network) (*network.Network, error) { return k.cfg.merge(held, raw) }
 }
 
 // merge keeps the operator's own changes where another admin's took their place.
-func merge(held *network.Network, raw []byte, operator ed25519.PrivateKey, log *slog.Logger) (*network.Network, error) {
+func (cfg Config) merge(held *network.Network, raw []byte) (*network.Network, error) {
 	next, err := held.Merge(raw)
 	if err != nil {
 		return nil, err
 	}
-	next, lost := next.Redo(held, operator)
+	next, lost := next.Redo(held, cfg.Operator)
 	if lost != nil {
-		log.Error("a change of the network that was made here lost to another admin's, and no longer applies", "error", lost)
+		cfg.Log.Error("a change of the network that was made here lost to another admin's, and no longer applies", "error", lost)
 	}
 	return next, nil
 }
@@ -160,72 +157,43 @@ type Spread struct {
 
 // Amend signs a change as the operator, and hands it to the connected peers.
 func (k *Keeper) Amend(ctx context.Context, change network.Change) (Spread, error) {
-	changed, err := k.change(func(held *network.Network) (*network.Network, error) {
+	return k.spread(ctx, func(held *network.Network) (*network.Network, error) {
 		if self, _ := identity.NodeOfPeer(k.cfg.Host.ID()); slices.Contains(change.Remove.Members, self) {
 			return nil, errors.New("a node cannot remove itself, for it could then tell nobody; have an admin at another node do it")
 		}
 		return held.Amend(change, k.cfg.Operator, time.Now())
 	})
-	if err != nil {
-		return Spread{}, err
-	}
-	return k.spread(ctx, changed), nil
 }
 
 // Import takes a file that came by hand, and hands it to the connected peers.
 func (k *Keeper) Import(ctx context.Context, raw []byte) (Spread, error) {
-	changed, err := k.merge(raw)
+	return k.spread(ctx, k.mergerOf(raw))
+}
+
+func (k *Keeper) spread(ctx context.Context, next edit) (Spread, error) {
+	changed, err := k.change(next)
 	if err != nil {
 		return Spread{}, err
 	}
-	return k.spread(ctx, changed), nil
-}
-
-func (k *Keeper) spread(ctx context.Context, changed bool) Spread {
 	ctx, cancel := context.WithTimeout(ctx, spreadWait)
 	defer cancel()
 	peers := k.cfg.Host.Network().Peers()
 	var reached atomic.Int64
-	var telling sync.WaitGroup
-	for _, id := range peers {
-		telling.Go(func() {
-			if k.compare(ctx, id) {
-				reached.Add(1)
-			} else {
-				k.compareSoon(id)
-			}
-		})
-	}
-	telling.Wait()
-	return Spread{k.Current().Version, changed, int(reached.Load()), len(peers)}
-}
-
-// compareSoon does not block, and keeps one exchange going with each peer.
-func (k *Keeper) compareSoon(peers ...peer.ID) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	for _, id := range peers {
-		_, busy := k.again[id]
-		k.again[id] = true
-		if !busy && k.life.Err() == nil {
-			k.running.Go(func() {
-				for k.due(id) {
-					k.compare(k.life, id)
-				}
-			})
+	work.Each(peers, func(_ int, id peer.ID) {
+		if k.compare(ctx, id) {
+			reached.Add(1)
+		} else {
+			k.comparisons.Start(id)
 		}
-	}
+	})
+	return Spread{k.Current().Version, changed, int(reached.Load()), len(peers)}, nil
 }
 
-func (k *Keeper) due(id peer.ID) bool {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	due := k.again[id]
-	k.again[id] = false
-	if !due {
-		delete(k.again, id)
+// compareWithAll does not block.
+func (k *Keeper) compareWithAll() {
+	for _, id := range k.cfg.Host.Network().Peers() {
+		k.comparisons.Start(id)
 	}
-	return due
 }
 
 // compare reports whether the peer holds this node's version afterwards.
@@ -239,7 +207,7 @@ func (k *Keeper) compare(ctx context.Context, id peer.ID) bool {
 }
 
 func (k *Keeper) serve(stream libp2p.Stream) {
-	if err := k.exchangeWith(stream.Conn().RemotePeer()).answer(k.life, stream); err != nil {
+	if err := k.exchangeWith(stream.Conn().RemotePeer()).answer(k.tasks.Life, stream); err != nil {
 		k.cfg.Log.Debug("cannot compare network files", "peer", stream.Conn().RemotePeer(), "error", err)
 	}
 }
@@ -249,10 +217,10 @@ func (k *Keeper) exchangeWith(id peer.ID) exchange {
 	k.changing.Lock()
 	defer k.changing.Unlock()
 	return exchange{held: k.Current(), bulk: k.bulk, take: func(raw []byte) *network.Network {
-		changed, err := k.merge(raw)
+		changed, err := k.change(k.mergerOf(raw))
 		if changed {
-			k.compareSoon(k.cfg.Host.Network().Peers()...)
-		} else if err != nil && k.life.Err() == nil {
+			k.compareWithAll()
+		} else if err != nil && k.tasks.Life.Err() == nil {
 			k.warnings.Do(func() { k.cfg.Log.Warn("did not take a peer's network file", "peer", id, "why", err) })
 		}
 		return k.Current()

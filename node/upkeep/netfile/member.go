@@ -39,6 +39,9 @@ func (m Member) Roles() []string {
 // Has reports whether the node has a role now.
 func (m Member) Has(role string) bool { return slices.Contains(m.Roles(), role) }
 
+// IsBootstrap reports whether newcomers dial this node.
+func (m Member) IsBootstrap() bool { return m.Has(config.Bootstrap) }
+
 // IsAnchor reports whether the file names the agent as a trust anchor.
 func (m Member) IsAnchor(agent identity.AgentID) bool { return m.Current().IsAnchor(agent) }
 
