@@ -16,6 +16,7 @@ import (
 	"hanse/node/api/mcp"
 	"hanse/node/api/native"
 	"hanse/node/api/openai"
+	"hanse/node/call/forward"
 	"hanse/node/call/outside"
 	"hanse/node/config"
 	"hanse/node/console"
@@ -97,7 +98,8 @@ func (n *Node) openNative(pages *console.Console) error {
 		Host: n.host, Ledger: n.ledger, Gossip: n.gossip, Trust: n.trust, Inbox: n.inbox, Doctor: checks, Metrics: n.metrics,
 		Verifier: n.verifier, Bootstrap: n.bootstrap, Catalogues: outside.Catalogues{URLs: n.Settings.Outside.Catalogues, Chain: n.chain},
 		Catalog: n.catalog, Publisher: n.publisher, Gateway: hosting, Market: n.market,
-		Homes: n.homes, Uploads: n.uploads, Wallet: n.wallet, Channels: n.channels, Books: n.books, Seller: n.seller, Buyer: n.buyer,
+		Router: forward.Router{Self: n.ledger.Self(), Catalog: n.catalog, Homes: n.homes, Seller: n.seller},
+		Homes:  n.homes, Uploads: n.uploads, Wallet: n.wallet, Channels: n.channels, Books: n.books, Seller: n.seller, Buyer: n.buyer,
 		Tokens:       buyingTokens,
 		TokenTasks:   tokens.Tasks{Store: n.store, Market: n.market},
 		TokenRatings: tokens.Ratings{Store: n.store, Buyer: n.buyer, Reputation: n.reputation},

@@ -54,9 +54,8 @@ func (g *Gate) Closed(guestToken string, known func(*http.Request) bool, next ht
 			next.ServeHTTP(w, r)
 			return
 		}
-		body, _ := Encode(map[string]any{"error": fault.New("closed_network",
-			"this node's network is closed; its operator gets a token with `hanse network token`, which goes in the header %s", GuestHeader)}) // It holds only plain data.
 		w.Header().Set("WWW-Authenticate", "Bearer")
-		Write(w, http.StatusUnauthorized, body)
+		Refuse(w, fault.New("closed_network",
+			"this node's network is closed; its operator gets a token with `hanse network token`, which goes in the header %s", GuestHeader))
 	})
 }

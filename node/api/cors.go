@@ -39,9 +39,8 @@ func AllowPages(origins []string, next http.Handler) http.Handler {
 		w.Header().Add("Vary", "Origin")
 		if !isPageRoute(r.URL.Path) || !fromInternet(r) && !isListed(origins, origin) {
 			if sameOrigin.Check(r) != nil {
-				body, _ := Encode(map[string]any{"error": fault.New("forbidden", // It holds only plain data.
-					"a page on another origin may use only the public routes, and on a private address only if api.origins lists it")})
-				Write(w, http.StatusForbidden, body)
+				Refuse(w, fault.New("forbidden",
+					"a page on another origin may use only the public routes, and on a private address only if api.origins lists it"))
 				return
 			}
 			next.ServeHTTP(w, r)

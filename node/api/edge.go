@@ -86,13 +86,13 @@ func Client(r *http.Request) string {
 }
 
 // ReadBody reads at most limit bytes. The memory stays counted until the request ends.
-func (g *Gate) ReadBody(r *http.Request, limit int64) ([]byte, error) {
+func ReadBody(r *http.Request, limit int64) ([]byte, error) {
 	tooLarge := func() error {
 		// A client that is still sending would see a reset connection, and not the reason.
 		if r.ContentLength <= limit+overshoot && r.Header.Get("Expect") == "" {
 			_, _ = io.CopyN(io.Discard, r.Body, limit+overshoot)
 		}
-		return fault.New("input_too_large", "the body is over the limit of %d bytes", limit)
+		return ErrTooLarge(limit)
 	}
 	if r.ContentLength > limit {
 		return nil, tooLarge()
@@ -105,6 +105,11 @@ func (g *Gate) ReadBody(r *http.Request, limit int64) ([]byte, error) {
 		return nil, fault.New("bad_request", "the body did not arrive whole")
 	}
 	return body, err
+}
+
+// ErrTooLarge refuses a body that is over a limit.
+func ErrTooLarge(limit int64) error {
+	return fault.New("input_too_large", "the body is over the limit of %d bytes", limit)
 }
 
 // Write sends a JSON body that no cache may keep and no browser may take for a page.

@@ -13,9 +13,8 @@ import (
 
 func TestAClientThatSendsBeforeItReadsLearnsOfTheLimit(t *testing.T) {
 	const limit = 8 << 20 // More than a socket buffers.
-	gate := NewGate("token", 0)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if _, err := gate.ReadBody(r, limit); err != nil {
+		if _, err := ReadBody(r, limit); err != nil {
 			http.Error(w, err.Error(), http.StatusRequestEntityTooLarge)
 		}
 	}))

@@ -25,6 +25,12 @@ func Refusal(log *slog.Logger, r *http.Request, err error, toOperator bool) *fau
 	return fault.New("error", "the node failed; its log says why")
 }
 
+// Refuse sends an error in the form of hanse's own API.
+func Refuse(w http.ResponseWriter, refusal *fault.Error) {
+	body, _ := Encode(map[string]any{"error": refusal}) // A fault holds only plain data.
+	Write(w, refusal.Status, body)
+}
+
 // Bearer returns a request's token.
 func Bearer(r *http.Request) string {
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")

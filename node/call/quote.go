@@ -2,12 +2,14 @@ package call
 
 import (
 	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 
 	"hanse/dht/fee"
 	"hanse/dht/manifest"
+	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
@@ -93,4 +95,24 @@ func (p PriceList) Quote(capability *manifest.Capability, price money.Amount) Qu
 		}
 	}
 	return q
+}
+
+// HeldTo takes one figure from a home's quote, and the rest from the signed listing.
+func (p PriceList) HeldTo(capability *manifest.Capability, answer []byte) (Quotation, error) {
+	var said struct {
+		Result Quotation `json:"result"`
+	}
+	if json.Unmarshal(answer, &said) != nil || said.Result.Price > capability.Price {
+		return Quotation{}, fault.New("bad_answer", "the seller's node sent a quote that its listing does not allow")
+	}
+	price := capability.OwnPrice()
+	if capability.Quoted() {
+		price = said.Result.Price
+	}
+	q := p.Quote(capability, price)
+	if estimate, err := money.ParseUSD(string(said.Result.EstimateUSD)); err == nil && estimate <= price {
+		q.EstimateUSD = USD(estimate)
+	}
+	q.Ceiling = false
+	return q, nil
 }

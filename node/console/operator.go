@@ -70,7 +70,7 @@ type form map[string]string
 type action func(*http.Request, form) (next string, err error)
 
 func (c *Console) readForm(r *http.Request, limit int64) (f form, err error) {
-	body, err := c.Gate.ReadBody(r, limit)
+	body, err := api.ReadBody(r, limit)
 	if err == nil && json.Unmarshal(body, &f) != nil {
 		err = badRequest("the form holds something that is not text")
 	}

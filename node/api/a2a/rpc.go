@@ -35,7 +35,7 @@ type exchange struct {
 }
 
 func (s Server) rpc(r *http.Request) (any, error) {
-	body, err := s.node.Gate.ReadBody(r, call.MaxRequestBytes)
+	body, err := api.ReadBody(r, call.MaxRequestBytes)
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		x := &exchange{Server: s, w: &replyWriter{ResponseWriter: api.Paced{ResponseWriter: w, Flush: true}}, r: r}
 		if json.Unmarshal(body, &x.raw) != nil {

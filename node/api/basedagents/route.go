@@ -171,7 +171,7 @@ func (s *Server) admit(x *exchange, access Access) (err error) {
 		return fault.New("unauthorized", `this route needs "Authorization: Bearer" and the text of the node's keys/api.token`)
 	}
 	if x.request.ContentLength != 0 {
-		x.received, err = s.Gate.ReadBody(x.request, maxBody)
+		x.received, err = api.ReadBody(x.request, maxBody)
 	}
 	if err == nil && access == Signed {
 		x.caller, err = s.Registry.Authenticate(x.request, x.received)

@@ -85,7 +85,7 @@ func byHash(handle func(*http.Request, xahau.Hash) (any, error)) handler {
 }
 
 func read[T any](s server, r *http.Request) (value T, err error) {
-	body, err := s.gate.ReadBody(r, desk.MaxBodyBytes)
+	body, err := api.ReadBody(r, desk.MaxBodyBytes)
 	if err != nil {
 		return value, err
 	}

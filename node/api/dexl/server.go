@@ -33,8 +33,8 @@ type Server struct {
 // Route adds the routes to the node's HTTP listener.
 func (s *Server) Route(local *http.ServeMux) {
 	for pattern, handle := range map[string]native.Handler{
-		"POST /v1/network/identity/challenge":             s.challenge,
-		"POST /v1/network/identity/verify":                s.verify,
+		"POST /v1/network/identity/challenge":             native.WithBody(maxBody, s.challenge, leniently),
+		"POST /v1/network/identity/verify":                native.WithBody(maxBody, s.verify, leniently),
 		"POST /v1/network/identity/rotate":                s.rotate,
 		"GET /v1/network/identity":                        s.signedIn(s.whoami),
 		"POST /v1/network/manifest/challenge":             s.signedIn(s.challengeManifest),
@@ -59,17 +59,8 @@ func (s *Server) signedIn(handle func(*http.Request, gateway.Account) (any, erro
 	}
 }
 
-// read leaves a repeated member or a broken character to the manifest's own check, which says where it is.
-func read[T any](s *Server, r *http.Request) (value T, err error) {
-	body, err := s.Gate.ReadBody(r, maxBody)
-	if err != nil {
-		return value, err
-	}
-	if err := json.Unmarshal(body, &value, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)); err != nil {
-		return value, fault.New("bad_request", "the body is not the JSON object that this route takes: %.200s", err)
-	}
-	return value, nil
-}
+// leniently leaves a repeated member or a broken character to the manifest's own check, which says where it is.
+var leniently = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 
 func (s *Server) pinned(r *http.Request) (any, error) {
 	if id, err := cid.Decode(r.PathValue("cid")[:min(len(r.PathValue("cid")), 128)]); err == nil {

@@ -33,7 +33,7 @@ func (s *Server) result(r *http.Request) (any, error) {
 	if !ok {
 		return nil, fault.New("unauthorized", `this route needs "Authorization: Bearer" and the service's secret`)
 	}
-	body, err := s.Gate.ReadBody(r, s.Hub.MaxFrameBytes(agent))
+	body, err := api.ReadBody(r, s.Hub.MaxFrameBytes(agent))
 	if err != nil {
 		return nil, err
 	}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"hanse/internal/fault"
-	"hanse/node/api"
 	"hanse/node/call"
 	"hanse/node/call/buy"
 )
@@ -27,11 +26,23 @@ type History struct {
 	Calls []call.Summary `json:"calls"`
 }
 
-func (s *Server) call(r *http.Request) (any, error) {
-	purchase, err := Read[Purchase](s, r, strictly)
-	if err != nil {
-		return nil, err
-	}
+// routeCalls adds the routes that the operator and buying tokens share.
+func (s *Server) routeCalls(route router) {
+	route("POST /v1/node/calls", withBody(s.call, strictly))
+	route("POST "+uploadsPath, s.upload)
+	route("GET /v1/node/calls", withLimit(func(r *http.Request, limit int) (any, error) {
+		calls, err := s.Buyer.CallsOf(r.Context()).Recent(limit)
+		return History{calls}, err
+	}))
+	route("GET /v1/node/calls/{id...}", func(r *http.Request) (any, error) {
+		return follow(r, s.Buyer.CallsOf(r.Context()).Find(r.PathValue("id")))
+	})
+	route("GET "+call.BoughtPath+"{id...}", func(r *http.Request) (any, error) {
+		return serveFile(s.Buyer.CallsOf(r.Context()).File(r.PathValue("id")))
+	})
+}
+
+func (s *Server) call(r *http.Request, purchase Purchase) (_ any, err error) {
 	if purchase.ID, err = idOf(r, purchase.ID); err != nil {
 		return nil, err
 	}
@@ -52,19 +63,6 @@ func (s *Server) call(r *http.Request) (any, error) {
 	return follow(r, handle)
 }
 
-// patienceOf ends when the request has waited as many seconds as its query allows.
-func patienceOf(r *http.Request) (context.Context, context.CancelFunc, error) {
-	if !r.URL.Query().Has("wait") {
-		return r.Context(), func() {}, nil
-	}
-	seconds, err := count(r.URL.Query(), "wait", 0)
-	if err != nil {
-		return nil, nil, err
-	}
-	patience, cancel := context.WithTimeout(r.Context(), time.Duration(seconds)*time.Second)
-	return patience, cancel, nil
-}
-
 // idOf takes an id from the Idempotency-Key header or from the body.
 func idOf(r *http.Request, inBody string) (string, error) {
 	// The header's specification puts the key in quotes, and most clients do not.
@@ -76,55 +74,29 @@ func idOf(r *http.Request, inBody string) (string, error) {
 }
 
 // follow answers with a call's events if it has any and the client takes them, and else with its result.
+// It waits for as many seconds as the query allows.
 func follow(r *http.Request, handle buy.Handle) (any, error) {
-	patience, cancel, err := patienceOf(r)
-	if err != nil {
-		return nil, err
-	}
-	defer cancel()
-	if strings.Contains(r.Header.Get("Accept"), call.EventStream) {
-		if events := handle.Events(r.Context(), patience); events != nil {
-			return call.Reply{Status: http.StatusOK, Stream: call.ThenAnswer(events, func() ([]byte, error) {
-				result, err := tell(r.Context(), r, handle)
-				if err != nil {
-					return nil, err
-				}
-				return call.EncodeResult(*result)
-			})}, nil
+	waiting := r.Context()
+	if p := paramsOf(r); p.Has("wait") {
+		var cancel context.CancelFunc
+		waiting, cancel = context.WithTimeout(waiting, time.Duration(p.count("wait", 0))*time.Second)
+		defer cancel()
+		if p.err != nil {
+			return nil, p.err
 		}
 	}
-	result, err := tell(patience, r, handle)
-	if err != nil {
-		return nil, err
+	resultWithin := func(waiting context.Context) ([]byte, error) {
+		result, err := handle.Tell(r.Context(), waiting)
+		if err != nil {
+			return nil, err
+		}
+		return call.EncodeResult(*result)
 	}
-	body, err := call.EncodeResult(*result)
+	if strings.Contains(r.Header.Get("Accept"), call.EventStream) {
+		if events := handle.Events(r.Context(), waiting); events != nil {
+			return call.Reply{Status: http.StatusOK, Stream: call.ThenAnswer(events, func() ([]byte, error) { return resultWithin(r.Context()) })}, nil
+		}
+	}
+	body, err := resultWithin(waiting)
 	return call.Reply{Status: http.StatusOK, Body: body}, err
-}
-
-// tell returns how a call stands, and notes an outcome that has a caller to go to.
-func tell(patience context.Context, r *http.Request, handle buy.Handle) (*call.Result, error) {
-	result, err := handle.Result(patience)
-	over := err == nil && result.Status != call.Pending || err != nil && !fault.From(err).Charged
-	if over && r.Context().Err() == nil {
-		handle.Told()
-	}
-	return result, err
-}
-
-func (s *Server) oneCall(r *http.Request) (any, error) {
-	return follow(r, s.Buyer.CallsOf(r.Context()).Find(r.PathValue("id")))
-}
-
-func (s *Server) calls(r *http.Request) (any, error) {
-	limit, err := count(r.URL.Query(), "limit", defaultPage)
-	if err != nil {
-		return nil, err
-	}
-	calls, err := s.Buyer.CallsOf(r.Context()).Recent(limit)
-	return History{calls}, err
-}
-
-func (s *Server) boughtFile(r *http.Request) (any, error) {
-	file, err := s.Buyer.CallsOf(r.Context()).File(r.PathValue("id"))
-	return api.File(file), err
 }

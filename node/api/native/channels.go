@@ -28,7 +28,7 @@ type Closing struct {
 
 func (s *Server) routeChannels(route router) {
 	route("GET /v1/node/channels", func(*http.Request) (any, error) { return s.channels() })
-	route("POST /v1/node/channels/close", withBody(s, s.closeChannels))
+	route("POST /v1/node/channels/close", withBody(s.closeChannels))
 }
 
 func (s *Server) channels() (list Channels, err error) {
@@ -97,9 +97,4 @@ func (asked Closing) choose(all []channel.Summary) ([]channel.Summary, error) {
 		return nil, fault.New("ambiguous_name", "several channels start with %.80q; give more of the id", asked.Channel)
 	}
 	return chosen, nil
-}
-
-// channelMessage serves a buyer's node.
-func (s *Server) channelMessage(r *http.Request, m channel.Message) (any, error) {
-	return s.Channels.Answer(r.Context(), m)
 }

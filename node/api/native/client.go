@@ -9,7 +9,9 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"net/url"
 
+	"hanse/dht/manifest"
 	"hanse/internal/fault"
 	"hanse/node/call"
 	"hanse/node/config"
@@ -134,4 +136,15 @@ func (r nodeReply) Read(p []byte) (int, error) {
 		err = lost(err)
 	}
 	return n, err
+}
+
+// Upload gives the node a file to send with a call. An empty mediaType is guessed.
+func (c Client) Upload(ctx context.Context, content io.Reader, name, mediaType string) (file manifest.File, err error) {
+	c.Header = http.Header{"Content-Type": {mediaType}}
+	response, err := c.stream(ctx, http.MethodPost, uploadsPath+"?name="+url.QueryEscape(name), content)
+	if err != nil {
+		return file, err
+	}
+	defer response.Body.Close()
+	return file, json.UnmarshalRead(nodeReply{response.Body}, &file)
 }

@@ -2,74 +2,23 @@ package native
 
 import (
 	"cmp"
-	"encoding/json/jsontext"
+	"context"
 	"net/http"
 	"net/url"
-	"strconv"
+	"slices"
+	"strings"
 	"time"
 
-	"github.com/ethereum/go-ethereum/common"
-
-	"hanse/dht"
-	"hanse/dht/fee"
-	"hanse/dht/manifest"
-	"hanse/internal/fault"
 	"hanse/internal/money"
-	"hanse/ledger/identity"
 	"hanse/node/api"
-	"hanse/node/call"
 	"hanse/node/call/outside"
 	"hanse/node/catalog"
 	"hanse/node/registry/search"
+	"hanse/node/tokens"
 	"hanse/reputation"
 )
 
 const defaultPage, largestPage = 20, 100
-
-// Seller names an agent and its home.
-type Seller struct {
-	Agent identity.AgentID `json:"agent_id"`
-	// ID repeats Agent under DexL's likely name.
-	ID    identity.AgentID `json:"id"`
-	Name  string           `json:"name"`
-	Slug  string           `json:"slug"`
-	Node  identity.NodeKey `json:"node"`
-	PayTo string           `json:"pay_to"`
-	// Servers are the nodes that sell for the agent now, where it has replicas.
-	Servers []identity.NodeKey `json:"served_by,omitempty"`
-	// Score is nil for an unrated agent.
-	Score       *float64               `json:"score"`
-	Performance reputation.Performance `json:"performance"`
-}
-
-func sellerOf(o catalog.Offer) Seller {
-	var servers []identity.NodeKey
-	if o.Replicated() || o.Node() != o.Home {
-		for _, server := range o.Servers() {
-			servers = append(servers, server.Node())
-		}
-	}
-	return Seller{
-		Agent: o.Agent, ID: o.Agent, Name: o.Manifest.Name, Slug: o.Manifest.Slug(), Node: o.Home, PayTo: o.Payout.Hex(),
-		Servers: servers, Score: o.Score, Performance: o.Performance,
-	}
-}
-
-// Priced is a capability and its price.
-type Priced struct {
-	Capability  string         `json:"capability"`
-	Description string         `json:"description"`
-	Price       money.Amount   `json:"price_atomic"`
-	PriceUSD    jsontext.Value `json:"price_usd"`
-	// Ceiling says that the service is quoted or metered, so a call may cost less.
-	Ceiling bool `json:"price_is_ceiling,omitzero"`
-	// Model has the prices of one that is paid by the token.
-	Model *manifest.Model `json:"model,omitzero"`
-}
-
-func pricedOf(c *manifest.Capability) Priced {
-	return Priced{Capability: c.ID, Description: c.Description, Price: c.Price, PriceUSD: call.USD(c.Price), Ceiling: c.Quoted() || c.Metered(), Model: c.Model}
-}
 
 // Hit is one result of a search.
 type Hit struct {
@@ -93,148 +42,84 @@ type Page struct {
 }
 
 func (s *Server) discover(r *http.Request) (any, error) {
-	params := r.URL.Query()
-	query, err := readQuery(params)
-	if err != nil {
-		return nil, err
+	p := paramsOf(r)
+	query := readQuery(p)
+	page := Page{Limit: min(p.count("limit", defaultPage), largestPage), Offset: p.count("offset", 0)}
+	if p.err != nil {
+		return nil, p.err
 	}
-	limit, badLimit := count(params, "limit", defaultPage)
-	offset, badOffset := count(params, "offset", 0)
-	if err := cmp.Or(badLimit, badOffset); err != nil {
-		return nil, err
-	}
-	page, err := s.search(r.Context(), query, params, Page{Limit: min(limit, largestPage), Offset: offset})
+	page, err := s.search(r.Context(), query, p.Values, page)
 	if err == nil {
 		s.addOutside(r, &page, query)
 	}
 	return page, err
 }
 
-func readQuery(params url.Values) (query catalog.Query, err error) {
-	query.Capability = params.Get("capability")
-	if text := cmp.Or(params.Get("max_price_usd"), params.Get("max_price")); text != "" {
+func readQuery(p *params) catalog.Query {
+	query := catalog.Query{Capability: p.Get("capability")}
+	if text := cmp.Or(p.Get("max_price_usd"), p.Get("max_price")); text != "" {
 		ceiling, err := money.ParseUSD(text)
-		if err != nil {
-			return query, fault.New("bad_request", "max_price_usd: %.200s", err)
-		}
+		p.check(err, "max_price_usd: %.200s", err)
 		query.MaxPrice = &ceiling
 	}
-	query.MinScore, err = reputation.ParseScore(cmp.Or(params.Get("min_score"), "0"))
-	if err != nil {
-		return query, fault.New("bad_request", "min_score: %v", err)
-	}
-	query.MinSuccess, err = reputation.ParseShare(cmp.Or(params.Get("min_success"), "0"))
-	if err != nil {
-		return query, fault.New("bad_request", "min_success: %v", err)
-	}
-	millis, err := count(params, "max_latency_ms", 0)
-	query.MaxLatency = time.Duration(millis) * time.Millisecond
-	return query, err
+	var err error
+	query.MinScore, err = reputation.ParseScore(cmp.Or(p.Get("min_score"), "0"))
+	p.check(err, "min_score: %v", err)
+	query.MinSuccess, err = reputation.ParseShare(cmp.Or(p.Get("min_success"), "0"))
+	p.check(err, "min_success: %v", err)
+	query.MaxLatency = time.Duration(p.count("max_latency_ms", 0)) * time.Millisecond
+	return query
 }
 
-func count(params url.Values, name string, absent int) (int, error) {
-	if params.Get(name) == "" {
-		return absent, nil
+// search fills a page by the query's capability, or else by q, which is what a person typed. An empty q
+// lists the capabilities on offer.
+func (s *Server) search(ctx context.Context, query catalog.Query, params url.Values, page Page) (Page, error) {
+	typed := params.Get("q")
+	var offers []catalog.Offer
+	var err error
+	switch {
+	case query.Capability != "" || !params.Has("q"):
+		offers, err = s.Catalog.Search(ctx, query)
+	case typed != "":
+		// One more shows whether there is another page.
+		offers, err = s.Catalog.Find(ctx, typed, query, page.Offset+page.Limit+1)
+	default:
+		offered, err := s.Catalog.Offered(ctx)
+		page.Total, page.Capabilities = len(offered), within(offered, page)
+		return page, err
 	}
-	n, err := strconv.ParseUint(params.Get(name), 10, 31)
 	if err != nil {
-		return 0, fault.New("bad_request", "%s must be a whole number", name)
+		return page, err
 	}
-	return int(n), nil
+	page.Total = len(offers)
+	if page.Total == 0 && typed != "" {
+		page.Suggestions = s.Catalog.Suggest(ctx, typed)
+	}
+	for _, offer := range within(offers, page) {
+		page.Agents = append(page.Agents, Hit{sellerOf(offer), pricedOf(offer.Capability)})
+	}
+	return page, nil
 }
 
-// Agent is all that a listing says.
-type Agent struct {
-	Seller
-	Description  string           `json:"description"`
-	Version      string           `json:"version"`
-	Status       string           `json:"status"`
-	Expires      time.Time        `json:"listing_expires_at,omitzero"`
-	Capabilities []Capability     `json:"capabilities"`
-	Reputation   reputation.Score `json:"reputation"`
-	// Manifest is as its author wrote it.
-	Manifest jsontext.Value `json:"manifest"`
-	manifest.Pin
-	// Owner is set for an agent that a gateway hosts for a wallet, and Fee where its home takes one.
-	Owner string   `json:"owner,omitempty"`
-	Fee   *fee.Fee `json:"fee,omitzero"`
+func within[T any](all []T, page Page) []T {
+	return all[min(page.Offset, len(all)):min(page.Offset+page.Limit, len(all))]
 }
 
-// Capability is one thing that an agent sells, with its limits.
-type Capability struct {
-	Priced
-	Input  jsontext.Value `json:"input_schema,omitzero"`
-	Output jsontext.Value `json:"output_schema,omitzero"`
-	// Outlined means that the schemas are shown only when the capability is asked for by name.
-	Outlined      bool  `json:"outlined,omitzero"`
-	TimeoutMillis int64 `json:"timeout_ms"`
-	MaxConcurrent int   `json:"max_concurrent"`
-	MaxInputBytes int   `json:"max_input_bytes"`
+// addOutside puts what the operator's catalogues have on a search's first page, for a caller that could pay it.
+func (s *Server) addOutside(r *http.Request, page *Page, query catalog.Query) {
+	words := r.URL.Query().Get("q")
+	unratedWillDo := query.MinScore == 0 && query.MinSuccess == 0 && query.MaxLatency == 0
+	if len(s.Catalogues.URLs) == 0 || words == "" || page.Offset > 0 || !unratedWillDo || !s.mayCallURLs(r) {
+		return
+	}
+	page.Outside, page.OutsideErrors = s.Catalogues.Search(r.Context(), words, page.Limit)
+	page.Outside = slices.DeleteFunc(page.Outside, func(hit outside.Hit) bool { return query.MaxPrice != nil && hit.Price > *query.MaxPrice })
 }
 
-func (s *Server) show(r *http.Request) (any, error) {
-	listing, unlisted := s.resolve(r, r.PathValue("agent"))
-	if unlisted != nil {
-		if listing = s.Gateway.PendingListing(r.PathValue("agent")); listing == nil {
-			return nil, unlisted
-		}
+func (s *Server) mayCallURLs(r *http.Request) bool {
+	if !strings.HasPrefix(api.Bearer(r), tokens.Prefix) {
+		return s.Gate.IsOperator(r)
 	}
-	score, err := s.Catalog.Score(r.Context(), listing.Agent)
-	if err != nil {
-		return nil, err
-	}
-	offer, err := s.Catalog.Rate(r.Context(), listing, nil)
-	if err != nil {
-		return nil, err
-	}
-	m, err := s.Catalog.WithSchemas(r.Context(), listing, r.URL.Query().Get("capability"))
-	if err != nil {
-		return nil, err
-	}
-	agent := Agent{
-		Seller: sellerOf(offer), Description: m.Description, Version: m.Version, Status: score.Status(),
-		Expires: listing.Expires.UTC(), Manifest: m.Raw, Reputation: score, Pin: m.Pin(), Fee: listing.Fee,
-	}
-	if listing.Consent != nil {
-		agent.Owner = listing.Consent.Owner.Hex()
-	}
-	if unlisted != nil {
-		agent.Status = "pending_verification"
-	}
-	for _, c := range m.Capabilities {
-		if c.Outlined() {
-			c.Input, c.Output = nil, nil
-		}
-		agent.Capabilities = append(agent.Capabilities, Capability{
-			Priced: pricedOf(&c), Input: c.Input.Raw(), Output: c.Output.Raw(), Outlined: c.Outlined(),
-			TimeoutMillis: c.Timeout.Milliseconds(), MaxConcurrent: c.MaxConcurrent, MaxInputBytes: m.Limits.MaxInputBytes,
-		})
-	}
-	return agent, nil
+	account, err := s.Tokens.Authenticate(api.Bearer(r))
+	return err == nil && tokens.MayCallURLs(s.Store, account) == nil
 }
-
-// resolve is the catalog's, with the private agents of whoever asks.
-func (s *Server) resolve(r *http.Request, idOrName string) (*dht.Listing, error) {
-	if own := s.private(r, idOrName); own != nil {
-		return s.Catalog.Whole(r.Context(), own)
-	}
-	return s.Catalog.Resolve(r.Context(), idOrName)
-}
-
-// private lets the operator and each wallet reach their own private agents.
-func (s *Server) private(r *http.Request, idOrName string) *dht.Listing {
-	if s.Gate.IsOperator(r) {
-		return s.Publisher.Private(common.Address{}, idOrName)
-	}
-	if api.Bearer(r) == "" {
-		return nil
-	}
-	account, err := s.Gateway.Authenticate(api.Bearer(r))
-	if err != nil {
-		return nil
-	}
-	return s.Publisher.Private(account.Address, idOrName)
-}
-
-// isOwn is true of what resolve gives a private agent's owner. No search returns such a listing.
-func isOwn(l *dht.Listing) bool { return l.Manifest.Visibility == manifest.Private }

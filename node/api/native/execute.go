@@ -3,7 +3,6 @@ package native
 import (
 	"context"
 	"net/http"
-	"slices"
 	"time"
 
 	"hanse/dht"
@@ -15,12 +14,9 @@ import (
 	"hanse/node/call/sell"
 )
 
-// forwardSlack is what a forwarded call may take beyond the service's own time limit.
-const forwardSlack = 3 * time.Minute
-
 // executeAnywhere serves a call to any agent, passing it to the agent's home if that is another node.
 func (s *Server) executeAnywhere(r *http.Request) (any, error) {
-	body, err := s.Gate.ReadBody(r, call.MaxRequestBytes)
+	body, err := api.ReadBody(r, call.MaxRequestBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -28,67 +24,23 @@ func (s *Server) executeAnywhere(r *http.Request) (any, error) {
 		// This is how stock clients ask for a channel's deposit back.
 		body = []byte(`{"action":"` + call.RefundAction + `"}`)
 	}
-	payment := r.Header.Get(escrow.PaymentHeader)
-	resource := api.Origin(r) + r.URL.EscapedPath()
-
-	listing, unlisted := s.resolve(r, r.PathValue("agent"))
-	agent, notAnID := identity.ParseAgentID(r.PathValue("agent"))
-	paidHome, paid := s.Homes.PaidHome(payment)
-	var home call.Home
-	longest := time.Duration(0)
-	switch {
-	case unlisted == nil:
-		agent = listing.Agent
-		for _, capability := range listing.Manifest.Capabilities {
-			longest = max(longest, capability.Timeout)
-		}
-		home, err = s.serverFor(r.Context(), listing, paidHome.Node)
-		if err != nil {
-			return nil, err
-		}
-	case paid && notAnID == nil:
-		// A paid request gets its answer again after the listing has gone.
-		home = paidHome
-	default:
-		return nil, unlisted
-	}
-	if home.Node == s.Self {
-		return s.execute(r, agent, body, resource, unlisted == nil && isOwn(listing))
-	}
-	// A stream outlives this function, and ends with the request.
-	ctx, cancel := context.WithTimeout(r.Context(), longest+forwardSlack)
-	context.AfterFunc(r.Context(), cancel)
-	reply, err := s.Homes.Forward(ctx, home, agent, body, payment, resource)
-	if err != nil || reply.Status == http.StatusNotFound {
-		s.Catalog.Directory.Forget(agent)
-	}
-	return reply, err
+	return s.Relay(r, r.PathValue("agent"), body, r.Header.Get(escrow.PaymentHeader))
 }
 
-// serverFor picks the node that is to have a request: the one that was paid, since only it has the answer, or else
-// this one, or else the first that is ready. paid is zero for a request with no payment.
-func (s *Server) serverFor(ctx context.Context, listing *dht.Listing, paid identity.NodeKey) (call.Home, error) {
-	var allowed []*dht.Listing
-	var blocked error
-	for _, server := range listing.Servers() {
-		switch refusal := s.Catalog.Allows(server); {
-		case server.Node() == paid:
-			return call.ServerOf(server), nil
-		case refusal != nil:
-			blocked = refusal
-		case server.Node() == s.Self:
-			allowed = slices.Insert(allowed, 0, server)
-		default:
-			allowed = append(allowed, server)
-		}
+// Relay makes a stranger's call, for any edge. r is that edge's own request, and its URL is what a 402 names.
+func (s *Server) Relay(r *http.Request, idOrName string, envelope []byte, payment string) (call.Reply, error) {
+	if len(envelope) > call.MaxRequestBytes {
+		return call.Reply{}, api.ErrTooLarge(call.MaxRequestBytes)
 	}
-	switch {
-	case paid != identity.NodeKey{}:
-		return call.Home{Node: paid}, nil
-	case len(allowed) == 0:
-		return call.Home{}, blocked
+	resource := api.Origin(r) + r.URL.EscapedPath()
+	to, err := s.Router.Find(r.Context(), idOrName, payment, func() (*dht.Listing, error) { return s.resolve(r, idOrName) })
+	if err != nil {
+		return call.Reply{}, err
 	}
-	return s.Homes.Reach(ctx, allowed), nil
+	if to.Home.Node != s.Self {
+		return s.Router.Forward(r.Context(), to, envelope, payment, resource)
+	}
+	return s.execute(r, envelope, sell.Incoming{Agent: to.Agent, Payment: payment, Resource: resource, Owner: to.Private})
 }
 
 // executeHere serves a peer, for this node's agents only.
@@ -97,23 +49,22 @@ func (s *Server) executeHere(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, fault.New("not_found", "%v", err)
 	}
-	body, err := s.Gate.ReadBody(r, call.MaxRequestBytes)
+	body, err := api.ReadBody(r, call.MaxRequestBytes)
 	if err != nil {
 		return nil, err
 	}
 	// Only this node's own buyer sends it a request that no caller's URL goes with.
 	resource := r.Header.Get(call.ResourceHeader)
-	return s.execute(r, agent, body, resource, resource == "" && s.Homes.Web.FromSelf(r))
+	owner := resource == "" && s.Homes.Web.FromSelf(r)
+	return s.execute(r, body, sell.Incoming{Agent: agent, Payment: r.Header.Get(escrow.PaymentHeader), Resource: resource, Owner: owner})
 }
 
-func (s *Server) execute(r *http.Request, agent identity.AgentID, body []byte, resource string, owner bool) (any, error) {
-	request, err := decode[call.Request](body)
-	if err != nil {
-		return nil, err
+func (s *Server) execute(r *http.Request, envelope []byte, in sell.Incoming) (_ call.Reply, err error) {
+	if in.Request, err = decode[call.Request](envelope); err != nil {
+		return call.Reply{}, err
 	}
-	return s.Seller.Execute(r.Context(), sell.Incoming{
-		Agent: agent, Request: request, Payment: r.Header.Get(escrow.PaymentHeader), Resource: resource, Peer: r.RemoteAddr, Owner: owner,
-	})
+	in.Peer = r.RemoteAddr
+	return s.Seller.Execute(r.Context(), in)
 }
 
 func (s *Server) receiptAnywhere(r *http.Request) (any, error) {
@@ -122,6 +73,34 @@ func (s *Server) receiptAnywhere(r *http.Request) (any, error) {
 	return s.Homes.Receipt(ctx, s.Network.ID, r.PathValue("id"))
 }
 
-func (s *Server) receiptHere(r *http.Request) (any, error) {
-	return s.Seller.Receipt(r.PathValue("id"))
+// QuoteRequest asks for a price. Its input is optional.
+type QuoteRequest struct {
+	Agent string `json:"agent_id"`
+	call.Request
+}
+
+// quote answers from the listing, and asks the agent's home only where the input decides a figure.
+func (s *Server) quote(r *http.Request, asked QuoteRequest) (any, error) {
+	if asked.Agent == "" {
+		return nil, fault.New("bad_request", `the body needs an "agent_id"`)
+	}
+	listing, err := s.resolve(r, asked.Agent)
+	if err != nil {
+		return nil, err
+	}
+	capability, err := call.Choose(listing.Manifest, asked.Capability)
+	if err != nil {
+		return nil, err
+	}
+	prices := call.PriceList{Agent: listing.Agent, Manifest: listing.Manifest, PayTo: listing.Payout, Fee: listing.Fee, Chain: s.Wallet.Chain}
+	q := prices.Quote(capability, capability.OwnPrice())
+	if len(asked.Input) == 0 || !capability.Quoted() && !capability.Metered() {
+		return q, nil
+	}
+	reply, err := s.Router.AskQuote(r.Context(), listing, asked.Request, r.URL.Path)
+	reply.Close()
+	if err != nil || reply.Status != http.StatusOK {
+		return reply, err
+	}
+	return prices.HeldTo(capability, reply.Body)
 }

@@ -1,16 +1,25 @@
 package native
 
 import (
+	"io"
+	"mime"
 	"net/http"
 	"net/url"
+	"os"
+	"path/filepath"
+	"time"
 
+	"hanse/dht/manifest"
+	"hanse/internal/fault"
+	"hanse/ledger/identity"
 	"hanse/node/api"
 	"hanse/node/call"
 )
 
+func serveFile(file *os.File, err error) (any, error) { return api.File(file), err }
+
 func (s *Server) fileHere(r *http.Request) (any, error) {
-	file, err := s.Seller.File(r.PathValue("id"), r.PathValue("key"))
-	return api.File(file), err
+	return serveFile(s.Seller.File(r.PathValue("id"), r.PathValue("key")))
 }
 
 // fileAnywhere passes a sold file through from its home, keeping none of it.
@@ -29,4 +38,76 @@ func (s *Server) fileAnywhere(r *http.Request) (any, error) {
 		}
 		api.Stream(w, response.StatusCode, response.Body)
 	}), err
+}
+
+const uploadsPath = "/v1/node/uploads"
+
+// upload stores the body, and answers with what stands for it in an input.
+func (s *Server) upload(r *http.Request) (any, error) {
+	if r.ContentLength > manifest.MaxUploadBytes {
+		return nil, call.ErrUploadTooLarge
+	}
+	name, mediaType := r.URL.Query().Get("name"), r.Header.Get("Content-Type")
+	// The others are what clients say of any body.
+	if mediaType == "" || mediaType == manifest.URLEncoded || mediaType == "application/octet-stream" {
+		mediaType = mime.TypeByExtension(filepath.Ext(name))
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		s.serve(func(*http.Request) (any, error) {
+			return s.Uploads.Put(unhurried{r.Body, http.NewResponseController(w)}, name, mediaType)
+		}).ServeHTTP(w, r)
+	}), nil
+}
+
+// unhurried lets a body take as long as it keeps coming.
+type unhurried struct {
+	body       io.Reader
+	connection *http.ResponseController
+}
+
+func (u unhurried) Read(p []byte) (int, error) {
+	_ = u.connection.SetReadDeadline(time.Now().Add(time.Minute)) // Without one, the server's own applies.
+	return u.body.Read(p)
+}
+
+// partHere serves a part of a large manifest. Only a listing gives its hash away.
+func (s *Server) partHere(r *http.Request) (any, error) {
+	var hash identity.Hash
+	agent, err := identity.ParseAgentID(r.PathValue("agent"))
+	if service := s.Seller.Service(agent); err == nil && service != nil && hash.UnmarshalText([]byte(r.PathValue("hash"))) == nil {
+		if part := service.Split.Part(hash); part != nil {
+			return call.Reply{Status: http.StatusOK, Body: part}, nil
+		}
+	}
+	return nil, fault.New("not_found", "the agent has been changed or withdrawn; search for it again")
+}
+
+// download serves a body of any length. A failure after its first byte breaks the connection, so that half
+// a body is never taken for the whole.
+func (s *Server) download(contentType string, write func(io.Writer) error) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		api.Private(w, contentType)
+		// The server's read timeout would end the request's context in the middle of a long answer.
+		_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
+		body := &downloadBody{Paced: api.Paced{ResponseWriter: w}}
+		err := write(body)
+		if err == nil {
+			return
+		}
+		if body.started {
+			s.Log.Warn("a download was cut short", "route", r.Pattern, "error", err)
+			panic(http.ErrAbortHandler)
+		}
+		s.refuse(w, r, err)
+	})
+}
+
+type downloadBody struct {
+	api.Paced
+	started bool
+}
+
+func (b *downloadBody) Write(p []byte) (int, error) {
+	b.started = true
+	return b.Paced.Write(p)
 }

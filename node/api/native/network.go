@@ -9,6 +9,7 @@ import (
 	"hanse/internal/p2p"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
+	"hanse/node/api"
 	"hanse/node/config"
 )
 
@@ -46,20 +47,20 @@ type Peers struct {
 // routeNetwork adds the routes of `hanse network`.
 func (s *Server) routeNetwork(route router) {
 	route("GET /v1/node/network", s.showNetwork)
-	route("PATCH /v1/node/network", withBody(s, func(r *http.Request, change network.Change) (any, error) {
+	route("PATCH /v1/node/network", withBody(func(r *http.Request, change network.Change) (any, error) {
 		if err := config.CheckChange(change); err != nil {
 			return nil, err
 		}
 		return s.Member.Amend(r.Context(), change)
 	}))
 	route("PUT /v1/node/network/file", func(r *http.Request) (any, error) {
-		raw, err := s.Gate.ReadBody(r, network.MaxBytes)
+		raw, err := api.ReadBody(r, network.MaxBytes)
 		if err != nil {
 			return nil, err
 		}
 		return s.Member.Import(r.Context(), raw)
 	})
-	route("POST /v1/node/network/accept", withBody(s, func(r *http.Request, asked Acceptance) (any, error) {
+	route("POST /v1/node/network/accept", withBody(func(r *http.Request, asked Acceptance) (any, error) {
 		if err := s.Member.Accept(asked.Version, func() (int, error) { return s.countOpenMoney(r.Context()) }); err != nil {
 			return nil, err
 		}

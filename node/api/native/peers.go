@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 
+	"hanse/escrow/channel"
 	"hanse/internal/fault"
 	"hanse/ledger/identity"
 	"hanse/node/api"
@@ -16,19 +17,19 @@ import (
 // routePeers adds the routes that other nodes reach.
 func (s *Server) routePeers(route router) {
 	route("POST /v1/network/agents/{agent}/execute", s.executeHere)
-	route("POST "+call.ChannelPath, withBody(s, s.channelMessage))
-	route("GET /v1/network/receipts/{id}", s.receiptHere)
+	route("POST "+call.ChannelPath, withBody(func(r *http.Request, m channel.Message) (any, error) { return s.Channels.Answer(r.Context(), m) }))
+	route("GET /v1/network/receipts/{id}", func(r *http.Request) (any, error) { return s.Seller.Receipt(r.PathValue("id")) })
 	route("GET "+call.FilesPath+"{id}/{key}", s.fileHere)
-	route("GET "+call.UploadsPath+"{key}", s.uploadHere)
+	route("GET "+call.UploadsPath+"{key}", func(r *http.Request) (any, error) { return serveFile(s.Uploads.Get(r.PathValue("key"))) })
 	route("GET "+call.PartsPath("{agent}")+"{hash}", s.partHere)
 	route("GET "+doctor.PeerPath, func(r *http.Request) (any, error) {
 		return s.Doctor.AnswerPeer(r.Context(), r.URL.Query()["agent"]), nil
 	})
-	route("POST "+inbox.ParcelsPath, s.fromPeer(inbox.MaxParcelsBytes, func(_ context.Context, from identity.NodeKey, body []byte) (any, error) {
+	route("POST "+inbox.ParcelsPath, fromPeer(inbox.MaxParcelsBytes, func(_ context.Context, from identity.NodeKey, body []byte) (any, error) {
 		return s.Inbox.Receive(from, body)
 	}))
 	// The status is other than 200 only if the market did not read the message.
-	route("POST "+wire.PeerPath, s.fromPeer(wire.MaxMessageBytes, func(ctx context.Context, from identity.NodeKey, body []byte) (any, error) {
+	route("POST "+wire.PeerPath, fromPeer(wire.MaxMessageBytes, func(ctx context.Context, from identity.NodeKey, body []byte) (any, error) {
 		answer := s.Market.Serve(ctx, from, body)
 		return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			_, _ = api.Paced{ResponseWriter: w}.Write(answer) // A peer that has gone cannot be told.
@@ -37,13 +38,13 @@ func (s *Server) routePeers(route router) {
 }
 
 // fromPeer reads a body of at most limit bytes, and names the node that sent it.
-func (s *Server) fromPeer(limit int64, handle func(context.Context, identity.NodeKey, []byte) (any, error)) Handler {
+func fromPeer(limit int64, handle func(context.Context, identity.NodeKey, []byte) (any, error)) Handler {
 	return func(r *http.Request) (any, error) {
 		var from identity.NodeKey
 		if err := from.UnmarshalText([]byte(r.RemoteAddr)); err != nil {
 			return nil, fault.New("forbidden", "this route is only for another node")
 		}
-		body, err := s.Gate.ReadBody(r, limit)
+		body, err := api.ReadBody(r, limit)
 		if err != nil {
 			return nil, err
 		}

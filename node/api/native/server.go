@@ -2,8 +2,6 @@
 package native
 
 import (
-	"encoding/json/v2"
-	"io"
 	"log/slog"
 	"net/http"
 
@@ -21,6 +19,7 @@ import (
 	"hanse/node/api"
 	"hanse/node/call"
 	"hanse/node/call/buy"
+	"hanse/node/call/forward"
 	"hanse/node/call/outside"
 	"hanse/node/call/sell"
 	"hanse/node/catalog"
@@ -67,6 +66,7 @@ type Server struct {
 	Gateway    *gateway.Gateway
 	Market     *market.Market
 
+	Router   forward.Router
 	Homes    call.Homes
 	Uploads  *call.Uploads
 	Wallet   *wallet.Wallet
@@ -107,7 +107,7 @@ func (s *Server) Route(local, peers *http.ServeMux) {
 	public := func(pattern string, handle Handler) { local.Handle(pattern, s.Public(handle)) }
 	public("GET /v1/network/discover", s.discover)
 	public("GET /v1/network/agents/{agent}", s.show)
-	public("POST /v1/network/quote", s.quote)
+	public("POST /v1/network/quote", withBody(s.quote))
 	public("POST /v1/network/agents/{agent}/execute", s.executeAnywhere)
 	public("GET /v1/network/agents/{agent}/execute", s.executeAnywhere)
 	public("GET /v1/network/receipts/{id}", s.receiptAnywhere)
@@ -116,59 +116,15 @@ func (s *Server) Route(local, peers *http.ServeMux) {
 	operator := func(pattern string, handle Handler) { local.Handle(pattern, s.Operator(handle)) }
 	s.routeUpkeep(operator)
 	s.routeServices(operator)
-	s.routeReplicas(operator)
 	s.routeCalls(operator)
 	s.routeMoney(operator)
 	s.routeChannels(operator)
 	s.routeTokens(operator)
 	s.routeTasks(operator)
 	s.routeTrust(operator)
-	s.routeBlocks(operator)
 	s.routeLedger(operator)
 	s.routeNetwork(operator)
 	s.routeDesk(operator)
-	s.routeRoles(operator)
-}
-
-func (s *Server) routeUpkeep(route router) {
-	route("GET /v1/node/status", func(r *http.Request) (any, error) { return s.status(r.Context()) })
-	route("GET /v1/node/doctor", func(r *http.Request) (any, error) { return s.Doctor.Examine(r.Context()), nil })
-	route("POST /v1/node/console/links", func(*http.Request) (any, error) { return s.ConsoleLink(), nil })
-	route("POST /v1/node/stop", func(*http.Request) (any, error) {
-		s.AskToStop()
-		return struct{}{}, nil
-	})
-	// This is a backup's copy of the store. The keys never cross the API.
-	route("GET /v1/node/store", func(r *http.Request) (any, error) {
-		return s.download("application/octet-stream", func(w io.Writer) error { return s.Store.Dump(r.Context(), w) }), nil
-	})
-}
-
-func (s *Server) routeServices(route router) {
-	route("POST /v1/node/services", s.publish)
-	route("DELETE /v1/node/services/{agent}", s.unpublish)
-	route("POST /v1/node/drafts", withBody(s, func(r *http.Request, asked adopt.Request) (any, error) {
-		return adopt.Describe(r.Context(), s.Adopter, asked)
-	}))
-}
-
-func (s *Server) routeCalls(route router) {
-	route("POST /v1/node/calls", s.call)
-	route("POST "+uploadsPath, s.upload)
-	route("GET /v1/node/calls", s.calls)
-	route("GET /v1/node/calls/{id...}", s.oneCall)
-	route("GET "+call.BoughtPath+"{id...}", s.boughtFile)
-}
-
-func (s *Server) routeMoney(route router) {
-	route("GET /v1/node/statement", s.statement)
-	route("GET /v1/node/earnings", s.earnings)
-	route("POST /v1/node/earnings/{id}/refund", s.refund)
-	route("GET /v1/node/budget", s.budget)
-	route("PATCH /v1/node/budget", s.setBudget)
-	route("GET /v1/node/wallet", func(r *http.Request) (any, error) { return s.describeWallet(r.Context()), nil })
-	route("POST /v1/node/wallet/transfers", s.send)
-	route("POST /v1/node/wallet/sweep", s.sweep)
 }
 
 // Handler returns a value to send as JSON, a call.Reply to pass on as it is, or an http.Handler to finish the job.
@@ -211,7 +167,8 @@ func (s *Server) serve(handle Handler) http.Handler {
 			reply.Body, err = api.Encode(result)
 		}
 		if err != nil {
-			reply = s.refusal(r, err)
+			s.refuse(w, r, err)
+			return
 		}
 		reply.SetHeaders(w.Header())
 		if reply.Stream == nil {
@@ -224,42 +181,6 @@ func (s *Server) serve(handle Handler) http.Handler {
 	})
 }
 
-func (s *Server) refusal(r *http.Request, err error) call.Reply {
-	refusal := api.Refusal(s.Log, r, err, s.Gate.IsOperator(r))
-	body, _ := api.Encode(map[string]any{"error": refusal}) // A fault holds only plain data.
-	return call.Reply{Status: refusal.Status, Body: body}
-}
-
-// Read decodes a request's JSON body.
-func Read[T any](s *Server, r *http.Request, options ...json.Options) (value T, err error) {
-	body, err := s.Gate.ReadBody(r, call.MaxRequestBytes)
-	if err != nil {
-		return value, err
-	}
-	return decode[T](body, options...)
-}
-
-// withBody decodes a request's JSON body for a handler.
-func withBody[T any](s *Server, handle func(*http.Request, T) (any, error), options ...json.Options) Handler {
-	return func(r *http.Request) (any, error) {
-		body, err := Read[T](s, r, options...)
-		if err != nil {
-			return nil, err
-		}
-		return handle(r, body)
-	}
-}
-
-func withStrictBody[T any](s *Server, handle func(*http.Request, T) (any, error)) Handler {
-	return withBody(s, handle, strictly)
-}
-
-// strictly is for a body in which a member that nothing reads may have been meant to limit what is paid.
-var strictly = json.RejectUnknownMembers(true)
-
-func decode[T any](body []byte, options ...json.Options) (value T, err error) {
-	if err := json.Unmarshal(body, &value, options...); err != nil {
-		return value, fault.New("bad_request", "the body is not the JSON object that this route takes: %.200s", err)
-	}
-	return value, nil
+func (s *Server) refuse(w http.ResponseWriter, r *http.Request, err error) {
+	api.Refuse(w, api.Refusal(s.Log, r, err, s.Gate.IsOperator(r)))
 }

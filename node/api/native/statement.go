@@ -1,23 +1,34 @@
 package native
 
 import (
-	"cmp"
+	"context"
+	"io"
 	"math"
 	"net/http"
-	"net/url"
 	"time"
 
 	"hanse/escrow/wallet"
 	"hanse/internal/fault"
+	"hanse/internal/sheet"
+	"hanse/ledger/identity"
+	"hanse/node/call"
 	"hanse/node/statement"
 )
 
 func (s *Server) statement(r *http.Request) (any, error) {
-	params := r.URL.Query()
-	limit, badLimit := count(params, "limit", math.MaxInt32)
-	period, badPeriod := periodOf(params)
-	if err := cmp.Or(badLimit, badPeriod); err != nil {
-		return nil, err
+	p := paramsOf(r)
+	limit := p.count("limit", math.MaxInt32)
+	since, until := p.date("since"), p.date("until")
+	period := statement.Period{Since: since}
+	switch {
+	case p.err != nil:
+		return nil, p.err
+	case until.IsZero():
+	case until.Before(since):
+		return nil, fault.New("bad_request", "until is before since")
+	default:
+		// Both days are included.
+		period.Until = until.AddDate(0, 0, 1)
 	}
 	if s.Books == nil {
 		return nil, wallet.ErrNoChain
@@ -27,7 +38,7 @@ func (s *Server) statement(r *http.Request) (any, error) {
 		return nil, err
 	}
 	result.Lines = result.Lines[max(0, len(result.Lines)-limit):]
-	if params.Get("format") != "csv" {
+	if p.Get("format") != "csv" {
 		return s.download("application/json", result.WriteJSON), nil
 	}
 	// A spreadsheet has nowhere to say that it is incomplete.
@@ -37,28 +48,41 @@ func (s *Server) statement(r *http.Request) (any, error) {
 	return s.download("text/csv; charset=utf-8", result.WriteCSV), nil
 }
 
-// periodOf reads two UTC dates, and includes both days.
-func periodOf(params url.Values) (period statement.Period, err error) {
-	since, badSince := dateOf(params, "since")
-	until, badUntil := dateOf(params, "until")
-	switch err := cmp.Or(badSince, badUntil); {
-	case err != nil:
-		return period, err
-	case until.IsZero():
-		return statement.Period{Since: since}, nil
-	case until.Before(since):
-		return period, fault.New("bad_request", "until is before since")
+func (s *Server) earnings(r *http.Request) (any, error) {
+	p := paramsOf(r)
+	limit, since := p.count("limit", defaultPage), p.date("since")
+	if p.err != nil {
+		return nil, p.err
 	}
-	return statement.Period{Since: since, Until: until.AddDate(0, 0, 1)}, nil
+	earnings := statement.Earnings{Seller: s.Seller, Books: s.Books}
+	if p.Get("format") != "csv" {
+		return earnings.Sum(r.Context(), since, limit)
+	}
+	return s.download("text/csv; charset=utf-8", func(w io.Writer) error { return writeSales(r.Context(), w, earnings, since) }), nil
 }
 
-func dateOf(params url.Values, name string) (time.Time, error) {
-	if params.Get(name) == "" {
-		return time.Time{}, nil
-	}
-	date, err := time.Parse(time.DateOnly, params.Get(name))
+// writeSales writes every sale since a time as CSV, newest first.
+func writeSales(ctx context.Context, w io.Writer, earnings statement.Earnings, since time.Time) error {
+	rows := sheet.NewWriter(w, "time", "request_id", "trace_id", "agent_id", "capability", "status", "error", "amount_usd",
+		"fee_usd", "payment", "payer", "pay_to", "transaction", "refund", "refund_transaction")
+	err := earnings.Sales(ctx, since, func(sale call.Sale) error {
+		var refund call.Refund
+		var agent, transaction string
+		if sale.Payee != (identity.AgentID{}) {
+			agent = sale.Payee.String()
+		}
+		if sale.Refund != nil {
+			refund = *sale.Refund
+		}
+		if sale.Transaction != nil {
+			transaction = *sale.Transaction
+		}
+		return rows.Row(sale.Created.Format(time.RFC3339), sale.RequestID, sale.TraceID, agent, sale.Capability,
+			string(sale.Status), sale.ErrorCode, string(sale.AmountUSD), string(sale.FeeUSD), sale.Settlement, sale.Payer, sale.PayTo,
+			transaction, string(refund.Status), refund.Transaction)
+	})
 	if err != nil {
-		return date, fault.New("bad_request", "%s is a UTC date, such as 2027-01-31", name)
+		return err
 	}
-	return date, nil
+	return rows.Finish()
 }

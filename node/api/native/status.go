@@ -2,6 +2,7 @@ package native
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"slices"
 	"time"
@@ -14,7 +15,6 @@ import (
 	"hanse/internal/p2p"
 	"hanse/internal/work"
 	"hanse/ledger/identity"
-	"hanse/node/config"
 	"hanse/node/publish"
 )
 
@@ -61,6 +61,33 @@ type Unsettled struct {
 	Expires time.Time    `json:"expires_at"`
 }
 
+// routeUpkeep adds the routes by which an operator looks after the node and its roles.
+func (s *Server) routeUpkeep(route router) {
+	route("GET /v1/node/status", func(r *http.Request) (any, error) { return s.status(r.Context()) })
+	route("GET /v1/node/doctor", func(r *http.Request) (any, error) { return s.Doctor.Examine(r.Context()), nil })
+	route("POST /v1/node/console/links", func(*http.Request) (any, error) { return s.ConsoleLink(), nil })
+	route("POST /v1/node/stop", func(*http.Request) (any, error) {
+		s.AskToStop()
+		return struct{}{}, nil
+	})
+	// This is a backup's copy of the store. The keys never cross the API.
+	route("GET /v1/node/store", func(r *http.Request) (any, error) {
+		return s.download("application/octet-stream", func(w io.Writer) error { return s.Store.Dump(r.Context(), w) }), nil
+	})
+	route("GET /v1/node/verifier", func(*http.Request) (any, error) {
+		if s.Verifier == nil {
+			return nil, fault.New("not_a_verifier", "this node is no verifier; start it with `hanse run --role verifier`")
+		}
+		return s.Verifier.Status()
+	})
+	route("GET /v1/node/bootstrap", func(*http.Request) (any, error) {
+		if !s.Bootstrap.Active() {
+			return nil, fault.New("not_a_bootstrap", "this node is no bootstrap node; `hanse network show` names those of its network")
+		}
+		return s.Bootstrap.Status(), nil
+	})
+}
+
 func (s *Server) status(ctx context.Context) (Status, error) {
 	stuck := s.Work.Stuck()
 	status := Status{
@@ -79,7 +106,7 @@ func (s *Server) status(ctx context.Context) (Status, error) {
 	for _, chain := range s.Ledger.Chains() {
 		status.Heads[chain.Node.String()] = chain.Blocks()
 	}
-	if s.Network.Closed && status.Peers == 0 && !s.Member.Has(config.Bootstrap) {
+	if s.Network.Closed && status.Peers == 0 && !s.Member.IsBootstrap() {
 		status.Notices = append(status.Notices, "No peer is connected. A closed network does not tell a node that it was removed, so if this lasts, ask an admin.")
 	}
 	if rail := s.Wallet.Rail; rail != nil {

@@ -22,7 +22,7 @@ type HousePause struct {
 
 // routeTasks adds the routes by which the operator acts as the node's own agent, and pays from its wallet.
 func (s *Server) routeTasks(route router) {
-	route("POST /v1/node/tasks", withBody(s, func(r *http.Request, posting market.Posting) (any, error) {
+	route("POST /v1/node/tasks", withBody(func(r *http.Request, posting market.Posting) (any, error) {
 		if posting.Judge != "" && posting.Judge != market.NoJudge {
 			judge, err := s.Trust.Identify(r.Context(), posting.Judge)
 			if err != nil {
@@ -36,7 +36,7 @@ func (s *Server) routeTasks(route router) {
 	route("GET /v1/node/task-changes", s.taskChanges)
 	route("GET /v1/node/cases", s.cases)
 	route("POST /v1/node/house/withdrawals", func(r *http.Request) (any, error) { return s.Market.Houses.Withdraw(r.Context(), s.Market.Host.MayOwe) })
-	route("POST /v1/node/tasks/{id}/{act}", withBody(s, func(r *http.Request, details market.Details) (any, error) {
+	route("POST /v1/node/tasks/{id}/{act}", withBody(func(r *http.Request, details market.Details) (any, error) {
 		id, err := task.ParseID(r.PathValue("id"))
 		if err != nil {
 			return nil, err
@@ -44,7 +44,7 @@ func (s *Server) routeTasks(route router) {
 		return s.showTask(s.Market.Do(r.Context(), s.Market.Operator(), id, r.PathValue("act"), details, fromWallet))
 	}))
 	route("GET /v1/node/house", func(r *http.Request) (any, error) { return s.Market.Host.Status(r.Context()) })
-	route("PATCH /v1/node/house", withBody(s, func(r *http.Request, body HousePause) (any, error) {
+	route("PATCH /v1/node/house", withBody(func(r *http.Request, body HousePause) (any, error) {
 		if err := s.Market.Host.Pause(body.Paused); err != nil {
 			return nil, err
 		}
@@ -69,18 +69,16 @@ type ListedTask struct {
 
 // taskChanges waits up to "wait" seconds for a change after the cursor "after".
 func (s *Server) taskChanges(r *http.Request) (any, error) {
-	params := r.URL.Query()
-	after, err := strconv.ParseUint(cmp.Or(params.Get("after"), "0"), 10, 64)
-	if err != nil {
-		return nil, fault.New("bad_request", "after is the cursor of an earlier answer")
-	}
-	seconds, err := count(params, "wait", 0)
-	if err != nil {
-		return nil, err
+	p := paramsOf(r)
+	after, err := strconv.ParseUint(cmp.Or(p.Get("after"), "0"), 10, 64)
+	p.check(err, "after is the cursor of an earlier answer")
+	seconds := p.count("wait", 0)
+	if p.err != nil {
+		return nil, p.err
 	}
 	var interest board.Interest
-	if params.Get("capability") != "" {
-		interest = board.Interest{Capability: params.Get("capability"), Agent: s.Trust.Engine.Self()}
+	if p.Get("capability") != "" {
+		interest = board.Interest{Capability: p.Get("capability"), Agent: s.Trust.Engine.Self()}
 	}
 	return s.listed(s.Market.Changes(r.Context(), after, interest, time.Duration(min(seconds, 50))*time.Second)), nil
 }

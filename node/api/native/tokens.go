@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"net/http"
 	"strings"
 
@@ -34,12 +35,12 @@ func (s *Server) routeTokens(route router) {
 		all, err := s.Tokens.List()
 		return TokenList{all}, err
 	})
-	route("POST /v1/node/tokens", withStrictBody(s, func(_ *http.Request, asked NewToken) (any, error) {
+	route("POST /v1/node/tokens", withBody(func(_ *http.Request, asked NewToken) (any, error) {
 		return s.Tokens.Create(asked.Name, asked.Limits)
-	}))
-	route("PATCH /v1/node/tokens/{name}", withStrictBody(s, func(r *http.Request, limits tokens.Limits) (any, error) {
+	}, strictly))
+	route("PATCH /v1/node/tokens/{name}", withBody(func(r *http.Request, limits tokens.Limits) (any, error) {
 		return s.Tokens.Set(r.PathValue("name"), limits)
-	}))
+	}, strictly))
 	route("POST /v1/node/tokens/{name}/resume", func(r *http.Request) (any, error) {
 		return s.Tokens.Resume(r.PathValue("name"))
 	})
@@ -52,24 +53,24 @@ func (s *Server) routeTokens(route router) {
 // that no route added to local can ever be reached with one.
 func (s *Server) WithBuyingTokens(local http.Handler) http.Handler {
 	buying := http.NewServeMux()
-	for pattern, handle := range map[string]Handler{
-		"POST /v1/node/calls":                s.call,
-		"POST " + uploadsPath:                s.upload,
-		"GET /v1/node/calls":                 s.calls,
-		"GET /v1/node/calls/{id...}":         s.oneCall,
-		"GET " + call.BoughtPath + "{id...}": s.boughtFile,
-		"GET /v1/node/budget":                s.allowance,
-		"POST /v1/node/ratings":              withStrictBody(s, s.rate),
-		"POST /v1/node/tasks":                withStrictBody(s, s.postTask),
-		"GET /v1/node/task-changes":          s.tasksToWorkOn,
-		"GET /v1/node/tasks":                 s.tasks,
-		"POST /v1/node/tasks/{id}/{act}":     withStrictBody(s, s.actOnTask),
-		"/": func(*http.Request) (any, error) {
-			return nil, fault.New("forbidden", "this route is not for a buying token")
-		},
-	} {
-		buying.Handle(pattern, s.AsToken(handle))
-	}
+	route := func(pattern string, handle Handler) { buying.Handle(pattern, s.AsToken(handle)) }
+	s.routeCalls(route)
+	route("GET /v1/node/budget", s.allowance)
+	route("POST /v1/node/ratings", withBody(func(r *http.Request, rating tokens.Rating) (any, error) {
+		return s.TokenRatings.Rate(r.Context(), rating)
+	}, strictly))
+	route("POST /v1/node/tasks", withBody(s.postTask, strictly))
+	route("POST /v1/node/tasks/{id}/{act}", withBody(func(r *http.Request, details market.Details) (any, error) {
+		return s.showTask(s.TokenTasks.Act(r.Context(), r.PathValue("id"), r.PathValue("act"), details))
+	}, strictly))
+	route("GET /v1/node/task-changes", s.tasksToWorkOn)
+	route("GET /v1/node/tasks", withLimit(func(r *http.Request, limit int) (any, error) {
+		ids, err := s.TokenTasks.Recent(r.Context(), limit)
+		return TaskIDs{ids}, err
+	}))
+	route("/", func(*http.Request) (any, error) {
+		return nil, fault.New("forbidden", "this route is not for a buying token")
+	})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if strings.HasPrefix(r.URL.Path, "/v1/node/") && strings.HasPrefix(api.Bearer(r), tokens.Prefix) {
 			buying.ServeHTTP(w, r)
@@ -101,17 +102,11 @@ func (s *Server) AsToken(handle Handler) http.Handler {
 
 // allowance shows what the token can really spend, which the node's own budget also bounds.
 func (s *Server) allowance(r *http.Request) (any, error) {
-	whole, err := s.Wallet.Book.Budget()
-	if err != nil {
-		return nil, err
-	}
-	own, err := escrow.LoadAllowance(s.Store, string(call.AccountOf(r.Context())))
-	own.PerCall = min(own.PerCall, whole.PerCall)
-	return Budget{Budget: own, Remaining: min(own.Remaining(), whole.Remaining())}, err
-}
-
-func (s *Server) rate(r *http.Request, rating tokens.Rating) (any, error) {
-	return s.TokenRatings.Rate(r.Context(), rating)
+	name := string(call.AccountOf(r.Context()))
+	own, unread := escrow.LoadAllowance(s.Store, name)
+	perCall, left, err := s.Wallet.Book.Room(name)
+	own.PerCall = perCall
+	return Budget{Budget: own, Remaining: left}, cmp.Or(unread, err)
 }
 
 func (s *Server) postTask(r *http.Request, posting market.Posting) (_ any, err error) {
@@ -121,22 +116,9 @@ func (s *Server) postTask(r *http.Request, posting market.Posting) (_ any, err e
 	return s.showTask(s.TokenTasks.Post(r.Context(), posting))
 }
 
-func (s *Server) actOnTask(r *http.Request, body market.Details) (any, error) {
-	return s.showTask(s.TokenTasks.Act(r.Context(), r.PathValue("id"), r.PathValue("act"), body))
-}
-
 func (s *Server) tasksToWorkOn(r *http.Request) (any, error) {
 	if err := s.TokenTasks.MayWork(call.AccountOf(r.Context())); err != nil {
 		return nil, err
 	}
 	return s.taskChanges(r)
-}
-
-func (s *Server) tasks(r *http.Request) (any, error) {
-	limit, err := count(r.URL.Query(), "limit", defaultPage)
-	if err != nil {
-		return nil, err
-	}
-	ids, err := s.TokenTasks.Recent(r.Context(), limit)
-	return TaskIDs{ids}, err
 }

@@ -28,7 +28,7 @@ type bill struct {
 
 func (s *Server) buying(kind string) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		body, err := s.Gate.ReadBody(r, call.MaxRequestBytes)
+		body, err := api.ReadBody(r, call.MaxRequestBytes)
 		if err != nil {
 			return err
 		}

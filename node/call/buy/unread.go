@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"hanse/internal/fault"
 	"hanse/internal/store"
 	"hanse/internal/work"
 	"hanse/node/call"
@@ -93,6 +94,16 @@ func (u *unread) waiting(key string) (string, error) {
 func (u *unread) set(key string, latest mark) {
 	u.unsaved[key] = latest
 	u.writes.Start("of unread calls")
+}
+
+// Tell is Result for a caller that lasts as long as ctx. An outcome that finds it still there counts as told.
+func (h Handle) Tell(ctx, waiting context.Context) (*call.Result, error) {
+	result, err := h.Result(waiting)
+	over := err == nil && result.Status != call.Pending || err != nil && !fault.From(err).Charged
+	if over && ctx.Err() == nil {
+		h.Told()
+	}
+	return result, err
 }
 
 // Told records that the call's own account has its outcome, so that an equal order starts anew.

@@ -7,15 +7,12 @@ import (
 
 	"github.com/ethereum/go-ethereum/common"
 
-	"hanse/dht/manifest"
 	"hanse/escrow"
 	"hanse/escrow/wallet"
 	"hanse/escrow/x402"
 	"hanse/internal/money"
-	"hanse/ledger/identity"
 	"hanse/ledger/network"
 	"hanse/node/call"
-	"hanse/node/publish"
 )
 
 // Wallet is the node's money. The balances are nil where there is no chain or it cannot be read.
@@ -58,27 +55,15 @@ type Sent struct {
 	escrow.Outcome
 }
 
-// Unpublished names the agent that was withdrawn.
-type Unpublished struct {
-	Agent identity.AgentID `json:"agent_id"`
-}
-
-func (s *Server) publish(r *http.Request) (any, error) {
-	// As a string, a manifest may be twice as long.
-	body, err := s.Gate.ReadBody(r, 2*manifest.MaxBytes+call.MaxRequestBytes)
-	if err != nil {
-		return nil, err
-	}
-	request, err := decode[publish.Request](body)
-	if err != nil {
-		return nil, err
-	}
-	return s.Publisher.Publish(r.Context(), request)
-}
-
-func (s *Server) unpublish(r *http.Request) (any, error) {
-	agent, err := s.Publisher.Unpublish(r.Context(), r.PathValue("agent"))
-	return Unpublished{agent}, err
+func (s *Server) routeMoney(route router) {
+	route("GET /v1/node/statement", s.statement)
+	route("GET /v1/node/earnings", s.earnings)
+	route("POST /v1/node/earnings/{id}/refund", func(r *http.Request) (any, error) { return s.Seller.Refund(r.Context(), r.PathValue("id")) })
+	route("GET /v1/node/budget", s.budget)
+	route("PATCH /v1/node/budget", withBody(s.setBudget))
+	route("GET /v1/node/wallet", func(r *http.Request) (any, error) { return s.describeWallet(r.Context()), nil })
+	route("POST /v1/node/wallet/transfers", withBody(s.send))
+	route("POST /v1/node/wallet/sweep", s.sweep)
 }
 
 func (s *Server) budget(*http.Request) (any, error) {
@@ -90,22 +75,14 @@ func (s *Server) budget(*http.Request) (any, error) {
 	return Budget{budget, budget.Remaining(), locked}, err
 }
 
-func (s *Server) setBudget(r *http.Request) (any, error) {
-	limits, err := Read[NewLimits](s, r)
-	if err == nil {
-		err = s.Wallet.Book.SetLimits(limits.PerCall, limits.PerDay)
-	}
-	if err != nil {
+func (s *Server) setBudget(r *http.Request, limits NewLimits) (any, error) {
+	if err := s.Wallet.Book.SetLimits(limits.PerCall, limits.PerDay); err != nil {
 		return nil, err
 	}
 	return s.budget(r)
 }
 
-func (s *Server) send(r *http.Request) (any, error) {
-	transfer, err := Read[Transfer](s, r)
-	if err != nil {
-		return nil, err
-	}
+func (s *Server) send(r *http.Request, transfer Transfer) (any, error) {
 	if transfer.ID == "" {
 		transfer.ID = call.NewID()
 	}

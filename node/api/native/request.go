@@ -1,0 +1,86 @@
+package native
+
+import (
+	"cmp"
+	"encoding/json/v2"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"hanse/internal/fault"
+	"hanse/node/api"
+	"hanse/node/call"
+)
+
+// Read decodes a request's JSON body, of at most limit bytes.
+func Read[T any](r *http.Request, limit int64, options ...json.Options) (value T, err error) {
+	body, err := api.ReadBody(r, limit)
+	if err != nil {
+		return value, err
+	}
+	return decode[T](body, options...)
+}
+
+func decode[T any](body []byte, options ...json.Options) (value T, err error) {
+	if err := json.Unmarshal(body, &value, options...); err != nil {
+		return value, fault.New("bad_request", "the body is not the JSON object that this route takes: %.200s", err)
+	}
+	return value, nil
+}
+
+// WithBody is Read for a handler.
+func WithBody[T any](limit int64, handle func(*http.Request, T) (any, error), options ...json.Options) Handler {
+	return func(r *http.Request) (any, error) {
+		body, err := Read[T](r, limit, options...)
+		if err != nil {
+			return nil, err
+		}
+		return handle(r, body)
+	}
+}
+
+func withBody[T any](handle func(*http.Request, T) (any, error), options ...json.Options) Handler {
+	return WithBody(call.MaxRequestBytes, handle, options...)
+}
+
+// strictly is for a body in which a member that nothing reads may have been meant to limit what is paid.
+var strictly = json.RejectUnknownMembers(true)
+
+// params reads a request's query. err is the first thing that was wrong with it.
+type params struct {
+	url.Values
+	err error
+}
+
+func paramsOf(r *http.Request) *params { return &params{Values: r.URL.Query()} }
+
+func (p *params) check(err error, format string, args ...any) {
+	if err != nil && p.err == nil {
+		p.err = fault.New("bad_request", format, args...)
+	}
+}
+
+func (p *params) count(name string, absent int) int {
+	n, err := strconv.ParseUint(cmp.Or(p.Get(name), strconv.Itoa(absent)), 10, 31)
+	p.check(err, "%s must be a whole number", name)
+	return int(n)
+}
+
+func (p *params) date(name string) time.Time {
+	date, err := time.Parse(time.DateOnly, cmp.Or(p.Get(name), time.Time{}.Format(time.DateOnly)))
+	p.check(err, "%s is a UTC date, such as 2027-01-31", name)
+	return date
+}
+
+// withLimit gives a handler the number of items that the query asks for.
+func withLimit(handle func(*http.Request, int) (any, error)) Handler {
+	return func(r *http.Request) (any, error) {
+		p := paramsOf(r)
+		limit := p.count("limit", defaultPage)
+		if p.err != nil {
+			return nil, p.err
+		}
+		return handle(r, limit)
+	}
+}
