@@ -3,11 +3,11 @@ package market
 import (
 	"context"
 	"slices"
-	"sync"
 	"time"
 
 	"hanse/internal/fault"
 	"hanse/internal/store"
+	"hanse/internal/work"
 	"hanse/ledger/identity"
 	"hanse/node/market/board"
 	"hanse/node/market/task"
@@ -34,12 +34,7 @@ func (m *Market) Owned(account string, limit, offset int) (ids []task.ID, err er
 // It leaves out the postings that failed, and tasks of which nothing can be had now.
 func (m *Market) OwnedFiles(ctx context.Context, account string, limit, offset int) (files []*task.File, more bool, err error) {
 	ids, err := m.Owned(account, limit+1, offset)
-	files = make([]*task.File, min(len(ids), limit))
-	var reading sync.WaitGroup
-	for i := range files {
-		reading.Go(func() { files[i], _ = m.Get(ctx, ids[i]) })
-	}
-	reading.Wait()
+	files, _ = work.Map(ids[:min(len(ids), limit)], func(id task.ID) (*task.File, error) { return m.Get(ctx, id) })
 	return slices.DeleteFunc(files, func(f *task.File) bool { return f == nil || !m.Owns(account, &f.Task) }), len(ids) > limit, err
 }
 

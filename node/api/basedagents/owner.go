@@ -108,18 +108,18 @@ func withCookie(ctx context.Context) func(*http.Cookie, error) (any, error) {
 	}
 }
 
-func (s *Server) paceLinks(ctx context.Context) error {
-	return s.Registry.Pace(api.Client(Request(ctx)), "requests for a link")
+// linkRoute adds a route that e-mails a link.
+func (s *Server) linkRoute(pattern string, send func(ctx context.Context, email, next string) error) {
+	open(s, pattern, func(ctx context.Context, in *emailInput) (any, error) {
+		if err := s.Registry.Pace(api.Client(Request(ctx)), "requests for a link"); err != nil {
+			return nil, err
+		}
+		return nil, send(ctx, in.Body.Email, in.Body.Next)
+	})
 }
 
 func (s *Server) routeSignIn() {
 	p := s.People
-	sendSignInLink := func(ctx context.Context, in *emailInput) (any, error) {
-		if err := s.paceLinks(ctx); err != nil {
-			return nil, err
-		}
-		return nil, p.SendSignInLink(ctx, in.Body.Email, in.Body.Next)
-	}
 	follow := func(ctx context.Context, in *tokenInput) (any, error) {
 		cookie, startCode, err := p.FollowLink(in.Body.Token)
 		if startCode != "" {
@@ -127,8 +127,8 @@ func (s *Server) routeSignIn() {
 		}
 		return withCookie(ctx)(cookie, err)
 	}
-	open(s, "POST /start/email", sendSignInLink)
-	open(s, "POST /login/email", sendSignInLink)
+	s.linkRoute("POST /start/email", p.SendSignInLink)
+	s.linkRoute("POST /login/email", p.SendSignInLink)
 	open(s, "POST /link", func(_ context.Context, in *tokenInput) (any, error) {
 		email, err := p.LinkAddress(in.Body.Token)
 		return members{"email": email}, err
@@ -148,12 +148,7 @@ func (s *Server) routeSignIn() {
 		return withCookie(ctx)(p.SignOut(session))
 	})
 
-	open(s, "POST /recover/begin", func(ctx context.Context, in *emailInput) (any, error) {
-		if err := s.paceLinks(ctx); err != nil {
-			return nil, err
-		}
-		return nil, p.SendRecoveryLink(ctx, in.Body.Email)
-	})
+	s.linkRoute("POST /recover/begin", func(ctx context.Context, email, _ string) error { return p.SendRecoveryLink(ctx, email) })
 	open(s, "POST /recover/options", func(_ context.Context, in *tokenInput) (any, error) {
 		return p.BeginRecovery(in.Body.Token, in.Body.Code)
 	})

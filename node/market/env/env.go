@@ -7,7 +7,6 @@ import (
 	"crypto/ed25519"
 	"fmt"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -101,6 +100,8 @@ type Config struct {
 // Env is safe for concurrent use.
 type Env struct {
 	Config
+	// Group runs the loops, until Close.
+	*work.Group
 	Self    identity.NodeKey
 	Network identity.NetworkID
 	Board   *board.Board
@@ -108,19 +109,15 @@ type Env struct {
 	Keys keylock.Locks[string]
 	// ShortEntries is set while the network file says that every node reads them.
 	ShortEntries atomic.Bool
-	// Life ends with Close.
-	Life context.Context
 
 	handle Handler
 	rates  pace.Limits[string]
 	// houses starts as the settings' Houses and House.
 	houses atomic.Pointer[houseList]
 
-	// waits ends with StopWaiting.
-	waits         context.Context
-	end, endWaits context.CancelFunc
-	spawning      sync.RWMutex
-	running       sync.WaitGroup
+	waits context.Context
+	// StopWaiting ends every context that Waiting made.
+	StopWaiting context.CancelFunc
 }
 
 // Handler answers a message from any node.
@@ -131,32 +128,11 @@ func New(cfg Config, handle Handler) *Env {
 	if cfg.Clock == nil {
 		cfg.Clock = time.Now
 	}
-	e := &Env{Config: cfg, Self: cfg.Ledger.Self(), Network: cfg.Ledger.Rules().Network, handle: handle, rates: pace.New[string](16 << 10)}
+	e := &Env{Config: cfg, Group: work.NewGroup(), Self: cfg.Ledger.Self(), Network: cfg.Ledger.Rules().Network, handle: handle, rates: pace.New[string](16 << 10)}
 	e.Board = board.New(cfg.Ledger, cfg.Blocks, e.Now)
-	e.Life, e.end = context.WithCancel(context.Background())
-	e.waits, e.endWaits = context.WithCancel(e.Life)
+	e.waits, e.StopWaiting = context.WithCancel(e.Life)
 	e.SetHouses(cfg.Houses, cfg.House)
 	return e
-}
-
-// Spawn runs a loop until Close.
-func (e *Env) Spawn(loop func(context.Context)) {
-	e.spawning.RLock()
-	defer e.spawning.RUnlock()
-	if e.Life.Err() == nil {
-		e.running.Go(func() { loop(e.Life) })
-	}
-}
-
-// StopWaiting ends every context that Waiting made.
-func (e *Env) StopWaiting() { e.endWaits() }
-
-// Close waits for all that was spawned.
-func (e *Env) Close() {
-	e.spawning.Lock()
-	e.end()
-	e.spawning.Unlock()
-	e.running.Wait()
 }
 
 func (e *Env) Now() task.Millis { return task.MillisOf(e.Clock()) }

@@ -55,9 +55,9 @@ func (h *Host) Resume() error {
 	if err := h.eachLive(h.schedule); err != nil {
 		return err
 	}
-	h.env.Spawn(h.follow)
-	h.env.Spawn(h.recover)
-	h.env.Spawn(h.runTimers)
+	h.env.Go(h.follow)
+	h.env.Go(h.recover)
+	h.env.Go(h.runTimers)
 	return h.notices.Resume()
 }
 

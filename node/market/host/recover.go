@@ -100,52 +100,18 @@ func (h *Host) adopt(ctx context.Context, written ledger.Record, body task.Entry
 	if h.env.Board.Knows(t) && t.Deposit == nil {
 		return nil
 	}
-	rec, err := h.load(t.ID)
-	var stored *task.Task
-	if err == nil {
-		stored = &rec.Task
-	} else if !errors.Is(err, task.ErrNoTask) {
+	// The lock may be held over a slow payment, so the usual case, an entry that adds nothing, does without it.
+	if rec, _, err := h.withEntry(body); rec == nil {
 		return err
-	}
-	if body.Complete(stored) != nil {
-		return nil //nolint:nilerr // The task's next whole entry says all that this one did.
-	}
-	// The lock may be held over a slow payment, so the usual case does without it.
-	if stored != nil && !t.Rank().Beats(stored.Rank()) && len(rec.RawBrief) >= len(body.Brief) &&
-		(t.Deposit == nil || stored.Deposit.Carries(t.Transfer(t.Deposit))) {
-		return nil
 	}
 	unlock, err := h.tasks.Lock(ctx, t.ID)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	rec, err = h.load(t.ID)
-	lost := errors.Is(err, task.ErrNoTask)
-	if lost {
-		rec, err = &record{File: task.File{Task: *t, RawBrief: body.Brief}}, nil
-	}
-	if err != nil {
+	rec, wins, err := h.withEntry(body)
+	if rec == nil {
 		return err
-	}
-	loser, wins := *t, lost || t.Rank().Beats(rec.Task.Rank())
-	if wins {
-		loser, rec.Task = rec.Task, *t
-		rec.Signatures.Note(body.Kind, body.Request)
-		rec.Log(task.Step{Kind: body.Kind, Task: *t})
-	}
-	orphan, err := h.isOrphan(rec, &loser)
-	if err != nil {
-		return err
-	}
-	if orphan {
-		rec.Orphans = append(slices.Clip(rec.Orphans), *loser.Deposit)
-	}
-	if !wins && !orphan && (body.Brief == nil || len(rec.RawBrief) > 0) {
-		return nil
-	}
-	if body.Brief != nil {
-		rec.RawBrief = body.Brief
 	}
 	if wins && body.Kind == task.TypeVerified {
 		_, place, err := h.placeOf(ctx, written)
@@ -155,6 +121,39 @@ func (h *Host) adopt(ctx context.Context, written ledger.Record, body task.Entry
 		rec.Verified = task.Place(place)
 	}
 	return h.rewrite(rec)
+}
+
+// withEntry returns a task's record with what an entry adds to it, or nil if that is nothing. wins says that
+// the entry's version of the task has replaced the stored one.
+func (h *Host) withEntry(e task.Entry) (_ *record, wins bool, _ error) {
+	rec, err := h.load(e.Task.ID)
+	lost := errors.Is(err, task.ErrNoTask)
+	switch {
+	case lost && !e.Short():
+		rec = &record{File: task.File{Task: e.Task}}
+	case err != nil && !lost:
+		return nil, false, err
+	case lost, e.Complete(&rec.Task) != nil:
+		return nil, false, nil // The task's next whole entry says all that this one did.
+	}
+	loser := e.Task
+	wins = lost || e.Task.Rank().Beats(rec.Task.Rank())
+	if wins {
+		loser, rec.Task = rec.Task, e.Task
+		rec.Signatures.Note(e.Kind, e.Request)
+		rec.Log(*e.Step())
+	}
+	orphan, err := h.isOrphan(rec, &loser)
+	if err != nil || !wins && !orphan && (e.Brief == nil || len(rec.RawBrief) > 0) {
+		return nil, false, err
+	}
+	if orphan {
+		rec.Orphans = append(slices.Clip(rec.Orphans), *loser.Deposit)
+	}
+	if e.Brief != nil {
+		rec.RawBrief = e.Brief
+	}
+	return rec, wins, nil
 }
 
 // adoptReceipt takes back a delivery even from a version of the task that loses to the stored one, since a later

@@ -70,7 +70,7 @@ func (h *Host) askPeers(ctx context.Context, count int, position ledger.Position
 		}
 		answers := make(chan *wire.Answer, len(chosen))
 		for _, peer := range chosen {
-			h.env.Spawn(func(ctx context.Context) {
+			h.env.Go(func(ctx context.Context) {
 				a, err := h.env.Ask(ctx, peer, wire.AskTimeout, wire.Message{Hold: &position})
 				answers <- ptr.If(err == nil, a)
 			})
