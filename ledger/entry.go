@@ -87,8 +87,11 @@ func (e *Entry) ProfileHash() identity.Hash {
 // Timestamp writes a time as the running hash covers it.
 func Timestamp(t time.Time) string { return string(appendTimestamp(nil, t)) }
 
+// appendTimestamp starts from RFC 3339, which package time writes several times as fast as any other layout.
 func appendTimestamp(b []byte, t time.Time) []byte {
-	return t.UTC().AppendFormat(b, "2006-01-02T15:04:05.000Z")
+	b = t.UTC().AppendFormat(b, time.RFC3339)
+	ms := t.Nanosecond() / 1e6
+	return append(b[:len(b)-1], '.', byte('0'+ms/100), byte('0'+ms/10%10), byte('0'+ms%10), 'Z')
 }
 
 // After returns the BasedAgents entry_hash of this entry when it follows previous.
