@@ -60,15 +60,17 @@ type supplier struct {
 	avoidUntil atomic.Int64
 	// askedForTopUp is in Unix milliseconds.
 	askedForTopUp atomic.Int64
-	// signed, owed and inUse follow the record on disk.
+	// These follow the record on disk. idle means that no call is open.
 	signed, owed atomic.Uint64
-	inUse        atomic.Bool
+	inUse, idle  atomic.Bool
 	// changed is the buyer's.
 	changed *signal
 
 	// mu makes calls that were stored together share one voucher.
 	mu      sync.Mutex
 	voucher Voucher
+	// ahead was signed while its call was being stored. It may leave only once signed has reached it.
+	ahead Voucher
 }
 
 // opening is stored once for each channel that this node pays on.
@@ -152,6 +154,7 @@ func (s *supplier) follow(record bought) {
 	raise(&s.signed, uint64(record.Signed))
 	raise(&s.owed, uint64(record.Charged))
 	s.inUse.Store(record.active() && record.Closing == 0 && !record.Disputed)
+	s.idle.Store(record.Open == 0 && !record.outside())
 	s.changed.fire()
 }
 
@@ -250,7 +253,7 @@ func (b *buyer) Authorize(ctx context.Context, in escrow.Intent, offer escrow.Of
 // for a call that it would refuse.
 func (b *buyer) begin(s *supplier, c escrow.Charge, also func(*store.Tx) error) (obstacle, err error) {
 	var after bought
-	err = b.Store.Update(func(tx *store.Tx) (err error) {
+	stored := b.Store.Queue(func(tx *store.Tx) (err error) {
 		after, err = b.change(tx, s, func(record *bought) error {
 			obstacle = record.obstacle(c.Ceiling, s.synced.Load())
 			record.begin(c.Ceiling, time.Now())
@@ -267,6 +270,8 @@ func (b *buyer) begin(s *supplier, c escrow.Charge, also func(*store.Tx) error) 
 		}
 		return also(tx)
 	})
+	b.signAhead(s, c.Ceiling)
+	err = stored()
 	if obstacle != nil && errors.Is(err, obstacle) {
 		return obstacle, nil
 	}
@@ -345,11 +350,33 @@ func (b *buyer) voucher(s *supplier) (Voucher, error) {
 	if total <= s.voucher.Ceiling {
 		return s.voucher, nil
 	}
-	signature, err := sign(b.GasKey, b.digests.voucher(s.id, total))
+	err := b.signFor(s, total)
 	if err == nil {
-		s.voucher = Voucher{total, signature}
+		s.voucher = s.ahead
 	}
 	return s.voucher, err
+}
+
+// signAhead uses the wait for the disk. It can tell the next total only of a call that is alone on its channel.
+func (b *buyer) signAhead(s *supplier, ceiling money.Amount) {
+	total := money.Amount(s.owed.Load()) + ceiling
+	if s.idle.Swap(false) && total > money.Amount(s.signed.Load()) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		_ = b.signFor(s, total) // It is tried again when it is needed.
+	}
+}
+
+// signFor needs s.mu.
+func (b *buyer) signFor(s *supplier, total money.Amount) error {
+	if s.ahead.Ceiling == total {
+		return nil
+	}
+	signature, err := sign(b.GasKey, b.digests.voucher(s.id, total))
+	if err == nil {
+		s.ahead = Voucher{total, signature}
+	}
+	return err
 }
 
 // Retry implements escrow.Payer. A refusal over the channel's state is worth another try, once the two sides agree.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 
 	"github.com/dgraph-io/badger/v4"
 )
@@ -15,6 +16,8 @@ var ErrTooBig = errors.New("the update is too large for one commit")
 const (
 	maxGroup    = 1024
 	maxKeyBytes = 65_000
+	// mostYields bounds how long a commit waits for company.
+	mostYields = 16
 	// prepareEvery is how many commits pass between looks for a new write-ahead log.
 	prepareEvery = 64
 )
@@ -55,6 +58,7 @@ func (s *Store) Queue(change func(*Tx) error) (wait func() error) {
 func (s *Store) write() {
 	defer close(s.stopped)
 	w := writer{db: s.db, latest: s.latest, health: s.health, marker: s.marker, room: s.checkRoom, remembered: map[string]any{}}
+	w.threshold = s.db.Opts().ValueThreshold
 	for {
 		select {
 		case <-s.closing:
@@ -62,17 +66,32 @@ func (s *Store) write() {
 		case u := <-s.updates:
 			w.add(u)
 		}
-		for waiting := true; waiting && len(w.group) < maxGroup; {
-			select {
-			case u := <-s.updates:
-				w.add(u)
-			default:
-				waiting = false
-			}
-		}
+		w.gather(s.updates)
 		w.commit()
 		w.tendLog()
 	}
+}
+
+// gather adds the updates that wait. In a busy node it first lets the other goroutines run, since they may be
+// about to bring more, and a sync costs as much as several updates. With a core to spare, that takes no time.
+func (w *writer) gather(updates <-chan *update) {
+	for yields := 0; len(w.group) < maxGroup; {
+		select {
+		case u := <-updates:
+			w.add(u)
+			continue
+		default:
+		}
+		if !w.busy || yields == mostYields {
+			break
+		}
+		yields++
+		runtime.Gosched()
+		if len(updates) == 0 {
+			break
+		}
+	}
+	w.busy = len(w.group) > 1 || len(updates) > 0
 }
 
 // tendLog prepares each new log of a store that is busy enough to gain by it.
@@ -98,15 +117,19 @@ type writer struct {
 	health *health
 	marker *marker
 	room   func(size uint64) error
-	txn    *badger.Txn
-	group  []member
-	size   int64
-	count  int64
+	// threshold is the size from which a value goes to the value log.
+	threshold int64
+	txn       *badger.Txn
+	group     []member
+	size      int64
+	count     int64
 	// bytes is the size of the group's writes, and cleared how much of that the disk is known to hold.
 	bytes, cleared uint64
 	// lasting says that the group sets a key that never expires.
 	lasting bool
 	broken  error
+	// busy says that the last commit had company.
+	busy bool
 	// remembered holds the records that Tx.Remember saved last.
 	remembered map[string]any
 	// commits counts them, and prepared is the last log that prepareLog was given.
@@ -194,10 +217,9 @@ func (w *writer) transaction() *badger.Txn {
 // weigh overestimates what Badger counts against a transaction's limits.
 func (w *writer) weigh(tx *Tx) (size, count int64) {
 	const overhead = 32
-	threshold := w.db.Opts().ValueThreshold
 	for key, write := range tx.writes {
 		size += int64(len(key)) + overhead
-		if length := int64(len(write.value)); length < threshold {
+		if length := int64(len(write.value)); length < w.threshold {
 			size += length
 		}
 	}

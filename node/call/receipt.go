@@ -132,6 +132,16 @@ func (r *Receipt) PaidBy(c escrow.Charge) {
 	}
 }
 
+// WithoutPayment clears what PaidBy fills in for a Partial charge, and the ids that repeat the charge's request.
+func (r Receipt) WithoutPayment() Receipt {
+	if r.TraceID == r.RequestID {
+		r.TraceID = ""
+	}
+	r.RequestID, r.Amount, r.Settlement, r.PaymentID = "", 0, "", ""
+	r.Chain, r.Token, r.Payer, r.PayTo, r.Scheme, r.Channel = "", "", "", "", "", ""
+	return r
+}
+
 // WithDollars fills in the members that follow from Amount and Fee.
 func (r Receipt) WithDollars() Receipt {
 	r.Revenue = r.Amount.Minus(r.Fee)

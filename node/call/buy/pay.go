@@ -133,6 +133,8 @@ func (b *Buyer) agree(ctx context.Context, schemes escrow.Schemes, intent escrow
 			return deal{}, errChanged(listed)
 		case o.MaxPrice != nil && offer.Amount > *o.MaxPrice:
 			return deal{}, fault.New(call.PriceAboveMax, "%s quotes %s, which is over the maximum of %s", listed.Manifest.Name, offer.Amount, *o.MaxPrice)
+		case !listed.Capability.Quoted():
+			return deal{scheme, intent, offer}, nil // The listed price has been held to the budget.
 		}
 		return deal{scheme, intent, offer}, b.cfg.Wallet.Book.Affords(intent.Allowance, offer.Amount)
 	}

@@ -41,6 +41,9 @@ func (s *Seller) answer(ctx context.Context, record sale, p payment) (call.Reply
 		if running != nil {
 			running.Wait(ctx)
 		}
+		if running != nil && running.HasEnded() && running.reply != nil {
+			return *running.reply, nil
+		}
 		return s.storedAnswer(ctx, record, charge)
 	}
 	events := s.events(ctx, running, id, p.salt)
@@ -61,7 +64,7 @@ func (s *Seller) answer(ctx context.Context, record sale, p payment) (call.Reply
 }
 
 // events is nil for a call that does not stream.
-func (s *Seller) events(ctx context.Context, running *call.Feed, id, salt string) io.ReadCloser {
+func (s *Seller) events(ctx context.Context, running *saleFeed, id, salt string) io.ReadCloser {
 	if running != nil {
 		return running.Follow(ctx)
 	}

@@ -3,6 +3,7 @@ package sell
 import (
 	"context"
 	"errors"
+	"net/http"
 	"time"
 
 	"hanse/dht/fee"
@@ -14,8 +15,12 @@ import (
 	"hanse/node/call/link"
 )
 
-// slowPayment is how long an undecided payment counts towards its service's queue.
-const slowPayment = 30 * time.Second
+const (
+	// slowPayment is how long an undecided payment counts towards its service's queue.
+	slowPayment = 30 * time.Second
+	// An answer of up to shortAnswer bytes needs no room in memory.
+	shortAnswer = 4 << 10
+)
 
 // delivery is a sale in progress.
 type delivery struct {
@@ -23,7 +28,7 @@ type delivery struct {
 	order
 	// service is nil after a restart, until the sale is about to run.
 	service *Service
-	feed    *call.Feed
+	feed    *saleFeed
 	// interrupted means that an earlier attempt may have reached the service.
 	interrupted bool
 	// unwanted means that the request came only for its receipt, and costs nothing if it is not run.
@@ -67,15 +72,22 @@ func (d *delivery) release() {
 	d.dropInput()
 }
 
-func (s *Seller) openFeed(id string) *call.Feed {
+// saleFeed lets the callers of a sale follow it.
+type saleFeed struct {
+	*call.Feed
+	// reply is a short answer that is on disk. It is set before the feed ends, and spares callers reading it back.
+	reply *call.Reply
+}
+
+func (s *Seller) openFeed(id string) *saleFeed {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.feeds[id] = call.NewFeed()
+	s.feeds[id] = &saleFeed{Feed: call.NewFeed()}
 	return s.feeds[id]
 }
 
 // feed is nil for a sale that has ended.
-func (s *Seller) feed(id string) *call.Feed {
+func (s *Seller) feed(id string) *saleFeed {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.feeds[id]
@@ -173,7 +185,7 @@ func (s *Seller) perform(ctx context.Context, d *delivery) (out output, err erro
 			return out, err
 		}
 	}
-	out, failure := d.service.run(ctx, capability, jobOf(&d.Receipt, d.Input), s.destination(&d.Receipt, d.Salt, d.feed))
+	out, failure := d.service.run(ctx, capability, jobOf(&d.Receipt, d.Input), s.destination(&d.Receipt, d.Salt, d.feed.Feed))
 	if failure != nil {
 		return out, failure
 	}
@@ -260,8 +272,12 @@ func (s *Seller) finish(ctx context.Context, scheme escrow.Scheme, d *delivery, 
 		}
 		return errors.Join(d.saveEnded(tx, captured.KeptFor(keep)), d.journalize(tx))
 	})
-	if err == nil {
-		s.startPayout(d.sale)
+	if err != nil {
+		return err
 	}
-	return err
+	if failure == nil && d.Payment.Partial && len(body) <= shortAnswer {
+		d.feed.reply = &call.Reply{Status: http.StatusOK, Body: body, Settled: d.Payment.Response}
+	}
+	s.startPayout(d.sale)
+	return nil
 }

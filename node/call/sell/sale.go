@@ -1,7 +1,9 @@
 package sell
 
 import (
+	"cmp"
 	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"strings"
 	"time"
@@ -53,7 +55,30 @@ type order struct {
 
 func (s sale) id() string { return s.Receipt.RequestID }
 
-func (s sale) save(tx *store.Tx) error { return tx.Save(salePrefix+s.id(), s) }
+func (s sale) save(tx *store.Tx) error { return s.saveFor(tx, 0) }
+
+// saveFor leaves out what a receipt repeats of a Partial payment, since those come by the million.
+func (s sale) saveFor(tx *store.Tx, lifetime time.Duration) error {
+	key := salePrefix + s.id()
+	if s.Payment.Partial {
+		s.Receipt = s.Receipt.WithoutPayment()
+	}
+	value, err := json.Marshal(s, json.OmitZeroStructFields(true))
+	tx.SetFor(key, value, lifetime)
+	return err
+}
+
+// UnmarshalJSONFrom puts back what saveFor left out.
+func (s *sale) UnmarshalJSONFrom(in *jsontext.Decoder) error {
+	type members sale
+	err := json.UnmarshalDecode(in, (*members)(s))
+	if s.Payment.Partial {
+		s.Receipt.RequestID = s.Payment.Request
+		s.Receipt.TraceID = cmp.Or(s.Receipt.TraceID, s.Payment.Request)
+		s.Receipt.PaidBy(s.Payment)
+	}
+	return err
+}
 
 func (s sale) timeKey() string { return byTimePrefix + call.NewestFirst(s.Created) + s.id() }
 
@@ -67,7 +92,7 @@ func (s sale) saveEnded(tx *store.Tx, lifetime time.Duration) error {
 	if lifetime > 0 {
 		tx.SetFor(s.timeKey(), []byte(s.id()), lifetime)
 	}
-	return tx.SaveFor(salePrefix+s.id(), s, lifetime)
+	return s.saveFor(tx, lifetime)
 }
 
 // show fills in what a receipt gets only when it is signed.

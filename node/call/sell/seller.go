@@ -77,14 +77,14 @@ type Seller struct {
 	mu    sync.RWMutex
 	loads map[identity.AgentID]*load
 	// feeds holds the paid calls in progress, by request id.
-	feeds map[string]*call.Feed
+	feeds map[string]*saleFeed
 }
 
 // New takes up the paid calls, refunds and shares that the last run left open.
 func New(cfg Config) (*Seller, error) {
 	s := &Seller{
 		Services: cmp.Or(cfg.Services, new(Services)), cfg: cfg, node: identity.NodeOf(cfg.Key), rejections: newRejections(),
-		loads: map[identity.AgentID]*load{}, feeds: map[string]*call.Feed{},
+		loads: map[identity.AgentID]*load{}, feeds: map[string]*saleFeed{},
 	}
 	s.sales = work.New(work.Options{Kind: "sale", Log: cfg.Log, Monitor: cfg.Monitor}, s.resumeSale)
 	s.payouts = work.New(work.Options{Kind: "refund or share", Log: cfg.Log, Monitor: cfg.Monitor}, s.payOut)
