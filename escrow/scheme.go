@@ -94,6 +94,8 @@ type Offer struct {
 type Intent struct {
 	// ID is the buyer's name for the call. An id pays once.
 	ID string
+	// NewID means that nothing can have been paid under it, so that a scheme need not look.
+	NewID bool
 	// Allowance names the budget, besides the node's, that the call counts against.
 	Allowance string
 	Home      identity.NodeKey

@@ -219,8 +219,10 @@ func (b *buyer) Authorize(ctx context.Context, in escrow.Intent, offer escrow.Of
 	if s == nil {
 		return escrow.ErrOtherScheme
 	}
-	if err := b.Wallet.CheckUnpaid(in.ID); err != nil {
-		return err
+	if !in.NewID {
+		if err := b.Wallet.CheckUnpaid(in.ID); err != nil {
+			return err
+		}
 	}
 	charge := b.charge(s.id, s.Terms.Payer, s.Terms.Receiver, offer.Extra[escrow.SecretMember], offer.Amount)
 	charge.Request, charge.Allowance = in.Request(offer, charge.Name), in.Allowance

@@ -34,7 +34,9 @@ func ParseAgentID(text string) (AgentID, error) {
 	return AgentID{}, fmt.Errorf("%.60q is not an agent id, which is ag_ and about 44 letters and digits", text)
 }
 
-func (a AgentID) String() string { return AgentPrefix + base58.Encode(a[:]) }
+func (a AgentID) String() string {
+	return agentSpellings.of(a, func() string { return AgentPrefix + base58.Encode(a[:]) })
+}
 
 // Signed reports whether the agent signed message.
 func (a AgentID) Signed(message, signature []byte) bool {
@@ -88,7 +90,9 @@ func (n NodeKey) Peer() peer.ID {
 	return peer.ID(start + string(n[:]))
 }
 
-func (n NodeKey) String() string { return n.Peer().String() }
+func (n NodeKey) String() string {
+	return nodeSpellings.of(n, func() string { return n.Peer().String() })
+}
 
 func (n NodeKey) MarshalText() ([]byte, error) { return []byte(n.String()), nil }
 

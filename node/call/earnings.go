@@ -1,17 +1,12 @@
 package call
 
 import (
-	"fmt"
-	"math"
 	"time"
 
 	"hanse/escrow"
 	"hanse/internal/money"
 	"hanse/ledger/identity"
 )
-
-// NewestFirst is a key part that sorts later times earlier.
-func NewestFirst(t time.Time) string { return fmt.Sprintf("%016x", math.MaxInt64-t.UnixNano()) }
 
 // Earnings is the sales of some period.
 type Earnings struct {

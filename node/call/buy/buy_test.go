@@ -3,6 +3,7 @@ package buy_test
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"encoding/json/v2"
 	"errors"
 	"io"
@@ -16,6 +17,7 @@ import (
 	"hanse/internal/dev/calltest"
 	"hanse/internal/fault"
 	"hanse/internal/money"
+	"hanse/internal/store"
 	"hanse/node/call"
 	"hanse/node/call/link"
 )
@@ -146,6 +148,57 @@ func TestALostAnswerIsAskedForAgainAcrossARestart(t *testing.T) {
 		require.Equal(t, []int32{1, 0}, []int32{w.shops[0].Runs.Load(), w.shops[1].Runs.Load()})
 		w.requireSpent(500)
 	})
+}
+
+func TestAManifestIsStoredOnceAndOnlyWhileAPurchaseNeedsIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, 1)
+		storedAfterRestart := func() []string {
+			w.Close()
+			w.start()
+			hashes, err := store.Keys(w.Store, "purchase-manifest/")
+			require.NoError(t, err)
+			return hashes
+		}
+		w.network = loseAnswers
+		for _, id := range []string{"a", "b"} {
+			_, err := w.Start(t.Context(), order(id, "hello"))
+			require.NoError(t, err)
+		}
+		time.Sleep(time.Second)
+		require.Len(t, storedAfterRestart(), 1)
+
+		w.setNetwork(nil)
+		require.Equal(t, call.Completed, w.call("a", "hello").Status)
+		require.Equal(t, call.Completed, w.call("b", "hello").Status)
+		require.Empty(t, storedAfterRestart())
+	})
+}
+
+// expiryOf reads from a dump when the first key with that prefix expires.
+func expiryOf(t *testing.T, db *store.Store, prefix string) time.Time {
+	var dump bytes.Buffer
+	require.NoError(t, db.Dump(t.Context(), &dump))
+	before, _, found := bytes.Cut(dump.Bytes(), []byte(prefix))
+	require.True(t, found)
+	return time.Unix(int64(binary.BigEndian.Uint64(before[len(before)-8:])), 0)
+}
+
+func TestACallIsInTheHistoryForAsLongAsItsRecordIsKept(t *testing.T) {
+	for _, takes := range []time.Duration{time.Second, 10 * time.Minute} {
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorld(t, 1)
+			w.network = loseAnswers
+			_, err := w.Start(t.Context(), order("a", "hello"))
+			require.NoError(t, err)
+			time.Sleep(takes)
+			w.setNetwork(nil)
+			time.Sleep(2 * time.Minute)
+			require.Equal(t, call.Completed, w.call("a", "hello").Status)
+			record := expiryOf(t, w.Store, "purchase/")
+			require.WithinRange(t, expiryOf(t, w.Store, "purchase-time/"), record, record.Add(time.Minute))
+		})
+	}
 }
 
 func TestASellerThatNeverTookTheCallIsPassedOver(t *testing.T) {

@@ -85,6 +85,7 @@ type Buyer struct {
 	turns                           keylock.Locks[string]
 	traffic                         *traffic
 	unread                          *unread
+	manifests                       manifests
 	// reached says when a seller of each target was last reached.
 	reached *lru.Cache[string, time.Time]
 	// accepting ends when a shutdown begins.
@@ -97,7 +98,10 @@ type Buyer struct {
 
 // New takes up the paid calls that the last run left open.
 func New(cfg Config) (*Buyer, error) {
-	b := &Buyer{cfg: cfg, open: map[string]*openCall{}, traffic: newTraffic(), unread: newUnread(cfg)}
+	if err := dropUnusedManifests(cfg.Store); err != nil {
+		return nil, err
+	}
+	b := &Buyer{cfg: cfg, open: map[string]*openCall{}, traffic: newTraffic(), unread: newUnread(cfg), manifests: newManifests()}
 	b.reached, _ = lru.New[string, time.Time](targetsRemembered) // It fails only for a size below one.
 	b.accepting, b.refuse = context.WithCancel(context.Background())
 	b.purchases = work.New(work.Options{Kind: "purchase", Log: cfg.Log, Monitor: cfg.Monitor}, b.resumePurchase)
@@ -179,6 +183,7 @@ func (b *Buyer) Start(ctx context.Context, o call.Order) (Handle, error) {
 	named := o.ID != ""
 	o.ID = account.Scope(cmp.Or(o.ID, call.NewID()))
 	c := newOpenCall(o.ID, hash, o.Escrowed())
+	c.unnamed = !named
 	if named {
 		unlock, err := b.turns.Lock(ctx, o.ID)
 		if err != nil {

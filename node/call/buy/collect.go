@@ -55,8 +55,11 @@ type paidCall struct {
 
 func (p *paidCall) create(tx *store.Tx) error {
 	p.unread.save(tx, p.id)
-	return errors.Join(p.record.create(tx, p.id), tx.Save(deliveryPrefix+p.id, p.delivery), setNext(tx, p.follows, p.id))
+	return errors.Join(p.record.create(tx, p.id, p.lifetime()), p.manifests.save(tx, p.id, &p.delivery), setNext(tx, p.follows, p.id))
 }
+
+// lifetime is how long the purchase is kept once it has ended, where zero is for good.
+func (p *paidCall) lifetime() time.Duration { return p.record.Payment.KeptFor(p.cfg.KeepResults) }
 
 func (p *paidCall) setRecorded(recorded bool) {
 	p.recorded = recorded
@@ -65,7 +68,7 @@ func (p *paidCall) setRecorded(recorded bool) {
 
 // reopen takes a purchase up from the disk. It returns nil for one that has ended.
 func (b *Buyer) reopen(c *openCall, id string) (*paidCall, error) {
-	d, err := store.Load[delivery](b.cfg.Store, deliveryPrefix+id)
+	d, err := loadDelivery(b.cfg.Store, id)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, nil
 	}
@@ -289,7 +292,7 @@ func (p *paidCall) save(tx *store.Tx) error {
 		return tx.Save(purchasePrefix+p.id, record)
 	}
 	callID, _, _ := strings.Cut(p.id, " ")
-	return record.expire(tx, p.id, callID, record.Payment.KeptFor(p.cfg.KeepResults))
+	return record.expire(tx, p.id, callID, p.lifetime())
 }
 
 // giveUp takes back a purchase whose seller refused it, and returns that refusal.

@@ -152,5 +152,5 @@ func Adopt(tx *store.Tx, old OldJob, keepResult time.Duration) error {
 			return err
 		}
 	}
-	return record.create(tx, old.ID)
+	return record.create(tx, old.ID, 0)
 }

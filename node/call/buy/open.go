@@ -17,7 +17,9 @@ type openCall struct {
 	// hash gives the order's, which a free call with no id seldom needs.
 	hash     func() string
 	escrowed bool
-	created  time.Time
+	// unnamed means that this node made the id up, so that it cannot have paid before.
+	unnamed bool
+	created time.Time
 	// placed closes once a payment is on disk or a free request is on its way.
 	placed chan struct{}
 	place  func()
@@ -73,12 +75,19 @@ func (c *openCall) summary() call.Summary {
 	return call.Summary{ID: c.id, Created: c.created, Agent: c.agent, Capability: c.capability, Status: call.Pending}
 }
 
+func (c *openCall) wasPlaced() bool {
+	select {
+	case <-c.placed:
+		return true
+	default:
+		return false
+	}
+}
+
 func (c *openCall) progress() call.Progress {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	select {
-	case <-c.placed:
-	default:
+	if !c.wasPlaced() {
 		return call.Progress{Stage: "finding"}
 	}
 	if c.download == nil {

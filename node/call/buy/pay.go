@@ -61,12 +61,14 @@ func (b *Buyer) Plan(ctx context.Context, o call.Order) (plan call.Plan, err err
 func (b *Buyer) callPaid(ctx context.Context, o call.Order, offer catalog.Offer, p *paidCall) (done bool, err error) {
 	o.ID = p.id
 	unpaid := p.delivery
-	done, err = b.payBy(ctx, b.cfg.Schemes, b.intent(ctx, o, unpaid, offer), o, offer, p)
+	intent := b.intent(ctx, o, unpaid, offer)
+	intent.NewID = p.open.unnamed && !p.open.wasPlaced()
+	done, err = b.payBy(ctx, b.cfg.Schemes, intent, o, offer, p)
 	if done || !fault.Is(err, "payment_refused") {
 		return done, err
 	}
 	// It was paid with no 402, by a listing that may be out of date.
-	intent := b.intent(ctx, o, unpaid, offer)
+	intent = b.intent(ctx, o, unpaid, offer)
 	intent.Quoted = true
 	return b.payBy(ctx, b.cfg.Schemes, intent, o, offer, p)
 }
@@ -99,6 +101,7 @@ func (b *Buyer) payBy(ctx context.Context, schemes escrow.Schemes, intent escrow
 		return true, err
 	}
 	p.setRecorded(true)
+	p.manifests.committed(p.delivery)
 	if b.cfg.Paid != nil && !p.record.Payment.Partial {
 		b.cfg.Paid(offer.Node(), offer.Payout)
 	}

@@ -58,11 +58,13 @@ type purchase struct {
 
 // delivery is what it takes to send a request again after a restart.
 type delivery struct {
-	Home     call.Home        `json:"home,omitzero"`
-	Agent    identity.AgentID `json:"agent,omitzero"`
-	Manifest []byte           `json:"manifest,omitzero"`
-	Fee      *fee.Fee         `json:"fee,omitzero"`
-	Request  call.Request     `json:"request,omitzero"`
+	Home  call.Home        `json:"home,omitzero"`
+	Agent identity.AgentID `json:"agent,omitzero"`
+	// Manifest is stored under ManifestHash, except in a delivery of format 1.
+	Manifest     []byte        `json:"manifest,omitzero"`
+	ManifestHash identity.Hash `json:"manifest_hash,omitzero"`
+	Fee          *fee.Fee      `json:"fee,omitzero"`
+	Request      call.Request  `json:"request,omitzero"`
 	// Payment is the header that pays.
 	Payment string `json:"payment,omitzero"`
 	// URL takes the place of the rest for a call outside the network, and Job for an escrowed one.
@@ -81,12 +83,16 @@ func newDelivery(o call.Order, offer catalog.Offer) delivery {
 	return d
 }
 
-// create stores a new paid purchase.
-func (p purchase) create(tx *store.Tx, id string) error {
-	for _, key := range p.indexKeys(id) {
-		tx.Set(key, []byte(id))
-	}
+// create stores a new paid purchase. lifetime is what expire will be given.
+func (p purchase) create(tx *store.Tx, id string, lifetime time.Duration) error {
+	p.index(tx, id, call.IndexLifetime(lifetime))
 	return tx.Save(purchasePrefix+id, p)
+}
+
+func (p purchase) index(tx *store.Tx, id string, lifetime time.Duration) {
+	for _, key := range p.indexKeys(id) {
+		tx.SetFor(key, []byte(id), lifetime)
+	}
 }
 
 // indexKeys lead to the purchase: from the operator's history, its own account's, and its request id.
@@ -107,13 +113,11 @@ func paidKey(id string) string {
 
 // expire lets an ended purchase go after its lifetime, if it has one. The id of its call still never pays again.
 func (p purchase) expire(tx *store.Tx, id, callID string, lifetime time.Duration) error {
-	if lifetime > 0 {
-		for _, key := range p.indexKeys(id) {
-			tx.SetFor(key, []byte(id), lifetime)
-		}
-		if p.Payment.Amount > 0 || p.Payment.State == escrow.Pending {
-			tx.Set(paidKey(callID), nil)
-		}
+	if lifetime > 0 && call.NeedsNewIndex(p.Created) {
+		p.index(tx, id, lifetime)
+	}
+	if lifetime > 0 && (p.Payment.Amount > 0 || p.Payment.State == escrow.Pending) {
+		tx.Set(paidKey(callID), nil)
 	}
 	return tx.SaveFor(purchasePrefix+id, p, lifetime)
 }
@@ -164,9 +168,7 @@ func (b *Buyer) keepUnpaid(c *openCall) {
 		if old, err := store.Load[purchase](tx, purchasePrefix+c.id); err == nil && old.Payment.Scheme != "" && c.refusal != nil {
 			return nil
 		}
-		for _, key := range record.indexKeys(c.id) {
-			tx.SetFor(key, []byte(c.id), call.KeepFree)
-		}
+		record.index(tx, c.id, call.KeepFree)
 		if record.Answer.Status == call.Completed {
 			tx.SetFor(resultPrefix+c.id, c.result.Result, call.KeepFree)
 		}

@@ -152,7 +152,7 @@ func (s *Seller) accept(ctx context.Context, r request, p payment) (sale, error)
 			return err
 		}
 		d.leave = leave
-		return d.begin(tx, charge)
+		return d.begin(tx, charge, s.lifetime(charge))
 	})
 	if err != nil {
 		d.release()

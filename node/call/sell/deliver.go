@@ -51,7 +51,7 @@ func (s *Seller) newDelivery(r request, p payment, split fee.Split) *delivery {
 }
 
 // begin stores a new sale. One that is secured already is marked as started, which spares it a write.
-func (d *delivery) begin(tx *store.Tx, charge escrow.Charge) error {
+func (d *delivery) begin(tx *store.Tx, charge escrow.Charge, lifetime time.Duration) error {
 	d.Payment = charge
 	d.Receipt.PaidBy(charge)
 	if d.Terms.Link.Guest && !charge.Partial {
@@ -64,7 +64,16 @@ func (d *delivery) begin(tx *store.Tx, charge escrow.Charge) error {
 		d.Started = true
 		stored = order{Salt: d.Salt}
 	}
-	return errors.Join(d.create(tx), tx.Save(orderPrefix+d.id(), stored))
+	return errors.Join(d.create(tx, lifetime), tx.Save(orderPrefix+d.id(), stored))
+}
+
+// lifetime is how long an ended sale is kept, where zero is for good. Money that goes to another wallet is
+// not in this node's journal, so nothing else would record it.
+func (s *Seller) lifetime(charge escrow.Charge) time.Duration {
+	if !s.cfg.Wallet.Owns(charge.To) {
+		return 0
+	}
+	return charge.KeptFor(s.cfg.KeepResults)
 }
 
 func (d *delivery) release() {
@@ -266,11 +275,11 @@ func (s *Seller) finish(ctx context.Context, scheme escrow.Scheme, d *delivery, 
 		if d.Receipt.Share != nil {
 			tx.Set(unsharedPrefix+id, nil)
 		}
-		if !s.cfg.Wallet.Owns(captured.To) {
-			// The money goes to another wallet, so it is not in this node's books.
-			return d.save(tx)
+		err := d.saveEnded(tx, s.lifetime(captured))
+		if err != nil || !s.cfg.Wallet.Owns(captured.To) {
+			return err
 		}
-		return errors.Join(d.saveEnded(tx, captured.KeptFor(keep)), d.journalize(tx))
+		return d.journalize(tx)
 	})
 	if err != nil {
 		return err

@@ -73,7 +73,7 @@ func (s *Seller) PerformJob(ctx context.Context, job Job) (jsontext.Value, error
 	defer s.jobs.Done()
 
 	record := job.sale(capability.ID)
-	if err := s.cfg.Store.Insist(ctx, record.create); err != nil {
+	if err := s.cfg.Store.Insist(ctx, func(tx *store.Tx) error { return record.create(tx, 0) }); err != nil {
 		free()
 		return nil, err
 	}

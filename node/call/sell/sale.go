@@ -82,14 +82,15 @@ func (s *sale) UnmarshalJSONFrom(in *jsontext.Decoder) error {
 
 func (s sale) timeKey() string { return byTimePrefix + call.NewestFirst(s.Created) + s.id() }
 
-func (s sale) create(tx *store.Tx) error {
-	tx.Set(s.timeKey(), []byte(s.id()))
+// create takes the lifetime that saveEnded will be given.
+func (s sale) create(tx *store.Tx, lifetime time.Duration) error {
+	tx.SetFor(s.timeKey(), []byte(s.id()), call.IndexLifetime(lifetime))
 	return s.save(tx)
 }
 
 // saveEnded lets a record expire if it is one that the journal stands in for.
 func (s sale) saveEnded(tx *store.Tx, lifetime time.Duration) error {
-	if lifetime > 0 {
+	if call.NeedsNewIndex(s.Created) {
 		tx.SetFor(s.timeKey(), []byte(s.id()), lifetime)
 	}
 	return s.saveFor(tx, lifetime)

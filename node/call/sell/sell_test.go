@@ -110,6 +110,11 @@ func TestAPaymentBuysItsFirstRequestOnceAcrossARestart(t *testing.T) {
 		for _, reply := range replies {
 			require.Equal(t, again, reply)
 		}
+		var answer call.Answer
+		require.NoError(t, json.Unmarshal(again.Body, &answer))
+		fromRecord, err := shop.Receipt(answer.RequestID)
+		require.NoError(t, err)
+		require.Equal(t, string(answer.Receipt), string(fromRecord))
 		_, err = pay(t.Context(), shop, "a", "other")
 		require.True(t, fault.Is(err, "payment_used"), err)
 		require.EqualValues(t, 1, shop.Runs.Load())

@@ -1,0 +1,25 @@
+package call
+
+import (
+	"time"
+
+	"hanse/internal/store"
+)
+
+// NewestFirst is a key part that sorts later times earlier.
+func NewestFirst(t time.Time) string { return store.Descending(t.UnixNano()) }
+
+// quickCall is the time within which a call's index entries need not be written again at its end.
+const quickCall = time.Minute
+
+// IndexLifetime is for the index entries of a call that begins, whose record will be kept for lifetime after
+// its end. Zero is for good.
+func IndexLifetime(lifetime time.Duration) time.Duration {
+	if lifetime == 0 {
+		return 0
+	}
+	return lifetime + quickCall
+}
+
+// NeedsNewIndex reports whether those entries could expire before the record of a call that ends now.
+func NeedsNewIndex(began time.Time) bool { return time.Since(began) > quickCall }
