@@ -1,7 +1,6 @@
 package node_test
 
 import (
-	"fmt"
 	"io"
 	"net/http"
 	"slices"
@@ -34,9 +33,12 @@ func BenchmarkFreeCall(b *testing.B) {
 		slices.Sort(times)
 		return float64(times[len(times)/2].Microseconds())
 	}
-	for _, size := range []int{100, 10_000, 1_000_000} {
-		b.Run(fmt.Sprint(size, "B"), func(b *testing.B) {
-			input := `{"text":"` + strings.Repeat("a", size) + `"}`
+	text := func(size int) string { return `{"text":"` + strings.Repeat("a", size) + `"}` }
+	const row = `{"port":"Lübeck","depth":9.5,"berths":[3,14,15]},`
+	rows := `{"text":"","rows":[` + strings.Repeat(row, 1_000_000/len(row)) + `null]}`
+	for _, size := range []struct{ name, input string }{{"100B", text(100)}, {"10KB", text(10_000)}, {"1MB", text(1_000_000)}, {"1MB-of-rows", rows}} {
+		b.Run(size.name, func(b *testing.B) {
+			input := size.input
 			var direct, through []time.Duration
 			for b.Loop() {
 				direct, through = append(direct, timed(service.URL, input)), append(through, timed(url, `{"input":`+input+`}`))

@@ -1,15 +1,18 @@
 package main
 
 import (
+	"context"
 	"encoding/json/jsontext"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/stretchr/testify/require"
 
 	"hanse/internal/dev/nodetest"
@@ -34,6 +37,20 @@ func takeTurns(b *testing.B, ways map[string]func()) {
 	}
 }
 
+// bareEcho is the official server with one tool, which replies at once in the shape that call does. It shows
+// what MCP itself costs.
+func bareEcho(b *testing.B) assistant {
+	server := sdk.NewServer(&sdk.Implementation{Name: "echo"}, nil)
+	tool := &sdk.Tool{Name: "call", InputSchema: map[string]any{"type": "object"}}
+	server.AddTool(tool, func(_ context.Context, r *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
+		reply := `{"status":"completed","untrusted":` + string(r.Params.Arguments) + `}`
+		return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: reply}}, StructuredContent: jsontext.Value(reply)}, nil
+	})
+	web := httptest.NewServer(sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, &sdk.StreamableHTTPOptions{Stateless: true}))
+	b.Cleanup(web.Close)
+	return connectAssistant(b, &sdk.StreamableClientTransport{Endpoint: web.URL})
+}
+
 // BenchmarkEdges finds and calls the agents of one node through each interface of another.
 func BenchmarkEdges(b *testing.B) {
 	net := nodetest.Start(b, nodetest.Options{Nodes: 2})
@@ -41,6 +58,7 @@ func BenchmarkEdges(b *testing.B) {
 	mustJSON[any](b, dirOf(buyer), "budget", "set", "--per-day", "100")
 	token, payer := newToken(b, buyer, "bench", "--per-day", "100"), nodetest.NewPayer(b, net.Chain.Terms(), 100*money.USD)
 	web, stdio := overHTTP(b, token), overStdio(b, dirOf(buyer), "--as", "bench")
+	bare := bareEcho(b)
 
 	for _, price := range []string{"0", "0.01"} {
 		agent := seller.Publish(nodetest.Offer{Price: price, Name: "echo" + strings.ReplaceAll(price, ".", "")}, service).String()
@@ -55,7 +73,7 @@ func BenchmarkEdges(b *testing.B) {
 			}
 			b.Run(fmt.Sprintf("call/price=%s/bytes=%d", price, size), func(b *testing.B) {
 				takeTurns(b, map[string]func(){
-					"mcp-http": viaMCP(web), "mcp-stdio": viaMCP(stdio),
+					"mcp-http": viaMCP(web), "mcp-stdio": viaMCP(stdio), "mcp-alone": viaMCP(bare),
 					"api": func() {
 						result, err := native.Do[call.Result](b.Context(), token, http.MethodPost, "/v1/node/calls", call.Order{Target: agent, Input: jsontext.Value(input)})
 						require.NoError(b, err)

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"hanse/dht/manifest"
+	"hanse/internal/coldstart"
 	"hanse/internal/fault"
 	"hanse/internal/textfile"
 	"hanse/node/call/link"
@@ -48,6 +49,7 @@ func (f *apiFlags) draft(ctx context.Context, path string) (draft openapi.Draft,
 	if f.IDs, err = parseIDs(f.ids); err != nil {
 		return draft, err
 	}
+	coldstart.End()
 	// Nearly all that is built from a document is needed to the end, so collecting garbage often only costs time.
 	defer debug.SetGCPercent(debug.SetGCPercent(400))
 	text, err := f.read(ctx)

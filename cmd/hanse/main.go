@@ -6,6 +6,8 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+
+	_ "hanse/internal/coldstart" // It shortens the start of every command.
 )
 
 func main() {

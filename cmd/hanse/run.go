@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"hanse/internal/coldstart"
 	"hanse/node"
 	"hanse/node/config"
 	"hanse/node/publish"
@@ -26,6 +27,7 @@ func runCommand(c *cli) *cobra.Command {
 			"An interrupt lets open calls finish; a second one stops the node at once.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			coldstart.End()
 			settings, err := c.folder().Config()
 			if err != nil {
 				return err

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -14,6 +13,7 @@ import (
 	"golang.org/x/crypto/cryptobyte"
 
 	"hanse/dht/manifest"
+	"hanse/internal/lazy"
 	"hanse/internal/money"
 	"hanse/ledger/identity"
 )
@@ -48,7 +48,7 @@ type Rule struct {
 	Max money.Amount `json:"max_atomic"`
 }
 
-var scopeForm = regexp.MustCompile(`^(global|service_type:(agent|model|tool|workflow|api|data|compute|service)|organisation:0x[0-9a-fA-F]{40}|agent:ag_[1-9A-HJ-NP-Za-km-z]{32,44})$`)
+var scopeForm = lazy.Regexp(`^(global|service_type:(agent|model|tool|workflow|api|data|compute|service)|organisation:0x[0-9a-fA-F]{40}|agent:ag_[1-9A-HJ-NP-Za-km-z]{32,44})$`)
 
 // Check says why a rule cannot be used.
 func (r Rule) Check() error {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ethereum/go-ethereum/common"
 
+	"hanse/internal/lazy"
 	"hanse/internal/money"
 )
 
@@ -17,9 +18,9 @@ var (
 	agentJSONMembers = []string{"name", "version", "description", "operator", "capabilities", "endpoint", "links"}
 	namespaces       = []string{"compute", "data", "research", "content", "ops"}
 
-	nameForm = regexp.MustCompile(`^[a-z0-9-]{3,32}$`)
+	nameForm = lazy.Regexp(`^[a-z0-9-]{3,32}$`)
 	idForm   = regexp.MustCompile(`^[a-z0-9-]+(\.[a-z0-9-]+)+@`)
-	xHandle  = regexp.MustCompile(`^@?\w{1,50}$`)
+	xHandle  = lazy.Regexp(`^@?\w{1,50}$`)
 )
 
 func (r *reader) agentJSON(root *node, m *Manifest) {

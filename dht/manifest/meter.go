@@ -2,8 +2,8 @@ package manifest
 
 import (
 	"math/big"
-	"regexp"
 
+	"hanse/internal/lazy"
 	"hanse/internal/money"
 )
 
@@ -29,7 +29,7 @@ func (c *Capability) Charge(units uint64) money.Amount {
 	return money.Amount(cost.Uint64())
 }
 
-var unitPriceForm = regexp.MustCompile(`^[0-9]{1,12}(\.[0-9]{1,18})?$`)
+var unitPriceForm = lazy.Regexp(`^[0-9]{1,12}(\.[0-9]{1,18})?$`)
 
 // unitPrice reads agent.json's price of one unit. Older nodes ignore that member, so a listing may hold
 // anything there: only its author is told of a fault.

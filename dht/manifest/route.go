@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
+
+	"hanse/internal/lazy"
 )
 
 // Route maps a capability's input onto a request of an ordinary HTTP API.
@@ -64,10 +66,10 @@ var Styles = map[string][]string{
 
 var (
 	pathForm    = regexp.MustCompile(`^(/([\w.~:@!$&'()*+,;=-]|%[0-9A-Fa-f]{2}|\{[^{}/]+\})*)+$`)
-	methodForm  = regexp.MustCompile(`^[A-Z][A-Z-]{1,23}$`)
+	methodForm  = lazy.Regexp(`^[A-Z][A-Z-]{1,23}$`)
 	placeholder = regexp.MustCompile(`\{[^{}]+\}`)
 	// reservedHeader would let a buyer pose as the node or a proxy, or reach a route that is not for sale.
-	reservedHeader = regexp.MustCompile(`(?i)^(host|connection|upgrade|te|trailer|expect|cookie|authorization|forwarded|accept-encoding|transfer-encoding|` +
+	reservedHeader = lazy.Regexp(`(?i)^(host|connection|upgrade|te|trailer|expect|cookie|authorization|forwarded|accept-encoding|transfer-encoding|` +
 		`content-(length|type|encoding)|(hanse|proxy|x-forwarded)-.*|x-(http-method|method)(-override)?|x-(original|rewrite)-url|x-real-ip)$`)
 )
 

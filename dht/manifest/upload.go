@@ -6,11 +6,12 @@ import (
 	"encoding/json/v2"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
+
+	"hanse/internal/lazy"
 )
 
 const (
@@ -29,7 +30,7 @@ type File struct {
 	SHA256 string `json:"sha256"`
 }
 
-var sha256Form = regexp.MustCompile(`^[0-9a-f]{64}$`)
+var sha256Form = lazy.Regexp(`^[0-9a-f]{64}$`)
 
 // FileOf returns the file that a value stands for, or nil.
 func FileOf(value jsontext.Value) *File {

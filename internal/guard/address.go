@@ -2,11 +2,12 @@ package guard
 
 import (
 	"net/netip"
-	"regexp"
 	"slices"
 	"strings"
 
 	"golang.org/x/text/unicode/norm"
+
+	"hanse/internal/lazy"
 )
 
 var (
@@ -18,8 +19,8 @@ var (
 		netip.MustParsePrefix("2001::/32"), netip.MustParsePrefix("2002::/16"), netip.MustParsePrefix("fec0::/10"),
 	}
 	// publicName wants a last label that starts with a letter: resolvers read 127.1 and 0x7f.1 as addresses.
-	publicName = regexp.MustCompile(`^([\pL\pM\pN_-]+\.)+\pL[\pL\pM\pN-]*$`)
-	localName  = regexp.MustCompile(`\.(localhost|localdomain|local|internal|lan|home\.arpa)$`)
+	publicName = lazy.Regexp(`^([\pL\pM\pN_-]+\.)+\pL[\pL\pM\pN-]*$`)
+	localName  = lazy.Regexp(`\.(localhost|localdomain|local|internal|lan|home\.arpa)$`)
 )
 
 // PublicHost judges a URL's host from its text alone. Whoever dials must still check what a name resolves to.

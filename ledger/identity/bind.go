@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
+
+	"hanse/internal/lazy"
 )
 
 const (
@@ -20,7 +22,7 @@ const (
 		"Signing proves you control this wallet and lets BasedAgents pay this agent's bounties to it. It moves no funds."
 )
 
-var bindPattern = regexp.MustCompile("^" + fmt.Sprintf(regexp.QuoteMeta(bindTemplate),
+var bindPattern = lazy.Regexp("^" + fmt.Sprintf(regexp.QuoteMeta(bindTemplate),
 	`(ag_\w{1,64})`, `(0x[0-9a-fA-F]{40})`, `(eip155:\d{1,12})`,
 	`(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,3})?Z)`, `([\w-]{8,64})`) + "$")
 
@@ -57,7 +59,7 @@ func (b Bind) Text() string {
 // ReadBind parses a message that must name this agent, wallet and network. It checks neither the
 // time nor a signature.
 func ReadBind(text string, agent AgentID, wallet common.Address, network string) (Bind, error) {
-	fields := bindPattern.FindStringSubmatch(text)
+	fields := bindPattern().FindStringSubmatch(text)
 	if fields == nil {
 		return Bind{}, ErrBindForm
 	}

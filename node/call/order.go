@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
-	"regexp"
 	"strings"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 
 	"hanse/escrow"
 	"hanse/internal/fault"
+	"hanse/internal/lazy"
 	"hanse/internal/money"
 	"hanse/ledger/identity"
 )
@@ -54,7 +54,7 @@ type Order struct {
 	House  *identity.NodeKey `json:"house,omitzero"`
 }
 
-var orderID = regexp.MustCompile(`^[[:graph:]]{0,200}$`)
+var orderID = lazy.Regexp(`^[[:graph:]]{0,200}$`)
 
 // MayRepeat reports whether the caller lets the call run at a second seller.
 func (o Order) MayRepeat() bool { return o.Failover || o.MaxTotal != nil }

@@ -11,12 +11,12 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"time"
 
 	"hanse/dht/manifest"
 	"hanse/internal/fault"
+	"hanse/internal/lazy"
 	"hanse/internal/work"
 	"hanse/ledger/identity"
 	"hanse/node/call/files"
@@ -74,7 +74,7 @@ func (u *Uploads) Put(content io.Reader, name, mediaType string) (manifest.File,
 // ErrUploadTooLarge refuses a file that no capability may take.
 var ErrUploadTooLarge = fault.New("input_too_large", "a file is at most %d bytes", manifest.MaxUploadBytes)
 
-var uploadKey = regexp.MustCompile(`^[0-9a-f]{64}$`)
+var uploadKey = lazy.Regexp(`^[0-9a-f]{64}$`)
 
 // Get opens a file for whoever has its key.
 func (u *Uploads) Get(key string) (*os.File, error) {

@@ -5,13 +5,13 @@ import (
 	"encoding/base64"
 	"errors"
 	"net/mail"
-	"regexp"
 	"strings"
 	"time"
 
 	"github.com/go-webauthn/webauthn/webauthn"
 
 	"hanse/internal/fault"
+	"hanse/internal/lazy"
 	"hanse/internal/store"
 	"hanse/ledger/identity"
 )
@@ -63,7 +63,7 @@ func (h holder) WebAuthnCredentials() (credentials []webauthn.Credential) {
 	return credentials
 }
 
-var printable = regexp.MustCompile(`^[[:graph:]]{3,254}$`)
+var printable = lazy.Regexp(`^[[:graph:]]{3,254}$`)
 
 // cleanEmail takes an address as people type or paste it.
 func cleanEmail(typed string) (string, error) {

@@ -6,9 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"regexp"
 
 	"hanse/internal/fault"
+	"hanse/internal/lazy"
 	"hanse/internal/store"
 )
 
@@ -22,7 +22,7 @@ const (
 
 var errStaleLink = fault.New("stale_link", "this link has been used, or is over %.0f minutes old", linkLife.Minutes())
 
-var ownPage = regexp.MustCompile(`^` + Pages + `[\w/-]{0,200}$`)
+var ownPage = lazy.Regexp(`^` + Pages + `[\w/-]{0,200}$`)
 
 // PageOrHome returns path if it is a page for people, so that no link can lead anywhere else.
 func PageOrHome(path string) string {

@@ -9,11 +9,11 @@ import (
 	"math"
 	"net/http"
 	"net/url"
-	"regexp"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"hanse/internal/lazy"
 	"hanse/internal/store"
 	"hanse/ledger"
 	"hanse/node/registry/search"
@@ -98,7 +98,7 @@ func keepsPrivate(agent *ledger.Agent, skill ledger.Skill) bool {
 }
 
 // packageName keeps a stranger's text from steering the path.
-var packageName = regexp.MustCompile(`^(@\w[\w.-]{0,100}/)?\w[\w.-]{0,213}$`)
+var packageName = lazy.Regexp(`^(@\w[\w.-]{0,100}/)?\w[\w.-]{0,213}$`)
 
 func (r *Registry) lookUp(ctx context.Context, where Lookups, skill ledger.Skill) (Package, error) {
 	key := skillPrefix + skill.Registry + "/" + skill.Name

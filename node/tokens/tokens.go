@@ -8,12 +8,12 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
-	"regexp"
 	"strings"
 	"time"
 
 	"hanse/escrow"
 	"hanse/internal/fault"
+	"hanse/internal/lazy"
 	"hanse/internal/money"
 	"hanse/internal/store"
 	"hanse/node/call"
@@ -31,7 +31,7 @@ const (
 // Default is a new token's budget.
 var Default = escrow.Limits{PerCall: money.USD / 2, PerDay: 2 * money.USD}
 
-var nameForm = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{0,39}$`)
+var nameForm = lazy.Regexp(`^[a-z0-9][a-z0-9-]{0,39}$`)
 
 // record is kept after a revocation, because the name goes on owning its calls.
 type record struct {

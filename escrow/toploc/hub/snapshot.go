@@ -18,6 +18,7 @@ import (
 	"slices"
 
 	"hanse/internal/fault"
+	"hanse/internal/lazy"
 	"hanse/internal/textfile"
 )
 
@@ -30,9 +31,9 @@ type Ref struct {
 func (r Ref) String() string { return r.Model + "@" + r.Revision }
 
 var (
-	modelName = regexp.MustCompile(`^(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}$`)
-	commitID  = regexp.MustCompile(`^[0-9a-f]{40}$`)
-	fileHash  = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
+	modelName = lazy.Regexp(`^(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}$`)
+	commitID  = lazy.Regexp(`^[0-9a-f]{40}$`)
+	fileHash  = lazy.Regexp(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
 	// wanted matches the files that running a model takes.
 	wanted = regexp.MustCompile(`^((generation_|tokenizer_)?config\.json|tokenizer\.json|chat_template\.jinja|model(-\d+-of-\d+)?\.safetensors(\.index\.json)?)$`)
 )

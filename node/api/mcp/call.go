@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"regexp"
 	"strings"
 	"time"
 
 	"hanse/internal/fault"
+	"hanse/internal/lazy"
 	"hanse/ledger/identity"
 	"hanse/node/api/native"
 	"hanse/node/call"
@@ -220,7 +220,7 @@ func shown(result call.Result) reply {
 	return r
 }
 
-var identifier = regexp.MustCompile(`^(0x|req_|task_)[[:alnum:]]{1,80}$`)
+var identifier = lazy.Regexp(`^(0x|req_|task_)[[:alnum:]]{1,80}$`)
 
 // plain leaves out what is no hash or request id, because the seller wrote it.
 func plain(text string) *string {

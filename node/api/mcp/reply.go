@@ -5,13 +5,13 @@ import (
 	"encoding/json/v2"
 	"errors"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"hanse/internal/fault"
+	"hanse/internal/lazy"
 	"hanse/internal/money"
 	"hanse/internal/textfile"
 	"hanse/node/api"
@@ -71,7 +71,7 @@ func ownError(code, format string, args ...any) error {
 	return own{&fault.Error{Code: code, Message: fmt.Sprintf(format, args...)}}
 }
 
-var plainCode = regexp.MustCompile(`^\w{1,32}$`)
+var plainCode = lazy.Regexp(`^\w{1,32}$`)
 
 var advice = map[string]string{
 	"rejected":           "The service found the input wrong, and the call costs nothing in the end. Correct the input from its reason, and call again.",

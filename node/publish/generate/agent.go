@@ -7,12 +7,12 @@ import (
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/ethereum/go-ethereum/common"
 
 	"hanse/dht/manifest"
+	"hanse/internal/lazy"
 	"hanse/internal/money"
 )
 
@@ -149,7 +149,7 @@ func OneLine(limit int, texts ...string) string {
 	return ""
 }
 
-var destructive = regexp.MustCompile(`(^|-)(delete|remove|destroy|purge|wipe|erase|drop|truncate|reset|clear|flush|revoke|` +
+var destructive = lazy.Regexp(`(^|-)(delete|remove|destroy|purge|wipe|erase|drop|truncate|reset|clear|flush|revoke|` +
 	`update|overwrite|replace|upsert|rename|write)(-|$)`)
 
 // Destructive reports whether a name, in lower case with hyphens, says that it deletes or overwrites.

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"hanse/dht/manifest"
+	"hanse/internal/lazy"
 )
 
 // Key is a secret of the seller's that the service wants.
@@ -96,8 +96,8 @@ func keysOf(choice []scheme, have []Key) (keys []Key, added int, err error) {
 
 // Many documents describe a key as a plain parameter.
 var (
-	keyName   = regexp.MustCompile(`(?i)(^|[-_])(api[-_]?(key|token|secret)|(access|auth|private|bearer)[-_]?token|client[-_]?secret|(subscription|rapidapi|access|secret|app)[-_]?key)$`)
-	keyHeader = regexp.MustCompile(`(?i)^(authorization|(x[-_])?(key|token|secret|auth|auth[-_]key))$`)
+	keyName   = lazy.Regexp(`(?i)(^|[-_])(api[-_]?(key|token|secret)|(access|auth|private|bearer)[-_]?token|client[-_]?secret|(subscription|rapidapi|access|secret|app)[-_]?key)$`)
+	keyHeader = lazy.Regexp(`(?i)^(authorization|(x[-_])?(key|token|secret|auth|auth[-_]key))$`)
 )
 
 func (p parameter) isKey() bool {
