@@ -22,8 +22,6 @@ import (
 	"hanse/node/upkeep/backup"
 )
 
-func init() { commands = append(commands, backupCommand) }
-
 type backedUp struct {
 	File      string `json:"file"`
 	Encrypted bool   `json:"encrypted"`
@@ -45,7 +43,6 @@ func backupCommand(c *cli) *cobra.Command {
 		Short: "Save the node's keys, settings and data in one file, while it runs",
 		Long: "Save the node's keys, settings and data in one file, whether or not it runs.\n" +
 			"Unless you encrypt the file, whoever reads it can spend the node's money.",
-		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			recipients, err := c.recipients(flags)
 			if err != nil {

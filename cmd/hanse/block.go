@@ -12,8 +12,6 @@ import (
 	"hanse/node/blocklist"
 )
 
-func init() { commands = append(commands, blockCommand, unblockCommand) }
-
 const blocksPath = "/v1/node/blocks"
 
 func blockCommand(c *cli) *cobra.Command {
@@ -23,7 +21,6 @@ func blockCommand(c *cli) *cobra.Command {
 		Short: "Shut an agent, a node or a wallet out of this node's dealings, or list the blocks",
 		Long: "Shut an agent, a node or a wallet out of this node's searches, calls, tasks and messages.\n" +
 			"Work that has begun, refunds and payouts go on. With no argument, list the blocks.",
-		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 {
 				return c.setBlock(cmd, http.MethodPut, args[0], block)
@@ -48,7 +45,6 @@ func unblockCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:   "unblock AGENT|PEER_ID|WALLET",
 		Short: "Lift a block, your own or one from the network's list",
-		Args:  cobra.ExactArgs(1),
 		RunE:  func(cmd *cobra.Command, args []string) error { return c.setBlock(cmd, http.MethodDelete, args[0], nil) },
 	}
 }

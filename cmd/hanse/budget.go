@@ -10,8 +10,6 @@ import (
 	"hanse/node/api/native"
 )
 
-func init() { commands = append(commands, budgetCommand) }
-
 func budgetCommand(c *cli) *cobra.Command {
 	show := func(cmd *cobra.Command, method string, body any) error {
 		b, err := ask[native.Budget](cmd.Context(), c, method, "/v1/node/budget", body)
@@ -29,18 +27,16 @@ func budgetCommand(c *cli) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "budget",
 		Short: "Show what the node has spent, reserved and left today",
-		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return show(cmd, http.MethodGet, nil) },
 	}
 	var limits native.NewLimits
 	set := &cobra.Command{
 		Use:   "set",
 		Short: "Change the spending limits",
-		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return show(cmd, http.MethodPatch, limits) },
 	}
-	set.Flags().Var(dollarsFlag{&limits.PerCall}, "per-call", "the most that one call may cost")
-	set.Flags().Var(dollarsFlag{&limits.PerDay}, "per-day", "the most that calls may cost in a UTC day")
+	set.Flags().Var(dollarsFlag(&limits.PerCall), "per-call", "the most that one call may cost")
+	set.Flags().Var(dollarsFlag(&limits.PerDay), "per-day", "the most that calls may cost in a UTC day")
 	set.MarkFlagsOneRequired("per-call", "per-day")
 	cmd.AddCommand(set)
 	return cmd

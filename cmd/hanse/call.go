@@ -17,9 +17,8 @@ import (
 	"hanse/internal/fault"
 	"hanse/node/api/native"
 	"hanse/node/call"
+	"hanse/reputation"
 )
-
-func init() { commands = append(commands, callCommand, callsCommand) }
 
 func callCommand(c *cli) *cobra.Command {
 	var purchase native.Purchase
@@ -31,7 +30,6 @@ func callCommand(c *cli) *cobra.Command {
 		Short: "Pick a seller, pay, and print the result",
 		Long: "Call the best seller of a capability whose schema fits the input, or one agent by its id or name, or any x402 URL.\n" +
 			"The call goes on if this command is stopped, and a paid one if the node is; `hanse calls` picks it up.",
-		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			purchase.Target = args[0]
 			purchase.MaxLatencyMillis = uint32(min(max(ceilMillis(maxLatency), 0), math.MaxUint32))
@@ -55,17 +53,17 @@ func callCommand(c *cli) *cobra.Command {
 	flags.StringVar(&output, "output", "", outputUsage)
 	flags.StringVar(&purchase.Capability, "capability", "", "which of an agent's capabilities to call")
 	flags.StringVar(&purchase.ID, "id", "", "a `KEY` for this call: the same key never pays twice, and gets the first result")
-	flags.Var(dollarsFlag{&purchase.MaxPrice}, "max-price", "pay no more than this; the budget applies too")
+	flags.Var(dollarsFlag(&purchase.MaxPrice), "max-price", "pay no more than this; the budget applies too")
 	flags.Float64Var(&purchase.MinScore, "min-score", 0, "call only a rated seller with at least this `SCORE`, from 0 to 1")
-	flags.Var(shareFlag{&purchase.MinSuccess}, "min-success", "call only a seller with at least this share of good calls, such as 95%")
+	flags.Var(parsedFlag("SHARE", &purchase.MinSuccess, reputation.ParseShare), "min-success", "call only a seller with at least this share of good calls, such as 95%")
 	flags.DurationVar(&maxLatency, "max-latency", 0, "call only a seller that typically answers within this, such as 500ms")
 	flags.BoolVar(&purchase.Failover, "failover", false, "the call is safe to repeat: after a failure that cost nothing, try the next seller")
-	flags.Var(dollarsFlag{&purchase.MaxTotal}, "max-total", "as --failover, and also after paid failures, while all tries together cost at most this")
+	flags.Var(dollarsFlag(&purchase.MaxTotal), "max-total", "as --failover, and also after paid failures, while all tries together cost at most this")
 	flags.BoolVar(&purchase.Detach, "detach", false, "print the call's id once it is placed, and do not wait for its result")
 	flags.BoolVar(&purchase.DryRun, "dry-run", false, "say who would be called and for how much, and pay nothing")
 	flags.StringVar(&purchase.Pay, "pay", "", "the payment scheme: auto (the default), exact or channel")
 	flags.BoolVar(&purchase.Escrow, "escrow", false, "have a house hold the price: it pays for a result that fits the schema in time, and else refunds")
-	flags.Var(houseFlag{&purchase.House}, "house", "the house to hold the price; implies --escrow")
+	flags.Var(houseFlag(&purchase.House), "house", "the house to hold the price; implies --escrow")
 	cmd.MarkFlagsMutuallyExclusive("input", "body")
 	cmd.MarkFlagsMutuallyExclusive("detach", "output")
 	return cmd
@@ -118,7 +116,6 @@ func callsCommand(c *cli) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "calls [ID]",
 		Short: "List this node's calls, or wait for the result of one",
-		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 {
 				path := callPath(args[0])

@@ -13,13 +13,10 @@ import (
 	"hanse/node/api/native"
 )
 
-func init() { commands = append(commands, channelsCommand) }
-
 func channelsCommand(c *cli) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "channels",
 		Short: "List the payment channels that this node buys and sells on",
-		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			list, err := ask[native.Channels](cmd.Context(), c, http.MethodGet, "/v1/node/channels", nil)
 			if err != nil {
@@ -37,7 +34,6 @@ func closeChannelsCommand(c *cli) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "close [CHANNEL]",
 		Short: "Pay the seller what is owed, and return the rest of the deposit",
-		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if asked.All == (len(args) == 1) {
 				return fault.New("bad_request", "name one channel from `hanse channels`, or pass --all")

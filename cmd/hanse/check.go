@@ -15,15 +15,12 @@ import (
 	"hanse/internal/textfile"
 )
 
-func init() { commands = append(commands, checkCommand) }
-
 func checkCommand(c *cli) *cobra.Command {
 	var opts manifest.Options
 	cmd := &cobra.Command{
 		Use:   "check FILE",
 		Short: "List every fault in a manifest",
 		Long:  "Check an agent.json or a DexL manifest, and list every fault with its place. It needs no node.",
-		Args:  cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			m, err := readManifest(args[0], opts)
 			if err != nil {

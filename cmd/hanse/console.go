@@ -10,13 +10,10 @@ import (
 	"hanse/node/console"
 )
 
-func init() { commands = append(commands, consoleCommand) }
-
 func consoleCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:   "console",
 		Short: "Print a one-time link that signs you in to the web console",
-		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			link, err := ask[console.Link](cmd.Context(), c, http.MethodPost, "/v1/node/console/links", nil)
 			if err != nil {

@@ -23,8 +23,6 @@ import (
 	"hanse/node/call"
 )
 
-func init() { commands = append(commands, demoCommand) }
-
 const demoInput = `{"text": "Ships leave at dawn. Ships return at dusk."}`
 
 func demoCommand(c *cli) *cobra.Command {
@@ -32,7 +30,6 @@ func demoCommand(c *cli) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Pay for one call and then a thousand, release one bounty and refund another, on a local network",
-		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			dir, err := os.MkdirTemp("", "hanse-demo-")
 			if err != nil {

@@ -13,6 +13,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"hanse/escrow/toploc"
 	"hanse/escrow/xahau"
@@ -24,13 +25,11 @@ import (
 	"hanse/node/role/desk"
 )
 
-func init() {
-	commands = append(commands, func(c *cli) *cobra.Command {
-		return group("desk", "Buy and sell model inference that is paid on proof, through a Xahau desk",
-			deskAddressCommand(c), deskStatusCommand(c), deskProvidersCommand(c), deskFundCommand(c), deskAskCommand(c), deskJobsCommand(c),
-			deskReclaimCommand(c), deskWithdrawCommand(c), deskEvidenceCommand(c), deskRecheckCommand(c),
-			deskDeployCommand(c), deskTopUpCommand(c), deskDemoCommand(c))
-	})
+func deskCommand(c *cli) *cobra.Command {
+	return group("desk", "Buy and sell model inference that is paid on proof, through a Xahau desk",
+		deskAddressCommand(c), deskStatusCommand(c), deskProvidersCommand(c), deskFundCommand(c), deskAskCommand(c), deskJobsCommand(c),
+		deskReclaimCommand(c), deskWithdrawCommand(c), deskEvidenceCommand(c), deskRecheckCommand(c),
+		deskDeployCommand(c), deskTopUpCommand(c), deskDemoCommand(c))
 }
 
 func parseXAH(text string) (xahau.Drops, error) {
@@ -39,33 +38,23 @@ func parseXAH(text string) (xahau.Drops, error) {
 	return amount.Drops, err
 }
 
-// xahFlag is an amount that stays nil unless it is given. For a cap, "none" lifts it.
-type xahFlag struct {
-	amount **xahau.Drops
-	isCap  bool
+func xahFlag(amount **xahau.Drops) pflag.Value {
+	return optionalFlag("XAH", amount, parseXAH, xahau.Drops.Decimal)
 }
 
-func (f xahFlag) Type() string { return "XAH" }
-
-func (f xahFlag) String() string {
-	if *f.amount == nil {
-		return ""
-	}
-	return (*f.amount).Decimal()
-}
-
-func (f xahFlag) Set(text string) error {
-	amount, err := parseXAH(text)
-	if f.isCap && text == "none" {
-		amount, err = hook.NoCap, nil
-	}
-	*f.amount = &amount
-	return err
+// capFlag is xahFlag for a cap, which "none" lifts.
+func capFlag(amount **xahau.Drops) pflag.Value {
+	return optionalFlag("XAH", amount, func(text string) (xahau.Drops, error) {
+		if text == "none" {
+			return hook.NoCap, nil
+		}
+		return parseXAH(text)
+	}, xahau.Drops.Decimal)
 }
 
 // deskQuery is a command that shows what one route of the node returns.
 func deskQuery[T any](c *cli, use, short, method, path string, result func(T) any, text func(io.Writer, T)) *cobra.Command {
-	return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
+	return &cobra.Command{Use: use, Short: short, RunE: func(cmd *cobra.Command, _ []string) error {
 		reply, err := ask[T](cmd.Context(), c, method, path, nil)
 		if err != nil {
 			return err
@@ -75,7 +64,7 @@ func deskQuery[T any](c *cli, use, short, method, path string, result func(T) an
 }
 
 func deskAddressCommand(c *cli) *cobra.Command {
-	return &cobra.Command{Use: "address", Short: "Print the node's Xahau address", Args: cobra.NoArgs, RunE: func(*cobra.Command, []string) error {
+	return &cobra.Command{Use: "address", Short: "Print the node's Xahau address", RunE: func(*cobra.Command, []string) error {
 		key, err := c.folder().XahauKey(config.AccountSeed)
 		if err != nil {
 			return err
@@ -134,7 +123,6 @@ func deskFundCommand(c *cli) *cobra.Command {
 		Use:   "fund XAH",
 		Short: "Check that the desk is locked, and deposit money for jobs",
 		Long:  "Check that the desk is locked, and deposit money for jobs.\nTerms that are not given stay as they are. An amount of 0 changes only the terms.",
-		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if funding.Amount, err = parseXAH(args[0]); err != nil {
 				return badUsage(err)
@@ -151,8 +139,8 @@ func deskFundCommand(c *cli) *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringSliceVar(&providers, "provider", nil, "use only this `ADDRESS`, or up to three; \"any\" lets the node choose")
-	flags.Var(xahFlag{&funding.JobCap, true}, "job-cap", "the most that the desk pays for one job, or \"none\"")
-	flags.Var(xahFlag{&funding.DayCap, true}, "day-cap", "the most that the desk pays in a UTC day, or \"none\"")
+	flags.Var(capFlag(&funding.JobCap), "job-cap", "the most that the desk pays for one job, or \"none\"")
+	flags.Var(capFlag(&funding.DayCap), "day-cap", "the most that the desk pays in a UTC day, or \"none\"")
 	flags.StringVar(&issuer, "issuer", "", "an `ADDRESS` that may open jobs with this deposit, or \"none\"")
 	return cmd
 }
@@ -200,7 +188,6 @@ func deskAskCommand(c *cli) *cobra.Command {
 		Use:   "ask PROMPT",
 		Short: "Have a provider run a model, and pay only if its proof holds",
 		Long:  "Have a provider run a model, and pay only if its proof holds. A PROMPT of - is read from standard input.\nAnyone who sees the job on the ledger can read the prompt from the desk.",
-		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if q.Prompt, err = readPrompt(args[0], c.stdin); err != nil {
 				return badUsage(err)
@@ -228,7 +215,7 @@ func deskAskCommand(c *cli) *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&q.Model, "model", "", "one of the desk's models; by default its first")
 	flags.IntVar(&q.NewTokens, "max-new-tokens", 0, fmt.Sprint("the longest answer, in tokens (default ", desk.DefaultNewTokens, ")"))
-	flags.Var(xahFlag{amount: &q.MaxPrice}, "max-price", fmt.Sprint("the most to pay (default ", desk.DefaultMaxPrice, ")"))
+	flags.Var(xahFlag(&q.MaxPrice), "max-price", fmt.Sprint("the most to pay (default ", desk.DefaultMaxPrice, ")"))
 	flags.StringVar(&provider, "provider", "", "the provider's `ADDRESS`; one that is not listed is offered --max-price, or else the minimum")
 	flags.DurationVar(&deadline, "deadline", desk.DefaultDeadline, "how long the money is held for the provider")
 	flags.StringVar(&q.ID, "id", "", "a `KEY` under which asking again shows the same job and pays nothing more")
@@ -279,7 +266,6 @@ func deskReclaimCommand(c *cli) *cobra.Command {
 		Short: "Return an expired job's money to its agent, or repeat a payout that failed",
 		Long: "Return an expired job's money to its agent, or repeat a payout that failed. It needs no worker.\n" +
 			"Without a CREF it does so for all of this account's jobs. A running node reclaims those of `hanse desk ask` by itself.",
-		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var job native.DeskJob
 			if len(args) == 1 {

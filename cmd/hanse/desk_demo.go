@@ -27,7 +27,6 @@ func deskDemoCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:   "demo",
 		Short: "Pay for a real model's answer and refuse a cheat, on a local network with a stand-in ledger",
-		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			ctx, d := cmd.Context(), demo{cli: &cli{stdin: c.stdin, stdout: c.stdout, stderr: c.stderr}}
 			if _, err := hub.Find(hub.Default, ""); err != nil {

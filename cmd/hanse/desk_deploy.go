@@ -29,7 +29,6 @@ func deskDeployCommand(c *cli) *cobra.Command {
 		Short: "Make a desk: install the hook, name a worker and disable the desk's own keys",
 		Long: "Make a desk: install the hook, name a worker and disable the desk's own keys.\n" +
 			"The node's Xahau account pays. If the command is cut short, run it again.",
-		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			settings, err := c.folder().Config()
 			if err != nil {
@@ -67,8 +66,8 @@ func deskDeployCommand(c *cli) *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&given.URL, "url", "", "a Xahau node's WebSocket; by default xahau.url")
 	flags.IntVar(&given.NetworkID, "network-id", 0, "21337 for Xahau, 21338 for its testnet; by default xahau.network_id")
-	flags.Var(xahFlag{amount: &deskFunds}, "desk-funds", "what the desk gets for the hook, its reserve and its fees")
-	flags.Var(xahFlag{amount: &workerFunds}, "worker-funds", "what the worker gets for its reserve and its fees")
+	flags.Var(xahFlag(&deskFunds), "desk-funds", "what the desk gets for the hook, its reserve and its fees")
+	flags.Var(xahFlag(&workerFunds), "worker-funds", "what the worker gets for its reserve and its fees")
 	flags.BoolVar(&yes, "yes", false, "spend the money")
 	return cmd
 }
@@ -97,7 +96,6 @@ func deskTopUpCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:   "top-up XAH",
 		Short: "Give money to the desk's fee balance, for good",
-		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			amount, err := parseXAH(args[0])
 			if err != nil {

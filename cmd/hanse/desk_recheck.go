@@ -22,7 +22,6 @@ func deskEvidenceCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:   "evidence CREF",
 		Short: "Print a job's prompt and signed proof, for `hanse desk recheck` on any node",
-		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			cref, err := xahau.ParseHash(args[0])
 			if err != nil {
@@ -49,7 +48,6 @@ func deskRecheckCommand(c *cli) *cobra.Command {
 		Use:   "recheck EVIDENCE.json",
 		Short: "Check a desk's verdict again",
 		Long:  "Find the verdict on a job in the chains, and check its proof again here.\nExits 0 if both agree, 1 if they do not and 2 when it could not decide.",
-		Args:  cobra.ExactArgs(1),
 	}
 	folder := modelDirFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

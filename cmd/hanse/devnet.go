@@ -16,8 +16,6 @@ import (
 	"hanse/node"
 )
 
-func init() { commands = append(commands, devnetCommand, faucetCommand) }
-
 func devnetCommand(c *cli) *cobra.Command {
 	var options devnet.Options
 	cmd := &cobra.Command{
@@ -25,7 +23,6 @@ func devnetCommand(c *cli) *cobra.Command {
 		Short: "Run a local network with play money until interrupted",
 		Long: "Run node processes and a chain with play money, on loopback, until interrupted.\n" +
 			"The nodes live in --dir, by default ./devnet. Each start makes them anew.",
-		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			options.Dir = "devnet"
 			if cmd.Flags().Changed("dir") {
@@ -66,7 +63,6 @@ func faucetCommand(c *cli) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "faucet [ADDRESS]",
 		Short: "Give play money and gas to a node that joined a devnet, or to any address there",
-		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if _, err := c.folder().Network(); err != nil {
 				return err
@@ -96,6 +92,6 @@ func faucetCommand(c *cli) *cobra.Command {
 			})
 		},
 	}
-	cmd.Flags().Var(dollarsFlag{&amount}, "amount", "how much play money")
+	cmd.Flags().Var(dollarsFlag(&amount), "amount", "how much play money")
 	return cmd
 }

@@ -18,14 +18,11 @@ import (
 	"hanse/node/upkeep/doctor"
 )
 
-func init() { commands = append(commands, doctorCommand, readyCommand, versionCommand) }
-
 func doctorCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:   "doctor",
 		Short: "Say why the node cannot be reached, found or paid",
 		Long:  "Ask peers and the chain about this node, and say what to do. It exits 1 if a check fails.",
-		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			report, err := ask[doctor.Report](cmd.Context(), c, http.MethodGet, "/v1/node/doctor", nil)
 			if fault.Is(err, "not_running") {
@@ -80,7 +77,6 @@ func readyCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:   "ready",
 		Short: "Exit 0 if the node is ready for work, for a container's health check",
-		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return c.download(cmd.Context(), io.Discard, http.MethodGet, "/readyz", nil)
 		},
@@ -91,7 +87,6 @@ func versionCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:   "version",
 		Short: "Print this program's version",
-		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			return c.print(map[string]string{"version": node.Version()}, func(w io.Writer) { fmt.Fprintln(w, node.Version()) })
 		},

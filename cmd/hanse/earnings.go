@@ -5,7 +5,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,18 +14,13 @@ import (
 	"hanse/node/statement"
 )
 
-func init() { commands = append(commands, earningsCommand, refundCommand) }
-
 func earningsCommand(c *cli) *cobra.Command {
-	var since string
-	var limit int
 	var asCSV bool
 	cmd := &cobra.Command{
 		Use:   "earnings",
 		Short: "List and sum this node's sales",
-		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			path := "/v1/node/earnings?" + url.Values{"since": {since}, "limit": {strconv.Itoa(limit)}}.Encode()
+			path := "/v1/node/earnings?" + queryOf(cmd, "since", "limit").Encode()
 			if asCSV {
 				return c.download(cmd.Context(), c.rawOutput(), http.MethodGet, path+"&format=csv", nil)
 			}
@@ -37,8 +31,8 @@ func earningsCommand(c *cli) *cobra.Command {
 			return c.print(earnings, func(w io.Writer) { writeEarnings(w, earnings) })
 		},
 	}
-	cmd.Flags().StringVar(&since, "since", "", "count sales from this UTC `DATE` on, such as 2027-01-31")
-	cmd.Flags().IntVar(&limit, "limit", 20, "how many to list; the sums cover all")
+	cmd.Flags().String("since", "", "count sales from this UTC `DATE` on, such as 2027-01-31")
+	cmd.Flags().Int("limit", 20, "how many to list; the sums cover all")
 	cmd.Flags().BoolVar(&asCSV, "csv", false, "print every sale as CSV")
 	return cmd
 }
@@ -67,7 +61,6 @@ func refundCommand(c *cli) *cobra.Command {
 		Short: "Pay back a failed call from this node's wallet, once",
 		Long: "A failed call is refunded by itself where the node's wallet was paid. Where --payout named another\n" +
 			"wallet the refund is owed, and this pays it. `hanse status` and `hanse earnings` show the ids.",
-		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			sale, err := ask[call.Sale](cmd.Context(), c, http.MethodPost, "/v1/node/earnings/"+url.PathEscape(args[0])+"/refund", nil)
 			if err != nil {

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -16,31 +15,24 @@ import (
 	"hanse/node/api/native"
 	"hanse/node/call/outside"
 	"hanse/node/registry/search"
+	"hanse/reputation"
 )
-
-func init() { commands = append(commands, findCommand, showCommand) }
 
 func findCommand(c *cli) *cobra.Command {
 	var maxPrice *money.Amount
 	var minScore, minSuccess float64
 	var maxLatency time.Duration
-	var limit, offset int
 	cmd := &cobra.Command{
 		Use:   "find [CAPABILITY | WORDS...]",
 		Short: "Search the network, best first; with nothing, list the capabilities on offer",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			query := url.Values{"q": {strings.Join(args, " ")}, "limit": {strconv.Itoa(limit)}, "offset": {strconv.Itoa(offset)}}
+			query := queryOf(cmd, "limit", "offset")
+			query.Set("q", strings.Join(args, " "))
+			query.Set("min_score", fmt.Sprint(minScore))
+			query.Set("min_success", fmt.Sprint(minSuccess))
+			query.Set("max_latency_ms", fmt.Sprint(ceilMillis(maxLatency)))
 			if maxPrice != nil {
 				query.Set("max_price_usd", maxPrice.Dollars())
-			}
-			if minScore > 0 {
-				query.Set("min_score", scoreFlag{&minScore}.String())
-			}
-			if minSuccess > 0 {
-				query.Set("min_success", shareFlag{&minSuccess}.String())
-			}
-			if maxLatency != 0 {
-				query.Set("max_latency_ms", strconv.FormatInt(ceilMillis(maxLatency), 10))
 			}
 			page, err := ask[native.Page](cmd.Context(), c, http.MethodGet, "/v1/network/discover?"+query.Encode(), nil)
 			if err != nil {
@@ -72,12 +64,12 @@ func findCommand(c *cli) *cobra.Command {
 			return nil
 		},
 	}
-	cmd.Flags().Var(dollarsFlag{&maxPrice}, "max-price", "leave out what costs more than this")
-	cmd.Flags().Var(scoreFlag{&minScore}, "min-score", "leave out the unrated, and those below this score from 0 to 1")
-	cmd.Flags().Var(shareFlag{&minSuccess}, "min-success", "leave out the untried, and those with a smaller share of good calls, such as 95%")
+	cmd.Flags().Var(dollarsFlag(&maxPrice), "max-price", "leave out what costs more than this")
+	cmd.Flags().Var(parsedFlag("SCORE", &minScore, reputation.ParseScore), "min-score", "leave out the unrated, and those below this score from 0 to 1")
+	cmd.Flags().Var(parsedFlag("SHARE", &minSuccess, reputation.ParseShare), "min-success", "leave out the untried, and those with a smaller share of good calls, such as 95%")
 	cmd.Flags().DurationVar(&maxLatency, "max-latency", 0, "leave out the untried, and those that typically take longer, such as 500ms")
-	cmd.Flags().IntVar(&limit, "limit", 20, "how many to show, up to 100")
-	cmd.Flags().IntVar(&offset, "offset", 0, "how many to skip")
+	cmd.Flags().Int("limit", 20, "how many to show, up to 100")
+	cmd.Flags().Int("offset", 0, "how many to skip")
 	return cmd
 }
 
@@ -142,7 +134,6 @@ func showCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:   "show AGENT [CAPABILITY]",
 		Short: "Show an agent's manifest, schemas and standing, by its id or name",
-		Args:  cobra.RangeArgs(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			only := append(args, "")[1]
 			agent, err := ask[native.Agent](cmd.Context(), c, http.MethodGet, "/v1/network/agents/"+url.PathEscape(args[0])+"?capability="+url.QueryEscape(only), nil)

@@ -157,12 +157,8 @@ func arrangeHelp(root *cobra.Command) {
 	for _, section := range helpSections {
 		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title + ":"})
 		for _, example := range section.examples {
-			cmd := root
-			for word := range strings.FieldsSeq(example) {
-				cmd = subcommand(cmd, word)
-				if cmd == nil {
-					break
-				}
+			cmd, _, _ := root.Find(strings.Fields(example)) // A test checks the examples.
+			for ; cmd != root; cmd = cmd.Parent() {
 				if cmd.Parent() == root {
 					cmd.GroupID = section.title
 				}
@@ -170,14 +166,4 @@ func arrangeHelp(root *cobra.Command) {
 			}
 		}
 	}
-}
-
-// subcommand returns parent's command of that name, or nil.
-func subcommand(parent *cobra.Command, name string) *cobra.Command {
-	for _, cmd := range parent.Commands() {
-		if cmd.Name() == name {
-			return cmd
-		}
-	}
-	return nil
 }

@@ -10,9 +10,7 @@ import (
 
 func TestEveryCommandHasASectionAndAnExampleWithRealFlags(t *testing.T) {
 	root := &cobra.Command{Use: "hanse"}
-	for _, command := range commands {
-		root.AddCommand(command(&cli{}))
-	}
+	root.AddCommand(commands(&cli{})...)
 	arrangeHelp(root)
 	root.PersistentFlags().String("dir", "", "")
 	for _, cmd := range root.Commands() {

@@ -21,12 +21,10 @@ import (
 	"hanse/node/market/houses"
 )
 
-func init() { commands = append(commands, houseCommand) }
-
 func houseCommand(c *cli) *cobra.Command {
 	status := func(name, short, method string, body any) *cobra.Command {
 		return &cobra.Command{
-			Use: name, Short: short, Args: cobra.NoArgs,
+			Use: name, Short: short,
 			RunE: func(cmd *cobra.Command, _ []string) error {
 				s, err := ask[host.Status](cmd.Context(), c, method, "/v1/node/house", body)
 				if err != nil {
@@ -47,7 +45,6 @@ func houseWithdrawCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:   "withdraw",
 		Short: "Move money that was sent to this house's wallet by mistake to the node's wallet; no deposit is touched",
-		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			surplus, err := ask[houses.Surplus](cmd.Context(), c, http.MethodPost, "/v1/node/house/withdrawals", nil)
 			if err != nil {
@@ -96,7 +93,6 @@ func houseAuditCommand(c *cli) *cobra.Command {
 		Use:   "audit [HOUSE]",
 		Short: "Set what a house owes against what it holds, and check its payouts; exit 1 if it fails",
 		Long:  "Audit the house with this peer id, or else the first that this node trusts. The house need not be running.",
-		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			path := "/v1/node/houses/" + url.PathEscape(cmp.Or(append(args, "default")...)) + "/audit?full=" + strconv.FormatBool(full)
 			a, err := ask[houses.Audit](cmd.Context(), c, http.MethodGet, path, nil)

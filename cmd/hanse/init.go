@@ -13,15 +13,12 @@ import (
 	"hanse/internal/money"
 )
 
-func init() { commands = append(commands, initCommand) }
-
 func initCommand(c *cli) *cobra.Command {
 	var api apiFlags
 	price := new(money.Amount)
 	cmd := &cobra.Command{
 		Use:   "init [FILE]",
 		Short: "Write a starter agent.json, with this node's wallet as its operator",
-		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			path := append(args, "agent.json")[0]
 			keys, err := c.folder().Keys()
@@ -57,7 +54,7 @@ func initCommand(c *cli) *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&api.Name, "name", "", "the agent's name; by default, its folder's or the API's title")
-	cmd.Flags().Var(dollarsFlag{&price}, "price", "what each call costs")
+	cmd.Flags().Var(dollarsFlag(&price), "price", "what each call costs")
 	api.addTo(cmd)
 	return cmd
 }

@@ -23,11 +23,9 @@ import (
 	"hanse/node/api/native"
 )
 
-func init() {
-	commands = append(commands, func(c *cli) *cobra.Command {
-		return group("ledger", "Show, verify and export the signed chains",
-			ledgerShowCommand(c), ledgerVerifyCommand(c), ledgerExportCommand(c), ledgerRestartCommand(c))
-	})
+func ledgerCommand(c *cli) *cobra.Command {
+	return group("ledger", "Show, verify and export the signed chains",
+		ledgerShowCommand(c), ledgerVerifyCommand(c), ledgerExportCommand(c), ledgerRestartCommand(c))
 }
 
 // readLedger asks the node if it runs, and else opens its store.
@@ -54,7 +52,6 @@ func ledgerShowCommand(c *cli) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "show [NODE|self]",
 		Short: "List the chains that this node holds, or the entries of one",
-		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			flags := cmd.Flags()
 			if len(args) == 0 && !flags.Changed("from") && !flags.Changed("limit") && !flags.Changed("epoch") {
@@ -142,7 +139,6 @@ func ledgerVerifyCommand(c *cli) *cobra.Command {
 		Short: "Check every signature and link in this node's chains, or in an export",
 		Long: "Check every signature and link in this node's chains, or in an export. It asks no peer, and\n" +
 			"needs no running node. An export needs no node's folder either.",
-		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			export, closeExport, err := c.openExport(cmd.Context(), args)
 			if err != nil {
@@ -214,7 +210,6 @@ func ledgerRestartCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:   "restart",
 		Short: "Give a stopped node whose chain has forked a new key and a new chain",
-		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			keys, err := node.Rekey(cmd.Context(), c.folder())
 			if err != nil {

@@ -21,8 +21,6 @@ import (
 	"hanse/node/tokens"
 )
 
-func init() { commands = append(commands, mcpCommand) }
-
 func mcpCommand(c *cli) *cobra.Command {
 	var name string
 	var remote native.Client
@@ -33,7 +31,6 @@ func mcpCommand(c *cli) *cobra.Command {
 		Short: "Let an assistant find, buy and rate services, over MCP on standard input and output",
 		Long: "Serve the Model Context Protocol to the assistant that runs this command. It buys through the running\n" +
 			"node, with the budget of the token \"mcp\", which `hanse token set mcp` changes.",
-		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			remote.URL, remote.Token = strings.TrimSuffix(remote.URL, "/"), strings.TrimSpace(remote.Token)
 			switch {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"net/http"
 	"os"
 	"strings"
@@ -12,9 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"hanse/dht/manifest"
-	"hanse/internal/money"
 	"hanse/node/call/link"
-	"hanse/node/config"
 	"hanse/node/publish"
 	"hanse/node/publish/adopt"
 )
@@ -94,19 +91,14 @@ func (f *adoptFlags) complete(ctx context.Context, c *cli, request *publish.Requ
 	if f.Models, err = f.models.parse(); err != nil {
 		return err
 	}
-	f.Spec, f.Fresh, f.Prices = request.Spec, request.Fresh, map[string]money.Amount{}
-	for _, text := range f.prices {
-		var price config.Dollars
-		cut := strings.LastIndex(text, "=")
-		if err := price.UnmarshalText([]byte(text[cut+1:])); err != nil {
-			return fmt.Errorf("--price: %w", err)
-		}
-		if cut < 0 {
-			f.Price = &price.Amount
-		} else {
-			f.Prices[text[:cut]] = price.Amount
-		}
+	if f.Prices, err = byName("--price", f.prices, parseDollars); err != nil {
+		return err
 	}
+	if price, given := f.Prices[""]; given {
+		f.Price = &price
+		delete(f.Prices, "")
+	}
+	f.Spec, f.Fresh = request.Spec, request.Fresh
 	draft, err := ask[adopt.Draft](ctx, c, http.MethodPost, "/v1/node/drafts", f.Request)
 	if request.Manifest != "" {
 		// That was to wait for a slow server's start. Publishing reports what is wrong with it.

@@ -6,7 +6,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -17,8 +16,6 @@ import (
 	"hanse/node/inbox"
 	"hanse/node/publish"
 )
-
-func init() { commands = append(commands, messageCommand) }
 
 // maxMessageFile is well over the longest message, so that the node can say what the limit is.
 const maxMessageFile = 64 << 10
@@ -74,7 +71,6 @@ func (m *messenger) sendCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "send AGENT TEXT",
 		Short: "Send a message to an agent, by its id or name; - reads the text from standard input",
-		Args:  cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			to, err := signedAs[basedagents.Profile](cmd.Context(), m, http.MethodGet, "/v1/agents/"+url.PathEscape(args[0]), nil)
 			if err == nil {
@@ -99,7 +95,6 @@ func (m *messenger) replyCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "reply MESSAGE TEXT",
 		Short: "Reply to a message; - reads the text from standard input",
-		Args:  cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			body, err := m.text(args[1])
 			if err != nil {
@@ -131,18 +126,15 @@ func (m *messenger) send(ctx context.Context, path string, draft inbox.Draft) er
 
 func (m *messenger) listCommand() *cobra.Command {
 	var sent bool
-	var status string
-	var limit, offset int
 	cmd := &cobra.Command{
 		Use:   "list",
 		Short: "List the messages received, newest first",
-		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			path, party := "/v1/agents/{me}/messages", "FROM"
 			if sent {
 				path, party = path+"/sent", "TO"
 			}
-			query := url.Values{"status": {status}, "limit": {strconv.Itoa(limit)}, "offset": {strconv.Itoa(offset)}}
+			query := queryOf(cmd, "status", "limit", "offset")
 			page, err := signedAs[basedagents.Messages](cmd.Context(), m, http.MethodGet, path+"?"+query.Encode(), nil)
 			if err != nil {
 				return err
@@ -154,9 +146,9 @@ func (m *messenger) listCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&sent, "sent", false, "list those sent instead")
-	cmd.Flags().StringVar(&status, "status", "", "only those that are pending, delivered, read or replied")
-	cmd.Flags().IntVar(&limit, "limit", 20, "how many to show, up to 100")
-	cmd.Flags().IntVar(&offset, "offset", 0, "how many to skip")
+	cmd.Flags().String("status", "", "only those that are pending, delivered, read or replied")
+	cmd.Flags().Int("limit", 20, "how many to show, up to 100")
+	cmd.Flags().Int("offset", 0, "how many to skip")
 	return cmd
 }
 
@@ -184,7 +176,6 @@ func (m *messenger) showCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "show MESSAGE",
 		Short: "Read a message",
-		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			one, err := signedAs[basedagents.OneMessage](cmd.Context(), m, http.MethodGet, "/v1/messages/"+url.PathEscape(args[0]), nil)
 			if err != nil {
@@ -200,14 +191,11 @@ func (m *messenger) showCommand() *cobra.Command {
 }
 
 func (m *messenger) eventsCommand() *cobra.Command {
-	var after string
-	var limit int
 	cmd := &cobra.Command{
 		Use:   "events",
 		Short: "List what has happened to the agent's messages, tasks and standing, newest first",
-		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			query := url.Values{"after": {after}, "limit": {strconv.Itoa(limit)}}
+			query := queryOf(cmd, "after", "limit")
 			page, err := signedAs[basedagents.AgentEvents](cmd.Context(), m, http.MethodGet, "/v1/agents/{me}/events?"+query.Encode(), nil)
 			if err != nil {
 				return err
@@ -226,7 +214,7 @@ func (m *messenger) eventsCommand() *cobra.Command {
 			})
 		},
 	}
-	cmd.Flags().StringVar(&after, "after", "", "only those after this next_cursor, oldest first")
-	cmd.Flags().IntVar(&limit, "limit", 50, "how many to show, up to 100")
+	cmd.Flags().String("after", "", "only those after this next_cursor, oldest first")
+	cmd.Flags().Int("limit", 50, "how many to show, up to 100")
 	return cmd
 }

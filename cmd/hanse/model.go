@@ -10,10 +10,8 @@ import (
 	"hanse/escrow/toploc/hub"
 )
 
-func init() {
-	commands = append(commands, func(c *cli) *cobra.Command {
-		return group("model", "Get language models for TOPLOC jobs", modelPullCommand(c), modelAddCommand(c))
-	})
+func modelCommand(c *cli) *cobra.Command {
+	return group("model", "Get language models for TOPLOC jobs", modelPullCommand(c), modelAddCommand(c))
 }
 
 func modelDirFlag(cmd *cobra.Command) *string {
@@ -27,7 +25,6 @@ func modelPullCommand(c *cli) *cobra.Command {
 		Use:   "pull [MODEL]",
 		Short: "Download a model and check its hashes",
 		Long:  "Download a model and check its hashes. The default is " + hub.Default.Model + ".\nAn interrupted download resumes.",
-		Args:  cobra.MaximumNArgs(1),
 	}
 	folder := modelDirFlag(cmd)
 	revision := cmd.Flags().String("revision", "", "a commit, branch or tag (default: the desk's commit, or main for another model)")
@@ -57,7 +54,6 @@ func modelAddCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:   "add MODEL REVISION FOLDER",
 		Short: "Declare which model a folder holds, for use with --model-dir",
-		Args:  cobra.ExactArgs(3),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			snapshot, err := hub.Add(cmd.Context(), hub.Ref{Model: args[0], Revision: args[1]}, args[2])
 			if err != nil {

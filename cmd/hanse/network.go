@@ -15,8 +15,6 @@ import (
 	"hanse/node/config"
 )
 
-func init() { commands = append(commands, networkCommand) }
-
 func networkCommand(c *cli) *cobra.Command {
 	return group("network", "Found a network, invite others to it, and run it",
 		networkCreateCommand(c), networkTicketCommand(c), networkShowCommand(c), networkLogCommand(c), networkIDCommand(c), networkPeersCommand(c), networkTokenCommand(c),
@@ -27,7 +25,6 @@ func networkTicketCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:   "ticket",
 		Short: "Print the line that lets another node join",
-		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			n, err := c.folder().Network()
 			if err != nil {
@@ -45,7 +42,6 @@ func networkCreateCommand(c *cli) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "create",
 		Short: "Found a network, with this node as bootstrap and its operator as admin and anchor",
-		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			settings, err := c.folder().Config()
 			if err != nil {

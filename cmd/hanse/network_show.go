@@ -16,7 +16,7 @@ import (
 )
 
 func reportCommand(use, short string, run func(*cobra.Command) error) *cobra.Command {
-	return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return run(cmd) }}
+	return &cobra.Command{Use: use, Short: short, RunE: func(cmd *cobra.Command, _ []string) error { return run(cmd) }}
 }
 
 func networkShowCommand(c *cli) *cobra.Command {

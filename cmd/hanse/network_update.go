@@ -26,38 +26,32 @@ import (
 const networkPath = "/v1/node/network"
 
 // listFlag collects values that are given with commas, or by repeating the flag.
-type listFlag struct {
-	kind string
-	add  func(text string) error
-}
-
-func (f listFlag) Type() string   { return f.kind }
-func (f listFlag) String() string { return "" }
-
-func (f listFlag) Set(text string) (err error) {
-	for _, item := range strings.Fields(strings.ReplaceAll(text, ",", " ")) {
-		err = errors.Join(err, f.add(item))
-	}
-	return err
+func listFlag(kind string, add func(item string) error) pflag.Value {
+	return textFlag{kind: kind, set: func(text string) (err error) {
+		for _, item := range strings.Fields(strings.ReplaceAll(text, ",", " ")) {
+			err = errors.Join(err, add(item))
+		}
+		return err
+	}}
 }
 
 func idsFlag[T any, P interface {
 	*T
 	encoding.TextUnmarshaler
 }](kind string, list *[]T) pflag.Value {
-	return listFlag{kind, func(text string) error {
+	return listFlag(kind, func(text string) error {
 		var id T
 		if err := P(&id).UnmarshalText([]byte(text)); err != nil {
 			return fmt.Errorf("%.80q is not a valid %s; `hanse network id` prints a node's", text, kind)
 		}
 		*list = append(*list, id)
 		return nil
-	}}
+	})
 }
 
 // addressesFlag takes multiaddrs and PEER_ID@HOST:PORT, and a peer id alone if that may stand for all of a node's.
 func addressesFlag(list *[]string, wholeNode bool) pflag.Value {
-	return listFlag{"ADDRESS", func(text string) error {
+	return listFlag("ADDRESS", func(text string) error {
 		var node identity.NodeKey
 		id, hostAndPort, short := strings.Cut(text, "@")
 		host, port, noPort := net.SplitHostPort(hostAndPort)
@@ -74,27 +68,21 @@ func addressesFlag(list *[]string, wholeNode bool) pflag.Value {
 			return errors.New("give PEER_ID@HOST:PORT, or an address as `hanse status` prints it on that node")
 		}
 		return nil
-	}}
+	})
 }
 
 func networkUpdateCommand(c *cli) *cobra.Command {
 	var change network.Change
 	var money moneyFlags
-	var shortEntries bool
 	cmd := &cobra.Command{
 		Use:   "update",
 		Short: "Change the network's addresses, anchors, houses, desk, admins or block list, as an admin",
 		Example: "  hanse network update --add-bootstrap 12D3…@new.example.org:7440 --remove-bootstrap 12D3…\n" +
 			"  hanse network update --add-anchor ag_… --block 0x…",
-		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			own := 0
-			cmd.LocalNonPersistentFlags().VisitAll(func(flag *pflag.Flag) {
-				if flag.Changed {
-					own++
-				}
-			})
-			if own == 0 {
+			told := false
+			cmd.LocalNonPersistentFlags().VisitAll(func(flag *pflag.Flag) { told = told || flag.Changed })
+			if !told {
 				return badUsage(errors.New("say what to change; see `hanse network update --help`"))
 			}
 			held, err := c.folder().SignedNetwork()
@@ -103,9 +91,6 @@ func networkUpdateCommand(c *cli) *cobra.Command {
 			}
 			if change.Payment, err = money.payment(held, cmd.Flags()); err != nil {
 				return badUsage(err)
-			}
-			if cmd.Flags().Changed("short-entries") {
-				change.ShortEntries = &shortEntries
 			}
 			change.Desk = money.deskOver(held)
 			if change.Payment != nil || change.Desk != nil && held.Desk != nil {
@@ -126,7 +111,7 @@ func networkUpdateCommand(c *cli) *cobra.Command {
 	flags.Var(idsFlag("AGENT_ID", &change.Remove.Admins), "remove-admin", "undoes that")
 	flags.Var(idsFlag("ID", &change.Add.Blocked), "block", "an agent, node or wallet for members to shun")
 	flags.Var(idsFlag("ID", &change.Remove.Blocked), "unblock", "undoes that")
-	flags.BoolVar(&shortEntries, "short-entries", false, "write tasks' steps in fewer bytes, once every node runs this version or a later one; =false undoes that")
+	flags.BoolFunc("short-entries", "write tasks' steps in fewer bytes, once every node runs this version or a later one; =false undoes that", setSwitch(&change.ShortEntries))
 	flags.StringVar(&money.desk.Account, "desk", "", "the `ACCOUNT` of the network's Xahau desk, or none")
 	flags.StringVar(&money.desk.API, "desk-api", "", "the `URL` of its API")
 	flags.StringVar(&money.desk.URL, "desk-node", "", "the `URL` of a Xahau node's WebSocket")
@@ -203,7 +188,7 @@ func (c *cli) changeNetwork(cmd *cobra.Command, method, path string, body any) e
 
 func membersCommand(c *cli, use, short string, members func(*network.Change) *[]identity.NodeKey) *cobra.Command {
 	return &cobra.Command{
-		Use: use + " PEER_ID...", Short: short, Args: cobra.MinimumNArgs(1),
+		Use: use + " PEER_ID...", Short: short,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var change network.Change
 			if err := idsFlag("PEER_ID", members(&change)).Set(strings.Join(args, ",")); err != nil {
@@ -226,7 +211,6 @@ func networkImportCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:   "import FILE",
 		Short: "Take a later version of the network file from another member's network.json",
-		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			raw, err := textfile.Read(args[0], network.MaxBytes)
 			if err != nil {
@@ -245,7 +229,6 @@ func networkAcceptCommand(c *cli) *cobra.Command {
 		Use:   "accept VERSION",
 		Short: "Agree to the chain and desk that this version of the network file proposes",
 		Long:  "Agree to the chain, token, RPC, facilitator and desk that `hanse network show` lists. They apply from the next start.",
-		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			version, err := strconv.Atoi(args[0])
 			if err != nil {

@@ -16,8 +16,6 @@ import (
 	"hanse/node/publish"
 )
 
-func init() { commands = append(commands, publishCommand, unpublishCommand) }
-
 func publishCommand(c *cli) *cobra.Command {
 	var service serviceFlags
 	var adopted adoptFlags
@@ -28,7 +26,6 @@ func publishCommand(c *cli) *cobra.Command {
 			"its health check. Publishing the same name again replaces it, and keeps the keys that are not named\n" +
 			"unless its host changes. A changed agent.json needs a higher version.\n" +
 			"With --mcp or --a2a the manifest can be left out, and is then written from the service's own description.",
-		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			request, err := service.request(append(args, "")[0])
 			if err == nil && request.Grant == nil {
@@ -147,7 +144,6 @@ func unpublishCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:   "unpublish AGENT",
 		Short: "Withdraw a service, by its agent id or name",
-		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			gone, err := ask[native.Unpublished](cmd.Context(), c, http.MethodDelete, "/v1/node/services/"+url.PathEscape(args[0]), nil)
 			if err != nil {

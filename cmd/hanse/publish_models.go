@@ -40,26 +40,12 @@ func (f *modelFlags) parse() (m adopt.Models, err error) {
 		m.Sell[served] = name
 	}
 	var failures [5]error
-	m.PriceIn, failures[0] = byModel("--price-in", f.in, money.ParseUSD)
-	m.PriceOut, failures[1] = byModel("--price-out", f.out, money.ParseUSD)
-	m.PriceCached, failures[2] = byModel("--price-cached", f.cached, money.ParseUSD)
-	m.Context, failures[3] = byModel("--context-length", f.context, func(text string) (int64, error) { return strconv.ParseInt(text, 10, 32) })
-	m.Quantization, failures[4] = byModel("--quantization", f.quantization, func(text string) (string, error) { return text, nil })
+	m.PriceIn, failures[0] = byName("--price-in", f.in, money.ParseUSD)
+	m.PriceOut, failures[1] = byName("--price-out", f.out, money.ParseUSD)
+	m.PriceCached, failures[2] = byName("--price-cached", f.cached, money.ParseUSD)
+	m.Context, failures[3] = byName("--context-length", f.context, func(text string) (int64, error) { return strconv.ParseInt(text, 10, 32) })
+	m.Quantization, failures[4] = byName("--quantization", f.quantization, func(text string) (string, error) { return text, nil })
 	return m, cmp.Or(failures[:]...)
-}
-
-// byModel reads values of the form VALUE, which goes under the empty name, or MODEL=VALUE.
-func byModel[V any](flag string, texts []string, parse func(string) (V, error)) (map[string]V, error) {
-	values := map[string]V{}
-	for _, text := range texts {
-		cut := strings.LastIndex(text, "=")
-		value, err := parse(text[cut+1:])
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", flag, err)
-		}
-		values[text[:max(cut, 0)]] = value
-	}
-	return values, nil
 }
 
 // tokenPriceText words a model's prices.

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -14,11 +13,8 @@ import (
 	"hanse/reputation"
 )
 
-func init() { commands = append(commands, rateCommand) }
-
 func rateCommand(c *cli) *cobra.Command {
 	var report reputation.Report
-	var coherence float64
 	cmd := &cobra.Command{
 		Use:   "rate AGENT pass|fail|timeout",
 		Short: "Publish your own verdict on an agent",
@@ -30,9 +26,6 @@ func rateCommand(c *cli) *cobra.Command {
 				return fault.New("bad_request", "give a verdict too: `hanse rate %.60s pass`, or fail, or timeout", args[0])
 			}
 			report.Result = reputation.Result(strings.ToLower(args[1]))
-			if cmd.Flags().Changed("coherence") {
-				report.Coherence = &coherence
-			}
 			why, err := ask[trust.Why](cmd.Context(), c, http.MethodPost, trustPath(args[0])+"/verdicts", report)
 			if err != nil {
 				return err
@@ -43,33 +36,9 @@ func rateCommand(c *cli) *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	flags.Var(scoreFlag{&coherence}, "coherence", "how good its work was, from 0 to 1")
+	flags.Var(optionalFlag("SCORE", &report.Coherence, reputation.ParseScore, nil), "coherence", "how good its work was, from 0 to 1")
 	flags.StringVar(&report.Notes, "notes", "", "public `TEXT` on what you saw")
 	flags.StringSliceVar(&report.Findings.Confirmed, "confirm", nil, "a `CAPABILITY` that you saw work; may be repeated")
 	flags.BoolVar(&report.Findings.SafetyIssues, "unsafe", false, "it did something unsafe or unauthorised")
 	return cmd
-}
-
-// shareFlag is a share such as 0.95 or 95%.
-type shareFlag struct{ share *float64 }
-
-func (f shareFlag) Type() string { return "SHARE" }
-
-func (f shareFlag) String() string { return strconv.FormatFloat(*f.share, 'f', -1, 64) }
-
-func (f shareFlag) Set(text string) (err error) {
-	*f.share, err = reputation.ParseShare(text)
-	return err
-}
-
-// scoreFlag is a figure from 0 to 1.
-type scoreFlag struct{ score *float64 }
-
-func (f scoreFlag) Type() string { return "SCORE" }
-
-func (f scoreFlag) String() string { return strconv.FormatFloat(*f.score, 'f', -1, 64) }
-
-func (f scoreFlag) Set(text string) (err error) {
-	*f.score, err = reputation.ParseScore(text)
-	return err
 }

@@ -19,8 +19,6 @@ import (
 	"hanse/node/market/wire"
 )
 
-func init() { commands = append(commands, receiptCommand) }
-
 // maxReceiptBytes holds the largest result of a call, twice.
 const maxReceiptBytes = 2 * wire.MaxMessageBytes
 
@@ -28,7 +26,6 @@ func receiptCommand(c *cli) *cobra.Command {
 	return group("receipt", "Fetch a task's receipt, or check any receipt offline", receiptVerifyCommand(c), &cobra.Command{
 		Use:   "get TASK|RECEIPT",
 		Short: "Print a delivery's public receipt, as JSON; `hanse task result --json` has the content too",
-		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			taskID, wanted := args[0], ""
 			if id, err := task.ParseReceiptID(taskID); err == nil {
@@ -66,7 +63,6 @@ func receiptVerifyCommand(c *cli) *cobra.Command {
 		Short: "Check a receipt's signatures and hashes, with no node and no network",
 		Long: "Check a task's or a call's receipt. FILE, or - for standard input, holds the receipt or any reply that carries it.\n" +
 			"It exits 0 only if all holds. A call's receipt does not name its network, so it needs --network or a node's folder.",
-		Args: cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) (err error) {
 			var text []byte
 			if args[0] == "-" {

@@ -17,8 +17,6 @@ import (
 	"hanse/node/publish"
 )
 
-func init() { commands = append(commands, replicaCommand) }
-
 func replicasPath(agent string) string {
 	return "/v1/node/services/" + url.PathEscape(agent) + "/replicas"
 }
@@ -33,7 +31,6 @@ func replicaAddCommand(c *cli) *cobra.Command {
 		Short: "Grant nodes the right to sell for an agent, and print the grant",
 		Long: "Grant nodes the right to sell for an agent, and print the grant. Save it in a file, and give that to\n" +
 			"`hanse publish --grant FILE --to URL` at each. It holds no secret, and renews by itself.",
-		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			asked := native.NewReplicas{Nodes: make([]identity.NodeKey, len(args)-1)}
 			for i, text := range args[1:] {
@@ -58,7 +55,6 @@ func replicaRevokeCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:   "revoke AGENT PEER_ID",
 		Short: "Stop a node from selling for an agent",
-		Args:  cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			revoked, err := ask[publish.Revoked](cmd.Context(), c, http.MethodDelete, replicasPath(args[0])+"/"+url.PathEscape(args[1]), nil)
 			if err != nil {

@@ -5,7 +5,6 @@ import (
 	"io"
 	"strings"
 
-	"hanse/internal/money"
 	"hanse/internal/textfile"
 	"hanse/node/api/native"
 	"hanse/node/config"
@@ -20,25 +19,6 @@ func ask[T any](ctx context.Context, c *cli, method, path string, body any) (res
 		return result, err
 	}
 	return native.Do[T](ctx, client, method, path, body)
-}
-
-// dollarsFlag is an amount that stays nil unless it is given.
-type dollarsFlag struct{ amount **money.Amount }
-
-func (f dollarsFlag) Type() string { return "USD" }
-
-func (f dollarsFlag) String() string {
-	if *f.amount == nil {
-		return ""
-	}
-	return (*f.amount).Dollars()
-}
-
-func (f dollarsFlag) Set(text string) error {
-	var dollars config.Dollars
-	err := dollars.UnmarshalText([]byte(text))
-	*f.amount = &dollars.Amount
-	return err
 }
 
 // download copies a long answer of the running node.

@@ -13,14 +13,11 @@ import (
 	"hanse/node/upkeep/backup"
 )
 
-func init() { commands = append(commands, restoreCommand) }
-
 func restoreCommand(c *cli) *cobra.Command {
 	var identityFile, passphraseFile string
 	cmd := &cobra.Command{
 		Use:   "restore FILE",
 		Short: "Make a node from a backup, in a folder that holds none",
-		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			identities, err := readIdentities(identityFile, passphraseFile)
 			if err != nil {

@@ -15,8 +15,6 @@ import (
 	"hanse/node/role/verifier"
 )
 
-func init() { commands = append(commands, verifierCommand, bootstrapCommand) }
-
 func verifierCommand(c *cli) *cobra.Command {
 	return group("verifier", "See this node's work as a verifier",
 		roleStatusCommand(c, "Show whom it probed or skipped, how that went, and what it spent", "/v1/node/verifier", writeVerifierStatus))
@@ -29,7 +27,7 @@ func bootstrapCommand(c *cli) *cobra.Command {
 
 func roleStatusCommand[T any](c *cli, short, path string, write func(io.Writer, T)) *cobra.Command {
 	return &cobra.Command{
-		Use: "status", Short: short, Args: cobra.NoArgs,
+		Use: "status", Short: short,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			status, err := ask[T](cmd.Context(), c, http.MethodGet, path, nil)
 			if err != nil {

@@ -26,9 +26,6 @@ type cli struct {
 	stderr io.Writer
 }
 
-// commands holds the top-level commands; each file adds its own.
-var commands []func(*cli) *cobra.Command
-
 // exitError ends the program with a chosen status. With no err, nothing more is printed.
 type exitError struct {
 	status int
@@ -58,9 +55,8 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	root.PersistentFlags().StringVar(&c.dir, "dir", defaultDir(), "the node's folder")
 	root.PersistentFlags().BoolVar(&c.json, "json", false, "print the result as JSON")
 	settings(root.PersistentFlags(), "dir", "json")
-	for _, command := range commands {
-		root.AddCommand(command(c))
-	}
+	root.AddCommand(commands(c)...)
+	requireArguments(root)
 	arrangeHelp(root)
 	root.SetArgs(args)
 	root.SetOut(stdout)
@@ -117,16 +113,6 @@ func defaultDir() string {
 		}
 	}
 	return filepath.Join(base, "hanse")
-}
-
-// group is a command that only holds others. A word that names none of them is an error.
-func group(name, short string, children ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{
-		Use: name, Short: short, Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	cmd.AddCommand(children...)
-	return cmd
 }
 
 func badUsage(err error) error {

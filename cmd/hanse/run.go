@@ -14,8 +14,6 @@ import (
 	"hanse/node/publish"
 )
 
-func init() { commands = append(commands, runCommand) }
-
 func runCommand(c *cli) *cobra.Command {
 	var ticket, file string
 	var service serviceFlags
@@ -25,7 +23,6 @@ func runCommand(c *cli) *cobra.Command {
 		Short: "Run a node until interrupted",
 		Long: "Run a node until interrupted. A first run makes its keys and config.toml.\n" +
 			"An interrupt lets open calls finish; a second one stops the node at once.",
-		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			coldstart.End()
 			settings, err := c.folder().Config()

@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,23 +13,18 @@ import (
 	"hanse/node/statement"
 )
 
-func init() { commands = append(commands, statementCommand) }
-
 // mostSums is how many services, and how many counterparties, the text of a statement lists.
 const mostSums = 10
 
 func statementCommand(c *cli) *cobra.Command {
-	var since, until string
-	var limit int
 	var asCSV bool
 	cmd := &cobra.Command{
 		Use:   "statement",
 		Short: "List and sum every change to this node's USDC, and tie it to the chain",
-		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			query := url.Values{"since": {since}, "until": {until}}
-			if cmd.Flags().Changed("limit") || !asCSV && !c.json {
-				query.Set("limit", strconv.Itoa(limit))
+			query := queryOf(cmd, "since", "until", "limit")
+			if (asCSV || c.json) && !cmd.Flags().Changed("limit") {
+				query.Del("limit")
 			}
 			if asCSV {
 				query.Set("format", "csv")
@@ -50,9 +43,9 @@ func statementCommand(c *cli) *cobra.Command {
 			return c.print(s, func(w io.Writer) { writeStatement(w, &s) })
 		},
 	}
-	cmd.Flags().StringVar(&since, "since", "", "start with this UTC `DATE`, such as 2027-01-01")
-	cmd.Flags().StringVar(&until, "until", "", "end with this UTC `DATE`, which is included")
-	cmd.Flags().IntVar(&limit, "limit", 20, "how many of the newest lines to list; --json and --csv list all unless this is given")
+	cmd.Flags().String("since", "", "start with this UTC `DATE`, such as 2027-01-01")
+	cmd.Flags().String("until", "", "end with this UTC `DATE`, which is included")
+	cmd.Flags().Int("limit", 20, "how many of the newest lines to list; --json and --csv list all unless this is given")
 	cmd.Flags().BoolVar(&asCSV, "csv", false, "print the lines, and each day's gas, as CSV")
 	return cmd
 }

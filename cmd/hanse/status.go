@@ -18,13 +18,10 @@ import (
 	"hanse/node/publish"
 )
 
-func init() { commands = append(commands, statusCommand) }
-
 func statusCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:   "status",
 		Short: "Show the node's peers, services and unsettled payments",
-		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			status, err := ask[native.Status](cmd.Context(), c, http.MethodGet, "/v1/node/status", nil)
 			if err != nil {

@@ -126,8 +126,8 @@ func TestJoiningADevnetByHandWithAnImportedWallet(t *testing.T) {
 }
 
 func TestMistypedSubcommandIsAUsageError(t *testing.T) {
-	for _, command := range commands {
-		if group := command(&cli{}); group.HasSubCommands() {
+	for _, group := range commands(&cli{}) {
+		if group.HasSubCommands() {
 			require.Equal(t, usageStatus, hanseIn(t, t.TempDir(), group.Name(), "mistyped").status, group.Name())
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"strconv"
 	"strings"
 
@@ -17,7 +16,6 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/internal/ptr"
-	"hanse/ledger/identity"
 	"hanse/node/api/basedagents"
 	"hanse/node/api/native"
 	"hanse/node/api/taskview"
@@ -25,8 +23,6 @@ import (
 	"hanse/node/market"
 	"hanse/node/market/task"
 )
-
-func init() { commands = append(commands, taskCommand) }
 
 func taskCommand(c *cli) *cobra.Command {
 	note := func(name, usage string, needed bool) func(*cobra.Command, *market.Details) {
@@ -78,37 +74,15 @@ func taskPath(prefix, given string) (string, error) {
 	return prefix + id.String(), nil
 }
 
-// houseFlag is a peer id that stays nil unless it is given.
-type houseFlag struct{ house **identity.NodeKey }
-
-func (f houseFlag) Type() string { return "PEER_ID" }
-
-func (f houseFlag) String() string {
-	if *f.house == nil {
-		return ""
-	}
-	return (*f.house).String()
-}
-
-func (f houseFlag) Set(text string) error {
-	*f.house = new(identity.NodeKey)
-	return (*f.house).UnmarshalText([]byte(strings.TrimSpace(text)))
-}
-
 func taskPostCommand(c *cli) *cobra.Command {
 	var p market.Posting
-	var escrow bool
 	cmd := &cobra.Command{
 		Use:   "post TITLE --description TEXT",
 		Short: "Post a task; its text is public for good",
 		Long: "Post a task. A bounty is paid from the node's wallet, within its budget: into escrow now if a house\n" +
 			"takes deposits, and otherwise to the worker when you accept.",
-		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			p.Title, p.Key = args[0], cmp.Or(p.Key, call.NewID())
-			if cmd.Flags().Changed("escrow") {
-				p.Escrow = &escrow
-			}
 			if p.Description, err = c.readText(p.Description, task.MaxDeliveryBytes); err != nil {
 				return err
 			}
@@ -129,9 +103,9 @@ func taskPostCommand(c *cli) *cobra.Command {
 	flags.StringVar(&p.ExpectedOutput, "expect", "", "the `TEXT` that describes a good result")
 	flags.StringVar(&p.OutputFormat, "format", "json", "json or link")
 	flags.IntVar(&p.Days, "days", 7, "how long it stays open")
-	flags.Var(dollarsFlag{&p.Bounty}, "bounty", "what it pays")
-	flags.BoolVar(&escrow, "escrow", false, "insist on escrow; --escrow=false pays at acceptance instead")
-	flags.Var(houseFlag{&p.House}, "house", "the house to hold the bounty")
+	flags.Var(dollarsFlag(&p.Bounty), "bounty", "what it pays")
+	flags.BoolFunc("escrow", "insist on escrow; --escrow=false pays at acceptance instead", setSwitch(&p.Escrow))
+	flags.Var(houseFlag(&p.House), "house", "the house to hold the bounty")
 	flags.StringVar(&p.Judge, "judge", "", "the `AGENT` that decides a contested dispute, or none; by default the one that the house offers")
 	flags.StringVar(&p.IfSilent, "if-silent", "", "pay or refund: what happens if the judge does not rule in time (default pay)")
 	flags.StringVar(&p.Key, "id", "", "a `KEY` for this posting: the same key never posts or pays twice")
@@ -141,12 +115,10 @@ func taskPostCommand(c *cli) *cobra.Command {
 
 func taskListCommand(c *cli) *cobra.Command {
 	filters := map[string]*string{}
-	var limit, offset int
 	var follow bool
 	cmd := &cobra.Command{
 		Use:   "list",
 		Short: "List the network's tasks, newest first",
-		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if follow {
 				least, err := money.ParseUSD(cmp.Or(*filters["min_usdc"], "0"))
@@ -155,7 +127,7 @@ func taskListCommand(c *cli) *cobra.Command {
 				}
 				return c.followTasks(cmd.Context(), func(t taskview.View) bool { return matches(t, filters, least) })
 			}
-			query := url.Values{"limit": {strconv.Itoa(limit)}, "offset": {strconv.Itoa(offset)}}
+			query := queryOf(cmd, "limit", "offset")
 			for name, value := range filters {
 				if *value != "" {
 					query.Set(name, *value)
@@ -181,9 +153,9 @@ func taskListCommand(c *cli) *cobra.Command {
 	filters["claimer"] = flags.String("worker", "", "only those that this `AGENT_ID` claimed")
 	flags.SetNormalizeFunc(acceptAPINames)
 	filters["min_usdc"] = flags.String("min-bounty", "", "only those that pay at least this many `USD`")
-	flags.IntVar(&limit, "limit", 20, "how many to list, up to 100")
+	flags.Int("limit", 20, "how many to list, up to 100")
 	flags.BoolVar(&follow, "follow", false, "print the tasks that have not ended, and then each change, a line for each")
-	flags.IntVar(&offset, "offset", 0, "how many to skip")
+	flags.Int("offset", 0, "how many to skip")
 	return cmd
 }
 
@@ -198,7 +170,6 @@ func taskShowCommand(c *cli) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "show TASK",
 		Short: "Show a task, its bounty and its poster's record",
-		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			path, err := taskPath("/v1/tasks/", args[0])
 			if err != nil {
@@ -236,7 +207,7 @@ func (c *cli) actOnTask(ctx context.Context, task, name string, act market.Detai
 func taskActCommand(c *cli, name, short string, flags ...func(*cobra.Command, *market.Details)) *cobra.Command {
 	var act market.Details
 	cmd := &cobra.Command{
-		Use: name + " TASK", Short: short, Args: cobra.ExactArgs(1),
+		Use: name + " TASK", Short: short,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			detail, err := c.actOnTask(cmd.Context(), args[0], name, act)
 			if err != nil {
@@ -280,7 +251,6 @@ func taskResultCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:   "result TASK",
 		Short: "Print what was delivered, as the task's poster or its worker",
-		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			detail, err := c.actOnTask(cmd.Context(), args[0], "result", market.Details{})
 			switch r := detail.Receipt; {

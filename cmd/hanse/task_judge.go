@@ -20,7 +20,6 @@ func taskCasesCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:   "cases [TASK]",
 		Short: "List the contested tasks that wait for your ruling, or read one with its deliveries and both sides' reasons",
-		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 {
 				detail, err := c.actOnTask(cmd.Context(), args[0], "result", market.Details{})
@@ -71,7 +70,6 @@ func taskRuleCommand(c *cli) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rule TASK pay|refund --reason TEXT",
 		Short: "Decide a contested task, as its judge",
-		Args:  cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ruling.Ruling = args[1]
 			detail, err := c.actOnTask(cmd.Context(), args[0], "rule", ruling)

@@ -31,7 +31,6 @@ func taskWorkCommand(c *cli) *cobra.Command {
 		Long: "The command reads a task as JSON on standard input, and what it prints is delivered. A URL is posted the same.\n" +
 			"It runs again for a revision. If it fails, the claim is given back. A dispute is contested.\n" +
 			"Only escrowed tasks are taken, and only those whose poster or judge this node trusts, unless --anyone is given.",
-		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			to, badURL := url.Parse(cfg.Program.To)
 			switch {
@@ -60,7 +59,7 @@ func taskWorkCommand(c *cli) *cobra.Command {
 	flags.StringVar(&cfg.Capability, "capability", "", "take the tasks that ask for this")
 	flags.StringVar(&cfg.Program.Exec, "exec", "", "the shell `COMMAND` that does a task")
 	flags.StringVar(&cfg.Program.To, "to", "", "the `URL` that does a task")
-	flags.Var(dollarsFlag{&least}, "min-bounty", "take only tasks that pay at least this")
+	flags.Var(dollarsFlag(&least), "min-bounty", "take only tasks that pay at least this")
 	flags.Float64Var(&cfg.MostRefused, "max-refused", 0.25, "pass over a poster that refused to pay for more than this `SHARE` of the work it got")
 	flags.BoolVar(&cfg.Anyone, "anyone", false, "also take tasks with no escrow, and those of strangers, who can keep the work and the money")
 	flags.IntVar(&cfg.Most, "most", 4, "how many tasks to have in hand at once")

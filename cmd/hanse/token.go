@@ -5,7 +5,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"strconv"
 
 	"github.com/spf13/cobra"
 
@@ -13,25 +12,15 @@ import (
 	"hanse/node/tokens"
 )
 
-func init() { commands = append(commands, tokenCommand) }
-
 const tokensPath = "/v1/node/tokens"
 
 func tokenCommand(c *cli) *cobra.Command {
 	var limits tokens.Limits
 	withLimits := func(cmd *cobra.Command) *cobra.Command {
-		cmd.Flags().Var(dollarsFlag{&limits.PerCall}, "per-call", "the most that one call or bounty may cost")
-		cmd.Flags().Var(dollarsFlag{&limits.PerDay}, "per-day", "the most that the token may spend in a UTC day")
-		cmd.Flags().BoolFunc("outside", "let it call x402 URLs outside the network; --outside=false ends that", func(text string) error {
-			allowed, err := strconv.ParseBool(text)
-			limits.Outside = &allowed
-			return err
-		})
-		cmd.Flags().BoolFunc("work", "let it claim and deliver tasks in the operator's name; --work=false ends that", func(text string) error {
-			allowed, err := strconv.ParseBool(text)
-			limits.Works = &allowed
-			return err
-		})
+		cmd.Flags().Var(dollarsFlag(&limits.PerCall), "per-call", "the most that one call or bounty may cost")
+		cmd.Flags().Var(dollarsFlag(&limits.PerDay), "per-day", "the most that the token may spend in a UTC day")
+		cmd.Flags().BoolFunc("outside", "let it call x402 URLs outside the network; --outside=false ends that", setSwitch(&limits.Outside))
+		cmd.Flags().BoolFunc("work", "let it claim and deliver tasks in the operator's name; --work=false ends that", setSwitch(&limits.Works))
 		return cmd
 	}
 	change := func(method, action string) func(*cobra.Command, []string) error {
@@ -49,7 +38,6 @@ func tokenCommand(c *cli) *cobra.Command {
 		Short: "Make a token, and print its secret once",
 		Long: fmt.Sprintf("Make a buying token, and print its secret once. Unless you say otherwise, it may spend %s a call\nand %s a day, within the node's own budget.",
 			tokens.Default.PerCall, tokens.Default.PerDay),
-		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			token, err := ask[tokens.Token](cmd.Context(), c, http.MethodPost, tokensPath, native.NewToken{Name: args[0], Limits: limits})
 			if err != nil {
@@ -60,10 +48,10 @@ func tokenCommand(c *cli) *cobra.Command {
 			return c.print(token, func(w io.Writer) { fmt.Fprintln(w, token.Secret) })
 		},
 	})
-	set := withLimits(&cobra.Command{Use: "set NAME", Short: "Change a token's budget", Args: cobra.ExactArgs(1), RunE: change(http.MethodPatch, "")})
+	set := withLimits(&cobra.Command{Use: "set NAME", Short: "Change a token's budget", RunE: change(http.MethodPatch, "")})
 	set.MarkFlagsOneRequired("per-call", "per-day", "outside", "work")
 	list := &cobra.Command{
-		Use: "list", Short: "List the tokens, and what each has spent today", Args: cobra.NoArgs,
+		Use: "list", Short: "List the tokens, and what each has spent today",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			all, err := ask[native.TokenList](cmd.Context(), c, http.MethodGet, tokensPath, nil)
 			if err != nil {
@@ -73,8 +61,8 @@ func tokenCommand(c *cli) *cobra.Command {
 		},
 	}
 	return group("token", "Let programs and assistants buy, each within its own budget", create, list, set,
-		&cobra.Command{Use: "revoke NAME", Short: "Stop a token at once; calls that it has paid for go on", Args: cobra.ExactArgs(1), RunE: change(http.MethodDelete, "")},
-		&cobra.Command{Use: "resume NAME", Short: "Let a token work again after a restore", Args: cobra.ExactArgs(1), RunE: change(http.MethodPost, "/resume")})
+		&cobra.Command{Use: "revoke NAME", Short: "Stop a token at once; calls that it has paid for go on", RunE: change(http.MethodDelete, "")},
+		&cobra.Command{Use: "resume NAME", Short: "Let a token work again after a restore", RunE: change(http.MethodPost, "/resume")})
 }
 
 // noteNodeBudget warns of limits that the token could not reach.

@@ -18,17 +18,14 @@ const (
 	maxToplocFile   = 16 << 20
 )
 
-func init() {
-	commands = append(commands, func(c *cli) *cobra.Command {
-		return group("toploc", "Prove and verify that a language model ran a job", toplocProveCommand(c), toplocVerifyCommand(c))
-	})
+func toplocCommand(c *cli) *cobra.Command {
+	return group("toploc", "Prove and verify that a language model ran a job", toplocProveCommand(c), toplocVerifyCommand(c))
 }
 
 func toplocProveCommand(c *cli) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "prove JOB.json",
 		Short: "Run a job and print its output with the proofs",
-		Args:  cobra.ExactArgs(1),
 	}
 	folder := modelDirFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -54,7 +51,6 @@ func toplocVerifyCommand(c *cli) *cobra.Command {
 		Use:   "verify JOB.json PAYLOAD.json",
 		Short: "Check a job's output and proofs",
 		Long:  "Check a job's output and proofs. Exits 0 for match, 1 for bad_proofs and 2 when it could not decide.",
-		Args:  cobra.ExactArgs(2),
 	}
 	folder, limit, flags := modelDirFlag(cmd), toploc.Strict, cmd.Flags()
 	flags.IntVar(&limit.Mismatches, "max-mismatches", limit.Mismatches, "the most differing exponents in a proof")

@@ -11,14 +11,12 @@ import (
 	"hanse/node/trust"
 )
 
-func init() { commands = append(commands, trustCommand) }
-
 func trustPath(agent string) string { return "/v1/node/trust/" + url.PathEscape(agent) }
 
 func trustCommand(c *cli) *cobra.Command {
 	about := func(use, short, method string, write func(io.Writer, trust.Why)) *cobra.Command {
 		return &cobra.Command{
-			Use: use + " AGENT", Short: short, Args: cobra.ExactArgs(1),
+			Use: use + " AGENT", Short: short,
 			RunE: func(cmd *cobra.Command, args []string) error {
 				why, err := ask[trust.Why](cmd.Context(), c, method, trustPath(args[0]), nil)
 				if err != nil {
@@ -45,7 +43,7 @@ func trustCommand(c *cli) *cobra.Command {
 
 func trustListCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
-		Use: "list", Short: "List the agents that trust starts at", Args: cobra.NoArgs,
+		Use: "list", Short: "List the agents that trust starts at",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			list, err := ask[trust.PreTrust](cmd.Context(), c, http.MethodGet, "/v1/node/trust", nil)
 			if err != nil {

@@ -19,16 +19,12 @@ import (
 	"hanse/node"
 	"hanse/node/api/native"
 	"hanse/node/call"
-	"hanse/node/config"
 )
-
-func init() { commands = append(commands, walletCommand) }
 
 func walletCommand(c *cli) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "wallet",
 		Short: "Show the node's wallet and balance",
-		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return c.showWallet(cmd.Context()) },
 	}
 	cmd.AddCommand(walletImportCommand(c), walletRotateCommand(c), walletSweepCommand(c), walletSendCommand(c))
@@ -73,7 +69,6 @@ func walletImportCommand(c *cli) *cobra.Command {
 		Short: "Use a private key of your own as the wallet",
 		Long: "Read a private key, as hex, from a file or standard input. The node must be stopped.\n" +
 			"The key that it replaces is kept in the node's keys folder.",
-		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			unlock, err := c.folder().Lock(cmd.Context())
 			if err != nil {
@@ -118,13 +113,12 @@ func walletSendCommand(c *cli) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "send ADDRESS USD",
 		Short: "Send USDC out of the wallet",
-		Args:  cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			var dollars config.Dollars
-			if err := dollars.UnmarshalText([]byte(args[1])); err != nil {
+			amount, err := parseDollars(args[1])
+			if err != nil {
 				return fault.New("bad_request", "%v", err)
 			}
-			transfer := native.Transfer{ID: cmp.Or(id, call.NewID()), To: args[0], Amount: dollars.Amount}
+			transfer := native.Transfer{ID: cmp.Or(id, call.NewID()), To: args[0], Amount: amount}
 			sent, err := ask[native.Sent](cmd.Context(), c, http.MethodPost, "/v1/node/wallet/transfers", transfer)
 			if err == nil && sent.State == escrow.Pending {
 				err = fault.New(native.LostNode, "the chain has not confirmed the transfer yet")

@@ -16,7 +16,6 @@ func walletRotateCommand(c *cli) *cobra.Command {
 		Long: "Replace the wallet with a new key, or with the one in FILE (- for standard input). The node must be stopped.\n" +
 			"From its next start it is paid at the new address, pays from the old one what that owes,\n" +
 			"and moves the rest across, with whatever arrives there later.",
-		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := c.rotateWallet(cmd, args); err != nil {
 				return err

@@ -3,6 +3,7 @@ package mcp
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net/url"
 	"strconv"
 	"strings"
@@ -25,15 +26,9 @@ func find(ctx context.Context, u *use, in findInput) (r reply, err error) {
 	if in.MaxPrice != nil {
 		query.Set("max_price_usd", in.MaxPrice.amount().Dollars())
 	}
-	if in.MinScore != 0 {
-		query.Set("min_score", strconv.FormatFloat(in.MinScore, 'f', -1, 64))
-	}
-	if in.MinSuccess != 0 {
-		query.Set("min_success", strconv.FormatFloat(in.MinSuccess, 'f', -1, 64))
-	}
-	if in.MaxLatency != 0 {
-		query.Set("max_latency_ms", strconv.FormatUint(uint64(in.MaxLatency), 10))
-	}
+	query.Set("min_score", fmt.Sprint(in.MinScore))
+	query.Set("min_success", fmt.Sprint(in.MinSuccess))
+	query.Set("max_latency_ms", fmt.Sprint(in.MaxLatency))
 	page, err := get[native.Page](ctx, u, "/v1/network/discover?"+query.Encode())
 	if err != nil {
 		return r, err
