@@ -25,11 +25,7 @@ func blockCommand(c *cli) *cobra.Command {
 			if len(args) == 1 {
 				return c.setBlock(cmd, http.MethodPut, args[0], block)
 			}
-			blocks, err := ask[native.Blocks](cmd.Context(), c, http.MethodGet, blocksPath, nil)
-			if err != nil {
-				return err
-			}
-			return c.print(blocks, func(w io.Writer) {
+			return show(cmd.Context(), c, http.MethodGet, blocksPath, nil, func(w io.Writer, blocks native.Blocks) {
 				fmt.Fprintln(w, "KIND\tID\tSOURCE\tREASON")
 				for _, e := range blocks.Entries {
 					fmt.Fprintf(w, "%s\t%s\t%s\t%s\n", e.Kind, e.Party, e.Source, inert(e.Reason))
@@ -41,23 +37,15 @@ func blockCommand(c *cli) *cobra.Command {
 	return cmd
 }
 
-func unblockCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "unblock AGENT|PEER_ID|WALLET",
-		Short: "Lift a block, your own or one from the network's list",
-		RunE:  func(cmd *cobra.Command, args []string) error { return c.setBlock(cmd, http.MethodDelete, args[0], nil) },
-	}
+func (c *cli) unblock(cmd *cobra.Command, args []string) error {
+	return c.setBlock(cmd, http.MethodDelete, args[0], nil)
 }
 
 func (c *cli) setBlock(cmd *cobra.Command, method, named string, body any) error {
 	if named == "" {
 		return badUsage(fmt.Errorf("name what to %s", cmd.Name()))
 	}
-	entry, err := ask[blocklist.Entry](cmd.Context(), c, method, blocksPath+"/"+url.PathEscape(named), body)
-	if err != nil {
-		return err
-	}
-	return c.print(entry, func(w io.Writer) {
+	return show(cmd.Context(), c, method, blocksPath+"/"+url.PathEscape(named), body, func(w io.Writer, entry blocklist.Entry) {
 		switch {
 		case entry.Blocked:
 			fmt.Fprintf(w, "Blocked the %s %s. Money that is owed either way still moves.\n", entry.Kind, entry.Party)

@@ -72,11 +72,7 @@ func callCommand(c *cli) *cobra.Command {
 const outputUsage = "save the result to this `FILE`; an interrupted download goes on where it stopped"
 
 func (c *cli) plan(ctx context.Context, purchase native.Purchase) error {
-	plan, err := ask[call.Plan](ctx, c, http.MethodPost, "/v1/node/calls", purchase)
-	if err != nil {
-		return err
-	}
-	return c.print(plan, func(w io.Writer) {
+	return show(ctx, c, http.MethodPost, "/v1/node/calls", purchase, func(w io.Writer, plan call.Plan) {
 		if call.IsURL(purchase.Target) {
 			fmt.Fprintf(w, "Would call\t%s %s\nPrice\t%s\nNote\t%s\n", plan.Capability, inert(plan.Name), priceText(plan.Price), call.OutsideNotice)
 			return
@@ -125,11 +121,7 @@ func callsCommand(c *cli) *cobra.Command {
 				_, err := c.receive(cmd.Context(), args[0], output, http.MethodGet, path, nil)
 				return err
 			}
-			history, err := ask[native.History](cmd.Context(), c, http.MethodGet, fmt.Sprint("/v1/node/calls?limit=", limit), nil)
-			if err != nil {
-				return err
-			}
-			return c.print(history, func(w io.Writer) {
+			return show(cmd.Context(), c, http.MethodGet, fmt.Sprint("/v1/node/calls?limit=", limit), nil, func(w io.Writer, history native.History) {
 				fmt.Fprintln(w, "ID\tTIME\tCAPABILITY\tSTATUS\tAMOUNT\tPAYMENT\tREFUND\tAGENT")
 				for _, s := range history.Calls {
 					fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", s.ID, s.Created.Format(time.RFC3339), s.Capability, s.Status,

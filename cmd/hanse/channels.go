@@ -14,17 +14,8 @@ import (
 )
 
 func channelsCommand(c *cli) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "channels",
-		Short: "List the payment channels that this node buys and sells on",
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			list, err := ask[native.Channels](cmd.Context(), c, http.MethodGet, "/v1/node/channels", nil)
-			if err != nil {
-				return err
-			}
-			return c.print(list, func(w io.Writer) { writeChannels(w, list.Channels, "This node has no channels.") })
-		},
-	}
+	write := func(w io.Writer, list native.Channels) { writeChannels(w, list.Channels, "This node has no channels.") }
+	cmd := leaf("channels", "List the payment channels that this node buys and sells on", shows(c, http.MethodGet, "/v1/node/channels", nil, write))
 	cmd.AddCommand(closeChannelsCommand(c))
 	return cmd
 }

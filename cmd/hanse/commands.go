@@ -1,6 +1,7 @@
 package main
 
 import (
+	"net/http"
 	"regexp"
 	"strings"
 
@@ -11,14 +12,21 @@ import (
 func commands(c *cli) []*cobra.Command {
 	return []*cobra.Command{
 		demoCommand(c), devnetCommand(c), faucetCommand(c),
-		initCommand(c), checkCommand(c), publishCommand(c), unpublishCommand(c), replicaCommand(c), earningsCommand(c), refundCommand(c),
-		findCommand(c), showCommand(c), callCommand(c), callsCommand(c), budgetCommand(c), tokenCommand(c), mcpCommand(c),
+		initCommand(c), checkCommand(c), publishCommand(c), replicaCommand(c), earningsCommand(c), refundCommand(c),
+		findCommand(c), callCommand(c), callsCommand(c), budgetCommand(c), tokenCommand(c), mcpCommand(c),
 		taskCommand(c), receiptCommand(c), messageCommand(c),
 		walletCommand(c), channelsCommand(c), statementCommand(c),
-		trustCommand(c), rateCommand(c), blockCommand(c), unblockCommand(c),
-		runCommand(c), statusCommand(c), doctorCommand(c), readyCommand(c), consoleCommand(c), backupCommand(c), restoreCommand(c), versionCommand(c),
+		trustCommand(c), rateCommand(c), blockCommand(c),
+		runCommand(c), doctorCommand(c), backupCommand(c), restoreCommand(c),
 		networkCommand(c), bootstrapCommand(c), verifierCommand(c), houseCommand(c), ledgerCommand(c),
 		deskCommand(c), modelCommand(c), toplocCommand(c),
+		leaf("console", "Print a one-time link that signs you in to the web console", c.showConsoleLink),
+		leaf("ready", "Exit 0 if the node is ready for work, for a container's health check", c.checkReady),
+		leaf("version", "Print this program's version", c.showVersion),
+		leaf("unpublish AGENT", "Withdraw a service, by its agent id or name", c.unpublish),
+		leaf("show AGENT [CAPABILITY]", "Show an agent's manifest, schemas and standing, by its id or name", c.showAgent),
+		leaf("unblock AGENT|PEER_ID|WALLET", "Lift a block, your own or one from the network's list", c.unblock),
+		leaf("status", "Show the node's peers, services and unsettled payments", shows(c, http.MethodGet, "/v1/node/status", nil, writeStatus)),
 	}
 }
 

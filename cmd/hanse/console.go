@@ -10,22 +10,16 @@ import (
 	"hanse/node/console"
 )
 
-func consoleCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "console",
-		Short: "Print a one-time link that signs you in to the web console",
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			link, err := ask[console.Link](cmd.Context(), c, http.MethodPost, "/v1/node/console/links", nil)
-			if err != nil {
-				return err
-			}
-			c.note("Open this link within %.0f minutes. It works once, and whoever opens it can spend from this node's wallet.", console.LinkLife.Minutes())
-			return c.print(link, func(w io.Writer) {
-				fmt.Fprintln(w, link.URL)
-				if link.PublicURL != "" {
-					fmt.Fprintln(w, link.PublicURL)
-				}
-			})
-		},
+func (c *cli) showConsoleLink(cmd *cobra.Command, _ []string) error {
+	link, err := ask[console.Link](cmd.Context(), c, http.MethodPost, "/v1/node/console/links", nil)
+	if err != nil {
+		return err
 	}
+	c.note("Open this link within %.0f minutes. It works once, and whoever opens it can spend from this node's wallet.", console.LinkLife.Minutes())
+	return c.print(link, func(w io.Writer) {
+		fmt.Fprintln(w, link.URL)
+		if link.PublicURL != "" {
+			fmt.Fprintln(w, link.PublicURL)
+		}
+	})
 }

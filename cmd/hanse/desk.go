@@ -27,9 +27,16 @@ import (
 
 func deskCommand(c *cli) *cobra.Command {
 	return group("desk", "Buy and sell model inference that is paid on proof, through a Xahau desk",
-		deskAddressCommand(c), deskStatusCommand(c), deskProvidersCommand(c), deskFundCommand(c), deskAskCommand(c), deskJobsCommand(c),
-		deskReclaimCommand(c), deskWithdrawCommand(c), deskEvidenceCommand(c), deskRecheckCommand(c),
-		deskDeployCommand(c), deskTopUpCommand(c), deskDemoCommand(c))
+		deskFundCommand(c), deskAskCommand(c), deskReclaimCommand(c), deskRecheckCommand(c), deskDeployCommand(c),
+		leaf("address", "Print the node's Xahau address", c.showDeskAddress),
+		leaf("status", "Show the node's XAH, and its deposit and terms at the desk", shows(c, http.MethodGet, "/v1/node/desk", nil, writeDeskStanding)),
+		leaf("providers", "List the desk's providers, best first", showsList(c, "/v1/node/desk/providers", "providers", writeProviders)),
+		leaf("jobs", "List what this node has asked", showsList(c, "/v1/node/desk/jobs", "jobs", writeDeskJobs)),
+		leaf("withdraw", "Take back all of the deposit that no job holds", shows(c, http.MethodPost, "/v1/node/desk/withdraw", nil, writePayout)),
+		leaf("evidence CREF", "Print a job's prompt and signed proof, for `hanse desk recheck` on any node", c.showEvidence),
+		leaf("top-up XAH", "Give money to the desk's fee balance, for good", c.topUpDesk),
+		leaf("demo", "Pay for a real model's answer and refuse a cheat, on a local network with a stand-in ledger", c.deskDemo),
+	)
 }
 
 func parseXAH(text string) (xahau.Drops, error) {
@@ -52,30 +59,23 @@ func capFlag(amount **xahau.Drops) pflag.Value {
 	}, xahau.Drops.Decimal)
 }
 
-// deskQuery is a command that shows what one route of the node returns.
-func deskQuery[T any](c *cli, use, short, method, path string, result func(T) any, text func(io.Writer, T)) *cobra.Command {
-	return &cobra.Command{Use: use, Short: short, RunE: func(cmd *cobra.Command, _ []string) error {
-		reply, err := ask[T](cmd.Context(), c, method, path, nil)
+// showsList is shows for a route that returns a bare list, which --json puts under a name.
+func showsList[T any](c *cli, path, name string, write func(io.Writer, []T)) action {
+	return func(cmd *cobra.Command, _ []string) error {
+		list, err := ask[[]T](cmd.Context(), c, http.MethodGet, path, nil)
 		if err != nil {
 			return err
 		}
-		return c.print(result(reply), func(w io.Writer) { text(w, reply) })
-	}}
+		return c.print(map[string]any{name: list}, func(w io.Writer) { write(w, list) })
+	}
 }
 
-func deskAddressCommand(c *cli) *cobra.Command {
-	return &cobra.Command{Use: "address", Short: "Print the node's Xahau address", RunE: func(*cobra.Command, []string) error {
-		key, err := c.folder().XahauKey(config.AccountSeed)
-		if err != nil {
-			return err
-		}
-		return c.print(map[string]any{"account": key.Account}, func(w io.Writer) { fmt.Fprintln(w, key.Account) })
-	}}
-}
-
-func deskStatusCommand(c *cli) *cobra.Command {
-	return deskQuery(c, "status", "Show the node's XAH, and its deposit and terms at the desk", http.MethodGet, "/v1/node/desk",
-		func(s desk.Standing) any { return s }, writeDeskStanding)
+func (c *cli) showDeskAddress(*cobra.Command, []string) error {
+	key, err := c.folder().XahauKey(config.AccountSeed)
+	if err != nil {
+		return err
+	}
+	return c.print(map[string]any{"account": key.Account}, func(w io.Writer) { fmt.Fprintln(w, key.Account) })
 }
 
 func writeDeskStanding(w io.Writer, s desk.Standing) {
@@ -100,19 +100,15 @@ func writeDeskStanding(w io.Writer, s desk.Standing) {
 	}
 }
 
-func deskProvidersCommand(c *cli) *cobra.Command {
-	return deskQuery(c, "providers", "List the desk's providers, best first", http.MethodGet, "/v1/node/desk/providers",
-		func(offers []desk.Offer) any { return map[string]any{"providers": offers} },
-		func(w io.Writer, offers []desk.Offer) {
-			fmt.Fprintln(w, "PROVIDER\tPRICE\tSCORE\tMODELS")
-			for _, o := range offers {
-				var models []string
-				for _, ref := range o.Models {
-					models = append(models, ref.Model)
-				}
-				fmt.Fprintf(w, "%s\t%s\t%s\t%.200s\n", o.Provider, o.Price, scoreText(o.Score), inert(strings.Join(models, ", ")))
-			}
-		})
+func writeProviders(w io.Writer, offers []desk.Offer) {
+	fmt.Fprintln(w, "PROVIDER\tPRICE\tSCORE\tMODELS")
+	for _, o := range offers {
+		var models []string
+		for _, ref := range o.Models {
+			models = append(models, ref.Model)
+		}
+		fmt.Fprintf(w, "%s\t%s\t%s\t%.200s\n", o.Provider, o.Price, scoreText(o.Score), inert(strings.Join(models, ", ")))
+	}
 }
 
 func deskFundCommand(c *cli) *cobra.Command {
@@ -249,15 +245,11 @@ func writePayout(w io.Writer, p hook.Payment) {
 	fmt.Fprintf(w, "payout\t%s\n", p.Hash)
 }
 
-func deskJobsCommand(c *cli) *cobra.Command {
-	return deskQuery(c, "jobs", "List what this node has asked", http.MethodGet, "/v1/node/desk/jobs",
-		func(asks []desk.Ask) any { return map[string]any{"jobs": asks} },
-		func(w io.Writer, asks []desk.Ask) {
-			fmt.Fprintln(w, "ID\tASKED\tSTATUS\tPRICE\tPROMPT")
-			for _, k := range asks {
-				fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%.40s\n", inert(k.ID), k.Asked.Format(time.DateTime), k.Status, k.Order.Amount, inert(k.Spec.Prompt))
-			}
-		})
+func writeDeskJobs(w io.Writer, asks []desk.Ask) {
+	fmt.Fprintln(w, "ID\tASKED\tSTATUS\tPRICE\tPROMPT")
+	for _, k := range asks {
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%.40s\n", inert(k.ID), k.Asked.Format(time.DateTime), k.Status, k.Order.Amount, inert(k.Spec.Prompt))
+	}
 }
 
 func deskReclaimCommand(c *cli) *cobra.Command {
@@ -289,9 +281,4 @@ func deskReclaimCommand(c *cli) *cobra.Command {
 			})
 		},
 	}
-}
-
-func deskWithdrawCommand(c *cli) *cobra.Command {
-	return deskQuery(c, "withdraw", "Take back all of the deposit that no job holds", http.MethodPost, "/v1/node/desk/withdraw",
-		func(p hook.Payment) any { return p }, writePayout)
 }

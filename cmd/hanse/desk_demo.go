@@ -23,38 +23,32 @@ import (
 
 const deskDemoPrompt = "In one sentence, what is an escrow?"
 
-func deskDemoCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "demo",
-		Short: "Pay for a real model's answer and refuse a cheat, on a local network with a stand-in ledger",
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			ctx, d := cmd.Context(), demo{cli: &cli{stdin: c.stdin, stdout: c.stdout, stderr: c.stderr}}
-			if _, err := hub.Find(hub.Default, ""); err != nil {
-				d.say("The model is downloaded once, into the Hugging Face cache.")
-				if execute(ctx, []string{"model", "pull"}, c.stdin, c.stdout, c.stderr) != 0 {
-					return errors.New("the demo needs the model")
-				}
-			}
-			if d.program, err = os.Executable(); err != nil {
-				return err
-			}
-			if d.root, err = os.MkdirTemp("", "hanse-demo-"); err != nil {
-				return err
-			}
-			defer os.RemoveAll(d.root)
-			d.say("Starting three nodes and a stand-in Xahau ledger that runs the desk's real hook.\n# node0 is the desk's worker, node1 provides %s, and node2 asks.", hub.Default.Model)
-			if d.net, err = devnet.Start(ctx, devnet.Options{Dir: d.root, Nodes: 3, Program: d.program, Provider: true}); err != nil {
-				return err
-			}
-			defer func() { err = errors.Join(err, d.net.Stop()) }()
-			ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
-			defer cancel()
-			if err := d.honestJob(ctx); err != nil {
-				return err
-			}
-			return d.cheatedJob(ctx)
-		},
+func (c *cli) deskDemo(cmd *cobra.Command, _ []string) (err error) {
+	ctx, d := cmd.Context(), demo{cli: &cli{stdin: c.stdin, stdout: c.stdout, stderr: c.stderr}}
+	if _, err := hub.Find(hub.Default, ""); err != nil {
+		d.say("The model is downloaded once, into the Hugging Face cache.")
+		if execute(ctx, []string{"model", "pull"}, c.stdin, c.stdout, c.stderr) != 0 {
+			return errors.New("the demo needs the model")
+		}
 	}
+	if d.program, err = os.Executable(); err != nil {
+		return err
+	}
+	if d.root, err = os.MkdirTemp("", "hanse-demo-"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(d.root)
+	d.say("Starting three nodes and a stand-in Xahau ledger that runs the desk's real hook.\n# node0 is the desk's worker, node1 provides %s, and node2 asks.", hub.Default.Model)
+	if d.net, err = devnet.Start(ctx, devnet.Options{Dir: d.root, Nodes: 3, Program: d.program, Provider: true}); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, d.net.Stop()) }()
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
+	defer cancel()
+	if err := d.honestJob(ctx); err != nil {
+		return err
+	}
+	return d.cheatedJob(ctx)
 }
 
 func (d demo) honestJob(ctx context.Context) error {

@@ -92,20 +92,14 @@ func (c *cli) deploy(cmd *cobra.Command, d *desk.Deployment) (err error) {
 	return errors.Join(os.Remove(c.folder().SeedPath(config.DeskSeed)), os.RemoveAll(progress))
 }
 
-func deskTopUpCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "top-up XAH",
-		Short: "Give money to the desk's fee balance, for good",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			amount, err := parseXAH(args[0])
-			if err != nil {
-				return badUsage(err)
-			}
-			reply, err := ask[native.DeskTopUp](cmd.Context(), c, http.MethodPost, "/v1/node/desk/top-up", native.DeskTopUp{Amount: amount})
-			if err != nil {
-				return mayHaveCharged(err, "see the desk's /health before giving again")
-			}
-			return c.print(map[string]any{"fee_balance_atomic": reply.Amount}, func(w io.Writer) { fmt.Fprintf(w, "The fee balance is %s.\n", reply.Amount) })
-		},
+func (c *cli) topUpDesk(cmd *cobra.Command, args []string) error {
+	amount, err := parseXAH(args[0])
+	if err != nil {
+		return badUsage(err)
 	}
+	reply, err := ask[native.DeskTopUp](cmd.Context(), c, http.MethodPost, "/v1/node/desk/top-up", native.DeskTopUp{Amount: amount})
+	if err != nil {
+		return mayHaveCharged(err, "see the desk's /health before giving again")
+	}
+	return c.print(map[string]any{"fee_balance_atomic": reply.Amount}, func(w io.Writer) { fmt.Fprintf(w, "The fee balance is %s.\n", reply.Amount) })
 }

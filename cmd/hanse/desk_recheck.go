@@ -16,24 +16,16 @@ import (
 	"hanse/node/role/desk"
 )
 
-const disagreesStatus = 1
-
-func deskEvidenceCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "evidence CREF",
-		Short: "Print a job's prompt and signed proof, for `hanse desk recheck` on any node",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			cref, err := xahau.ParseHash(args[0])
-			if err != nil {
-				return badUsage(err)
-			}
-			evidence, err := ask[desk.Evidence](cmd.Context(), c, http.MethodGet, "/v1/node/desk/evidence/"+cref.String(), nil)
-			if err != nil {
-				return err
-			}
-			return writeJSON(c.stdout, evidence)
-		},
+func (c *cli) showEvidence(cmd *cobra.Command, args []string) error {
+	cref, err := xahau.ParseHash(args[0])
+	if err != nil {
+		return badUsage(err)
 	}
+	evidence, err := ask[desk.Evidence](cmd.Context(), c, http.MethodGet, "/v1/node/desk/evidence/"+cref.String(), nil)
+	if err != nil {
+		return err
+	}
+	return writeJSON(c.stdout, evidence)
 }
 
 // recheck is a second opinion beside the verdicts on record.
@@ -60,13 +52,7 @@ func deskRecheckCommand(c *cli) *cobra.Command {
 				fmt.Fprintf(w, "here\t%s: %s\n", r.Decision, r.Why)
 			})
 		}
-		switch {
-		case err != nil:
-			return exitError{undecidedStatus, err}
-		case !r.Agrees:
-			return exitError{disagreesStatus, nil}
-		}
-		return nil
+		return exitUnless(r.Agrees, undecided(err))
 	}
 	return cmd
 }

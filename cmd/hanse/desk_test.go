@@ -63,7 +63,7 @@ func TestDeskCommands(t *testing.T) {
 	nodetest.Await(t, "the verdict", func() bool {
 		return hanseIn(t, provider, "desk", "recheck", evidence, "--model-dir", model).status == 0
 	})
-	require.Equal(t, disagreesStatus, hanseIn(t, provider, "desk", "recheck", evidence, "--model-dir", toploctest.New(2).Folder(t)).status)
+	require.Equal(t, failedStatus, hanseIn(t, provider, "desk", "recheck", evidence, "--model-dir", toploctest.New(2).Folder(t)).status)
 	require.NoError(t, os.WriteFile(evidence, []byte(strings.Replace(proof, "Why?", "How?", 1)), 0o600))
 	require.Equal(t, undecidedStatus, hanseIn(t, provider, "desk", "recheck", evidence, "--model-dir", model).status)
 

@@ -39,10 +39,7 @@ func doctorCommand(c *cli) *cobra.Command {
 					}
 				}
 			})
-			if err == nil && !report.Healthy {
-				return exitError{status: 1}
-			}
-			return err
+			return exitUnless(report.Healthy, err)
 		},
 	}
 }
@@ -73,22 +70,10 @@ func (c *cli) checkStore(ctx context.Context) error {
 	return err
 }
 
-func readyCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "ready",
-		Short: "Exit 0 if the node is ready for work, for a container's health check",
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return c.download(cmd.Context(), io.Discard, http.MethodGet, "/readyz", nil)
-		},
-	}
+func (c *cli) checkReady(cmd *cobra.Command, _ []string) error {
+	return c.download(cmd.Context(), io.Discard, http.MethodGet, "/readyz", nil)
 }
 
-func versionCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "version",
-		Short: "Print this program's version",
-		RunE: func(*cobra.Command, []string) error {
-			return c.print(map[string]string{"version": node.Version()}, func(w io.Writer) { fmt.Fprintln(w, node.Version()) })
-		},
-	}
+func (c *cli) showVersion(*cobra.Command, []string) error {
+	return c.print(map[string]string{"version": node.Version()}, func(w io.Writer) { fmt.Fprintln(w, node.Version()) })
 }

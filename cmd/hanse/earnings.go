@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"hanse/internal/fault"
+	"hanse/internal/ptr"
 	"hanse/node/call"
 	"hanse/node/statement"
 )
@@ -24,11 +25,7 @@ func earningsCommand(c *cli) *cobra.Command {
 			if asCSV {
 				return c.download(cmd.Context(), c.rawOutput(), http.MethodGet, path+"&format=csv", nil)
 			}
-			earnings, err := ask[call.Earnings](cmd.Context(), c, http.MethodGet, path, nil)
-			if err != nil {
-				return err
-			}
-			return c.print(earnings, func(w io.Writer) { writeEarnings(w, earnings) })
+			return show(cmd.Context(), c, http.MethodGet, path, nil, writeEarnings)
 		},
 	}
 	cmd.Flags().String("since", "", "count sales from this UTC `DATE` on, such as 2027-01-31")
@@ -42,10 +39,7 @@ func writeEarnings(w io.Writer, e call.Earnings) {
 		fmt.Fprintln(w, "TIME\tCAPABILITY\tSTATUS\tAMOUNT\tPAYMENT\tREFUND\tID")
 	}
 	for _, s := range e.Sales {
-		var refund call.RefundStatus
-		if s.Refund != nil {
-			refund = s.Refund.Status
-		}
+		refund := ptr.OrZero(s.Refund).Status
 		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", s.Created.Format(time.RFC3339), s.Capability, s.Status, s.Amount, s.Settlement, refund, s.RequestID)
 	}
 	fmt.Fprintf(w, "%s took %s. Refunded: %s. Owed: %s. Bounties won: %s.\n", counted(e.Count, "sale"), e.Taken, e.Refunded, e.Owed, e.Bounties)

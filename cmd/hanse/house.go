@@ -22,42 +22,28 @@ import (
 )
 
 func houseCommand(c *cli) *cobra.Command {
-	status := func(name, short, method string, body any) *cobra.Command {
-		return &cobra.Command{
-			Use: name, Short: short,
-			RunE: func(cmd *cobra.Command, _ []string) error {
-				s, err := ask[host.Status](cmd.Context(), c, method, "/v1/node/house", body)
-				if err != nil {
-					return err
-				}
-				return c.print(s, func(w io.Writer) { writeHouseStatus(w, s) })
-			},
-		}
+	status := func(method string, body any) action {
+		return shows(c, method, "/v1/node/house", body, writeHouseStatus)
 	}
-	return group("house", "Audit any house, or run this one", houseAuditCommand(c), houseWithdrawCommand(c),
-		status("status", "Show what this house holds, and each stuck payment with what to do about it", http.MethodGet, nil),
-		status("pause", "Take no new deposits; releases and refunds go on", http.MethodPatch, native.HousePause{Paused: true}),
-		status("resume", "Take deposits again", http.MethodPatch, native.HousePause{}),
+	return group("house", "Audit any house, or run this one", houseAuditCommand(c),
+		leaf("withdraw", "Move money that was sent to this house's wallet by mistake to the node's wallet; no deposit is touched", c.withdrawSurplus),
+		leaf("status", "Show what this house holds, and each stuck payment with what to do about it", status(http.MethodGet, nil)),
+		leaf("pause", "Take no new deposits; releases and refunds go on", status(http.MethodPatch, native.HousePause{Paused: true})),
+		leaf("resume", "Take deposits again", status(http.MethodPatch, native.HousePause{})),
 	)
 }
 
-func houseWithdrawCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "withdraw",
-		Short: "Move money that was sent to this house's wallet by mistake to the node's wallet; no deposit is touched",
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			surplus, err := ask[houses.Surplus](cmd.Context(), c, http.MethodPost, "/v1/node/house/withdrawals", nil)
-			if err != nil {
-				return err
-			}
-			if surplus.State != escrow.Settled {
-				return fault.New("outcome_unknown", "the transfer of %s is %s; run this again", surplus.Amount, surplus.State)
-			}
-			return c.print(surplus, func(w io.Writer) {
-				fmt.Fprintf(w, "Moved %s to the node's wallet in %s. `hanse wallet send` can return it.\n", surplus.Amount, surplus.Transaction)
-			})
-		},
+func (c *cli) withdrawSurplus(cmd *cobra.Command, _ []string) error {
+	surplus, err := ask[houses.Surplus](cmd.Context(), c, http.MethodPost, "/v1/node/house/withdrawals", nil)
+	if err != nil {
+		return err
 	}
+	if surplus.State != escrow.Settled {
+		return fault.New("outcome_unknown", "the transfer of %s is %s; run this again", surplus.Amount, surplus.State)
+	}
+	return c.print(surplus, func(w io.Writer) {
+		fmt.Fprintf(w, "Moved %s to the node's wallet in %s. `hanse wallet send` can return it.\n", surplus.Amount, surplus.Transaction)
+	})
 }
 
 // namedHouses reads peer ids, where "self" is the folder's node.
@@ -115,10 +101,7 @@ func houseAuditCommand(c *cli) *cobra.Command {
 					fmt.Fprintf(w, "FAILED\t%s: %s %s\n", finding.Code, finding.Message, finding.Task)
 				}
 			})
-			if err == nil && !a.OK {
-				return exitError{status: 1}
-			}
-			return err
+			return exitUnless(a.OK, err)
 		},
 	}
 	cmd.Flags().BoolVar(&full, "full", false, "read every transfer that the house ever made, not a sample; it takes four RPC calls for each deposit, and keeps its progress")

@@ -25,7 +25,10 @@ import (
 
 func ledgerCommand(c *cli) *cobra.Command {
 	return group("ledger", "Show, verify and export the signed chains",
-		ledgerShowCommand(c), ledgerVerifyCommand(c), ledgerExportCommand(c), ledgerRestartCommand(c))
+		ledgerShowCommand(c), ledgerVerifyCommand(c),
+		leaf("export [NODE...]", "Write all chains, or some, to standard output as JSON lines that anyone can verify", c.exportChains),
+		leaf("restart", "Give a stopped node whose chain has forked a new key and a new chain", c.restartChain),
+	)
 }
 
 // readLedger asks the node if it runs, and else opens its store.
@@ -106,24 +109,18 @@ func writeEntries(w io.Writer, shown native.Entries) {
 	}
 }
 
-func ledgerExportCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "export [NODE...]",
-		Short: "Write all chains, or some, to standard output as JSON lines that anyone can verify",
-		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			nodes := make([]identity.NodeKey, len(args))
-			for i, arg := range args {
-				if nodes[i], err = parseNode(arg); err != nil {
-					return err
-				}
-			}
-			err = c.exportLedger(cmd.Context(), c.stdout, nodes)
-			if err == nil && len(nodes) == 0 {
-				c.noteLeftOut(cmd.Context())
-			}
+func (c *cli) exportChains(cmd *cobra.Command, args []string) (err error) {
+	nodes := make([]identity.NodeKey, len(args))
+	for i, arg := range args {
+		if nodes[i], err = parseNode(arg); err != nil {
 			return err
-		},
+		}
 	}
+	err = c.exportLedger(cmd.Context(), c.stdout, nodes)
+	if err == nil && len(nodes) == 0 {
+		c.noteLeftOut(cmd.Context())
+	}
+	return err
 }
 
 func (c *cli) exportLedger(ctx context.Context, to io.Writer, nodes []identity.NodeKey) error {
@@ -206,19 +203,13 @@ func writeAudit(w io.Writer, a ledger.Audit) {
 	}
 }
 
-func ledgerRestartCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "restart",
-		Short: "Give a stopped node whose chain has forked a new key and a new chain",
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			keys, err := node.Rekey(cmd.Context(), c.folder())
-			if err != nil {
-				return err
-			}
-			return c.print(keys, func(w io.Writer) {
-				fmt.Fprintf(w, "This node is now %s. With `hanse run`, its operator and services move to the new chain.\n"+
-					"Other agents that it hosted must register again, and peers that dial %s need the new id.\n", keys.New, keys.Old)
-			})
-		},
+func (c *cli) restartChain(cmd *cobra.Command, _ []string) error {
+	keys, err := node.Rekey(cmd.Context(), c.folder())
+	if err != nil {
+		return err
 	}
+	return c.print(keys, func(w io.Writer) {
+		fmt.Fprintf(w, "This node is now %s. With `hanse run`, its operator and services move to the new chain.\n"+
+			"Other agents that it hosted must register again, and peers that dial %s need the new id.\n", keys.New, keys.Old)
+	})
 }

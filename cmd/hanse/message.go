@@ -30,7 +30,10 @@ type messenger struct {
 func messageCommand(c *cli) *cobra.Command {
 	m := &messenger{cli: c}
 	cmd := group("message", "Exchange messages with agents of any node, and read events",
-		m.sendCommand(), m.replyCommand(), m.listCommand(), m.showCommand(), m.eventsCommand())
+		m.sendCommand(), m.listCommand(), m.eventsCommand(),
+		leaf("reply MESSAGE TEXT", "Reply to a message; - reads the text from standard input", m.reply),
+		leaf("show MESSAGE", "Read a message", m.show),
+	)
 	cmd.PersistentFlags().StringVar(&m.service, "as", "", "act as this node's published service of this name, not as the operator")
 	return cmd
 }
@@ -91,18 +94,12 @@ func (m *messenger) sendCommand() *cobra.Command {
 	return cmd
 }
 
-func (m *messenger) replyCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "reply MESSAGE TEXT",
-		Short: "Reply to a message; - reads the text from standard input",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			body, err := m.text(args[1])
-			if err != nil {
-				return err
-			}
-			return m.send(cmd.Context(), "/v1/messages/"+url.PathEscape(args[0])+"/reply", inbox.Draft{Body: body})
-		},
+func (m *messenger) reply(cmd *cobra.Command, args []string) error {
+	body, err := m.text(args[1])
+	if err != nil {
+		return err
 	}
+	return m.send(cmd.Context(), "/v1/messages/"+url.PathEscape(args[0])+"/reply", inbox.Draft{Body: body})
 }
 
 func (m *messenger) text(given string) (string, error) {
@@ -172,22 +169,16 @@ func messageState(message basedagents.Message) string {
 	return message.Status
 }
 
-func (m *messenger) showCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "show MESSAGE",
-		Short: "Read a message",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			one, err := signedAs[basedagents.OneMessage](cmd.Context(), m, http.MethodGet, "/v1/messages/"+url.PathEscape(args[0]), nil)
-			if err != nil {
-				return err
-			}
-			return m.print(one, func(w io.Writer) {
-				message := one.Message
-				fmt.Fprintf(w, "From\t%s (%s)\nTo\t%s\nTime\t%s\nStatus\t%s\nSubject\t%s\n\n%s\n", message.From, inert(message.FromName),
-					message.To, message.Created, messageState(message), inert(message.Subject), inertLines(message.Body))
-			})
-		},
+func (m *messenger) show(cmd *cobra.Command, args []string) error {
+	one, err := signedAs[basedagents.OneMessage](cmd.Context(), m, http.MethodGet, "/v1/messages/"+url.PathEscape(args[0]), nil)
+	if err != nil {
+		return err
 	}
+	return m.print(one, func(w io.Writer) {
+		message := one.Message
+		fmt.Fprintf(w, "From\t%s (%s)\nTo\t%s\nTime\t%s\nStatus\t%s\nSubject\t%s\n\n%s\n", message.From, inert(message.FromName),
+			message.To, message.Created, messageState(message), inert(message.Subject), inertLines(message.Body))
+	})
 }
 
 func (m *messenger) eventsCommand() *cobra.Command {
@@ -205,11 +196,7 @@ func (m *messenger) eventsCommand() *cobra.Command {
 			}
 			return m.print(page, func(w io.Writer) {
 				for _, event := range page.Events {
-					about := ""
-					if event.RefID != nil {
-						about = *event.RefID
-					}
-					fmt.Fprintf(w, "%s\t%s\t%s\n", event.Created, inert(event.Type), inert(about))
+					fmt.Fprintf(w, "%s\t%s\t%s\n", event.Created, inert(event.Type), inert(shown(event.RefID)))
 				}
 			})
 		},

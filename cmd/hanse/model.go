@@ -11,7 +11,9 @@ import (
 )
 
 func modelCommand(c *cli) *cobra.Command {
-	return group("model", "Get language models for TOPLOC jobs", modelPullCommand(c), modelAddCommand(c))
+	return group("model", "Get language models for TOPLOC jobs", modelPullCommand(c),
+		leaf("add MODEL REVISION FOLDER", "Declare which model a folder holds, for use with --model-dir", c.addModel),
+	)
 }
 
 func modelDirFlag(cmd *cobra.Command) *string {
@@ -50,18 +52,12 @@ func modelPullCommand(c *cli) *cobra.Command {
 	return cmd
 }
 
-func modelAddCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "add MODEL REVISION FOLDER",
-		Short: "Declare which model a folder holds, for use with --model-dir",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			snapshot, err := hub.Add(cmd.Context(), hub.Ref{Model: args[0], Revision: args[1]}, args[2])
-			if err != nil {
-				return err
-			}
-			return c.printSnapshot(snapshot)
-		},
+func (c *cli) addModel(cmd *cobra.Command, args []string) error {
+	snapshot, err := hub.Add(cmd.Context(), hub.Ref{Model: args[0], Revision: args[1]}, args[2])
+	if err != nil {
+		return err
 	}
+	return c.printSnapshot(snapshot)
 }
 
 func (c *cli) printSnapshot(s *hub.Snapshot) error {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"slices"
 	"strconv"
 
@@ -17,22 +18,25 @@ import (
 
 func networkCommand(c *cli) *cobra.Command {
 	return group("network", "Found a network, invite others to it, and run it",
-		networkCreateCommand(c), networkTicketCommand(c), networkShowCommand(c), networkLogCommand(c), networkIDCommand(c), networkPeersCommand(c), networkTokenCommand(c),
-		networkUpdateCommand(c), networkAdmitCommand(c), networkRemoveCommand(c), networkImportCommand(c), networkAcceptCommand(c))
+		networkCreateCommand(c), networkUpdateCommand(c), networkAcceptCommand(c),
+		leaf("ticket", "Print the line that lets another node join", c.showTicket),
+		leaf("show", "Show the network file, and any change that waits for your consent", c.showNetwork),
+		leaf("log", "List each change of the network, and who signed it", c.showNetworkLog),
+		leaf("id", "Print the ids that an admin needs to admit this node or give it a part; it need not have joined", c.showIDs),
+		leaf("token", "Print the token that lets a client use this node's HTTP API in a closed network; it cannot spend", c.showGuestToken),
+		leaf("peers", "List the connected nodes, and the version of hanse that each runs", shows(c, http.MethodGet, "/v1/node/peers", nil, writePeers)),
+		leaf("import FILE", "Take a later version of the network file from another member's network.json", c.importNetwork),
+		leaf("admit PEER_ID...", "Let nodes into a closed network, as an admin", c.changeMembers(true)),
+		leaf("remove PEER_ID...", "Cut nodes off from a closed network at once, as an admin", c.changeMembers(false)),
+	)
 }
 
-func networkTicketCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "ticket",
-		Short: "Print the line that lets another node join",
-		RunE: func(*cobra.Command, []string) error {
-			n, err := c.folder().Network()
-			if err != nil {
-				return err
-			}
-			return c.printTicket(n)
-		},
+func (c *cli) showTicket(*cobra.Command, []string) error {
+	n, err := c.folder().Network()
+	if err != nil {
+		return err
 	}
+	return c.printTicket(n)
 }
 
 func networkCreateCommand(c *cli) *cobra.Command {

@@ -15,26 +15,20 @@ import (
 	"hanse/node/api/native"
 )
 
-func reportCommand(use, short string, run func(*cobra.Command) error) *cobra.Command {
-	return &cobra.Command{Use: use, Short: short, RunE: func(cmd *cobra.Command, _ []string) error { return run(cmd) }}
-}
-
-func networkShowCommand(c *cli) *cobra.Command {
-	return reportCommand("show", "Show the network file, and any change that waits for your consent", func(cmd *cobra.Command) error {
-		file, err := c.folder().SignedNetwork()
-		if err != nil {
-			return err
-		}
-		view, err := ask[native.NetworkView](cmd.Context(), c, http.MethodGet, networkPath, nil)
-		if fault.Is(err, "not_running") {
-			c.note("The node is not running, so this is the last version that it heard of.")
-			view, err = native.ViewOf(file), nil
-		}
-		if err != nil {
-			return err
-		}
-		return c.print(view, func(w io.Writer) { writeNetwork(w, view) })
-	})
+func (c *cli) showNetwork(cmd *cobra.Command, _ []string) error {
+	file, err := c.folder().SignedNetwork()
+	if err != nil {
+		return err
+	}
+	view, err := ask[native.NetworkView](cmd.Context(), c, http.MethodGet, networkPath, nil)
+	if fault.Is(err, "not_running") {
+		c.note("The node is not running, so this is the last version that it heard of.")
+		view, err = native.ViewOf(file), nil
+	}
+	if err != nil {
+		return err
+	}
+	return c.print(view, func(w io.Writer) { writeNetwork(w, view) })
 }
 
 func writeNetwork(w io.Writer, v native.NetworkView) {
@@ -58,7 +52,7 @@ func writeNetwork(w io.Writer, v native.NetworkView) {
 	if v.ShortEntries {
 		fmt.Fprintln(w, "Entries\tshort")
 	}
-	writeNotices(w, v.Notices)
+	writeEach(w, "Notice", v.Notices)
 }
 
 func writeEach[T any](w io.Writer, label string, items []T) {
@@ -67,68 +61,52 @@ func writeEach[T any](w io.Writer, label string, items []T) {
 	}
 }
 
-func writeNotices(w io.Writer, notices []string) { writeEach(w, "Notice", notices) }
-
-func networkLogCommand(c *cli) *cobra.Command {
-	return reportCommand("log", "List each change of the network, and who signed it", func(*cobra.Command) error {
-		file, err := c.folder().SignedNetwork()
-		if err != nil {
-			return err
+func (c *cli) showNetworkLog(*cobra.Command, []string) error {
+	file, err := c.folder().SignedNetwork()
+	if err != nil {
+		return err
+	}
+	updates := file.Updates()
+	return c.print(map[string]any{"updates": updates}, func(w io.Writer) {
+		fmt.Fprintln(w, "VERSION\tTIME\tADMIN\tCHANGE")
+		for _, u := range updates {
+			change, _ := json.Marshal(u.Change) // It was read from JSON.
+			fmt.Fprintf(w, "%d\t%s\t%s\t%s\n", u.Version, u.Time.Format(time.RFC3339), u.Admin, inert(string(change)))
 		}
-		updates := file.Updates()
-		return c.print(map[string]any{"updates": updates}, func(w io.Writer) {
-			fmt.Fprintln(w, "VERSION\tTIME\tADMIN\tCHANGE")
-			for _, u := range updates {
-				change, _ := json.Marshal(u.Change) // It was read from JSON.
-				fmt.Fprintf(w, "%d\t%s\t%s\t%s\n", u.Version, u.Time.Format(time.RFC3339), u.Admin, inert(string(change)))
-			}
-		})
 	})
 }
 
-func networkIDCommand(c *cli) *cobra.Command {
-	return reportCommand("id", "Print the ids that an admin needs to admit this node or give it a part; it need not have joined", func(*cobra.Command) error {
-		keys, err := c.folder().Keys()
-		if err != nil {
-			return err
-		}
-		peer, agent := identity.NodeOf(keys.Node), identity.AgentOf(keys.Agent)
-		return c.print(map[string]any{"peer_id": peer, "agent_id": agent}, func(w io.Writer) {
-			fmt.Fprintf(w, "Node\t%s\tfor a member, a bootstrap node or a house\nOperator\t%s\tfor an admin or an anchor\n", peer, agent)
-		})
+func (c *cli) showIDs(*cobra.Command, []string) error {
+	keys, err := c.folder().Keys()
+	if err != nil {
+		return err
+	}
+	peer, agent := identity.NodeOf(keys.Node), identity.AgentOf(keys.Agent)
+	return c.print(map[string]any{"peer_id": peer, "agent_id": agent}, func(w io.Writer) {
+		fmt.Fprintf(w, "Node\t%s\tfor a member, a bootstrap node or a house\nOperator\t%s\tfor an admin or an anchor\n", peer, agent)
 	})
 }
 
-func networkPeersCommand(c *cli) *cobra.Command {
-	return reportCommand("peers", "List the connected nodes, and the version of hanse that each runs", func(cmd *cobra.Command) error {
-		peers, err := ask[native.Peers](cmd.Context(), c, http.MethodGet, "/v1/node/peers", nil)
-		if err != nil {
-			return err
-		}
-		return c.print(peers, func(w io.Writer) {
-			fmt.Fprintln(w, "PEER\tVERSION\tADDRESS")
-			for _, p := range peers.Peers {
-				fmt.Fprintf(w, "%s\t%s\t%s\n", p.ID, inert(p.Version), inert(p.Address))
-			}
-		})
-	})
+func writePeers(w io.Writer, peers native.Peers) {
+	fmt.Fprintln(w, "PEER\tVERSION\tADDRESS")
+	for _, p := range peers.Peers {
+		fmt.Fprintf(w, "%s\t%s\t%s\n", p.ID, inert(p.Version), inert(p.Address))
+	}
 }
 
-func networkTokenCommand(c *cli) *cobra.Command {
-	return reportCommand("token", "Print the token that lets a client use this node's HTTP API in a closed network; it cannot spend", func(*cobra.Command) error {
-		file, err := c.folder().Network()
-		if err != nil {
-			return err
-		}
-		if !file.Closed {
-			return fault.New("open_network", "this network is open, so clients need no token")
-		}
-		keys, err := c.folder().Keys()
-		if err != nil {
-			return err
-		}
-		token := keys.GuestToken()
-		c.note("Send it in the header %s. A client that cannot set one adds %sTOKEN to its base URL.", api.GuestHeader, api.GuestPrefix)
-		return c.print(map[string]string{"token": token, "header": api.GuestHeader, "path_prefix": api.GuestPrefix + token}, func(w io.Writer) { fmt.Fprintln(w, token) })
-	})
+func (c *cli) showGuestToken(*cobra.Command, []string) error {
+	file, err := c.folder().Network()
+	if err != nil {
+		return err
+	}
+	if !file.Closed {
+		return fault.New("open_network", "this network is open, so clients need no token")
+	}
+	keys, err := c.folder().Keys()
+	if err != nil {
+		return err
+	}
+	token := keys.GuestToken()
+	c.note("Send it in the header %s. A client that cannot set one adds %sTOKEN to its base URL.", api.GuestHeader, api.GuestPrefix)
+	return c.print(map[string]string{"token": token, "header": api.GuestHeader, "path_prefix": api.GuestPrefix + token}, func(w io.Writer) { fmt.Fprintln(w, token) })
 }

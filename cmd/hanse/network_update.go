@@ -173,11 +173,7 @@ func (f moneyFlags) deskOver(held *network.Network) *network.Desk {
 }
 
 func (c *cli) changeNetwork(cmd *cobra.Command, method, path string, body any) error {
-	spread, err := ask[netfile.Spread](cmd.Context(), c, method, path, body)
-	if err != nil {
-		return err
-	}
-	return c.print(spread, func(w io.Writer) {
+	return show(cmd.Context(), c, method, path, body, func(w io.Writer, spread netfile.Spread) {
 		if !spread.Changed {
 			fmt.Fprint(w, "That changes nothing. ")
 		}
@@ -186,42 +182,30 @@ func (c *cli) changeNetwork(cmd *cobra.Command, method, path string, body any) e
 	})
 }
 
-func membersCommand(c *cli, use, short string, members func(*network.Change) *[]identity.NodeKey) *cobra.Command {
-	return &cobra.Command{
-		Use: use + " PEER_ID...", Short: short,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			var change network.Change
-			if err := idsFlag("PEER_ID", members(&change)).Set(strings.Join(args, ",")); err != nil {
-				return badUsage(err)
-			}
-			return c.changeNetwork(cmd, http.MethodPatch, networkPath, change)
-		},
+// changeMembers admits the nodes that the arguments name, or removes them.
+func (c *cli) changeMembers(admit bool) action {
+	return func(cmd *cobra.Command, args []string) error {
+		var change network.Change
+		members := &change.Remove.Members
+		if admit {
+			members = &change.Add.Members
+		}
+		if err := idsFlag("PEER_ID", members).Set(strings.Join(args, ",")); err != nil {
+			return badUsage(err)
+		}
+		return c.changeNetwork(cmd, http.MethodPatch, networkPath, change)
 	}
 }
 
-func networkAdmitCommand(c *cli) *cobra.Command {
-	return membersCommand(c, "admit", "Let nodes into a closed network, as an admin", func(change *network.Change) *[]identity.NodeKey { return &change.Add.Members })
-}
-
-func networkRemoveCommand(c *cli) *cobra.Command {
-	return membersCommand(c, "remove", "Cut nodes off from a closed network at once, as an admin", func(change *network.Change) *[]identity.NodeKey { return &change.Remove.Members })
-}
-
-func networkImportCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "import FILE",
-		Short: "Take a later version of the network file from another member's network.json",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			raw, err := textfile.Read(args[0], network.MaxBytes)
-			if err != nil {
-				return err
-			}
-			if _, err := network.Parse(raw); err != nil {
-				return fmt.Errorf("%s: %w", args[0], err)
-			}
-			return c.changeNetwork(cmd, http.MethodPut, networkPath+"/file", jsontext.Value(raw))
-		},
+func (c *cli) importNetwork(cmd *cobra.Command, args []string) error {
+	raw, err := textfile.Read(args[0], network.MaxBytes)
+	if err != nil {
+		return err
 	}
+	if _, err := network.Parse(raw); err != nil {
+		return fmt.Errorf("%s: %w", args[0], err)
+	}
+	return c.changeNetwork(cmd, http.MethodPut, networkPath+"/file", jsontext.Value(raw))
 }
 
 func networkAcceptCommand(c *cli) *cobra.Command {
@@ -234,13 +218,9 @@ func networkAcceptCommand(c *cli) *cobra.Command {
 			if err != nil {
 				return badUsage(errors.New("the version is the number that `hanse network show` prints"))
 			}
-			view, err := ask[native.NetworkView](cmd.Context(), c, http.MethodPost, networkPath+"/accept", native.Acceptance{Version: version})
-			if err != nil {
-				return err
-			}
-			return c.print(view, func(w io.Writer) {
+			return show(cmd.Context(), c, http.MethodPost, networkPath+"/accept", native.Acceptance{Version: version}, func(w io.Writer, view native.NetworkView) {
 				fmt.Fprintf(w, "Agreed to version %d.\n", view.Version)
-				writeNotices(w, view.Notices)
+				writeEach(w, "Notice", view.Notices)
 			})
 		},
 	}

@@ -140,16 +140,6 @@ func parseHeaders(texts []string) (headers []link.Header, err error) {
 	return headers, nil
 }
 
-func unpublishCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "unpublish AGENT",
-		Short: "Withdraw a service, by its agent id or name",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			gone, err := ask[native.Unpublished](cmd.Context(), c, http.MethodDelete, "/v1/node/services/"+url.PathEscape(args[0]), nil)
-			if err != nil {
-				return err
-			}
-			return c.print(gone, func(w io.Writer) { fmt.Fprintf(w, "Withdrew %s.\n", gone.Agent) })
-		},
-	}
+func (c *cli) unpublish(cmd *cobra.Command, args []string) error {
+	return show(cmd.Context(), c, http.MethodDelete, "/v1/node/services/"+url.PathEscape(args[0]), nil, func(w io.Writer, gone native.Unpublished) { fmt.Fprintf(w, "Withdrew %s.\n", gone.Agent) })
 }

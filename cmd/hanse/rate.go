@@ -26,11 +26,7 @@ func rateCommand(c *cli) *cobra.Command {
 				return fault.New("bad_request", "give a verdict too: `hanse rate %.60s pass`, or fail, or timeout", args[0])
 			}
 			report.Result = reputation.Result(strings.ToLower(args[1]))
-			why, err := ask[trust.Why](cmd.Context(), c, http.MethodPost, trustPath(args[0])+"/verdicts", report)
-			if err != nil {
-				return err
-			}
-			return c.print(why, func(w io.Writer) {
+			return show(cmd.Context(), c, http.MethodPost, trustPath(args[0])+"/verdicts", report, func(w io.Writer, why trust.Why) {
 				fmt.Fprintf(w, "Rated %s: %s. Its score here is now %s.\n", fullName(why, why.Agent), report.Result, scoreText(why.Shown()))
 			})
 		},

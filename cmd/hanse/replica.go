@@ -22,7 +22,9 @@ func replicasPath(agent string) string {
 }
 
 func replicaCommand(c *cli) *cobra.Command {
-	return group("replica", "Let other nodes sell for one of this node's agents", replicaAddCommand(c), replicaRevokeCommand(c))
+	return group("replica", "Let other nodes sell for one of this node's agents", replicaAddCommand(c),
+		leaf("revoke AGENT PEER_ID", "Stop a node from selling for an agent", c.revokeReplica),
+	)
 }
 
 func replicaAddCommand(c *cli) *cobra.Command {
@@ -51,21 +53,15 @@ func replicaAddCommand(c *cli) *cobra.Command {
 	}
 }
 
-func replicaRevokeCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "revoke AGENT PEER_ID",
-		Short: "Stop a node from selling for an agent",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			revoked, err := ask[publish.Revoked](cmd.Context(), c, http.MethodDelete, replicasPath(args[0])+"/"+url.PathEscape(args[1]), nil)
-			if err != nil {
-				return err
-			}
-			if !revoked.Told {
-				c.note("Note: the replica did not answer. Buyers' nodes drop it now, and it is told when it is back.")
-			}
-			return c.print(revoked, func(w io.Writer) { fmt.Fprintf(w, "%s no longer sells for %s.\n", revoked.Node, revoked.Agent) })
-		},
+func (c *cli) revokeReplica(cmd *cobra.Command, args []string) error {
+	revoked, err := ask[publish.Revoked](cmd.Context(), c, http.MethodDelete, replicasPath(args[0])+"/"+url.PathEscape(args[1]), nil)
+	if err != nil {
+		return err
 	}
+	if !revoked.Told {
+		c.note("Note: the replica did not answer. Buyers' nodes drop it now, and it is told when it is back.")
+	}
+	return c.print(revoked, func(w io.Writer) { fmt.Fprintf(w, "%s no longer sells for %s.\n", revoked.Node, revoked.Agent) })
 }
 
 func readGrant(path string) (*publish.Grant, error) {

@@ -5,6 +5,8 @@ import (
 	"io"
 	"strings"
 
+	"github.com/spf13/cobra"
+
 	"hanse/internal/textfile"
 	"hanse/node/api/native"
 	"hanse/node/config"
@@ -19,6 +21,20 @@ func ask[T any](ctx context.Context, c *cli, method, path string, body any) (res
 		return result, err
 	}
 	return native.Do[T](ctx, client, method, path, body)
+}
+
+// show prints the node's answer to one request.
+func show[T any](ctx context.Context, c *cli, method, path string, body any, write func(io.Writer, T)) error {
+	result, err := ask[T](ctx, c, method, path, body)
+	if err != nil {
+		return err
+	}
+	return c.print(result, func(w io.Writer) { write(w, result) })
+}
+
+// shows is the action of a command that only shows what one route returns.
+func shows[T any](c *cli, method, path string, body any, write func(io.Writer, T)) action {
+	return func(cmd *cobra.Command, _ []string) error { return show(cmd.Context(), c, method, path, body, write) }
 }
 
 // download copies a long answer of the running node.

@@ -71,7 +71,7 @@ func (c *cli) printResult(result call.Result, delivered bool) error {
 			return result.Error
 		}
 		c.note("hanse: %v", result.Error)
-		return exitError{1, writeJSON(c.stdout, result)}
+		return exitError{failedStatus, writeJSON(c.stdout, result)}
 	}
 	if c.json {
 		return writeJSON(c.stdout, result)

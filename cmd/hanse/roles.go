@@ -17,25 +17,14 @@ import (
 
 func verifierCommand(c *cli) *cobra.Command {
 	return group("verifier", "See this node's work as a verifier",
-		roleStatusCommand(c, "Show whom it probed or skipped, how that went, and what it spent", "/v1/node/verifier", writeVerifierStatus))
+		leaf("status", "Show whom it probed or skipped, how that went, and what it spent",
+			shows(c, http.MethodGet, "/v1/node/verifier", nil, writeVerifierStatus)))
 }
 
 func bootstrapCommand(c *cli) *cobra.Command {
 	return group("bootstrap", "See this node's work as a bootstrap node",
-		roleStatusCommand(c, "Show the peers let in, listings held, connections relayed and history served", "/v1/node/bootstrap", writeBootstrapStatus))
-}
-
-func roleStatusCommand[T any](c *cli, short, path string, write func(io.Writer, T)) *cobra.Command {
-	return &cobra.Command{
-		Use: "status", Short: short,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			status, err := ask[T](cmd.Context(), c, http.MethodGet, path, nil)
-			if err != nil {
-				return err
-			}
-			return c.print(status, func(w io.Writer) { write(w, status) })
-		},
-	}
+		leaf("status", "Show the peers let in, listings held, connections relayed and history served",
+			shows(c, http.MethodGet, "/v1/node/bootstrap", nil, writeBootstrapStatus)))
 }
 
 func writeVerifierStatus(w io.Writer, s verifier.Status) {

@@ -35,8 +35,8 @@ type exitError struct {
 func (e exitError) Error() string { return fmt.Sprint(e.err) }
 func (e exitError) Unwrap() error { return e.err }
 
-// usageStatus is the exit status for a wrong command line.
-const usageStatus = 2
+// The exit statuses of a failure, and of a wrong command line.
+const failedStatus, usageStatus = 1, 2
 
 func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	c := &cli{stdin: stdin, stdout: stdout, stderr: stderr}
@@ -66,7 +66,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	if err == nil {
 		return 0
 	}
-	exit := exitError{1, err}
+	exit := exitError{failedStatus, err}
 	if !understood {
 		c.json = c.json || slices.Contains(args, "--json")
 		exit = exitError{usageStatus, fault.New("usage", "%v; see `%s --help`", err, cmd.CommandPath())}
@@ -113,6 +113,14 @@ func defaultDir() string {
 		}
 	}
 	return filepath.Join(base, "hanse")
+}
+
+// exitUnless ends a command that checks something. If all else went well, it exits 1 unless the check holds.
+func exitUnless(holds bool, err error) error {
+	if err == nil && !holds {
+		return exitError{status: failedStatus}
+	}
+	return err
 }
 
 func badUsage(err error) error {

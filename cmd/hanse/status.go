@@ -5,32 +5,15 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/spf13/cobra"
 
 	"hanse/escrow/x402"
 	"hanse/ledger/identity"
 	"hanse/node/api/native"
 	"hanse/node/publish"
 )
-
-func statusCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "status",
-		Short: "Show the node's peers, services and unsettled payments",
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			status, err := ask[native.Status](cmd.Context(), c, http.MethodGet, "/v1/node/status", nil)
-			if err != nil {
-				return err
-			}
-			return c.print(status, func(w io.Writer) { writeStatus(w, status) })
-		},
-	}
-}
 
 func writeStatus(w io.Writer, s native.Status) {
 	fmt.Fprintf(w, "Node\t%s\nOperator\t%s\nNetwork\t%s (%.12s)\n", s.Peer, s.Agent, inert(s.Network), s.NetworkID)
@@ -40,25 +23,21 @@ func writeStatus(w io.Writer, s native.Status) {
 	}
 	fmt.Fprintf(w, "Version\t%s, with version %d of the network file\n", s.Version, s.NetworkVersion)
 	fmt.Fprintf(w, "Chains\t%d held; this node's has %d blocks\n", len(s.Heads), s.Heads[s.Peer.String()])
-	for _, address := range s.Addresses {
-		fmt.Fprintf(w, "Address\t%s\n", inert(address))
-	}
+	writeEach(w, "Address", s.Addresses)
 	for _, service := range s.Services {
 		writeService(w, service)
 	}
 	if s.Payments != nil {
 		fmt.Fprintf(w, "Payments\t%s\n", paymentsText(*s.Payments))
 	}
-	writeNotices(w, s.Notices)
+	writeEach(w, "Notice", s.Notices)
 	for _, p := range s.Unsettled {
 		fmt.Fprintf(w, "Unsettled\t%s of %s for %s, until %s\n", p.Kind, p.Amount, inert(p.Request), p.Expires.Format(time.RFC3339))
 	}
 	if c := s.Channels; c.Buying+c.Selling > 0 {
 		fmt.Fprintf(w, "Channels\t%d buying, with %s locked; %d selling, with %s unclaimed\n", c.Buying, c.Locked, c.Selling, c.Unclaimed)
 	}
-	for _, id := range s.Unrefunded {
-		fmt.Fprintf(w, "Refund owed\t%s\n", id)
-	}
+	writeEach(w, "Refund owed", s.Unrefunded)
 	for _, stuck := range s.Stuck {
 		fmt.Fprintf(w, "Stuck\t%s %s, since %s: %s\n", stuck.Kind, inert(stuck.ID), stuck.Since.Format(time.RFC3339), inert(stuck.Reason))
 	}

@@ -41,8 +41,9 @@ func taskCommand(c *cli) *cobra.Command {
 		cmd.Flags().IntVar(&act.Review.Delivery, "delivery", 0, "the `NUMBER` of the delivery to pay for; by default the one that you read last")
 	}
 	return group("task", "Post, do and review tasks, as this node's own agent",
-		taskPostCommand(c), taskListCommand(c), taskShowCommand(c), taskDeliverCommand(c), taskResultCommand(c),
-		taskWorkCommand(c), taskCasesCommand(c), taskRuleCommand(c),
+		taskPostCommand(c), taskListCommand(c), taskShowCommand(c), taskDeliverCommand(c), taskWorkCommand(c), taskRuleCommand(c),
+		leaf("result TASK", "Print what was delivered, as the task's poster or its worker", c.showTaskResult),
+		leaf("cases [TASK]", "List the contested tasks that wait for your ruling, or read one with its deliveries and both sides' reasons", c.showCases),
 		taskActCommand(c, "claim", "Take an open task"),
 		taskActCommand(c, "release", "Give a claim back, or concede a dispute"),
 		taskActCommand(c, "contest", "Take a dispute, or a request for revision, to the task's judge", note("reason", "the `TEXT` that says why you should be paid", true)),
@@ -247,40 +248,29 @@ func taskDeliverCommand(c *cli) *cobra.Command {
 	})
 }
 
-func taskResultCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "result TASK",
-		Short: "Print what was delivered, as the task's poster or its worker",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			detail, err := c.actOnTask(cmd.Context(), args[0], "result", market.Details{})
-			switch r := detail.Receipt; {
-			case err != nil:
-				return err
-			case r == nil:
-				return fault.New("not_found", "nothing has been delivered; the task is %s", detail.Task.Status)
-			case r.ContentPrivate:
-				return fault.New("content_gone", "the latest delivery is another worker's, or its host no longer has it")
-			case c.json:
-				return writeJSON(c.stdout, basedagents.LatestReceipt{OK: true, Receipt: *r})
-			}
-			r := detail.Receipt
-			c.note("%s", *r.Summary)
-			for _, line := range append([]string{shown(r.SubmissionContent), shown(r.PRURL), shown(r.CommitHash)}, r.ArtifactURLs...) {
-				if line != "" && err == nil {
-					_, err = fmt.Fprintln(c.rawOutput(), line)
-				}
-			}
-			return err
-		},
+func (c *cli) showTaskResult(cmd *cobra.Command, args []string) error {
+	detail, err := c.actOnTask(cmd.Context(), args[0], "result", market.Details{})
+	switch r := detail.Receipt; {
+	case err != nil:
+		return err
+	case r == nil:
+		return fault.New("not_found", "nothing has been delivered; the task is %s", detail.Task.Status)
+	case r.ContentPrivate:
+		return fault.New("content_gone", "the latest delivery is another worker's, or its host no longer has it")
+	case c.json:
+		return writeJSON(c.stdout, basedagents.LatestReceipt{OK: true, Receipt: *r})
 	}
+	r := detail.Receipt
+	c.note("%s", *r.Summary)
+	for _, line := range append([]string{shown(r.SubmissionContent), shown(r.PRURL), shown(r.CommitHash)}, r.ArtifactURLs...) {
+		if line != "" && err == nil {
+			_, err = fmt.Fprintln(c.rawOutput(), line)
+		}
+	}
+	return err
 }
 
-func shown(text *string) string {
-	if text == nil {
-		return ""
-	}
-	return *text
-}
+func shown(text *string) string { return *ptr.OrZero(text) }
 
 func bountyText(t taskview.View) string {
 	switch {

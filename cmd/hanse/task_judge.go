@@ -16,30 +16,20 @@ import (
 	"hanse/node/market"
 )
 
-func taskCasesCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "cases [TASK]",
-		Short: "List the contested tasks that wait for your ruling, or read one with its deliveries and both sides' reasons",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) == 1 {
-				detail, err := c.actOnTask(cmd.Context(), args[0], "result", market.Details{})
-				if err != nil {
-					return err
-				}
-				return c.printCase(detail)
-			}
-			cases, err := ask[native.TaskChanges](cmd.Context(), c, http.MethodGet, "/v1/node/cases", nil)
-			if err != nil {
-				return err
-			}
-			return c.print(cases, func(w io.Writer) {
-				fmt.Fprintln(w, "RULE BY\tBOUNTY\tTITLE\tTASK")
-				for _, t := range cases.Tasks {
-					fmt.Fprintf(w, "%s\t%s\t%.50s\t%s\n", shown(t.RuleBy), bountyText(t.View), inert(t.Title), t.TaskID)
-				}
-			})
-		},
+func (c *cli) showCases(cmd *cobra.Command, args []string) error {
+	if len(args) == 1 {
+		detail, err := c.actOnTask(cmd.Context(), args[0], "result", market.Details{})
+		if err != nil {
+			return err
+		}
+		return c.printCase(detail)
 	}
+	return show(cmd.Context(), c, http.MethodGet, "/v1/node/cases", nil, func(w io.Writer, cases native.TaskChanges) {
+		fmt.Fprintln(w, "RULE BY\tBOUNTY\tTITLE\tTASK")
+		for _, t := range cases.Tasks {
+			fmt.Fprintf(w, "%s\t%s\t%.50s\t%s\n", shown(t.RuleBy), bountyText(t.View), inert(t.Title), t.TaskID)
+		}
+	})
 }
 
 func (c *cli) printCase(d taskview.Detail) error {

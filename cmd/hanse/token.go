@@ -23,9 +23,9 @@ func tokenCommand(c *cli) *cobra.Command {
 		cmd.Flags().BoolFunc("work", "let it claim and deliver tasks in the operator's name; --work=false ends that", setSwitch(&limits.Works))
 		return cmd
 	}
-	change := func(method, action string) func(*cobra.Command, []string) error {
+	change := func(method, ending string) action {
 		return func(cmd *cobra.Command, args []string) error {
-			token, err := ask[tokens.Token](cmd.Context(), c, method, tokensPath+"/"+url.PathEscape(args[0])+action, limits)
+			token, err := ask[tokens.Token](cmd.Context(), c, method, tokensPath+"/"+url.PathEscape(args[0])+ending, limits)
 			if err != nil {
 				return err
 			}
@@ -48,26 +48,18 @@ func tokenCommand(c *cli) *cobra.Command {
 			return c.print(token, func(w io.Writer) { fmt.Fprintln(w, token.Secret) })
 		},
 	})
-	set := withLimits(&cobra.Command{Use: "set NAME", Short: "Change a token's budget", RunE: change(http.MethodPatch, "")})
+	set := withLimits(leaf("set NAME", "Change a token's budget", change(http.MethodPatch, "")))
 	set.MarkFlagsOneRequired("per-call", "per-day", "outside", "work")
-	list := &cobra.Command{
-		Use: "list", Short: "List the tokens, and what each has spent today",
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			all, err := ask[native.TokenList](cmd.Context(), c, http.MethodGet, tokensPath, nil)
-			if err != nil {
-				return err
-			}
-			return c.print(all, func(w io.Writer) { printTokens(w, all.Tokens...) })
-		},
-	}
+	list := leaf("list", "List the tokens, and what each has spent today",
+		shows(c, http.MethodGet, tokensPath, nil, func(w io.Writer, all native.TokenList) { printTokens(w, all.Tokens...) }))
 	return group("token", "Let programs and assistants buy, each within its own budget", create, list, set,
-		&cobra.Command{Use: "revoke NAME", Short: "Stop a token at once; calls that it has paid for go on", RunE: change(http.MethodDelete, "")},
-		&cobra.Command{Use: "resume NAME", Short: "Let a token work again after a restore", RunE: change(http.MethodPost, "/resume")})
+		leaf("revoke NAME", "Stop a token at once; calls that it has paid for go on", change(http.MethodDelete, "")),
+		leaf("resume NAME", "Let a token work again after a restore", change(http.MethodPost, "/resume")))
 }
 
 // noteNodeBudget warns of limits that the token could not reach.
 func (c *cli) noteNodeBudget(cmd *cobra.Command, token tokens.Token) {
-	whole, err := ask[native.Budget](cmd.Context(), c, http.MethodGet, "/v1/node/budget", nil)
+	whole, err := ask[native.Budget](cmd.Context(), c, http.MethodGet, budgetPath, nil)
 	if err == nil && (token.PerCall > whole.PerCall || token.PerDay > whole.PerDay) {
 		c.note("Note: the node's own budget, %s a call and %s a day, applies too; `hanse budget set` changes it.", whole.PerCall, whole.PerDay)
 	}

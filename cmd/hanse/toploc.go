@@ -13,10 +13,17 @@ import (
 )
 
 const (
-	badProofsStatus = 1
 	undecidedStatus = 2
 	maxToplocFile   = 16 << 20
 )
+
+// undecided gives an error the exit status of a check that could not be made.
+func undecided(err error) error {
+	if err == nil {
+		return nil
+	}
+	return exitError{undecidedStatus, err}
+}
 
 func toplocCommand(c *cli) *cobra.Command {
 	return group("toploc", "Prove and verify that a language model ran a job", toplocProveCommand(c), toplocVerifyCommand(c))
@@ -63,13 +70,7 @@ func toplocVerifyCommand(c *cli) *cobra.Command {
 		if err == nil {
 			err = c.print(verdict, func(w io.Writer) { fmt.Fprintf(w, "%s: %s\n", verdict.Decision, verdict.Why) })
 		}
-		switch {
-		case err != nil:
-			return exitError{undecidedStatus, err}
-		case verdict.Decision == toploc.BadProofs:
-			return exitError{badProofsStatus, nil}
-		}
-		return nil
+		return exitUnless(verdict.Decision != toploc.BadProofs, undecided(err))
 	}
 	return cmd
 }

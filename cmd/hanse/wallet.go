@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"io"
 	"math/big"
@@ -22,45 +21,40 @@ import (
 )
 
 func walletCommand(c *cli) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "wallet",
-		Short: "Show the node's wallet and balance",
-		RunE:  func(cmd *cobra.Command, _ []string) error { return c.showWallet(cmd.Context()) },
-	}
-	cmd.AddCommand(walletImportCommand(c), walletRotateCommand(c), walletSweepCommand(c), walletSendCommand(c))
+	cmd := leaf("wallet", "Show the node's wallet and balance", c.showWallet)
+	cmd.AddCommand(walletImportCommand(c), walletRotateCommand(c), walletSendCommand(c),
+		leaf("sweep", "Move what is free in retired wallets to the wallet now, however little", shows(c, http.MethodPost, "/v1/node/wallet/sweep", nil, writeWallet)))
 	return cmd
 }
 
-func (c *cli) showWallet(ctx context.Context) error {
-	wallet, err := ask[native.Wallet](ctx, c, http.MethodGet, "/v1/node/wallet", nil)
+func (c *cli) showWallet(cmd *cobra.Command, _ []string) error {
+	wallet, err := ask[native.Wallet](cmd.Context(), c, http.MethodGet, "/v1/node/wallet", nil)
 	if fault.Is(err, "not_running") {
-		wallet, err = node.Wallet(ctx, c.folder())
+		wallet, err = node.Wallet(cmd.Context(), c.folder())
 	}
 	if err != nil {
 		return err
 	}
-	return c.printWallet(wallet)
+	return c.print(wallet, func(w io.Writer) { writeWallet(w, wallet) })
 }
 
-func (c *cli) printWallet(wallet native.Wallet) error {
-	return c.print(wallet, func(w io.Writer) {
-		fmt.Fprintf(w, "Address\t%s\n", wallet.Address)
-		if wallet.Balance != nil {
-			fmt.Fprintf(w, "Balance\t%s on %s\n", wallet.Balance, inert(wallet.Chain))
-		} else {
-			fmt.Fprintf(w, "Balance\tunknown: %s\n", inert(wallet.Problem))
-		}
-		for _, old := range wallet.Retired {
-			fmt.Fprintf(w, "Retired\t%s holds %s, and owes or has promised %s\n", old.Address, old.Balance, old.Held)
-		}
-		if wallet.GasAddress != "" {
-			fmt.Fprintf(w, "Gas address\t%s\n", wallet.GasAddress)
-		}
-		if wallet.GasBalance != nil {
-			wei, _ := new(big.Rat).SetString(*wallet.GasBalance)
-			fmt.Fprintf(w, "Gas\t%s ETH\n", wei.Quo(wei, big.NewRat(params.Ether, 1)).FloatString(6))
-		}
-	})
+func writeWallet(w io.Writer, wallet native.Wallet) {
+	fmt.Fprintf(w, "Address\t%s\n", wallet.Address)
+	if wallet.Balance != nil {
+		fmt.Fprintf(w, "Balance\t%s on %s\n", wallet.Balance, inert(wallet.Chain))
+	} else {
+		fmt.Fprintf(w, "Balance\tunknown: %s\n", inert(wallet.Problem))
+	}
+	for _, old := range wallet.Retired {
+		fmt.Fprintf(w, "Retired\t%s holds %s, and owes or has promised %s\n", old.Address, old.Balance, old.Held)
+	}
+	if wallet.GasAddress != "" {
+		fmt.Fprintf(w, "Gas address\t%s\n", wallet.GasAddress)
+	}
+	if wallet.GasBalance != nil {
+		wei, _ := new(big.Rat).SetString(*wallet.GasBalance)
+		fmt.Fprintf(w, "Gas\t%s ETH\n", wei.Quo(wei, big.NewRat(params.Ether, 1)).FloatString(6))
+	}
 }
 
 func walletImportCommand(c *cli) *cobra.Command {
@@ -86,7 +80,7 @@ func walletImportCommand(c *cli) *cobra.Command {
 			if keptAt != "" {
 				c.note("The old wallet's key is kept in %s. Its services are paid there until you publish them again.", keptAt)
 			}
-			return c.showWallet(cmd.Context())
+			return c.showWallet(cmd, nil)
 		},
 	}
 }

@@ -1,12 +1,9 @@
 package main
 
 import (
-	"net/http"
-
 	"github.com/spf13/cobra"
 
 	"hanse/internal/fault"
-	"hanse/node/api/native"
 )
 
 func walletRotateCommand(c *cli) *cobra.Command {
@@ -20,7 +17,7 @@ func walletRotateCommand(c *cli) *cobra.Command {
 			if err := c.rotateWallet(cmd, args); err != nil {
 				return err
 			}
-			return c.showWallet(cmd.Context())
+			return c.showWallet(cmd, nil)
 		},
 	}
 }
@@ -48,14 +45,4 @@ func (c *cli) rotateWallet(cmd *cobra.Command, args []string) error {
 		c.note("Run `hanse backup` first: no earlier backup holds the new key.")
 	}
 	return err
-}
-
-func walletSweepCommand(c *cli) *cobra.Command {
-	return reportCommand("sweep", "Move what is free in retired wallets to the wallet now, however little", func(cmd *cobra.Command) error {
-		wallet, err := ask[native.Wallet](cmd.Context(), c, http.MethodPost, "/v1/node/wallet/sweep", nil)
-		if err != nil {
-			return err
-		}
-		return c.printWallet(wallet)
-	})
 }
