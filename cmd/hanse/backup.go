@@ -17,6 +17,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/store"
 	"hanse/internal/textfile"
+	"hanse/internal/work"
 	"hanse/node/api/native"
 	"hanse/node/config"
 	"hanse/node/upkeep/backup"
@@ -153,9 +154,14 @@ func (c *cli) dumpStore(ctx context.Context, to io.Writer) error {
 	if c.folder().Running() {
 		return c.download(ctx, to, http.MethodGet, "/v1/node/store", nil)
 	}
-	err := backup.ReadStore(ctx, c.folder(), func(s *store.Store) error { return s.Dump(ctx, to) })
+	return c.readStore(ctx, func(s *store.Store) error { return s.Dump(ctx, to) })
+}
+
+// readStore opens a stopped node's store. One that has never run has none, and its keys are worth saving all the same.
+func (c *cli) readStore(ctx context.Context, read func(*store.Store) error) error {
+	err := backup.ReadStore(ctx, c.folder(), read)
 	if fault.Is(err, "never_run") {
-		return nil // Its keys are worth saving all the same.
+		return nil
 	}
 	return err
 }
@@ -176,10 +182,8 @@ func (c *cli) stopNode(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, settings.ShutdownWait.Duration+time.Minute)
 	defer cancel()
 	for c.folder().Running() {
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("the node has not stopped: %w", ctx.Err())
-		case <-time.After(20 * time.Millisecond):
+		if err := work.Sleep(ctx, 20*time.Millisecond); err != nil {
+			return fmt.Errorf("the node has not stopped: %w", err)
 		}
 	}
 	return nil

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -20,20 +21,16 @@ import (
 const demoCalls = 1000
 
 // channel sells the same service at a hundredth of a cent, which a transfer's gas would eat.
-func (d demo) channel(ctx context.Context, service string) error {
+func (d *demo) channel(ctx context.Context, service string) error {
 	seller, buyer := d.net.Nodes[1], d.net.Nodes[2]
 	cheaper := strings.NewReplacer("Text Statistics", "Word Counter", "text.statistics", "text.count", "0.01", "0.0001")
 	manifest := filepath.Join(d.root, "cheap.json")
-	if err := textfile.Write(manifest, []byte(cheaper.Replace(string(textstats.Manifest)))); err != nil {
-		return err
-	}
+	d.failed = textfile.Write(manifest, []byte(cheaper.Replace(string(textstats.Manifest))))
 	d.say("The seller also offers it at 0.0001 USD, which is less than the gas of a transfer.")
-	if err := d.run(ctx, seller, "publish", manifest, "--to", service); err != nil {
-		return err
-	}
+	d.run(ctx, seller, "publish", manifest, "--to", service)
 	before, err := d.transactionsOfSeller(ctx)
-	if err != nil {
-		return err
+	if d.failed != nil || err != nil {
+		return cmp.Or(d.failed, err)
 	}
 
 	d.say("The stranger calls it %d times. node2 opens a payment channel by itself, so only the first call waits for a block.", demoCalls)
@@ -42,17 +39,15 @@ func (d demo) channel(ctx context.Context, service string) error {
 		return err
 	}
 	fmt.Fprintf(d.stdout, "%d calls took %s.\n", demoCalls, time.Since(started).Round(10*time.Millisecond))
-	if err := d.run(ctx, buyer, "channels", "close", "--all"); err != nil {
-		return err
-	}
+	d.run(ctx, buyer, "channels", "close", "--all")
 	after, err := d.transactionsOfSeller(ctx)
 	if err == nil {
 		d.say("The seller is paid and the rest of the deposit is back: %d calls in %d transactions.", demoCalls, after-before)
 	}
-	return err
+	return cmp.Or(d.failed, err)
 }
 
-func (d demo) callMany(ctx context.Context, capability string) error {
+func (d *demo) callMany(ctx context.Context, capability string) error {
 	client, err := native.Connect(ctx, d.net.Nodes[2].Folder())
 	if err != nil {
 		return err
@@ -73,7 +68,7 @@ func (d demo) callMany(ctx context.Context, capability string) error {
 }
 
 // transactionsOfSeller asks the chain itself, and no node.
-func (d demo) transactionsOfSeller(ctx context.Context) (uint64, error) {
+func (d *demo) transactionsOfSeller(ctx context.Context) (uint64, error) {
 	keys, err := d.net.Nodes[1].Folder().Keys()
 	if err != nil {
 		return 0, err

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"net"
@@ -19,7 +18,6 @@ import (
 	"hanse/examples/textstats"
 	"hanse/internal/dev/devnet"
 	"hanse/internal/textfile"
-	"hanse/node/api/native"
 	"hanse/node/call"
 )
 
@@ -30,27 +28,12 @@ func demoCommand(c *cli) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Pay for one call and then a thousand, release one bounty and refund another, on a local network",
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			dir, err := os.MkdirTemp("", "hanse-demo-")
-			if err != nil {
-				return err
-			}
-			defer os.RemoveAll(dir)
-			program, err := os.Executable()
-			if err != nil {
-				return err
-			}
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			// With --json the story is progress, and the result is the paid call's.
-			story := &cli{stdin: c.stdin, stdout: c.stdout, stderr: c.stderr}
+			ctx, d := cmd.Context(), newDemo(c)
 			if c.json {
-				story.stdout = c.stderr
+				d.stdout = c.stderr
 			}
-			d := demo{cli: story, root: dir, program: program}
-			d.say("Starting three nodes and a chain with play money.")
-			if d.net, err = devnet.Start(cmd.Context(), devnet.Options{Dir: dir, Nodes: 3, Program: program}); err != nil {
-				return err
-			}
-			defer func() { err = errors.Join(err, d.net.Stop()) }()
 			listener, err := net.Listen("tcp", "127.0.0.1:0")
 			if err != nil {
 				return err
@@ -58,22 +41,18 @@ func demoCommand(c *cli) *cobra.Command {
 			defer listener.Close()
 			go http.Serve(listener, textstats.Handler()) //nolint:errcheck // It ends with the listener.
 
-			service := "http://" + listener.Addr().String()
-			result, err := d.paidCall(cmd.Context(), service)
-			if err == nil {
-				err = d.channel(cmd.Context(), service)
-			}
-			if err == nil {
-				err = d.bounties(cmd.Context())
-			}
-			if err == nil && c.json {
-				err = writeJSON(c.stdout, result)
-			}
-			if err == nil && keep {
-				d.suggest(result)
-				<-cmd.Context().Done()
-			}
-			return err
+			d.say("Starting three nodes and a chain with play money.")
+			return d.onDevnet(ctx, devnet.Options{}, func() error {
+				result, err := d.market(ctx, "http://"+listener.Addr().String())
+				if err == nil && c.json {
+					err = writeJSON(c.stdout, result)
+				}
+				if err == nil && keep {
+					d.suggest(result)
+					<-ctx.Done()
+				}
+				return err
+			})
 		},
 	}
 	cmd.Flags().BoolVar(&keep, "keep", false, "leave the network up, and print commands to try")
@@ -82,54 +61,84 @@ func demoCommand(c *cli) *cobra.Command {
 
 // demo tells its story with the same commands that a user would type.
 type demo struct {
-	*cli
+	cli
 	root, program string
 	net           *devnet.Devnet
+	// failed is the first error of a step. After it, say and run do nothing.
+	failed error
 }
 
-func (d demo) say(format string, args ...any) { fmt.Fprintf(d.stdout, "\n# "+format+"\n", args...) }
+func newDemo(c *cli) *demo {
+	return &demo{cli: cli{stdin: c.stdin, stdout: c.stdout, stderr: c.stderr}}
+}
 
-func (d demo) run(ctx context.Context, n *devnet.Node, args ...string) error {
-	fmt.Fprintln(d.stdout, "$", strings.ReplaceAll(commandLine("hanse", n, args...), d.root+string(filepath.Separator), ""))
-	if execute(ctx, append(args, "--dir", n.Dir, "--json=false"), d.stdin, d.stdout, d.stderr) != 0 {
-		return fmt.Errorf("the demo's `hanse %s` failed", args[0])
+// onDevnet tells a story on three nodes, and then deletes them.
+func (d *demo) onDevnet(ctx context.Context, options devnet.Options, story func() error) (err error) {
+	if d.program, err = os.Executable(); err != nil {
+		return err
 	}
-	return nil
+	if d.root, err = os.MkdirTemp("", "hanse-demo-"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(d.root)
+	options.Dir, options.Nodes, options.Program = d.root, 3, d.program
+	if d.net, err = devnet.Start(ctx, options); err != nil {
+		return err
+	}
+	return errors.Join(story(), d.net.Stop())
 }
 
-func (d demo) paidCall(ctx context.Context, service string) (result call.Result, err error) {
+func (d *demo) say(format string, args ...any) {
+	if d.failed == nil {
+		fmt.Fprintf(d.stdout, "\n# "+format+"\n", args...)
+	}
+}
+
+func (d *demo) run(ctx context.Context, n *devnet.Node, args ...string) {
+	if d.failed == nil && !d.try(ctx, n, args...) {
+		d.failed = fmt.Errorf("the demo's `hanse %s` failed", args[0])
+	}
+}
+
+// try is run for a command that may fail. It reports whether it succeeded.
+func (d *demo) try(ctx context.Context, n *devnet.Node, args ...string) bool {
+	fmt.Fprintln(d.stdout, "$", strings.ReplaceAll(commandLine("hanse", n, args...), d.root+string(filepath.Separator), ""))
+	return execute(ctx, append(args, "--dir", n.Dir, "--json=false"), d.stdin, d.stdout, d.stderr) == 0
+}
+
+// at lets the demo ask a node without showing that.
+func at(n *devnet.Node) *cli { return &cli{dir: n.Dir} }
+
+func (d *demo) market(ctx context.Context, service string) (call.Result, error) {
+	result, err := d.paidCall(ctx, service)
+	if err == nil {
+		err = d.channel(ctx, service)
+	}
+	if err == nil {
+		err = d.bounties(ctx)
+	}
+	return result, err
+}
+
+func (d *demo) paidCall(ctx context.Context, service string) (result call.Result, err error) {
 	seller, buyer := d.net.Nodes[1], d.net.Nodes[2]
 	manifest := filepath.Join(d.root, "manifest.json")
-	if err := textfile.Write(manifest, textstats.Manifest); err != nil {
+	d.failed = textfile.Write(manifest, textstats.Manifest)
+	d.say("A seller has an ordinary HTTP service, and publishes it through node1.")
+	d.run(ctx, seller, "publish", manifest, "--to", service)
+	d.say("A stranger on node2 searches the DHT for the capability.")
+	d.run(ctx, buyer, "find", "text.statistics")
+	d.say("The stranger calls it. node2 pays over x402, and node1 runs the service once the payment has settled.")
+	d.run(ctx, buyer, "call", "text.statistics", "--input", demoInput, "--id", "demo")
+	d.say("The money went straight to the seller's wallet.")
+	d.run(ctx, seller, "wallet")
+	if d.failed != nil {
+		return result, d.failed
+	}
+	if result, err = ask[call.Result](ctx, at(buyer), http.MethodGet, callPath("demo"), nil); err != nil {
 		return result, err
 	}
-	for _, step := range []struct {
-		story string
-		node  *devnet.Node
-		args  []string
-	}{
-		{"A seller has an ordinary HTTP service, and publishes it through node1.", seller, []string{"publish", manifest, "--to", service}},
-		{"A stranger on node2 searches the DHT for the capability.", buyer, []string{"find", "text.statistics"}},
-		{"The stranger calls it. node2 pays over x402, and node1 runs the service once the payment has settled.",
-			buyer, []string{"call", "text.statistics", "--input", demoInput, "--id", "demo"}},
-		{"The money went straight to the seller's wallet.", seller, []string{"wallet"}},
-	} {
-		d.say("%s", step.story)
-		if err := d.run(ctx, step.node, step.args...); err != nil {
-			return result, err
-		}
-	}
-	client, err := native.Connect(ctx, buyer.Folder())
-	if err != nil {
-		return result, err
-	}
-	if result, err = native.Do[call.Result](ctx, client, http.MethodGet, "/v1/node/calls/demo", nil); err != nil {
-		return result, err
-	}
-	var receipt call.Receipt
-	if err := json.Unmarshal(result.Receipt, &receipt); err != nil {
-		return result, err
-	}
+	receipt := result.Signed()
 	block, err := transferBlock(ctx, d.net.EVM.RPC, receipt)
 	if err != nil {
 		return result, err
@@ -163,7 +172,7 @@ func transferBlock(ctx context.Context, rpc string, receipt call.Receipt) (uint6
 	return 0, errors.New("the receipt's transfer is not on the chain")
 }
 
-func (d demo) suggest(result call.Result) {
+func (d *demo) suggest(result call.Result) {
 	buyer := d.net.Nodes[2]
 	d.say("The network stays up until Ctrl-C. In another terminal, try:")
 	for _, args := range [][]string{{"status"}, {"show", "text-statistics"}, {"call", "text.statistics", "--input", demoInput}, {"calls"}, {"budget"}} {

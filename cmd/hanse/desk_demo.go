@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -23,53 +22,35 @@ import (
 
 const deskDemoPrompt = "In one sentence, what is an escrow?"
 
-func (c *cli) deskDemo(cmd *cobra.Command, _ []string) (err error) {
-	ctx, d := cmd.Context(), demo{cli: &cli{stdin: c.stdin, stdout: c.stdout, stderr: c.stderr}}
+func (c *cli) deskDemo(cmd *cobra.Command, _ []string) error {
+	ctx, d := cmd.Context(), newDemo(c)
 	if _, err := hub.Find(hub.Default, ""); err != nil {
 		d.say("The model is downloaded once, into the Hugging Face cache.")
 		if execute(ctx, []string{"model", "pull"}, c.stdin, c.stdout, c.stderr) != 0 {
 			return errors.New("the demo needs the model")
 		}
 	}
-	if d.program, err = os.Executable(); err != nil {
-		return err
-	}
-	if d.root, err = os.MkdirTemp("", "hanse-demo-"); err != nil {
-		return err
-	}
-	defer os.RemoveAll(d.root)
 	d.say("Starting three nodes and a stand-in Xahau ledger that runs the desk's real hook.\n# node0 is the desk's worker, node1 provides %s, and node2 asks.", hub.Default.Model)
-	if d.net, err = devnet.Start(ctx, devnet.Options{Dir: d.root, Nodes: 3, Program: d.program, Provider: true}); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, d.net.Stop()) }()
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
-	defer cancel()
-	if err := d.honestJob(ctx); err != nil {
-		return err
-	}
-	return d.cheatedJob(ctx)
-}
-
-func (d demo) honestJob(ctx context.Context) error {
-	agent := d.net.Nodes[2]
-	if err := awaitProvider(ctx, d.net); err != nil {
-		return err
-	}
-	for _, step := range []struct {
-		story string
-		args  []string
-	}{
-		{"The agent finds the provider in the DHT.", []string{"desk", "providers"}},
-		{"It checks the hook's hash and that the desk's keys are disabled, and deposits.", []string{"desk", "fund", "5"}},
-		{"It opens a job. The provider runs the model, the worker checks the proof, and the hook pays.", []string{"desk", "ask", deskDemoPrompt, "--max-new-tokens", "48"}},
-	} {
-		d.say("%s", step.story)
-		if err := d.run(ctx, agent, step.args...); err != nil {
+	return d.onDevnet(ctx, devnet.Options{Provider: true}, func() error {
+		ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
+		defer cancel()
+		if err := d.honestJob(ctx); err != nil {
 			return err
 		}
-	}
-	return nil
+		return d.cheatedJob(ctx)
+	})
+}
+
+func (d *demo) honestJob(ctx context.Context) error {
+	agent := d.net.Nodes[2]
+	d.failed = awaitProvider(ctx, d.net)
+	d.say("The agent finds the provider in the DHT.")
+	d.run(ctx, agent, "desk", "providers")
+	d.say("It checks the hook's hash and that the desk's keys are disabled, and deposits.")
+	d.run(ctx, agent, "desk", "fund", "5")
+	d.say("It opens a job. The provider runs the model, the worker checks the proof, and the hook pays.")
+	d.run(ctx, agent, "desk", "ask", deskDemoPrompt, "--max-new-tokens", "48")
+	return d.failed
 }
 
 // awaitProvider returns once the devnet's provider has loaded its model and is listed.
@@ -85,7 +66,7 @@ func awaitProvider(ctx context.Context, net *devnet.Devnet) error {
 	return fmt.Errorf("the provider is not listed; its log ends:\n%s", net.Nodes[1].LogTail())
 }
 
-func (d demo) cheatedJob(ctx context.Context) error {
+func (d *demo) cheatedJob(ctx context.Context) error {
 	agent := d.net.Nodes[2]
 	cheat, err := xahau.ParseSeed(d.net.Xahau.Accounts[0].Seed)
 	if err != nil {
@@ -94,18 +75,16 @@ func (d demo) cheatedJob(ctx context.Context) error {
 	d.say("A second provider cheats: it runs the model on half of the prompt, and signs that proof.")
 	cheated := make(chan error, 1)
 	go func() { cheated <- cheatOnce(ctx, d.net.Xahau, cheat) }()
-	if d.run(ctx, agent, "desk", "ask", deskDemoPrompt, "--max-new-tokens", "48", "--provider", cheat.String(), "--id", "cheated") == nil {
+	if d.try(ctx, agent, "desk", "ask", deskDemoPrompt, "--max-new-tokens", "48", "--provider", cheat.String(), "--id", "cheated") {
 		return errors.New("the cheat was paid")
 	}
-	client, err := native.Connect(ctx, agent.Folder())
-	if err == nil {
-		_, err = native.Do[desk.Ask](ctx, client, http.MethodGet, "/v1/node/desk/jobs/cheated", nil)
-	}
+	_, err = ask[desk.Ask](ctx, at(agent), http.MethodGet, "/v1/node/desk/jobs/cheated", nil)
 	if !fault.Is(err, string(toploc.BadProofs)) {
 		return fmt.Errorf("the cheat's job did not end in bad_proofs: %w", err)
 	}
 	d.say("The cheat got nothing, and the agent takes back what it did not spend.")
-	return errors.Join(<-cheated, d.run(ctx, agent, "desk", "withdraw"))
+	d.run(ctx, agent, "desk", "withdraw")
+	return errors.Join(<-cheated, d.failed)
 }
 
 // cheatOnce takes the first job that names the key.

@@ -54,20 +54,12 @@ func (c *cli) whyNotRunning(ctx context.Context, notRunning error) doctor.Findin
 		}
 	}
 	if err == nil {
-		err = errors.Join(backup.CheckWritable(c.folder()), c.checkStore(ctx))
+		err = errors.Join(backup.CheckWritable(c.folder()), c.readStore(ctx, func(s *store.Store) error { return s.Check(ctx) }))
 	}
 	if err != nil {
 		finding.Advice = "It would not start: " + strings.ReplaceAll(err.Error(), "\n", "; ")
 	}
 	return finding
-}
-
-func (c *cli) checkStore(ctx context.Context) error {
-	err := backup.ReadStore(ctx, c.folder(), func(s *store.Store) error { return s.Check(ctx) })
-	if fault.Is(err, "never_run") {
-		return nil
-	}
-	return err
 }
 
 func (c *cli) checkReady(cmd *cobra.Command, _ []string) error {

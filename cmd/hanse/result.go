@@ -13,6 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"hanse/internal/fault"
+	"hanse/internal/work"
 	"hanse/ledger/identity"
 	"hanse/node/api/native"
 	"hanse/node/call"
@@ -122,12 +123,8 @@ func (c *cli) showProgress(ctx context.Context, client native.Client, id string,
 	ctx, cancel := context.WithCancel(ctx)
 	var reporting sync.WaitGroup
 	reporting.Go(func() {
-		for started := time.Now(); ; {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(min(max(time.Since(started)/2, 2*time.Second), time.Minute)):
-			}
+		started := time.Now()
+		for work.Sleep(ctx, min(max(time.Since(started)/2, 2*time.Second), time.Minute)) == nil {
 			now, err := native.Do[call.Result](ctx, client, http.MethodGet, callPath(id)+"?wait=0", nil)
 			if p := now.Progress; err == nil && p != nil && (!showsEvents || p.Received == 0 || p.Total > 0) {
 				c.note("%s: the call %s is %s", time.Since(started).Round(time.Second), id, progressText(p))

@@ -40,13 +40,18 @@ func taskCommand(c *cli) *cobra.Command {
 	delivery := func(cmd *cobra.Command, act *market.Details) {
 		cmd.Flags().IntVar(&act.Review.Delivery, "delivery", 0, "the `NUMBER` of the delivery to pay for; by default the one that you read last")
 	}
+	ruling := func(cmd *cobra.Command, act *market.Details) {
+		cmd.Use += " pay|refund --reason TEXT"
+		cmd.PreRun = func(_ *cobra.Command, args []string) { act.Ruling = args[1] }
+	}
 	return group("task", "Post, do and review tasks, as this node's own agent",
-		taskPostCommand(c), taskListCommand(c), taskShowCommand(c), taskDeliverCommand(c), taskWorkCommand(c), taskRuleCommand(c),
+		taskPostCommand(c), taskListCommand(c), taskShowCommand(c), taskDeliverCommand(c), taskWorkCommand(c),
 		leaf("result TASK", "Print what was delivered, as the task's poster or its worker", c.showTaskResult),
 		leaf("cases [TASK]", "List the contested tasks that wait for your ruling, or read one with its deliveries and both sides' reasons", c.showCases),
 		taskActCommand(c, "claim", "Take an open task"),
 		taskActCommand(c, "release", "Give a claim back, or concede a dispute"),
 		taskActCommand(c, "contest", "Take a dispute, or a request for revision, to the task's judge", note("reason", "the `TEXT` that says why you should be paid", true)),
+		taskActCommand(c, "rule", "Decide a contested task, as its judge", ruling, note("reason", "the `TEXT` that says why, for the two parties", true)),
 		taskActCommand(c, "accept", "Accept the delivered work, and pay its bounty", note("note", "a `TEXT` for the worker", false), rating, delivery),
 		taskActCommand(c, "revise", "Send the delivered work back for changes", note("note", "the `TEXT` that says what to change", true)),
 		taskActCommand(c, "dispute", "Dispute the delivered work, which stops its automatic acceptance", note("reason", "the `TEXT` that says why", true), rating),

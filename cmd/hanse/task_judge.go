@@ -55,25 +55,6 @@ func (c *cli) printCase(d taskview.Detail) error {
 	return err
 }
 
-func taskRuleCommand(c *cli) *cobra.Command {
-	var ruling market.Details
-	cmd := &cobra.Command{
-		Use:   "rule TASK pay|refund --reason TEXT",
-		Short: "Decide a contested task, as its judge",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			ruling.Ruling = args[1]
-			detail, err := c.actOnTask(cmd.Context(), args[0], "rule", ruling)
-			if err != nil {
-				return err
-			}
-			return c.printTask(detail)
-		},
-	}
-	cmd.Flags().StringVar(&ruling.Review.Note, "reason", "", "the `TEXT` that says why, for the two parties")
-	_ = cmd.MarkFlagRequired("reason") // It fails only for an unknown flag.
-	return cmd
-}
-
 // judgeText says who judges, how it has ruled, and what its silence would mean.
 func judgeText(d taskview.Detail) string {
 	j, r := d.Task.Judge, ptr.OrZero(d.JudgeRecord)
