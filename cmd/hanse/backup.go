@@ -132,8 +132,14 @@ func readPassphrase(path string) (string, error) {
 }
 
 func (c *cli) backUp(ctx context.Context, draft *backup.Draft, move bool) (summary backup.Summary, err error) {
+	dump := func(to io.Writer) error {
+		if c.folder().Running() {
+			return c.download(ctx, to, http.MethodGet, "/v1/node/store", nil)
+		}
+		return c.readStore(ctx, func(s *store.Store) error { return s.Dump(ctx, to) })
+	}
 	if !move {
-		return draft.Finish(false, func(w io.Writer) error { return c.dumpStore(ctx, w) })
+		return draft.Finish(false, dump)
 	}
 	// Retiring comes first, so that a supervisor cannot start the node again.
 	undo, err := backup.Retire(c.folder())
@@ -141,20 +147,13 @@ func (c *cli) backUp(ctx context.Context, draft *backup.Draft, move bool) (summa
 		return summary, err
 	}
 	if err = c.stopNode(ctx); err == nil {
-		summary, err = draft.Finish(true, func(w io.Writer) error { return c.dumpStore(ctx, w) })
+		summary, err = draft.Finish(true, dump)
 	}
 	if err != nil {
 		undo()
 		return summary, fmt.Errorf("%w; nothing was moved, and `hanse run` starts the node here again", err)
 	}
 	return summary, nil
-}
-
-func (c *cli) dumpStore(ctx context.Context, to io.Writer) error {
-	if c.folder().Running() {
-		return c.download(ctx, to, http.MethodGet, "/v1/node/store", nil)
-	}
-	return c.readStore(ctx, func(s *store.Store) error { return s.Dump(ctx, to) })
 }
 
 // readStore opens a stopped node's store. One that has never run has none, and its keys are worth saving all the same.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -126,11 +127,8 @@ func deskFundCommand(c *cli) *cobra.Command {
 			if funding.Providers, funding.Issuer, err = parseTerms(providers, issuer); err != nil {
 				return badUsage(err)
 			}
-			standing, err := ask[desk.Standing](cmd.Context(), c, http.MethodPost, "/v1/node/desk/fund", funding)
-			if err != nil {
-				return mayHaveCharged(err, "see `hanse desk status` before funding again")
-			}
-			return c.print(standing, func(w io.Writer) { writeDeskStanding(w, standing) })
+			err = show(cmd.Context(), c, http.MethodPost, "/v1/node/desk/fund", funding, writeDeskStanding)
+			return mayHaveCharged(err, "see `hanse desk status` before funding again")
 		},
 	}
 	flags := cmd.Flags()
@@ -141,19 +139,16 @@ func deskFundCommand(c *cli) *cobra.Command {
 	return cmd
 }
 
+// parseTerms leaves nil what is not given.
 func parseTerms(providers []string, issuer string) (pinned *[]xahau.Account, account *xahau.Account, err error) {
 	if len(providers) > 0 {
 		pinned = new([]xahau.Account)
 	}
-	for _, text := range providers {
-		if text == "any" && len(providers) == 1 {
-			break
-		}
-		provider, err := xahau.ParseAddress(strings.TrimSpace(text))
+	if pinned != nil && !slices.Equal(providers, []string{"any"}) {
+		*pinned, err = parseEach("--provider", providers, func(text string) (xahau.Account, error) { return xahau.ParseAddress(strings.TrimSpace(text)) })
 		if err != nil {
-			return nil, nil, fmt.Errorf("--provider: %w", err)
+			return nil, nil, err
 		}
-		*pinned = append(*pinned, provider)
 	}
 	if issuer != "" {
 		account = new(xahau.Account)
@@ -196,16 +191,13 @@ func deskAskCommand(c *cli) *cobra.Command {
 			}
 			q.ID, q.Seconds = cmp.Or(q.ID, rand.Text()), int(deadline.Seconds())
 			defer time.AfterFunc(20*time.Second, func() { c.note("Still waiting. The job goes on if you leave; --id %s finds it again.", q.ID) }).Stop()
-			k, err := ask[desk.Ask](cmd.Context(), c, http.MethodPost, "/v1/node/desk/jobs", q)
-			if err != nil {
-				return mayHaveCharged(err, "ask again with --id "+quoted(q.ID)+" to see how the job went")
-			}
-			return c.print(k, func(w io.Writer) {
+			err = show(cmd.Context(), c, http.MethodPost, "/v1/node/desk/jobs", q, func(w io.Writer, k desk.Ask) {
 				fmt.Fprintf(w, "%s\n\n", inertLines(*k.Output))
 				if k.Payout != nil {
 					writePayout(w, *k.Payout)
 				}
 			})
+			return mayHaveCharged(err, "ask again with --id "+quoted(q.ID)+" to see how the job went")
 		},
 	}
 	flags := cmd.Flags()

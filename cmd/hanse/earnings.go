@@ -35,9 +35,7 @@ func earningsCommand(c *cli) *cobra.Command {
 }
 
 func writeEarnings(w io.Writer, e call.Earnings) {
-	if e.Count > 0 {
-		fmt.Fprintln(w, "TIME\tCAPABILITY\tSTATUS\tAMOUNT\tPAYMENT\tREFUND\tID")
-	}
+	writeHeading(w, e.Count, "TIME\tCAPABILITY\tSTATUS\tAMOUNT\tPAYMENT\tREFUND\tID")
 	for _, s := range e.Sales {
 		refund := ptr.OrZero(s.Refund).Status
 		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", s.Created.Format(time.RFC3339), s.Capability, s.Status, s.Amount, s.Settlement, refund, s.RequestID)

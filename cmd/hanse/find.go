@@ -77,9 +77,7 @@ func findCommand(c *cli) *cobra.Command {
 func ceilMillis(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }
 
 func writeHits(w io.Writer, hits []native.Hit) {
-	if len(hits) > 0 {
-		fmt.Fprintln(w, "NAME\tCAPABILITY\tPRICE\tSUCCESS\tSOURCES\tLATENCY\tUPTIME\tSCORE\tAGENT\tDESCRIPTION")
-	}
+	writeHeading(w, len(hits), "NAME\tCAPABILITY\tPRICE\tSUCCESS\tSOURCES\tLATENCY\tUPTIME\tSCORE\tAGENT\tDESCRIPTION")
 	for _, hit := range hits {
 		p := hit.Performance
 		fmt.Fprintf(w, "%s\t%s\t%s\t", inert(hit.Name), hit.Capability, offerPriceText(hit.Priced))
@@ -89,18 +87,14 @@ func writeHits(w io.Writer, hits []native.Hit) {
 }
 
 func writeOutside(w io.Writer, hits []outside.Hit) {
-	if len(hits) > 0 {
-		fmt.Fprintln(w, "\nOUTSIDE, UNRATED\tPRICE\tDESCRIPTION")
-	}
+	writeHeading(w, len(hits), "\nOUTSIDE, UNRATED\tPRICE\tDESCRIPTION")
 	for _, hit := range hits {
 		fmt.Fprintf(w, "%s %s\t%s\t%.80s\n", inert(hit.Method), inert(hit.URL), hit.Price, inert(hit.Description))
 	}
 }
 
 func writeOffered(w io.Writer, offered []search.Offered) {
-	if len(offered) > 0 {
-		fmt.Fprintln(w, "CAPABILITY\tAGENTS")
-	}
+	writeHeading(w, len(offered), "CAPABILITY\tAGENTS")
 	for _, offer := range offered {
 		fmt.Fprintf(w, "%.100s\t%d\n", inert(offer.Capability), offer.Agents)
 	}

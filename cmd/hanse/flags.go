@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"net/url"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -32,7 +31,7 @@ func parsedFlag[T any](kind string, value *T, parse func(string) (T, error)) tex
 	}}
 }
 
-// optionalFlag sets a pointer, which stays as it is unless the flag is given.
+// optionalFlag sets a pointer, which stays as it is unless the flag is given. format is needed only for a default.
 func optionalFlag[T any](kind string, value **T, parse func(string) (T, error), format func(T) string) pflag.Value {
 	flag := parsedFlag(kind, value, func(text string) (*T, error) {
 		parsed, err := parse(text)
@@ -61,9 +60,16 @@ func houseFlag(house **identity.NodeKey) pflag.Value {
 	}, identity.NodeKey.String)
 }
 
-// setSwitch is for a BoolFunc flag whose value stays nil unless it is given.
-func setSwitch(on **bool) func(string) error {
-	return optionalFlag("", on, strconv.ParseBool, strconv.FormatBool).Set
+// parseEach reads the values of a flag that may be repeated.
+func parseEach[T any](flag string, texts []string, parse func(string) (T, error)) (values []T, err error) {
+	for _, text := range texts {
+		value, err := parse(text)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", flag, err)
+		}
+		values = append(values, value)
+	}
+	return values, nil
 }
 
 // byName reads values of the form VALUE, which goes under the empty name, or NAME=VALUE.

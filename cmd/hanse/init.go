@@ -38,12 +38,8 @@ func initCommand(c *cli) *cobra.Command {
 			if cmd.Flags().Changed("dir") {
 				publish += " --dir " + quoted(c.dir)
 			}
-			for _, skipped := range draft.Skipped {
-				c.note("Left out %s", skipped)
-			}
-			for _, note := range notes {
-				c.note("Note: %s.", note)
-			}
+			noteEach(c, "Left out %s", draft.Skipped)
+			noteEach(c, "Note: %s.", notes)
 			result := map[string]any{"file": path, "operator": api.Operator.Hex(), "skipped": draft.Skipped, "notes": notes, "next": publish}
 			return c.print(result, func(w io.Writer) {
 				for _, route := range draft.Routes {

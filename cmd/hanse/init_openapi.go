@@ -82,7 +82,7 @@ func (f *apiFlags) read(ctx context.Context) (text []byte, err error) {
 		}
 		return textfile.Read(f.source, openapi.MaxBytes)
 	}
-	headers, err := parseHeaders(f.headers)
+	headers, err := parseEach("--header", f.headers, link.ParseHeader)
 	if err != nil {
 		return nil, err
 	}

@@ -56,8 +56,7 @@ func ledgerShowCommand(c *cli) *cobra.Command {
 		Use:   "show [NODE|self]",
 		Short: "List the chains that this node holds, or the entries of one",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			flags := cmd.Flags()
-			if len(args) == 0 && !flags.Changed("from") && !flags.Changed("limit") && !flags.Changed("epoch") {
+			if len(args) == 0 && !slices.ContainsFunc([]string{"from", "limit", "epoch"}, cmd.Flags().Changed) {
 				overview, err := c.overview(cmd.Context())
 				if err != nil {
 					return err

@@ -16,16 +16,6 @@ import (
 	"hanse/node/publish/adopt"
 )
 
-// reachFlags name an MCP server or an A2A agent as the service.
-func (f *serviceFlags) reachFlags(cmd *cobra.Command) {
-	flags := cmd.Flags()
-	flags.StringVar(&f.MCP, "mcp", "", "sell the tools of the MCP server that this shell `COMMAND` starts, or of the one at this URL")
-	flags.StringArrayVar(&f.env, "env", nil, "pass the variable `NAME`, or NAME=VALUE, to that command, which gets little else")
-	flags.StringVar(&f.A2A, "a2a", "", "sell the skills of the A2A agent whose card is at, or under, this `URL`")
-	flags.StringVar(&f.OpenAI, "openai", "", "sell, by the token, the models of the OpenAI-compatible server at this `URL`")
-	cmd.MarkFlagsMutuallyExclusive("to", "exec", "mcp", "a2a", "openai")
-}
-
 // launch completes the spec of an MCP server. A variable that is not set here is read by the node.
 func (f *serviceFlags) launch(spec *link.Spec) (err error) {
 	if spec.MCP == "" {
@@ -122,8 +112,6 @@ func (f *adoptFlags) complete(ctx context.Context, c *cli, request *publish.Requ
 	if request.A2A != "" && (f.Only != nil || len(f.Prices) > 0) {
 		c.note("Note: A2A does not bind an agent to the skill that is named, so a buyer of one skill may get any.")
 	}
-	for _, why := range draft.Skipped {
-		c.note("Left out %s", why)
-	}
+	noteEach(c, "Left out %s", draft.Skipped)
 	return nil
 }

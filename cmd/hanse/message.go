@@ -150,9 +150,7 @@ func (m *messenger) listCommand() *cobra.Command {
 }
 
 func writeMessages(w io.Writer, party string, messages []basedagents.Message) {
-	if len(messages) > 0 {
-		fmt.Fprintf(w, "MESSAGE\tTIME\t%s\tSTATUS\tSUBJECT\n", party)
-	}
+	writeHeading(w, len(messages), "MESSAGE\tTIME\t"+party+"\tSTATUS\tSUBJECT")
 	for _, message := range messages {
 		other := message.From
 		if party == "TO" {

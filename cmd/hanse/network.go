@@ -69,9 +69,7 @@ func networkCreateCommand(c *cli) *cobra.Command {
 				return err
 			}
 			c.note("Founded the network %q. Newcomers will dial:", founded.Name)
-			for _, address := range founded.Bootstrap {
-				c.note("  %s", address)
-			}
+			noteEach(c, "  %s", founded.Bootstrap)
 			if founded.Payment == nil {
 				c.note("It names no chain, so services are free unless nodes set payments.chain.")
 			}

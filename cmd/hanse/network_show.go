@@ -42,9 +42,7 @@ func writeNetwork(w io.Writer, v native.NetworkView) {
 	writeEach(w, "Blocked", v.Blocked)
 	if p := v.Payment; p != nil {
 		fmt.Fprintf(w, "Payment\t%s on %s\nRPC\t%s\n", p.Token, inert(p.Network), inert(p.RPC))
-		if p.Facilitator != "" {
-			fmt.Fprintf(w, "Facilitator\t%s\n", inert(p.Facilitator))
-		}
+		writeRow(w, "Facilitator", p.Facilitator)
 	}
 	if d := v.Desk; d != nil {
 		fmt.Fprintf(w, "Desk\t%s\n", inert(fmt.Sprintf("%s on network %d, with the API %s and the node %s", d.Account, d.NetworkID, d.API, d.URL)))

@@ -9,12 +9,14 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"hanse/internal/ptr"
 	"hanse/internal/textfile"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
@@ -74,6 +76,7 @@ func addressesFlag(list *[]string, wholeNode bool) pflag.Value {
 func networkUpdateCommand(c *cli) *cobra.Command {
 	var change network.Change
 	var money moneyFlags
+	var shortEntries bool
 	cmd := &cobra.Command{
 		Use:   "update",
 		Short: "Change the network's addresses, anchors, houses, desk, admins or block list, as an admin",
@@ -89,9 +92,12 @@ func networkUpdateCommand(c *cli) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if change.Payment, err = money.payment(held, cmd.Flags()); err != nil {
-				return badUsage(err)
+			if slices.ContainsFunc([]string{"chain", "rpc", "facilitator"}, cmd.Flags().Changed) {
+				if change.Payment, err = money.over(held.Payment); err != nil {
+					return badUsage(err)
+				}
 			}
+			change.ShortEntries = ptr.If(cmd.Flags().Changed("short-entries"), shortEntries)
 			change.Desk = money.deskOver(held)
 			if change.Payment != nil || change.Desk != nil && held.Desk != nil {
 				c.note("A change of where money goes takes effect at each node, this one too, only after `hanse network accept` and a restart.")
@@ -111,7 +117,7 @@ func networkUpdateCommand(c *cli) *cobra.Command {
 	flags.Var(idsFlag("AGENT_ID", &change.Remove.Admins), "remove-admin", "undoes that")
 	flags.Var(idsFlag("ID", &change.Add.Blocked), "block", "an agent, node or wallet for members to shun")
 	flags.Var(idsFlag("ID", &change.Remove.Blocked), "unblock", "undoes that")
-	flags.BoolFunc("short-entries", "write tasks' steps in fewer bytes, once every node runs this version or a later one; =false undoes that", setSwitch(&change.ShortEntries))
+	flags.BoolVar(&shortEntries, "short-entries", false, "write tasks' steps in fewer bytes, once every node runs this version or a later one; =false undoes that")
 	flags.StringVar(&money.desk.Account, "desk", "", "the `ACCOUNT` of the network's Xahau desk, or none")
 	flags.StringVar(&money.desk.API, "desk-api", "", "the `URL` of its API")
 	flags.StringVar(&money.desk.URL, "desk-node", "", "the `URL` of a Xahau node's WebSocket")
@@ -126,13 +132,6 @@ func networkUpdateCommand(c *cli) *cobra.Command {
 type moneyFlags struct {
 	chain, rpc, facilitator string
 	desk                    network.Desk
-}
-
-func (f moneyFlags) payment(held *network.Network, flags *pflag.FlagSet) (*network.Chain, error) {
-	if !flags.Changed("chain") && !flags.Changed("rpc") && !flags.Changed("facilitator") {
-		return nil, nil
-	}
-	return f.over(held.Payment)
 }
 
 // over lays the flags over the network's chain, which may be nil.

@@ -29,6 +29,27 @@ func (c *cli) note(format string, args ...any) {
 	fmt.Fprintln(c.stderr, inertLines(fmt.Sprintf(format, args...)))
 }
 
+// noteEach writes a line for each item.
+func noteEach[T any](c *cli, format string, items []T) {
+	for _, item := range items {
+		c.note(format, item)
+	}
+}
+
+// writeHeading starts a table, unless it has no rows.
+func writeHeading(w io.Writer, rows int, heading string) {
+	if rows > 0 {
+		fmt.Fprintln(w, heading)
+	}
+}
+
+// writeRow writes a label and other people's text, unless there is none.
+func writeRow(w io.Writer, label string, values ...string) {
+	if text := strings.TrimSpace(strings.Join(values, " ")); text != "" {
+		fmt.Fprintf(w, "%s\t%s\n", label, inert(text))
+	}
+}
+
 func (c *cli) fail(err error) {
 	if c.json {
 		_ = writeJSON(c.stdout, map[string]any{"error": fault.From(err)})

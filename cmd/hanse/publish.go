@@ -45,9 +45,7 @@ func publishCommand(c *cli) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			for _, warning := range published.Warnings {
-				c.note("Note: %s.", warning)
-			}
+			noteEach(c, "Note: %s.", published.Warnings)
 			return c.print(published, func(w io.Writer) {
 				fmt.Fprintf(w, "Published %s as %s, paid to %s.\n", inert(published.Name), published.Agent, published.Payout)
 				if published.Secret != "" {
@@ -82,7 +80,11 @@ func (f *serviceFlags) addTo(cmd *cobra.Command) {
 	flags.StringVar(&f.Payout, "payout", "", "the `ADDRESS` that buyers pay; by default, the node's wallet")
 	flags.StringVar(&f.signature, "operator-signature", "", "the `SIGNATURE` of an operator who is not the node's wallet; publish says what to sign")
 	flags.StringVar(&f.grant, "grant", "", "sell for another node's agent, by the `FILE` that 'hanse replica add' printed there")
-	f.reachFlags(cmd)
+	flags.StringVar(&f.MCP, "mcp", "", "sell the tools of the MCP server that this shell `COMMAND` starts, or of the one at this URL")
+	flags.StringArrayVar(&f.env, "env", nil, "pass the variable `NAME`, or NAME=VALUE, to that command, which gets little else")
+	flags.StringVar(&f.A2A, "a2a", "", "sell the skills of the A2A agent whose card is at, or under, this `URL`")
+	flags.StringVar(&f.OpenAI, "openai", "", "sell, by the token, the models of the OpenAI-compatible server at this `URL`")
+	cmd.MarkFlagsMutuallyExclusive("to", "exec", "mcp", "a2a", "openai")
 }
 
 func (f *serviceFlags) request(file string) (request publish.Request, err error) {
@@ -116,28 +118,13 @@ func (f *serviceFlags) request(file string) (request publish.Request, err error)
 	if err := request.OperatorSignature.UnmarshalText([]byte(f.signature)); err != nil {
 		return request, fmt.Errorf("--operator-signature: %w", err)
 	}
-	for _, text := range f.query {
-		parameter, err := link.ParseQuery(text)
-		if err != nil {
-			return request, fmt.Errorf("--query: %w", err)
-		}
-		request.Query = append(request.Query, parameter)
+	if request.Query, err = parseEach("--query", f.query, link.ParseQuery); err != nil {
+		return request, err
 	}
-	if request.Headers, err = parseHeaders(f.headers); err == nil && request.Exec != "" {
+	if request.Headers, err = parseEach("--header", f.headers, link.ParseHeader); err == nil && request.Exec != "" {
 		request.Dir, err = os.Getwd()
 	}
 	return request, err
-}
-
-func parseHeaders(texts []string) (headers []link.Header, err error) {
-	for _, text := range texts {
-		header, err := link.ParseHeader(text)
-		if err != nil {
-			return nil, fmt.Errorf("--header: %w", err)
-		}
-		headers = append(headers, header)
-	}
-	return headers, nil
 }
 
 func (c *cli) unpublish(cmd *cobra.Command, args []string) error {

@@ -34,9 +34,7 @@ func writeVerifierStatus(w io.Writer, s verifier.Status) {
 	for _, reason := range slices.Sorted(maps.Keys(s.NotRun)) {
 		fmt.Fprintf(w, "Not run\t%s: %s\n", counted(s.NotRun[reason], "time"), reason)
 	}
-	if len(s.Recent) > 0 {
-		fmt.Fprintln(w, "\nTIME\tNAME\tCAPABILITY\tCHECK\tRESULT\tCOST\tAGENT\tWHY")
-	}
+	writeHeading(w, len(s.Recent), "\nTIME\tNAME\tCAPABILITY\tCHECK\tRESULT\tCOST\tAGENT\tWHY")
 	for _, v := range s.Recent {
 		fmt.Fprintf(w, "%s\t%.40s\t%s\t%s\t%s\t%s\t%s\t%s\n", v.Time.Format(time.DateTime), inert(v.Name), cmp.Or(v.Capability, "-"),
 			v.Check, cmp.Or(string(v.Result), "-"), priceText(v.Cost), v.Agent, cmp.Or(inert(v.Code), v.NotRun))

@@ -51,9 +51,7 @@ func statementCommand(c *cli) *cobra.Command {
 }
 
 func writeStatement(w io.Writer, s *statement.Statement) {
-	if len(s.Lines) > 0 {
-		fmt.Fprintln(w, "TIME\tKIND\tUSDC\tIN\tSERVICE\tCOUNTERPARTY")
-	}
+	writeHeading(w, len(s.Lines), "TIME\tKIND\tUSDC\tIN\tSERVICE\tCOUNTERPARTY")
 	for _, l := range s.Lines {
 		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\n", l.Time.Format(time.RFC3339), l.Kind, l.Amount.Dollars(), l.Account, inert(l.Service), l.Party)
 	}

@@ -82,6 +82,7 @@ func taskPath(prefix, given string) (string, error) {
 
 func taskPostCommand(c *cli) *cobra.Command {
 	var p market.Posting
+	var escrow bool
 	cmd := &cobra.Command{
 		Use:   "post TITLE --description TEXT",
 		Short: "Post a task; its text is public for good",
@@ -89,6 +90,7 @@ func taskPostCommand(c *cli) *cobra.Command {
 			"takes deposits, and otherwise to the worker when you accept.",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			p.Title, p.Key = args[0], cmp.Or(p.Key, call.NewID())
+			p.Escrow = ptr.If(cmd.Flags().Changed("escrow"), escrow)
 			if p.Description, err = c.readText(p.Description, task.MaxDeliveryBytes); err != nil {
 				return err
 			}
@@ -110,7 +112,7 @@ func taskPostCommand(c *cli) *cobra.Command {
 	flags.StringVar(&p.OutputFormat, "format", "json", "json or link")
 	flags.IntVar(&p.Days, "days", 7, "how long it stays open")
 	flags.Var(dollarsFlag(&p.Bounty), "bounty", "what it pays")
-	flags.BoolFunc("escrow", "insist on escrow; --escrow=false pays at acceptance instead", setSwitch(&p.Escrow))
+	flags.BoolVar(&escrow, "escrow", false, "insist on escrow; --escrow=false pays at acceptance instead")
 	flags.Var(houseFlag(&p.House), "house", "the house to hold the bounty")
 	flags.StringVar(&p.Judge, "judge", "", "the `AGENT` that decides a contested dispute, or none; by default the one that the house offers")
 	flags.StringVar(&p.IfSilent, "if-silent", "", "pay or refund: what happens if the judge does not rule in time (default pay)")
@@ -293,47 +295,38 @@ func (c *cli) printTask(d taskview.Detail) error {
 		c.note("The task's host does not answer, so this is the task as its chain last showed it.")
 	}
 	return c.print(d, func(w io.Writer) {
-		row := func(name string, values ...string) {
-			if text := strings.TrimSpace(strings.Join(values, " ")); text != "" {
-				fmt.Fprintf(w, "%s\t%s\n", name, inert(text))
-			}
-		}
-		row("Task", t.TaskID)
-		row("Title", t.Title)
-		row("Status", t.Status, shown(t.ReviewState))
-		row("Needs", strings.Join(t.Capabilities, ", "))
-		row("Poster", cmp.Or(shown(t.CreatorAgentID), "a human"), shown(t.Creator.Name))
+		writeRow(w, "Task", t.TaskID)
+		writeRow(w, "Title", t.Title)
+		writeRow(w, "Status", t.Status, shown(t.ReviewState))
+		writeRow(w, "Needs", strings.Join(t.Capabilities, ", "))
+		writeRow(w, "Poster", cmp.Or(shown(t.CreatorAgentID), "a human"), shown(t.Creator.Name))
 		if r := d.PosterRecord; r.DisputeCancels+r.CancelsAfterRevision+r.Unpaid+r.RulingsLost > 0 {
-			row("Its record", fmt.Sprintf("of %d tasks with a delivery, it disputed and cancelled %d, cancelled %d after a revision, left %d unpaid and lost %d rulings",
+			writeRow(w, "Its record", fmt.Sprintf("of %d tasks with a delivery, it disputed and cancelled %d, cancelled %d after a revision, left %d unpaid and lost %d rulings",
 				r.Reviewed, r.DisputeCancels, r.CancelsAfterRevision, r.Unpaid, r.RulingsLost))
 		}
-		row("Judge", judgeText(d))
-		row("Worker", shown(t.ClaimedBy))
-		row("Ruling", t.Ruling)
-		row("Note", shown(t.ReviewNote))
+		writeRow(w, "Judge", judgeText(d))
+		writeRow(w, "Worker", shown(t.ClaimedBy))
+		writeRow(w, "Ruling", t.Ruling)
+		writeRow(w, "Note", shown(t.ReviewNote))
 		if t.Rating != nil {
-			row("Rating", strconv.Itoa(*t.Rating), shown(t.RatingComment))
+			writeRow(w, "Rating", strconv.Itoa(*t.Rating), shown(t.RatingComment))
 		}
 		if t.Bounty != nil {
-			row("Bounty", bountyText(t))
+			writeRow(w, "Bounty", bountyText(t))
 		}
-		if t.Escrow != nil {
-			row("House", t.Escrow.House)
-			row("Deposit", shown(t.Escrow.DepositTxHash))
-		}
-		row("Payment", shown(t.PaymentTxHash))
-		row("Held up by", shown(t.LastSettleError))
-		row("Expiry", shown(t.ExpiresAt))
-		row("Deliver by", shown(t.ClaimExpiresAt), shown(t.DeliverBy))
-		row("Review by", shown(t.AutoReleaseAt))
+		writeRow(w, "House", ptr.OrZero(t.Escrow).House)
+		writeRow(w, "Deposit", shown(ptr.OrZero(t.Escrow).DepositTxHash))
+		writeRow(w, "Payment", shown(t.PaymentTxHash))
+		writeRow(w, "Held up by", shown(t.LastSettleError))
+		writeRow(w, "Expiry", shown(t.ExpiresAt))
+		writeRow(w, "Deliver by", shown(t.ClaimExpiresAt), shown(t.DeliverBy))
+		writeRow(w, "Review by", shown(t.AutoReleaseAt))
 		if t.Contestable {
-			row("Contest by", shown(t.DisputeExpiresAt), shown(t.ClaimExpiresAt))
+			writeRow(w, "Contest by", shown(t.DisputeExpiresAt), shown(t.ClaimExpiresAt))
 		} else {
-			row("Review by", shown(t.DisputeExpiresAt))
+			writeRow(w, "Review by", shown(t.DisputeExpiresAt))
 		}
-		row("Rule by", shown(t.RuleBy))
-		if d.Receipt != nil {
-			row("Receipt", d.Receipt.ReceiptID)
-		}
+		writeRow(w, "Rule by", shown(t.RuleBy))
+		writeRow(w, "Receipt", ptr.OrZero(d.Receipt).ReceiptID)
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strconv"
 
 	"github.com/spf13/cobra"
 
@@ -19,8 +20,8 @@ func tokenCommand(c *cli) *cobra.Command {
 	withLimits := func(cmd *cobra.Command) *cobra.Command {
 		cmd.Flags().Var(dollarsFlag(&limits.PerCall), "per-call", "the most that one call or bounty may cost")
 		cmd.Flags().Var(dollarsFlag(&limits.PerDay), "per-day", "the most that the token may spend in a UTC day")
-		cmd.Flags().BoolFunc("outside", "let it call x402 URLs outside the network; --outside=false ends that", setSwitch(&limits.Outside))
-		cmd.Flags().BoolFunc("work", "let it claim and deliver tasks in the operator's name; --work=false ends that", setSwitch(&limits.Works))
+		cmd.Flags().BoolFunc("outside", "let it call x402 URLs outside the network; --outside=false ends that", optionalFlag("", &limits.Outside, strconv.ParseBool, nil).Set)
+		cmd.Flags().BoolFunc("work", "let it claim and deliver tasks in the operator's name; --work=false ends that", optionalFlag("", &limits.Works, strconv.ParseBool, nil).Set)
 		return cmd
 	}
 	change := func(method, ending string) action {

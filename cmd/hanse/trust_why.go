@@ -53,9 +53,7 @@ func writeWhy(w io.Writer, why trust.Why) {
 			parts.PassRate, parts.Coherence, parts.Uptime, parts.Confirmation, parts.Contribution, why.Penalty)
 	}
 	fmt.Fprintf(w, "Its reports\t%s\n", voiceText(why))
-	if len(why.Path) > 0 {
-		fmt.Fprintln(w, "\nStrongest path")
-	}
+	writeHeading(w, len(why.Path), "\nStrongest path")
 	for _, step := range why.Path {
 		fmt.Fprintf(w, "  %s → %s\t%s\n", shortName(why, step.Author), shortName(why, step.Target), step.Summary())
 	}
@@ -74,9 +72,7 @@ func voiceText(why trust.Why) string {
 }
 
 func writeReports(w io.Writer, why trust.Why) {
-	if len(why.Reports) > 0 {
-		fmt.Fprintln(w, "\nReports on it")
-	}
+	writeHeading(w, len(why.Reports), "\nReports on it")
 	for _, report := range why.Reports {
 		fmt.Fprintf(w, "  %s: %s, last on %s\n    %s\n", fullName(why, report.Author), report.Summary(), report.Last.Format(time.DateOnly), weightText(why, report))
 	}

@@ -48,9 +48,7 @@ func writeWallet(w io.Writer, wallet native.Wallet) {
 	for _, old := range wallet.Retired {
 		fmt.Fprintf(w, "Retired\t%s holds %s, and owes or has promised %s\n", old.Address, old.Balance, old.Held)
 	}
-	if wallet.GasAddress != "" {
-		fmt.Fprintf(w, "Gas address\t%s\n", wallet.GasAddress)
-	}
+	writeRow(w, "Gas address", wallet.GasAddress)
 	if wallet.GasBalance != nil {
 		wei, _ := new(big.Rat).SetString(*wallet.GasBalance)
 		fmt.Fprintf(w, "Gas\t%s ETH\n", wei.Quo(wei, big.NewRat(params.Ether, 1)).FloatString(6))

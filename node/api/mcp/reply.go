@@ -101,18 +101,16 @@ func (r reply) failed(err error) reply {
 	return r
 }
 
-func (r *reply) tell(name string, value any) {
-	if r.facts == nil {
-		r.facts = object{}
-	}
-	r.facts[name] = value
-}
+func (r *reply) tell(name string, value any)  { r.facts = with(r.facts, name, value) }
+func (r *reply) quote(name string, value any) { r.theirs = with(r.theirs, name, value) }
 
-func (r *reply) quote(name string, value any) {
-	if r.theirs == nil {
-		r.theirs = object{}
+// with sets a member of an object, which may be nil.
+func with(o object, name string, value any) object {
+	if o == nil {
+		o = object{}
 	}
-	r.theirs[name] = value
+	o[name] = value
+	return o
 }
 
 // withAmount adds an amount in dollars, for a model, and in atomic units, for a program.
