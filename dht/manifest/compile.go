@@ -90,6 +90,7 @@ func compile(raw []byte) (*validator, []problem) {
 	if c.problems != nil {
 		return nil, c.problems
 	}
+	v.reach = reachOf(v.root, map[*jsonschema.Schema]int{})
 	v.instrument(all)
 	return v, nil
 }
@@ -219,6 +220,26 @@ func inward(s *jsonschema.Schema) []*jsonschema.Schema {
 	children := []*jsonschema.Schema{additional, s.PropertyNames, s.UnevaluatedProperties, s.Items2020, s.Contains, s.UnevaluatedItems}
 	children = slices.AppendSeq(append(children, s.PrefixItems...), maps.Values(s.Properties))
 	return present(slices.AppendSeq(children, maps.Values(s.PatternProperties)))
+}
+
+// reachOf is how many levels down in a value a subschema can look.
+func reachOf(s *jsonschema.Schema, known map[*jsonschema.Schema]int) (reach int) {
+	if reach, ok := known[s]; ok {
+		return reach
+	}
+	// This stands for a subschema that leads back to itself, and for one that compares whole values.
+	known[s] = maxDepth
+	if s.Const != nil || s.Enum != nil || s.UniqueItems {
+		return maxDepth
+	}
+	for _, child := range inPlace(s) {
+		reach = max(reach, reachOf(child, known))
+	}
+	for _, child := range inward(s) {
+		reach = max(reach, 1+reachOf(child, known))
+	}
+	known[s] = reach
+	return reach
 }
 
 func present(schemas []*jsonschema.Schema) []*jsonschema.Schema {

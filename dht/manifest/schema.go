@@ -18,6 +18,7 @@ type Schema struct {
 	// once sets the fields below it.
 	once     sync.Once
 	problems []problem
+	reach    int
 	// idle holds compiled copies: each has its own meter, so it serves one call at a time.
 	idle chan *validator
 }
@@ -46,7 +47,7 @@ func (s *Schema) Validate(value []byte) error {
 	if problems := s.prepare(); problems != nil {
 		return fmt.Errorf("%w: %w", ErrBadSchema, summary(problems...))
 	}
-	decoded, p := decode(value)
+	decoded, p := decodeTo(s.reach, value)
 	if p != nil {
 		return summary(*p)
 	}
@@ -69,6 +70,7 @@ func (s *Schema) prepare() []problem {
 	s.once.Do(func() {
 		var v *validator
 		if v, s.problems = compile(s.raw); s.problems == nil {
+			s.reach = v.reach
 			s.idle = make(chan *validator, runtime.GOMAXPROCS(0))
 			s.idle <- v
 		}

@@ -57,6 +57,8 @@ type validator struct {
 	root *jsonschema.Schema
 	// negated is the root under "not", where the library gives a verdict without building errors.
 	negated *jsonschema.Schema
+	// reach is how many levels of a value need to be built.
+	reach int
 }
 
 func (v *validator) validate(value any, size int) error {

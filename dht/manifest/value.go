@@ -42,8 +42,11 @@ func exact(number string) *big.Rat {
 }
 
 // decode reads one JSON value into the types that the validator takes, with numbers kept as text.
-func decode(text []byte) (any, *problem) {
-	d := valueDecoder{Decoder: jsontext.NewDecoder(bytes.NewBuffer(text))}
+func decode(text []byte) (any, *problem) { return decodeTo(maxDepth, text) }
+
+// decodeTo checks all of the text, but leaves nil in place of what lies more than reach levels down.
+func decodeTo(reach int, text []byte) (any, *problem) {
+	d := valueDecoder{Decoder: jsontext.NewDecoder(bytes.NewBuffer(text)), reach: reach}
 	value, err := d.next()
 	if err != nil {
 		return nil, decodingProblem(d.Decoder, err)
@@ -101,19 +104,16 @@ func decodingProblem(d *jsontext.Decoder, err error) *problem {
 
 type valueDecoder struct {
 	*jsontext.Decoder
-	values int
+	reach, values int
 }
 
 func (d *valueDecoder) next() (any, error) {
-	token, err := d.ReadToken()
-	d.values++
-	switch {
-	case err != nil:
+	if d.StackDepth() > d.reach {
+		return nil, d.skip()
+	}
+	token, err := d.read()
+	if err != nil {
 		return nil, err
-	case d.StackDepth() > maxDepth:
-		return nil, errTooDeep
-	case d.values > maxValues:
-		return nil, errTooManyValues
 	}
 	switch token.Kind() {
 	case '{':
@@ -123,15 +123,58 @@ func (d *valueDecoder) next() (any, error) {
 	case '"':
 		return token.String(), nil
 	case '0':
-		number := token.String()
-		if numberSize(number) > maxNumberSize {
-			return nil, errLongNumber
-		}
-		return jsonv1.Number(number), nil
+		return numberOf(token)
 	case 't', 'f':
 		return token.Bool(), nil
 	}
 	return nil, nil
+}
+
+// read holds the first token of a value to the limits.
+func (d *valueDecoder) read() (jsontext.Token, error) {
+	token, err := d.ReadToken()
+	d.values++
+	switch {
+	case err != nil:
+		return token, err
+	case d.StackDepth() > maxDepth:
+		return token, errTooDeep
+	case d.values > maxValues:
+		return token, errTooManyValues
+	}
+	return token, nil
+}
+
+func numberOf(token jsontext.Token) (jsonv1.Number, error) {
+	number := token.String()
+	if numberSize(number) > maxNumberSize {
+		return "", errLongNumber
+	}
+	return jsonv1.Number(number), nil
+}
+
+// skip is next for a value that is not to be built.
+func (d *valueDecoder) skip() error {
+	token, err := d.read()
+	kind := token.Kind()
+	if err == nil && kind == '0' {
+		_, err = numberOf(token)
+	}
+	if err != nil || kind != '{' && kind != '[' {
+		return err
+	}
+	for d.PeekKind() != '}' && d.PeekKind() != ']' {
+		if kind == '{' {
+			if _, err := d.ReadToken(); err != nil {
+				return err
+			}
+		}
+		if err := d.skip(); err != nil {
+			return err
+		}
+	}
+	_, err = d.ReadToken()
+	return err
 }
 
 func (d *valueDecoder) object() (any, error) {
