@@ -21,7 +21,7 @@ import (
 	"hanse/node/registry"
 )
 
-var taskRounds = flag.Int("task-rounds", 1, "how often BenchmarkFreeTask repeats its tasks at the same nodes; it reports the first and the last round")
+var taskRounds = flag.Int("task-rounds", 1, "how often BenchmarkFreeTask repeats its tasks at the same nodes; it logs each round, and reports the last")
 
 const taskClients = 64
 
@@ -64,15 +64,16 @@ func BenchmarkFreeTask(b *testing.B) {
 		b.Run(fmt.Sprint("nodes=", count), func(b *testing.B) {
 			nodes := startDevnet(b, devnet.Options{Nodes: count}).Nodes
 			posters, workers := registerClients(b, nodes[0]), registerClients(b, nodes[count-1])
+			usedBy := func(pid int) time.Duration { return measured{Cmd: &exec.Cmd{Process: &os.Process{Pid: pid}}}.used(b) }
 			used := func() (sum time.Duration) {
 				for _, n := range nodes {
-					sum += measured{Cmd: &exec.Cmd{Process: &os.Process{Pid: n.PID}}}.used(b)
+					sum += usedBy(n.PID)
 				}
 				return sum
 			}
 			b.ResetTimer()
 			for round := range *taskRounds {
-				began, usedBefore := time.Now(), used()
+				began, usedBefore, clientsBefore := time.Now(), used(), usedBy(os.Getpid())
 				var started atomic.Int64
 				var running errgroup.Group
 				for i := range taskClients {
@@ -85,8 +86,10 @@ func BenchmarkFreeTask(b *testing.B) {
 				}
 				require.NoError(b, running.Wait())
 				cost := (used() - usedBefore).Seconds() * 1000 / float64(b.N)
-				if round == 0 && *taskRounds > 1 {
-					b.ReportMetric(cost, "first-cpu-ms/task")
+				// The clients do the same work in every round, so their cost shows how fast the machine was.
+				clientsCost := (usedBy(os.Getpid()) - clientsBefore).Seconds() * 1000 / float64(b.N)
+				if *taskRounds > 1 {
+					b.Logf("round %d: %.3f CPU-ms a task at the nodes, %.3f at the clients", round+1, cost, clientsCost)
 				}
 				b.ReportMetric(cost, "cpu-ms/task")
 				b.ReportMetric(float64(b.N)/time.Since(began).Seconds(), "tasks/s")
