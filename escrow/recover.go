@@ -27,8 +27,8 @@ const (
 	// longestSignature is how long a transfer that the lost node signed can still land.
 	longestSignature = 10 * time.Minute
 	recoveryPoll     = 2 * time.Second
-	// recoveryPatience is how long a purchase waits for the first reading of the logs.
-	recoveryPatience = 20 * time.Second
+	// recoveryWait is how long a purchase waits for the first reading of the logs.
+	recoveryWait = 20 * time.Second
 )
 
 // channelCollector takes deposits, which are not spending: a channel counts what its calls were charged.
@@ -293,7 +293,7 @@ func (b *Book) await(g *gate, refusal error) error {
 	case <-g.opened():
 		return nil
 	case <-b.ctx.Done():
-	case <-time.After(recoveryPatience):
+	case <-time.After(recoveryWait):
 	}
 	return refusal
 }

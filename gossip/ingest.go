@@ -83,7 +83,7 @@ func (s *Service) ingest(ctx context.Context) {
 	for {
 		var retry <-chan time.Time
 		if len(early) > 0 {
-			retry = time.After(patience / 10)
+			retry = time.After(retryEarlyFor / 10)
 		}
 		batch := early
 		select {
@@ -125,7 +125,7 @@ func (s *Service) storeNews(batch []arrival) (early []arrival, err error) {
 			s.peers.add(news.from)
 		}
 		switch {
-		case gap && time.Since(news.at) < patience && len(early) < queueSize/8:
+		case gap && time.Since(news.at) < retryEarlyFor && len(early) < queueSize/8:
 			early = append(early, news)
 		case reason != nil:
 			s.log.Debug("block refused", "block", news.block.Place, "reason", reason)

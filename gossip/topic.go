@@ -29,7 +29,7 @@ const (
 	// takes in a second, from one peer and from all.
 	peerMessageRate, messageRate = 500, 4000
 	// A block that overtook its parent is tried again until it is this old.
-	patience = 3 * time.Second
+	retryEarlyFor = 3 * time.Second
 )
 
 // newsPeers keeps the peers that take news off the topic, where each block would reach them several times.

@@ -27,8 +27,8 @@ type trust struct {
 	saved   map[identity.NodeKey]bool
 	current bool
 
-	charity *rate.Limiter
-	demands *lru.Cache[identity.NodeKey, time.Time]
+	untrustedLines *rate.Limiter
+	demands        *lru.Cache[identity.NodeKey, time.Time]
 	// spent is the size of the untrusted chains, and full says that they have no more room.
 	spent    int64
 	full     bool
@@ -43,7 +43,7 @@ func (l *Ledger) loadTrust(config Config) error {
 	t := &l.trust
 	t.budget = cmp.Or(config.TrustedBudget, DefaultTrustedBudget)
 	t.homes, t.agents = map[identity.AgentID][]identity.NodeKey{}, map[identity.NodeKey]int{}
-	t.saved, t.charity = map[identity.NodeKey]bool{}, rate.NewLimiter(charityRate, charityBytes)
+	t.saved, t.untrustedLines = map[identity.NodeKey]bool{}, rate.NewLimiter(untrustedLineRate, untrustedLineBytes)
 	t.demands, _ = lru.New[identity.NodeKey, time.Time](1024) // Only a size below 1 fails.
 	err := l.store.Scan(trustedPrefix, "", func(key string, _ []byte) error {
 		t.saved[identity.NodeKey([]byte(key[len(trustedPrefix):]))] = true
@@ -85,15 +85,15 @@ func (l *Ledger) trusted(node identity.NodeKey) bool {
 	return node == l.self || l.trust.agents[node] > 0 || !l.trust.current && l.trust.saved[node]
 }
 
-// charityBytes is how much of untrusted agents' voided lines a node carries on its own chain, and
-// charityRate how many bytes a second it adds to that. Otherwise forks could fill every node's chain.
-const charityBytes, charityRate = 1 << 20, 1
+// untrustedLineBytes is how much of untrusted agents' voided lines a node carries on its own chain, and
+// untrustedLineRate how many bytes a second it adds to that. Otherwise forks could fill every node's chain.
+const untrustedLineBytes, untrustedLineRate = 1 << 20, 1
 
-func (l *Ledger) beyondCharity(line identity.Line) bool {
+func (l *Ledger) overUntrustedLimit(line identity.Line) bool {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	_, trusted := l.trust.homes[line.Last().Agent]
-	return !trusted && !l.trust.charity.AllowN(l.now(), len(line.Bytes()))
+	return !trusted && !l.trust.untrustedLines.AllowN(l.now(), len(line.Bytes()))
 }
 
 // Trust says which agents, besides the anchors, this node's trust reaches. Their homes' chains are

@@ -19,7 +19,7 @@ func (t *batch) rewind(chain Chain, fork Position) (Chain, error) {
 	if err != nil {
 		return chain, err
 	}
-	if err := t.write(witnessRows(voidedPrefix, slices.DeleteFunc(x.lines, t.beyondCharity))); err != nil {
+	if err := t.write(witnessRows(voidedPrefix, slices.DeleteFunc(x.lines, t.overUntrustedLimit))); err != nil {
 		return chain, err
 	}
 	if _, err := t.noteVoided(chain, fork); err != nil {
@@ -41,7 +41,7 @@ func (t *batch) noteVoided(chain Chain, fork Position) (some bool, err error) {
 		if !t.Trusted(chain.Node) {
 			return nil
 		}
-		return t.write(witnessRows(voidedPrefix, slices.DeleteFunc(x.lines, t.beyondCharity)))
+		return t.write(witnessRows(voidedPrefix, slices.DeleteFunc(x.lines, t.overUntrustedLimit)))
 	})
 	return some, err
 }

@@ -34,7 +34,7 @@ func (n *Node) startReputation(context.Context) error {
 func (n *Node) startVerifier(context.Context) error {
 	if settings := n.Settings.Verifier; n.member.Has(config.VerifierRole) {
 		n.verifier = verifier.New(verifier.Config{
-			Catalog: n.catalog, Buyer: n.buyer, Homes: n.homes, Online: verifier.Witnesses{Host: n.host}.Online, Store: n.store,
+			Catalog: n.catalog, Buyer: n.buyer, Homes: n.homes, Online: verifier.Pinger{Host: n.host}.Online, Store: n.store,
 			Interval: settings.Interval.Duration, Revisit: settings.Revisit.Duration, Budget: settings.Budget.Amount, Log: n.Log,
 		})
 		n.metrics.Verifier(n.verifier)

@@ -5,22 +5,22 @@ import "slices"
 const (
 	// hearsayUnit turns trust into whole numbers, which add up the same in any order.
 	hearsayUnit = 1 << 40
-	// leastHearsay is the least trust that a word of hearsay takes. It bounds how far one witness is heard.
+	// leastHearsay is the least trust that a word of hearsay takes. It bounds how far one informant is heard.
 	leastHearsay = hearsayUnit / 1_000_000
 )
 
-// rumours is the state of one walk over the witnesses.
+// rumours is the state of one walk over the informants.
 type rumours struct {
 	*View
-	// say is the trust of each witness, and balance what they say of each unrated agent.
+	// say is the trust of each informant, and balance what they say of each unrated agent.
 	say, balance []int64
 	asked        []bool
 	next         []agent
 	row          []opinion
 }
 
-// rankByHearsay finds the unrated agents that witnesses saw fail. A witness has passed for a heard
-// agent or another witness, too seldom to earn a vote. Its word gives no score and moves none. It only
+// rankByHearsay finds the unrated agents that informants saw fail. An informant has passed for a heard
+// agent or another informant, too seldom to earn a vote. Its word gives no score and moves none. It only
 // puts an agent last among the unrated, which spares a young network most of its bad first purchases.
 func (v *View) rankByHearsay() {
 	n := len(v.nodes)
@@ -31,12 +31,12 @@ func (v *View) rankByHearsay() {
 		}
 	}
 	for len(r.next) > 0 {
-		witnesses := r.next
+		informants := r.next
 		r.next = nil
-		for _, a := range witnesses {
+		for _, a := range informants {
 			r.asked[a] = true
 		}
-		for _, a := range witnesses {
+		for _, a := range informants {
 			r.ask(a)
 		}
 	}
@@ -47,15 +47,15 @@ func (v *View) rankByHearsay() {
 	}
 }
 
-func (r *rumours) ask(witness agent) {
+func (r *rumours) ask(informant agent) {
 	unknown := func(one record) bool { return r.nodes[one.target].voice == unreached }
 	unknownPair := func(p longPair) bool { return r.nodes[p.target].voice == unreached }
-	if r.say[witness] < leastHearsay || !slices.ContainsFunc(r.book.rows[witness], unknown) && !slices.ContainsFunc(r.book.long[witness], unknownPair) {
+	if r.say[informant] < leastHearsay || !slices.ContainsFunc(r.book.rows[informant], unknown) && !slices.ContainsFunc(r.book.long[informant], unknownPair) {
 		return
 	}
-	r.row = r.book.opinions(r.row, witness, r.today)
-	share := r.say[witness] / int64(rated(r.row))
-	// A witness is held to the scores, which cover more agents than pre-trust's own findings.
+	r.row = r.book.opinions(r.row, informant, r.today)
+	share := r.say[informant] / int64(rated(r.row))
+	// An informant is held to the scores, which cover more agents than pre-trust's own findings.
 	if credible, _ := compare(r.row, func(a agent) ratio { return r.evidence[a].passes }); !credible || share < leastHearsay {
 		return
 	}

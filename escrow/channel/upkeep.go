@@ -166,8 +166,8 @@ func (b *buyer) close(ctx context.Context, s *supplier) error {
 	default:
 		problem = b.closeTogether(ctx, s)
 	}
-	patienceOver := record.Forced || time.Since(time.Unix(record.Closing, 0)) >= forceAfter
-	if problem != nil && ctx.Err() == nil && record.Open == 0 && patienceOver {
+	mayForce := record.Forced || time.Since(time.Unix(record.Closing, 0)) >= forceAfter
+	if problem != nil && ctx.Err() == nil && record.Open == 0 && mayForce {
 		problem = b.withdraw(ctx, s, chainTime)
 	}
 	if problem != nil {

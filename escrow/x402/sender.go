@@ -38,7 +38,7 @@ type sender struct {
 	jobs    chan *job
 	stopped chan struct{}
 	// surveyed is the latest look at the account, by whomever.
-	surveyed atomic.Pointer[account]
+	surveyed atomic.Pointer[gasAccount]
 
 	// These belong to the loop. multicall is nil until the chain has said whether it has Multicall3.
 	slots     map[uint64]*slot
@@ -178,7 +178,7 @@ func (s *sender) run(ctx context.Context) {
 }
 
 // send gives the jobs that need one a transaction, each at the next nonce.
-func (s *sender) send(ctx context.Context, view account, jobs []*job) error {
+func (s *sender) send(ctx context.Context, view gasAccount, jobs []*job) error {
 	nonce, funds := view.pooled, new(big.Int).Set(view.balance)
 	for taken, slot := range s.slots {
 		nonce = max(nonce, taken+1)

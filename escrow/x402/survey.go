@@ -27,8 +27,8 @@ var (
 	settlement = Call{Data: make([]byte, transferSize), Gas: transferGasLimit}
 )
 
-// account is the gas key's standing on the chain.
-type account struct {
+// gasAccount is the gas key's standing on the chain.
+type gasAccount struct {
 	asked  time.Time
 	head   ethrpc.Block
 	market market
@@ -40,7 +40,7 @@ type account struct {
 }
 
 // dataFeeOf scales the fee to a call's size.
-func (a account) dataFeeOf(call Call) *big.Int {
+func (a gasAccount) dataFeeOf(call Call) *big.Int {
 	fee := new(big.Int).Mul(a.dataFee, big.NewInt(int64(envelopeSize+len(call.Data))))
 	return fee.Div(fee, big.NewInt(envelopeSize+transferSize))
 }
@@ -73,11 +73,11 @@ func (s *sender) newSurvey() *survey {
 }
 
 // conclude turns a survey that was sent into an account, and keeps that for others.
-func (s *sender) conclude(v *survey) (account, error) {
+func (s *sender) conclude(v *survey) (gasAccount, error) {
 	if err := ethrpc.FirstFailure(v.calls...); err != nil {
-		return account{}, err
+		return gasAccount{}, err
 	}
-	view := account{
+	view := gasAccount{
 		asked: v.asked, head: v.head, market: market{base: uint64(v.head.BaseFee), tip: max(uint64(v.tip), 1), ceiling: s.ceiling},
 		mined: uint64(v.mined), pooled: uint64(max(v.mined, v.pooled)), balance: v.balance.ToInt(), dataFee: common.BytesToHash(v.dataFee).Big(),
 	}
@@ -86,7 +86,7 @@ func (s *sender) conclude(v *survey) (account, error) {
 }
 
 // surveyWithin asks the chain unless an account that recent is at hand.
-func (s *sender) surveyWithin(ctx context.Context, age time.Duration) (account, error) {
+func (s *sender) surveyWithin(ctx context.Context, age time.Duration) (gasAccount, error) {
 	if last := s.surveyed.Load(); last != nil && time.Since(last.asked) < age {
 		return *last, nil
 	}
@@ -96,7 +96,7 @@ func (s *sender) surveyWithin(ctx context.Context, age time.Duration) (account, 
 }
 
 // afford returns the bid for a call, if funds can back it.
-func (s *sender) afford(view account, funds *big.Int, call Call) (fees, error) {
+func (s *sender) afford(view gasAccount, funds *big.Int, call Call) (fees, error) {
 	bid, err := view.market.bid()
 	if err != nil {
 		return fees{}, err

@@ -26,7 +26,7 @@ func (s *sender) nextUpkeep(last time.Time) <-chan time.Time {
 }
 
 // track notes which slots the chain has used, and which a reorganisation has freed.
-func (s *sender) track(view account) {
+func (s *sender) track(view gasAccount) {
 	for nonce, slot := range s.slots {
 		switch mined := nonce < view.mined; {
 		case mined && slot.mined.IsZero():
@@ -71,7 +71,7 @@ func (s *sender) prune() error {
 }
 
 // upkeep keeps the key's nonces moving: it fills gaps, sends again what is lost or stuck, and prunes.
-func (s *sender) upkeep(ctx context.Context, view account) error {
+func (s *sender) upkeep(ctx context.Context, view gasAccount) error {
 	var overdue []*slot
 	nonces := slices.Sorted(maps.Keys(s.slots))
 	for _, nonce := range nonces {
@@ -89,7 +89,7 @@ func (s *sender) upkeep(ctx context.Context, view account) error {
 
 // fillGaps uses up the nonces below ours that nobody holds, as when another user of the key
 // lost a transaction that ours had queued behind.
-func (s *sender) fillGaps(ctx context.Context, view account, below uint64) error {
+func (s *sender) fillGaps(ctx context.Context, view gasAccount, below uint64) error {
 	var fillers []*slot
 	for nonce := view.pooled; nonce < below && len(fillers) < groupLimit; nonce++ {
 		if s.slots[nonce] != nil {
@@ -112,7 +112,7 @@ func (s *sender) fillGaps(ctx context.Context, view account, below uint64) error
 
 // revive sends slots again: at a higher price if blocks have passed them by, and emptied if their
 // one call would now revert.
-func (s *sender) revive(ctx context.Context, view account, slots []*slot) error {
+func (s *sender) revive(ctx context.Context, view gasAccount, slots []*slot) error {
 	simulations := map[*slot]*ethrpc.Call{}
 	for _, slot := range slots {
 		if call := slot.call(); len(call.Data) > 0 && call.To != ethrpc.MulticallAddress {

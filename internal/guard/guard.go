@@ -123,11 +123,11 @@ func (g *Guard) dial(ctx context.Context, network, hostAndPort string) (net.Conn
 	}
 	addresses = addresses[:min(len(addresses), maxAddresses)]
 	for i, ip := range addresses {
-		patience := leastDial
+		timeout := leastDial
 		if i == len(addresses)-1 {
-			patience = dialTimeout
+			timeout = dialTimeout
 		}
-		trying, cancel := context.WithTimeout(ctx, patience)
+		trying, cancel := context.WithTimeout(ctx, timeout)
 		var conn net.Conn
 		conn, err = g.options.Dial(trying, network, net.JoinHostPort(ip.Unmap().String(), port))
 		cancel()

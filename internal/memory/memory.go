@@ -32,22 +32,22 @@ var ErrBusy = fault.WithStatus(http.StatusServiceUnavailable, "busy", "the node 
 type Use struct {
 	// copies is how many copies of a value the stage holds at its peak.
 	copies int64
-	// patience, if set, is how long an account waits before it gets ErrBusy. A stage after payment has none.
-	patience time.Duration
+	// longestWait, if set, is how long an account waits before it gets ErrBusy. A stage after payment has none.
+	longestWait time.Duration
 }
 
 // The stages, in the order that an account passes them.
 var (
 	// Requests are bodies that clients and peers send.
-	Requests = &Use{copies: 2, patience: refuseAfter}
+	Requests = &Use{copies: 2, longestWait: refuseAfter}
 	// Inputs belong to calls that outlive their request.
-	Inputs = &Use{copies: 2, patience: refuseAfter}
+	Inputs = &Use{copies: 2, longestWait: refuseAfter}
 	// Results come from this node's services.
 	Results = &Use{copies: 4}
 	// Replies come from other nodes.
 	Replies = &Use{copies: 4}
 	// Forwarded replies are for strangers, who can ask their home again.
-	Forwarded = &Use{copies: 2, patience: 2 * time.Second}
+	Forwarded = &Use{copies: 2, longestWait: 2 * time.Second}
 	// Stored values are read back to be sent.
 	Stored = &Use{copies: 3}
 )
@@ -106,8 +106,8 @@ func (u *Use) Hold(ctx context.Context, size int) error {
 	u.countWaiting(1)
 	defer u.countWaiting(-1)
 	var refusal <-chan time.Time
-	if u.patience > 0 {
-		refusal = time.After(u.patience - a.timeWaited())
+	if u.longestWait > 0 {
+		refusal = time.After(u.longestWait - a.timeWaited())
 	}
 	for ; freed != nil; freed = a.take(u, int64(size)) {
 		select {

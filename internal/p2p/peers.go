@@ -117,7 +117,7 @@ func (k *Keeper) dial(ctx context.Context) {
 			results <- Connect(dialling, k.Host, target)
 		}()
 	}
-	patience := time.After(quickestRedial)
+	timeout := time.After(quickestRedial)
 	for range targets {
 		select {
 		case err := <-results:
@@ -125,7 +125,7 @@ func (k *Keeper) dial(ctx context.Context) {
 				return
 			}
 			k.Log.Debug("cannot dial a peer", "error", err)
-		case <-patience:
+		case <-timeout:
 			return
 		case <-ctx.Done():
 			return

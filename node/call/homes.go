@@ -64,7 +64,7 @@ func (h Homes) Execute(ctx context.Context, home Home, agent identity.AgentID, b
 // Forward is Execute for a caller at another node. Once a payment may have reached the home, losing
 // the connection is no failure: the request is sent again, and then reported as undecided.
 func (h Homes) Forward(ctx context.Context, home Home, agent identity.AgentID, body []byte, payment, resource string) (Reply, error) {
-	const patience = 15 * time.Second
+	const retryFor = 15 * time.Second
 	h.forwarding = true
 	reply, err := h.Execute(ctx, home, agent, body, payment, resource)
 	if err == nil {
@@ -74,7 +74,7 @@ func (h Homes) Forward(ctx context.Context, home Home, agent identity.AgentID, b
 	if malformed != nil {
 		return reply, err
 	}
-	for giveUp := time.Now().Add(patience); time.Now().Before(giveUp) && work.Sleep(ctx, time.Second) == nil; {
+	for giveUp := time.Now().Add(retryFor); time.Now().Before(giveUp) && work.Sleep(ctx, time.Second) == nil; {
 		// A home that is too busy to look says nothing of the first try.
 		reply, err = h.Execute(ctx, home, agent, body, payment, resource)
 		if err == nil && reply.Status != http.StatusTooManyRequests && reply.Status != http.StatusServiceUnavailable {

@@ -32,14 +32,14 @@ func (h Homes) FirstReady(ctx context.Context, servers []*dht.Listing) (index in
 	}
 	answers := make(chan answer, len(servers))
 	for asked, refused := 0, 0; refused < len(servers); {
-		var impatience <-chan time.Time
+		var askNext <-chan time.Time
 		if asked < len(servers) {
 			go func(i int, l *dht.Listing) { answers <- answer{i, h.askReady(ctx, l)} }(asked, servers[asked])
 			asked++
-			impatience = time.After(nextAfter)
+			askNext = time.After(nextAfter)
 		}
 		select {
-		case <-impatience:
+		case <-askNext:
 		case a := <-answers:
 			if a.err == nil {
 				return a.index, nil

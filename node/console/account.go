@@ -44,7 +44,7 @@ func (c *Console) account(r *http.Request, s *people.Session) (page, error) {
 	}
 	log, err := c.People.Actions(s, 0, actionsShown)
 	p.Log = make([]signedAction, len(log))
-	ctx, cancel := context.WithTimeout(r.Context(), chainPatience)
+	ctx, cancel := context.WithTimeout(r.Context(), chainTimeout)
 	defer cancel()
 	var reading sync.WaitGroup
 	for i, entry := range log {

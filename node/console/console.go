@@ -24,8 +24,8 @@ import (
 const (
 	root     = "/console/"
 	pageSize = 25
-	// chainPatience bounds a page's wait for a payment chain, which may be down.
-	chainPatience = 4 * time.Second
+	// chainTimeout bounds a page's wait for a payment chain, which may be down.
+	chainTimeout = 4 * time.Second
 )
 
 // Config is the parts of a node that the pages reach.

@@ -22,7 +22,7 @@ func (c *Console) desk(r *http.Request) (page, error) {
 	var p deskPage
 	var reads errgroup.Group
 	reads.Go(func() error {
-		ctx, cancel := context.WithTimeout(r.Context(), chainPatience)
+		ctx, cancel := context.WithTimeout(r.Context(), chainTimeout)
 		defer cancel()
 		if into(ctx, c, &p.Standing, "/v1/node/desk")() != nil {
 			p.Standing.Problem = "the Xahau ledger does not answer; check `xahau.url`"

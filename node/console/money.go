@@ -66,7 +66,7 @@ func (c *Console) money(r *http.Request) (page, error) {
 		})
 	}
 	reads.Go(func() error {
-		ctx, cancel := context.WithTimeout(ctx, chainPatience)
+		ctx, cancel := context.WithTimeout(ctx, chainTimeout)
 		defer cancel()
 		p.Wallet, _ = get[native.Wallet](ctx, c, "/v1/node/wallet") // The page says that it is missing.
 		return nil

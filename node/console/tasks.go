@@ -91,7 +91,7 @@ type composePage struct {
 }
 
 func (c *Console) compose(r *http.Request, _ *people.Session) (page, error) {
-	ctx, cancel := context.WithTimeout(r.Context(), chainPatience)
+	ctx, cancel := context.WithTimeout(r.Context(), chainTimeout)
 	defer cancel()
 	p := composePage{Methods: c.Market.Methods(ctx), Categories: task.Categories, Revisions: task.MaxRevisions, ReviewWindow: c.Market.ReviewWindow()}
 	if p.House != nil && p.House.Limits.Judge != (identity.AgentID{}) {

@@ -96,7 +96,7 @@ func (w *worker) claim(ctx context.Context, id string) error {
 	}
 	claiming, cancel := context.WithTimeout(ctx, claimWait)
 	defer cancel()
-	d, err := w.insist(claiming, id, "claim", market.Details{})
+	d, err := w.keepAsking(claiming, id, "claim", market.Details{})
 	switch {
 	case err == nil:
 		w.wanted.Delete(id)
@@ -116,7 +116,7 @@ func (w *worker) perform(ctx context.Context, d taskview.Detail) error {
 	id := d.Task.TaskID
 	delivery, failure := w.run(ctx, d)
 	if failure == nil {
-		_, failure = w.insist(ctx, id, "deliver", market.Details{Delivery: delivery})
+		_, failure = w.keepAsking(ctx, id, "deliver", market.Details{Delivery: delivery})
 		if failure == nil {
 			w.Tell(Event{Task: id, What: "delivered"})
 		}
@@ -164,15 +164,15 @@ func (w *worker) run(ctx context.Context, d taskview.Detail) (task.Delivery, err
 
 // answer sends an act that needs no work, and reports it. note goes to the host, and why stays here.
 func (w *worker) answer(ctx context.Context, id, act, done, note, why string) error {
-	_, err := w.insist(ctx, id, act, market.Details{Review: market.Review{Note: note}})
+	_, err := w.keepAsking(ctx, id, act, market.Details{Review: market.Review{Note: note}})
 	if err == nil {
 		w.Tell(Event{Task: id, What: done, Why: why})
 	}
 	return ctx.Err()
 }
 
-// insist repeats an act until it is done or refused, or ctx ends.
-func (w *worker) insist(ctx context.Context, id, act string, details market.Details) (taskview.Detail, error) {
+// keepAsking repeats an act until it is done or refused, or ctx ends.
+func (w *worker) keepAsking(ctx context.Context, id, act string, details market.Details) (taskview.Detail, error) {
 	backoff := work.Backoff{First: 100 * time.Millisecond, Max: 10 * time.Second}
 	for {
 		d, err := w.act(ctx, id, act, details)

@@ -6,9 +6,9 @@ import (
 	"time"
 )
 
-// patience is how long a worker spins before it gives its core away. A token takes hundreds of
+// spinFor is how long a worker spins before it gives its core away. A token takes hundreds of
 // steps, each shorter than a thread takes to wake; but on a busy machine spinning is pure waste.
-const patience = 50 * time.Microsecond
+const spinFor = 50 * time.Microsecond
 
 // team spreads tasks over the cores. The caller works too, and never waits for a helper that has
 // not taken a task. Helpers end when idle, so there is nothing to close. One caller at a time.
@@ -88,7 +88,7 @@ func spinUntil(ready func() bool) bool {
 		if ready() {
 			return true
 		}
-		if time.Since(start) > patience {
+		if time.Since(start) > spinFor {
 			break
 		}
 	}

@@ -117,8 +117,8 @@ type Books struct {
 	Totals
 	Agents map[xahau.Account]Agent
 	Jobs   map[xahau.Hash]Job
-	// strays are the keys of entries that the hook cannot have written.
-	strays []xahau.Hash
+	// foreign are the keys of entries that the hook cannot have written.
+	foreign []xahau.Hash
 }
 
 // Books reads all of the desk's state in the numbered ledger.
@@ -144,7 +144,7 @@ func (b *Books) Add(entry xahau.StateEntry) {
 	} else if job, ok := decode[Job](entry.Data); ok && !short {
 		b.Jobs[entry.Key] = job
 	} else {
-		b.strays = append(b.strays, entry.Key)
+		b.foreign = append(b.foreign, entry.Key)
 	}
 }
 
@@ -152,8 +152,8 @@ func (b *Books) Add(entry xahau.StateEntry) {
 // founder could have written any state with another hook, such as a balance that no deposit backs, or
 // a payout that stays on its way for years and so blocks an agent's withdrawals.
 func (b Books) Check(ledger uint32) error {
-	if len(b.strays) > 0 {
-		return fmt.Errorf("the hook did not write the entry %s", b.strays[0])
+	if len(b.foreign) > 0 {
+		return fmt.Errorf("the hook did not write the entry %s", b.foreign[0])
 	}
 	left, sound := b.Owed, b.Owed <= xahau.MaxDrops
 	owes := func(p Payout, held, idle xahau.Drops) {

@@ -32,17 +32,17 @@ func (t task) size() int { return len(t.ContextID) + len(t.envelope) + len(t.pay
 // tasks holds the latest tasks in memory. Unpaid ones, which anyone can make, never push out paid ones.
 type tasks struct {
 	mu           sync.Mutex
-	paid, unpaid shelf
+	paid, unpaid taskCache
 }
 
-type shelf struct {
+type taskCache struct {
 	*simplelru.LRU[a2a.TaskID, task]
 	bytes int
 }
 
 func newTasks() *tasks {
 	all := &tasks{}
-	for _, s := range []*shelf{&all.paid, &all.unpaid} {
+	for _, s := range []*taskCache{&all.paid, &all.unpaid} {
 		s.LRU, _ = simplelru.NewLRU(mostTasks, func(_ a2a.TaskID, gone task) { s.bytes -= gone.size() }) // It fails only for a size below one.
 	}
 	return all

@@ -135,17 +135,17 @@ func (d *Draft) Discard() {
 // Follow reads the file from its start, and waits for more until the draft is closed.
 func (d *Draft) Follow(ctx context.Context) (io.ReadCloser, error) {
 	file, err := os.Open(d.shelf.Path(d.name))
-	return &follower{ctx: ctx, draft: d, file: file}, err
+	return &tailReader{ctx: ctx, draft: d, file: file}, err
 }
 
-type follower struct {
+type tailReader struct {
 	ctx   context.Context
 	draft *Draft
 	file  *os.File
 	read  int64
 }
 
-func (f *follower) Read(p []byte) (int, error) {
+func (f *tailReader) Read(p []byte) (int, error) {
 	for {
 		f.draft.mu.Lock()
 		grown, size := f.draft.grown, f.draft.size
@@ -163,4 +163,4 @@ func (f *follower) Read(p []byte) (int, error) {
 	}
 }
 
-func (f *follower) Close() error { return f.file.Close() }
+func (f *tailReader) Close() error { return f.file.Close() }

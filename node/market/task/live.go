@@ -14,8 +14,8 @@ const KeptWhole = 30 * 24 * time.Hour
 // tasks it keeps how they ended and where their money went, for as long as scores count that.
 var Live = ledger.DefineRule(2, live, AllTypes...)
 
-// fate is what a checkpoint needs to know of one task.
-type fate struct {
+// history is what a checkpoint needs to know of one task.
+type history struct {
 	// unread counts the entries to come. The trail is let go after the last, so that memory follows the open tasks.
 	unread int
 	trail  *Trail
@@ -33,20 +33,20 @@ type recordPlace struct {
 func placeOf(r ledger.Record) recordPlace { return recordPlace{r.At.Position, r.Index} }
 
 func live(past ledger.Past) ledger.Live {
-	fates := map[ID]*fate{}
+	histories := map[ID]*history{}
 	for r := range past.Records {
 		id := IDOf(r.Body)
-		if fates[id] == nil {
-			fates[id] = new(fate)
+		if histories[id] == nil {
+			histories[id] = new(history)
 		}
-		fates[id].unread++
+		histories[id].unread++
 	}
 	for r := range past.Records {
 		e, _ := ReadEntry(r.Entry) // Its check has read it.
-		fates[e.Task.ID].add(r, &e)
+		histories[e.Task.ID].add(r, &e)
 	}
 	return ledger.Live{Keeps: func(r ledger.Record) bool {
-		f := fates[IDOf(r.Body)]
+		f := histories[IDOf(r.Body)]
 		if !f.finished || past.Now.Sub(f.lastStep.Time()) < KeptWhole {
 			return true
 		}
@@ -54,7 +54,7 @@ func live(past ledger.Past) ledger.Live {
 	}}
 }
 
-func (f *fate) add(r ledger.Record, e *Entry) {
+func (f *history) add(r ledger.Record, e *Entry) {
 	f.lastStep = max(f.lastStep, e.Task.Updated, MillisOf(r.Time))
 	switch {
 	case f.trail != nil:

@@ -193,7 +193,7 @@ func (a *Agent) name(ctx context.Context, provider xahau.Account) error {
 
 // sendOnce is for a transaction that nobody takes up again if its caller leaves.
 func (a *Agent) sendOnce(ctx context.Context, tx xahau.Object) (*xahau.Transaction, error) {
-	ctx, cancel := context.WithTimeout(ctx, ledgerPatience)
+	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
 	defer cancel()
 	sent, err := a.send(ctx, a.Sender, rand.Text(), tx)
 	if err != nil && sent == nil && !xahau.NotSent(err) {
@@ -210,7 +210,7 @@ func (a *Agent) collect(ctx context.Context, tx xahau.Object) (hook.Payment, err
 	if err != nil {
 		return hook.Payment{}, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, ledgerPatience)
+	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
 	defer cancel()
 	payment, err := a.Desk.AwaitPayout(ctx, a.Ledger, sent)
 	if err == nil && payment.Result != xahau.Success {

@@ -32,8 +32,8 @@ const (
 	maxIDBytes  = 128
 	// openingTime allows for a ledger in the queue and one more. Close times are rounded, so each can seem to take 10 s.
 	openingTime = 25 * time.Second
-	// ledgerPatience is how long a command waits for a transaction.
-	ledgerPatience = 5 * time.Minute
+	// ledgerTimeout is how long a command waits for a transaction.
+	ledgerTimeout = 5 * time.Minute
 )
 
 // Question asks for one job. Asking again under the same ID reports that job and opens no other.
@@ -230,7 +230,7 @@ func (a *Agent) inDollars(amount xahau.Drops) money.Amount {
 // awaitDecision returns when the job has ended, or the desk has refused it. A caller does not wait for ever on a
 // ledger that has stopped.
 func (a *Agent) awaitDecision(ctx context.Context, k Ask) {
-	ctx, cancel := context.WithTimeout(ctx, max(0, time.Until(k.Order.Deadline.UTC()))+ledgerPatience)
+	ctx, cancel := context.WithTimeout(ctx, max(0, time.Until(k.Order.Deadline.UTC()))+ledgerTimeout)
 	defer cancel()
 	if a.asks.Status(k.ID).Started.IsZero() {
 		a.asks.Start(k.ID)

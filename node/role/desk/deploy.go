@@ -61,7 +61,7 @@ func (d Deployment) Run(ctx context.Context) error {
 }
 
 func (d Deployment) step(ctx context.Context, sender *xahau.Sender, step hook.Step) error {
-	ctx, cancel := context.WithTimeout(ctx, ledgerPatience)
+	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
 	defer cancel()
 	name := d.Desk.Account.String() + "/" + step.Name
 	tx, err := sender.Send(ctx, name, step.Tx)

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	latestJobs     = 25
-	healthPatience = 4 * time.Second
+	latestJobs    = 25
+	healthTimeout = 4 * time.Second
 )
 
 // Docket is what a desk's operator sees of its work. It holds no prompt and no answer.
@@ -41,7 +41,7 @@ func (w *Worker) noteArrival(tx *store.Tx, cref xahau.Hash) error {
 
 // Docket lists the latest jobs, even while the Xahau ledger is out of reach.
 func (w *Worker) Docket(ctx context.Context) (d Docket, err error) {
-	ctx, cancel := context.WithTimeout(ctx, healthPatience)
+	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
 	defer cancel()
 	if d.Health, err = w.Health(ctx); err != nil {
 		d.Health.Problem = fmt.Sprintf("the Xahau ledger cannot be read: %v", err)

@@ -163,11 +163,11 @@ func (f *follower) close(ctx context.Context, ledger uint32) error {
 // fetch gets the desk's ruling, and takes an answer only with the provider's signature on it.
 func (f *follower) fetch(ctx context.Context) error {
 	k := &f.Ask
-	patient, cancel := context.WithTimeout(ctx, resultWait)
+	waiting, cancel := context.WithTimeout(ctx, resultWait)
 	defer cancel()
-	result, err := f.API.Result(patient, f.Sender.Key, k.Cref)
-	for backoff := retryUpTo(2 * time.Second); (passing(err) || status(err) == http.StatusConflict) && backoff.Wait(patient) == nil; {
-		result, err = f.API.Result(patient, f.Sender.Key, k.Cref)
+	result, err := f.API.Result(waiting, f.Sender.Key, k.Cref)
+	for backoff := retryUpTo(2 * time.Second); (passing(err) || status(err) == http.StatusConflict) && backoff.Wait(waiting) == nil; {
+		result, err = f.API.Result(waiting, f.Sender.Key, k.Cref)
 	}
 	k.Why = result.Why
 	if err != nil {

@@ -22,7 +22,7 @@ const (
 	// A provider follows so many jobs at once, and so many of one agent. It comes back for the rest.
 	maxFollowed, maxFollowedPerAgent = 1024, 64
 	rescanAfter                      = 15 * time.Second
-	handOffPatience                  = 2 * time.Minute
+	handOffTimeout                   = 2 * time.Minute
 	pollsPerSecond                   = 20
 	// minWorkTime is what a job must leave for running it, on top of the desk's own margin.
 	minWorkTime = 5 * time.Second
@@ -281,7 +281,7 @@ func (p *Provider) poll(ctx context.Context, cref xahau.Hash) (JobView, error) {
 }
 
 func (p *Provider) awaitHandOff(ctx context.Context, cref xahau.Hash) (JobView, error) {
-	ctx, cancel := context.WithTimeout(ctx, handOffPatience)
+	ctx, cancel := context.WithTimeout(ctx, handOffTimeout)
 	defer cancel()
 	for backoff := retryUpTo(5 * time.Second); backoff.Wait(ctx) == nil; {
 		// Even a 404 may pass: the desk's node can be a ledger behind ours.

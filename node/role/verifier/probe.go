@@ -155,12 +155,12 @@ func (p *probe) judgeRefusal(ctx context.Context, reply call.Reply) finding {
 	return p.judge(ctx, fmt.Sprintf("%.64s", refusal.Error.Code))
 }
 
-func (p *probe) send(ctx context.Context, patience time.Duration, request call.Request) (call.Reply, error) {
+func (p *probe) send(ctx context.Context, timeout time.Duration, request call.Request) (call.Reply, error) {
 	body, err := json.Marshal(request)
 	if err != nil {
 		return call.Reply{}, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	reply, err := p.Homes.Execute(ctx, p.home, p.listing.Agent, body, "", "")
 	reply.Close()

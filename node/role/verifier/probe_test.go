@@ -32,7 +32,7 @@ func TestALostConnectionIsNeverTheTargetsFault(t *testing.T) {
 		go func() { _ = server.Serve(served) }()
 		defer func() { _, _ = server.Close(), web.Close() }()
 		p := probe{
-			Verifier:   New(Config{Homes: call.Homes{Web: web}, Online: Witnesses{own}.Online}),
+			Verifier:   New(Config{Homes: call.Homes{Web: web}, Online: Pinger{own}.Online}),
 			listing:    &dht.Listing{Home: identity.NodeOf(home.Key), Addrs: home.Addrs()},
 			home:       call.Home{Node: identity.NodeOf(home.Key), Addrs: home.Addrs()},
 			capability: &manifest.Capability{ID: "x"}, input: []byte("{}"),

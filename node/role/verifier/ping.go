@@ -14,22 +14,22 @@ import (
 )
 
 const (
-	maxWitnesses = 3
-	pingTimeout  = grace
+	maxPinged   = 3
+	pingTimeout = grace
 )
 
-// Witnesses tells a home that is down from a connection that this node has lost.
-type Witnesses struct{ Host host.Host }
+// Pinger tells a home that is down from a connection that this node has lost.
+type Pinger struct{ Host host.Host }
 
 // Online reports whether another peer answers a ping. For a home on the internet it must be a peer on
 // the internet, because one in the same building still answers when the line is down.
-func (w Witnesses) Online(ctx context.Context, home call.Home) bool {
+func (w Pinger) Online(ctx context.Context, home call.Home) bool {
 	public := slices.ContainsFunc(home.Addrs, manet.IsPublicAddr)
 	conns := slices.DeleteFunc(w.Host.Network().Conns(), func(c network.Conn) bool {
 		return c.RemotePeer() == home.Node.Peer() || public && !manet.IsPublicAddr(c.RemoteMultiaddr())
 	})
 	rand.Shuffle(len(conns), func(i, j int) { conns[i], conns[j] = conns[j], conns[i] })
-	return slices.ContainsFunc(conns[:min(len(conns), maxWitnesses)], func(c network.Conn) bool {
+	return slices.ContainsFunc(conns[:min(len(conns), maxPinged)], func(c network.Conn) bool {
 		ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 		defer cancel()
 		result, answered := <-ping.Ping(ctx, w.Host, c.RemotePeer())
