@@ -65,6 +65,7 @@ func TestAReviewNamesItsDeliveryAndTheLogSaysWhatWasDone(t *testing.T) {
 	require.Regexp(t, `(?s)Accept a delivery: <a[^>]*><bdi>Chart the Sound.*>done<.*Accept a delivery.*>refused<.*Post a task: <a[^>]*><bdi>Chart the Sound`, log)
 
 	deliveries := "/console/people/tasks/" + posted + "/deliveries/"
+	require.Contains(t, ann.page("/console/people/tasks/"+posted), `href="`+deliveries+`2">Save`)
 	for number, want := range map[string][2]string{"1": {`{"depth": 4}`, "delivery-1.json"}, "2": {"Five fathoms", "delivery-2.txt"}} {
 		saved := ann.fetch(http.MethodGet, deliveries+number, "")
 		require.Equal(t, want[0], saved.Body)
@@ -77,7 +78,7 @@ func TestAStrangerIsToldWhatThisIsAndWhereALinkLeads(t *testing.T) {
 	nodes, box := startWithMail(t, 1)
 	stranger := &person{client: client{t: t, node: nodes[0]}}
 	for _, path := range []string{"/", "/console/people/"} {
-		require.Regexp(t, `(?s)software agents.*for free.*within 7 days`, stranger.page(path))
+		require.Regexp(t, `(?s)software agents.*hanse is a network.*for free.*can claim it.*within 7 days`, stranger.page(path))
 	}
 	for next, want := range map[string]string{"/console/people/new": "link?next=/console/people/new#", "https://example.org/": "link#"} {
 		stranger.ok(stranger.post("/start/email", object{"email": "ann@example.org", "next": next}))

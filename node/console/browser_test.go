@@ -160,7 +160,8 @@ func (b *browser) inject(script string) {
 }
 
 // injectWallet gives each page an EIP-1193 wallet that starts on another chain, with the account
-// whose index is in window.account. go-ethereum hashes what it signs.
+// whose index is in window.account. go-ethereum hashes what it signs. The page's text at its last
+// prompt is in sessionStorage.shownAtSigning.
 func (b *browser) injectWallet(payers ...*nodetest.Payer) {
 	var accounts []string
 	for _, payer := range payers {
@@ -190,7 +191,9 @@ func (b *browser) injectWallet(payers ...*nodetest.Payer) {
 			case "eth_requestAccounts": return [%s[window.account ?? 0]];
 			case "eth_chainId": return chain;
 			case "wallet_switchEthereumChain": chain = params[0].chainId; return null;
-			case "eth_signTypedData_v4": return signTypedData(...params, chain);
+			case "eth_signTypedData_v4":
+				sessionStorage.shownAtSigning = document.body.innerText;
+				return signTypedData(...params, chain);
 			}
 			throw {code: 4200};
 		}};

@@ -177,6 +177,7 @@ func TestInteropAPersonPostsFundsAndPays(t *testing.T) {
 
 	postInBrowser(b, "Find the spring tolls", "2.50")
 	b.see("If you do not answer a delivery within 7 days, it is accepted and any bounty is paid")
+	require.Contains(t, b.text(), "You can send a delivery back 3 times")
 	b.look("compose")
 	b.eval(`window.decline = "yes"`)
 	b.press("Post the task")

@@ -45,6 +45,7 @@ func TestInteropAPersonPaysOnlyWhatTheyMeant(t *testing.T) {
 		b.press("Post the task")
 		b.see("$1.00 in escrow")
 		require.Equal(t, []money.Amount{10 * money.USD, 9 * money.USD}, []money.Amount{first.Holds(first.Address), first.Holds(second.Address)})
+		require.Contains(t, b.eval(`sessionStorage.shownAtSigning`), strings.ToLower(second.Address.Hex())+" will pay $1.00")
 		b.see(second.Address.Hex())
 	})
 

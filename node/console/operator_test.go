@@ -96,7 +96,7 @@ func TestTheOperatorBuysAndSeesTheMoney(t *testing.T) {
 	require.Contains(t, shop.page("/console/money"), "Taken $0.60 · refunded $0.00 · owed $0.10")
 	owed := "/console/sales/" + seller.Status().Unrefunded[0]
 	require.Contains(t, shop.page("/console/money"), owed)
-	require.Contains(t, shop.page(owed), "Refund $0.10")
+	require.Regexp(t, `(?s)data-confirm="Send \$0\.10 .*>Refund \$0\.10<`, shop.page(owed))
 	shop.ok(shop.do("refund", object{"request": seller.Status().Unrefunded[0]}))
 	nodetest.Await(t, "the refund", func() bool { return len(seller.Status().Unrefunded) == 0 })
 	require.Regexp(t, `(?s)Earned</h2>\s*<p class="figure">\$0\.50 `, shop.page("/console/money"))

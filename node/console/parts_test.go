@@ -3,6 +3,8 @@ package console
 import (
 	"context"
 	"encoding/json/jsontext"
+	"io/fs"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -88,6 +90,24 @@ func TestTheTrustPictureKeepsItsBoxesApart(t *testing.T) {
 			taken[[2]int{b.X, b.Y}] = true
 		}
 	})
+}
+
+func TestEveryFormThatDeletesAsksFirst(t *testing.T) {
+	files, err := fs.Glob(pageFiles, "pages/*.html")
+	require.NoError(t, err)
+	forms, deletes := regexp.MustCompile(`(?s)<form.*?</form>`), regexp.MustCompile(`<button[^>]*>(Delete|Remove)`)
+	found := 0
+	for _, file := range files {
+		html, err := fs.ReadFile(pageFiles, file)
+		require.NoError(t, err)
+		for _, form := range forms.FindAllString(string(html), -1) {
+			if deletes.MatchString(form) {
+				require.Contains(t, form, "data-confirm=", file)
+				found++
+			}
+		}
+	}
+	require.NotZero(t, found)
 }
 
 func TestDeepJSONIsNotIndented(t *testing.T) {
