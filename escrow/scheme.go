@@ -133,8 +133,27 @@ type Proof struct {
 	Peer string
 	// Signed is what the scheme parsed, for its own use in Accept.
 	Signed any
+	// Split is added by the seller.
+	Split Split
 	// Serve is set for a message to the scheme itself, which buys no call. It returns the PAYMENT-RESPONSE.
-	Serve func(context.Context) (string, error)
+	Serve func(context.Context, Split) (string, error)
+}
+
+// Split is how the price of the service that a payment was sent to is divided.
+type Split struct {
+	Price money.Amount
+	Share Share
+}
+
+// Of returns the share of any amount, in the same proportion.
+func (s Split) Of(amount money.Amount) Share {
+	if s.Price == 0 {
+		return Share{}
+	}
+	part := amount.Big()
+	part.Mul(part, s.Share.Amount.Big())
+	part.Div(part, s.Price.Big())
+	return Share{To: s.Share.To, Amount: money.Amount(part.Uint64())}
 }
 
 // Share is the part of a charge that a gateway collects for a hosted agent. It is zero elsewhere.

@@ -143,6 +143,30 @@ func TestAGatewayPassesOnSharesFromAChannel(t *testing.T) {
 	})
 }
 
+func TestARestoredGatewayLearnsAShareFromAStockClient(t *testing.T) {
+	t.Parallel()
+	s, service := feeShop(t), newOrigin(t)
+	g := newGuest(t, s.home)
+	url := s.home.ExecuteURL(g.join(pricedDexL(service.URL), service))
+	client, scheme := stockChannelClient(t, s.payer.Key, s.Chain.Terms().RPC, nil)
+	buy := func() {
+		nodetest.Await(t, "a call", func() bool {
+			response, err := client.Post(url, "application/json", strings.NewReader(nodetest.Envelope))
+			require.NoError(t, err)
+			defer response.Body.Close()
+			return response.StatusCode == http.StatusOK
+		})
+	}
+	restore := backUp(t, s.home)
+	buy()
+	buy()
+	restore()
+	buy()
+	_, err := scheme.Refund(t.Context(), url, nil)
+	require.NoError(t, err)
+	nodetest.Await(t, "the share of all three calls", func() bool { return s.payer.Holds(g.address) == 6000 })
+}
+
 func TestRotationBringsADepositToTheNewWallet(t *testing.T) {
 	t.Parallel()
 	net := nodetest.Start(t, nodetest.Options{Nodes: 2, Funds: pocketMoney})

@@ -3,6 +3,8 @@ package channel
 import (
 	"fmt"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/stretchr/testify/require"
@@ -15,7 +17,7 @@ import (
 // miss records that a call has had no answer by its deadline.
 func (p *party) miss(call *openCall) {
 	call.Charge.Overdue = true
-	require.NoError(p.t, p.Miss(p.t.Context(), call.Charge, func(*store.Tx) error { return nil }))
+	require.NoError(p.t, p.Miss(p.t.Context(), call.Charge, func(tx *store.Tx) error { return noteOpen(tx, *call) }))
 }
 
 // hoard has the seller keep the buyer's highest voucher, and claim all of it.
@@ -72,6 +74,46 @@ func TestASellerIsBelievedAboutLostAnswersOnlySoFar(t *testing.T) {
 	require.ErrorIs(t, refusal, errDisputed)
 	requirePaid(t, buyer, 2*ceiling)
 	require.Zero(t, buyer.blamed, "an honest seller's answers can be lost too")
+}
+
+// loseAnswers has the seller run some calls at once, of which the buyer never hears again.
+func (p *party) loseAnswers(count int, ceiling money.Amount) error {
+	var calls []openCall
+	for range count {
+		call, err := p.order(fmt.Sprint(secrets.Add(1)), ceiling)
+		if err != nil {
+			return err
+		}
+		calls = append(calls, call)
+	}
+	for _, call := range calls {
+		must(p.send(call, ceiling))
+		p.miss(&call)
+		require.NoError(p.t, p.settle(call, reply{}, escrow.Pending))
+	}
+	return nil
+}
+
+// The two sellers look alike to the buyer until its next voucher has left, so that voucher is at risk too.
+func TestAnOutageIsForgivenOnceAndSoASilentSellerCanTakeTwoLeads(t *testing.T) {
+	const atOnce, lead = 20, 20 * price
+	t.Run("honest", func(t *testing.T) {
+		buyer, _ := newPair(t)
+		require.NoError(t, buyer.loseAnswers(atOnce, price))
+		buyer.buyMany(atOnce, atOnce)
+		require.NoError(t, buyer.close(false))
+		requirePaid(t, buyer, 2*lead)
+	})
+	t.Run("silent", func(t *testing.T) {
+		buyer, seller := newPair(t)
+		for range 2 {
+			require.NoError(t, buyer.loseAnswers(atOnce, price))
+			seller.hoard(buyer)
+			require.NoError(t, buyer.upkeep())
+		}
+		require.ErrorIs(t, buyer.loseAnswers(1, price), errDisputed)
+		requirePaid(t, buyer, 2*lead)
+	})
 }
 
 func TestACustomerBurnsAtMostAQuarterOfWhatItPaid(t *testing.T) {
@@ -135,6 +177,67 @@ func TestARestoredGatewayPaysEachShareOnce(t *testing.T) {
 			require.Equal(t, calls*100, gateway.chain.balance(gateway.Address()))
 		})
 	}
+}
+
+func TestARestoredGatewayPaysTheSharesOfAStockClientThatComesBack(t *testing.T) {
+	// The steps are as above. Each story ends with the client's request for its deposit.
+	for _, story := range []string{"cBcR", "cBcRc", "BcRc", "cBcpcRc", "cBpcR", "cpBcpcpcRc", "BcpcRcp", "cBcpRcpBcpcR"} {
+		t.Run(story, func(t *testing.T) {
+			client, gateway := newStockClient(t)
+			gateway.share = escrow.Share{To: guest, Amount: 900}
+			var backup map[string][]byte
+			var calls money.Amount
+			for _, step := range story {
+				switch step {
+				case 'c':
+					client.pay(calls*price, 10)
+					calls += 10
+				case 'p':
+					gateway.claimAll()
+				case 'B':
+					backup = gateway.backUp()
+				case 'R':
+					gateway.restore(backup)
+					require.NoError(t, gateway.upkeep())
+				}
+			}
+			require.Empty(t, must(gateway.serve(client.header("refund", calls*price), 0, nil)).challenge)
+			require.NoError(t, gateway.upkeep())
+			require.Equal(t, calls*900, gateway.chain.balance(guest))
+			require.Equal(t, calls*100, gateway.chain.balance(gateway.Address()))
+			require.Equal(t, fortune-calls*price, client.chain.balance(client.Address()))
+		})
+	}
+}
+
+func TestAStockClientsHigherTotalIsTakenOnlyFromAfterABackup(t *testing.T) {
+	client, gateway := newStockClient(t)
+	gateway.share = escrow.Share{To: guest, Amount: 900}
+	client.pay(0, 1)
+	require.Equal(t, price, corrected(t, must(gateway.serve(client.header("voucher", 5*price), price, nil))), "nothing was restored")
+
+	// A stream tells its client the ceiling, whatever it then costs.
+	must(gateway.serve(client.header("voucher", 2*price), 37, nil))
+	gateway.restore(gateway.backUp())
+	_, err := gateway.serve(client.header("voucher", 5*price), price, nil)
+	require.ErrorIs(t, err, errSharesUnchecked)
+	require.NoError(t, gateway.upkeep())
+	require.Equal(t, price+37, corrected(t, must(gateway.serve(client.header("voucher", 3*price), price, nil))))
+}
+
+func TestAStockClientsTotalIsRecoveredOnceAfterABackupMadeDuringACall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, seller := newStockClient(t)
+		var backup map[string][]byte
+		must(seller.serve(client.header("deposit", price), price, func() { backup = seller.backUp() }))
+		client.pay(price, 3)
+		seller.rollBack(backup)
+		require.NoError(t, NoteRestore(seller.disk, time.Now()))
+		time.Sleep(time.Second)
+		seller.restart()
+		client.pay(4*price, 1)
+		require.Equal(t, 5*price, corrected(t, must(seller.serve(client.header("voucher", 9*price), price, nil))))
+	})
 }
 
 func TestABuyerCannotInventAShare(t *testing.T) {

@@ -74,6 +74,10 @@ func (m *model) pursue(call openCall) error {
 	request := call.Charge.Request
 	for {
 		r, err := m.buyer.send(call, min(money.Amount(m.intN(3000)), call.Charge.Ceiling))
+		if call.Charge.Overdue && errors.Is(err, errRefused) {
+			m.note("overdue and refused", nil)
+			return nil
+		}
 		if err != nil {
 			return err
 		}
@@ -89,6 +93,9 @@ func (m *model) pursue(call openCall) error {
 			return err
 		}
 		m.note("answer", func() { m.heard[request] = r.Amount })
+		if call.Charge.Overdue {
+			m.note("late answer", nil)
+		}
 		return nil
 	}
 }
@@ -179,6 +186,18 @@ func (m *model) withdraw() {
 	m.seller.away = false
 }
 
+// stall leaves some calls overdue, of which the seller has run only some. Their answers are sought in the next trade.
+func (m *model) stall() {
+	for range 1 + m.intN(4) {
+		call := must(m.buyer.order(fmt.Sprint(secrets.Add(1)), price))
+		m.calls++
+		defer m.buyer.miss(&call)
+		if m.intN(2) == 0 {
+			must(m.seller.serve(must(m.buyer.Present(call.Charge, call.Header)), money.Amount(m.intN(int(price))), nil))
+		}
+	}
+}
+
 func (m *model) mishap() {
 	if len(m.buyer.all()) == 0 {
 		return
@@ -207,6 +226,8 @@ func (m *model) mishap() {
 		m.expect(m.seller.claim(m.t.Context(), []ID{id}, func(record sold) claim {
 			return claim{voucher: record.Voucher, total: min(record.claimable(), record.Agreed)}
 		}))
+	case luck >= 36:
+		m.calm(m.stall)
 	case luck < 24 && quiet:
 		m.expect(errors.Join(m.buyer.upkeep(), m.seller.upkeep()))
 	}

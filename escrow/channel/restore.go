@@ -11,7 +11,11 @@ import (
 	"hanse/internal/work"
 )
 
-const restoreKey = "channel/restore"
+const (
+	restoreKey = "channel/restore"
+	// restoredAtKey holds the time of the last restore for good, in Unix seconds.
+	restoredAtKey = "channel/restored-at"
+)
 
 // restore is stored from a restore until the channels opened since the backup have been found.
 type restore struct {
@@ -33,7 +37,7 @@ func NoteRestore(s *store.Store, backedUp time.Time) error {
 			r, err = restore{Since: backedUp.Add(-margin)}, nil
 		}
 		r.Marked, r.Until = false, time.Now().Add(2*depositLifetime)
-		return errors.Join(err, tx.Save(restoreKey, r))
+		return errors.Join(err, tx.Save(restoreKey, r), tx.Save(restoredAtKey, time.Now().Unix()))
 	})
 }
 

@@ -28,7 +28,10 @@ func TestSoakModel(t *testing.T) {
 		})
 	}
 	t.Log(seen)
-	for _, what := range []string{"buyer killed", "seller killed", "buyer restored", "seller restored", "lost answer", "unanswered", "withdrawal", "reorganisation"} {
+	for _, what := range []string{
+		"buyer killed", "seller killed", "buyer restored", "seller restored", "lost answer", "unanswered",
+		"late answer", "overdue and refused", "withdrawal", "reorganisation",
+	} {
 		require.Positive(t, seen[what], what)
 	}
 }

@@ -28,6 +28,8 @@ type sold struct {
 	// Used is when the last call ended, and Unclaimed when the oldest unclaimed one did, in Unix seconds.
 	Used      int64 `json:"used,omitzero"`
 	Unclaimed int64 `json:"unclaimed,omitzero"`
+	// Begun is when a stock client's last call began.
+	Begun int64 `json:"begun,omitzero"`
 	// Changed is when the chain last showed something new.
 	Changed int64 `json:"changed,omitzero"`
 

@@ -134,7 +134,9 @@ func (s *seller) readStock(header string) (escrow.Proof, error) {
 	proof.Extra[escrow.SecretMember] = secret
 	proof.Charge = s.charge(payload.Voucher.Channel, payload.Terms.Payer, payload.Terms.Receiver, secret, payment.Accepted.Amount)
 	if payload.Type == "refund" {
-		proof.Serve = func(ctx context.Context) (string, error) { return s.refundStock(ctx, payment) }
+		proof.Serve = func(ctx context.Context, split escrow.Split) (string, error) {
+			return s.refundStock(ctx, payment, split)
+		}
 	}
 	return proof, nil
 }
@@ -165,7 +167,7 @@ func (s *seller) meetStock(payment *stockPayment) (*customer, error) {
 
 // takeTurn waits until no other call is on the channel, and returns with the turn if the voucher is for the
 // total and that ceiling. Otherwise its refusal corrects the client.
-func (s *seller) takeTurn(ctx context.Context, c *customer, v Voucher, ceiling money.Amount) (end func(), err error) {
+func (s *seller) takeTurn(ctx context.Context, c *customer, v Voucher, ceiling money.Amount, split escrow.Split) (end func(), err error) {
 	var record sold
 	end, fits, err := s.turns.take(ctx, c.id, func() (fits bool, err error) {
 		// A call's voucher is compared with the record again when it is stored.
@@ -176,6 +178,9 @@ func (s *seller) takeTurn(ctx context.Context, c *customer, v Voucher, ceiling m
 		if err == nil && record.Balance == 0 {
 			// The chain may know a channel that this node has lost, and its claims are the least total.
 			record, err = s.refresh(ctx, c)
+		}
+		if total := v.Ceiling.Minus(ceiling); err == nil && record.lacks(total) {
+			record, err = s.recoverTotal(ctx, c, v, total, split)
 		}
 		return v.Ceiling == record.Charged+ceiling, err
 	})
@@ -195,7 +200,7 @@ func (s *seller) acceptStock(ctx context.Context, p escrow.Proof, record func(*s
 		return err
 	}
 	voucher := payment.Payload.Voucher.Voucher
-	endTurn, err := s.takeTurn(ctx, c, voucher, p.Ceiling)
+	endTurn, err := s.takeTurn(ctx, c, voucher, p.Ceiling, p.Split)
 	if err != nil {
 		return err
 	}
@@ -217,6 +222,7 @@ func (s *seller) acceptStock(ctx context.Context, p escrow.Proof, record func(*s
 		if err := channel.beginStrictly(voucher, p.Ceiling); err != nil {
 			return err
 		}
+		channel.Begun = time.Now().Unix()
 		charge := p.Charge
 		charge.Transaction = common.HexToHash(transaction)
 		// A stream's header leaves before its charge is known. If that is lower, the next call is corrected.
@@ -239,7 +245,7 @@ func refusalOrUnavailable(err error) error {
 	return errors.Join(escrow.ErrUnavailable, err)
 }
 
-func (s *seller) refundStock(ctx context.Context, payment *stockPayment) (response string, err error) {
+func (s *seller) refundStock(ctx context.Context, payment *stockPayment, split escrow.Split) (response string, err error) {
 	c, err := s.meetStock(payment)
 	if err != nil {
 		return "", err
@@ -251,7 +257,7 @@ func (s *seller) refundStock(ctx context.Context, payment *stockPayment) (respon
 	if most == 0 {
 		return "", &escrow.Refusal{Reason: sdk.ErrRefundAmountInvalid}
 	}
-	endTurn, err := s.takeTurn(ctx, c, payment.Payload.Voucher.Voucher, 0)
+	endTurn, err := s.takeTurn(ctx, c, payment.Payload.Voucher.Voucher, 0, split)
 	if err != nil {
 		return "", err
 	}

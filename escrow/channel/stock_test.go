@@ -14,6 +14,7 @@ import (
 
 	"hanse/escrow"
 	"hanse/internal/money"
+	"hanse/internal/store/storetest"
 )
 
 // stockClient writes the standard's payloads by hand, so that it can also write wrong ones.
@@ -54,6 +55,18 @@ func (c *stockClient) header(kind string, total money.Amount, changes ...func(pa
 	return escrow.EncodeHeader(payment)
 }
 
+// pay makes calls at the usual price, from a total, and is never corrected.
+func (c *stockClient) pay(total money.Amount, calls int) {
+	for range calls {
+		kind := "voucher"
+		if total == 0 {
+			kind = "deposit"
+		}
+		total += price
+		require.Empty(c.t, must(c.seller.serve(c.header(kind, total), price, nil)).challenge)
+	}
+}
+
 // corrected returns the total that a corrective 402 names.
 func corrected(t *testing.T, r reply) money.Amount {
 	c := readChallenge(r.challenge)
@@ -83,6 +96,16 @@ func TestOverlappingStockCallsAllSucceedWithOneCorrectionEach(t *testing.T) {
 	}
 	callers.Wait()
 	require.Equal(t, 9*price, seller.sold(client.id).Charged)
+}
+
+func TestAStockVoucherIsStoredBeforeTheWork(t *testing.T) {
+	client, seller := newStockClient(t)
+	must(seller.serve(client.header("deposit", price), price, func() { require.Equal(t, price, seller.sold(client.id).Voucher.Ceiling) }))
+
+	seller.fate = func() storetest.Outcome { return storetest.CrashesBefore }
+	seller.restart()
+	_, err := seller.serve(client.header("voucher", 2*price), price, func() { t.Error("it worked under a voucher that was not stored") })
+	require.Error(t, err)
 }
 
 func TestASellerKilledDuringACallIsNotBusyAfterwards(t *testing.T) {

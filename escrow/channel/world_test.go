@@ -233,8 +233,9 @@ func (p *party) openCalls() map[string]openCall {
 }
 
 func noteOpen(tx *store.Tx, call openCall) error {
-	open := map[string]openCall{call.Charge.Request: call}
+	open := map[string]openCall{}
 	maps.Copy(open, must(loadOrZero[map[string]openCall](tx, openKey)))
+	open[call.Charge.Request] = call
 	return tx.Save(openKey, open)
 }
 
@@ -271,7 +272,7 @@ func (p *party) accept(header string) (charge escrow.Charge, err error) {
 	if err != nil {
 		return charge, err
 	}
-	proof.Request = string(proof.Name)
+	proof.Request, proof.Split = string(proof.Name), escrow.Split{Price: price, Share: p.share}
 	err = p.Accept(p.t.Context(), proof, func(tx *store.Tx, accepted escrow.Charge) error {
 		charge = accepted
 		return noteOpen(tx, openCall{Charge: accepted})
@@ -302,7 +303,7 @@ func (p *party) serve(header string, used money.Amount, work func()) (r reply, e
 	}
 	var charge escrow.Charge
 	if proof.Serve != nil {
-		r.Response, err = proof.Serve(p.t.Context())
+		r.Response, err = proof.Serve(p.t.Context(), escrow.Split{Price: price, Share: p.share})
 	} else {
 		charge, err = p.accept(header)
 	}

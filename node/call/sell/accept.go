@@ -132,6 +132,7 @@ func (s *Seller) accept(ctx context.Context, r request, p payment) (sale, error)
 	if err != nil {
 		return sale{}, err
 	}
+	p.Split = s.splitOf(r, split)
 	d := s.newDelivery(r, p, split)
 	d.dropInput = dropInput
 	s.hold(d.sale)

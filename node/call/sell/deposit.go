@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 
+	"hanse/dht/fee"
 	"hanse/dht/manifest"
 	"hanse/escrow"
 	"hanse/internal/fault"
@@ -22,7 +23,7 @@ func (s *Seller) refundDeposit(ctx context.Context, in Incoming) (call.Reply, er
 	case err != nil || proof.Serve == nil:
 		return call.Reply{}, fault.New("bad_request", "this request can only take a channel's deposit back; POST an input to buy a call")
 	default:
-		response, err := proof.Serve(ctx)
+		response, err := proof.Serve(ctx, s.usualSplit(in))
 		if err == nil {
 			return call.Reply{Status: http.StatusOK, Body: []byte("{}"), Settled: response}, nil
 		}
@@ -32,15 +33,45 @@ func (s *Seller) refundDeposit(ctx context.Context, in Incoming) (call.Reply, er
 		name = scheme.Name()
 	}
 
-	r, err := s.find(in)
+	r, err := s.findPaid(in)
 	if err != nil {
 		return call.Reply{}, err
+	}
+	return s.demand(ctx, r, s.offer(r), name, why)
+}
+
+// findPaid takes a request that names no capability for one to the agent's first that has a price.
+func (s *Seller) findPaid(in Incoming) (request, error) {
+	r, err := s.find(in)
+	if err != nil {
+		return r, err
 	}
 	capabilities := r.service.Manifest.Capabilities
 	i := slices.IndexFunc(capabilities, func(c manifest.Capability) bool { return c.Price > 0 })
 	if i < 0 {
-		return call.Reply{}, fault.New("bad_request", "%s is free: POST an input to call it", r.service.Manifest.Name)
+		return r, fault.New("bad_request", "%s is free: POST an input to call it", r.service.Manifest.Name)
 	}
 	r.capability = &capabilities[i]
-	return s.demand(ctx, r, s.offer(r), name, why)
+	return r, nil
+}
+
+// usualSplit is zero for a service that has gone, whose channels can still be closed.
+func (s *Seller) usualSplit(in Incoming) escrow.Split {
+	r, err := s.findPaid(in)
+	if err != nil {
+		return escrow.Split{}
+	}
+	return s.splitOf(r, r.service.Terms.Fee.Split(r.service.Manifest.Dialect, r.capability.OwnPrice()))
+}
+
+// splitOf tells a scheme who gets the agent's part of a price.
+func (s *Seller) splitOf(r request, parts fee.Split) escrow.Split {
+	terms, split := r.service.Terms, escrow.Split{Price: parts.Total}
+	switch {
+	case terms.Link.Guest && !s.cfg.Wallet.Owns(terms.Payout):
+		split.Share = escrow.Share{Amount: parts.Total}
+	case terms.Fee != nil:
+		split.Share = escrow.Share{To: terms.Fee.Seller, Amount: parts.Share}
+	}
+	return split
 }
