@@ -1,5 +1,14 @@
 # Replicas of one agent, each beside its service. The agent's home runs elsewhere.
-# docs/reference/selling.md has the steps. Set both images first.
+# Set both images below, and then:
+#
+#   hanse replica add shout > grant.json
+#   kubectl create secret generic hanse --from-file grant.json --from-literal ticket=TICKET
+#   kubectl apply -f deploy/kubernetes.yaml
+#   kubectl exec hanse-0 -c node -- hanse status     # its peer id; `hanse wallet` shows where to send gas
+#   hanse replica add shout PEER_ID PEER_ID PEER_ID
+#
+# Each pod starts to sell once it is granted and has gas. Buyers outside the cluster reach it as they
+# reach any node behind NAT.
 apiVersion: v1
 kind: Service
 metadata:

@@ -1,6 +1,10 @@
 // Package devchain runs a local EVM chain with a play-money USDC, for demos and tests.
 //
-// It is geth in this process, in memory, reached over ordinary JSON-RPC on loopback.
+// It is geth in this process, in memory, reached over ordinary JSON-RPC on loopback. It poses as Base Sepolia,
+// with a token at USDC's address, because stock x402 clients pay only in tokens that they know. The token's
+// EIP-712 version is "hanse-dev", so nothing signed for it can move real USDC.
+//
+// After changing a contract, run contracts/build.sh, which needs Node.
 package devchain
 
 import (

@@ -77,7 +77,7 @@ func (p platform) archive(out, version string) (path string, err error) {
 	if _, err := p.goCommand("build", "-buildvcs=true", "-trimpath", "-ldflags=-s -w", "-o", root+"/", "./cmd/hanse"); err != nil {
 		return "", err
 	}
-	tracked, err := exec.Command("git", "ls-files", "LICENSE", "README.md", "CHANGELOG.md", "docs", "examples", "deploy/hanse.service").Output()
+	tracked, err := exec.Command("git", "ls-files", "LICENSE", "README.md", "CHANGELOG.md", "docs", "examples", "deploy/hanse.service", "deploy/kubernetes.yaml").Output()
 	for file := range strings.Lines(string(tracked)) {
 		file = strings.TrimSpace(file)
 		err = errors.Join(err, copyFile(file, filepath.Join(root, file)))

@@ -13,7 +13,8 @@ import (
 // Step rewrites a store for the next format. After a crash it runs again, on what it left.
 type Step func(context.Context, *store.Store) error
 
-// Steps holds the step from format 1 first. Raising store.Format takes a step here, and a sample in node/testdata.
+// Steps holds the step from format 1 first. Raising store.Format takes a step here, and a sample in node/testdata,
+// which `go test ./node -run TestEveryFormat -write-sample` writes.
 var Steps = []Step{keepRecords}
 
 // keepRecords is the step to format 2, which reads all that format 1 wrote. It adds records, such as channels,
