@@ -74,6 +74,10 @@ func (c Catalog) Allows(l *dht.Listing) error {
 	return c.Blocks.Check(parties...)
 }
 
+func (c Catalog) allowed(listings []*dht.Listing) []*dht.Listing {
+	return slices.DeleteFunc(slices.Clone(listings), func(l *dht.Listing) bool { return c.Allows(l) != nil })
+}
+
 // Score is this node's view of an agent.
 func (c Catalog) Score(ctx context.Context, agent identity.AgentID) (reputation.Score, error) {
 	view, err := c.Reputation.Current(ctx)
@@ -108,19 +112,19 @@ func (c Catalog) Locate(ctx context.Context, idOrName string) (*dht.Listing, err
 			return nil, fault.New("not_found", "%v", err)
 		}
 		listing, err := c.Directory.Get(ctx, agent)
-		if errors.Is(err, dht.ErrNotFound) {
+		switch {
+		case errors.Is(err, dht.ErrNotFound):
 			return nil, missing()
+		case err != nil:
+			return nil, searchFailed(err)
 		}
-		if err = searchFailed(err); err == nil {
-			err = c.Allows(listing)
-		}
-		if err != nil {
+		if err := c.Allows(listing); err != nil {
 			return nil, err
 		}
 		return listing, nil
 	}
 	named, err := c.Directory.Named(ctx, slugOf(idOrName))
-	listings := slices.DeleteFunc(slices.Clone(named), func(l *dht.Listing) bool { return c.Allows(l) != nil })
+	listings := c.allowed(named)
 	switch {
 	case err != nil:
 		return nil, searchFailed(err)
@@ -152,8 +156,8 @@ func slugOf(name string) string {
 }
 
 func searchFailed(err error) error {
-	if err == nil {
-		return nil
-	}
 	return fault.New("network_unreachable", "the search failed: %v; see `hanse status`", err)
 }
+
+// Forget drops what is cached of an agent's listing, after it has proved out of date.
+func (c Catalog) Forget(agent identity.AgentID) { c.Directory.Forget(agent) }

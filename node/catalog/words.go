@@ -6,11 +6,11 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"hanse/dht"
 	"hanse/dht/manifest"
+	"hanse/internal/work"
 	"hanse/ledger"
 	"hanse/node/registry"
 	"hanse/node/registry/search"
@@ -20,6 +20,8 @@ import (
 const (
 	// maxCandidates is how many of the index's best matches one search may ask the DHT about.
 	maxCandidates = 256
+	// maxListed is how many sellers All looks at.
+	maxListed     = 1024
 	confirmAtOnce = 32
 	// confirmWait bounds one round of asking, which a seller that is down would otherwise hold up.
 	confirmWait = 3 * time.Second
@@ -40,45 +42,69 @@ func (c Catalog) Find(ctx context.Context, typed string, q Query, wanted int) ([
 			return offers, err
 		}
 	}
-	index, err := c.Registry.Index(ctx)
-	if err != nil {
-		return nil, err
-	}
-	view, err := c.Reputation.Current(ctx)
+	index, view, err := c.indexed(ctx)
 	if err != nil {
 		return nil, err
 	}
 	candidates := slices.DeleteFunc(index.Best(typed, []search.Facet{search.Seller}, maxCandidates), func(a *ledger.Agent) bool {
 		return view.Score(a.ID).Value < q.MinScore || c.Blocks.Hides(a)
 	})
-	var offers []Offer
-	for started := time.Now(); len(candidates) > 0 && len(offers) < wanted && time.Since(started) < searchWait; {
-		round := candidates[:min(len(candidates), confirmAtOnce)]
-		candidates = candidates[len(round):]
-		listings, err := c.alive(ctx, round)
-		if err != nil && offers == nil {
-			return nil, searchFailed(err)
-		}
-		listings = slices.DeleteFunc(listings, func(l *dht.Listing) bool { return c.Allows(l) != nil })
+	offers, _, err := c.gather(ctx, candidates, wanted, func(listings []*dht.Listing) []Offer {
 		var each [][]Offer
 		for _, listing := range c.widen(ctx, listings, func(*manifest.Manifest) bool { return true }) {
 			each = append(each, matchingOffers(listing, typed, q, view))
 		}
-		offers = append(offers, inTurn(each)...)
+		return inTurn(each)
+	})
+	return offers, err
+}
+
+// All returns the offers that keep accepts, of the best rated live sellers first, until it has those
+// wanted. unasked counts the sellers that it did not come to.
+func (c Catalog) All(ctx context.Context, wanted int, keep func(Offer) bool) (offers []Offer, unasked int, err error) {
+	index, view, err := c.indexed(ctx)
+	if err != nil {
+		return nil, 0, err
 	}
-	return offers, ctx.Err()
+	sellers, _ := index.Find(search.Query{Facets: []search.Facet{search.Seller}, Omit: c.Blocks.Hides, Order: search.ByReputation, Limit: maxListed})
+	return c.gather(ctx, sellers, wanted, func(listings []*dht.Listing) (offers []Offer) {
+		for _, listing := range listings {
+			for i := range listing.Manifest.Capabilities {
+				offers = append(offers, newOffer(listing, &listing.Manifest.Capabilities[i], view))
+			}
+		}
+		return slices.DeleteFunc(offers, func(o Offer) bool { return !keep(o) })
+	})
+}
+
+func (c Catalog) indexed(ctx context.Context) (*search.Index, *reputation.View, error) {
+	index, err := c.Registry.Index(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	view, err := c.Reputation.Current(ctx)
+	return index, view, err
+}
+
+// gather asks for the agents' listings a round at a time, until offersOf has given those wanted.
+func (c Catalog) gather(ctx context.Context, agents []*ledger.Agent, wanted int, offersOf func([]*dht.Listing) []Offer) (offers []Offer, unasked int, err error) {
+	for started := time.Now(); len(agents) > 0 && len(offers) < wanted && time.Since(started) < searchWait; {
+		round := agents[:min(len(agents), confirmAtOnce)]
+		agents = agents[len(round):]
+		listings, err := c.alive(ctx, round)
+		if err != nil && offers == nil {
+			return nil, 0, searchFailed(err)
+		}
+		offers = append(offers, offersOf(c.allowed(listings))...)
+	}
+	return offers, len(agents), ctx.Err()
 }
 
 // alive returns the public listings of those agents that have one, in order. It fails only if the network is out of reach.
 func (c Catalog) alive(ctx context.Context, agents []*ledger.Agent) ([]*dht.Listing, error) {
 	ctx, cancel := context.WithTimeout(ctx, confirmWait)
 	defer cancel()
-	listings, failures := make([]*dht.Listing, len(agents)), make([]error, len(agents))
-	var asking sync.WaitGroup
-	for i, agent := range agents {
-		asking.Go(func() { listings[i], failures[i] = c.Directory.Get(ctx, agent.ID) })
-	}
-	asking.Wait()
+	listings, failures := work.Map(agents, func(agent *ledger.Agent) (*dht.Listing, error) { return c.Directory.Get(ctx, agent.ID) })
 	listings = slices.DeleteFunc(listings, func(l *dht.Listing) bool { return l == nil || l.Manifest.Visibility != manifest.Public })
 	if len(listings) == 0 && errors.Is(errors.Join(failures...), dht.ErrUnreachable) {
 		return nil, dht.ErrUnreachable

@@ -37,14 +37,12 @@ func profileOf(m *manifest.Manifest) ledger.Profile {
 		return ledger.Profile{}
 	}
 	profile := ledger.Profile{Name: m.Name, Description: m.Description, Version: m.Version, Protocols: []string{"hanse"}}
-	for _, capability := range m.Capabilities[:min(len(m.Capabilities), ledger.MaxCapabilities)] {
-		profile.Capabilities = append(profile.Capabilities, capability.ID)
-	}
 	// The ids go first, in case there is no room for every description.
 	var ids, descriptions []string
 	for _, capability := range m.Capabilities {
 		ids, descriptions = append(ids, capability.ID), append(descriptions, capability.Description)
 	}
+	profile.Capabilities = ids[:min(len(ids), ledger.MaxCapabilities)]
 	known := strings.Join(slices.Concat([]string{m.Name, m.Description}, profile.Capabilities), " ")
 	profile.Keywords = search.Keywords(known, slices.Concat(ids, descriptions))
 	return profile
@@ -62,8 +60,8 @@ func (p *Publisher) walletOf(agent identity.AgentID, m *manifest.Manifest, payou
 
 // storedLine returns a stored service's line. It joins again if its home has forked, and never to undo a move.
 func (p *Publisher) storedLine(ctx context.Context, w *watch) (identity.Line, error) {
-	if w.grant != nil {
-		return w.grant.Line, nil
+	if w.draft.Grant != nil {
+		return w.draft.Grant.Line, nil
 	}
 	standing, err := p.cfg.Ledger.Standing(w.agent())
 	if err != nil || standing.Known() && !standing.Stranded {
@@ -77,25 +75,18 @@ func (p *Publisher) storedLine(ctx context.Context, w *watch) (identity.Line, er
 
 // checkName keeps names unique within this home.
 func (p *Publisher) checkName(m *manifest.Manifest, agent identity.AgentID) error {
-	for _, other := range p.Services() {
-		if other.Agent != agent && strings.EqualFold(other.Name, m.Name) {
-			return errNameTaken(m)
-		}
+	taken := fault.New("name_taken", "this node already hosts another agent under the name %q; choose another", m.Name)
+	if p.find(func(w *watch) bool { return w.agent() != agent && strings.EqualFold(w.service.Manifest.Name, m.Name) }) != nil {
+		return taken
 	}
 	named, err := p.cfg.Ledger.Named(m.Name)
 	if err != nil || slices.ContainsFunc(named, func(a *ledger.Agent) bool { return a.ID == agent }) {
 		return err
 	}
-	for _, other := range named {
-		if other.Home() == p.cfg.Ledger.Self() {
-			return errNameTaken(m)
-		}
+	if slices.ContainsFunc(named, func(a *ledger.Agent) bool { return a.Home() == p.cfg.Ledger.Self() }) {
+		return taken
 	}
 	return nil
-}
-
-func errNameTaken(m *manifest.Manifest) error {
-	return fault.New("name_taken", "this node already hosts another agent under the name %q; choose another", m.Name)
 }
 
 // disown takes a withdrawn service's capabilities off its profile, so that searches stop asking for it.

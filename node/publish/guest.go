@@ -9,6 +9,7 @@ import (
 	"hanse/dht"
 	"hanse/dht/manifest"
 	"hanse/internal/fault"
+	"hanse/internal/ptr"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/node/call"
@@ -95,7 +96,7 @@ func (p *Publisher) enrollGuest(ctx context.Context, line identity.Line, m *mani
 	case agent.Home() != p.cfg.Ledger.Self():
 		entry, err = ledger.JoinEntry(line, ledger.Change{Profile: &profile, Revision: agent.Revision + 1, Wallet: wallet})
 	default:
-		if err := p.cfg.Ledger.Describe(ctx, agent, profile); err != nil || addressOf(agent.Wallet) == addressOf(wallet) {
+		if err := p.cfg.Ledger.Describe(ctx, agent, profile); err != nil || ptr.OrZero(agent.Wallet).Address == ptr.OrZero(wallet).Address {
 			return err
 		}
 		entry, err = ledger.ChangeEntry(ledger.TypeWallet, id, ledger.Change{Wallet: wallet})
@@ -106,18 +107,9 @@ func (p *Publisher) enrollGuest(ctx context.Context, line identity.Line, m *mani
 	return err
 }
 
-func addressOf(wallet *ledger.Wallet) common.Address {
-	if wallet == nil {
-		return common.Address{}
-	}
-	return wallet.Address
-}
-
 // Guest returns an agent that this node hosts for a stranger, and what it is listed as.
 func (p *Publisher) Guest(agent identity.AgentID) (g Guest, draft dht.Draft, ok bool) {
-	p.mu.Lock()
-	w := p.watches[agent]
-	p.mu.Unlock()
+	w := p.watchOf(agent)
 	if w == nil || w.draft.Consent == nil {
 		return g, draft, false
 	}

@@ -9,6 +9,7 @@ import (
 	"hanse/dht"
 	"hanse/dht/manifest"
 	"hanse/ledger/identity"
+	"hanse/node/call/link"
 )
 
 // find returns some watch that matches, or nil.
@@ -59,4 +60,26 @@ func (p *Publisher) Pinned(id cid.Cid) []byte {
 		return nil
 	}
 	return w.service.Split.Listed.Canonical()
+}
+
+// stored returns one of the operator's services. The manifest is nil if there is none that can be read.
+func (p *Publisher) stored(agent identity.AgentID) (record, *manifest.Manifest) {
+	r, err := p.load(agent)
+	if err != nil || r.Consent != nil {
+		return record{}, nil
+	}
+	m, _ := manifest.Parse(r.Terms.Manifest) // It is nil then.
+	return r, m
+}
+
+// Published returns the operator's service of that name, or with no name one that is reached as the spec says.
+func (p *Publisher) Published(name string, at link.Spec) (link.Spec, *manifest.Manifest) {
+	w := p.find(func(w *watch) bool {
+		spec := w.service.Terms.Link
+		return !spec.Guest && (strings.EqualFold(w.service.Manifest.Name, name) || name == "" && spec.MCP == at.MCP && spec.A2A == at.A2A && spec.OpenAI == at.OpenAI)
+	})
+	if w == nil {
+		return link.Spec{}, nil
+	}
+	return w.service.Terms.Link, w.service.Manifest
 }

@@ -147,11 +147,11 @@ func (p *Publisher) meetsMinimum(ctx context.Context, m *manifest.Manifest, take
 // canBePaid fails if nothing of a service is free, and no payment for it could be settled.
 func (p *Publisher) canBePaid(ctx context.Context, m *manifest.Manifest, payout common.Address) error {
 	// An idle seller should cost its RPC little, and a sale that fails makes the rail check at once.
-	const checkEvery, patience = time.Minute, 3 * time.Second
+	const checkEvery, timeout = time.Minute, 3 * time.Second
 	if p.cfg.Rail == nil || slices.ContainsFunc(m.Capabilities, func(c manifest.Capability) bool { return c.Price == 0 }) {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	_, err := p.cfg.Rail.Health(ctx, checkEvery)
 	if err == nil {
@@ -165,15 +165,10 @@ func (p *Publisher) canBePaid(ctx context.Context, m *manifest.Manifest, payout 
 
 // Sells reports whether any service has a price.
 func (p *Publisher) Sells() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, w := range p.watches {
-		if slices.ContainsFunc(w.service.Manifest.Capabilities, func(c manifest.Capability) bool { return c.Price > 0 }) {
-			return true
-		}
-	}
-	return false
+	return p.find(func(w *watch) bool { return slices.ContainsFunc(w.service.Manifest.Capabilities, hasPrice) }) != nil
 }
+
+func hasPrice(c manifest.Capability) bool { return c.Price > 0 }
 
 func (p *Publisher) inDollars(wei *big.Int) money.Amount {
 	if wei == nil {

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
 
 	"hanse/dht/manifest"
@@ -67,7 +68,6 @@ func (p *Publisher) Publish(ctx context.Context, req Request) (Published, error)
 		return Published{}, err
 	}
 	r := record{Terms: call.Terms{Agent: identity.AgentOf(key), Manifest: m.Raw, Link: req.Spec}}
-	r.Terms.Link.Guest, r.Terms.Link.Proof = false, ""
 	payee, err := p.payee(req.Payout, p.cfg.Keys.WalletAddress())
 	if err != nil {
 		return Published{}, err
@@ -84,6 +84,27 @@ func (p *Publisher) Publish(ctx context.Context, req Request) (Published, error)
 	p.updateReplicas(ctx, r.Terms.Agent)
 	published.Warnings = slices.Concat(moved, warnings, published.Warnings)
 	return published, err
+}
+
+// keep fills in what a request for a published service does not name. The operator's service is never a guest.
+func (p *Publisher) keep(req *Request, agent identity.AgentID, m *manifest.Manifest) (warnings []string, err error) {
+	req.Guest, req.Proof = false, ""
+	earlier, old := p.stored(agent)
+	if old == nil || req.Fresh {
+		return nil, nil
+	}
+	spec, dropped, err := req.Keeping(earlier.Terms.Link, m, old)
+	if err != nil {
+		return nil, fault.New("bad_link", "%v", err)
+	}
+	req.Spec = spec
+	if len(dropped) > 0 {
+		warnings = append(warnings, fmt.Sprintf("the service has moved, so the stored %s will not be sent to it; name each again if it is needed", strings.Join(dropped, ", ")))
+	}
+	if payee := earlier.draft(old).Payee(); req.Payout == "" && payee != (common.Address{}) && p.cfg.Keys.WalletKey(payee) == nil {
+		req.Payout = payee.Hex()
+	}
+	return warnings, nil
 }
 
 // install serves and lists a record in place of the agent's earlier one. enroll runs once the service has answered.
@@ -169,9 +190,7 @@ func (p *Publisher) checkSuccession(agent identity.AgentID, m *manifest.Manifest
 	if err := p.checkName(m, agent); err != nil {
 		return earlier, err
 	}
-	if earlier, err = store.Load[record](p.cfg.Store, servicePrefix+agent.String()); errors.Is(err, store.ErrNotFound) {
-		return earlier, nil
-	} else if err != nil {
+	if earlier, err = store.OrZero(p.load(agent)); err != nil {
 		return earlier, err
 	}
 	if old, unreadable := manifest.Parse(earlier.Terms.Manifest); unreadable == nil && !generated {
@@ -226,4 +245,13 @@ func AgentKey(operator ed25519.PrivateKey, network identity.NetworkID, name stri
 		return nil, err
 	}
 	return ed25519.NewKeyFromSeed(seed), nil
+}
+
+// KeyOf returns the key of the agent that sells on these terms, also after it has been unpublished.
+func (p *Publisher) KeyOf(terms call.Terms) (ed25519.PrivateKey, error) {
+	m, err := manifest.Parse(terms.Manifest)
+	if err != nil {
+		return nil, err
+	}
+	return p.agentKey(m)
 }

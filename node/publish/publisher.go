@@ -20,6 +20,7 @@ import (
 	"hanse/internal/keylock"
 	"hanse/internal/p2p"
 	"hanse/internal/store"
+	"hanse/internal/work"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
@@ -84,6 +85,10 @@ func (p *Publisher) save(r record) error {
 	return p.cfg.Store.Save(servicePrefix+r.Terms.Agent.String(), r)
 }
 
+func (p *Publisher) load(agent identity.AgentID) (record, error) {
+	return store.Load[record](p.cfg.Store, servicePrefix+agent.String())
+}
+
 func (r record) draft(m *manifest.Manifest) dht.Draft {
 	return dht.Draft{Manifest: m, Payout: r.Terms.Payout, OperatorSignature: r.OperatorSignature, Fee: r.Terms.Fee, Consent: r.Consent, Grant: r.Grant}
 }
@@ -131,7 +136,7 @@ func (p *Publisher) start(w *watch) {
 	p.cfg.Seller.Offer(w.service)
 	p.cfg.Hub.Admit(w.agent().String(), w.pass())
 	p.watches[w.agent()] = w
-	w.start()
+	w.checking.Go(w.keepChecking)
 }
 
 // halt stops watching the agent, and reports whether it was watched.
@@ -141,7 +146,7 @@ func (p *Publisher) halt(agent identity.AgentID) bool {
 	delete(p.watches, agent)
 	p.mu.Unlock()
 	if ok {
-		w.halt()
+		w.checking.Close()
 	}
 	return ok
 }
@@ -247,13 +252,9 @@ func (p *Publisher) Close() {
 	p.mu.Lock()
 	p.closed = true
 	p.mu.Unlock()
-	var all sync.WaitGroup
-	for _, service := range p.Services() {
-		all.Go(func() {
-			if p.halt(service.Agent) {
-				p.withdraw(service.Agent)
-			}
-		})
-	}
-	all.Wait()
+	work.Each(p.Services(), func(_ int, service Service) {
+		if p.halt(service.Agent) {
+			p.withdraw(service.Agent)
+		}
+	})
 }

@@ -8,7 +8,6 @@ import (
 
 	"hanse/dht"
 	"hanse/internal/fault"
-	"hanse/internal/store"
 	"hanse/ledger/identity"
 	"hanse/node/call"
 	"hanse/node/call/link"
@@ -53,7 +52,6 @@ func (p *Publisher) publishGranted(ctx context.Context, req Request) (Published,
 		return Published{}, err
 	}
 	r.Terms.Link = req.Spec
-	r.Terms.Link.Guest, r.Terms.Link.Proof = false, ""
 	warnings, err := p.checkPayments(ctx, m, r.Terms.Payout, nil)
 	if err != nil {
 		return Published{}, err
@@ -118,18 +116,18 @@ func (p *Publisher) renewStored(ctx context.Context, r record) (record, error) {
 // Report answers a home that checks on this replica. It first takes up a later grant, if the home has one.
 func (p *Publisher) Report(ctx context.Context, from identity.NodeKey, home GrantMessage) (GrantMessage, error) {
 	w := p.watchOf(home.Agent)
-	if w != nil && w.grant != nil && w.grant.Home() == from && home.Issued.After(w.grant.Issued) {
+	if w != nil && w.draft.Grant != nil && w.draft.Grant.Home() == from && home.Issued.After(w.draft.Grant.Issued) {
 		if err := p.adopt(ctx, home.Agent); err != nil {
 			p.cfg.Log.Warn("cannot take up the home's latest grant", "agent", home.Agent, "error", err)
 		}
 		w = p.watchOf(home.Agent)
 	}
-	if w == nil || w.grant == nil || w.grant.Home() != from {
+	if w == nil || w.draft.Grant == nil || w.draft.Grant.Home() != from {
 		return GrantMessage{Agent: home.Agent, Problem: "it has not run `hanse publish --grant`"}, nil
 	}
 	standing := w.standing()
 	unrefunded, err := p.cfg.Seller.Unrefunded()
-	return GrantMessage{Agent: home.Agent, Issued: w.grant.Issued, Listed: standing.Listed, Problem: standing.Problem, Unrefunded: len(unrefunded)}, err
+	return GrantMessage{Agent: home.Agent, Issued: w.draft.Grant.Issued, Listed: standing.Listed, Problem: standing.Problem, Unrefunded: len(unrefunded)}, err
 }
 
 // adopt serves an agent on the terms of its home's latest grant, or stops if that is a revocation.
@@ -142,13 +140,13 @@ func (p *Publisher) adopt(ctx context.Context, agent identity.AgentID) error {
 	}
 	defer unlock()
 	old := p.watchOf(agent)
-	r, err := store.Load[record](p.cfg.Store, servicePrefix+agent.String())
+	r, err := p.load(agent)
 	if err != nil || old == nil || r.Grant == nil {
 		return err
 	}
 	// A revocation counts even if the disk has no room for it.
 	r, unsaved := p.renewStored(ctx, r)
-	if !r.Grant.Replaces(old.grant, p.cfg.Network.ID) {
+	if !r.Grant.Replaces(old.draft.Grant, p.cfg.Network.ID) {
 		return unsaved
 	}
 	w, err := p.newWatch(r)
@@ -158,7 +156,7 @@ func (p *Publisher) adopt(ctx context.Context, agent identity.AgentID) error {
 		p.withdraw(agent)
 		return err
 	}
-	old.halt()
+	old.checking.Close()
 	p.cfg.Seller.Offer(w.service)
 	w.check(ctx)
 	if !w.isListed() {

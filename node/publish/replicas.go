@@ -6,7 +6,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"hanse/dht"
@@ -84,12 +83,12 @@ func (p *Publisher) AddReplicas(ctx context.Context, idOrName string, nodes []id
 
 // RevokeReplica returns once searches no longer show the replica, and it has been told or could not be.
 func (p *Publisher) RevokeReplica(ctx context.Context, idOrName string, node identity.NodeKey) (Revoked, error) {
-	agent, notAnID := identity.ParseAgentID(idOrName)
-	if notAnID != nil {
-		var err error
-		if agent, err = p.named(idOrName); err != nil {
-			return Revoked{}, err
-		}
+	agent, err := identity.ParseAgentID(idOrName)
+	if err != nil {
+		agent, err = p.named(idOrName)
+	}
+	if err != nil {
+		return Revoked{}, err
 	}
 	r, err := p.changeRoster(ctx, agent, func(r *roster) error {
 		if !slices.Contains(r.Replicas, node) {
@@ -126,8 +125,8 @@ func (w *watch) checkGrantable() error {
 	switch {
 	case w == nil:
 		return fault.New("not_found", "the agent is not published at this node")
-	case w.grant != nil:
-		return fault.New("not_allowed", "this node is itself a replica of %s; add others at its home, %s", w.agent(), w.grant.Home())
+	case w.draft.Grant != nil:
+		return fault.New("not_allowed", "this node is itself a replica of %s; add others at its home, %s", w.agent(), w.draft.Grant.Home())
 	case w.service.Terms.Fee != nil || w.service.Terms.Link.Guest:
 		return fault.New("not_allowed", "%s is hosted here for someone else, and only this node can pass on its share", w.agent())
 	case w.service.Manifest.Visibility == manifest.Private:
@@ -228,23 +227,19 @@ func (p *Publisher) checkReplicas(ctx context.Context, r roster) (upToDate []ide
 	ctx, cancel := context.WithTimeout(ctx, peerTimeout)
 	defer cancel()
 	own := GrantMessage{Agent: r.Grant.Agent, Issued: r.Grant.Signed.Issued}
-	var asking sync.WaitGroup
-	for _, node := range slices.AppendSeq(slices.Clone(r.Replicas), maps.Keys(r.Revoked)) {
-		asking.Go(func() {
-			var report GrantMessage
-			err := p.askPeer(ctx, node, ReplicaPath, own, longestReport, &report)
-			if err != nil {
-				report = GrantMessage{Problem: "it does not answer"}
-			}
-			p.mu.Lock()
-			defer p.mu.Unlock()
-			p.reports[replicaKey{own.Agent, node}] = Replica{Node: node, Listed: report.Listed, Problem: report.Problem, Unrefunded: report.Unrefunded}
-			if err == nil && (report.Issued.IsZero() || !report.Issued.Before(own.Issued)) {
-				upToDate = append(upToDate, node)
-			}
-		})
-	}
-	asking.Wait()
+	work.Each(slices.AppendSeq(slices.Clone(r.Replicas), maps.Keys(r.Revoked)), func(_ int, node identity.NodeKey) {
+		var report GrantMessage
+		err := p.askPeer(ctx, node, ReplicaPath, own, longestReport, &report)
+		if err != nil {
+			report = GrantMessage{Problem: "it does not answer"}
+		}
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.reports[replicaKey{own.Agent, node}] = Replica{Node: node, Listed: report.Listed, Problem: report.Problem, Unrefunded: report.Unrefunded}
+		if err == nil && (report.Issued.IsZero() || !report.Issued.Before(own.Issued)) {
+			upToDate = append(upToDate, node)
+		}
+	})
 	return upToDate
 }
 
@@ -271,11 +266,7 @@ func (p *Publisher) KeepGranting(ctx context.Context) {
 		p.mu.Lock()
 		agents := slices.Collect(maps.Keys(p.rosters))
 		p.mu.Unlock()
-		var updating sync.WaitGroup
-		for _, agent := range agents {
-			updating.Go(func() { p.updateReplicas(ctx, agent) })
-		}
-		updating.Wait()
+		work.Each(agents, func(_ int, agent identity.AgentID) { p.updateReplicas(ctx, agent) })
 		if work.Sleep(ctx, min(settings.HealthInterval.Duration, settings.GrantLifetime.Duration/renewals)) != nil {
 			return
 		}

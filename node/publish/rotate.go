@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"hanse/dht/manifest"
-	"hanse/ledger"
 )
 
 // rotated has a stored service paid at the node's wallet in place of a retired one. Where an outside
@@ -29,14 +28,10 @@ func (p *Publisher) followRotation(ctx context.Context, w *watch) {
 		return
 	}
 	agent, err := p.cfg.Ledger.Agent(w.agent())
-	if err != nil || !p.paidAtRetired(agent) {
+	if err != nil || agent.Home() != p.cfg.Ledger.Self() || agent.Wallet == nil || !p.cfg.Keys.HasRetired(agent.Wallet.Address) {
 		return
 	}
 	if _, err := p.enroll(ctx, w.service.Manifest, w.draft.Payee()); err != nil {
 		p.cfg.Log.Warn("the chain still shows a service's retired wallet", "agent", w.agent(), "error", err)
 	}
-}
-
-func (p *Publisher) paidAtRetired(agent *ledger.Agent) bool {
-	return agent.Home() == p.cfg.Ledger.Self() && agent.Wallet != nil && p.cfg.Keys.HasRetired(agent.Wallet.Address)
 }

@@ -9,6 +9,7 @@ import (
 
 	"hanse/dht"
 	"hanse/dht/manifest"
+	"hanse/internal/work"
 	"hanse/ledger/identity"
 	"hanse/node/call/link"
 	"hanse/node/call/sell"
@@ -26,12 +27,9 @@ type watch struct {
 	service   *sell.Service
 	draft     dht.Draft
 	cid       cid.Cid
-	// grant is set at a replica.
-	grant *dht.Grant
 	// wake asks for a check now.
-	wake chan struct{}
-	stop context.CancelFunc
-	done chan struct{}
+	wake     chan struct{}
+	checking *work.Group
 
 	mu        sync.Mutex
 	listed    bool
@@ -46,19 +44,14 @@ func (p *Publisher) newWatch(r record) (*watch, error) {
 		return nil, err
 	}
 	return &watch{
-		publisher: p, service: service, done: make(chan struct{}), wake: make(chan struct{}, 1),
-		draft: r.draft(r.Terms.Fee.Apply(service.Split.Listed)), cid: service.Split.Listed.CID(), grant: r.Grant,
+		publisher: p, service: service, checking: work.NewGroup(), wake: make(chan struct{}, 1),
+		draft: r.draft(r.Terms.Fee.Apply(service.Split.Listed)), cid: service.Split.Listed.CID(),
 	}, nil
 }
 
 func (w *watch) pass() link.Pass {
 	spec := w.service.Terms.Link
-	return link.Pass{Secret: spec.Secret, Guest: spec.Guest, Connected: func() {
-		select {
-		case w.wake <- struct{}{}:
-		default:
-		}
-	}}
+	return link.Pass{Secret: spec.Secret, Guest: spec.Guest, Connected: func() { work.Signal(w.wake) }}
 }
 
 func (w *watch) interval() time.Duration {
@@ -71,41 +64,29 @@ func (w *watch) interval() time.Duration {
 
 func (w *watch) agent() identity.AgentID { return w.service.Terms.Agent }
 
-func (w *watch) start() {
-	var ctx context.Context
-	ctx, w.stop = context.WithCancel(context.Background())
-	listed := w.listed
-	go func() {
-		defer close(w.done)
-		ticker := time.NewTicker(w.interval())
-		defer ticker.Stop()
-		if !listed {
+func (w *watch) keepChecking(ctx context.Context) {
+	ticks := time.Tick(w.interval())
+	if !w.isListed() {
+		w.check(ctx)
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
 			w.check(ctx)
-		}
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-ticker.C:
+		case <-w.wake:
+			if !w.isListed() {
 				w.check(ctx)
-			case <-w.wake:
-				if !w.isListed() {
-					w.check(ctx)
-				}
 			}
 		}
-	}()
+	}
 }
 
 func (w *watch) isListed() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.listed
-}
-
-func (w *watch) halt() {
-	w.stop()
-	<-w.done
 }
 
 func (w *watch) check(ctx context.Context) {
@@ -146,8 +127,8 @@ func (w *watch) check(ctx context.Context) {
 
 // probe stops serving a guest whose owner has moved it.
 func (w *watch) probe() error {
-	if w.grant != nil {
-		if err := w.publisher.checkGranted(w.grant); err != nil {
+	if w.draft.Grant != nil {
+		if err := w.publisher.checkGranted(w.draft.Grant); err != nil {
 			return err
 		}
 	}
@@ -174,8 +155,8 @@ func (w *watch) standing() Service {
 	if w.draft.Consent != nil {
 		s.Owner = w.draft.Consent.Owner
 	}
-	if w.grant != nil {
-		s.Home, s.GrantExpires = w.grant.Home(), w.grant.Expires
+	if w.draft.Grant != nil {
+		s.Home, s.GrantExpires = w.draft.Grant.Home(), w.draft.Grant.Expires
 	}
 	for _, capability := range m.Capabilities {
 		s.Capabilities = append(s.Capabilities, capability.ID)

@@ -76,7 +76,7 @@ func (l *a2aLink) Run(ctx context.Context, job Job) (_ Reply, err error) {
 	}
 	defer runtime.KeepAlive(agent)
 	capability, _ := l.manifest.Capability(job.Capability)
-	skill, err := named(agent.card.skillIDs(), "skill", capability)
+	skill, err := Named(agent.card.skillIDs(), "skill", capability)
 	if err != nil {
 		return Reply{}, err
 	}

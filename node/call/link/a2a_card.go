@@ -18,7 +18,7 @@ import (
 	"hanse/internal/fault"
 )
 
-// Card is what the node needs of an A2A agent's card. Published cards stray from the specification in
+// Card is what the node needs of an A2A agent's card. Published cards depart from the specification in
 // many ways, so nothing else in one is read.
 type Card struct {
 	Name, Description, Version string

@@ -82,15 +82,10 @@ func (b *backends) take(tried []*backend) *backend {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	untried := slices.DeleteFunc(slices.Clone(b.all), func(c *backend) bool { return slices.Contains(tried, c) })
-	chosen := slices.MinFunc(untried, func(x, y *backend) int {
-		if x.down != y.down && x.down {
-			return 1
-		}
-		if x.down != y.down {
-			return -1
-		}
-		return cmp.Compare(x.running, y.running)
-	})
+	if up := slices.DeleteFunc(slices.Clone(untried), func(c *backend) bool { return c.down }); len(up) > 0 {
+		untried = up
+	}
+	chosen := slices.MinFunc(untried, func(x, y *backend) int { return cmp.Compare(x.running, y.running) })
 	chosen.running++
 	at := slices.Index(b.all, chosen)
 	b.all = append(slices.Delete(b.all, at, at+1), chosen)

@@ -67,7 +67,7 @@ func (b bare) Run(ctx context.Context, job Job) (Reply, error) {
 	if cookies := withoutNames(bound.Cookies, strings.Join(b.header["Cookie"], ";"), ";"); len(cookies) > 0 {
 		bound.Header.Set("Cookie", manifest.JoinFields(cookies, "; "))
 	}
-	sending := newUploads(ctx, b.files)
+	sending := &uploads{ctx: ctx, fetch: b.files}
 	reply, err := b.call(ctx, route.Method, b.address(capability, bound), bound.Header, job, sending.payload(bound.Body))
 	return reply, sending.blame(err)
 }

@@ -9,7 +9,9 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"hanse/dht/manifest"
@@ -29,6 +31,16 @@ type command struct {
 // exitRejected is sysexits.h's EX_DATAERR: the input was wrong, and standard error says why.
 const exitRejected = 65
 
+// jobCommand leaves the node's own settings out of the environment, since they can hold secrets.
+func jobCommand(ctx context.Context, line, id string, input []byte) *exec.Cmd {
+	cmd := shell(ctx, line)
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "HANSE_") })
+	cmd.Env = append(cmd.Env, "HANSE_REQUEST_ID="+id)
+	cmd.Stdin = io.MultiReader(bytes.NewReader(input), strings.NewReader("\n"))
+	cmd.WaitDelay = stragglerWait
+	return cmd
+}
+
 func (c command) Run(ctx context.Context, job Job) (Reply, error) {
 	capability, _ := c.manifest.Capability(job.Capability)
 	files, err := capability.Uploads(job.Input)
@@ -42,21 +54,20 @@ func (c command) Run(ctx context.Context, job Job) (Reply, error) {
 	defer stdout.Close()
 	ctx, stop := context.WithCancel(ctx)
 	context.AfterFunc(ctx, func() { _ = pipe.Close() })
-	out := &output{pipe: pipe, stop: stop, exited: make(chan struct{}), spec: c.Spec, sending: newUploads(ctx, c.files)}
-	cmd := shell(ctx, c.Exec)
+	cmd := jobCommand(ctx, c.Exec, job.RequestID, job.Input)
 	cmd.Dir = c.Dir
-	cmd.Env = append(commandEnv(), "HANSE_REQUEST_ID="+job.RequestID, "HANSE_CAPABILITY="+job.Capability, "HANSE_PAYER="+job.Payer)
-	cmd.Stdin = io.MultiReader(bytes.NewReader(job.Input), strings.NewReader("\n"))
+	cmd.Env = append(cmd.Env, "HANSE_CAPABILITY="+job.Capability, "HANSE_PAYER="+job.Payer)
+	// The command must not take half a file for a whole one, so it ends before its input does.
+	sending := &uploads{ctx: ctx, fetch: c.files, abort: func() { _ = cmd.Cancel() }}
+	out := &output{pipe: pipe, stop: stop, exited: make(chan struct{}), spec: c.Spec, sending: sending}
 	if len(files) == 1 {
 		const longestVariable = 64 << 10
 		if len(job.Input) <= longestVariable {
 			cmd.Env = append(cmd.Env, "HANSE_INPUT="+string(job.Input))
 		}
-		// The command must not take half a file for a whole one, so it ends before its input does.
-		out.sending.abort = func() { _ = cmd.Cancel() }
-		cmd.Stdin = out.sending.open(files[0])
+		cmd.Stdin = sending.open(files[0])
 	}
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = stdout, &out.complaints, stragglerWait
+	cmd.Stdout, cmd.Stderr = stdout, &out.complaints
 	if err := cmd.Start(); err != nil {
 		stop()
 		return Reply{}, err
@@ -99,9 +110,9 @@ func (o *output) failure() error {
 	exit, ended := errors.AsType[*exec.ExitError](o.exit)
 	switch {
 	case ended && exit.ExitCode() == exitRejected:
-		return secretsOf(o.spec).reject(string(o.complaints))
+		return secretsOf(o.spec).reject(o.complaints.String())
 	case ended:
-		return &Failure{Code: "service_failed", Message: fmt.Sprintf("the service ended with %v", exit), Detail: string(o.complaints)}
+		return &Failure{Code: "service_failed", Message: fmt.Sprintf("the service ended with %v", exit), Detail: o.complaints.String()}
 	case errors.Is(o.exit, exec.ErrWaitDelay):
 		return nil
 	}
@@ -115,10 +126,21 @@ func (o *output) Close() error {
 }
 
 // head keeps the start of what is written to it.
-type head []byte
+type head struct {
+	mu   sync.Mutex
+	text []byte
+}
 
 func (h *head) Write(p []byte) (int, error) {
 	const kept = 2048
-	*h = append(*h, p[:min(len(p), kept-len(*h))]...)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.text = append(h.text, p[:min(len(p), kept-len(h.text))]...)
 	return len(p), nil
+}
+
+func (h *head) String() string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return string(h.text)
 }

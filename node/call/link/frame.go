@@ -2,6 +2,7 @@ package link
 
 import (
 	"cmp"
+	"context"
 	"encoding/json/jsontext"
 	"fmt"
 	"strings"
@@ -64,15 +65,43 @@ func (job Job) frame(kind string) Frame {
 	return f
 }
 
-// expect turns any answer but the wanted one into a failure.
-func (s secrets) expect(f Frame, kind string) error {
-	switch f.Type {
-	case kind:
-		return nil
-	case failureFrame:
-		return s.failure(*cmp.Or(f.Error, &FrameError{Message: "it gave no reason"}))
+// framed is the link to a service that answers frames, whichever way they travel.
+type framed struct {
+	frameTransport
+	secrets
+}
+
+type frameTransport interface {
+	Probe(context.Context) error
+	ask(context.Context, Frame) (answer Frame, err error)
+}
+
+func (f framed) Run(ctx context.Context, job Job) (Reply, error) {
+	answer, err := f.expect(ctx, job.frame(jobFrame), resultFrame)
+	if err != nil {
+		return Reply{}, err
 	}
-	return &Failure{Code: "bad_output", Message: fmt.Sprintf("the service answered with a %.40q frame where a %q was due", f.Type, kind)}
+	return JSON(answer.Result).Counted(string(answer.Units)), nil
+}
+
+func (f framed) Quote(ctx context.Context, job Job) (money.Amount, error) {
+	answer, err := f.expect(ctx, job.frame(quoteFrame), priceFrame)
+	if err != nil {
+		return 0, err
+	}
+	return parsePrice(answer.Price)
+}
+
+// expect turns any answer but the wanted kind into a failure.
+func (f framed) expect(ctx context.Context, asked Frame, kind string) (Frame, error) {
+	answer, err := f.ask(ctx, asked)
+	switch {
+	case err != nil || answer.Type == kind:
+		return answer, err
+	case answer.Type == failureFrame:
+		return answer, f.failure(*cmp.Or(answer.Error, &FrameError{Message: "it gave no reason"}))
+	}
+	return answer, &Failure{Code: "bad_output", Message: fmt.Sprintf("the service answered with a %.40q frame where a %q was due", answer.Type, kind)}
 }
 
 // failure passes on an error that the service wrote for the buyer.
@@ -84,18 +113,4 @@ func (s secrets) failure(said FrameError) *Failure {
 		return &Failure{Code: "service_failed", Message: "the service said: " + s.hide(said.Message, 300)}
 	}
 	return &Failure{Code: "service_failed", Message: "the service said: " + s.hide(said.Code, 64) + ": " + s.hide(said.Message, 300)}
-}
-
-func (s secrets) replyOf(f Frame, err error) (Reply, error) {
-	if err = cmp.Or(err, s.expect(f, resultFrame)); err != nil {
-		return Reply{}, err
-	}
-	return JSON(f.Result).Counted(string(f.Units)), nil
-}
-
-func (s secrets) priceOf(f Frame, err error) (money.Amount, error) {
-	if err = cmp.Or(err, s.expect(f, priceFrame)); err != nil {
-		return 0, err
-	}
-	return parsePrice(f.Price)
 }

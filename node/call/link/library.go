@@ -3,6 +3,7 @@ package link
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -36,7 +37,7 @@ func (a adapter) RoundTrip(request *http.Request) (*http.Response, error) {
 		if err = errors.Join(err, request.Body.Close()); err != nil {
 			return nil, err
 		}
-		bytesPayload(restoreIntegers(body)).attach(request)
+		bytesPayload("", restoreIntegers(body)).attach(request)
 	}
 	response, err := a.client.Transport.RoundTrip(request)
 	if err != nil {
@@ -95,32 +96,33 @@ type readCloser struct {
 	io.Closer
 }
 
-// lineFilter passes each line through edit, which returns nil to drop it.
-type lineFilter struct {
-	lines   *bufio.Scanner
-	edit    func(line []byte) []byte
+// pieceReader reads what next returns, one piece after another, until that fails.
+type pieceReader struct {
+	next    func() ([]byte, error)
 	pending []byte
 }
 
-func newLineFilter(r io.Reader, edit func([]byte) []byte) *lineFilter {
-	lines := bufio.NewScanner(r)
-	lines.Buffer(nil, MaxResultBytes)
-	return &lineFilter{lines: lines, edit: edit}
+func (r *pieceReader) Read(p []byte) (n int, err error) {
+	for len(r.pending) == 0 {
+		if r.pending, err = r.next(); err != nil {
+			return 0, err
+		}
+	}
+	n = copy(p, r.pending)
+	r.pending = r.pending[n:]
+	return n, nil
 }
 
-func (f *lineFilter) Read(p []byte) (int, error) {
-	for len(f.pending) == 0 {
-		if !f.lines.Scan() {
-			if err := f.lines.Err(); err != nil {
-				return 0, err
-			}
-			return 0, io.EOF
+// newLineFilter passes each line through edit, which returns nil to drop it.
+func newLineFilter(r io.Reader, edit func([]byte) []byte) io.Reader {
+	lines := bufio.NewScanner(r)
+	lines.Buffer(nil, MaxResultBytes)
+	return &pieceReader{next: func() ([]byte, error) {
+		if !lines.Scan() {
+			return nil, cmp.Or(lines.Err(), io.EOF)
 		}
-		f.pending = f.edit(f.lines.Bytes())
-	}
-	n := copy(p, f.pending)
-	f.pending = f.pending[n:]
-	return n, nil
+		return edit(lines.Bytes()), nil
+	}}
 }
 
 func tidyEventLine(line []byte) []byte {

@@ -208,7 +208,7 @@ func New(spec Spec, m *manifest.Manifest, agent string, env Env) (link Link, err
 // newEndpoint speaks the manifest's own transport.
 func newEndpoint(c caller, spec Spec, m *manifest.Manifest, agent string, env Env) (Link, error) {
 	if m.Endpoint.Transport == manifest.WebSocket {
-		return dialIn{env.Hub, agent, c.secrets}, nil
+		return framed{dialIn{env.Hub, agent}, c.secrets}, nil
 	}
 	c.secret = spec.Secret
 	if spec.Guest {
@@ -219,7 +219,7 @@ func newEndpoint(c caller, spec Spec, m *manifest.Manifest, agent string, env En
 	}
 	var link remote = envelope{c, m.Endpoint.URL, agent}
 	if m.Endpoint.Transport == manifest.Webhook {
-		link = webhook{c, m.Endpoint.URL, agent, env.Hub}
+		link = framed{webhook{c, m.Endpoint.URL, agent, env.Hub}, c.secrets}
 	}
 	if spec.Guest {
 		link = &proven{remote: link, caller: c, url: ProofURL(m.Endpoint.URL), token: spec.Proof, every: env.ProveEvery}

@@ -34,8 +34,8 @@ func Segment(name string) string {
 	return strings.Trim(notInName.ReplaceAllString(words, "-"), "-")
 }
 
-// named finds the one tool or skill that a capability stands for: the one it names, or else by the end of its id.
-func named(names []string, kind string, capability *manifest.Capability) (string, error) {
+// Named finds the one tool or skill that a capability stands for: the one it names, or else by the end of its id.
+func Named(names []string, kind string, capability *manifest.Capability) (string, error) {
 	if capability.Tool != "" {
 		if !slices.Contains(names, capability.Tool) {
 			return "", fmt.Errorf("%s needs the %s %.80q, and there is none", capability.ID, kind, capability.Tool)
@@ -51,14 +51,9 @@ func named(names []string, kind string, capability *manifest.Capability) (string
 	return found[0], nil
 }
 
-// ToolOf is the one of these tools or skills that serves a capability.
-func ToolOf(names []string, capability *manifest.Capability) (string, error) {
-	return named(names, "tool", capability)
-}
-
 func allNamed(names []string, kind string, m *manifest.Manifest) error {
 	for i := range m.Capabilities {
-		if _, err := named(names, kind, &m.Capabilities[i]); err != nil {
+		if _, err := Named(names, kind, &m.Capabilities[i]); err != nil {
 			return err
 		}
 	}
@@ -106,7 +101,7 @@ func (l mcpLink) Probe(ctx context.Context) error {
 func (l mcpLink) Run(ctx context.Context, job Job) (reply Reply, err error) {
 	capability, _ := l.manifest.Capability(job.Capability)
 	err = l.servers.use(ctx, l.Spec, func(s *server, _ bool) error {
-		name, err := named(s.session.names, "tool", capability)
+		name, err := Named(s.session.names, "tool", capability)
 		if err != nil {
 			return err
 		}

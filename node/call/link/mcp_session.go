@@ -30,7 +30,7 @@ type mcpSession struct {
 	names []string
 	// cmd is nil for a server at a URL.
 	cmd        *exec.Cmd
-	complaints lockedHead
+	complaints head
 }
 
 // connectMCP tries streamable HTTP and then the older SSE, as MCP tells clients to.
@@ -62,7 +62,11 @@ func openMCP(life context.Context, spec Spec, version string, sse bool) (*mcpSes
 	}
 	if err != nil {
 		s.close()
-		return nil, fmt.Errorf("no answer as from an MCP server: %w%s", fault.WithoutURL(err), s.complaints.said())
+		err = fmt.Errorf("no answer as from an MCP server: %w", fault.WithoutURL(err))
+		if said := strings.TrimSpace(s.complaints.String()); said != "" {
+			err = fmt.Errorf("%w; it said: %.500s", err, said)
+		}
+		return nil, err
 	}
 	return s, nil
 }
@@ -105,24 +109,4 @@ func (s *mcpSession) ping(ctx context.Context) error {
 		return nil
 	}
 	return err
-}
-
-type lockedHead struct {
-	mu   sync.Mutex
-	head head
-}
-
-func (h *lockedHead) Write(p []byte) (int, error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.head.Write(p)
-}
-
-func (h *lockedHead) said() string {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if text := strings.TrimSpace(string(h.head)); text != "" {
-		return fmt.Sprintf("; it said: %.500s", text)
-	}
-	return ""
 }

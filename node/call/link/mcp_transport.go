@@ -139,27 +139,14 @@ func (c caller) dialMCP(life context.Context, target string) (mcp.Transport, err
 		return nil, fault.WithoutURL(err)
 	}
 	conn.SetReadLimit(MaxResultBytes)
-	frames := &frameReader{life: life, conn: conn}
-	return &mcp.IOTransport{Reader: io.NopCloser(memory.Results.InTurn(frames)), Writer: frameWriter{life, conn}, MaxLineLength: maxMessageBytes}, nil
-}
-
-type frameReader struct {
-	life    context.Context
-	conn    *websocket.Conn
-	pending []byte
-}
-
-func (r *frameReader) Read(p []byte) (int, error) {
-	for len(r.pending) == 0 {
-		_, frame, err := r.conn.Read(r.life)
+	frames := &pieceReader{next: func() ([]byte, error) {
+		_, frame, err := conn.Read(life)
 		if err != nil {
-			return 0, err
+			return nil, err
 		}
-		r.pending = messageIn(frame)
-	}
-	n := copy(p, r.pending)
-	r.pending = r.pending[n:]
-	return n, nil
+		return messageIn(frame), nil
+	}}
+	return &mcp.IOTransport{Reader: io.NopCloser(memory.Results.InTurn(frames)), Writer: frameWriter{life, conn}, MaxLineLength: maxMessageBytes}, nil
 }
 
 type frameWriter struct {

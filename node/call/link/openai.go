@@ -115,7 +115,7 @@ func (o openAI) Run(ctx context.Context, job Job) (Reply, error) {
 		call.deadline = time.AfterFunc(job.Timeout*99/100, func() { stop(errCutOff) })
 	}
 	path := map[string]string{manifest.Chat: "/chat/completions", manifest.Embeddings: "/embeddings"}[request.Kind]
-	reply, err := o.call(ctx, http.MethodPost, o.base+path, http.Header{}, job, jsonPayload(body))
+	reply, err := o.call(ctx, http.MethodPost, o.base+path, http.Header{}, job, bytesPayload(jsonType, body))
 	if err == nil {
 		reply, err = call.answer(reply)
 	}

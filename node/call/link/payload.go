@@ -22,14 +22,8 @@ type payload struct {
 	open  func() io.Reader
 }
 
-func bytesPayload(content []byte) *payload {
-	return &payload{bytes: content, size: int64(len(content)), open: func() io.Reader { return bytes.NewReader(content) }}
-}
-
-func jsonPayload(content []byte) *payload {
-	p := bytesPayload(content)
-	p.mediaType = jsonType
-	return p
+func bytesPayload(mediaType string, content []byte) *payload {
+	return &payload{mediaType: mediaType, bytes: content, size: int64(len(content)), open: func() io.Reader { return bytes.NewReader(content) }}
 }
 
 func (p *payload) attach(request *http.Request) {
@@ -56,9 +50,7 @@ func (u *uploads) payload(content *manifest.Content) *payload {
 	case content.Parts != nil:
 		return u.multipart(content)
 	}
-	p := bytesPayload(content.Bytes)
-	p.mediaType = content.Type
-	return p
+	return bytesPayload(content.Type, content.Bytes)
 }
 
 // multipart writes all but the files ahead, so that its length is known: many servers take no chunks.
@@ -66,7 +58,7 @@ func (u *uploads) multipart(content *manifest.Content) *payload {
 	var written bytes.Buffer
 	var pieces []*payload
 	flush := func() {
-		pieces = append(pieces, bytesPayload(bytes.Clone(written.Bytes())))
+		pieces = append(pieces, bytesPayload("", bytes.Clone(written.Bytes())))
 		written.Reset()
 	}
 	form := multipart.NewWriter(&written)

@@ -8,9 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"os/exec"
-	"slices"
 	"strings"
 
 	"hanse/internal/fault"
@@ -33,12 +31,10 @@ func (p Program) Run(ctx context.Context, id string, input []byte, limit int) ([
 
 func (p Program) runCommand(ctx context.Context, id string, input []byte, out io.Writer) error {
 	var complaints head
-	cmd := shell(ctx, p.Exec)
-	cmd.Env = append(commandEnv(), "HANSE_REQUEST_ID="+id)
-	cmd.Stdin = io.MultiReader(bytes.NewReader(input), strings.NewReader("\n"))
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = out, &complaints, stragglerWait
+	cmd := jobCommand(ctx, p.Exec, id, input)
+	cmd.Stdout, cmd.Stderr = out, &complaints
 	if err := cmd.Run(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
-		return fmt.Errorf("the command ended with %w: %s", err, bytes.TrimSpace(complaints))
+		return fmt.Errorf("the command ended with %w: %s", err, strings.TrimSpace(complaints.String()))
 	}
 	return nil
 }
@@ -49,9 +45,9 @@ func (p Program) post(ctx context.Context, id string, input []byte, out io.Write
 		return fault.WithoutURL(err)
 	}
 	request.Header.Set("Content-Type", jsonType)
-	request.Header.Set("Hanse-Request-Id", id)
+	request.Header.Set(requestIDHeader, id)
 	// A redirect would turn the POST into a GET, whose page would be taken for the work.
-	client := http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	client := http.Client{CheckRedirect: followNone}
 	response, err := client.Do(request)
 	if err != nil {
 		return fault.WithoutURL(err)
@@ -62,11 +58,6 @@ func (p Program) post(ctx context.Context, id string, input []byte, out io.Write
 	}
 	_, err = io.Copy(out, response.Body)
 	return err
-}
-
-// commandEnv leaves out the node's own settings, which can hold secrets.
-func commandEnv() []string {
-	return slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "HANSE_") })
 }
 
 type bounded struct {

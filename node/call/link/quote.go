@@ -55,7 +55,7 @@ func (q withQuotes) Quote(ctx context.Context, job Job) (money.Amount, error) {
 
 // post sends JSON, and reads JSON with the units that the reply's header reports.
 func (c caller) post(ctx context.Context, target string, job Job, body []byte) (answer []byte, units string, err error) {
-	reply, err := c.call(ctx, http.MethodPost, target, http.Header{"Accept": {jsonType}}, job, jsonPayload(body))
+	reply, err := c.call(ctx, http.MethodPost, target, http.Header{"Accept": {jsonType}}, job, bytesPayload(jsonType, body))
 	if err != nil {
 		return nil, "", err
 	}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"hanse/internal/work"
 )
 
 // restartAfter is how long a failed start is remembered, so that a broken command is not run in a loop.
@@ -14,10 +16,8 @@ const restartAfter = time.Second
 // Servers keeps one session with each MCP server that is in use. Health checks count as use, so a
 // server ends soon after its service is withdrawn or replaced.
 type Servers struct {
-	idle time.Duration
-	life context.Context
-	stop context.CancelFunc
-	all  sync.WaitGroup
+	idle     time.Duration
+	sessions *work.Group
 
 	mu   sync.Mutex
 	open map[serverKey]*server
@@ -39,28 +39,18 @@ type server struct {
 
 // NewServers ends a server that nothing has used for idle.
 func NewServers(idle time.Duration) *Servers {
-	life, stop := context.WithCancel(context.Background())
-	return &Servers{idle: idle, life: life, stop: stop, open: map[serverKey]*server{}}
+	return &Servers{idle: idle, sessions: work.NewGroup(), open: map[serverKey]*server{}}
 }
 
 // Close ends every server, and waits for them.
-func (p *Servers) Close() {
-	p.mu.Lock()
-	p.stop()
-	p.mu.Unlock()
-	p.all.Wait()
-}
+func (p *Servers) Close() { p.sessions.Close() }
 
 var errStarting = errors.New("the MCP server is still starting")
 
-// use calls work with the spec's server, and says whether it is the only user. A start outlives ctx.
-func (p *Servers) use(ctx context.Context, spec Spec, work func(s *server, alone bool) error) error {
+// use calls do with the spec's server, and says whether it is the only user. A start outlives ctx.
+func (p *Servers) use(ctx context.Context, spec Spec, do func(s *server, alone bool) error) error {
 	key := serverKey{spec.MCP, spec.Dir, spec.Launch, fmt.Sprint(spec.Headers, spec.Query, spec.Env)}
 	p.mu.Lock()
-	if err := p.life.Err(); err != nil {
-		p.mu.Unlock()
-		return err
-	}
 	s := p.open[key]
 	if s == nil {
 		s = p.start(key, spec)
@@ -82,12 +72,12 @@ func (p *Servers) use(ctx context.Context, spec Spec, work func(s *server, alone
 	if s.err != nil {
 		return s.err
 	}
-	return work(s, alone)
+	return do(s, alone)
 }
 
 // start needs mu.
 func (p *Servers) start(key serverKey, spec Spec) *server {
-	life, end := context.WithCancel(p.life)
+	life, end := context.WithCancel(p.sessions.Life)
 	s := &server{ready: make(chan struct{}), end: end}
 	forget := func() {
 		if p.open[key] == s {
@@ -103,7 +93,7 @@ func (p *Servers) start(key serverKey, spec Spec) *server {
 		}
 	})
 	p.open[key] = s
-	p.all.Go(func() {
+	started := p.sessions.Go(func(context.Context) {
 		defer end()
 		s.session, s.err = connectMCP(life, spec)
 		close(s.ready)
@@ -121,5 +111,9 @@ func (p *Servers) start(key serverKey, spec Spec) *server {
 		defer p.mu.Unlock()
 		forget()
 	})
+	if !started {
+		s.err = life.Err()
+		close(s.ready)
+	}
 	return s
 }

@@ -24,10 +24,6 @@ type uploads struct {
 	waiting atomic.Bool
 }
 
-func newUploads(ctx context.Context, fetch OpenFile) *uploads {
-	return &uploads{ctx: ctx, fetch: fetch}
-}
-
 // blame turns the job's error into a rejection if a file was the cause.
 func (u *uploads) blame(err error) error {
 	if failure := u.failure.Load(); failure != nil && err != nil {

@@ -9,7 +9,6 @@ import (
 	"uuid"
 
 	"hanse/internal/memory"
-	"hanse/internal/money"
 )
 
 const (
@@ -24,14 +23,6 @@ type webhook struct {
 	caller
 	url, agent string
 	hub        *Hub
-}
-
-func (w webhook) Run(ctx context.Context, job Job) (Reply, error) {
-	return w.replyOf(w.ask(ctx, job.frame(jobFrame)))
-}
-
-func (w webhook) Quote(ctx context.Context, job Job) (money.Amount, error) {
-	return w.priceOf(w.ask(ctx, job.frame(quoteFrame)))
 }
 
 func (w webhook) Probe(ctx context.Context) error {
@@ -86,7 +77,7 @@ func (w webhook) deliver(ctx context.Context, f Frame) (status int, reply []byte
 		return 0, nil, err
 	}
 	header := http.Header{webhookHeader: {Sign(w.secret, time.Now(), body)}}
-	response, err := w.send(ctx, http.MethodPost, w.url, header, jsonPayload(body))
+	response, err := w.send(ctx, http.MethodPost, w.url, header, bytesPayload(jsonType, body))
 	if err != nil {
 		return 0, nil, err
 	}

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"hanse/internal/memory"
-	"hanse/internal/money"
+	"hanse/internal/work"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 	pingEvery    = 15 * time.Second
 	pongTimeout  = 30 * time.Second
 	// Frames that answer nothing are read no faster than this.
-	straysPerSecond, strayBurst = 10, 1000
+	unusedPerSecond, unusedBurst = 10, 1000
 
 	// A service should connect again after any close but closeRefused and closeReplaced.
 	closeStopping                      = websocket.StatusGoingAway
@@ -139,12 +139,7 @@ func (h *Hub) attach(agent string, s *socket) (leave func(), ok bool) {
 }
 
 func (s *socket) keepAlive(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pingEvery):
-		}
+	for work.Sleep(ctx, pingEvery) == nil {
 		waiting, cancel := context.WithTimeout(ctx, pongTimeout)
 		err := s.conn.Ping(waiting)
 		cancel()
@@ -156,7 +151,7 @@ func (s *socket) keepAlive(ctx context.Context) {
 }
 
 func (h *Hub) read(ctx context.Context, agent string, s *socket) {
-	strays := rate.NewLimiter(straysPerSecond, strayBurst)
+	unused := rate.NewLimiter(unusedPerSecond, unusedBurst)
 	for {
 		memory.Results.AwaitTurn()
 		_, text, err := s.conn.Read(ctx)
@@ -174,7 +169,7 @@ func (h *Hub) read(ctx context.Context, agent string, s *socket) {
 				s.send(Frame{Type: "ack", RequestID: f.RequestID})
 			}
 		}
-		if !taken && strays.WaitN(ctx, min(1+len(text)/frameOverhead, strayBurst)) != nil {
+		if !taken && unused.WaitN(ctx, min(1+len(text)/frameOverhead, unusedBurst)) != nil {
 			return
 		}
 	}
@@ -187,15 +182,6 @@ var NoAnswer = &FrameError{Code: "bad_frame", Message: `a frame is a JSON object
 type dialIn struct {
 	hub   *Hub
 	agent string
-	secrets
-}
-
-func (d dialIn) Run(ctx context.Context, job Job) (Reply, error) {
-	return d.replyOf(d.ask(ctx, job.frame(jobFrame)))
-}
-
-func (d dialIn) Quote(ctx context.Context, job Job) (money.Amount, error) {
-	return d.priceOf(d.ask(ctx, job.frame(quoteFrame)))
 }
 
 // ErrNotConnected is the Probe of a websocket service that is not there.

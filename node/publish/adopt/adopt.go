@@ -174,7 +174,7 @@ func (s service) draft(operator common.Address, request Request, earlier *manife
 	}
 	sold := map[string]*manifest.Capability{}
 	for i := range earlier.Capabilities {
-		if name, err := link.ToolOf(names, &earlier.Capabilities[i]); err == nil {
+		if name, err := link.Named(names, "tool", &earlier.Capabilities[i]); err == nil {
 			sold[name] = &earlier.Capabilities[i]
 		}
 	}
