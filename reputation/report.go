@@ -8,8 +8,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"unicode/utf16"
 
+	"hanse/internal/textfile"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 )
@@ -88,7 +88,7 @@ func (r *Report) validate(author identity.AgentID) error {
 		return errors.New("coherence_score and capability_match are from 0 to 1")
 	case r.ResponseTime != nil && *r.ResponseTime < 0:
 		return errors.New("response_time_ms must not be negative")
-	case len(r.Notes) > MaxNotes && len(utf16.Encode([]rune(r.Notes))) > MaxNotes:
+	case len(r.Notes) > MaxNotes && textfile.Length(r.Notes) > MaxNotes:
 		return fmt.Errorf("notes have at most %d characters", MaxNotes)
 	case len(r.Findings.Confirmed) > ledger.MaxCapabilities:
 		return fmt.Errorf("capabilities_confirmed has at most %d names", ledger.MaxCapabilities)

@@ -27,3 +27,11 @@ func EscapeJSON(text string, chosen func(rune) bool) string {
 	}
 	return escaped.String() + text[copied:]
 }
+
+// Length counts UTF-16 units, as JavaScript and so BasedAgents do.
+func Length(text string) (units int) {
+	for _, letter := range text {
+		units += utf16.RuneLen(letter)
+	}
+	return units
+}

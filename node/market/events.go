@@ -10,6 +10,7 @@ import (
 	"hanse/internal/outbox"
 	"hanse/internal/ptr"
 	"hanse/internal/store"
+	"hanse/internal/textfile"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/node/market/task"
@@ -30,7 +31,7 @@ func (m *Market) hear(from identity.NodeKey, notices []wire.Notice) error {
 		t := &n.Task
 		// A judge has signed nothing yet, so the task's terms show its part.
 		toJudge := n.Type == "task.contested" && m.Houses.HasCase(t, n.To.Agent)
-		return t.ID.Host() != from || n.To.Signature == nil && n.To.Human() || task.Length(n.Text) > task.MaxNote || len(n.Type) > 40 ||
+		return t.ID.Host() != from || n.To.Signature == nil && n.To.Human() || textfile.Length(n.Text) > task.MaxNote || len(n.Type) > 40 ||
 			!strings.HasPrefix(n.Type, "task.") || t.Verify(m.env.Network) != nil || !n.To.Valid(m.env.Network, t.ID, t.TermsHash()) || !toJudge && !m.Board.LivedAt(&n.To, t.ID) ||
 			n.To.Human() && n.To.Home != m.env.Self || !n.To.Human() && m.env.CheckHome(n.To.Agent) != nil
 	})

@@ -5,9 +5,9 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"unicode/utf16"
 
 	"hanse/internal/fault"
+	"hanse/internal/textfile"
 )
 
 // Problems collects what is wrong with a request's fields. Its zero value has none.
@@ -37,11 +37,7 @@ func (p *Problems) Add(field, format string, args ...any) {
 
 // Text checks a length, in UTF-16 units as BasedAgents counts it.
 func (p *Problems) Text(field, text string, longest int) {
-	units := 0
-	for _, c := range text {
-		units += utf16.RuneLen(c)
-	}
-	if units > longest {
+	if textfile.Length(text) > longest {
 		p.Add(field, "is longer than %d characters", longest)
 	}
 }

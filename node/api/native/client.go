@@ -83,19 +83,17 @@ func (c Client) Result(ctx context.Context, events io.Writer, method, path strin
 	return result, streamed, err
 }
 
-// send returns only a success.
-func (c Client) send(ctx context.Context, method, path string, body any) (_ *http.Response, err error) {
-	var encoded []byte
-	if body != nil {
-		if encoded, err = json.Marshal(body); err != nil {
+// send returns only a success. A body that is a reader goes as it is, and any other as JSON.
+func (c Client) send(ctx context.Context, method, path string, body any) (*http.Response, error) {
+	content, isReader := body.(io.Reader)
+	if body != nil && !isReader {
+		encoded, err := json.Marshal(body)
+		if err != nil {
 			return nil, err
 		}
+		content = bytes.NewReader(encoded)
 	}
-	return c.stream(ctx, method, path, bytes.NewReader(encoded))
-}
-
-func (c Client) stream(ctx context.Context, method, path string, body io.Reader) (*http.Response, error) {
-	request, err := http.NewRequestWithContext(ctx, method, c.URL+path, body)
+	request, err := http.NewRequestWithContext(ctx, method, c.URL+path, content)
 	if err != nil {
 		return nil, err
 	}
@@ -139,12 +137,7 @@ func (r nodeReply) Read(p []byte) (int, error) {
 }
 
 // Upload gives the node a file to send with a call. An empty mediaType is guessed.
-func (c Client) Upload(ctx context.Context, content io.Reader, name, mediaType string) (file manifest.File, err error) {
+func (c Client) Upload(ctx context.Context, content io.Reader, name, mediaType string) (manifest.File, error) {
 	c.Header = http.Header{"Content-Type": {mediaType}}
-	response, err := c.stream(ctx, http.MethodPost, uploadsPath+"?name="+url.QueryEscape(name), content)
-	if err != nil {
-		return file, err
-	}
-	defer response.Body.Close()
-	return file, json.UnmarshalRead(nodeReply{response.Body}, &file)
+	return Do[manifest.File](ctx, c, http.MethodPost, uploadsPath+"?name="+url.QueryEscape(name), content)
 }

@@ -8,6 +8,7 @@ import (
 
 	"hanse/dht"
 	"hanse/internal/fault"
+	"hanse/internal/work"
 	"hanse/ledger/identity"
 	"hanse/node/call"
 	"hanse/node/catalog"
@@ -63,7 +64,7 @@ type replica struct {
 	recent []time.Duration
 	// credit is its claim to the next call.
 	credit     float64
-	avoidFor   time.Duration
+	avoidFor   work.Backoff
 	avoidUntil time.Time
 }
 
@@ -85,7 +86,7 @@ func (r *replica) share(quickest time.Duration) float64 {
 func (t *traffic) replica(s server) *replica {
 	r, known := t.replicas.Get(s)
 	if !known {
-		r = new(replica)
+		r = &replica{avoidFor: work.Backoff{First: shortestAvoidance, Max: longestAvoidance}}
 		t.replicas.Add(s, r)
 	}
 	return r
@@ -136,10 +137,10 @@ func (t *traffic) noteReady(ready *dht.Listing, passedOver []*dht.Listing) {
 	for _, l := range passedOver {
 		r := t.replica(serverOf(l))
 		if now.After(r.avoidUntil) {
-			r.avoidFor = min(max(2*r.avoidFor, shortestAvoidance), longestAvoidance)
-			r.avoidUntil = now.Add(r.avoidFor)
+			r.avoidUntil = now.Add(r.avoidFor.Next())
 		}
 	}
 	r := t.replica(serverOf(ready))
-	r.avoidFor, r.avoidUntil = 0, time.Time{}
+	r.avoidFor.Reset()
+	r.avoidUntil = time.Time{}
 }

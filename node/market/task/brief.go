@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"slices"
 	"strings"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"hanse/internal/fault"
+	"hanse/internal/textfile"
 )
 
 const (
@@ -82,18 +82,10 @@ func Fits(member, text string, limit int) error {
 	switch {
 	case !utf8.ValidString(text):
 		return Invalid(member, "is not UTF-8")
-	case len(text) > limit && Length(text) > limit:
+	case len(text) > limit && textfile.Length(text) > limit:
 		return Invalid(member, "has at most %d characters", limit)
 	}
 	return nil
-}
-
-// Length counts UTF-16 units, as BasedAgents does.
-func Length(text string) (units int) {
-	for _, letter := range text {
-		units += utf16.RuneLen(letter)
-	}
-	return units
 }
 
 // Shorten cuts another node's words to a size that is safe to show and to encode.

@@ -6,6 +6,7 @@ import (
 
 	"hanse/escrow"
 	"hanse/internal/ptr"
+	"hanse/internal/textfile"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 )
@@ -69,7 +70,7 @@ type HistoryLine struct {
 // Verify checks a file that came from another node.
 func (f *File) Verify(network identity.NetworkID) error {
 	_, err := f.Task.ReadBrief(f.RawBrief)
-	if err != nil || len(f.History) > maxHistory || len(f.Statements) > MaxStatements || len(f.Receipts) > MaxRevisions+1 || Length(f.Note) > MaxNote ||
+	if err != nil || len(f.History) > maxHistory || len(f.Statements) > MaxStatements || len(f.Receipts) > MaxRevisions+1 || textfile.Length(f.Note) > MaxNote ||
 		len(f.Signatures.Post)+len(f.Signatures.Claim) > MaxSignedBytes {
 		return errMalformed
 	}
@@ -80,7 +81,7 @@ func (f *File) Verify(network identity.NetworkID) error {
 		}
 	}
 	for _, s := range f.Statements {
-		if Length(s.Text) > MaxNote {
+		if textfile.Length(s.Text) > MaxNote {
 			return errMalformed
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 
 	"hanse/escrow"
+	"hanse/internal/textfile"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 )
@@ -85,7 +86,7 @@ func (p *Proof) SignedBytes(id ID, terms identity.Hash) []byte {
 }
 
 func (p *Proof) Valid(network identity.NetworkID, id ID, terms identity.Hash) bool {
-	if p.Rating > MaxRating || Length(p.Comment) > MaxComment {
+	if p.Rating > MaxRating || textfile.Length(p.Comment) > MaxComment {
 		return false
 	}
 	if p.Home == (identity.NodeKey{}) {
