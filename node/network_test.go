@@ -227,3 +227,25 @@ func TestLocalSettingsWinOverAnUpdate(t *testing.T) {
 	require.NoError(t, err)
 	require.Nil(t, followed.Payment)
 }
+
+func TestANodeStaysOnAChainWhileItsChannelsHoldMoney(t *testing.T) {
+	t.Parallel()
+	s := newChannelShop(t, fixed, nodetest.Echo)
+	s.buy(call.Order{Pay: "channel"})
+	other := s.net.Chain.Terms()
+	other.Token = common.Address{1}
+	version := amend(s.seller, network.Change{Payment: &other}).Version
+	accept := func(n *nodetest.Node) error {
+		_, err := nodetest.Ask[native.NetworkView](n, http.MethodPost, networkRoute+"/accept", native.Acceptance{Version: version})
+		return err
+	}
+	nodetest.Await(t, "the deposit and the new file", func() bool {
+		status := s.buyer.Status()
+		return len(status.Unsettled) == 0 && status.NetworkVersion == version
+	})
+	requireRefusal(t, "money_open", accept(s.buyer))
+	requireRefusal(t, "money_open", accept(s.seller))
+
+	closeChannels(s.buyer, false)
+	nodetest.Await(t, "the buyer to be free to move", func() bool { return accept(s.buyer) == nil })
+}

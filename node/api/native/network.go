@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 
+	"hanse/escrow/channel"
 	"hanse/internal/p2p"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
@@ -81,7 +82,13 @@ func (s *Server) countOpenMoney(ctx context.Context) (int, error) {
 		return 0, err
 	}
 	house, err := s.Market.Host.Status(ctx)
-	return len(status.Unsettled) + len(status.Unrefunded) + house.Held + house.Moving + len(house.Stuck), err
+	open := len(status.Unsettled) + len(status.Unrefunded) + house.Held + house.Moving + len(house.Stuck)
+	unread := s.Channels.Channels(func(c channel.Summary) {
+		if c.Status != channel.Closed && c.Held() > 0 {
+			open++
+		}
+	})
+	return open, cmp.Or(err, unread)
 }
 
 func (s *Server) peers() []Peer {

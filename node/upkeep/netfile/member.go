@@ -72,7 +72,7 @@ func (m Member) Accept(version int, countOpen func() (int, error)) error {
 			}
 			if open > 0 {
 				return fault.New("money_open", "%d payments, refunds or deposits are still open on %s; "+
-					"`hanse status` and `hanse house` show them, and `hanse house pause` stops new deposits", open, now.Network)
+					"`hanse status` and `hanse house` show them, `hanse house pause` stops new deposits, and `hanse channels close --all` empties the channels", open, now.Network)
 			}
 		}
 		return m.cfg.Folder.Agree(config.Offered(file))
