@@ -95,7 +95,7 @@ func (b *Book) decide(ctx context.Context, ref Ref, f *follower) error {
 	}
 	p.Outcome = outcome
 	b.cfg.Log.Info("payment decided", "kind", p.Kind, "state", outcome.State, "amount", p.Transfer.Amount.String(), "request", p.Request)
-	return b.cfg.Store.Insist(ctx, func(tx *store.Tx) error {
+	return b.cfg.Store.UpdateWhenRoom(ctx, func(tx *store.Tx) error {
 		if p.Kind == Spending {
 			var spent money.Amount
 			if outcome.State == Settled {

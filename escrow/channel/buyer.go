@@ -408,7 +408,7 @@ func (b *buyer) Retry(ctx context.Context, c escrow.Charge, header, challenge st
 // Miss implements escrow.Payer.
 func (b *buyer) Miss(ctx context.Context, c escrow.Charge, record func(*store.Tx) error) error {
 	s := b.supplier(channelOf(c))
-	return b.Store.Insist(ctx, func(tx *store.Tx) (err error) {
+	return b.Store.UpdateWhenRoom(ctx, func(tx *store.Tx) (err error) {
 		if s != nil {
 			_, err = b.change(tx, s, func(channel *bought) error {
 				channel.Overdue += c.Ceiling
@@ -423,7 +423,7 @@ func (b *buyer) Miss(ctx context.Context, c escrow.Charge, record func(*store.Tx
 func (b *buyer) Settle(ctx context.Context, c escrow.Charge, record func(*store.Tx) error) error {
 	s := b.supplier(channelOf(c))
 	var after bought
-	err := b.Store.Insist(ctx, func(tx *store.Tx) (err error) {
+	err := b.Store.UpdateWhenRoom(ctx, func(tx *store.Tx) (err error) {
 		added := c.Amount
 		if s != nil {
 			after, err = b.change(tx, s, func(channel *bought) error {

@@ -305,12 +305,12 @@ func (s *seller) Capture(ctx context.Context, charge escrow.Charge, share escrow
 	c, err := s.customer(channelOf(charge))
 	if errors.Is(err, store.ErrNotFound) {
 		// The node has moved to another chain since the call began.
-		return s.Store.Insist(ctx, func(tx *store.Tx) error { return record(tx, charge) })
+		return s.Store.UpdateWhenRoom(ctx, func(tx *store.Tx) error { return record(tx, charge) })
 	}
 	if err != nil {
 		return err
 	}
-	return s.Store.Insist(ctx, func(tx *store.Tx) error {
+	return s.Store.UpdateWhenRoom(ctx, func(tx *store.Tx) error {
 		after, err := s.change(tx, c, func(channel *sold) error {
 			channel.end(charge.Ceiling, charge.Amount, time.Now())
 			channel.addShare(share.To, share.Amount)

@@ -197,7 +197,7 @@ func (s *seller) payShare(ctx context.Context, record share) error {
 	if err != nil {
 		return err
 	}
-	return s.Store.Insist(ctx, func(tx *store.Tx) error {
+	return s.Store.UpdateWhenRoom(ctx, func(tx *store.Tx) error {
 		_, err := s.changeShare(tx, record.From, record.To, func(now *share) {
 			if now.Paid == record.Paid {
 				now.end(outcome.State)

@@ -104,5 +104,5 @@ func refusalFor(err error) error {
 
 // Capture implements escrow.Payee. The ceiling has been paid already.
 func (s *Scheme) Capture(ctx context.Context, c escrow.Charge, _ escrow.Share, record func(*store.Tx, escrow.Charge) error) error {
-	return s.wallet.Store.Insist(ctx, func(tx *store.Tx) error { return record(tx, c) })
+	return s.wallet.Store.UpdateWhenRoom(ctx, func(tx *store.Tx) error { return record(tx, c) })
 }

@@ -54,10 +54,10 @@ func (s *Scheme) Retry(_ context.Context, _ escrow.Charge, header, _ string) (st
 
 // Miss implements escrow.Payer.
 func (s *Scheme) Miss(ctx context.Context, _ escrow.Charge, record func(*store.Tx) error) error {
-	return s.wallet.Store.Insist(ctx, record)
+	return s.wallet.Store.UpdateWhenRoom(ctx, record)
 }
 
 // Settle implements escrow.Payer. The Book frees the budget by itself, when the chain decides.
 func (s *Scheme) Settle(ctx context.Context, _ escrow.Charge, record func(*store.Tx) error) error {
-	return s.wallet.Store.Insist(ctx, record)
+	return s.wallet.Store.UpdateWhenRoom(ctx, record)
 }

@@ -134,8 +134,8 @@ func (u *Uploads) Fetch(ctx context.Context, file manifest.File) (io.Reader, err
 	return &download{ctx: ctx, homes: u.homes, from: Home{Node: holder}, path: UploadsPath + key, moved: time.Now()}, err
 }
 
-// uploadPatience is how long a download may bring nothing.
-const uploadPatience = 30 * time.Second
+// uploadTimeout is how long a download may bring nothing.
+const uploadTimeout = 30 * time.Second
 
 type download struct {
 	ctx   context.Context
@@ -159,7 +159,7 @@ func (d *download) Read(p []byte) (int, error) {
 		d.hangUp()
 		d.body = nil
 		final := errors.Is(err, io.EOF) || fault.Is(err, "not_found") || fault.Is(err, "bad_answer")
-		if final || time.Since(d.moved) > uploadPatience || work.Sleep(d.ctx, time.Second) != nil {
+		if final || time.Since(d.moved) > uploadTimeout || work.Sleep(d.ctx, time.Second) != nil {
 			return 0, err
 		}
 	}
@@ -170,7 +170,7 @@ func (d *download) try(p []byte) (int, error) {
 	if d.body == nil {
 		ctx, d.hangUp = context.WithCancel(ctx)
 	}
-	defer time.AfterFunc(uploadPatience, d.hangUp).Stop()
+	defer time.AfterFunc(uploadTimeout, d.hangUp).Stop()
 	if d.body == nil {
 		response, err := d.homes.File(ctx, d.from, d.path, fmt.Sprintf("bytes=%d-", d.received)) // The end of ctx closes its body.
 		if err != nil {

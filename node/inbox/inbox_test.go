@@ -45,7 +45,7 @@ func (h *home) take(t testing.TB, from *home, p parcel) string {
 	require.NoError(t, err)
 	outcomes, err := h.Receive(from.self, body)
 	require.NoError(t, err)
-	return outcomes[0].Fate
+	return outcomes[0].Result
 }
 
 func (h *home) letter(t testing.TB, signer, path string, at time.Time) *letter {
@@ -120,7 +120,7 @@ func TestEventsComeOnceAndOnlyFromTheAgentsHome(t *testing.T) {
 	ada, bob := newHome(t, "ada"), newHome(t, "bob")
 	outcomes, err := bob.Receive(ada.self, fmt.Appendf(nil, `[{"event": {"to": %q, "type": "task.claimed", "key": "1"}}]`, bob.agent))
 	require.NoError(t, err)
-	require.Equal(t, refused, outcomes[0].Fate)
+	require.Equal(t, refused, outcomes[0].Result)
 
 	event := Event{To: bob.agent, Type: "task.claimed", Key: "1", RefKind: "task", RefID: "task_1", Fields: map[string]any{"type": "x"}}
 	undone := errors.New("the caller's update fails")

@@ -161,7 +161,7 @@ func (in *Inbox) noteHandover(id string, outcome Outcome) error {
 			m.Queued = false
 			switch {
 			case m.Status != Pending:
-			case outcome.Fate == refused:
+			case outcome.Result == refused:
 				m.Status = Refused
 			case outcome.Webhook:
 				m.Status = Delivered

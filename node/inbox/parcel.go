@@ -33,9 +33,9 @@ type parcel struct {
 
 // Outcome is a home's answer to one parcel.
 type Outcome struct {
-	// Fate is "taken", "refused" for good, or else a reason to try again, such as "later".
-	Fate string `json:"fate"`
-	Why  string `json:"why,omitzero"`
+	// Result is "taken", "refused" for good, or else a reason to try again, such as "later".
+	Result string `json:"fate"`
+	Why    string `json:"why,omitzero"`
 	// Webhook is true if the message that was taken goes on to a webhook.
 	Webhook bool `json:"webhook,omitzero"`
 }
@@ -56,11 +56,11 @@ func (in *Inbox) sendParcels(ctx context.Context, to identity.AgentID, items []o
 		return nil, err
 	}
 	for i, outcome := range outcomes {
-		if outcome.Fate != taken && outcome.Fate != refused {
+		if outcome.Result != taken && outcome.Result != refused {
 			err = fmt.Errorf("its home said: %.200s", outcome.Why)
 			continue
 		}
-		if outcome.Fate == refused {
+		if outcome.Result == refused {
 			in.Log.Warn("an agent's home refused a parcel", "agent", to, "why", fmt.Sprintf("%.200s", outcome.Why))
 		}
 		var p parcel
@@ -120,7 +120,7 @@ func (in *Inbox) Receive(from identity.NodeKey, body []byte) ([]Outcome, error) 
 	}
 	return outcomes, in.store.Update(func(tx *store.Tx) error {
 		for i, write := range writes {
-			if outcomes[i].Fate != taken {
+			if outcomes[i].Result != taken {
 				continue
 			}
 			err := write(tx)
@@ -138,13 +138,13 @@ func (o *Outcome) settle(err error) {
 	known, isFault := errors.AsType[*fault.Error](err)
 	switch {
 	case err == nil:
-		o.Fate = taken
+		o.Result = taken
 	case !isFault:
-		o.Fate, o.Why = later, "the node could not take it"
+		o.Result, o.Why = later, "the node could not take it"
 	case known.Status == http.StatusBadRequest || known.Status == http.StatusForbidden:
-		o.Fate, o.Why = refused, known.Message
+		o.Result, o.Why = refused, known.Message
 	default:
-		o.Fate, o.Why = later, known.Message
+		o.Result, o.Why = later, known.Message
 	}
 }
 

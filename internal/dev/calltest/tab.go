@@ -90,11 +90,11 @@ func (t *Tab) Present(_ escrow.Charge, header string) (string, error) { return h
 func (t *Tab) Retry(context.Context, escrow.Charge, string, string) (string, error) { return "", nil }
 
 func (t *Tab) Miss(ctx context.Context, _ escrow.Charge, record func(*store.Tx) error) error {
-	return t.Store.Insist(ctx, record)
+	return t.Store.UpdateWhenRoom(ctx, record)
 }
 
 func (t *Tab) Settle(ctx context.Context, c escrow.Charge, record func(*store.Tx) error) error {
-	return t.Store.Insist(ctx, func(tx *store.Tx) error {
+	return t.Store.UpdateWhenRoom(ctx, func(tx *store.Tx) error {
 		return errors.Join(escrow.Release(tx, c.Allowance, c.Ceiling, c.Amount), record(tx))
 	})
 }
@@ -128,7 +128,7 @@ func (t *Tab) Accept(_ context.Context, p escrow.Proof, record func(*store.Tx, e
 
 func (t *Tab) Capture(ctx context.Context, c escrow.Charge, share escrow.Share, record func(*store.Tx, escrow.Charge) error) error {
 	c.Response = "charged " + c.Amount.Atomic()
-	return t.Store.Insist(ctx, func(tx *store.Tx) error {
+	return t.Store.UpdateWhenRoom(ctx, func(tx *store.Tx) error {
 		taken, _ := store.Load[money.Amount](tx, takenKey)
 		shared, _ := store.Load[money.Amount](tx, sharedKey)
 		return errors.Join(tx.Save(takenKey, taken+c.Amount), tx.Save(sharedKey, shared+share.Amount), record(tx, c))

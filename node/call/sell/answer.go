@@ -24,7 +24,7 @@ func (s *Seller) answer(ctx context.Context, record sale, p payment) (call.Reply
 	if charge.State == escrow.Pending {
 		settling, cancel := context.WithTimeout(ctx, s.cfg.Wallet.SettleWait)
 		defer cancel()
-		defer context.AfterFunc(s.patient, cancel)()
+		defer context.AfterFunc(s.waiting, cancel)()
 		var err error
 		if charge, err = p.scheme.Secure(settling, charge); err != nil {
 			return call.PendingReply(id, record.Receipt.TraceID)

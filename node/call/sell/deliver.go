@@ -139,9 +139,9 @@ func (s *Seller) deliver(ctx context.Context, d *delivery) error {
 	}
 	if d.Payment.State == escrow.Pending {
 		giveWay := time.AfterFunc(slowPayment, d.leave)
-		d.Payment, err = scheme.Secure(s.patient, d.Payment)
+		d.Payment, err = scheme.Secure(s.waiting, d.Payment)
 		giveWay.Stop()
-		if err != nil && s.patient.Err() != nil {
+		if err != nil && s.waiting.Err() != nil {
 			s.closeFeed(d.id())
 			return nil // The next start takes it up.
 		}
@@ -190,7 +190,7 @@ func (s *Seller) perform(ctx context.Context, d *delivery) (out output, err erro
 	defer free()
 	if !d.Started {
 		d.Started = true
-		if err := s.cfg.Store.Insist(ctx, d.save); err != nil {
+		if err := s.cfg.Store.UpdateWhenRoom(ctx, d.save); err != nil {
 			return out, err
 		}
 	}

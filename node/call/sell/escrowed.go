@@ -73,7 +73,7 @@ func (s *Seller) PerformJob(ctx context.Context, job Job) (jsontext.Value, error
 	defer s.jobs.Done()
 
 	record := job.sale(capability.ID)
-	if err := s.cfg.Store.Insist(ctx, func(tx *store.Tx) error { return record.create(tx, 0) }); err != nil {
+	if err := s.cfg.Store.UpdateWhenRoom(ctx, func(tx *store.Tx) error { return record.create(tx, 0) }); err != nil {
 		free()
 		return nil, err
 	}
@@ -122,7 +122,7 @@ func (s *Seller) endJob(ctx context.Context, record sale, out output, failure *l
 		return failure
 	}
 	s.end(&record.Receipt, out, failure)
-	err := s.cfg.Store.Insist(ctx, record.save)
+	err := s.cfg.Store.UpdateWhenRoom(ctx, record.save)
 	if err == nil && failure != nil {
 		return failure
 	}

@@ -62,8 +62,8 @@ type Seller struct {
 	draining       atomic.Bool
 	// jobs counts the escrowed jobs that a service has. It grows only under mu, and before draining is set.
 	jobs sync.WaitGroup
-	// patient ends the waits for payments that the chain has not decided, early in a shutdown.
-	patient     context.Context
+	// waiting ends the waits for payments that the chain has not decided, early in a shutdown.
+	waiting     context.Context
 	stopWaiting context.CancelFunc
 
 	// turns is held under a payment's name while it is accepted, and under a request id while it is refunded.
@@ -88,7 +88,7 @@ func New(cfg Config) (*Seller, error) {
 	}
 	s.sales = work.New(work.Options{Kind: "sale", Log: cfg.Log, Monitor: cfg.Monitor}, s.resumeSale)
 	s.payouts = work.New(work.Options{Kind: "refund or share", Log: cfg.Log, Monitor: cfg.Monitor}, s.payOut)
-	s.patient, s.stopWaiting = context.WithCancel(context.Background())
+	s.waiting, s.stopWaiting = context.WithCancel(context.Background())
 	s.free, _ = lru.New[string, jsontext.Value](freeReceipts) // It fails only for a size below one.
 	s.unstored, _ = lru.New[string, []byte](freeReceipts)
 	if err := errors.Join(s.guests.resume(cfg.Store), s.resume()); err != nil {
