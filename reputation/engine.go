@@ -28,6 +28,8 @@ const (
 	tick = time.Second
 	// restFactor is how many times as long as a recompute the engine then rests, unless someone waits.
 	restFactor = 4
+	// A read of busy entries means a stream of them. A recompute costs more as history grows, so each then waits for more.
+	busy = 16
 	// A read of backlog entries means that the node is catching up, which needs the processor more.
 	backlog, backlogRest = 1000, 5 * time.Second
 	// patience is how long a search waits for the scores to take in this node's latest call.
@@ -240,8 +242,12 @@ func (e *Engine) follow(ctx context.Context, f *follower, tell func(Change)) err
 		}
 		e.owed = e.owed[:0]
 		rest := restFactor * time.Since(started)
-		if !first && f.taken >= backlog {
+		switch {
+		case first:
+		case f.taken >= backlog:
 			rest = max(rest, min(10*rest, backlogRest))
+		case f.taken >= busy:
+			rest = max(rest, min(10*rest, tick))
 		}
 		if changed && pause(ctx, rest, e.hurry) {
 			continue
