@@ -38,9 +38,13 @@ func TestMoneyPagesSayWhatBecameOfEachPayment(t *testing.T) {
 	require.NoError(t, err)
 	require.Contains(t, shopper.fetch(http.MethodGet, "/console/files/print", "").Header.Get("Content-Disposition"), "result.pdf")
 
+	refusing := nodetest.Serve(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnprocessableEntity) })
+	picky := seller.Publish(nodetest.Offer{Name: "picky", Capability: "data.picky@1", Price: "0.01"}, refusing).String()
 	for i := range 12 {
 		_, _ = buyer.Call(call.Order{ID: fmt.Sprint(verifier.CallPrefix, i), Target: printer})
-		_, _ = buyer.Call(call.Order{Target: broken, Input: []byte(`{"text": 1}`)})
+		refused, err := buyer.Call(call.Order{Target: picky, Pay: "channel"})
+		require.NoError(t, err)
+		require.Equal(t, call.Rejected, refused.Status)
 	}
 	page := shopper.page("/console/money")
 	require.Contains(t, page, "/console/calls/failed")

@@ -101,6 +101,7 @@ func TestTheOperatorBuysAndSeesTheMoney(t *testing.T) {
 	nodetest.Await(t, "the refund", func() bool { return len(seller.Status().Unrefunded) == 0 })
 	require.Regexp(t, `(?s)Earned</h2>\s*<p class="figure">\$0\.50 `, shop.page("/console/money"))
 	require.Contains(t, shop.page("/console/money"), "Taken $0.60 · refunded $0.10 · owed $0.00")
+	require.Contains(t, shop.page("/console/money"), owed, "the list of sales links to its page")
 	require.Contains(t, shop.page(owed), "paid, and refunded")
 
 	// The third sale was paid to another wallet.
