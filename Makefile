@@ -39,7 +39,7 @@ netns:
 SOAK ?= 20m
 BLOCK_TIME ?= 2s
 soak:
-	go test -tags soak -count 1 ./node/trust/history
+	go test -count 1 -timeout 0 ./node/trust/history -seeds 20
 	go test -tags soak -count 1 -v -timeout 0 -run '^TestSoak' ./cmd/hanse ./escrow/channel -soak $(SOAK) -soak-block-time $(BLOCK_TIME)
 
 release:

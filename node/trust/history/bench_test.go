@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime/debug"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -14,6 +15,7 @@ import (
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	lt "hanse/ledger/ledgertest"
+	"hanse/reputation"
 	rt "hanse/reputation/reputationtest"
 )
 
@@ -43,7 +45,11 @@ func BenchmarkTwoYears(b *testing.B) {
 		writers, keep = append(writers, n), append(keep, n.Self())
 	}
 	reader := lt.New(b, "reader", func(config *ledger.Config) { config.Now, config.Keep = c.now, keep })
-	engine, _ := score(b, reader, lt.Agent(operator(0)))
+	engine, err := reputation.Open(reputation.Config{Ledger: reader.Ledger, Store: reader.Config.Store, Key: lt.Key("onlooker"), Anchors: []identity.AgentID{lt.Agent(operator(0))}, Now: c.now})
+	require.NoError(b, err)
+	var running sync.WaitGroup
+	running.Go(func() { engine.Run(b.Context(), func(reputation.Change) {}) })
+	b.Cleanup(running.Wait)
 	var pulled float64
 	for year := 1; year <= 2; year++ {
 		pulled = 0
@@ -73,7 +79,9 @@ func BenchmarkTwoYears(b *testing.B) {
 				stored += storedBytes(b, reader) / sampleDays
 			}
 		}
-		require.Greater(b, fresh(b, engine).Totals().Rated, *nodes, "all writers, and the reader itself")
+		view, err := engine.Fresh(b.Context())
+		require.NoError(b, err)
+		require.Greater(b, view.Totals().Rated, *nodes, "all writers, and the reader itself")
 		b.ReportMetric(stored*toNetworkMB, fmt.Sprintf("stored-MB/year%d", year))
 	}
 	b.ReportMetric(pulled/365*toNetworkMB, "pulled-MB/day")

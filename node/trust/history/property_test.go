@@ -1,17 +1,20 @@
-//go:build soak
-
 package history
 
 import (
+	"bytes"
 	"context"
+	"crypto/sha256"
+	"encoding/json/v2"
 	"errors"
 	"flag"
 	"fmt"
+	"hash"
 	"maps"
 	"math/rand/v2"
 	"runtime/debug"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -29,7 +32,7 @@ import (
 
 var (
 	seed  = flag.Uint64("seed", 1, "the first seed")
-	seeds = flag.Uint64("seeds", 2, "how many seeds to try")
+	seeds = flag.Uint64("seeds", 1, "how many seeds to try")
 )
 
 // padding makes chains grow enough for checkpoints, which keep none of it.
@@ -46,8 +49,7 @@ type peer struct {
 	*lt.Node
 	name     string
 	sources  map[*peer]*gossip.Source
-	engine   *reputation.Engine
-	stop     func()
+	scorer   *scorer
 	backup   map[string][]byte
 	backedUp time.Time
 	host     markettest.Host
@@ -67,12 +69,16 @@ type world struct {
 	whole  *peer
 	agents []string
 	loss   float64
+	// keeper serves the old blocks that a peer asks for.
+	keeper *peer
+	// trace takes in every peer's chains after each step.
+	trace hash.Hash
 	// seen counts what the run has tried.
 	seen map[string]int
 }
 
 func newWorld(t *testing.T, seed uint64, seen map[string]int) *world {
-	w := &world{clock: newClock(), t: t, random: rand.New(rand.NewPCG(seed, 0)), loss: 0.05, seen: seen}
+	w := &world{clock: newClock(), t: t, random: rand.New(rand.NewPCG(seed, 0)), loss: 0.05, seen: seen, trace: sha256.New()}
 	w.whole = w.newPeer("whole")
 	for i := range authors + 2 {
 		w.peers = append(w.peers, w.newPeer(operator(i)))
@@ -96,7 +102,7 @@ func (w *world) newPeer(name string) *peer {
 // open starts a peer on a new store with some content.
 func (w *world) open(p *peer, content map[string][]byte) {
 	if p.Node != nil {
-		p.stop()
+		p.scorer.stop()
 		require.NoError(w.t, p.Config.Store.Close())
 	}
 	p.Node = lt.New(w.t, p.name+"'s node", func(c *ledger.Config) {
@@ -114,28 +120,25 @@ func (w *world) open(p *peer, content map[string][]byte) {
 		}))
 	}
 	require.NoError(w.t, ledger.NewEpoch(p.Config.Store))
-	p.stop = func() {}
 	w.restart(p)
 }
 
 func (w *world) restart(p *peer) {
-	p.stop()
+	if p.scorer != nil {
+		p.scorer.stop()
+	}
 	p.Restart()
 	for _, other := range append(slices.Clone(w.peers), p) {
 		other.sources = map[*peer]*gossip.Source{}
 	}
-	p.engine, p.stop = score(w.t, p.Node, lt.Agent(operator(0)), lt.Agent(operator(1)))
+	p.scorer = newScorer(w.t, p.Node, lt.Agent(operator(0)), lt.Agent(operator(1)))
 	p.Announce(func(b *ledger.Block, _ *ledger.Fork) {
 		if b != nil && p != w.whole {
 			w.give(w.whole, b)
 		}
 	})
 	p.RecallWith(func(ctx context.Context, first ledger.Place, last ledger.Position) []*ledger.Block {
-		keeper := w.whole
-		if w.chance(w.loss * 10) {
-			keeper = w.archive
-		}
-		blocks, err := gossip.NewPuller(p.Ledger).From(asking(keeper.Ledger)).Recall(ctx, first, last)
+		blocks, err := gossip.NewPuller(p.Ledger).From(asking(w.keeper.Ledger)).Recall(ctx, first, last)
 		require.NoError(w.t, err)
 		return blocks
 	})
@@ -272,6 +275,9 @@ func (w *world) lie(p *peer) {
 	c, err := p.NextCheckpoint(w.t.Context())
 	require.NoError(w.t, err)
 	c.Pages = nil
+	if w.chance(0.5) {
+		c.Previous = ledger.At(c.Covers[0].Epoch(), 1)
+	}
 	block, err := p.Block(p.Write(c.Entry(lt.Rules, p.Self(), p.Config.Agent)))
 	require.NoError(w.t, err)
 	start := ledger.Start{Checkpoint: lt.Rules.CheckpointIn(block)}
@@ -319,6 +325,10 @@ func (w *world) upset(p *peer, late bool) {
 }
 
 func (w *world) tend(p *peer) {
+	w.keeper = w.whole
+	if w.chance(w.loss * 10) {
+		w.keeper = w.archive
+	}
 	if err := errors.Join(p.Tend(w.t.Context()), p.Compact(w.t.Context())); err != nil {
 		require.ErrorIs(w.t, err, ledger.ErrOwnFork)
 	}
@@ -344,6 +354,9 @@ func (w *world) step(late bool) {
 			w.pull(p, pick(w, w.peers))
 			w.tend(p)
 		}
+		if w.chance(0.5) {
+			p.scorer.catchUp()
+		}
 		if w.chance(0.03) {
 			w.restart(p)
 		}
@@ -351,20 +364,28 @@ func (w *world) step(late bool) {
 	if w.chance(0.05) {
 		w.open(w.peers[authors+1], nil)
 	}
+	// Scorers store their caches as time passes.
+	time.Sleep(time.Second)
+	synctest.Wait()
+	w.trace.Write(w.state())
+}
+
+func (w *world) state() []byte {
+	var all [][]ledger.Chain
+	for _, p := range append(slices.Clone(w.peers), w.whole) {
+		all = append(all, p.Chains())
+	}
+	text, err := json.Marshal(all)
+	require.NoError(w.t, err)
+	return text
 }
 
 // settle has everyone pull from everyone, until nothing changes.
 func (w *world) settle() {
 	w.loss = 0
-	state := func() (all []any) {
-		for _, p := range append(slices.Clone(w.peers), w.whole) {
-			all = append(all, p.Chains())
-		}
-		return all
-	}
-	for round, before := 0, ""; before != fmt.Sprint(state()); round++ {
-		require.Less(w.t, round, 20, "the nodes do not converge:\n%s\n%s", before, fmt.Sprint(state()))
-		before = fmt.Sprint(state())
+	for round, before := 0, []byte(nil); !bytes.Equal(before, w.state()); round++ {
+		require.Less(w.t, round, 20, "the nodes do not converge:\n%s\n%s", before, w.state())
+		before = w.state()
 		w.skip(13 * time.Hour)
 		clear(w.archive.sources)
 		w.pull(w.archive, w.whole)
@@ -381,7 +402,7 @@ func (w *world) settle() {
 
 // conclusions is all that a peer makes of the chains.
 func (w *world) conclusions(p *peer) map[string]any {
-	view := fresh(w.t, p.engine)
+	view := p.scorer.catchUp()
 	all := map[string]any{"chains": p.Digest(nil), "totals": view.Totals()}
 	for _, name := range w.agents {
 		all[name+"'s score"], all[name+"'s activity"] = view.Explain(lt.Agent(name)), view.Activity(lt.Agent(name))
@@ -397,14 +418,17 @@ func (w *world) conclusions(p *peer) map[string]any {
 func (w *world) requireAgreement() {
 	w.settle()
 	want := w.conclusions(w.whole)
-	w.seen["rated"] += fresh(w.t, w.whole.engine).Totals().Rated
+	w.seen["rated"] += w.whole.scorer.catchUp().Totals().Rated
 	for _, p := range w.peers {
 		for _, state := range []string{"running", "restarted"} {
-			for name, got := range w.conclusions(p) {
-				require.Equal(w.t, want[name], got, "%s at %s, %s", name, p.name, state)
+			if state == "restarted" {
+				w.restart(p)
 			}
-			require.Len(w.t, w.conclusions(p), len(want))
-			w.restart(p)
+			got := w.conclusions(p)
+			for _, name := range slices.Sorted(maps.Keys(got)) {
+				require.Equal(w.t, want[name], got[name], "%s at %s, %s", name, p.name, state)
+			}
+			require.Len(w.t, got, len(want))
 		}
 		for _, chain := range p.Chains() {
 			require.True(w.t, chain.Whole() || !p.KeepsAll(chain.Node), "%s keeps every block", p.name)
@@ -427,16 +451,36 @@ func TestCheckpointsChangeNoConclusion(t *testing.T) {
 	seen := map[string]int{}
 	for s := *seed; s < *seed+*seeds; s++ {
 		t.Run(fmt.Sprint(s), func(t *testing.T) {
-			t.Logf("replay with: go test -tags soak ./node/trust/history -run NoConclusion -seeds 1 -seed %d", s)
-			w := newWorld(t, s, seen)
-			for half := range 2 {
-				for step := range 28 {
-					w.step(half == 1 && step >= 14)
+			t.Logf("replay with: go test ./node/trust/history -run NoConclusion -seed %d", s)
+			synctest.Test(t, func(t *testing.T) {
+				w := newWorld(t, s, seen)
+				for half := range 2 {
+					for step := range 28 {
+						w.step(half == 1 && step >= 14)
+					}
+					w.requireAgreement()
 				}
-				w.requireAgreement()
-			}
+				t.Logf("trace %x", w.trace.Sum(nil))
+			})
 		})
 	}
 	t.Log(seen)
 	require.NotZero(t, seen["pruned"]*seen["rated"]*seen["open tasks"]*seen["request 5"])
+	if *seed == 1 {
+		require.NotZero(t, seen["fork"]*seen["false"]*seen["restore"]*seen["move"], "the default seed must try all of these")
+	}
+}
+
+func TestASeedReplaysExactly(t *testing.T) {
+	var traces [2][]byte
+	for i := range traces {
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorld(t, *seed, map[string]int{})
+			for step := range 10 {
+				w.step(step >= 7)
+			}
+			traces[i] = w.trace.Sum(nil)
+		})
+	}
+	require.Equal(t, traces[0], traces[1])
 }

@@ -3,18 +3,11 @@ package history
 import (
 	"context"
 	"fmt"
-	"sync"
 	"sync/atomic"
-	"testing"
 	"time"
-
-	"github.com/stretchr/testify/require"
 
 	"hanse/gossip"
 	"hanse/ledger"
-	"hanse/ledger/identity"
-	lt "hanse/ledger/ledgertest"
-	"hanse/reputation"
 )
 
 const day = 24 * time.Hour
@@ -38,25 +31,4 @@ func bootstrap() gossip.Role { return gossip.Bootstrap }
 
 func asking(peer *ledger.Ledger) gossip.Ask {
 	return func(_ context.Context, request []byte) ([]byte, error) { return gossip.Answer(peer, request) }
-}
-
-// score runs an Engine on a node until stop is called.
-func score(t testing.TB, n *lt.Node, anchors ...identity.AgentID) (engine *reputation.Engine, stop func()) {
-	engine, err := reputation.Open(reputation.Config{Ledger: n.Ledger, Store: n.Config.Store, Key: lt.Key("onlooker"), Anchors: anchors, Now: n.Config.Now})
-	require.NoError(t, err)
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	running.Go(func() { engine.Run(ctx, func(reputation.Change) {}) })
-	stop = func() {
-		cancel()
-		running.Wait()
-	}
-	t.Cleanup(stop)
-	return engine, stop
-}
-
-func fresh(t testing.TB, engine *reputation.Engine) *reputation.View {
-	view, err := engine.Fresh(t.Context())
-	require.NoError(t, err)
-	return view
 }
