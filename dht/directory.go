@@ -245,7 +245,7 @@ func (d *Directory) keepSweeping() {
 func (d *Directory) keepContacts() {
 	ticker := time.NewTicker(upkeepInterval)
 	defer ticker.Stop()
-	for tick := 0; ; tick++ {
+	for age := time.Duration(0); ; age += upkeepInterval {
 		select {
 		case <-ticker.C:
 		case <-d.ctx.Done():
@@ -256,7 +256,7 @@ func (d *Directory) keepContacts() {
 			if err := d.Refresh(d.ctx); err != nil {
 				d.log.Debug("could not rejoin the network", "error", err)
 			}
-		case tick%int(time.Minute/upkeepInterval) == 0:
+		case age%laterSurveyEvery == 0, age < laterSurveyEvery && age%time.Minute == 0:
 			d.survey(d.ctx, laterSurvey)
 		}
 	}

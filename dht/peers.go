@@ -17,9 +17,11 @@ import (
 const (
 	// MaxRemembered is how many peers Peers returns and Remember takes.
 	MaxRemembered = 256
-	// A node asks firstSurvey peers for their contacts when it joins, and laterSurvey each minute.
-	firstSurvey = 16
-	laterSurvey = 2
+	// A node asks firstSurvey peers for their contacts when it joins, and then laterSurvey: each minute at first,
+	// and once it has settled, each laterSurveyEvery.
+	firstSurvey      = 16
+	laterSurvey      = 2
+	laterSurveyEvery = 10 * time.Minute
 )
 
 // Refresh joins the network through the peers that are connected or remembered. It meets this

@@ -32,6 +32,8 @@ var link = simnet.LinkSettings{BitsPerSecond: 50 * simlibp2p.OneMbps, FlowBucket
 type Network struct {
 	// Loss is the share of packets that are lost at random. Set it before adding hosts.
 	Loss float64
+	// Sent counts the bytes of all hosts' packets, with their UDP and IPv4 headers.
+	Sent atomic.Int64
 
 	t     testing.TB
 	wires *simnet.Simnet
@@ -99,7 +101,7 @@ func (n *Network) start(node *Node) *Node {
 		libp2p.QUICReuse(newConnManager,
 			quicreuse.OverrideSourceIPSelector(func() (quicreuse.SourceIPSelector, error) { return sourceIP(node.IP), nil }),
 			quicreuse.OverrideListenUDP(func(_ string, addr *net.UDPAddr) (net.PacketConn, error) {
-				return socket{n.wires.NewEndpoint(addr, settings), &node.offline, n.Loss}, nil
+				return socket{n.wires.NewEndpoint(addr, settings), &node.offline, n.Loss, &n.Sent}, nil
 			})),
 		libp2p.DisableIdentifyAddressDiscovery(), // It stalls virtual time.
 		libp2p.DisableMetrics(),

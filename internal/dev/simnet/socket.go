@@ -33,9 +33,12 @@ type socket struct {
 	*simnet.SimConn
 	offline *atomic.Bool
 	loss    float64
+	sent    *atomic.Int64
 }
 
 func (s socket) WriteTo(packet []byte, to net.Addr) (int, error) {
+	const headers = 28
+	s.sent.Add(int64(headers + len(packet)))
 	if s.offline.Load() || rand.Float64() < s.loss {
 		return len(packet), nil
 	}

@@ -6,6 +6,7 @@ import (
 	"crypto/ed25519"
 	"errors"
 	"log/slog"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -25,8 +26,8 @@ import (
 )
 
 const (
-	// compareEvery makes up for an exchange that failed.
-	compareEvery = time.Minute
+	// compareEvery makes up for an exchange that failed. It takes comparedAtOnce peers at random.
+	compareEvery, comparedAtOnce = time.Minute, 4
 	// spreadWait is how long an admin's command waits for the connected peers.
 	spreadWait = 5 * time.Second
 )
@@ -71,9 +72,12 @@ func Start(cfg Config, file *network.Network) *Keeper {
 	k.arrivals = &libp2p.NotifyBundle{ConnectedF: func(_ libp2p.Network, conn libp2p.Conn) { k.comparisons.Start(conn.RemotePeer()) }}
 	cfg.Host.Network().Notify(k.arrivals)
 	k.tasks.Go(func(ctx context.Context) {
-		for ctx.Err() == nil {
-			k.compareWithAll()
-			_ = work.Sleep(ctx, compareEvery) // The loop's condition sees the end.
+		k.compareWithAll()
+		for work.Sleep(ctx, compareEvery) == nil {
+			peers := cfg.Host.Network().Peers()
+			for _, i := range rand.Perm(len(peers))[:min(len(peers), comparedAtOnce)] {
+				k.comparisons.Start(peers[i])
+			}
 		}
 	})
 	return k
