@@ -116,3 +116,48 @@ func TestInteropAReleasedNodeFollowsAChainWithCheckpointsAndDropsItsBlocksOnceUp
 	requireCalls(45)
 	require.Equal(t, before, command(t, old, "trust", "why", seller.String()).raw)
 }
+
+func TestInteropAReleasedNodeAuditsAHouseWithACheckpoint(t *testing.T) {
+	d, _ := startReleasedDevnet(t, release(t), 3)
+	house, old, worker := d.Nodes[0], d.Nodes[1], d.Nodes[2]
+	house.Program, worker.Program = program(t), program(t)
+	startUntilCleanup(t, house)
+	startUntilCleanup(t, worker)
+	post := func() string {
+		return command(t, house, "task", "post", "Count", "--description", "To three.", "--bounty", "0.10", "--escrow").taskID(t)
+	}
+	paid := post()
+	post()
+	nodetest.Await(t, "the claim", func() bool { return tryCommand(t, worker, "task", "claim", paid).ok })
+
+	// A node writes its first checkpoint after a day, so this one is made by hand.
+	require.NoError(t, house.Stop())
+	shared, err := house.Folder().Network()
+	require.NoError(t, err)
+	keys, err := house.Folder().Keys()
+	require.NoError(t, err)
+	data, err := store.Open(house.Folder().DataPath(), slog.New(slog.DiscardHandler))
+	require.NoError(t, err)
+	chains, err := ledger.Open(ledger.Config{Rules: ledger.Rules{Network: shared.ID, WorkBits: shared.WorkBits}, Store: data, Key: keys.Node, Agent: keys.Agent})
+	require.NoError(t, err)
+	require.NoError(t, chains.Flush(t.Context()))
+	checkpoint, err := chains.NextCheckpoint(t.Context())
+	require.NoError(t, err)
+	_, err = chains.Append(t.Context(), checkpoint.Entry(chains.Rules(), chains.Self(), keys.Agent))
+	require.NoError(t, err)
+	require.NoError(t, chains.Compact(t.Context()))
+	require.NotNil(t, chains.Chain(chains.Self()).Snapshot)
+	require.NoError(t, data.Close())
+
+	require.NoError(t, house.Start(t.Context()))
+	startUntilCleanup(t, old)
+	require.NoError(t, worker.AwaitPeers(t.Context(), 2))
+	nodetest.Await(t, "the delivery", func() bool {
+		return tryCommand(t, worker, "task", "deliver", paid, "--summary", "Done.", "--content", "[1, 2, 3]").ok
+	})
+	command(t, house, "task", "accept", paid)
+	nodetest.Await(t, "the released node to find one deposit held and one released", func() bool {
+		audit := tryCommand(t, old, "house", "audit", house.Peer.String())
+		return audit.ok && audit.members["held"] == 1.0 && audit.members["released"] == 1.0
+	})
+}

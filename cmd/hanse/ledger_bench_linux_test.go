@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"log/slog"
+	"math"
 	"math/rand/v2"
 	"net/http"
 	"os"
@@ -19,6 +20,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/multiformats/go-multiaddr"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
@@ -34,14 +36,17 @@ import (
 	"hanse/node"
 	"hanse/node/api/native"
 	"hanse/node/config"
+	"hanse/node/market/markettest"
+	"hanse/node/market/task"
 	"hanse/node/trust"
 	"hanse/reputation"
 )
 
 var (
-	benchReports = flag.Int("reports", 1_000_000, "how many reports the new node fetches")
-	benchHistory = flag.String("history", "", "a folder that keeps the signed reports for later runs")
-	benchPeers   = flag.Int("peers", 50, "how many peers the idle node has")
+	benchReports  = flag.Int("reports", 1_000_000, "how many reports the new node fetches")
+	benchFinished = flag.Int("finished", 0, "how many finished tasks it fetches too")
+	benchHistory  = flag.String("history", "", "a folder that keeps the signed reports for later runs")
+	benchPeers    = flag.Int("peers", 50, "how many peers the idle node has")
 )
 
 const historyHomes, agentsPerHome, reportsPerBlock = 20, 500, 100
@@ -94,6 +99,17 @@ func writeHome(b *testing.B, history *lt.Node, home int) error {
 		}
 		if err := add(report.Entry(keys[from])); err != nil {
 			return err
+		}
+	}
+	host := markettest.Host{Node: author.Node(), Now: task.MillisOf(author.Next.Time)}
+	for range *benchFinished / historyHomes {
+		poster := random.IntN(agentsPerHome)
+		worker := (poster + 1 + random.IntN(agentsPerHome-1)) % agentsPerHome
+		host.Poster, host.Worker = identity.AgentOf(keys[poster]), identity.AgentOf(keys[worker])
+		for _, entry := range host.Task(false, math.MaxInt) {
+			if err := add(entry, nil); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -175,23 +191,34 @@ func benchSettings(b *testing.B, shared *network.Network, untrustedMB int, boots
 	return folder, settings
 }
 
-func serveHistory(b *testing.B, history *lt.Node) (address string, service *gossip.Service) {
-	host, err := p2p.NewHost(history.Config.Key, []multiaddr.Multiaddr{multiaddr.StringCast("/ip4/127.0.0.1/udp/0/quic-v1")}, nil, "bench")
+// serveHistory listens at one address, and tells peers of another if that is given.
+func serveHistory(b *testing.B, history *lt.Node, listen string, announce ...multiaddr.Multiaddr) (h host.Host, service *gossip.Service) {
+	h, err := p2p.NewHost(history.Config.Key, []multiaddr.Multiaddr{multiaddr.StringCast(listen)}, announce, "bench")
 	require.NoError(b, err)
-	service, err = gossip.Start(host, history.Ledger, nil, slog.New(slog.DiscardHandler))
+	service, err = gossip.Start(h, history.Ledger, nil, slog.New(slog.DiscardHandler))
 	require.NoError(b, err)
 	b.Cleanup(func() {
 		service.Close()
-		_ = host.Close()
+		_ = h.Close()
 	})
-	return host.Addrs()[0].String() + "/p2p/" + host.ID().String(), service
+	return h, service
+}
+
+func addressOf(h host.Host) string { return h.Addrs()[0].String() + "/p2p/" + h.ID().String() }
+
+// awaitLull returns when little is being served. Asking a node for its status meanwhile would add to its work.
+func awaitLull(service *gossip.Service) {
+	for before, served := int64(-1<<20), int64(0); served-before > 64<<10; _, served = service.Served() {
+		_, before = service.Served()
+		time.Sleep(500 * time.Millisecond)
+	}
 }
 
 // BenchmarkCatchUp has a new node process fetch the whole history from one peer, start again and rest.
 // It gets no more peers, for each would fetch that history too.
 func BenchmarkCatchUp(b *testing.B) {
 	shared, history := openHistory(b)
-	address, _ := serveHistory(b, history)
+	server, service := serveHistory(b, history, "/ip4/127.0.0.1/udp/0/quic-v1")
 	chains, entries := history.Chains(), 0.0
 	chains = slices.DeleteFunc(chains, func(c ledger.Chain) bool { return c.Blocks() < agentsPerHome/reportsPerBlock })
 	for _, chain := range chains {
@@ -199,12 +226,12 @@ func BenchmarkCatchUp(b *testing.B) {
 	}
 	limit := checksPerSecond(b)
 
-	folder, _ := benchSettings(b, shared, 1<<20, address)
+	folder, _ := benchSettings(b, shared, 1<<20, addressOf(server))
 	started := time.Now()
 	m, _ := startMeasured(b, folder)
 	for _, chain := range chains {
 		for m.status(b).Heads[chain.Node.String()] < chain.Blocks() {
-			time.Sleep(100 * time.Millisecond)
+			awaitLull(service)
 		}
 	}
 	elapsed, peak := time.Since(started), m.memory(b, "VmHWM")
@@ -238,6 +265,8 @@ func measureRestart(b *testing.B, folder config.Folder) {
 	b.ReportMetric(m.used(b).Seconds(), "scores-cpu-s")
 	b.ReportMetric(time.Since(started).Seconds(), "scores-s")
 	time.Sleep(30 * time.Second)
+	b.ReportMetric(m.used(b).Seconds(), "settled-cpu-s")
+	b.ReportMetric(m.memory(b, "VmHWM"), "restart-peak-MB")
 	b.ReportMetric(m.memory(b, "RssAnon"), "resting-heap-MB")
 	b.ReportMetric(m.memory(b, "VmRSS"), "resting-MB")
 }

@@ -107,7 +107,7 @@ func (m modelChain) copyFor(b *testing.B, rules ledger.Rules, i int) (start ledg
 	later = append(later, author.Block(b, c.Entry(rules, author.Node(), key)))
 	start.Checkpoint = rules.CheckpointIn(later[0])
 	for day := range 1 + i%2 {
-		for _, entry := range rt.OrdinaryDay(b, rules, key, sellers, m.Time.Add(time.Duration(day)*oneDay), rand.New(rand.NewPCG(uint64(i), 2))) {
+		for _, entry := range rt.OrdinaryDay(b, rules, key, sellers, m.Time.Add(time.Duration(day)*oneDay), rand.New(rand.NewPCG(uint64(i), uint64(2+day)))) {
 			later = append(later, author.Block(b, entry))
 		}
 	}
@@ -160,44 +160,51 @@ func openGenerated(b *testing.B, fill func(*lt.Node) error) (*network.Network, *
 }
 
 // BenchmarkNewcomer has a node process with default budgets join a network that is over a year old, in which its
-// anchor's trust reaches nearly every chain. The node then starts again and rests.
+// anchor's trust reaches nearly every chain. Its first scores are those of the anchor's sellers. It has all once it holds
+// every chain that trust reaches, and has scored them. The node then starts again and rests.
 func BenchmarkNewcomer(b *testing.B) {
 	shared, history := openNetwork(b)
-	address, service := serveHistory(b, history)
+	link := newSlowLink(b)
+	server, service := serveHistory(b, history, "/ip4/127.0.0.1/tcp/0", link.address)
+	go link.forwardTo(server.Network().ListenAddresses())
 	reached, blocks := []int{0}, map[string]uint64{}
+	var farthest int
 	for i := 0; i < len(reached); i++ {
 		home := identity.NodeOf(lt.Key(fmt.Sprint("home-", reached[i])))
 		if _, known := blocks[home.String()]; !known {
+			farthest = reached[i]
 			blocks[home.String()], reached = history.Chain(home).Blocks(), append(reached, sellersOf(reached[i])...)
 		}
 	}
-	folder, _ := benchSettings(b, shared, ledger.DefaultBudget>>20, address)
+	folder, _ := benchSettings(b, shared, ledger.DefaultBudget>>20, addressOf(server))
 	started := time.Now()
 	m, _ := startMeasured(b, folder)
 	client, err := native.Connect(b.Context(), folder)
 	require.NoError(b, err)
-	var firstScore time.Duration
-	for missing := true; missing; {
-		time.Sleep(time.Second)
-		if firstScore == 0 {
-			why, _ := native.Do[trust.Why](b.Context(), client, http.MethodGet, "/v1/node/trust/"+agentsNumbered(sellersOf(0)...)[0].String(), nil)
-			if why.Rated {
-				firstScore = time.Since(started)
-			}
+	explain := func(operator int) trust.Why {
+		why, _ := native.Do[trust.Why](b.Context(), client, http.MethodGet, "/v1/node/trust/"+agentsNumbered(operator)[0].String(), nil)
+		return why
+	}
+	for _, seller := range sellersOf(0) {
+		for !explain(seller).Rated {
+			time.Sleep(250 * time.Millisecond)
 		}
+	}
+	b.ReportMetric(time.Since(started).Seconds(), "first-scores-s")
+	for missing := true; missing; {
+		awaitLull(service)
 		heads := m.status(b).Heads
 		missing = false
 		for home, count := range blocks {
 			missing = missing || heads[home] < count
 		}
 	}
-	_, served := service.Served()
+	require.Positive(b, explain(farthest).Trust)
 	b.ReportMetric(float64(len(blocks)), "trusted-chains")
-	b.ReportMetric(firstScore.Seconds(), "first-score-s")
-	b.ReportMetric(time.Since(started).Seconds(), "all-chains-s")
-	b.ReportMetric(float64(served)/1e6, "fetched-MB")
+	b.ReportMetric(time.Since(started).Seconds(), "all-scores-s")
+	b.ReportMetric(float64(link.received.Load())/1e6, "fetched-MB")
 	b.ReportMetric(m.memory(b, "VmHWM"), "peak-MB")
-	b.ReportMetric(m.stop(b).Seconds(), "all-chains-cpu-s")
+	b.ReportMetric(m.stop(b).Seconds(), "all-scores-cpu-s")
 	b.ReportMetric(diskMB(b, folder.DataPath()), "disk-MB")
 	b.ReportMetric(0, "ns/op")
 	measureRestart(b, folder)
