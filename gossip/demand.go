@@ -21,7 +21,7 @@ const (
 	demandTimeout = 3 * time.Second
 	// recallTimeout is how long one peer has to send old blocks.
 	recallTimeout = 10 * time.Second
-	// bootstrapPause is how often at most a bootstrap node is dialled for checkpoints.
+	// bootstrapPause is how often at most a bootstrap node is dialled for checkpoints, unless more chains are wanted.
 	bootstrapPause = 5 * time.Minute
 )
 
@@ -122,19 +122,20 @@ func (s *Service) roleOf(id peer.ID) func() Role {
 
 // seekCheckpoints has a round with a bootstrap node when some chain needs one.
 func (s *Service) seekCheckpoints(ctx context.Context) {
-	for pause := patrolInterval; work.Sleep(ctx, pause) == nil; {
-		pause = patrolInterval
-		known := s.bootstrap()
-		if len(known) == 0 || !s.puller.needsBootstrap.Swap(false) {
+	var last time.Time
+	var appetite uint64
+	for work.Sleep(ctx, patrolInterval) == nil {
+		known, due := s.bootstrap(), time.Since(last) >= bootstrapPause || s.ledger.Appetite() != appetite
+		if len(known) == 0 || !due || !s.puller.needsBootstrap.Swap(false) {
 			continue
 		}
+		last, appetite = time.Now(), s.ledger.Appetite()
 		chosen := known[rand.IntN(len(known))]
 		dialing, cancel := context.WithTimeout(ctx, recallTimeout)
 		if s.host.Connect(dialing, chosen) == nil {
 			s.peers.add(chosen.ID)
 		}
 		cancel()
-		pause = bootstrapPause
 	}
 }
 

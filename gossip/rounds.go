@@ -21,6 +21,9 @@ const (
 	slowBytes, slowTime = 256 << 10, 2 * time.Second
 	// patrolInterval is the time between rounds with a random peer, which repair losses that nothing revealed.
 	patrolInterval = 2 * time.Second
+	// A large network has news under way at any time, so each round finds differences and costs more. It gets
+	// one round in as many intervals as it has chainsPerInterval.
+	chainsPerInterval = 500
 	// roundTimeout ends a round with a slow peer. What the round stored stays.
 	roundTimeout = 2 * time.Minute
 	// A peer is left alone this long after a round, and after a failed one.
@@ -129,6 +132,8 @@ func (s *Service) runRound(ctx context.Context, c *contact, whenSlow func()) {
 	if err := c.source.Sync(round); err != nil {
 		s.log.Debug("pulling from a peer failed", "peer", c.id, "error", err)
 		pause = failurePause
+	} else if c.source.again {
+		s.peers.add(c.id)
 	}
 	time.AfterFunc(pause, func() { s.peers.release(c) })
 }
@@ -152,6 +157,7 @@ func (s *Service) patrol(ctx context.Context, met event.Subscription) {
 	}
 	ticker := time.NewTicker(patrolInterval)
 	defer ticker.Stop()
+	var appetite uint64
 	for {
 		select {
 		case <-ctx.Done():
@@ -167,7 +173,9 @@ func (s *Service) patrol(ctx context.Context, met event.Subscription) {
 			peers := s.Neighbours()
 			s.relink(ctx, peers)
 			s.peers.keep(peers)
-			if len(peers) > 0 {
+			due := s.ledger.Appetite() != appetite || rand.IntN(1+s.ledger.ChainCount()/chainsPerInterval) == 0
+			if len(peers) > 0 && due {
+				appetite = s.ledger.Appetite()
 				s.peers.add(peers[0])
 			}
 		}

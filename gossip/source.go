@@ -55,9 +55,9 @@ type Source struct {
 	// budget keeps out would be compared again in every round.
 	settled  map[string]ledger.Digest
 	appetite uint64
-	// unfinished says that the round under way left something for later.
-	unfinished bool
-	role       func() Role
+	// unfinished says that the round under way left something for later, and again that the next should follow at once.
+	unfinished, again bool
+	role              func() Role
 	// otherBootstraps, unless it is nil, reaches the bootstrap nodes besides this peer.
 	otherBootstraps func(context.Context) []Ask
 	rounds          int
@@ -98,7 +98,7 @@ func (s *Source) Sync(ctx context.Context) error {
 		clear(s.settled)
 	}
 	seen := map[string]ledger.Digest{}
-	s.unfinished = false
+	s.unfinished, s.again = false, false
 	if err := s.syncUnder(ctx, nil, seen); err != nil || s.unfinished {
 		return err
 	}
@@ -164,17 +164,14 @@ func (s *Source) syncUnder(ctx context.Context, prefix []byte, seen map[string]l
 	}
 	wasFull := s.ledger.Full()
 	err = s.pullChains(ctx, chains)
-	if err == nil && !wasFull && s.ledger.Full() {
-		// Those that found no room may be newer than some that did.
-		err = s.pullChains(ctx, chains)
+	if !wasFull && s.ledger.Full() {
+		// Those that found no room may be newer than some that did, or trust may be about to reach them.
+		s.unfinished, s.again = true, true
 	}
 	return err
 }
 
 func (s *Source) pullChains(ctx context.Context, chains []ledger.Chain) error {
-	if err := s.sample(ctx, chains); err != nil {
-		return err
-	}
 	var trusted, others []span
 	for _, theirs := range chains {
 		missing, err := s.compare(ctx, theirs)
@@ -187,12 +184,21 @@ func (s *Source) pullChains(ctx context.Context, chains []ledger.Chain) error {
 			others = append(others, missing...)
 		}
 	}
+	before := s.ledger.ChainCount()
+	if err := s.pullFromCheckpoints(ctx, trusted); err != nil {
+		return err
+	}
+	if spent, budget := s.ledger.Usage(); s.ledger.ChainCount() > before && spent > budget-budget/8 {
+		// Trust is still spreading. That frees room, for which other chains would now push each other out.
+		s.unfinished, s.again = true, true
+		return nil
+	}
+	if err := s.sample(ctx, chains); err != nil {
+		return err
+	}
 	if s.ledger.Full() {
 		// The newest go first, so that none takes room only to lose it to another.
 		slices.SortStableFunc(others, func(a, b span) int { return s.ledger.LastHeard(b.Node).Compare(s.ledger.LastHeard(a.Node)) })
-	}
-	if err := s.pullFromCheckpoints(ctx, trusted); err != nil {
-		return err
 	}
 	return s.pullFromCheckpoints(ctx, others)
 }

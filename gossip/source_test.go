@@ -53,6 +53,7 @@ func TestARoundCostsByWhatChanged(t *testing.T) {
 	rounds := []func() int{metered(t, same, from), metered(t, cramped, from)}
 	require.Less(t, rounds[0](), 300, "a first meeting of equals")
 	rounds[1]()
+	rounds[1]() // A round that fills the budget leaves the sampling of the other chains to the next.
 	require.Less(t, len(cramped.Chains()), 100)
 
 	for _, round := range rounds {

@@ -35,10 +35,15 @@ type Agent struct {
 func (l *Ledger) Agent(id identity.AgentID) (*Agent, error) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
+	return l.lookUp(l.store, l.store, id)
+}
+
+// lookUp needs mu, which keeps what the two readers show of held blocks from changing.
+func (l *Ledger) lookUp(lines, facts store.Reader, id identity.AgentID) (*Agent, error) {
 	if agent, ok := l.agents.Get(id); ok {
 		return agent, nil
 	}
-	standing, err := l.standing(id)
+	standing, err := l.standing(lines, id)
 	if err != nil {
 		return nil, err
 	}
@@ -46,7 +51,7 @@ func (l *Ledger) Agent(id identity.AgentID) (*Agent, error) {
 		return nil, ErrUnknownAgent
 	}
 	agent := &Agent{ID: id, Standing: standing}
-	if err := l.store.View(func(r store.Reader) error { return l.describe(r, agent) }); err != nil {
+	if err := l.describe(facts, agent); err != nil {
 		return nil, err
 	}
 	l.agents.Add(id, agent)

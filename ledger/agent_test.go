@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -173,4 +174,36 @@ func TestStateDoesNotDependOnArrivalOrder(t *testing.T) {
 			require.Equal(t, want, got, "seed %d", seed)
 		}
 	}
+}
+
+func TestPreloadedAgentsAreThoseThatALookupFinds(t *testing.T) {
+	old, home := lt.New(t, "old"), lt.New(t, "home")
+	var ids []identity.AgentID
+	var joins []ledger.Entry
+	for i := range 150 {
+		name := fmt.Sprint("agent ", i)
+		if i%10 == 0 {
+			old.Join(name)
+			home.Learn(old)
+		}
+		ids, joins = append(ids, lt.Agent(name)), append(joins, home.JoinEntry(name))
+	}
+	home.Write(joins...)
+	// These are more than is read ahead at once.
+	for revision := range uint32(3) {
+		entry, err := ledger.ChangeEntry(ledger.TypeProfile, ids[1], ledger.Change{Profile: &ledger.Profile{Description: strings.Repeat("x", 40<<10)}, Revision: revision})
+		require.NoError(t, err)
+		home.Write(entry)
+	}
+	want := map[identity.AgentID]*ledger.Agent{}
+	for _, id := range ids {
+		want[id], _ = home.Agent(id)
+	}
+	home.Restart()
+	for id := range home.Preloaded(slices.Values(append(ids, lt.Agent("unknown")))) {
+		got, _ := home.Agent(id)
+		require.Equal(t, want[id], got)
+		delete(want, id)
+	}
+	require.Empty(t, want)
 }

@@ -22,14 +22,14 @@ var ErrEntrySize = errors.New("the entry is too large for the chain")
 // Type says how to read an entry's body. Numbers are for ever; docs/internals/ledger-format.md lists them.
 type Type uint16
 
-// typeSet has a bit for each type. Those that are 64 apart share one.
+// typeSet has a bit for each type. Those from 64 up share that of type 0.
 type typeSet uint64
 
 const allTypes = ^typeSet(0)
 
 func setOf(types ...Type) (set typeSet) {
 	for _, t := range types {
-		set |= 1 << (t % 64)
+		set |= 1 << (min(t, 64) % 64)
 	}
 	return set
 }

@@ -243,3 +243,11 @@ func absentIsZero[T any](record T, err error) (T, error) {
 	}
 	return record, err
 }
+
+// stopIsNil lets a visitor end a walk with store.Stop.
+func stopIsNil(err error) error {
+	if errors.Is(err, store.Stop) {
+		return nil
+	}
+	return err
+}

@@ -165,6 +165,13 @@ func (l *Ledger) Chains() []Chain {
 	return slices.SortedFunc(maps.Values(l.chains), func(a, b Chain) int { return bytes.Compare(a.Node[:], b.Node[:]) })
 }
 
+// ChainCount is how many chains are held.
+func (l *Ledger) ChainCount() int {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return len(l.chains)
+}
+
 // Blocks returns the held blocks of one epoch, from first to last, until they fill limit bytes or one is missing.
 func (l *Ledger) Blocks(first Place, last Position, limit int) ([][]byte, error) {
 	chain := l.Chain(first.Node)

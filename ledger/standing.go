@@ -45,15 +45,15 @@ func (s Standing) Counts(at Place) bool {
 func (l *Ledger) Standing(agent identity.AgentID) (Standing, error) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	return l.standing(agent)
+	return l.standing(l.store, agent)
 }
 
-func (l *Ledger) standing(agent identity.AgentID) (Standing, error) {
+func (l *Ledger) standing(lines store.Reader, agent identity.AgentID) (Standing, error) {
 	s, ok := l.standings.Get(agent)
 	if ok {
 		return s, nil
 	}
-	err := l.store.Scan(linePrefix+string(agent[:]), "", func(key string, value []byte) (err error) {
+	err := lines.Scan(linePrefix+string(agent[:]), "", func(key string, value []byte) (err error) {
 		if at := placeAtEnd(key); !l.chains[at.Node].Holds(at.Position) {
 			return nil
 		}

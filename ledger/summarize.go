@@ -3,7 +3,6 @@ package ledger
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 
 	"hanse/internal/store"
@@ -54,16 +53,12 @@ func (r Rules) summarize(c *Checkpoint, each source, emit func(page) error) erro
 }
 
 func (r Rules) eachPassed(each source, types []Type, yield func(Record) bool) error {
-	err := each(func(one checked) error {
+	return stopIsNil(each(func(one checked) error {
 		if slices.Contains(types, one.Type) && r.passed(one) && !yield(one.Record) {
 			return store.Stop
 		}
 		return nil
-	})
-	if errors.Is(err, store.Stop) {
-		return nil
-	}
-	return err
+	}))
 }
 
 // pageWriter fills each page as far as the next entry fits.

@@ -301,6 +301,8 @@ func (e *Engine) shareTrust(ctx context.Context, changed <-chan struct{}) {
 		started := time.Now()
 		reached := e.View().Reached(MaxTrustedAgents)
 		slices.SortFunc(reached, compareIDs)
+		// Only new agents cost the ledger much, and a newcomer must tell it of them before its budget fills.
+		rest := 10 * restFactor * min(time.Since(started), tick/4)
 		if !slices.Equal(reached, told) {
 			if err := e.config.Ledger.Trust(reached); err != nil {
 				e.config.Log.Error("cannot tell the ledger which chains to keep", "error", err)
@@ -308,6 +310,6 @@ func (e *Engine) shareTrust(ctx context.Context, changed <-chan struct{}) {
 			}
 			told = reached
 		}
-		pause(ctx, 10*restFactor*min(time.Since(started), tick/4), nil)
+		pause(ctx, rest, nil)
 	}
 }

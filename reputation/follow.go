@@ -2,7 +2,6 @@ package reputation
 
 import (
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -92,16 +91,22 @@ func (f *follower) read(stop <-chan struct{}) (changed bool, err error) {
 			}
 		},
 	}), err)
-	// In the order of their keys, the agents are read from the store's cache.
-	ids := f.book.names.ids
-	for _, a := range slices.SortedFunc(maps.Keys(f.stale), func(a, b agent) int { return compareIDs(ids[a], ids[b]) }) {
+	for id := range f.ledger.Preloaded(slices.Values(f.staleIDs())) {
 		changed = true
-		if err == nil && !closed(stop) {
-			err = f.refresh(a)
+		if err != nil || closed(stop) {
+			break
 		}
+		err = f.refresh(f.enter(id))
 	}
 	f.stale = map[agent]struct{}{}
 	return changed, err
+}
+
+func (f *follower) staleIDs() (ids []identity.AgentID) {
+	for a := range f.stale {
+		ids = append(ids, f.book.names.ids[a])
+	}
+	return ids
 }
 
 func closed(c <-chan struct{}) bool {

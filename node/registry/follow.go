@@ -1,11 +1,9 @@
 package registry
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"maps"
-	"slices"
 	"time"
 
 	"hanse/internal/fault"
@@ -74,8 +72,7 @@ func (r *Registry) catchUp(ctx context.Context, feed *ledger.Feed, all bool) err
 			}
 		})
 	}
-	// In the order of their keys, the agents are read from the store's cache.
-	for _, id := range slices.SortedFunc(maps.Keys(changed), func(a, b identity.AgentID) int { return bytes.Compare(a[:], b[:]) }) {
+	for id := range r.Ledger.Preloaded(maps.Keys(changed)) {
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			break
 		}
