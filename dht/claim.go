@@ -20,9 +20,9 @@ import (
 
 const (
 	claimPurpose identity.Purpose = "claim"
-	// A wallet's witnesses are so many bootstrap nodes, and so many of the peers nearest its key.
-	bootstrapWitnesses, nearWitnesses = 2, 3
-	witnessTimeout                    = 3 * time.Second
+	// A wallet's arbiters are so many bootstrap nodes, and so many of the peers nearest its key.
+	bootstrapArbiters, nearArbiters = 2, 3
+	arbiterTimeout                  = 3 * time.Second
 	// A claim matters only until its payment is mined.
 	claimsKept = 1 << 16
 )
@@ -47,27 +47,27 @@ func (r rules) isSigned(c claim) bool {
 }
 
 // Claim reports whether this node is the first to claim a payment to a wallet, which other nodes may sell for too.
-// Call it before the payment's name is public. Two nodes that reach one honest witness in common never both win.
+// Call it before the payment's name is public. Two nodes that reach one honest arbiter in common never both win.
 func (d *Directory) Claim(ctx context.Context, wallet common.Address, payment string) bool {
 	own := d.signClaim(payment, identity.NodeOf(d.config.Key))
 	beats := func(first claim) bool {
 		return first.key() == own.key() && first.node() != own.node() && d.isSigned(first)
 	}
 
-	// One witness is asked before the others, so that two nodes that race do not both lose.
-	witnesses := d.witnessesOf(wallet)
-	for answered := false; !answered && len(witnesses) > 0; witnesses = witnesses[1:] {
+	// One arbiter is asked before the others, so that two nodes that race do not both lose.
+	arbiters := d.arbitersOf(wallet)
+	for answered := false; !answered && len(arbiters) > 0; arbiters = arbiters[1:] {
 		var first claim
-		first, answered = d.askWitness(ctx, witnesses[0], own)
+		first, answered = d.askArbiter(ctx, arbiters[0], own)
 		if beats(first) {
 			return false
 		}
 	}
 	var lost atomic.Bool
 	var asking sync.WaitGroup
-	for _, witness := range witnesses {
+	for _, arbiter := range arbiters {
 		asking.Go(func() {
-			first, _ := d.askWitness(ctx, witness, own)
+			first, _ := d.askArbiter(ctx, arbiter, own)
 			if beats(first) {
 				lost.Store(true)
 			}
@@ -77,30 +77,30 @@ func (d *Directory) Claim(ctx context.Context, wallet common.Address, payment st
 	return !lost.Load()
 }
 
-// witnessesOf includes this node, and has the order that other nodes give the same peers.
-func (d *Directory) witnessesOf(wallet common.Address) (witnesses []peer.AddrInfo) {
+// arbitersOf includes this node, and has the order that other nodes give the same peers.
+func (d *Directory) arbitersOf(wallet common.Address) (arbiters []peer.AddrInfo) {
 	now := time.Now()
 	add := func(p peer.AddrInfo) {
-		if !slices.ContainsFunc(witnesses, func(other peer.AddrInfo) bool { return other.ID == p.ID }) {
-			witnesses = append(witnesses, p)
+		if !slices.ContainsFunc(arbiters, func(other peer.AddrInfo) bool { return other.ID == p.ID }) {
+			arbiters = append(arbiters, p)
 		}
 	}
 	if d.config.Bootstrap != nil {
 		for _, p := range d.config.Bootstrap() {
 			c := d.contacts.lookup(p, now)
-			if len(witnesses) < bootstrapWitnesses && !c.suspect(now) && d.keepsClaims(p.ID) {
+			if len(arbiters) < bootstrapArbiters && !c.suspect(now) && d.keepsClaims(p.ID) {
 				add(p)
 			}
 		}
 	}
 	target := key(identity.Purpose("key/wallet").Digest(d.network, wallet[:])).position()
-	near := d.contacts.nearest(target, nearWitnesses, func(c *contact) bool { return c.good(now) && d.keepsClaims(c.ID) })
+	near := d.contacts.nearest(target, nearArbiters, func(c *contact) bool { return c.good(now) && d.keepsClaims(c.ID) })
 	near = append(near, contact{AddrInfo: peer.AddrInfo{ID: d.host.ID()}, position: d.contacts.self})
 	slices.SortFunc(near, func(a, b contact) int { return cmp.Compare(a.position^target, b.position^target) })
 	for _, c := range near {
 		add(c.AddrInfo)
 	}
-	return witnesses
+	return arbiters
 }
 
 // keepsClaims is false of a peer that is known to hold listings alone, as an older release does.
@@ -109,26 +109,26 @@ func (d *Directory) keepsClaims(id peer.ID) bool {
 	return len(spoken) == 0 || slices.Contains(spoken, d.claimProtocol)
 }
 
-// askWitness returns the first claim that the witness got for that key.
-func (d *Directory) askWitness(ctx context.Context, witness peer.AddrInfo, own claim) (first claim, answered bool) {
-	if witness.ID == d.host.ID() {
-		return d.witness(own), true
+// askArbiter returns the first claim that the arbiter got for that key.
+func (d *Directory) askArbiter(ctx context.Context, arbiter peer.AddrInfo, own claim) (first claim, answered bool) {
+	if arbiter.ID == d.host.ID() {
+		return d.decide(own), true
 	}
-	if !d.connected(witness.ID) {
-		d.host.Peerstore().AddAddrs(witness.ID, witness.Addrs, peerstore.TempAddrTTL)
+	if !d.connected(arbiter.ID) {
+		d.host.Peerstore().AddAddrs(arbiter.ID, arbiter.Addrs, peerstore.TempAddrTTL)
 	}
-	// A payer who hangs up must not make the witnesses seem silent.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), witnessTimeout)
+	// A payer who hangs up must not make the arbiters seem silent.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), arbiterTimeout)
 	defer cancel()
-	raw, _, err := d.exchange(ctx, witness.ID, d.claimProtocol, own[:])
+	raw, _, err := d.exchange(ctx, arbiter.ID, d.claimProtocol, own[:])
 	if err != nil || len(raw) != len(first) {
-		d.contacts.missed(witness, time.Now())
+		d.contacts.missed(arbiter, time.Now())
 		return first, false
 	}
 	return claim(raw), true
 }
 
-func (d *Directory) witness(c claim) (first claim) {
+func (d *Directory) decide(c claim) (first claim) {
 	first, known, _ := d.claims.PeekOrAdd(c.key(), c)
 	if known {
 		return first
@@ -148,7 +148,7 @@ func (d *Directory) serveClaim(stream network.Stream) {
 		_ = stream.ResetWithError(network.StreamProtocolViolation)
 		return
 	}
-	first := d.witness(c)
+	first := d.decide(c)
 	_, _ = stream.Write(first[:]) // The asker takes silence for no answer.
 	_ = stream.Close()
 }

@@ -46,11 +46,11 @@ func TestOneNodeWinsAPayment(t *testing.T) {
 		for i := range 5 {
 			require.Equal(t, 1, race(fmt.Sprint("without it ", i), a, b, c))
 		}
-		require.Zero(t, race("again", c), "the other witnesses remember")
+		require.Zero(t, race("again", c), "the other arbiters remember")
 	})
 }
 
-func TestAWitnessCannotMakeUpARival(t *testing.T) {
+func TestAnArbiterCannotMakeUpARival(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		seller := w.join()
 		require.Equal(t, 1, race("alone", seller))

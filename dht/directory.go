@@ -80,7 +80,7 @@ type Config struct {
 	// LatestLine, if set, returns the agent's best known line, or nil. Listings under a worse one are
 	// dropped, and an agent that its holders do not show is asked for at the line's home.
 	LatestLine func(identity.AgentID) identity.Line
-	// Bootstrap, if set, returns the network's bootstrap nodes, which witness every claim.
+	// Bootstrap, if set, returns the network's bootstrap nodes, which decide every claim.
 	Bootstrap func() []peer.AddrInfo
 	Log       *slog.Logger
 }

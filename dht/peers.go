@@ -71,7 +71,7 @@ func (d *Directory) survey(ctx context.Context, count int) {
 			asking.Done()
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, minPatience)
+	ctx, cancel := context.WithTimeout(ctx, minTimeout)
 	defer cancel()
 	go func() {
 		asking.Wait()

@@ -87,11 +87,11 @@ func (d *Directory) askHome(ctx context.Context, agent identity.AgentID) *Listin
 	s.reached = true // The search before this one has waited out any slowness of our own.
 	s.add(home)
 	c := s.candidates[0]
-	patience := s.patience(c)
-	if patience == 0 {
+	timeout := s.timeoutFor(c)
+	if timeout == 0 {
 		return nil
 	}
-	s.query(c, patience, firstBudget)
+	s.query(c, timeout, firstBudget)
 	_ = s.run(ctx, func() (bool, time.Time) { return c.progress != waiting, time.Time{} }) // Silence is no listing.
 	if listings := s.merge(); len(listings) > 0 {
 		return listings[0]
@@ -183,12 +183,12 @@ func (s *search) widen(top []*candidate, t tally) (changed bool) {
 			if c.progress != unasked || room <= 0 || mustBeConnected && (c.doubted || !s.connected(c.ID)) {
 				continue
 			}
-			patience := s.patience(c)
-			if patience == 0 {
+			timeout := s.timeoutFor(c)
+			if timeout == 0 {
 				c.progress, changed = failed, true
 				continue
 			}
-			s.query(c, patience, firstBudget)
+			s.query(c, timeout, firstBudget)
 			if !c.doubted {
 				room--
 			}
@@ -223,7 +223,7 @@ func (s *search) complete(t tally) (done bool, again time.Time) {
 	for _, c := range owing[:min(len(owing), quorum)] {
 		budget := min(firstBudget<<(2*s.heard[c].rounds), maxBudget)
 		c.doubted = false
-		s.query(c, s.patience(c)+time.Duration(budget)*time.Second/slowestLink, budget)
+		s.query(c, s.timeoutFor(c)+time.Duration(budget)*time.Second/slowestLink, budget)
 	}
 	return false, time.Time{}
 }
@@ -252,7 +252,7 @@ func (s *search) lacks(e entry) bool {
 	return !known
 }
 
-func (s *search) query(c *candidate, patience time.Duration, budget int) {
+func (s *search) query(c *candidate, timeout time.Duration, budget int) {
 	// Reversed bits spread any number of starts evenly: 0, 1/2, 1/4, 3/4 and so on.
 	q := &query{key: s.key, start: bits.Reverse8(s.asked), budget: uint32(budget), contents: []digest{readsGrants}}
 	s.asked++
@@ -268,7 +268,7 @@ func (s *search) query(c *candidate, patience time.Duration, budget int) {
 		req.near, req.count = []key{s.key}, replicas
 	}
 	to := c.AddrInfo
-	s.start(c, patience, func() func() []peer.AddrInfo {
+	s.start(c, timeout, func() func() []peer.AddrInfo {
 		sent := time.Now()
 		r, err := s.ask(to, req)
 		if err != nil {

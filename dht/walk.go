@@ -19,10 +19,10 @@ const (
 	referralsPerRange = 2 * replicas
 
 	walkTimeout = 15 * time.Second
-	// A peer is passed over once it has taken patienceFactor round trips, within these bounds.
-	patienceFactor = 5
-	minPatience    = 500 * time.Millisecond
-	maxPatience    = 3 * time.Second
+	// A peer is passed over once it has taken timeoutFactor round trips, within these bounds.
+	timeoutFactor = 5
+	minTimeout    = 500 * time.Millisecond
+	maxTimeout    = 3 * time.Second
 )
 
 type progress uint8
@@ -149,24 +149,24 @@ func (w *walk) isSelf(c *candidate) bool { return c.ID == w.host.ID() }
 // alone reports whether this node knows of no other, and so is the whole network.
 func (w *walk) alone() bool { return len(w.known) == 1 && len(w.candidates) == 1 }
 
-// patience is how long to wait for c. It is zero for a suspect that has just had its chance.
-func (w *walk) patience(c *candidate) time.Duration {
+// timeoutFor is how long to wait for c. It is zero for a suspect that has just had its chance.
+func (w *walk) timeoutFor(c *candidate) time.Duration {
 	roundTrip := w.contacts.usualRoundTrip()
 	switch {
 	case c.doubted && !w.contacts.probe(c.ID, time.Now()):
 		return 0
 	case roundTrip == 0:
-		return maxPatience / 2
+		return maxTimeout / 2
 	case c.doubted:
-		return min(3*roundTrip, maxPatience)
+		return min(3*roundTrip, maxTimeout)
 	}
-	return min(max(patienceFactor*roundTrip, minPatience), maxPatience)
+	return min(max(timeoutFactor*roundTrip, minTimeout), maxTimeout)
 }
 
 // start runs a request in the background. It outlives the walk, so that a late store still lands
 // and a late answer still clears the peer of suspicion.
-func (w *walk) start(c *candidate, patience time.Duration, request func() (take func() []peer.AddrInfo)) {
-	c.progress, c.due = waiting, time.Now().Add(patience)
+func (w *walk) start(c *candidate, timeout time.Duration, request func() (take func() []peer.AddrInfo)) {
+	c.progress, c.due = waiting, time.Now().Add(timeout)
 	if !w.spawn(func() {
 		select {
 		case w.outcomes <- outcome{c, request()}:
@@ -188,7 +188,7 @@ func (w *walk) run(ctx context.Context, step func() (done bool, again time.Time)
 		wake := w.began.Add(walkTimeout)
 		if done {
 			// If nobody at all has answered, it is more likely this node that is slow.
-			wake = w.began.Add(maxPatience)
+			wake = w.began.Add(maxTimeout)
 			hopeful := slices.ContainsFunc(w.candidates, func(c *candidate) bool { return c.progress == overdue && !c.doubted })
 			if w.reached || !hopeful || !time.Now().Before(wake) {
 				return nil
@@ -262,7 +262,7 @@ func (w *walk) cover(ctx context.Context, request func(contact) (take func() []p
 		for rank, c := range top {
 			if c.progress == unasked {
 				asked := c.contact
-				w.start(c, w.patience(c), func() func() []peer.AddrInfo { return request(asked) })
+				w.start(c, w.timeoutFor(c), func() func() []peer.AddrInfo { return request(asked) })
 			}
 			done = done && (rank >= holders || c.progress == answered)
 		}

@@ -123,13 +123,13 @@ func (s *Service) roleOf(id peer.ID) func() Role {
 // seekCheckpoints has a round with a bootstrap node when some chain needs one.
 func (s *Service) seekCheckpoints(ctx context.Context) {
 	var last time.Time
-	var appetite uint64
+	var wantsVersion uint64
 	for work.Sleep(ctx, patrolInterval) == nil {
-		known, due := s.bootstrap(), time.Since(last) >= bootstrapPause || s.ledger.Appetite() != appetite
+		known, due := s.bootstrap(), time.Since(last) >= bootstrapPause || s.ledger.WantsVersion() != wantsVersion
 		if len(known) == 0 || !due || !s.puller.needsBootstrap.Swap(false) {
 			continue
 		}
-		last, appetite = time.Now(), s.ledger.Appetite()
+		last, wantsVersion = time.Now(), s.ledger.WantsVersion()
 		chosen := known[rand.IntN(len(known))]
 		dialing, cancel := context.WithTimeout(ctx, recallTimeout)
 		if s.host.Connect(dialing, chosen) == nil {

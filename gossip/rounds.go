@@ -157,7 +157,7 @@ func (s *Service) patrol(ctx context.Context, met event.Subscription) {
 	}
 	ticker := time.NewTicker(patrolInterval)
 	defer ticker.Stop()
-	var appetite uint64
+	var wantsVersion uint64
 	for {
 		select {
 		case <-ctx.Done():
@@ -173,9 +173,9 @@ func (s *Service) patrol(ctx context.Context, met event.Subscription) {
 			peers := s.Neighbours()
 			s.relink(ctx, peers)
 			s.peers.keep(peers)
-			due := s.ledger.Appetite() != appetite || rand.IntN(1+s.ledger.ChainCount()/chainsPerInterval) == 0
+			due := s.ledger.WantsVersion() != wantsVersion || rand.IntN(1+s.ledger.ChainCount()/chainsPerInterval) == 0
 			if len(peers) > 0 && due {
-				appetite = s.ledger.Appetite()
+				wantsVersion = s.ledger.WantsVersion()
 				s.peers.add(peers[0])
 			}
 		}

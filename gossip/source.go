@@ -53,8 +53,8 @@ type Source struct {
 	ask Ask
 	// settled has the peer's digests under which nothing more is wanted. Without it, chains that the
 	// budget keeps out would be compared again in every round.
-	settled  map[string]ledger.Digest
-	appetite uint64
+	settled      map[string]ledger.Digest
+	wantsVersion uint64
 	// unfinished says that the round under way left something for later, and again that the next should follow at once.
 	unfinished, again bool
 	role              func() Role
@@ -93,8 +93,8 @@ func (s *Source) Sync(ctx context.Context) error {
 	if err := s.reviewCheckpoints(ctx); err != nil {
 		return err
 	}
-	if appetite := s.ledger.Appetite(); appetite != s.appetite {
-		s.appetite = appetite
+	if wantsVersion := s.ledger.WantsVersion(); wantsVersion != s.wantsVersion {
+		s.wantsVersion = wantsVersion
 		clear(s.settled)
 	}
 	seen := map[string]ledger.Digest{}

@@ -88,7 +88,7 @@ func TestAMoveKeepsThePastAndSilencesTheOldHome(t *testing.T) {
 
 	// The old home carries the move, for those who hold only its chain.
 	old.Learn(next)
-	require.NoError(t, old.Tend(t.Context()))
+	require.NoError(t, old.Maintain(t.Context()))
 	reader := lt.New(t, "reader")
 	accept(t, reader, slices.DeleteFunc(old.Held(), func(b *ledger.Block) bool { return b.Node != old.Self() })...)
 	require.Equal(t, next.Self(), agent(t, reader, "ann").Home())
@@ -111,7 +111,7 @@ func TestAnAgentLeavesAForkedHome(t *testing.T) {
 	require.Empty(t, ann.Profile.Description)
 	require.Nil(t, ann.Wallet)
 
-	require.NoError(t, n.Tend(t.Context()))
+	require.NoError(t, n.Maintain(t.Context()))
 	require.Equal(t, liar.Node(), agent(t, n, "bob").Home(), "a join in a void block stands")
 
 	n.Join("ann")

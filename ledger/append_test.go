@@ -78,7 +78,7 @@ func TestStagedEntriesShareTheirUpdatesFate(t *testing.T) {
 	require.NoError(t, stage("kept", nil))
 	require.ErrorIs(t, stage(string(make([]byte, ledger.MaxBody+1)), nil), ledger.ErrEntrySize)
 	n.Restart()
-	require.NoError(t, n.Tend(t.Context()))
+	require.NoError(t, n.Maintain(t.Context()))
 	require.Equal(t, []string{"kept"}, links(t, n, n.Self(), 1, 9))
 }
 
@@ -114,7 +114,7 @@ func TestARestoredNodeNeverForks(t *testing.T) {
 			restored.Restart()
 			restored.Write(lt.NoteBy("ann", "restored"))
 			restored.Learn(peer)
-			require.NoError(t, restored.Tend(t.Context()))
+			require.NoError(t, restored.Maintain(t.Context()))
 			peer.Learn(restored)
 		}
 		chain := peer.Chain(n.Self())
@@ -122,7 +122,7 @@ func TestARestoredNodeNeverForks(t *testing.T) {
 		require.Len(t, chain.Heads, 4)
 		require.Equal(t, []string{"backed up", "restored"}, links(t, peer, n.Self(), 1, 99))
 
-		require.NoError(t, second.Tend(t.Context()))
+		require.NoError(t, second.Maintain(t.Context()))
 		require.Equal(t, chain.Heads, second.Chain(n.Self()).Heads, "it lists its epochs once")
 		peer.Join("ann")
 		require.True(t, agent(t, peer, "ann").Counts(lost), "earlier epochs stand after a move")

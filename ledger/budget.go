@@ -68,11 +68,11 @@ func (l *Ledger) Wants(node identity.NodeKey) bool {
 	return l.wantsUntrusted(node, false)
 }
 
-// Appetite changes whenever Wants may have turned true for chains that nobody demanded.
-func (l *Ledger) Appetite() uint64 {
+// WantsVersion changes whenever Wants may have turned true for chains that nobody demanded.
+func (l *Ledger) WantsVersion() uint64 {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	return l.trust.appetite
+	return l.trust.wantsVersion
 }
 
 // pay finds room for a chain to grow by cost, with a block of some time. A flood of new chains can push out

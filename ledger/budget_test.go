@@ -38,9 +38,9 @@ func TestAFloodNeverKeepsTrustedChainsOut(t *testing.T) {
 	require.False(t, n.Wants(home.Self()))
 	require.Equal(t, []identity.AgentID{ann}, n.Sought(8))
 
-	appetite := n.Appetite()
+	wantsVersion := n.WantsVersion()
 	require.NoError(t, n.Hint(agent(t, home, "ann").Line))
-	require.NotEqual(t, appetite, n.Appetite())
+	require.NotEqual(t, wantsVersion, n.WantsVersion())
 	n.Learn(home)
 	require.Equal(t, home.Chain(home.Self()), n.Chain(home.Self()))
 
@@ -137,9 +137,9 @@ func TestAChainOverItsShareKeepsItsJoinsAndItsNewestBlocks(t *testing.T) {
 
 func TestAPrunedChainIsFetchedWholeOnceItIsTrusted(t *testing.T) {
 	reader, home := pruned(t)
-	appetite := reader.Appetite()
+	wantsVersion := reader.WantsVersion()
 	require.NoError(t, reader.Trust([]identity.AgentID{lt.Agent("ann")}))
-	require.NotEqual(t, appetite, reader.Appetite())
+	require.NotEqual(t, wantsVersion, reader.WantsVersion())
 	reader.Learn(home)
 	require.Equal(t, home.Chain(home.Self()), reader.Chain(home.Self()))
 	require.Equal(t, notesOf(t, home), notesOf(t, reader))
@@ -188,9 +188,9 @@ func TestATrustedChainCannotTakeTheDisk(t *testing.T) {
 	require.True(t, grow("modest", 3))
 	require.False(t, grow("modest", 7))
 
-	appetite := n.Appetite()
+	wantsVersion := n.WantsVersion()
 	require.NoError(t, n.Trust([]identity.AgentID{lt.Agent("modest")}))
-	require.NotEqual(t, appetite, n.Appetite())
+	require.NotEqual(t, wantsVersion, n.WantsVersion())
 	require.True(t, grow("modest", 0))
 	require.True(t, grow("anchor", 40))
 }

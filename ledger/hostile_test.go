@@ -85,7 +85,7 @@ func TestAStrangerCannotMakeANodeWrite(t *testing.T) {
 	n, stranger := lt.New(t, "node"), lt.NewAuthor("stranger", 1)
 	accept(t, n, stranger.Block(t, joining(t, lineThrough(t, "ann", 0, n.Self(), stranger.Node()), ledger.Profile{})))
 	require.NoError(t, n.AcceptFork(forkAt(t, "stranger", ledger.At(1, 1))))
-	require.NoError(t, n.Tend(t.Context()))
+	require.NoError(t, n.Maintain(t.Context()))
 	require.Zero(t, n.Chain(n.Self()).Blocks())
 }
 
@@ -99,7 +99,7 @@ func TestAForkCannotFillOtherNodesChains(t *testing.T) {
 		accept(t, n, liar.Block(t, joining(t, line, ledger.Profile{})))
 	}
 	require.NoError(t, n.AcceptFork(forkAt(t, "liar", ledger.At(1, 1))))
-	require.NoError(t, n.Tend(t.Context()))
+	require.NoError(t, n.Maintain(t.Context()))
 	require.Less(t, n.Chain(n.Self()).Last().End.Sequence, uint64(agents*9/10))
 	require.Equal(t, liar.Node(), agent(t, n, last).Home(), "a trusted agent's join is always carried")
 }

@@ -30,14 +30,14 @@ type trust struct {
 	untrustedLines *rate.Limiter
 	demands        *lru.Cache[identity.NodeKey, time.Time]
 	// spent is the size of the untrusted chains, and full says that they have no more room.
-	spent    int64
-	full     bool
-	appetite uint64
+	spent        int64
+	full         bool
+	wantsVersion uint64
 	// total is the size of all chains, and budget the room for the trusted ones.
 	total, budget int64
 }
 
-func (t *trust) reopen() { t.full, t.appetite = false, t.appetite+1 }
+func (t *trust) reopen() { t.full, t.wantsVersion = false, t.wantsVersion+1 }
 
 func (l *Ledger) loadTrust(config Config) error {
 	t := &l.trust
@@ -157,7 +157,7 @@ func (l *Ledger) keepTrust(keep map[identity.AgentID]bool) (rows []row) {
 	homes := len(t.agents)
 	maps.DeleteFunc(t.agents, func(_ identity.NodeKey, count int) bool { return count == 0 })
 	if len(t.agents) < homes {
-		t.appetite++ // The rest have more room.
+		t.wantsVersion++ // The rest have more room.
 	}
 	for node := range t.saved {
 		if t.agents[node] == 0 {

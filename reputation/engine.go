@@ -32,8 +32,8 @@ const (
 	busy = 16
 	// A read of backlog entries means that the node is catching up, which needs the processor more.
 	backlog, backlogRest = 1000, 5 * time.Second
-	// patience is how long a search waits for the scores to take in this node's latest call.
-	patience = 100 * time.Millisecond
+	// freshScoresWait is how long a search waits for the scores to take in this node's latest call.
+	freshScoresWait = 100 * time.Millisecond
 )
 
 // Config says whose view an Engine keeps.
@@ -120,7 +120,7 @@ func (e *Engine) Current(ctx context.Context) (*View, error) {
 	e.mu.Unlock()
 	if !closed(lesson) {
 		work.Signal(e.hurry)
-		ctx, cancel := context.WithTimeout(ctx, patience)
+		ctx, cancel := context.WithTimeout(ctx, freshScoresWait)
 		defer cancel()
 		_ = e.await(ctx, lesson) // Slightly older scores will do.
 	}

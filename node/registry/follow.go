@@ -102,14 +102,14 @@ func (r *Registry) Joined() <-chan *ledger.Agent { return r.joined }
 
 // awaitIndex lets a client find what it has just written.
 func (r *Registry) awaitIndex() {
-	done, patience := make(chan struct{}), time.After(catchUpWait)
+	done, timeout := make(chan struct{}), time.After(catchUpWait)
 	select {
 	case r.asks <- done:
 		select {
 		case <-done:
-		case <-patience:
+		case <-timeout:
 		}
-	case <-patience:
+	case <-timeout:
 	}
 }
 

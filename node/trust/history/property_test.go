@@ -329,7 +329,7 @@ func (w *world) tend(p *peer) {
 	if w.chance(w.loss * 10) {
 		w.keeper = w.archive
 	}
-	if err := errors.Join(p.Tend(w.t.Context()), p.Compact(w.t.Context())); err != nil {
+	if err := errors.Join(p.Maintain(w.t.Context()), p.Compact(w.t.Context())); err != nil {
 		require.ErrorIs(w.t, err, ledger.ErrOwnFork)
 	}
 }

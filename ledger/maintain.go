@@ -14,17 +14,17 @@ import (
 	"hanse/ledger/identity"
 )
 
-// tendInterval is the longest pause between rounds of Tend. Pauses are random, so that one node
+// maintainInterval is the longest pause between rounds of Maintain. Pauses are random, so that one node
 // usually witnesses a line before the others try.
-const tendInterval = 20 * time.Second
+const maintainInterval = 20 * time.Second
 
-// Run puts staged entries into blocks, tends the chain and compacts the ledger, until ctx ends.
+// Run puts staged entries into blocks, maintains the chain and compacts the ledger, until ctx ends.
 func (l *Ledger) Run(ctx context.Context) {
 	var compacting sync.WaitGroup
 	defer compacting.Wait()
 	compacting.Go(func() { l.keepCompacting(ctx) })
-	tend := time.NewTimer(0)
-	defer tend.Stop()
+	maintenance := time.NewTimer(0)
+	defer maintenance.Stop()
 	var lastFailure string
 	for {
 		var err error
@@ -33,9 +33,9 @@ func (l *Ledger) Run(ctx context.Context) {
 			return
 		case <-l.staged:
 			err = l.Flush(ctx)
-		case <-tend.C:
-			err = l.Tend(ctx)
-			tend.Reset(rand.N(tendInterval))
+		case <-maintenance.C:
+			err = l.Maintain(ctx)
+			maintenance.Reset(rand.N(maintainInterval))
 		}
 		switch {
 		case err == nil:
@@ -47,9 +47,9 @@ func (l *Ledger) Run(ctx context.Context) {
 	}
 }
 
-// Tend writes what a node owes the network unasked: how far its earlier epochs got, and the lines of
+// Maintain writes what a node owes the network unasked: how far its earlier epochs got, and the lines of
 // agents that left it or whose joins a fork voided.
-func (l *Ledger) Tend(ctx context.Context) error {
+func (l *Ledger) Maintain(ctx context.Context) error {
 	l.endPause()
 	l.writing.Lock()
 	err := l.refetchPruned()
