@@ -6,7 +6,6 @@ import (
 	"crypto/ed25519"
 	"io"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/peerstore"
 
+	"hanse/internal/work"
 	"hanse/ledger/identity"
 )
 
@@ -64,16 +64,12 @@ func (d *Directory) Claim(ctx context.Context, wallet common.Address, payment st
 		}
 	}
 	var lost atomic.Bool
-	var asking sync.WaitGroup
-	for _, arbiter := range arbiters {
-		asking.Go(func() {
-			first, _ := d.askArbiter(ctx, arbiter, own)
-			if beats(first) {
-				lost.Store(true)
-			}
-		})
-	}
-	asking.Wait()
+	work.Each(arbiters, func(_ int, arbiter peer.AddrInfo) {
+		first, _ := d.askArbiter(ctx, arbiter, own)
+		if beats(first) {
+			lost.Store(true)
+		}
+	})
 	return !lost.Load()
 }
 

@@ -12,6 +12,8 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"golang.org/x/sync/errgroup"
+
+	"hanse/internal/work"
 )
 
 // concurrentAgents is how many publications are renewed or withdrawn at once.
@@ -164,15 +166,11 @@ func (d *Directory) welcome(to peer.AddrInfo) {
 			}
 		}
 		d.mu.Unlock()
-		var sending sync.WaitGroup
-		for _, k := range keys {
-			sending.Go(func() {
-				if delivered := d.deliver(to, e, k, false); delivered != nil && d.rival(e, delivered.winner) != nil {
-					d.renewSoon()
-				}
-			})
-		}
-		sending.Wait()
+		work.Each(keys, func(_ int, k key) {
+			if delivered := d.deliver(to, e, k, false); delivered != nil && d.rival(e, delivered.winner) != nil {
+				d.renewSoon()
+			}
+		})
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/crypto/cryptobyte"
 
+	"hanse/internal/store"
 	"hanse/ledger/identity"
 )
 
@@ -68,7 +69,7 @@ func (l *Ledger) download(ctx context.Context, downloads []*download, fetch Fetc
 	var owners []*download
 	for _, d := range downloads {
 		for i := range d.Pages {
-			stored, err := absentIsZero(l.storedPage(d.page(i)))
+			stored, err := store.OrZero(l.storedPage(d.page(i)))
 			if err != nil {
 				return err
 			}

@@ -12,6 +12,7 @@ import (
 
 	"hanse/internal/fault"
 	"hanse/internal/store"
+	"hanse/internal/work"
 	"hanse/ledger/identity"
 )
 
@@ -40,7 +41,7 @@ type author struct {
 // if and only if its other writes are. It returns the running hash after the last, which is final.
 // A block follows within moments, or after a crash at the next start. Stage runs no Check.
 func (l *Ledger) Stage(tx *store.Tx, entries ...Entry) (Tip, error) {
-	tip, err := absentIsZero(store.Recall[Tip](tx, stagedKey))
+	tip, err := store.OrZero(store.Recall[Tip](tx, stagedKey))
 	switch {
 	case err != nil:
 		return tip, err
@@ -59,7 +60,7 @@ func (l *Ledger) Stage(tx *store.Tx, entries ...Entry) (Tip, error) {
 		tip = tip.add(&entry)
 		tx.Set(queuePrefix+number(tip.Sequence), entry.append(nil))
 	}
-	signal(l.staged)
+	work.Signal(l.staged)
 	return tip, tx.Remember(stagedKey, tip)
 }
 
@@ -98,7 +99,7 @@ func (l *Ledger) Flush(ctx context.Context) error {
 	var tip Tip
 	// An update waits for the one that staged; a read could come before its commit.
 	err := l.store.Update(func(tx *store.Tx) (err error) {
-		tip, err = absentIsZero(store.Load[Tip](tx, stagedKey))
+		tip, err = store.OrZero(store.Load[Tip](tx, stagedKey))
 		return err
 	})
 	if err != nil {
@@ -135,7 +136,7 @@ func (l *Ledger) queued() (entries []Entry, err error) {
 	size := HeaderSize
 	err = l.store.View(func(r store.Reader) error {
 		for len(entries) < MaxEntries {
-			value, err := absentIsZero(r.Get(queuePrefix + number(l.author.End.Sequence+uint64(len(entries))+1)))
+			value, err := store.OrZero(r.Get(queuePrefix + number(l.author.End.Sequence+uint64(len(entries))+1)))
 			size += len(value)
 			if err != nil || value == nil || size > MaxBlock {
 				return err

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"hanse/internal/store"
+	"hanse/internal/work"
 	"hanse/ledger/identity"
 )
 
@@ -81,7 +82,7 @@ func (l *Ledger) follow(f *Feed) *Feed {
 		}
 	}
 	l.feeds[f] = struct{}{}
-	signal(f.wake)
+	work.Signal(f.wake)
 	return f
 }
 
@@ -124,7 +125,7 @@ func (f *Feed) note(chains []Chain, reset []identity.NodeKey, agents []identity.
 	for _, agent := range agents {
 		f.agents[agent] = struct{}{}
 	}
-	signal(f.wake)
+	work.Signal(f.wake)
 }
 
 // Read tells the follower what happened since the last Read: first Forget, then Changed, then Add.

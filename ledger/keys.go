@@ -236,14 +236,6 @@ func (l *Ledger) write(rows []row) error {
 	return nil
 }
 
-// absentIsZero lets a missing record read as its zero value.
-func absentIsZero[T any](record T, err error) (T, error) {
-	if errors.Is(err, store.ErrNotFound) {
-		err = nil
-	}
-	return record, err
-}
-
 // stopIsNil lets a visitor end a walk with store.Stop.
 func stopIsNil(err error) error {
 	if errors.Is(err, store.Stop) {

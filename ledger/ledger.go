@@ -133,7 +133,7 @@ func Open(config Config) (*Ledger, error) {
 		l.summary.set(chain, 0)
 		l.noteDispute(chain)
 	}
-	if l.author, err = absentIsZero(store.Load[author](l.store, authorKey)); err != nil {
+	if l.author, err = store.OrZero(store.Load[author](l.store, authorKey)); err != nil {
 		return nil, err
 	}
 	l.sealed.Store(l.author.End.Sequence)
@@ -217,11 +217,4 @@ func (l *Ledger) Announce(announce func(*Block, *Fork)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.announce = announce
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

@@ -6,7 +6,7 @@ import "hanse/internal/store"
 // before a Ledger opens, for its key may have signed more blocks since.
 func NewEpoch(s *store.Store) error {
 	return s.Update(func(tx *store.Tx) error {
-		own, err := absentIsZero(store.Load[author](tx, authorKey))
+		own, err := store.OrZero(store.Load[author](tx, authorKey))
 		if err != nil {
 			return err
 		}

@@ -177,7 +177,7 @@ func (l *Ledger) Page(id PageID) ([]byte, error) {
 	if l.Chain(id.Node).Snapshot.Name() != id.Block {
 		return nil, nil
 	}
-	p, err := absentIsZero(l.storedPage(id))
+	p, err := store.OrZero(l.storedPage(id))
 	return p.raw, err
 }
 

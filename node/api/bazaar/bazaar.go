@@ -9,7 +9,6 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/x402-foundation/x402/go/v2/types"
@@ -17,6 +16,7 @@ import (
 	"hanse/escrow"
 	"hanse/escrow/x402"
 	"hanse/internal/fault"
+	"hanse/internal/work"
 	"hanse/ledger/network"
 	"hanse/node/api"
 	"hanse/node/api/native"
@@ -160,18 +160,11 @@ func (s Server) entries(r *http.Request, offers []catalog.Offer, offset, limit i
 func (s Server) withSchemas(ctx context.Context, offers []catalog.Offer) []catalog.Offer {
 	ctx, cancel := context.WithTimeout(ctx, schemaWait)
 	defer cancel()
-	var fetching sync.WaitGroup
-	for i, offer := range offers {
-		if !offer.Capability.Outlined() {
-			continue
+	work.Each(offers, func(i int, offer catalog.Offer) {
+		if detailed, err := s.Node.Catalog.Detail(ctx, offer); err == nil {
+			offers[i] = detailed
 		}
-		fetching.Go(func() {
-			if detailed, err := s.Node.Catalog.Detail(ctx, offer); err == nil {
-				offers[i] = detailed
-			}
-		})
-	}
-	fetching.Wait()
+	})
 	return offers
 }
 
