@@ -52,8 +52,11 @@ func (s *seller) observe(tx *store.Tx, c *customer, record *sold, read state) er
 			return err
 		}
 	}
-	if err := s.queueShares(tx, c, record.releaseShares(), false); err != nil {
-		return err
+	// Shares leave only with a claim, or when none is to come, so that a Credit tells a restored node which have left.
+	if record.Claimed != before.Claimed || record.Claimed >= record.claimable() {
+		if err := s.queueShares(tx, c, record.releaseShares(), false); err != nil {
+			return err
+		}
 	}
 	return s.noteSold(tx, c, before, *record)
 }

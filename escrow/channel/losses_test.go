@@ -251,3 +251,24 @@ func TestABuyerCannotInventAShare(t *testing.T) {
 	require.NoError(t, gateway.upkeep())
 	require.EqualValues(t, 9000, gateway.chain.balance(guest))
 }
+
+func TestARestoredGatewayTellsAStockClientsPaidSharesFromANodesUnpaidOnes(t *testing.T) {
+	client, gateway := newStockClient(t)
+	buyer := gateway.newBuyer("node")
+	backup := gateway.backUp()
+	buyer.buyFromGuest(20)
+	client.pay(0, 10)
+	gateway.claimAll()
+	buyer.buyFromGuest(2)
+	// Reading the channel passes on nothing that is unclaimed.
+	must(buyer.ask(t.Context(), buyer.channel(), Message{}))
+	require.NoError(t, gateway.upkeep())
+	buyer.buyFromGuest(2)
+
+	gateway.restore(backup)
+	require.NoError(t, gateway.upkeep())
+	require.NoError(t, buyer.close(false))
+	require.NoError(t, gateway.upkeep())
+	require.EqualValues(t, 34*900, gateway.chain.balance(guest))
+	require.EqualValues(t, 34*100, gateway.chain.balance(gateway.Address()))
+}
