@@ -52,13 +52,25 @@ func wasCollected(path string) bool {
 	return errors.Is(err, fs.ErrNotExist) || err == nil && size == 0
 }
 
+// readBeforeRelease keeps a scan from making much of a large store resident within one second.
+const readBeforeRelease = 16 << 20
+
 // eachItem visits all of one snapshot.
 func (s *Store) eachItem(ctx context.Context, visit func(snapshot, *badger.Item) error) error {
 	return s.View(func(r Reader) error {
 		now := r.(snapshot)
 		items := now.txn.NewIterator(badger.IteratorOptions{})
 		defer items.Close()
+		var read int64
 		for items.Rewind(); items.Valid(); items.Next() {
+			read += items.Item().EstimatedSize()
+			if read > readBeforeRelease {
+				read = 0
+				select {
+				case s.readMuch <- struct{}{}:
+				default:
+				}
+			}
 			if err := errors.Join(visit(now, items.Item()), ctx.Err()); err != nil {
 				return err
 			}

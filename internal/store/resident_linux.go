@@ -32,6 +32,10 @@ func (s *Store) limitResident() {
 		select {
 		case <-s.closing:
 			return
+		case <-s.readMuch:
+			pageOut(dir, valueLogExt)
+			s.unmapTables(dir)
+			continue
 		case <-ticker.C:
 		}
 		idle++

@@ -48,6 +48,8 @@ type Store struct {
 	health           *health
 	marker           *marker
 	stopTending      context.CancelFunc
+	// readMuch asks for mapped files to be given back at once.
+	readMuch chan struct{}
 
 	// open is held for reading by each View, because Badger must not close under one.
 	open   sync.RWMutex
@@ -116,7 +118,7 @@ func open(opts badger.Options, h *health) (*Store, error) {
 		return nil, cmp.Or(h.err(), fmt.Errorf("open the store: %w", err))
 	}
 	s := &Store{
-		db: db, health: h, latest: new(latest), stopTending: func() {},
+		db: db, health: h, latest: new(latest), stopTending: func() {}, readMuch: make(chan struct{}, 1),
 		updates: make(chan *update, maxGroup), closing: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	last := s.latest.renew(db)
