@@ -66,6 +66,13 @@ func release(out string, platforms []string) error {
 	return os.WriteFile(filepath.Join(out, "SHA256SUMS"), sums, 0o644)
 }
 
+// shipped goes into an archive beside the program: the manual, and the files that it links to.
+var shipped = []string{
+	"LICENSE", "README.md", "CHANGELOG.md", "docs", "examples", "deploy", "Dockerfile",
+	"interop/a2a-client.mjs", "interop/dexl-join.mjs", "interop/x402-pay.mjs",
+	"escrow/xahau/interop/agent.mjs", "escrow/xahau/interop/provider.py",
+}
+
 func (p platform) archive(out, version string) (path string, err error) {
 	stage, err := os.MkdirTemp("", "hanse-release-")
 	if err != nil {
@@ -77,7 +84,7 @@ func (p platform) archive(out, version string) (path string, err error) {
 	if _, err := p.goCommand("build", "-buildvcs=true", "-trimpath", "-ldflags=-s -w", "-o", root+"/", "./cmd/hanse"); err != nil {
 		return "", err
 	}
-	tracked, err := exec.Command("git", "ls-files", "LICENSE", "README.md", "CHANGELOG.md", "docs", "examples", "deploy/hanse.service", "deploy/kubernetes.yaml").Output()
+	tracked, err := exec.Command("git", append([]string{"ls-files"}, shipped...)...).Output()
 	for file := range strings.Lines(string(tracked)) {
 		file = strings.TrimSpace(file)
 		err = errors.Join(err, copyFile(file, filepath.Join(root, file)))
