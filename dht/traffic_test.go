@@ -2,9 +2,10 @@ package dht
 
 import (
 	"flag"
-	"fmt"
 	"testing"
 	"time"
+
+	"hanse/internal/dev/simnet"
 )
 
 var trafficNodes = flag.Int("traffic", 0, "how many nodes TestTrafficInADay simulates")
@@ -15,24 +16,28 @@ func TestTrafficInADay(t *testing.T) {
 	if *trafficNodes == 0 {
 		t.Skip("this is a measurement: give -traffic")
 	}
-	simulate(t, func(t *testing.T, w *world) {
-		for range *trafficNodes {
-			w.join()
-		}
-		megabytesADay := func(span time.Duration) float64 {
-			before := w.network.Sent.Load()
-			time.Sleep(span)
-			return float64(w.network.Sent.Load()-before) / 1e6 * 24 / span.Hours()
-		}
-		time.Sleep(laterSurveyEvery)
-		idle := megabytesADay(laterSurveyEvery)
-		const publishers = 8
-		for i, n := range w.nodes[:publishers] {
-			n.publish(service{name: fmt.Sprint("agent-", i), capabilities: []string{fmt.Sprintf("data.feed-%d@1", i)}, size: manifestBytes})
-		}
-		time.Sleep(DefaultLifetime / 3)
-		listing := (megabytesADay(laterSurveyEvery) - idle) / publishers
-		t.Logf("MB a day: %.0f for an idle node with %d connections, and %.0f for each listing",
-			idle/float64(len(w.nodes)), len(w.nodes[len(w.nodes)/2].host.Network().Peers()), listing)
+	t.Run("idle", func(t *testing.T) {
+		simulate(t, func(t *testing.T, w *world) {
+			for range *trafficNodes {
+				w.join()
+			}
+			time.Sleep(laterSurveyEvery)
+			t.Logf("%.0f MB a day for each node", w.megabytesADay(laterSurveyEvery)/float64(len(w.nodes)))
+		})
 	})
+	t.Run("listing", func(t *testing.T) {
+		simulate(t, func(t *testing.T, w *world) {
+			w.sparse(*trafficNodes, replicas, func() *simnet.Node { return w.network.Add() })
+			home := w.nodes[0]
+			home.publish(service{name: "agent", capabilities: []string{"data.feed@1"}, size: manifestBytes})
+			time.Sleep(DefaultLifetime / 2)
+			t.Logf("%.0f MB a day, with %d connections kept open", w.megabytesADay(2*DefaultLifetime), len(home.host.Network().Peers()))
+		})
+	})
+}
+
+func (w *world) megabytesADay(span time.Duration) float64 {
+	before := w.network.Sent.Load()
+	time.Sleep(span)
+	return float64(w.network.Sent.Load()-before) / 1e6 * 24 / span.Hours()
 }
