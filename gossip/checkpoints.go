@@ -41,12 +41,6 @@ const (
 	Bootstrap
 )
 
-// As says what the peer is, which may change. A new Source takes it to be Released.
-func (s *Source) As(role func() Role) *Source {
-	s.role = role
-	return s
-}
-
 func (s *Source) vouches(chain identity.NodeKey) bool {
 	return s.role() == Bootstrap || chain == s.ledger.Self() && s.role() != Released
 }
@@ -269,17 +263,22 @@ func (s *Source) examine(ctx context.Context, claim ledger.Place) error {
 		}
 		return answer, err
 	}
-	proven, err := s.ledger.Examine(ctx, claim, func(proof *ledger.Ledger) error {
+	proven, err := s.ledger.Examine(ctx, claim, claimant{s.From(limited)}, func(proof *ledger.Ledger) error {
 		// The author signed the checkpoint that the proof starts from, so it needs no voucher.
-		from := NewPuller(proof).From(limited).As(func() Role { return Bootstrap })
-		proof.RecallWith(func(ctx context.Context, first ledger.Place, last ledger.Position) []*ledger.Block {
-			blocks, _ := from.Recall(ctx, first, last) // Without them, the claim is not proven.
-			return blocks
-		})
-		return from.syncUpTo(ctx, claim)
+		return NewPuller(proof).FromRole(limited, func() Role { return Bootstrap }).syncUpTo(ctx, claim)
 	})
 	s.slandered = !proven && (err == nil || left < 0)
 	return err
+}
+
+// claimant is the only peer of the ledger that holds its proof.
+type claimant struct{ source *Source }
+
+func (claimant) Announce(*ledger.Block, *ledger.Fork) {}
+
+func (c claimant) Recall(ctx context.Context, first ledger.Place, last ledger.Position) []*ledger.Block {
+	blocks, _ := c.source.Recall(ctx, first, last) // Without them, the claim is not proven.
+	return blocks
 }
 
 // syncUpTo is SyncChain without the blocks after last.

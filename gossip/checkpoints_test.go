@@ -44,13 +44,13 @@ func readerOf(t *testing.T, author *lt.Node, name string, keepsAll bool) *lt.Nod
 
 func direct(to, from *lt.Node) *Source {
 	ask := func(_ context.Context, request []byte) ([]byte, error) { return Answer(from.Ledger, request) }
-	return NewPuller(to.Ledger).From(ask).As(func() Role { return Bootstrap })
+	return NewPuller(to.Ledger).FromRole(ask, func() Role { return Bootstrap })
 }
 
 func TestANewcomerStartsAtABootstrapNodesCheckpointAndRecallsTheRest(t *testing.T) {
 	author := oldAuthor(t)
 	archive := serve(t, readerOf(t, author, "archive", true))
-	newcomer := serveWith(t, lt.New(t, "newcomer"), "/news", peer.AddrInfo{ID: archive.host.ID(), Addrs: archive.host.Addrs()})
+	newcomer := serveWith(t, lt.New(t, "newcomer"), "news", peer.AddrInfo{ID: archive.host.ID(), Addrs: archive.host.Addrs()})
 	newcomer.connect(t, archive)
 	eventually(t, func() bool { return newcomer.Digest(nil) == author.Digest(nil) })
 	chain := newcomer.Chain(author.Self())
@@ -81,7 +81,7 @@ func TestOnlyABootstrapNodeVouchesForACheckpoint(t *testing.T) {
 func TestANodeDialsABootstrapNodeForACheckpointThatItNeeds(t *testing.T) {
 	author := oldAuthor(t)
 	archive, pruned := serve(t, readerOf(t, author, "archive", true)), serve(t, readerOf(t, author, "pruned", false))
-	newcomer := serveWith(t, lt.New(t, "newcomer"), "/news", peer.AddrInfo{ID: archive.host.ID(), Addrs: archive.host.Addrs()})
+	newcomer := serveWith(t, lt.New(t, "newcomer"), "news", peer.AddrInfo{ID: archive.host.ID(), Addrs: archive.host.Addrs()})
 	newcomer.connect(t, pruned)
 	eventually(t, func() bool { return newcomer.Digest(nil) == author.Digest(nil) })
 }
@@ -167,7 +167,7 @@ func TestOneBootstrapNodeOfTwoCannotHideEntries(t *testing.T) {
 	require.Empty(t, archive.Disputed(1))
 
 	honest, newcomer := serve(t, archive), lt.New(t, "newcomer")
-	dialler := serveWith(t, lt.New(t, "dialler"), "/news", peer.AddrInfo{ID: honest.host.ID(), Addrs: honest.host.Addrs()})
+	dialler := serveWith(t, lt.New(t, "dialler"), "news", peer.AddrInfo{ID: honest.host.ID(), Addrs: honest.host.Addrs()})
 	dialler.connect(t, honest)
 	source := direct(newcomer, liar)
 	source.otherBootstraps = dialler.service.source(liar.Self().Peer()).otherBootstraps

@@ -79,7 +79,7 @@ func (s *Service) isBootstrap(id peer.ID) bool {
 }
 
 func (s *Service) source(id peer.ID) *Source {
-	source := s.puller.From(s.asker(id)).As(s.roleOf(id))
+	source := s.puller.FromRole(s.asker(id), s.roleOf(id))
 	source.otherBootstraps = func(ctx context.Context) (others []Ask) {
 		for _, other := range s.bootstrap() {
 			if other.ID != id && other.ID != s.host.ID() && s.reachBootstrap(ctx, other) {
@@ -139,8 +139,8 @@ func (s *Service) seekCheckpoints(ctx context.Context) {
 	}
 }
 
-// recall asks those who keep every block: the chain's own node and the bootstrap nodes.
-func (s *Service) recall(ctx context.Context, first ledger.Place, last ledger.Position) []*ledger.Block {
+// Recall asks those who keep every block: the chain's own node and the bootstrap nodes.
+func (s *Service) Recall(ctx context.Context, first ledger.Place, last ledger.Position) []*ledger.Block {
 	keepers := append(slices.Clone(s.bootstrap()), peer.AddrInfo{ID: first.Node.Peer()})
 	for _, keeper := range keepers {
 		blocks, err := s.recallFrom(ctx, keeper, first, last)

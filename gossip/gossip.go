@@ -47,27 +47,38 @@ type Service struct {
 	workers sync.WaitGroup
 }
 
-// Start serves the network's protocols. It finds no peers: it uses those that
+// OpenLedger makes a ledger that has those peers. It must not use them yet.
+type OpenLedger func(ledger.Peers) (*ledger.Ledger, error)
+
+// Start opens a ledger, and serves its network's protocols. It finds no peers: it uses those that
 // the host is connected to, and dials only for old blocks and checkpoints. bootstrap may be nil.
-func Start(h host.Host, l *ledger.Ledger, bootstrap func() []peer.AddrInfo, log *slog.Logger) (*Service, error) {
-	return start(h, l, bootstrap, log, protocol.ID("/hanse/"+l.Rules().Network.String()+"/news/1"))
+func Start(h host.Host, open OpenLedger, bootstrap func() []peer.AddrInfo, log *slog.Logger) (*Service, error) {
+	return start(h, open, bootstrap, log, "news/1")
 }
 
-func start(h host.Host, l *ledger.Ledger, bootstrap func() []peer.AddrInfo, log *slog.Logger, news protocol.ID) (*Service, error) {
+func start(h host.Host, open OpenLedger, bootstrap func() []peer.AddrInfo, log *slog.Logger, newsName string) (*Service, error) {
+	if bootstrap == nil {
+		bootstrap = func() []peer.AddrInfo { return nil }
+	}
+	s := &Service{
+		host: h, log: log, bootstrap: bootstrap, links: newLinks(), announced: newAnnounced(),
+		outbox: make(chan []byte, queueSize), inbox: make(chan arrival, queueSize),
+		relaying: pace.New[identity.NodeKey](pacedKeys), peers: newSchedule(),
+	}
+	l, err := open(s)
+	if err != nil {
+		return nil, err
+	}
+	news := protocol.ID("/hanse/" + l.Rules().Network.String() + "/" + newsName)
+	s.ledger, s.puller, s.serving = l, NewPuller(l), newServer(l)
+	s.protocol, s.newsProtocol = Protocol(l.Rules().Network), news
+
 	met, err := h.EventBus().Subscribe(new(event.EvtPeerIdentificationCompleted))
 	if err != nil {
 		return nil, err
 	}
-	if bootstrap == nil {
-		bootstrap = func() []peer.AddrInfo { return nil }
-	}
 	ctx, stop := context.WithCancel(context.Background())
-	s := &Service{
-		host: h, ledger: l, puller: NewPuller(l), protocol: Protocol(l.Rules().Network), log: log, stop: stop,
-		bootstrap: bootstrap, newsProtocol: news, links: newLinks(), announced: newAnnounced(),
-		outbox: make(chan []byte, queueSize), inbox: make(chan arrival, queueSize),
-		relaying: pace.New[identity.NodeKey](pacedKeys), serving: newServer(l), peers: newSchedule(),
-	}
+	s.stop = stop
 	if err := s.joinTopic(ctx); err != nil {
 		stop()
 		return nil, errors.Join(err, met.Close())
@@ -76,8 +87,6 @@ func start(h host.Host, l *ledger.Ledger, bootstrap func() []peer.AddrInfo, log 
 	serve := func(stream network.Stream) { s.serving.handle(ctx, stream) }
 	h.SetStreamHandler(s.protocol+compressed, serve)
 	h.SetStreamHandler(s.protocol, serve)
-	l.Announce(s.announce)
-	l.RecallWith(s.recall)
 	s.workers.Go(func() { s.publish(ctx) })
 	s.workers.Go(func() { s.ingest(ctx) })
 	s.workers.Go(func() { s.patrol(ctx, met) })

@@ -31,17 +31,17 @@ type live struct {
 	service *Service
 }
 
-func serve(t testing.TB, n *lt.Node) *live { return serveWith(t, n, "/news") }
+func serve(t testing.TB, n *lt.Node) *live { return serveWith(t, n, "news") }
 
 // serveTopicOnly shares its news protocol with nobody, and so deals with every peer as with an earlier release.
 func serveTopicOnly(t testing.TB, n *lt.Node) *live {
-	return serveWith(t, n, protocol.ID("/news/"+n.Self().String()))
+	return serveWith(t, n, "news/"+n.Self().String())
 }
 
-func serveWith(t testing.TB, n *lt.Node, news protocol.ID, bootstrap ...peer.AddrInfo) *live {
+func serveWith(t testing.TB, n *lt.Node, news string, bootstrap ...peer.AddrInfo) *live {
 	h, err := p2p.NewHost(n.Config.Key, []multiaddr.Multiaddr{multiaddr.StringCast("/ip4/127.0.0.1/tcp/0")}, nil, "test")
 	require.NoError(t, err)
-	service, err := start(h, n.Ledger, func() []peer.AddrInfo { return bootstrap }, slog.New(slog.DiscardHandler), news)
+	service, err := start(h, n.Among, func() []peer.AddrInfo { return bootstrap }, slog.New(slog.DiscardHandler), news)
 	require.NoError(t, err)
 	l := &live{n, h, service}
 	t.Cleanup(l.leave)
@@ -124,7 +124,7 @@ func TestGossipAloneCarriesBlocks(t *testing.T) {
 		author := lt.NewAuthor(fmt.Sprint("author", attempt), 1)
 		block := author.Notes(t, 1, "")[0]
 		_, err := nodes[0].Accept(block)
-		nodes[0].service.announce(block, nil)
+		nodes[0].service.Announce(block, nil)
 		return err == nil && len(nodes[4].Chains()) > 0
 	})
 	// A node keeps only so many blocks that overtook their parents.
@@ -167,7 +167,7 @@ func TestAnAnnouncerThatSendsNothingHidesNoBlockAndAForgerIsMuted(t *testing.T) 
 	eventually(t, func() bool { return n.service.announced.blocks.Contains(id) })
 	_, err := holder.Accept(blocks[0])
 	require.NoError(t, err)
-	holder.service.announce(blocks[0], nil)
+	holder.service.Announce(blocks[0], nil)
 	agree(t, holder, n)
 
 	forged := append([]byte{newsBlock}, blocks[1].Bytes()...)

@@ -162,8 +162,8 @@ func (s *Service) noteArrival(id blockID) []peer.ID {
 	return slices.Clone(h.peers)
 }
 
-// announce tells every peer of this node's own block, or of a fork proof.
-func (s *Service) announce(block *ledger.Block, fork *ledger.Fork) {
+// Announce tells every peer of this node's own block, or of a fork proof.
+func (s *Service) Announce(block *ledger.Block, fork *ledger.Fork) {
 	var message []byte
 	if block != nil {
 		message = idOf(block.Place, block.Hash).message(newsHave)

@@ -65,9 +65,12 @@ type Source struct {
 	slandered bool
 }
 
-// From makes a Source.
-func (p *Puller) From(ask Ask) *Source {
-	return &Source{Puller: p, ask: ask, settled: map[string]ledger.Digest{}, role: func() Role { return Released }}
+// From makes a Source of a peer that knows nothing of checkpoints.
+func (p *Puller) From(ask Ask) *Source { return p.FromRole(ask, func() Role { return Released }) }
+
+// FromRole makes a Source of a peer whose role may change.
+func (p *Puller) FromRole(ask Ask, role func() Role) *Source {
+	return &Source{Puller: p, ask: ask, settled: map[string]ledger.Digest{}, role: role}
 }
 
 func (s *Source) request(ctx context.Context, kind byte, items ...[]byte) ([][]byte, error) {

@@ -208,10 +208,9 @@ func (t *batch) fork(f *Fork) error {
 }
 
 func (l *Ledger) tell(b *Block, f *Fork) {
-	l.mu.RLock()
-	announce := l.announce
-	l.mu.RUnlock()
-	announce(b, f)
+	if l.peers != nil {
+		l.peers.Announce(b, f)
+	}
 }
 
 // commit writes the batch, shows it to readers and empties it.

@@ -88,13 +88,13 @@ func (l *Ledger) RestsOn(at Place) bool {
 
 // Examine judges a peer's claim that a checkpoint is false. fetch copies the peer's proof into an empty
 // ledger in memory, so that a wrong claim costs this node nothing that it holds.
-func (l *Ledger) Examine(ctx context.Context, at Place, fetch func(*Ledger) error) (proven bool, err error) {
+func (l *Ledger) Examine(ctx context.Context, at Place, claimant Peers, fetch func(*Ledger) error) (proven bool, err error) {
 	memory, err := store.OpenMemory()
 	if err != nil {
 		return false, err
 	}
 	defer func() { err = errors.Join(err, memory.Close()) }()
-	proof, err := Open(Config{Rules: l.rules, Store: memory, Key: l.key, Keep: []identity.NodeKey{at.Node}, Now: l.now})
+	proof, err := Open(Config{Rules: l.rules, Store: memory, Key: l.key, Keep: []identity.NodeKey{at.Node}, Now: l.now, Peers: claimant})
 	if err != nil {
 		return false, err
 	}

@@ -46,11 +46,22 @@ type Config struct {
 	// Confirm comes before each block of this node's. It says whether peers have shown that the store is
 	// not an old copy. Without it, the store is taken to be the latest.
 	Confirm func(context.Context) (bool, error)
+	// Peers may be nil, for a ledger that is on no network.
+	Peers Peers
 	// The rest have defaults.
 	Budget        int64
 	TrustedBudget int64
 	Now           func() time.Time
 	Log           *slog.Logger
+}
+
+// Peers is what a ledger needs of the network.
+type Peers interface {
+	// Announce is told, once it is on disk, of each block that this node makes and of each fork that it
+	// learns of. One argument is nil. It must not block.
+	Announce(*Block, *Fork)
+	// Recall asks for the blocks of one epoch from first to last. It returns the first few, verified, or none.
+	Recall(ctx context.Context, first Place, last Position) []*Block
 }
 
 // Ledger is safe for concurrent use. Its reads may be made inside a store update.
@@ -65,6 +76,7 @@ type Ledger struct {
 	confirm func(context.Context) (bool, error)
 	agent   ed25519.PrivateKey
 	archive func() bool
+	peers   Peers
 
 	// compacting is held through Compact, and guards the next three. It comes before sealing.
 	compacting     sync.Mutex
@@ -95,8 +107,6 @@ type Ledger struct {
 	room      room
 	feeds     map[*Feed]struct{}
 	disputed  map[identity.NodeKey]struct{}
-	announce  func(*Block, *Fork)
-	recall    Recaller
 	standings *lru.Cache[identity.AgentID, Standing]
 	agents    *lru.Cache[identity.AgentID, *Agent]
 }
@@ -107,9 +117,8 @@ func Open(config Config) (*Ledger, error) {
 		rules: config.Rules, store: config.Store, key: config.Key, self: identity.NodeOf(config.Key),
 		budget: cmp.Or(config.Budget, DefaultBudget), now: config.Now, confirm: config.Confirm, log: cmp.Or(config.Log, slog.New(slog.DiscardHandler)),
 		sealing: make(chan struct{}, 1), staged: make(chan struct{}, 1),
-		chains: map[identity.NodeKey]Chain{}, feeds: map[*Feed]struct{}{}, announce: func(*Block, *Fork) {},
+		chains: map[identity.NodeKey]Chain{}, feeds: map[*Feed]struct{}{}, peers: config.Peers,
 		rewritten: map[identity.NodeKey]int64{}, agent: config.Agent, archive: config.Archive, disputed: map[identity.NodeKey]struct{}{},
-		recall: func(context.Context, Place, Position) []*Block { return nil },
 	}
 	if l.archive == nil {
 		l.archive = func() bool { return false }
@@ -209,12 +218,4 @@ func (l *Ledger) Block(at Place) (*Block, error) {
 		b.End = b.End.add(&b.Entries[i])
 	}
 	return b, nil
-}
-
-// Announce sets the function that is told, once it is on disk, of each block that this node makes
-// and of each fork that it learns of. One argument is nil. The function must not block.
-func (l *Ledger) Announce(announce func(*Block, *Fork)) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.announce = announce
 }

@@ -14,22 +14,12 @@ import (
 var ErrNotRecalled error = fault.New("unavailable", "this node keeps only the recent blocks of that chain, and reaches no node "+
 	"that has the old ones; ask the chain's own node or a bootstrap node")
 
-// Recaller asks peers for the blocks of one epoch from first to last. It returns the first few, verified, or none.
-type Recaller func(ctx context.Context, first Place, last Position) []*Block
-
-// RecallWith sets how old blocks are fetched.
-func (l *Ledger) RecallWith(recall Recaller) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.recall = recall
-}
-
 // Recall fetches one or more of the blocks from first to last, which the chain Lacks. It stores none.
 func (l *Ledger) Recall(ctx context.Context, first Place, last Position) ([]*Block, error) {
-	l.mu.RLock()
-	recall := l.recall
-	l.mu.RUnlock()
-	blocks := recall(ctx, first, last)
+	if l.peers == nil {
+		return nil, ErrNotRecalled
+	}
+	blocks := l.peers.Recall(ctx, first, last)
 	if len(blocks) == 0 {
 		return nil, ErrNotRecalled
 	}

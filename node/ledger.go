@@ -15,12 +15,12 @@ import (
 	"hanse/node/upkeep/copies"
 )
 
-func (n *Node) openLedger(houses []identity.NodeKey) (err error) {
+func (n *Node) openLedger(houses []identity.NodeKey, peers ledger.Peers) (err error) {
 	n.ledger, err = ledger.Open(ledger.Config{
 		Rules: ledger.Rules{Network: n.network.ID, WorkBits: n.network.WorkBits}, Store: n.store, Key: n.keys.Node,
 		Agent: n.keys.Agent, Archive: n.member.IsBootstrap,
 		Anchors: append(slices.Clone(n.network.Anchors), identity.AgentOf(n.keys.Agent)),
-		Keep:    houses,
+		Keep:    houses, Peers: peers,
 		Confirm: func(ctx context.Context) (bool, error) { return n.copies.Await(ctx) },
 		Budget:  int64(n.Settings.Ledger.UntrustedMB) << 20, TrustedBudget: int64(n.Settings.Ledger.TrustedMB) << 20, Log: n.Log,
 	})
@@ -29,10 +29,11 @@ func (n *Node) openLedger(houses []identity.NodeKey) (err error) {
 
 // startLedger comes before any peer is dialled, so that each learns of the protocols at once.
 func (n *Node) startLedger(context.Context) (err error) {
-	if err := n.openLedger(n.member.Houses()); err != nil {
-		return err
+	open := func(peers ledger.Peers) (*ledger.Ledger, error) {
+		err := n.openLedger(n.member.Houses(), peers)
+		return n.ledger, err
 	}
-	if n.gossip, err = gossip.Start(n.host, n.ledger, n.member.BootstrapPeers, n.Log); err != nil {
+	if n.gossip, err = gossip.Start(n.host, open, n.member.BootstrapPeers, n.Log); err != nil {
 		return err
 	}
 	n.finally(n.gossip.Close)

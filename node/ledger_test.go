@@ -35,7 +35,7 @@ func outsider(t *testing.T, net *nodetest.Net) *lt.Node {
 	h, err := p2p.NewHost(o.Config.Key, []multiaddr.Multiaddr{multiaddr.StringCast("/ip4/127.0.0.1/tcp/0")}, nil, "test")
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, h.Close()) })
-	service, err := gossip.Start(h, o.Ledger, nil, slog.New(slog.DiscardHandler))
+	service, err := gossip.Start(h, o.Among, nil, slog.New(slog.DiscardHandler))
 	require.NoError(t, err)
 	t.Cleanup(service.Close)
 	require.NoError(t, h.Connect(t.Context(), net.Network.Ticket().Bootstrap[0]))

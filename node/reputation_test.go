@@ -185,7 +185,7 @@ func TestShuffledEntriesGiveIdenticalScoresOnThreeNodes(t *testing.T) {
 		}
 		feed := ledgertest.New(t, fmt.Sprint("feed ", i), onNetwork)
 		h := bareHost(t, feed.Config.Key)
-		service, err := gossip.Start(h, feed.Ledger, nil, n.Log)
+		service, err := gossip.Start(h, feed.Among, nil, n.Log)
 		require.NoError(t, err)
 		for _, c := range random.Perm(homes) {
 			feed.Learn(chains[c])

@@ -46,7 +46,7 @@ func WithLedger(ctx context.Context, folder config.Folder, use func(native.Ledge
 	if err != nil {
 		return err
 	}
-	if err := n.openLedger(houses); err != nil {
+	if err := n.openLedger(houses, nil); err != nil {
 		return err
 	}
 	return use(native.LedgerView{Ledger: n.ledger})

@@ -28,7 +28,7 @@ import (
 func gossipWith(t *testing.T, from *lt.Node, to *devnet.Node) (stop func()) {
 	host, err := p2p.NewHost(from.Config.Key, []multiaddr.Multiaddr{multiaddr.StringCast("/ip4/127.0.0.1/tcp/0")}, nil, "test")
 	require.NoError(t, err)
-	service, err := gossip.Start(host, from.Ledger, nil, slog.New(slog.DiscardHandler))
+	service, err := gossip.Start(host, from.Among, nil, slog.New(slog.DiscardHandler))
 	require.NoError(t, err)
 	stop = func() {
 		service.Close()

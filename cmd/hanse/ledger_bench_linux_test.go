@@ -195,7 +195,7 @@ func benchSettings(b *testing.B, shared *network.Network, untrustedMB int, boots
 func serveHistory(b *testing.B, history *lt.Node, listen string, announce ...multiaddr.Multiaddr) (h host.Host, service *gossip.Service) {
 	h, err := p2p.NewHost(history.Config.Key, []multiaddr.Multiaddr{multiaddr.StringCast(listen)}, announce, "bench")
 	require.NoError(b, err)
-	service, err = gossip.Start(h, history.Ledger, nil, slog.New(slog.DiscardHandler))
+	service, err = gossip.Start(h, history.Among, nil, slog.New(slog.DiscardHandler))
 	require.NoError(b, err)
 	b.Cleanup(func() {
 		service.Close()

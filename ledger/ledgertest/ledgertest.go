@@ -56,6 +56,7 @@ type Node struct {
 	*ledger.Ledger
 	Config ledger.Config
 	t      testing.TB
+	peers  *peers
 }
 
 // New opens a ledger with Key(name), on a store in memory unless an option gives one.
@@ -76,8 +77,11 @@ func New(t testing.TB, name string, options ...func(*ledger.Config)) *Node {
 
 // Restart forgets all that is not in the store.
 func (n *Node) Restart() {
+	n.peers = new(peers)
+	config := n.Config
+	config.Peers = n.peers
 	var err error
-	n.Ledger, err = ledger.Open(n.Config)
+	n.Ledger, err = ledger.Open(config)
 	require.NoError(n.t, err)
 }
 

@@ -129,10 +129,10 @@ func (p *past) hand(to *site) {
 // handCheckpoint is hand from the checkpoint on.
 func (p *past) handCheckpoint(from *ledger.Ledger, to *site) {
 	to.market().Close()
-	source := gossip.NewPuller(to.ledger()).From(func(_ context.Context, request []byte) ([]byte, error) {
+	source := gossip.NewPuller(to.ledger()).FromRole(func(_ context.Context, request []byte) ([]byte, error) {
 		return gossip.Answer(from, request)
-	})
-	require.NoError(p, source.As(func() gossip.Role { return gossip.Bootstrap }).SyncChain(p.ctx, p.host.Node))
+	}, func() gossip.Role { return gossip.Bootstrap })
+	require.NoError(p, source.SyncChain(p.ctx, p.host.Node))
 	require.False(p, to.ledger().Chain(p.host.Node).Whole())
 	p.restart(to)
 }

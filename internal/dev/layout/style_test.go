@@ -69,8 +69,6 @@ func isPlainHeader(first ast.Stmt, condition ast.Expr) bool {
 
 // lateHooks are the known exceptions, by package and field.
 var lateHooks = []string{
-	// Gossip is made from the ledger, which tells it of new blocks and asks it for old ones.
-	"ledger.announce", "ledger.recall", "gossip.role",
 	// These are changing state: what ends the current watch, and the latest scores.
 	"node/role/desk.overflow", "node/registry/search.rate",
 	// A command's flags fill in its options.

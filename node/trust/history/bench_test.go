@@ -66,12 +66,12 @@ func BenchmarkTwoYears(b *testing.B) {
 			c.skip(midnight.Add(day).Sub(c.now()))
 			for _, n := range writers {
 				require.NoError(b, n.Compact(b.Context()))
-				source := gossip.NewPuller(reader.Ledger).From(func(ctx context.Context, request []byte) ([]byte, error) {
+				source := gossip.NewPuller(reader.Ledger).FromRole(func(ctx context.Context, request []byte) ([]byte, error) {
 					answer, err := asking(n.Ledger)(ctx, request)
 					pulled += float64(len(answer))
 					return answer, err
-				})
-				require.NoError(b, source.As(bootstrap).Sync(b.Context()))
+				}, bootstrap)
+				require.NoError(b, source.Sync(b.Context()))
 			}
 			require.NoError(b, reader.Compact(b.Context()))
 			// All writers make their checkpoints on the same days, so one day's size says little.

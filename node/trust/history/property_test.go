@@ -153,16 +153,18 @@ var errLost = errors.New("lost")
 
 func (w *world) pull(p, from *peer) {
 	if p.sources[from] == nil {
-		p.sources[from] = gossip.NewPuller(p.Ledger).From(func(ctx context.Context, request []byte) ([]byte, error) {
+		ask := func(ctx context.Context, request []byte) ([]byte, error) {
 			if w.random.Float64() < w.loss {
 				return nil, errLost
 			}
 			w.seen[fmt.Sprint("request ", request[0])]++
 			return asking(from.Ledger)(ctx, request)
-		})
+		}
+		puller := gossip.NewPuller(p.Ledger)
+		p.sources[from] = puller.From(ask)
 		if p != w.whole && from != w.whole {
 			// Taking every peer's checkpoints tries more orders than a real network would.
-			p.sources[from].As(bootstrap)
+			p.sources[from] = puller.FromRole(ask, bootstrap)
 		}
 	}
 	if err := p.sources[from].Sync(w.t.Context()); err != nil {
