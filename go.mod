@@ -242,3 +242,5 @@ require (
 	gopkg.in/yaml.v2 v2.4.0 // indirect
 	lukechampine.com/blake3 v1.5.1 // indirect
 )
+
+ignore ./interop/node_modules
