@@ -3,6 +3,7 @@ package gossip
 import (
 	"context"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -130,7 +131,7 @@ func TestAWrongClaimOfAFalseCheckpointChangesNothing(t *testing.T) {
 func lieAbout(t *testing.T, author *lt.Node, previous ledger.Position, withheld ...*ledger.Block) *lt.Node {
 	c, err := author.NextCheckpoint(t.Context())
 	require.NoError(t, err)
-	heads := append(withheld, author.Held()[len(author.Held())-1])
+	heads := append(slices.Clone(withheld), author.Held()[len(author.Held())-1])
 	c.Previous, c.Pages, c.Covers, c.Hashes = previous, nil, nil, nil
 	for _, head := range heads {
 		c.Covers, c.Hashes = append(c.Covers, head.Position), append(c.Hashes, head.Hash)

@@ -30,7 +30,7 @@ func ReadAll(r io.Reader) ([]byte, error) {
 		}
 		parts = append(parts, chunk[:filled])
 	}
-	if err == io.EOF {
+	if err == io.EOF { //nolint:errorlint // An error that wraps it is a broken stream, as for io.ReadAll.
 		err = nil
 	}
 	return bytes.Join(parts, nil), err

@@ -31,8 +31,8 @@ func ContentHash(salt string, value jsontext.Value) string {
 	defer memory.Work(canonicalCopies * len(value))()
 	buffer := hashBuffers.Get().(*[]byte)
 	defer hashBuffers.Put(buffer)
-	salted := append((*buffer)[:0], salt...)
-	*buffer, _ = jsontext.AppendFormat(salted, value, canonicalForm) // Invalid JSON is appended as it is.
+	*buffer = append((*buffer)[:0], salt...)
+	*buffer, _ = jsontext.AppendFormat(*buffer, value, canonicalForm) // Invalid JSON is appended as it is.
 	return identity.Hash(sha256.Sum256(*buffer)).String()
 }
 
