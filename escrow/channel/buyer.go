@@ -114,7 +114,7 @@ func (b *buyer) boughtPrefix() string   { return b.prefix + "bought/" }
 func (b *buyer) boughtKey(id ID) string { return b.boughtPrefix() + id.Hex() }
 
 func (b *buyer) load(s *supplier) (bought, error) {
-	return loadOrZero[bought](b.Store, b.boughtKey(s.id))
+	return store.OrZero(store.Load[bought](b.Store, b.boughtKey(s.id)))
 }
 
 // register returns the channel with those terms.

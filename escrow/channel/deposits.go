@@ -62,7 +62,7 @@ func (s *seller) observe(tx *store.Tx, c *customer, record *sold, read state) er
 }
 
 func (s *seller) changeAdvance(tx *store.Tx, rule func(*advance) error) error {
-	a, err := loadOrZero[advance](tx, s.advanceKey())
+	a, err := store.OrZero(store.Load[advance](tx, s.advanceKey()))
 	if err != nil {
 		return err
 	}

@@ -97,7 +97,7 @@ func (b *buyer) fund(ctx context.Context, s *supplier, ceiling money.Amount) err
 // loadWithRoom reads a channel, and at the same instant how far the limit lets its balance grow.
 func (b *buyer) loadWithRoom(s *supplier) (record bought, room money.Amount, err error) {
 	err = b.Store.View(func(r store.Reader) (err error) {
-		if record, err = loadOrZero[bought](r, b.boughtKey(s.id)); err != nil {
+		if record, err = store.OrZero(store.Load[bought](r, b.boughtKey(s.id))); err != nil {
 			return err
 		}
 		room, err = b.room(r)

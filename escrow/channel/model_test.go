@@ -353,7 +353,7 @@ func runCheats(t *testing.T, seed uint64) {
 	cheat.steal(victim.channel().id)
 	require.NoError(t, victim.close(true))
 	require.NoError(t, victim.upkeep())
-	lost := fortune - victim.chain.balance(victim.Address()) - must(loadOrZero[money.Amount](victim.disk, receiptsKey))
+	lost := fortune - victim.chain.balance(victim.Address()) - must(store.OrZero(store.Load[money.Amount](victim.disk, receiptsKey)))
 	require.LessOrEqual(t, lost, atOnce*price)
 	require.Equal(t, lost, victim.blamed)
 

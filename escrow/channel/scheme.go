@@ -6,7 +6,6 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -155,15 +154,6 @@ func (b *base) derive(purpose, subject string) common.Hash {
 	mac := hmac.New(sha256.New, b.Secret)
 	mac.Write([]byte("hanse/channel/" + purpose + "/" + subject))
 	return common.Hash(mac.Sum(nil))
-}
-
-// loadOrZero reads a record that starts out empty.
-func loadOrZero[T any](r store.Reader, key string) (T, error) {
-	record, err := store.Load[T](r, key)
-	if errors.Is(err, store.ErrNotFound) {
-		err = nil
-	}
-	return record, err
 }
 
 // gasWatch remembers whether this node can transact with the contract, and at what price.

@@ -75,12 +75,14 @@ func newSeller(shared *base) (*seller, error) {
 	return s, s.holdShares()
 }
 
-func (s *seller) soldPrefix() string       { return s.prefix + "sold/" }
-func (s *seller) soldKey(id ID) string     { return s.soldPrefix() + id.Hex() }
-func (s *seller) termsKey(id ID) string    { return s.prefix + "sold-terms/" + id.Hex() }
-func (s *seller) advanceKey() string       { return s.prefix + "advance" }
-func (s *seller) isPeers(t Terms) bool     { return t.Salt == common.Hash(s.Node) }
-func (s *seller) load(id ID) (sold, error) { return loadOrZero[sold](s.Store, s.soldKey(id)) }
+func (s *seller) soldPrefix() string    { return s.prefix + "sold/" }
+func (s *seller) soldKey(id ID) string  { return s.soldPrefix() + id.Hex() }
+func (s *seller) termsKey(id ID) string { return s.prefix + "sold-terms/" + id.Hex() }
+func (s *seller) advanceKey() string    { return s.prefix + "advance" }
+func (s *seller) isPeers(t Terms) bool  { return t.Salt == common.Hash(s.Node) }
+func (s *seller) load(id ID) (sold, error) {
+	return store.OrZero(store.Load[sold](s.Store, s.soldKey(id)))
+}
 
 // customer finds a channel that is on record, or fails with store.ErrNotFound.
 func (s *seller) customer(id ID) (*customer, error) {

@@ -67,7 +67,7 @@ func (s *seller) sharePrefix() string { return s.prefix + "share/" }
 
 func (s *seller) changeShare(tx *store.Tx, from, to common.Address, rule func(*share)) (share, error) {
 	key := fmt.Sprintf("%s%x/%x", s.sharePrefix(), from, to)
-	record, err := loadOrZero[share](tx, key)
+	record, err := store.OrZero(store.Load[share](tx, key))
 	if err != nil {
 		return record, err
 	}

@@ -98,7 +98,7 @@ func (b *buyer) compare(ctx context.Context, s *supplier) (agreed bool, err erro
 	// Reading on the writer comes after every call that had already begun.
 	var inFlight money.Amount
 	err = b.Store.Update(func(tx *store.Tx) error {
-		record, err := loadOrZero[bought](tx, b.boughtKey(s.id))
+		record, err := store.OrZero(store.Load[bought](tx, b.boughtKey(s.id)))
 		inFlight = record.Open.Minus(money.Amount(s.refused.Load()))
 		return err
 	})

@@ -229,20 +229,20 @@ type openCall struct {
 const openKey, receiptsKey = "test/open", "test/receipts"
 
 func (p *party) openCalls() map[string]openCall {
-	return must(loadOrZero[map[string]openCall](p.disk, openKey))
+	return must(store.OrZero(store.Load[map[string]openCall](p.disk, openKey)))
 }
 
 func noteOpen(tx *store.Tx, call openCall) error {
 	open := map[string]openCall{}
-	maps.Copy(open, must(loadOrZero[map[string]openCall](tx, openKey)))
+	maps.Copy(open, must(store.OrZero(store.Load[map[string]openCall](tx, openKey))))
 	open[call.Charge.Request] = call
 	return tx.Save(openKey, open)
 }
 
 func noteEnded(tx *store.Tx, c escrow.Charge) error {
-	open := must(loadOrZero[map[string]openCall](tx, openKey))
+	open := must(store.OrZero(store.Load[map[string]openCall](tx, openKey)))
 	delete(open, c.Request)
-	return errors.Join(tx.Save(openKey, open), tx.Save(receiptsKey, must(loadOrZero[money.Amount](tx, receiptsKey))+c.Amount))
+	return errors.Join(tx.Save(openKey, open), tx.Save(receiptsKey, must(store.OrZero(store.Load[money.Amount](tx, receiptsKey)))+c.Amount))
 }
 
 func (p *party) challenge(ceiling money.Amount, why *escrow.Refusal) (string, error) {
@@ -442,7 +442,7 @@ func requirePaid(t testing.TB, buyer *party, total money.Amount) {
 // requireBooksTie checks that a party's receipts and moves explain what it holds in channels.
 func requireBooksTie(t testing.TB, p *party, direction int64) {
 	t.Helper()
-	explained := direction * int64(must(loadOrZero[money.Amount](p.disk, receiptsKey)))
+	explained := direction * int64(must(store.OrZero(store.Load[money.Amount](p.disk, receiptsKey))))
 	explained += int64(must(p.base.journal.Totals(p.disk)).ByAccount[journal.Channel])
 	require.EqualValues(t, must(p.Held()), explained, "the books of the %s", p.name)
 }

@@ -26,14 +26,14 @@ func newManifests() manifests {
 
 // save stores a delivery, with a hash in place of its manifest.
 func (m manifests) save(tx *store.Tx, id string, d *delivery) error {
-	stored := *d
 	if d.Manifest != nil {
 		d.ManifestHash = sha256.Sum256(d.Manifest)
-		stored.Manifest, stored.ManifestHash = nil, d.ManifestHash
+		if !m.stored.Contains(d.ManifestHash) {
+			tx.Set(manifestPrefix+d.ManifestHash.String(), d.Manifest)
+		}
 	}
-	if d.Manifest != nil && !m.stored.Contains(d.ManifestHash) {
-		tx.Set(manifestPrefix+d.ManifestHash.String(), d.Manifest)
-	}
+	stored := *d
+	stored.Manifest = nil
 	return tx.Save(deliveryPrefix+id, stored)
 }
 

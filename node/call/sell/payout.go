@@ -112,7 +112,7 @@ func errOtherChain(paid escrow.Charge) error {
 }
 
 // Unrefunded lists the request ids of failed calls whose payers have not been paid back.
-func (s *Seller) Unrefunded() ([]string, error) { return s.listed(unrefundedPrefix) }
+func (s *Seller) Unrefunded() ([]string, error) { return store.Keys(s.cfg.Store, unrefundedPrefix) }
 
 // Refund pays what a failed call owes from this node's wallet, once, and returns how that stands.
 func (s *Seller) Refund(ctx context.Context, id string) (call.Sale, error) {

@@ -5,7 +5,6 @@ import (
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
-	"strings"
 	"time"
 
 	"hanse/escrow"
@@ -113,14 +112,6 @@ func (s *Seller) sale(id string) (sale, error) {
 		record.Payment, err = s.cfg.Schemes.Refresh(record.Payment)
 	}
 	return record, err
-}
-
-func (s *Seller) listed(prefix string) (ids []string, err error) {
-	err = s.cfg.Store.Scan(prefix, "", func(key string, _ []byte) error {
-		ids = append(ids, strings.TrimPrefix(key, prefix))
-		return nil
-	})
-	return ids, err
 }
 
 // Sales visits the sales made since a time, newest first. visit may return store.Stop.

@@ -102,7 +102,7 @@ func New(cfg Config) (*Seller, error) {
 func (s *Seller) resume() error {
 	// A sale that ends moves to one of the first two lists, so those are read before any is started.
 	for _, prefix := range []string{unrefundedPrefix, unsharedPrefix, orderPrefix} {
-		ids, err := s.listed(prefix)
+		ids, err := store.Keys(s.cfg.Store, prefix)
 		if err != nil {
 			return err
 		}
