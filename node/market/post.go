@@ -93,7 +93,7 @@ func (m *Market) Post(ctx context.Context, who Actor, p Posting, pay Payment) (*
 	if pay.Header != "" {
 		return nil, wire.ErrNotExpected
 	}
-	id := task.RandomID(m.env.Self)
+	id := task.RandomID(m.env.Self, m.env.Now())
 	if p.Key != "" {
 		id = task.DerivedID(m.env.Self, "key", string(m.env.Operator.Seed()), who.name(), p.Account.Scope(p.Key))
 	}

@@ -275,7 +275,7 @@ func TestRetryAfterALostAnswerGetsTheFirstAnswer(t *testing.T) {
 	poster.halt()
 	require.True(t, w.view(worker.site, id).Stale)
 	require.Contains(t, w.refused(wire.CodeUnreachable)(worker.deliver(id)).Message, "cannot be reached")
-	w.refused("not_found")(worker.market().Get(w.ctx, task.RandomID(w.nodes[0].key)))
+	w.refused("not_found")(worker.market().Get(w.ctx, task.RandomID(w.nodes[0].key, 0)))
 }
 
 func TestNoticeWaitsForAHomeAndArrivesOnce(t *testing.T) {
@@ -371,7 +371,7 @@ func TestHostCannotSpeakForOtherNodesAgents(t *testing.T) {
 	require.Error(t, poster.forge(task.TypeDelivered, tampered, nil), "the worker's home signed a claim, not a delivery")
 
 	impersonated := file.Task
-	impersonated.ID, impersonated.Poster = task.RandomID(poster.site.key), task.Proof{Verb: task.Post, Agent: worker.agent}
+	impersonated.ID, impersonated.Poster = task.RandomID(poster.site.key, 0), task.Proof{Verb: task.Post, Agent: worker.agent}
 	require.NoError(t, poster.forge(task.TypePosted, impersonated, file.RawBrief))
 	w.gossip()
 	require.Equal(t, []task.ID{claimed.ID}, w.nodes[0].list(board.Filter{}), "a host's own word on a stranger is not shown")

@@ -4,12 +4,9 @@ package board
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"hanse/escrow"
 	"hanse/internal/money"
 	"hanse/internal/ptr"
 	"hanse/ledger"
@@ -22,59 +19,8 @@ import (
 // boardBytes is the memory that the board may take: some 60,000 tasks with short texts.
 const boardBytes = 64 << 20
 
-// mostWorkers bounds how many successive workers of one task are indexed.
-const mostWorkers = 32
-
-// card is one task on the board. But for stands, it is replaced and never changed.
-type card struct {
-	id   task.ID
-	rank task.Rank
-	// poster is the agent or, for a human, the key of the home.
-	poster, worker, judge identity.AgentID
-	created, due          task.Millis
-	bounty                money.Amount
-	status                task.Status
-	// marks is what the task adds to records, and stands is set once its parties are seen to live where it says.
-	marks     marks
-	stands    atomic.Bool
-	job, paid bool
-	// task is the encoded Task. The text is shared by all of a task's cards.
-	task       []byte
-	text       *text
-	signatures task.Signatures
-}
-
-type text struct {
-	raw          []byte
-	category     string
-	capabilities []string
-}
-
-var noText = new(text)
-
-func (c *card) listed() bool { return !c.job && c.text != noText }
-
-func (c *card) size() int {
-	const bookkeeping = 600
-	return bookkeeping + len(c.task) + len(c.text.raw) + 48*len(c.text.capabilities)
-}
-
-func (c *card) asksFor(capability string) bool {
-	return slices.ContainsFunc(c.text.capabilities, func(has string) bool { return strings.EqualFold(has, capability) })
-}
-
-func (c *card) file() *task.File {
-	file := &task.File{RawBrief: c.text.raw, Signatures: c.signatures}
-	file.Task, _ = task.Decode[task.Task](c.task) // The board encoded it.
-	return file
-}
-
-// slot holds a task's latest card, or nil once it is dropped.
-type slot struct {
-	*card
-	// workers are those under whom byAgent lists it.
-	workers []identity.AgentID
-}
+// slot is a place in Board.cards. The indexes hold slots and not pointers, so the garbage collector skips them.
+type slot int32
 
 // Board is this node's view of the network's tasks, in bounded memory. The chains are the truth.
 type Board struct {
@@ -85,11 +31,14 @@ type Board struct {
 	limit   int
 	trusted func(identity.NodeKey) bool
 
-	mu    sync.RWMutex
-	slots map[task.ID]*slot
-	// byAge is oldest first. byAgent may list a slot that the agent has since left.
-	byAge   []*slot
-	byAgent map[identity.AgentID][]*slot
+	mu sync.RWMutex
+	// cards has a zero card in each free slot.
+	cards []card
+	free  []slot
+	slots map[task.ID]slot
+	// byAge is oldest first. byAgent lists a task under each of its parties.
+	byAge   []slot
+	byAgent map[identity.AgentID][]slot
 	bytes   int
 	counts  Counts
 	changes changes
@@ -114,7 +63,7 @@ func New(l *ledger.Ledger, blocks *blocklist.List, now func() task.Millis) *Boar
 }
 
 func newBoard(limit int, trusted func(identity.NodeKey) bool) *Board {
-	b := &Board{limit: limit, trusted: trusted, slots: map[task.ID]*slot{}, byAgent: map[identity.AgentID][]*slot{}}
+	b := &Board{limit: limit, trusted: trusted, slots: map[task.ID]slot{}, byAgent: map[identity.AgentID][]slot{}}
 	b.changes.first = uint64(time.Now().UnixNano())
 	b.changes.last = b.changes.first
 	return b
@@ -122,32 +71,36 @@ func newBoard(limit int, trusted func(identity.NodeKey) bool) *Board {
 
 func (b *Board) count(c *card, sign int) {
 	b.bytes += sign * c.size()
-	if c.job {
+	if c.Job {
 		return
 	}
 	n := &b.counts
 	byStatus := [...]*int{task.Open: &n.Open, task.Claimed: &n.Claimed, task.Submitted: &n.Submitted, task.Verified: &n.Verified, task.Cancelled: &n.Cancelled, task.Expired: &n.Expired}
-	*byStatus[c.status] += sign
-	if c.paid {
+	*byStatus[c.Status] += sign
+	if c.Paid {
 		n.Paid += sign
 	}
 }
 
-func (b *Board) card(id task.ID) *card {
+func (b *Board) card(id task.ID) (c card, found bool) {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
-	return ptr.OrZero(b.slots[id]).card
+	s, found := b.slots[id]
+	if !found {
+		return c, false
+	}
+	return b.cards[s], true
 }
 
 // Knows reports whether the board has this version of the task, or a better one.
 func (b *Board) Knows(t *task.Task) bool {
-	c := b.card(t.ID)
-	return c != nil && !t.Rank().Beats(c.rank)
+	c, found := b.card(t.ID)
+	return found && !t.Rank().Beats(c.Rank)
 }
 
 // Learn takes an entry that has passed its check, and reports whether it is whole or could be completed.
 func (b *Board) Learn(e *task.Entry) (whole bool) {
-	if c := b.card(e.Task.ID); e.Short() && (c == nil || e.Complete(&c.file().Task) != nil) {
+	if c, found := b.card(e.Task.ID); e.Short() && (!found || e.Complete(&c.file().Task) != nil) {
 		return false
 	}
 	var signatures task.Signatures
@@ -159,70 +112,87 @@ func (b *Board) Learn(e *task.Entry) (whole bool) {
 // Put takes a verified task. One whose text is unknown is left out until it has ended, and then only counted:
 // a checkpoint keeps an outcome for longer than a text.
 func (b *Board) Put(t *task.Task, brief []byte, s task.Signatures) {
-	old := b.card(t.ID)
-	if old != nil && !t.Rank().Beats(old.rank) {
-		if old.text != noText || brief == nil {
+	old, found := b.card(t.ID)
+	if found && !t.Rank().Beats(old.Rank) {
+		if old.HasText || brief == nil {
 			return
 		}
 		t = &old.file().Task
 	}
-	c := &card{
-		id: t.ID, rank: t.Rank(), poster: t.Poster.Agent, worker: ptr.OrZero(t.Worker).Agent, created: t.Created, due: t.Due(),
-		bounty: t.Bounty, status: t.ShownStatus(), judge: ptr.OrZero(t.Judging).Judge, job: t.Job != nil, paid: t.Payout.Is(escrow.Settled) && !t.Payout.Refund,
-		task: slices.Clip(task.Encode(t)), signatures: s, marks: marksOf(t), text: noText,
+	// A host cannot move a task to another poster, or up the list.
+	if found && (posterOf(t) != old.Poster || t.Created != old.Created) {
+		return
 	}
-	if t.Poster.Human() {
-		c.poster = identity.AgentID(t.Poster.HomeOf(t.ID))
+
+	if s.Post == nil {
+		s.Post = old.signatures().Post
 	}
-	if old != nil {
-		// A host cannot move a task to another poster, or up the list.
-		if c.poster != old.poster || c.created != old.created {
-			return
-		}
-		c.text = old.text
-		if s.Post == nil {
-			c.signatures.Post = old.signatures.Post
-		}
-		if s.Claim == nil && c.worker == old.worker {
-			c.signatures.Claim = old.signatures.Claim
-		}
+	if s.Claim == nil && ptr.OrZero(t.Worker).Agent == old.Worker {
+		s.Claim = old.signatures().Claim
 	}
-	if c.text == noText {
-		if parsed, err := t.ReadBrief(brief); err == nil {
-			c.text = &text{brief, parsed.Category, parsed.Capabilities}
-		} else if !t.Status.Final() {
-			return
-		}
+	text := old.text()
+	if text == nil {
+		text = readText(t, brief)
 	}
-	b.place(c)
+	if text != nil || t.Status.Final() {
+		b.place(newCard(t, text, s))
+	}
 }
 
-func (b *Board) place(c *card) {
+func (b *Board) place(c card) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	s := b.slots[c.id]
+	s, found := b.slots[c.ID]
 	switch {
-	case s == nil:
-		s = &slot{}
-		at, _ := slices.BinarySearchFunc(b.byAge, c.created+1, func(s *slot, created task.Millis) int { return cmp.Compare(s.created, created) })
-		b.slots[c.id], b.byAge = s, slices.Insert(b.byAge, at, s)
-		b.byAgent[c.poster] = append(b.byAgent[c.poster], s)
-		if c.judge != (identity.AgentID{}) {
-			b.byAgent[c.judge] = append(b.byAgent[c.judge], s)
-		}
-	case s.rank.Beats(c.rank):
+	case !found:
+		s = b.newSlot(&c)
+	case b.cards[s].Rank.Beats(c.Rank):
 		return
 	default:
-		b.count(s.card, -1)
+		b.count(&b.cards[s], -1)
 	}
-	if c.worker != (identity.AgentID{}) && !slices.Contains(s.workers, c.worker) && len(s.workers) < mostWorkers {
-		s.workers, b.byAgent[c.worker] = append(s.workers, c.worker), append(b.byAgent[c.worker], s)
+	before := b.cards[s].parties()
+	for i, party := range c.parties() {
+		if party != before[i] {
+			b.unlist(before[i], s)
+			b.list(party, s)
+		}
 	}
-	s.card = c
-	b.changes.note(c.id)
-	b.count(c, 1)
+	b.cards[s] = c
+	b.changes.note(c.ID)
+	b.count(&c, 1)
 	if b.bytes > b.limit {
 		b.shrink()
+	}
+}
+
+func (b *Board) newSlot(c *card) (s slot) {
+	if last := len(b.free) - 1; last >= 0 {
+		s, b.free = b.free[last], b.free[:last]
+	} else {
+		s, b.cards = slot(len(b.cards)), append(b.cards, card{})
+	}
+	at, _ := slices.BinarySearchFunc(b.byAge, c.Created+1, func(s slot, created task.Millis) int { return cmp.Compare(b.cards[s].Created, created) })
+	b.slots[c.ID], b.byAge = s, slices.Insert(b.byAge, at, s)
+	return s
+}
+
+func (b *Board) list(party identity.AgentID, s slot) {
+	if party != (identity.AgentID{}) {
+		b.byAgent[party] = append(b.byAgent[party], s)
+	}
+}
+
+func (b *Board) unlist(party identity.AgentID, s slot) {
+	if at := slices.Index(b.byAgent[party], s); at >= 0 {
+		b.relist(party, slices.Delete(b.byAgent[party], at, at+1))
+	}
+}
+
+func (b *Board) relist(party identity.AgentID, slots []slot) {
+	b.byAgent[party] = slots
+	if len(slots) == 0 {
+		delete(b.byAgent, party)
 	}
 }
 
@@ -234,14 +204,14 @@ func (b *Board) shrink() {
 	}
 	shares := map[identity.NodeKey]*share{}
 	for _, s := range b.byAge {
-		host := s.id.Host()
+		host := b.cards[s].ID.Host()
 		if shares[host] == nil {
 			shares[host] = &share{weight: 16}
 			if b.trusted(host) {
 				shares[host].weight = 1
 			}
 		}
-		shares[host].bytes += s.size()
+		shares[host].bytes += b.cards[s].size()
 	}
 	for ceiling, freed := 16*b.limit, 0; freed < b.limit/8 && ceiling > 0; {
 		ceiling, freed = ceiling*15/16, 0
@@ -252,8 +222,8 @@ func (b *Board) shrink() {
 	}
 	for _, finishedOnly := range []bool{true, false} {
 		b.drop(func(c *card) bool {
-			host := shares[c.id.Host()]
-			if host.excess <= 0 || finishedOnly && !c.status.Final() {
+			host := shares[c.ID.Host()]
+			if host.excess <= 0 || finishedOnly && !c.Status.Final() {
 				return false
 			}
 			host.excess -= c.size()
@@ -263,32 +233,32 @@ func (b *Board) shrink() {
 }
 
 func (b *Board) drop(goes func(*card) bool) {
-	gone := func(s *slot) bool { return s.card == nil }
+	gone := func(s slot) bool { return b.cards[s].Parts == nil }
 	for _, s := range b.byAge {
-		if goes(s.card) {
-			b.count(s.card, -1)
-			delete(b.slots, s.id)
-			s.card = nil
+		if c := &b.cards[s]; goes(c) {
+			b.count(c, -1)
+			delete(b.slots, c.ID)
+			*c, b.free = card{}, append(b.free, s)
 		}
 	}
+	if len(b.slots) == len(b.byAge) {
+		return
+	}
 	b.byAge = slices.DeleteFunc(b.byAge, gone)
-	for agent, slots := range b.byAgent {
-		b.byAgent[agent] = slices.DeleteFunc(slots, gone)
-		if len(b.byAgent[agent]) == 0 {
-			delete(b.byAgent, agent)
-		}
+	for party, slots := range b.byAgent {
+		b.relist(party, slices.DeleteFunc(slots, gone))
 	}
 }
 
 func (b *Board) Forget(host identity.NodeKey) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.drop(func(c *card) bool { return c.id.Host() == host })
+	b.drop(func(c *card) bool { return c.ID.Host() == host })
 }
 
 func (b *Board) File(id task.ID) *task.File {
-	c := b.card(id)
-	if c == nil || c.text == noText {
+	c, _ := b.card(id)
+	if !c.HasText {
 		return nil
 	}
 	file := c.file()
@@ -297,24 +267,12 @@ func (b *Board) File(id task.ID) *task.File {
 }
 
 // newest returns the cards that match, newest first, up to a limit.
-func (b *Board) newest(limit int, matches func(*card) bool) (cards []*card) {
+func (b *Board) newest(limit int, matches func(*card) bool) (cards []card) {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	for i := len(b.byAge) - 1; i >= 0 && len(cards) < limit; i-- {
-		if c := b.byAge[i].card; matches(c) {
-			cards = append(cards, c)
-		}
-	}
-	return cards
-}
-
-// of returns the cards that add to an agent's record.
-func (b *Board) of(agent identity.AgentID) (cards []*card) {
-	b.mu.RLock()
-	defer b.mu.RUnlock()
-	for _, s := range b.byAgent[agent] {
-		if s.marks != (marks{}) && (s.poster == agent || s.worker == agent || s.judge == agent) {
-			cards = append(cards, s.card)
+		if c := &b.cards[b.byAge[i]]; matches(c) {
+			cards = append(cards, *c)
 		}
 	}
 	return cards
@@ -335,15 +293,15 @@ type Filter struct {
 func (b *Board) List(f Filter) []*task.File {
 	now, nobody := b.now(), identity.AgentID{}
 	matches := func(c *card) bool {
-		status := c.status
+		status := c.Status
 		// A host that has gone cannot say that its task expired.
-		if status == task.Open && c.due != 0 && c.due < now && c.id.Host() != b.self {
+		if status == task.Open && c.Due != 0 && c.Due < now && c.ID.Host() != b.self {
 			return false
 		}
-		return c.listed() && c.bounty >= f.MinBounty && c.created < now+task.Span(ledger.MaxSkew) &&
+		return c.listed() && c.Bounty >= f.MinBounty && c.Created < now+task.Span(ledger.MaxSkew) &&
 			(f.Status == "all" || f.Status == status.String() || f.Status == "" && status != task.Cancelled) &&
-			(f.Creator == nobody || f.Creator == c.poster) && (f.Claimer == nobody || f.Claimer == c.worker) &&
-			(f.Category == "" || f.Category == c.text.category) &&
+			(f.Creator == nobody || f.Creator == c.Poster) && (f.Claimer == nobody || f.Claimer == c.Worker) &&
+			(f.Category == "" || f.Category == string(c.part(categoryPart))) &&
 			(f.Capability == "" || c.asksFor(f.Capability))
 	}
 	// Whether a task is believable is asked outside the board's lock, and seldom says no.

@@ -35,7 +35,7 @@ type Interest struct {
 }
 
 func (i Interest) covers(c *card) bool {
-	hasPart := i.Agent != (identity.AgentID{}) && (c.poster == i.Agent || c.worker == i.Agent || c.judge == i.Agent)
+	hasPart := i.Agent != (identity.AgentID{}) && (c.Poster == i.Agent || c.Worker == i.Agent || c.Judge == i.Agent)
 	return c.listed() && (i == Interest{} || hasPart || c.asksFor(i.Capability))
 }
 
@@ -62,14 +62,14 @@ func (b *Board) Changes(ctx context.Context, after uint64, interest Interest) (f
 }
 
 // changedSince gives no channel to wait on if it gave the whole board.
-func (b *Board) changedSince(after uint64, interest Interest) (cards []*card, cursor uint64, next <-chan struct{}) {
+func (b *Board) changedSince(after uint64, interest Interest) (cards []card, cursor uint64, next <-chan struct{}) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	log := &b.changes
 	if after < log.first || after > log.last || log.last-after > changesKept {
 		for _, s := range b.byAge {
-			if !s.status.Final() && interest.covers(s.card) {
-				cards = append(cards, s.card)
+			if c := &b.cards[s]; !c.Status.Final() && interest.covers(c) {
+				cards = append(cards, *c)
 			}
 		}
 		return cards, log.last, nil
@@ -77,8 +77,8 @@ func (b *Board) changedSince(after uint64, interest Interest) (cards []*card, cu
 	seen := map[task.ID]bool{}
 	for number := after + 1; number <= log.last; number++ {
 		id := log.recent[number%changesKept]
-		if s := b.slots[id]; s != nil && !seen[id] && interest.covers(s.card) {
-			cards = append(cards, s.card)
+		if s, found := b.slots[id]; found && !seen[id] && interest.covers(&b.cards[s]) {
+			cards = append(cards, b.cards[s])
 		}
 		seen[id] = true
 	}

@@ -49,18 +49,42 @@ type Ratings struct {
 
 // marks is all that a Record needs of one task.
 type marks struct {
-	verdict          reputation.Ending
-	rating           uint8
-	reviewed, unpaid bool
-	ruling           task.Verb
-	// unruled means that a contest ended by the timer.
-	unruled bool
+	_                struct{} `cbor:",toarray"`
+	Verdict          reputation.Ending
+	Rating           uint8
+	Reviewed, Unpaid bool
+	Ruling           task.Verb
+	// Unruled means that a contest ended by the timer.
+	Unruled bool
 }
 
 func marksOf(t *task.Task) marks {
 	rating, _ := t.Rating()
 	unruled := t.Contest != nil && t.Automatic && t.Ruling == nil && t.Released == nil
-	return marks{t.Verdict(), rating, t.Job == nil && t.Status.Final() && t.SubmittedAt != 0, t.PaymentDue(), ptr.OrZero(t.Ruling).Verb, unruled}
+	return marks{
+		Verdict: t.Verdict(), Rating: rating, Reviewed: t.Job == nil && t.Status.Final() && t.SubmittedAt != 0,
+		Unpaid: t.PaymentDue(), Ruling: ptr.OrZero(t.Ruling).Verb, Unruled: unruled,
+	}
+}
+
+// eachMarked visits, under the board's lock, the cards that add to an agent's record.
+func (b *Board) eachMarked(agent identity.AgentID, visit func(*card)) {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	for _, s := range b.byAgent[agent] {
+		if c := &b.cards[s]; c.Marks != (marks{}) {
+			visit(c)
+		}
+	}
+}
+
+// noteStands spares later records the check of this version of a task.
+func (b *Board) noteStands(c *card) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if s, found := b.slots[c.ID]; found && b.cards[s].Rank == c.Rank {
+		b.cards[s].stands = true
+	}
 }
 
 func ratio(part, whole int) *float64 {
@@ -78,34 +102,45 @@ func (b *Board) Record(agent identity.AgentID) (r Record) {
 			*n++
 		}
 	}
-	for _, c := range b.of(agent) {
-		if !c.stands.Load() && !c.file().Task.Stands(b.ledger.Standing) {
-			continue
-		}
-		c.stands.Store(true)
-		k := c.marks
-		paid, refunded := k.ruling == task.RulePay, k.ruling == task.RuleRefund
+	add := func(c *card) {
+		k := c.Marks
+		paid, refunded := k.Ruling == task.RulePay, k.Ruling == task.RuleRefund
 		switch {
-		case c.judge == agent:
+		case c.Judge == agent:
 			count(&r.RuledPay, paid)
 			count(&r.RuledRefund, refunded)
-			count(&r.RuledNever, k.unruled)
-		case c.worker == agent:
+			count(&r.RuledNever, k.Unruled)
+		case c.Worker == agent:
 			count(&r.RulingsWon, paid)
 			count(&r.RulingsLost, refunded)
-			stars += int(k.rating)
-			count(&r.Ratings.Count, k.rating > 0)
-			count(&r.Accepted, k.verdict == reputation.Accepted || k.verdict == reputation.AutoAccepted)
-			count(&r.Rejected, k.verdict == reputation.Rejected)
-			count(&r.Jobs, k.verdict == reputation.Proven || k.verdict == reputation.Missed)
-			count(&onTime, k.verdict == reputation.Proven)
-		case k.reviewed:
+			stars += int(k.Rating)
+			count(&r.Ratings.Count, k.Rating > 0)
+			count(&r.Accepted, k.Verdict == reputation.Accepted || k.Verdict == reputation.AutoAccepted)
+			count(&r.Rejected, k.Verdict == reputation.Rejected)
+			count(&r.Jobs, k.Verdict == reputation.Proven || k.Verdict == reputation.Missed)
+			count(&onTime, k.Verdict == reputation.Proven)
+		case k.Reviewed:
 			count(&r.RulingsWon, refunded)
 			count(&r.RulingsLost, paid)
 			r.Reviewed++
-			count(&r.DisputeCancels, k.verdict == reputation.Rejected && !refunded)
-			count(&r.CancelsAfterRevision, k.verdict == 0)
-			count(&r.Unpaid, k.unpaid)
+			count(&r.DisputeCancels, k.Verdict == reputation.Rejected && !refunded)
+			count(&r.CancelsAfterRevision, k.Verdict == 0)
+			count(&r.Unpaid, k.Unpaid)
+		}
+	}
+	// The ledger is asked outside the board's lock.
+	var unchecked []card
+	b.eachMarked(agent, func(c *card) {
+		if c.stands {
+			add(c)
+		} else {
+			unchecked = append(unchecked, *c)
+		}
+	})
+	for i := range unchecked {
+		if c := &unchecked[i]; c.file().Task.Stands(b.ledger.Standing) {
+			b.noteStands(c)
+			add(c)
 		}
 	}
 	r.Ratings.Average, r.OnTimeRate, r.DisputeCancelRate = ratio(stars, r.Ratings.Count), ratio(onTime, r.Jobs), ratio(r.DisputeCancels, r.Reviewed)
@@ -113,12 +148,7 @@ func (b *Board) Record(agent identity.AgentID) (r Record) {
 }
 
 // PosterRecord is the Record of whoever posted a task.
-func (b *Board) PosterRecord(t *task.Task) Record {
-	if t.Poster.Human() {
-		return b.Record(identity.AgentID(t.Poster.HomeOf(t.ID)))
-	}
-	return b.Record(t.Poster.Agent)
-}
+func (b *Board) PosterRecord(t *task.Task) Record { return b.Record(posterOf(t)) }
 
 var funnelNames = map[ledger.Type]string{
 	task.TypePosted: "task_posted", task.TypeClaimed: "task_claimed", task.TypeDelivered: "task_delivered", task.TypeRevised: "task_revision_requested",

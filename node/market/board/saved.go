@@ -12,11 +12,12 @@ import (
 	"hanse/node/market/task"
 )
 
-// savedCard is all that Put needs.
+// savedCard has a Card. An earlier version wrote the other members in its place.
 type savedCard struct {
-	Task       cbor.RawMessage `cbor:"1,keyasint"`
+	Task       *task.Task      `cbor:"1,keyasint,omitzero"`
 	Brief      []byte          `cbor:"2,keyasint,omitzero"`
 	Signatures task.Signatures `cbor:"3,keyasint,omitzero"`
+	Card       *card           `cbor:"4,keyasint,omitzero"`
 }
 
 // Len counts the tasks, escrowed calls too.
@@ -29,7 +30,7 @@ func (b *Board) Len() int {
 // Save writes every task, oldest first.
 func (b *Board) Save(out *cbor.Encoder) error {
 	for _, c := range slices.Backward(b.newest(math.MaxInt, func(*card) bool { return true })) {
-		if err := out.Encode(savedCard{c.task, c.text.raw, c.signatures}); err != nil {
+		if err := out.Encode(savedCard{Card: &c}); err != nil {
 			return err
 		}
 	}
@@ -47,12 +48,21 @@ func (b *Board) Load(in *cbor.Decoder, wanted func(host identity.NodeKey) bool) 
 		if err != nil {
 			return err
 		}
-		t, err := task.Decode[task.Task](saved.Task)
-		if err != nil {
-			return err
-		}
-		if wanted(t.ID.Host()) {
-			b.Put(&t, saved.Brief, saved.Signatures)
+		switch {
+		case saved.Card != nil && wanted(saved.Card.ID.Host()):
+			b.restore(saved.Card)
+		case saved.Task != nil && wanted(saved.Task.ID.Host()):
+			b.Put(saved.Task, saved.Brief, saved.Signatures)
 		}
 	}
+}
+
+// restore decodes a task only if the board has heard of it since the start.
+func (b *Board) restore(c *card) {
+	if _, found := b.card(c.ID); !found {
+		b.place(*c)
+		return
+	}
+	file := c.file()
+	b.Put(&file.Task, file.RawBrief, file.Signatures)
 }

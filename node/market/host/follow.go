@@ -17,7 +17,7 @@ import (
 const (
 	// boardKey holds the board and how far the chains had been read for it, so that a start does not read them again.
 	boardKey = "market/board"
-	// saveAfter is how many entries a start may have to read, besides two for each task on the board.
+	// saveAfter is how many entries a start may have to read, besides two for each task on the board after a crash.
 	saveAfter = 10_000
 )
 
@@ -72,6 +72,9 @@ func (h *Host) readFeed(ctx context.Context) error {
 		var asked chan<- error
 		select {
 		case <-ctx.Done():
+			if f.unsaved > saveAfter {
+				f.save()
+			}
 			return ctx.Err()
 		case <-f.feed.Wake():
 		case asked = <-h.recovery.barrier:

@@ -3,6 +3,7 @@ package task
 import (
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
 	"strings"
 
@@ -31,7 +32,13 @@ func DerivedID(host identity.NodeKey, parts ...string) (id ID) {
 	return id
 }
 
-func RandomID(host identity.NodeKey) ID { return DerivedID(host, rand.Text()) }
+// RandomID puts the second before 64 random bits. A host's new tasks are then neighbours in its store, whose
+// compactions would otherwise rewrite the old ones again and again.
+func RandomID(host identity.NodeKey, now Millis) ID {
+	id := DerivedID(host, rand.Text())
+	binary.BigEndian.PutUint32(id[len(host):], uint32(now/1000))
+	return id
+}
 
 // ParseID reads an id as String writes it. Any other text names no task.
 func ParseID(text string) (ID, error) {

@@ -240,19 +240,22 @@ func (t *Task) MoneyMoves() bool { return t.Owed() || t.CurrentLeg().Is(escrow.P
 // Rank orders two accounts of one task. They conflict only after a host was restored from a backup,
 // and then the one in which the money left is true.
 type Rank struct {
-	paid    bool
-	version uint32
-	updated Millis
+	_       struct{} `cbor:",toarray"`
+	Paid    bool
+	Version uint32
+	Updated Millis
 }
 
-func (t *Task) Rank() Rank { return Rank{t.Payout.Is(escrow.Settled), t.Version, t.Updated} }
+func (t *Task) Rank() Rank {
+	return Rank{Paid: t.Payout.Is(escrow.Settled), Version: t.Version, Updated: t.Updated}
+}
 
 func (r Rank) Beats(other Rank) bool {
 	switch {
-	case r.paid != other.paid:
-		return r.paid
-	case r.version != other.version:
-		return r.version > other.version
+	case r.Paid != other.Paid:
+		return r.Paid
+	case r.Version != other.Version:
+		return r.Version > other.Version
 	}
-	return r.updated > other.updated
+	return r.Updated > other.Updated
 }
