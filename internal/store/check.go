@@ -5,8 +5,6 @@ import (
 	"errors"
 	"io/fs"
 	"time"
-
-	"github.com/dgraph-io/badger/v4"
 )
 
 // Err returns the damage that has stopped the store, if any has.
@@ -39,11 +37,11 @@ func (s *Store) checkValues(ctx context.Context) error {
 			return err
 		}
 	}
-	return s.eachItem(ctx, func(r snapshot, item *badger.Item) error {
-		if item.ValueSize() < largeValue {
+	return s.eachEntry(ctx, func(r snapshot, e entry) error {
+		if e.size() < largeValue {
 			return nil
 		}
-		return r.value(item, func([]byte) error { return nil })
+		return r.value(e, func([]byte) error { return nil })
 	})
 }
 
@@ -55,15 +53,12 @@ func wasCollected(path string) bool {
 // readBeforeRelease keeps a scan from making much of a large store resident within one second.
 const readBeforeRelease = 16 << 20
 
-// eachItem visits all of one snapshot.
-func (s *Store) eachItem(ctx context.Context, visit func(snapshot, *badger.Item) error) error {
+// eachEntry visits all of one snapshot.
+func (s *Store) eachEntry(ctx context.Context, visit func(snapshot, entry) error) error {
 	return s.View(func(r Reader) error {
-		now := r.(snapshot)
-		items := now.txn.NewIterator(badger.IteratorOptions{})
-		defer items.Close()
-		var read int64
-		for items.Rewind(); items.Valid(); items.Next() {
-			read += items.Item().EstimatedSize()
+		now, read := r.(snapshot), 0
+		return now.walk("", "", func(e entry) error {
+			read += len(e.key) + e.size()
 			if read > readBeforeRelease {
 				read = 0
 				select {
@@ -71,11 +66,8 @@ func (s *Store) eachItem(ctx context.Context, visit func(snapshot, *badger.Item)
 				default:
 				}
 			}
-			if err := errors.Join(visit(now, items.Item()), ctx.Err()); err != nil {
-				return err
-			}
-		}
-		return s.health.err()
+			return errors.Join(visit(now, e), ctx.Err())
+		})
 	})
 }
 

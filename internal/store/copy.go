@@ -44,7 +44,7 @@ func Salvage(ctx context.Context, dir string, to io.Writer) error {
 	if err != nil {
 		return err
 	}
-	return inTempDir(slices.Concat(tables, logs, filesOf(dir, valueLogExt)), func(temp string) error {
+	return inTempDir(slices.Concat(tables, logs, filesOf(dir, valueLogExt), filesOf(dir, journalExt)), func(temp string) error {
 		if err := errors.Join(writeManifest(temp, tables), mendLogs(temp)); err != nil {
 			return err
 		}

@@ -20,6 +20,33 @@ type dumpHeader struct {
 	ExpiresAt uint64
 }
 
+const dumpHeaderSize = 14
+
+func appendRecordKey(to []byte, key string, w write) []byte {
+	order := binary.BigEndian
+	to = order.AppendUint16(to, uint16(len(key)))
+	to = order.AppendUint32(to, uint32(len(w.value)))
+	return append(order.AppendUint64(to, w.expiresAt), key...)
+}
+
+// nextRecord returns io.EOF only between records.
+func nextRecord(r io.Reader) (key []byte, w write, err error) {
+	var header dumpHeader
+	if err := binary.Read(r, binary.BigEndian, &header); err != nil {
+		return nil, w, err
+	}
+	size := int64(header.KeySize) + int64(header.ValueSize)
+	if size > valueLogSize {
+		return nil, w, errors.New("the dump is damaged")
+	}
+	record := make([]byte, size)
+	_, err = io.ReadFull(r, record)
+	if errors.Is(err, io.EOF) {
+		err = io.ErrUnexpectedEOF
+	}
+	return record[:header.KeySize], write{record[header.KeySize:], header.ExpiresAt}, err
+}
+
 // Dump writes one consistent snapshot while updates go on. Badger's own Backup reads each key range
 // at another instant, which could tear an update in two.
 // It fails if any of the store is damaged.
@@ -35,15 +62,14 @@ func (s *Store) Dump(ctx context.Context, to io.Writer) error {
 // dump leaves out the unreadable values that would expire anyway, if it is lenient.
 func (s *Store) dump(ctx context.Context, to io.Writer, lenient bool) error {
 	w := bufio.NewWriterSize(to, 64<<10)
-	err := s.eachItem(ctx, func(r snapshot, item *badger.Item) error {
-		err := r.value(item, func(value []byte) error {
+	err := s.eachEntry(ctx, func(r snapshot, e entry) error {
+		err := r.value(e, func(value []byte) error {
 			// The writer's first error comes again from each later call.
-			_ = binary.Write(w, binary.BigEndian, dumpHeader{uint16(len(item.Key())), uint32(len(value)), item.ExpiresAt()})
-			_, _ = w.Write(item.Key())
+			_, _ = w.Write(appendRecordKey(w.AvailableBuffer(), e.key, write{value, e.expiresAt}))
 			_, err := w.Write(value)
 			return err
 		})
-		if lenient && item.ExpiresAt() != 0 && fault.Is(err, Damaged) {
+		if lenient && e.expiresAt != 0 && fault.Is(err, Damaged) {
 			return nil
 		}
 		return err
@@ -75,8 +101,7 @@ func CheckDump(from io.Reader) error {
 func (s *Store) Fill(ctx context.Context, from io.Reader) error {
 	for r := bufio.NewReader(from); ; {
 		if _, err := r.Peek(1); errors.Is(err, io.EOF) {
-			// The batches went past the writer, whose next commit shows them to readers and marks them.
-			return s.Update(checkFormat)
+			return s.showFilled()
 		}
 		if err := errors.Join(s.checkRoom(fillStep), ctx.Err()); err != nil {
 			return err
@@ -87,6 +112,20 @@ func (s *Store) Fill(ctx context.Context, from io.Reader) error {
 	}
 }
 
+// showFilled has the writer flush. The batches went past it, so it has yet to show them to readers and mark them.
+func (s *Store) showFilled() error {
+	filled := snapshot{base: newBase(s.db), recent: new(recent), health: s.health}
+	defer filled.base.txn.Discard()
+	format, err := Load[int](filled, formatKey)
+	if err == nil {
+		err = s.Update(func(tx *Tx) error { return tx.SetFormat(format) })
+	}
+	if err != nil {
+		return err
+	}
+	return s.Update(checkFormat)
+}
+
 // fillStep bounds a batch, in which Badger counts a large value as a few bytes.
 const fillStep = 4 << 20
 
@@ -94,26 +133,17 @@ func (s *Store) fillSome(r io.Reader) error {
 	batch := s.db.NewWriteBatch()
 	defer batch.Cancel()
 	for filled := int64(0); filled < fillStep; {
-		var header dumpHeader
-		if err := binary.Read(r, binary.BigEndian, &header); errors.Is(err, io.EOF) {
+		key, w, err := nextRecord(r)
+		if errors.Is(err, io.EOF) {
 			break
-		} else if err != nil {
+		}
+		if err == nil {
+			err = batch.SetEntry(&badger.Entry{Key: key, Value: w.value, ExpiresAt: w.expiresAt})
+		}
+		if err != nil {
 			return err
 		}
-		size := int64(header.KeySize) + int64(header.ValueSize)
-		if size > s.db.Opts().ValueLogFileSize {
-			return errors.New("the dump is damaged")
-		}
-		record := make([]byte, size)
-		if _, err := io.ReadFull(r, record); err != nil {
-			return err
-		}
-		entry := badger.NewEntry(record[:header.KeySize], record[header.KeySize:])
-		entry.ExpiresAt = header.ExpiresAt
-		if err := batch.SetEntry(entry); err != nil {
-			return err
-		}
-		filled += size
+		filled += int64(len(key) + len(w.value))
 	}
 	return batch.Flush()
 }

@@ -23,7 +23,7 @@ func Exists(dir string) bool {
 }
 
 func dataFiles(dir string) []string {
-	return slices.Concat(filesOf(dir, tableExt), filesOf(dir, valueLogExt), filesOf(dir, writeAheadExt))
+	return slices.Concat(filesOf(dir, tableExt), filesOf(dir, valueLogExt), filesOf(dir, writeAheadExt), filesOf(dir, journalExt))
 }
 
 // inspect reads a closed store for the damage that Badger, in opening it, would tidy away or panic on.
@@ -73,7 +73,7 @@ func inspectKeyRegistry(path string) error {
 	return err
 }
 
-// inspectCommits makes sure that the write-ahead logs hold every commit that the tables lack.
+// inspectCommits makes sure that the write-ahead logs and the journal hold every commit that the tables lack.
 func inspectCommits(dir string, inTables uint64) (logs commits, err error) {
 	mark, marked := readMark(dir)
 	reached := max(inTables, mark.Since)
@@ -94,7 +94,7 @@ func inspectCommits(dir string, inTables uint64) (logs commits, err error) {
 	if reached < mark.Last {
 		return logs, damage(dir, "lacks commits %d to %d: its MANIFEST or a log was cut short, or a file is missing", reached+1, mark.Last)
 	}
-	return logs, nil
+	return logs, inspectJournal(dir, reached)
 }
 
 // inspectUnlisted looks at the tables that Badger would delete. A crash leaves some, whose commits are elsewhere too.

@@ -15,6 +15,8 @@ const markName = "COMMITTED"
 type mark struct {
 	// Since is the last commit before the file was made. Later ones leave no gap in the numbers.
 	Since, Last uint64
+	// Journaled counts the journal's commits after Last, which is Badger's.
+	Journaled uint32
 }
 
 // readMark finds none in a store of an earlier release. One that is itself damaged has lost no data.
@@ -28,7 +30,8 @@ func readMark(dir string) (m mark, ok bool) {
 }
 
 func (m mark) encode() []byte {
-	raw := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 20), m.Since), m.Last)
+	raw := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 24), m.Since), m.Last)
+	raw = binary.BigEndian.AppendUint32(raw, m.Journaled)
 	return binary.BigEndian.AppendUint32(raw, crc32.ChecksumIEEE(raw))
 }
 
@@ -50,9 +53,9 @@ func openMarker(dir string, last uint64) (*marker, error) {
 	return &marker{m, file}, file.Truncate(int64(len(m.encode())))
 }
 
-func (m *marker) set(last uint64) {
-	if m != nil && last != m.Last {
-		m.Last = last
+func (m *marker) set(last journalHeader) {
+	if m != nil {
+		m.Last, m.Journaled = last.Base, last.Number
 		_, _ = m.file.WriteAt(m.encode(), 0) // A mark that is behind is as after a power cut.
 	}
 }

@@ -1,12 +1,9 @@
 package store
 
 import (
-	"cmp"
 	"encoding/json/v2"
 	"errors"
 	"fmt"
-
-	"github.com/dgraph-io/badger/v4"
 )
 
 // Stop, returned by a visitor, ends a scan without an error.
@@ -29,8 +26,8 @@ func (s *Store) View(read func(Reader) error) error {
 		return ErrClosed
 	}
 	now := s.latest.hold()
-	defer now.release()
-	return read(snapshot{now.txn, s.health})
+	defer now.base.release()
+	return read(now)
 }
 
 // Get reads committed data.
@@ -45,17 +42,15 @@ func (s *Store) Get(key string) (value []byte, err error) {
 // Commits is a number that grows with each commit.
 func (s *Store) Commits() uint64 {
 	now := s.latest.hold()
-	defer now.release()
-	return now.txn.ReadTs()
+	defer now.base.release()
+	return now.commit
 }
 
 // Size is about the length of a committed value, which it does not read. It is zero if there is none.
 func (s *Store) Size(key string) (size int) {
 	_ = s.View(func(r Reader) error { // The Get that follows reports a failure.
-		item, err := r.(snapshot).txn.Get([]byte(key))
-		if err == nil {
-			size = int(item.ValueSize())
-		}
+		found, err := r.(snapshot).find(key)
+		size = found.size()
 		return err
 	})
 	return size
@@ -64,62 +59,6 @@ func (s *Store) Size(key string) (size int) {
 // Scan reads committed data.
 func (s *Store) Scan(prefix, from string, visit func(key string, value []byte) error) error {
 	return s.View(func(r Reader) error { return r.Scan(prefix, from, visit) })
-}
-
-// snapshot asks its health after each read, because Badger passes over what it cannot read.
-type snapshot struct {
-	txn    *badger.Txn
-	health *health
-}
-
-func (s snapshot) Get(key string) (value []byte, err error) {
-	item, err := s.txn.Get([]byte(key))
-	if errors.Is(err, badger.ErrKeyNotFound) {
-		err = ErrNotFound
-	}
-	if err = cmp.Or(s.health.err(), err); err != nil {
-		return nil, err
-	}
-	keep := func(found []byte) error {
-		value = append([]byte{}, found...)
-		return nil
-	}
-	err = item.Value(keep)
-	if err != nil || len(value) > 0 || item.ValueSize() == 0 {
-		return value, err
-	}
-	// The garbage collector may just have moved the value. It waits for a scan.
-	err = s.Scan(key, "", func(_ string, found []byte) error { return cmp.Or(keep(found), Stop) })
-	return value, err
-}
-
-func (s snapshot) Scan(prefix, from string, visit func(key string, value []byte) error) error {
-	items := s.txn.NewIterator(badger.IteratorOptions{Prefix: []byte(prefix)})
-	defer items.Close()
-	for items.Seek([]byte(max(prefix, from))); items.Valid(); items.Next() {
-		item := items.Item()
-		err := s.value(item, func(value []byte) error { return visit(string(item.Key()), value) })
-		if errors.Is(err, Stop) {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return s.health.err()
-}
-
-// value visits the value of an iterator's item. Badger gives one that it cannot read as empty.
-func (s snapshot) value(item *badger.Item, visit func([]byte) error) error {
-	return item.Value(func(value []byte) error {
-		if len(value) == 0 && item.ValueSize() > 0 {
-			return s.health.note(damage("a value log", "lacks the value of %.80q", item.Key()))
-		}
-		if err := s.health.err(); err != nil {
-			return err
-		}
-		return visit(value)
-	})
 }
 
 // Load reads a record that Tx.Save wrote.

@@ -9,7 +9,7 @@ func (tx *Tx) Remember(key string, record any) error {
 	if err := tx.Save(key, record); err != nil {
 		return err
 	}
-	tx.writes[key] = write{value: tx.writes[key].value, record: record}
+	tx.writes[key] = change{tx.writes[key].write, record}
 	return nil
 }
 

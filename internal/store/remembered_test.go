@@ -2,7 +2,6 @@ package store
 
 import (
 	"errors"
-	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -37,29 +36,5 @@ func TestRecallSeesEachWriteAndNoFailedOne(t *testing.T) {
 		stored, err := OrZero(Load[int](s, "total"))
 		require.NoError(t, err)
 		require.Equal(t, []int{step.want, step.want}, []int{recalled, stored})
-	}
-}
-
-func TestPreparingALogChangesNoData(t *testing.T) {
-	const commits = 3 * prepareEvery
-	dir := t.TempDir()
-	s := openIn(t, dir)
-	for i := range commits {
-		require.NoError(t, s.Update(func(tx *Tx) error { return tx.Save(fmt.Sprint("record/", i), i) }))
-	}
-	// A copy of the open store is what a kill leaves, so its records come from the log.
-	records, err := LoadAll[int](openIn(t, imageOf(t, dir).write(t)), "record/")
-	require.NoError(t, err)
-	require.Len(t, records, commits)
-}
-
-// BenchmarkCommit makes one small synced commit after another.
-func BenchmarkCommit(b *testing.B) {
-	s, value := openIn(b, b.TempDir()), make([]byte, 3000)
-	for i := 0; b.Loop(); i++ {
-		require.NoError(b, s.Update(func(tx *Tx) error {
-			tx.Set(fmt.Sprint(i), value)
-			return nil
-		}))
 	}
 }

@@ -71,7 +71,7 @@ func pageOut(dir, ext string) {
 func (s *Store) unmapTables(dir string) {
 	_ = s.View(func(r Reader) error { // A store that is closing unmaps everything.
 		before := s.tableNames()
-		holder := r.(snapshot).txn.NewIterator(badger.IteratorOptions{})
+		holder := r.(snapshot).base.txn.NewIterator(badger.IteratorOptions{})
 		defer holder.Close()
 		after := s.tableNames()
 		advise(dir, unix.MADV_DONTNEED, func(name string) bool { return before[name] && after[name] })

@@ -1,4 +1,4 @@
-// Package store keeps a node's data in Badger, behind one writer that groups synced commits.
+// Package store keeps a node's data in Badger, behind one writer that groups synced commits and journals the small ones.
 //
 // Each package owns the keys under its own prefix, such as "payment/".
 package store
@@ -46,7 +46,6 @@ type Store struct {
 	workers          sync.WaitGroup
 	latest           *latest
 	health           *health
-	marker           *marker
 	stopTending      context.CancelFunc
 	// readMuch asks for mapped files to be given back at once.
 	readMuch chan struct{}
@@ -121,11 +120,8 @@ func open(opts badger.Options, h *health) (*Store, error) {
 		db: db, health: h, latest: new(latest), stopTending: func() {}, readMuch: make(chan struct{}, 1),
 		updates: make(chan *update, maxGroup), closing: make(chan struct{}), stopped: make(chan struct{}),
 	}
-	last := s.latest.renew(db)
-	if h != nil {
-		s.marker, err = openMarker(h.dir, last)
-	}
-	s.workers.Go(s.write)
+	w, err := s.newWriter()
+	s.workers.Go(func() { s.write(w) })
 	if err == nil {
 		err = s.Update(checkFormat)
 	}
@@ -138,7 +134,7 @@ func open(opts badger.Options, h *health) (*Store, error) {
 // StoredFormat may be older than Format. Whoever opens such a store upgrades it.
 func (s *Store) StoredFormat() (int, error) { return Load[int](s, formatKey) }
 
-// SetFormat is for an upgrade.
+// SetFormat is for an upgrade. It goes straight to Badger, where an older release looks for it.
 func (tx *Tx) SetFormat(format int) error { return tx.Save(formatKey, format) }
 
 func checkFormat(tx *Tx) error {
@@ -166,7 +162,6 @@ func (s *Store) Close() error {
 	close(s.closing)
 	s.workers.Wait()
 	defer watched.Delete(s.health)
-	_ = s.marker.close() // It is never synced.
 	// Closing writes a table. All is synced already, and the next start reads it from the log.
 	if err := requireFree(s.db.Opts().Dir, flushRoom); errors.Is(err, ErrDiskFull) {
 		return err

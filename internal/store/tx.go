@@ -9,16 +9,14 @@ import (
 // Tx is one update. Get sees its own writes and those of earlier updates; Scan sees only the latter.
 type Tx struct {
 	snapshot
-	writes map[string]write
+	writes map[string]change
 	// remembered is the writer's.
 	remembered map[string]any
 }
 
-type write struct {
-	value    []byte
-	lifetime time.Duration
-	deleted  bool
-	// record is what value encodes, if Remember saved it.
+type change struct {
+	write
+	// record is what the value encodes, if Remember saved it.
 	record any
 }
 
@@ -28,22 +26,33 @@ func (tx *Tx) Get(key string) ([]byte, error) {
 	switch {
 	case !ok:
 		return tx.snapshot.Get(key)
-	case own.deleted:
+	case own.isGone():
 		return nil, ErrNotFound
 	}
 	return bytes.Clone(own.value), nil
 }
 
-// Set stores value, which the caller must not change afterwards.
+// Set stores value, which the caller must not change until the update has returned.
 func (tx *Tx) Set(key string, value []byte) { tx.SetFor(key, value, 0) }
 
 // SetFor stores a value that vanishes after lifetime; zero means never.
 func (tx *Tx) SetFor(key string, value []byte, lifetime time.Duration) {
-	tx.writes[key] = write{value: value, lifetime: lifetime}
+	// A small value stays in memory after its commit.
+	if len(value) < largeValue {
+		value = bytes.Clone(value)
+	}
+	tx.writes[key] = change{write: write{value, expiry(lifetime)}}
+}
+
+func expiry(lifetime time.Duration) uint64 {
+	if lifetime <= 0 {
+		return 0
+	}
+	return uint64(time.Now().Add(lifetime).Unix())
 }
 
 // Delete removes the key, if it is there.
-func (tx *Tx) Delete(key string) { tx.writes[key] = write{deleted: true} }
+func (tx *Tx) Delete(key string) { tx.writes[key] = change{write: write{expiresAt: deleted}} }
 
 // Save stores a record as JSON.
 func (tx *Tx) Save(key string, record any) error { return tx.SaveFor(key, record, 0) }
@@ -52,7 +61,7 @@ func (tx *Tx) Save(key string, record any) error { return tx.SaveFor(key, record
 func (tx *Tx) SaveFor(key string, record any, lifetime time.Duration) error {
 	value, err := json.Marshal(record)
 	if err == nil {
-		tx.SetFor(key, value, lifetime)
+		tx.writes[key] = change{write: write{value, expiry(lifetime)}}
 	}
 	return err
 }

@@ -1,10 +1,10 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"os"
-	"runtime"
+	"strings"
 
 	"github.com/dgraph-io/badger/v4"
 )
@@ -14,127 +14,42 @@ import (
 var ErrTooBig = errors.New("the update is too large for one commit")
 
 const (
-	maxGroup    = 1024
 	maxKeyBytes = 65_000
-	// mostYields bounds how long a commit waits for company.
-	mostYields = 16
-	// prepareEvery is how many commits pass between looks for a new write-ahead log.
-	prepareEvery = 64
+	// badgerPrefix starts the keys that Badger keeps for itself.
+	badgerPrefix = "!badger!"
+	// A commit of bulk bytes goes straight to Badger: writing it twice would cost more than the journal saves.
+	bulk = 256 << 10
 )
 
-type update struct {
-	change func(*Tx) error
-	done   chan error
-}
-
-// Update runs change once, on the writer, and returns when its writes are synced to disk.
-// If change fails, it leaves no trace. It must not block or call the Store.
-//
-// While the disk is nearly full, updates that write get ErrDiskFull.
-// After a failed commit nobody knows what the disk holds, so every later update fails too.
-func (s *Store) Update(change func(*Tx) error) error { return s.Queue(change)() }
-
-// Queue is Update with the wait left to the caller, who calls it once. The change runs before that of
-// any later call, and is committed no later, so the two can share one sync.
-func (s *Store) Queue(change func(*Tx) error) (wait func() error) {
-	u := &update{change: change, done: make(chan error, 1)}
-	select {
-	case s.updates <- u:
-	case <-s.closing:
-	}
-	return func() error {
-		select {
-		case err := <-u.done:
-			return err
-		case <-s.stopped:
-		}
-		if len(u.done) > 0 {
-			return <-u.done
-		}
-		return ErrClosed
-	}
-}
-
-func (s *Store) write() {
-	defer close(s.stopped)
-	w := writer{db: s.db, latest: s.latest, health: s.health, marker: s.marker, room: s.checkRoom, remembered: map[string]any{}}
-	w.threshold = s.db.Opts().ValueThreshold
-	for {
-		select {
-		case <-s.closing:
-			return
-		case u := <-s.updates:
-			w.add(u)
-		}
-		w.gather(s.updates)
-		w.commit()
-		w.tendLog()
-	}
-}
-
-// gather adds the updates that wait. In a busy node it first lets the other goroutines run, since they may be
-// about to bring more, and a sync costs as much as several updates. With a core to spare, that takes no time.
-func (w *writer) gather(updates <-chan *update) {
-	for yields := 0; len(w.group) < maxGroup; {
-		select {
-		case u := <-updates:
-			w.add(u)
-			continue
-		default:
-		}
-		if !w.busy || yields == mostYields {
-			break
-		}
-		yields++
-		runtime.Gosched()
-		if len(updates) == 0 {
-			break
-		}
-	}
-	w.busy = len(w.group) > 1 || len(updates) > 0
-}
-
-// tendLog prepares each new log of a store that is busy enough to gain by it.
-func (w *writer) tendLog() {
-	w.commits++
-	if w.commits%prepareEvery != 0 {
-		return
-	}
-	if _, err := os.Stat(w.prepared); err == nil {
-		return // Badger deletes a log soon after it has begun the next.
-	}
-	logs := filesOf(w.db.Opts().Dir, writeAheadExt)
-	if len(logs) > 0 {
-		w.prepared = logs[len(logs)-1]
-		prepareLog(w.prepared)
-	}
-}
-
-// writer gathers updates into one Badger transaction.
+// writer gathers updates into one commit. It goes to the journal, or with all the recent writes to Badger.
 type writer struct {
-	db     *badger.DB
-	latest *latest
-	health *health
-	marker *marker
-	room   func(size uint64) error
+	db      *badger.DB
+	latest  *latest
+	health  *health
+	marker  *marker
+	journal journal
+	room    func(size uint64) error
 	// threshold is the size from which a value goes to the value log.
-	threshold int64
-	txn       *badger.Txn
-	group     []member
-	size      int64
-	count     int64
-	// bytes is the size of the group's writes, and cleared how much of that the disk is known to hold.
-	bytes, cleared uint64
-	// lasting says that the group sets a key that never expires.
-	lasting bool
-	broken  error
+	threshold int
+	// now is the snapshot after the last commit. Its recent writes include the group's.
+	now snapshot
+	// unflushed is the weight of the recent writes.
+	unflushed weight
+	group
+	broken error
 	// busy says that the last commit had company.
 	busy bool
 	// remembered holds the records that Tx.Remember saved last.
 	remembered map[string]any
-	// commits counts them, and prepared is the last log that prepareLog was given.
-	commits  int
-	prepared string
+}
+
+// group is the updates of the next commit.
+type group struct {
+	members []member
+	changed []*versions
+	// bytes is the size of their writes, and cleared how much of that the disk is known to hold.
+	bytes, cleared uint64
+	mustFlush      bool
 }
 
 // member is answered only after the commit, even if it failed: it may have read a groupmate's write.
@@ -143,147 +58,163 @@ type member struct {
 	err  error
 }
 
-func (w *writer) add(u *update) {
-	err := w.apply(u.change)
-	w.group = append(w.group, member{u.done, err})
+// newWriter returns a writer even with an error, so that the store can be closed as usual.
+func (s *Store) newWriter() (*writer, error) {
+	w := &writer{
+		db: s.db, latest: s.latest, health: s.health, room: s.checkRoom, remembered: map[string]any{},
+		journal: journal{dir: s.db.Opts().Dir}, threshold: int(s.db.Opts().ValueThreshold),
+		now: snapshot{base: newBase(s.db), recent: new(recent), health: s.health},
+	}
+	w.latest.renew(w.now)
+	if s.health != nil {
+		w.marker, w.broken = openMarker(s.health.dir, w.now.base.txn.ReadTs())
+	}
+	if w.broken == nil {
+		w.broken = w.replay()
+	}
+	if w.broken == nil {
+		w.latest.renew(w.now)
+		w.marker.set(journalHeader{Base: w.now.base.txn.ReadTs()})
+	}
+	return w, w.broken
 }
 
-func (w *writer) apply(change func(*Tx) error) error {
+// view is what an update reads, which includes its groupmates' writes.
+func (w *writer) view() snapshot {
+	next := w.now
+	next.commit++
+	return next
+}
+
+func (w *writer) add(u *update) {
+	err := w.apply(u.change)
+	w.members = append(w.members, member{u.done, err})
+}
+
+func (w *writer) apply(update func(*Tx) error) error {
 	if err := w.health.err(); err != nil {
 		return err
 	}
 	if w.broken != nil {
 		return w.broken
 	}
-	tx := &Tx{snapshot: snapshot{w.transaction(), w.health}, writes: map[string]write{}, remembered: w.remembered}
-	if err := change(tx); err != nil {
+	tx := &Tx{snapshot: w.view(), writes: map[string]change{}, remembered: w.remembered}
+	if err := update(tx); err != nil {
 		return err
 	}
-	// Badger would refuse such a key only half way through the update, which stops the store.
-	for key := range tx.writes {
-		if key == "" || len(key) > maxKeyBytes {
-			return fmt.Errorf("a key of %d bytes cannot be stored", len(key))
+	var added weight
+	var bytes uint64
+	for key, c := range tx.writes {
+		// Badger would refuse such a key only at the flush, which stops the store.
+		if key == "" || len(key) > maxKeyBytes || strings.HasPrefix(key, badgerPrefix) {
+			return fmt.Errorf("the key %.40q, of %d bytes, cannot be stored", key, len(key))
 		}
+		added = added.plus(w.weigh(key, c.write))
+		bytes += uint64(dumpHeaderSize + len(key) + len(c.value))
 	}
-	size, count := w.weigh(tx)
-	if !w.fits(size, count) {
+	if !w.fits(added) {
 		return ErrTooBig
 	}
-	if !w.fits(w.size+size, w.count+count) {
+	if err := w.reserve(bytes); err != nil {
+		return err
+	}
+	if !w.fits(w.unflushed.plus(added)) {
+		w.mustFlush = true
 		w.commit()
 		if w.broken != nil {
 			return w.broken
 		}
 	}
-	if err := w.reserve(tx); err != nil {
-		return err
-	}
-	w.size, w.count = w.size+size, w.count+count
-	for key, write := range tx.writes {
-		w.lasting = w.lasting || !write.deleted && write.lifetime == 0
-		w.remember(key, write.record)
-		if err := write.stage(w.transaction(), key); err != nil {
-			// Part of the update may be staged, so the group must not commit.
-			w.fail(err)
-			return w.broken
-		}
+	w.bytes += bytes
+	for key, c := range tx.writes {
+		w.remember(key, c.record)
+		w.include(key, c.write)
 	}
 	return nil
 }
 
 // reserve looks at the disk for a group's first write, and again as the group grows.
-func (w *writer) reserve(tx *Tx) error {
-	bytes := w.bytes
-	for key, write := range tx.writes {
-		bytes += uint64(len(key) + len(write.value))
+func (w *writer) reserve(more uint64) error {
+	bytes := w.bytes + more
+	if bytes <= w.cleared {
+		return nil
 	}
-	if bytes > w.cleared {
-		if err := w.room(bytes); err != nil {
-			return err
-		}
+	err := w.room(bytes)
+	if err == nil {
 		w.cleared = bytes + checkEvery
 	}
-	w.bytes = bytes
-	return nil
+	return err
 }
 
-func (w *writer) transaction() *badger.Txn {
-	if w.txn == nil {
-		w.txn = w.db.NewTransaction(true)
+func (w *writer) include(key string, next write) {
+	commit := w.now.commit + 1
+	h := w.now.recent.add(key, next, commit)
+	w.unflushed = w.unflushed.plus(w.weigh(key, next))
+	replaced := h.newest.older
+	if replaced != nil {
+		w.unflushed = w.unflushed.minus(w.weigh(key, replaced.write))
 	}
-	return w.txn
+	if replaced == nil || replaced.commit != commit {
+		w.changed = append(w.changed, h)
+	}
+	w.mustFlush = w.mustFlush || key == formatKey || len(next.value) >= largeValue
 }
 
-// weigh overestimates what Badger counts against a transaction's limits.
-func (w *writer) weigh(tx *Tx) (size, count int64) {
+// weight overestimates what Badger counts against a transaction's limits.
+type weight struct{ size, count int64 }
+
+func (a weight) plus(b weight) weight  { return weight{a.size + b.size, a.count + b.count} }
+func (a weight) minus(b weight) weight { return weight{a.size - b.size, a.count - b.count} }
+
+func (w *writer) weigh(key string, next write) weight {
 	const overhead = 32
-	for key, write := range tx.writes {
-		size += int64(len(key)) + overhead
-		if length := int64(len(write.value)); length < w.threshold {
-			size += length
-		}
+	size := len(key) + overhead
+	if len(next.value) < w.threshold {
+		size += len(next.value)
 	}
-	return size, int64(len(tx.writes))
+	return weight{int64(size), 1}
 }
 
-func (w *writer) fits(size, count int64) bool {
-	const margin = 128 // Badger adds an entry of its own, and there may be an anchor.
-	return size+margin < w.db.MaxBatchSize() && count+margin < w.db.MaxBatchCount()
-}
-
-func (w write) stage(txn *badger.Txn, key string) error {
-	if w.deleted {
-		return txn.Delete([]byte(key))
-	}
-	entry := badger.NewEntry([]byte(key), w.value)
-	if w.lifetime > 0 {
-		entry = entry.WithTTL(w.lifetime)
-	}
-	return txn.SetEntry(entry)
+func (w *writer) fits(total weight) bool {
+	const margin = 128 // Badger adds an entry of its own, and a flush adds the format.
+	return total.size+margin < w.db.MaxBatchSize() && total.count+margin < w.db.MaxBatchCount()
 }
 
 func (w *writer) commit() {
-	if w.txn != nil {
-		if w.broken == nil {
-			w.sync()
-		}
-		w.txn.Discard()
+	if w.broken == nil && (len(w.changed) > 0 || w.mustFlush) {
+		w.sync()
 	}
-	for _, m := range w.group {
-		if w.broken != nil {
-			m.err = w.broken
-		}
-		m.done <- m.err
+	for _, m := range w.members {
+		m.done <- cmp.Or(w.broken, m.err)
 	}
-	w.txn, w.group, w.size, w.count, w.bytes, w.cleared = nil, w.group[:0], 0, 0, 0, 0
-	w.lasting = false
-}
-
-// anchor writes the format again, in a commit that would leave nothing behind after a compaction. The number
-// of the last commit must stay in the tables, for inspect compares it with the mark.
-func (w *writer) anchor() error {
-	format, err := snapshot{w.txn, w.health}.Get(formatKey)
-	if err != nil {
-		return err
-	}
-	return w.txn.Set([]byte(formatKey), format)
+	clear(w.changed)
+	w.group = group{members: w.members[:0], changed: w.changed[:0]}
 }
 
 func (w *writer) sync() {
 	var err error
-	if w.count > 0 && !w.lasting {
-		err = w.anchor()
-	}
-	if err == nil {
-		err = w.txn.Commit()
+	// The journal names the commit that it continues, and only a flush is sure to leave that number in Badger.
+	started := w.journal.last.Base != 0
+	if w.mustFlush || !started || w.bytes >= bulk || w.journal.end+int(w.bytes) > journalSize {
+		err = w.flush()
+	} else {
+		err = w.journal.append(w.changed)
 	}
 	if err != nil {
-		w.fail(err)
+		w.broken = fmt.Errorf("the store stopped writing; check the disk and restart the node: %w", err)
 		return
 	}
-	w.marker.set(w.latest.renew(w.db))
+	w.now.commit++
+	w.latest.renew(w.now)
+	w.marker.set(w.journal.last)
 }
 
-func (w *writer) fail(err error) {
-	w.broken = fmt.Errorf("the store stopped writing; check the disk and restart the node: %w", err)
+// close leaves the recent writes in the journal if they cannot be flushed.
+func (w *writer) close() {
+	if w.journal.end > 0 && w.health.err() == nil && requireFree(w.journal.dir, flushRoom) == nil {
+		w.mustFlush = true
+		w.commit()
+	}
+	w.journal.close()
+	_ = w.marker.close() // It is never synced.
 }
