@@ -114,7 +114,7 @@ func (s *Store) Fill(ctx context.Context, from io.Reader) error {
 
 // showFilled has the writer flush. The batches went past it, so it has yet to show them to readers and mark them.
 func (s *Store) showFilled() error {
-	filled := snapshot{base: newBase(s.db), recent: new(recent), health: s.health}
+	filled := snapshot{base: newBase(s.db), recent: newRecent(), health: s.health}
 	defer filled.base.txn.Discard()
 	format, err := Load[int](filled, formatKey)
 	if err == nil {

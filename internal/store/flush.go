@@ -31,7 +31,7 @@ func (w *writer) flush() error {
 	if err := txn.Commit(); err != nil {
 		return err
 	}
-	w.now.base, w.now.recent, w.unflushed = newBase(w.db), new(recent), weight{}
+	w.now.base, w.now.recent, w.unflushed = newBase(w.db), newRecent(), weight{}
 	w.journal.restart(w.now.base.txn.ReadTs())
 	dropSpareBuffers(w.db)
 	return nil

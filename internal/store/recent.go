@@ -22,10 +22,13 @@ func (w write) isGone() bool { return w.expiresAt != 0 && w.expiresAt <= uint64(
 // recent holds the writes that Badger has not been given yet. Only the writer adds to it. A key keeps its
 // earlier values, for the readers of earlier commits.
 type recent struct {
-	mu sync.RWMutex
-	// keys is in order.
-	keys []*versions
+	mu sync.Mutex
+	keys map[string]*versions
+	// New keys wait in unsorted until a scan needs them in sorted.
+	sorted, unsorted []*versions
 }
+
+func newRecent() *recent { return &recent{keys: map[string]*versions{}} }
 
 // versions is what one key has held.
 type versions struct {
@@ -39,40 +42,39 @@ type version struct {
 	older  *version
 }
 
-func (r *recent) find(key string) (index int, found bool) {
-	return slices.BinarySearchFunc(r.keys, key, func(h *versions, key string) int { return strings.Compare(h.key, key) })
-}
-
 // add returns the key's versions, of which the newest is now the write.
 func (r *recent) add(key string, w write, commit uint64) *versions {
-	index, found := r.find(key)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !found {
-		r.keys = slices.Insert(r.keys, index, &versions{key: key})
+	h := r.keys[key]
+	if h == nil {
+		h = &versions{key: key}
+		r.keys[key], r.unsorted = h, append(r.unsorted, h)
 	}
-	h := r.keys[index]
 	h.newest = &version{write: w, commit: commit, older: h.newest}
 	return h
 }
 
 // get returns the key's last write up to a commit.
 func (r *recent) get(key string, commit uint64) (write, bool) {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	index, found := r.find(key)
-	if !found {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	h := r.keys[key]
+	if h == nil {
 		return write{}, false
 	}
-	return r.keys[index].asOf(commit)
+	return h.asOf(commit)
 }
 
 // first is get for the first key under prefix that is not before from. The key is empty if there is none.
 func (r *recent) first(prefix, from string, commit uint64) (string, write) {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	index, _ := r.find(from)
-	for _, h := range r.keys[index:] {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, h := range r.unsorted {
+		r.sorted = slices.Insert(r.sorted, r.place(h.key), h)
+	}
+	r.unsorted = r.unsorted[:0]
+	for _, h := range r.sorted[r.place(from):] {
 		if !strings.HasPrefix(h.key, prefix) {
 			break
 		}
@@ -81,6 +83,11 @@ func (r *recent) first(prefix, from string, commit uint64) (string, write) {
 		}
 	}
 	return "", write{}
+}
+
+func (r *recent) place(key string) int {
+	index, _ := slices.BinarySearchFunc(r.sorted, key, func(h *versions, key string) int { return strings.Compare(h.key, key) })
+	return index
 }
 
 func (h *versions) asOf(commit uint64) (write, bool) {

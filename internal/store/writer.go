@@ -63,7 +63,7 @@ func (s *Store) newWriter() (*writer, error) {
 	w := &writer{
 		db: s.db, latest: s.latest, health: s.health, room: s.checkRoom, remembered: map[string]any{},
 		journal: journal{dir: s.db.Opts().Dir}, threshold: int(s.db.Opts().ValueThreshold),
-		now: snapshot{base: newBase(s.db), recent: new(recent), health: s.health},
+		now: snapshot{base: newBase(s.db), recent: newRecent(), health: s.health},
 	}
 	w.latest.renew(w.now)
 	if s.health != nil {
