@@ -255,7 +255,8 @@ func (b *buyer) Authorize(ctx context.Context, in escrow.Intent, offer escrow.Of
 // for a call that it would refuse.
 func (b *buyer) begin(s *supplier, c escrow.Charge, also func(*store.Tx) error) (obstacle, err error) {
 	var after bought
-	stored := b.Store.Queue(func(tx *store.Tx) (err error) {
+	b.signAhead(s, c.Ceiling)
+	err = b.Store.Update(func(tx *store.Tx) (err error) {
 		after, err = b.change(tx, s, func(record *bought) error {
 			obstacle = record.obstacle(c.Ceiling, s.synced.Load())
 			record.begin(c.Ceiling, time.Now())
@@ -272,8 +273,6 @@ func (b *buyer) begin(s *supplier, c escrow.Charge, also func(*store.Tx) error) 
 		}
 		return also(tx)
 	})
-	b.signAhead(s, c.Ceiling)
-	err = stored()
 	if obstacle != nil && errors.Is(err, obstacle) {
 		return obstacle, nil
 	}
@@ -362,11 +361,15 @@ func (b *buyer) voucher(s *supplier) (Voucher, error) {
 // signAhead uses the wait for the disk. It can tell the next total only of a call that is alone on its channel.
 func (b *buyer) signAhead(s *supplier, ceiling money.Amount) {
 	total := money.Amount(s.owed.Load()) + ceiling
-	if s.idle.Swap(false) && total > money.Amount(s.signed.Load()) {
+	wasIdle := s.idle.Swap(false)
+	if !wasIdle || total <= money.Amount(s.signed.Load()) {
+		return
+	}
+	go func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		_ = b.signFor(s, total) // It is tried again when it is needed.
-	}
+	}()
 }
 
 // signFor needs s.mu.

@@ -9,6 +9,7 @@ import (
 	"github.com/consensys/gnark-crypto/ecc/secp256k1/fr"
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/crypto"
+	"github.com/holiman/uint256"
 )
 
 // firstV is the last byte of a signature whose point R has an even y. One more means an odd y.
@@ -50,47 +51,54 @@ func signedBy(signer common.Address, digest common.Hash, raw []byte) bool {
 }
 
 // multiples lets one point be multiplied with no doublings. The factor is cut into digits of so many bits,
-// and each digit has a row that holds what every value of it adds.
+// and each digit has a row that holds what every value of it adds. Digits may be negative, which halves the rows.
 type multiples struct {
 	bits int
 	rows [][]secp256k1.G1Affine
 }
 
-// newMultiples takes a number of bits that divides eight.
 func newMultiples(point secp256k1.G1Affine, bits int) multiples {
 	m := multiples{bits: bits}
-	for range 256 / bits {
-		row := make([]secp256k1.G1Jac, 1<<bits)
+	// The last row has room for a carry.
+	for range fr.Bits/bits + 1 {
+		row := make([]secp256k1.G1Jac, 1<<(bits-1))
 		row[0].FromAffine(&point)
 		for n := 1; n < len(row); n++ {
 			row[n].Set(&row[n-1]).AddMixed(&point)
 		}
 		affine := secp256k1.BatchJacobianToAffineG1(row)
 		m.rows = append(m.rows, affine)
-		point = affine[len(affine)-1]
+		point.Double(&affine[len(affine)-1])
 	}
 	return m
 }
 
 // addTo adds factor times the point to sum.
 func (m multiples) addTo(sum *secp256k1.G1Jac, factor *fr.Element) {
-	words := factor.Bits()
-	for i, row := range m.rows {
-		position := i * m.bits
-		digit := (words[position/64] >> (position % 64)) % (1 << m.bits)
-		if digit > 0 {
+	rest, carry := uint256.Int(factor.Bits()), 0
+	for _, row := range m.rows {
+		digit := int(rest.Uint64()%(1<<m.bits)) + carry
+		rest.Rsh(&rest, uint(m.bits))
+		carry = 0
+		if digit > len(row) {
+			digit, carry = digit-1<<m.bits, 1
+		}
+		switch {
+		case digit > 0:
 			sum.AddMixed(&row[digit-1])
+		case digit < 0:
+			sum.AddMixed(new(secp256k1.G1Affine).Neg(&row[-digit-1]))
 		}
 	}
 }
 
-// generator takes 512 KB, once.
+// generator takes 850 KB, once.
 var generator = sync.OnceValue(func() multiples {
 	_, point := secp256k1.Generators()
-	return newMultiples(point, 8)
+	return newMultiples(point, 10)
 })
 
-// keyTable holds multiples of one public key. A check against it costs a fraction of a recovery. It takes 64 KB.
+// keyTable holds multiples of one public key. A check against it costs a fraction of a recovery. It takes 88 KB.
 type keyTable struct{ key multiples }
 
 // newKeyTable takes a key as recoverKey returns it.
@@ -98,7 +106,7 @@ func newKeyTable(key []byte) *keyTable {
 	var point secp256k1.G1Affine
 	point.X.SetBytes(key[1:33])
 	point.Y.SetBytes(key[33:])
-	return &keyTable{newMultiples(point, 4)}
+	return &keyTable{newMultiples(point, 6)}
 }
 
 // verify accepts exactly the signatures from which the contract would recover this key.

@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"testing"
 
+	"github.com/consensys/gnark-crypto/ecc/secp256k1"
+	"github.com/consensys/gnark-crypto/ecc/secp256k1/fr"
 	"github.com/ethereum/go-ethereum/crypto"
 	"github.com/stretchr/testify/require"
 
@@ -48,6 +50,26 @@ func TestBothChecksAcceptExactlyWhatTheContractDoes(t *testing.T) {
 			require.Equal(t, i == 0, table.verify(digest, signature), "the table, on variant %d", i)
 		}
 		require.False(t, table.verify(digest, must(sign(keyOf("another"), digest))))
+	}
+}
+
+func TestATableMultipliesAsTheLibraryDoes(t *testing.T) {
+	_, point := secp256k1.Generators()
+	for _, table := range []multiples{generator(), newMultiples(point, 6)} {
+		// Powers of two, their neighbours and their negatives give every digit its extremes, and long carries.
+		for power := range uint(fr.Bits) {
+			for _, offset := range []int64{-1, 0, 1} {
+				var factor fr.Element
+				factor.SetBigInt(new(big.Int).Add(new(big.Int).Lsh(big.NewInt(1), power), big.NewInt(offset)))
+				if power%2 == 1 {
+					factor.Neg(&factor)
+				}
+				var got, want secp256k1.G1Jac
+				table.addTo(&got, &factor)
+				want.ScalarMultiplicationBase(factor.BigInt(new(big.Int)))
+				require.True(t, got.Equal(&want), "%s in digits of %d bits", &factor, table.bits)
+			}
+		}
 	}
 }
 
