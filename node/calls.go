@@ -43,7 +43,10 @@ func (n *Node) startSeller(context.Context) (err error) {
 	n.background(n.shelves.Sweep)
 	n.background(n.uploads.Sweep)
 	n.links = n.newLinks()
-	n.catalog = catalog.Catalog{Directory: n.directory, Reputation: n.reputation, Registry: n.registry, Blocks: n.blocks, Parts: catalog.NewParts(n.homes.Part)}
+	n.catalog = catalog.Catalog{
+		Directory: n.directory, Reputation: n.reputation, Registry: n.registry, Blocks: n.blocks,
+		Parts: catalog.NewParts(n.homes.Part), Recent: catalog.NewRecent(),
+	}
 	n.seller, err = sell.New(sell.Config{
 		Key: n.keys.Node, Network: n.network.ID, Store: n.store, Wallet: n.wallet, Schemes: n.schemes,
 		KeepResults: keep, Files: n.shelves, Links: n.links, Closed: n.network.Closed,
@@ -77,7 +80,8 @@ func (n *Node) startBuyer(context.Context) (err error) {
 	payments := n.Settings.Payments
 	n.buyer, err = buy.New(buy.Config{
 		URLs:    buy.URLs{Guard: n.guard, Allow: func(account call.Account) error { return tokens.MayCallURLs(n.store, account) }},
-		Network: n.network.ID, Store: n.store, Wallet: n.wallet, Schemes: n.schemes, Catalog: withOwn, Homes: n.homes, Escrow: n.market.Jobs,
+		Network: n.network.ID, Store: n.store, Wallet: n.wallet, Schemes: n.schemes, Catalog: withOwn, Lately: withOwn.Lately(),
+		Homes: n.homes, Escrow: n.market.Jobs,
 		Files: n.shelves, Uploads: n.uploads, KeepResults: payments.KeepResults.Duration, RefundWithin: payments.RefundWithin.Duration,
 		FirstReady: n.homes.FirstReady, Observe: n.onBought, Paid: n.channels.Paid, Monitor: &n.work, Log: n.Log,
 	})

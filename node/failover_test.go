@@ -41,3 +41,24 @@ func TestPaidFailuresMoveOnOnlyWithinTheStatedTotal(t *testing.T) {
 		return len(tries) == 4 && !slices.ContainsFunc(tries[1:], func(s call.Summary) bool { return s.Refund != call.Refunded })
 	})
 }
+
+func TestARunOfCallsFollowsANewPriceAndANewSellerAtOnce(t *testing.T) {
+	t.Parallel()
+	net := nodetest.Start(t, nodetest.Options{Nodes: 2})
+	buyer, seller := net.Nodes[0], net.Nodes[1]
+	service := nodetest.Serve(t, nodetest.Echo)
+	requireCalls := func(offer nodetest.Offer, price money.Amount) {
+		agent := seller.Publish(offer, service)
+		for range 3 {
+			result, err := buyer.Call(call.Order{Pay: "channel"})
+			require.NoError(t, err)
+			require.Equal(t, []any{call.Completed, agent, price}, []any{result.Status, result.Agent, result.Signed().Amount})
+		}
+	}
+	requireCalls(nodetest.Offer{Name: "first", Price: "0.001"}, 1000)
+	requireCalls(nodetest.Offer{Name: "first", Price: "0.002"}, 2000)
+	requireCalls(nodetest.Offer{Name: "first"}, 0)
+	requireCalls(nodetest.Offer{Name: "first", Price: "0.001"}, 1000)
+	nodetest.Must[native.Unpublished](seller, http.MethodDelete, "/v1/node/services/first", nil)
+	requireCalls(nodetest.Offer{Name: "second", Price: "0.003"}, 3000)
+}

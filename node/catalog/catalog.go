@@ -30,6 +30,10 @@ type Catalog struct {
 	Trials *Trials
 	// Own, if set, is asked first for an agent that the reader may reach without a listing.
 	Own func(idOrName string) *dht.Listing
+	// Recent is nil where every search goes to the network.
+	Recent *Recent
+
+	lately bool
 }
 
 // Search returns the live offers, best first.
@@ -123,7 +127,7 @@ func (c Catalog) Locate(ctx context.Context, idOrName string) (*dht.Listing, err
 		}
 		return listing, nil
 	}
-	named, err := c.Directory.Named(ctx, slugOf(idOrName))
+	named, err := c.ask(ctx, question{text: slugOf(idOrName), isName: true})
 	listings := c.allowed(named)
 	switch {
 	case err != nil:
@@ -158,6 +162,3 @@ func slugOf(name string) string {
 func searchFailed(err error) error {
 	return fault.New("network_unreachable", "the search failed: %v; see `hanse status`", err)
 }
-
-// Forget drops what is cached of an agent's listing, after it has proved out of date.
-func (c Catalog) Forget(agent identity.AgentID) { c.Directory.Forget(agent) }

@@ -185,9 +185,10 @@ func (c Catalog) sellersOf(ctx context.Context, name string) ([]*dht.Listing, er
 	var named []*dht.Listing
 	var asking sync.WaitGroup
 	if owner := manifest.OwnerName(name); slugForm.MatchString(owner) {
-		asking.Go(func() { named, _ = c.Directory.Named(ctx, owner) }) // The other search reports a network that is out of reach.
+		// The other search reports a network that is out of reach.
+		asking.Go(func() { named, _ = c.ask(ctx, question{text: owner, isName: true}) })
 	}
-	listings, err := c.Directory.Find(ctx, name)
+	listings, err := c.ask(ctx, question{text: name})
 	asking.Wait()
 	if err != nil {
 		return nil, err

@@ -57,7 +57,9 @@ type Config struct {
 	Wallet  *wallet.Wallet
 	Schemes escrow.Schemes
 	Catalog Catalog
-	Homes   Homes
+	// Lately, if set, is Catalog where it may answer from a search of the last seconds.
+	Lately Catalog
+	Homes  Homes
 	// FirstReady is call.Homes' method. It is asked only about agents that have replicas.
 	FirstReady func(context.Context, []*dht.Listing) (int, error)
 	Escrow     Escrow

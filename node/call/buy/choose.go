@@ -23,9 +23,43 @@ const mostFetched = 32
 // eachSeller tries the sellers that suit the order, best first. Unless try is done, the seller refused
 // and nothing is owed, so another can be asked. buying lets the catalog put a new seller first, on trial.
 func (b *Buyer) eachSeller(ctx context.Context, o call.Order, buying bool, try func(catalog.Offer) (done bool, err error)) error {
-	offers, err := b.offers(ctx, o, buying)
+	reached, _ := b.reached.Peek(o.Target)
+	if buying && b.cfg.Lately != nil && time.Since(reached) < catalog.KeptFor {
+		// The sellers of a moment ago need no search. If none takes the call, the network may have others.
+		try = onceEach(try)
+		done, err := b.eachOffer(ctx, b.cfg.Lately, o, buying, try)
+		if done || ctx.Err() != nil {
+			return err
+		}
+	}
+	_, err := b.eachOffer(ctx, b.cfg.Catalog, o, buying, try)
+	return err
+}
+
+// onceEach repeats a seller's refusal, in place of asking again, unless it has published since.
+func onceEach(try func(catalog.Offer) (bool, error)) func(catalog.Offer) (bool, error) {
+	type listed struct {
+		server
+		version uint64
+	}
+	refusals := map[listed]error{}
+	return func(offer catalog.Offer) (bool, error) {
+		seller := listed{serverOf(offer.Listing), offer.Version}
+		if refusal, asked := refusals[seller]; asked {
+			return false, refusal
+		}
+		done, err := try(offer)
+		if !done {
+			refusals[seller] = err
+		}
+		return done, err
+	}
+}
+
+func (b *Buyer) eachOffer(ctx context.Context, from Catalog, o call.Order, buying bool, try func(catalog.Offer) (bool, error)) (done bool, err error) {
+	offers, err := offersFor(ctx, from, o, buying)
 	if err != nil {
-		return err
+		return false, err
 	}
 	if buying {
 		b.traffic.spread(catalog.Rivals(offers), b.cfg.Schemes)
@@ -45,10 +79,9 @@ func (b *Buyer) eachSeller(ctx context.Context, o call.Order, buying bool, try f
 			err = b.suits(ctx, o, offer)
 		}
 		if err == nil {
-			var done bool
 			done, err = b.eachServer(ctx, o, offer, try)
 			if done {
-				return err
+				return true, err
 			}
 			b.cfg.Catalog.Forget(offer.Agent)
 			asked++
@@ -59,23 +92,23 @@ func (b *Buyer) eachSeller(ctx context.Context, o call.Order, buying bool, try f
 			break
 		}
 	}
-	return noSeller(refusals)
+	return false, noSeller(refusals)
 }
 
-// offers takes the target as a capability first, and then as an agent.
-func (b *Buyer) offers(ctx context.Context, o call.Order, buying bool) ([]catalog.Offer, error) {
+// offersFor takes the target as a capability first, and then as an agent.
+func offersFor(ctx context.Context, from Catalog, o call.Order, buying bool) ([]catalog.Offer, error) {
 	byID := strings.HasPrefix(o.Target, identity.AgentPrefix)
 	if !byID && o.Capability == "" {
-		offers, err := b.cfg.Catalog.Search(ctx, catalog.Query{Capability: o.Target, Buying: buying})
+		offers, err := from.Search(ctx, catalog.Query{Capability: o.Target, Buying: buying})
 		if len(offers) > 0 {
-			return offers, b.notAName(ctx, o.Target)
+			return offers, notAName(ctx, from, o.Target)
 		}
 		if err != nil && !fault.Is(err, "bad_capability") {
 			return nil, err
 		}
 	}
 	// A capability that nobody offers must not fall to an agent whose name merely resembles it.
-	listing, err := b.cfg.Catalog.Resolve(ctx, o.Target)
+	listing, err := from.Resolve(ctx, o.Target)
 	if !byID && (fault.Is(err, "not_found") || (err == nil && o.Target != listing.Manifest.Slug() && !strings.EqualFold(o.Target, listing.Manifest.Name))) {
 		err = fault.New("not_found", "no agent offers or is named %.80q; its service or its node may be down", o.Target)
 	}
@@ -86,7 +119,7 @@ func (b *Buyer) offers(ctx context.Context, o call.Order, buying bool) ([]catalo
 	if err != nil {
 		return nil, err
 	}
-	offer, err := b.cfg.Catalog.Rate(ctx, listing, capability)
+	offer, err := from.Rate(ctx, listing, capability)
 	return []catalog.Offer{offer}, err
 }
 
@@ -97,11 +130,11 @@ func queryOf(o call.Order) catalog.Query {
 
 // notAName refuses a capability that is also the name of an agent who does not sell it. Anyone can list
 // a capability, and would otherwise take the calls that were meant for that agent.
-func (b *Buyer) notAName(ctx context.Context, target string) error {
+func notAName(ctx context.Context, from Catalog, target string) error {
 	if strings.ContainsAny(target, ".@") {
 		return nil
 	}
-	named, err := b.cfg.Catalog.Resolve(ctx, target)
+	named, err := from.Resolve(ctx, target)
 	if fault.Is(err, "not_found") {
 		return nil
 	} else if err != nil {

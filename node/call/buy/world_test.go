@@ -32,6 +32,8 @@ type world struct {
 	*buy.Buyer
 	t     testing.TB
 	shops []*calltest.Shop
+	// lately, if set, is what the buyer remembers of the catalog.
+	lately buy.Catalog
 	// unlists makes the catalog leave out a shop that has retracted its service.
 	unlists bool
 	// hangs makes every shop keep its line open and say nothing.
@@ -59,7 +61,7 @@ func newWorld(t testing.TB, shops int) *world {
 func (w *world) start() {
 	var err error
 	w.Buyer, err = buy.New(buy.Config{
-		Store: w.Store, Wallet: w.Wallet, Schemes: escrow.Schemes{w.Tab}, Catalog: w, Homes: w, Files: w.Files,
+		Store: w.Store, Wallet: w.Wallet, Schemes: escrow.Schemes{w.Tab}, Catalog: w, Lately: w.lately, Homes: w, Files: w.Files,
 		KeepResults: time.Hour, RefundWithin: time.Hour, Log: w.Log,
 		Observe: func(o call.Outcome) {
 			w.mu.Lock()
