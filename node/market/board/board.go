@@ -233,7 +233,7 @@ func (b *Board) shrink() {
 }
 
 func (b *Board) drop(goes func(*card) bool) {
-	gone := func(s slot) bool { return b.cards[s].Parts == nil }
+	gone := func(s slot) bool { return b.cards[s].dropped() }
 	for _, s := range b.byAge {
 		if c := &b.cards[s]; goes(c) {
 			b.count(c, -1)

@@ -113,6 +113,9 @@ func (c *card) file() *task.File {
 	return file
 }
 
+// dropped is true of the zero card in a free slot.
+func (c *card) dropped() bool { return c.Parts == nil }
+
 func (c *card) listed() bool { return !c.Job && c.HasText }
 
 // parties has a zero for each that the task lacks.

@@ -3,7 +3,6 @@ package board
 import (
 	"errors"
 	"io"
-	"math"
 	"slices"
 
 	"github.com/fxamacker/cbor/v2"
@@ -29,7 +28,16 @@ func (b *Board) Len() int {
 
 // Save writes every task, oldest first.
 func (b *Board) Save(out *cbor.Encoder) error {
-	for _, c := range slices.Backward(b.newest(math.MaxInt, func(*card) bool { return true })) {
+	b.mu.RLock()
+	slots := slices.Clone(b.byAge)
+	b.mu.RUnlock()
+	for _, s := range slots {
+		b.mu.RLock()
+		c := b.cards[s]
+		b.mu.RUnlock()
+		if c.dropped() {
+			continue
+		}
 		if err := out.Encode(savedCard{Card: &c}); err != nil {
 			return err
 		}
