@@ -56,6 +56,8 @@ func (s *Source) pullFromCheckpoints(ctx context.Context, spans []span) error {
 		return err
 	}
 	spans = slices.DeleteFunc(spans, func(want span) bool { return s.ledger.Chain(want.Node).Holds(want.last) })
+	// Older peers may stop short in one span and go on to the next.
+	s.unfinished = s.unfinished || slices.ContainsFunc(spans, func(want span) bool { return s.ledger.Chain(want.Node).Holds(want.Position) })
 	behind := s.chainsOf(spans, func(span) bool { return true })
 	before := map[identity.NodeKey]*ledger.Snapshot{}
 	for _, node := range behind {

@@ -66,6 +66,30 @@ func TestARoundCostsByWhatChanged(t *testing.T) {
 	require.Equal(t, from.Digest(nil), same.Digest(nil))
 }
 
+func TestAChainThatAPeerCutShortIsAskedForAgain(t *testing.T) {
+	long := lt.NewAuthor("long", 1)
+	from, to := holding(t, "from", append(chains(t, 2*fewChains), long.Notes(t, 3, "")...)), lt.New(t, "to")
+	cut := false
+	source := NewPuller(to.Ledger).From(func(_ context.Context, request []byte) ([]byte, error) {
+		answer, err := Answer(from.Ledger, request)
+		if request[0] != askBlocks || cut {
+			return answer, err
+		}
+		blocks, _ := splitItems(answer)
+		answer, cut = nil, true
+		for _, raw := range blocks {
+			if header, _ := ledger.ParseHeader(raw); header.Height() == 1 {
+				answer = appendItem(answer, raw)
+			}
+		}
+		return answer, err
+	})
+	for range 2 {
+		require.NoError(t, source.Sync(t.Context()))
+	}
+	require.Equal(t, from.Digest(nil), to.Digest(nil))
+}
+
 func TestForksAreFoundAtTheirLowestHeight(t *testing.T) {
 	for _, lengths := range [][2]int{{1, 1}, {40, 40}, {3, 40}, {40, 3}} {
 		liar := lt.NewAuthor("liar", 1)

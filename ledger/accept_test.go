@@ -22,6 +22,17 @@ func accept(t testing.TB, n *lt.Node, blocks ...*ledger.Block) []error {
 	return refusals
 }
 
+func TestBlocksStopOnlyAtTheirLimit(t *testing.T) {
+	n, author := lt.New(t, "reader"), lt.NewAuthor("author", 1)
+	blocks := author.Notes(t, 3, "")
+	accept(t, n, blocks...)
+	for limit, count := range map[int]int{len(blocks[0].Bytes()): 1, len(blocks[0].Bytes()) + 1: 2} {
+		read, err := n.Blocks(blocks[0].Place, blocks[2].Position, limit)
+		require.NoError(t, err)
+		require.Len(t, read, count)
+	}
+}
+
 func dump(t *testing.T, s *store.Store) map[string]string {
 	rows := map[string]string{}
 	require.NoError(t, s.Scan("", "", func(key string, value []byte) error {

@@ -127,13 +127,15 @@ func parseStored(value []byte) (*Block, error) {
 const readSize = 1 << 20
 
 // readStored copies out consecutive stored blocks from first to last, until they fill limit bytes.
+// Verdicts do not count: a peer takes a span that ends before its answer is full for one that has no more blocks.
 func readStored(r store.Reader, first Place, last Position, limit int) (values [][]byte, err error) {
 	err = r.Scan(blockPrefix+string(first.Node[:]), blockPrefix+first.key(), func(key string, value []byte) error {
 		if placeAtEnd(key).Position > last {
 			return store.Stop
 		}
 		values = append(values, bytes.Clone(value))
-		limit -= len(value)
+		_, raw := splitStored(value)
+		limit -= len(raw)
 		if limit <= 0 {
 			return store.Stop
 		}
