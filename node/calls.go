@@ -59,8 +59,8 @@ func (n *Node) startSeller(context.Context) (err error) {
 	n.finally(n.seller.Close)
 	n.background(n.wallet.KeepSweeping)
 	n.publisher, err = publish.Open(publish.Config{
-		Settings: n.Settings, Keys: n.keys, Network: n.network, IsAnchor: n.member.IsAnchor, Store: n.store, Ledger: n.ledger, Directory: n.directory,
-		Seller: n.seller, Hub: n.links.Hub, Web: n.homes.Web, Chain: n.chain, Rail: n.rail, Channels: n.channels, Log: n.Log,
+		Settings: n.Settings, Operator: n.keys.Agent, Wallet: n.wallet, Network: n.network, IsAnchor: n.member.IsAnchor, Store: n.store, Ledger: n.ledger, Directory: n.directory,
+		Seller: n.seller, Hub: n.links.Hub, Web: n.homes.Web, Channels: n.channels, Log: n.Log,
 	})
 	if err != nil {
 		return err

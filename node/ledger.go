@@ -61,7 +61,7 @@ func (n *Node) awaitPeers(ctx context.Context) error {
 func (n *Node) startWriting(ctx context.Context) error {
 	n.background(n.ledger.Run)
 	// A node whose chain is closed or whose disk is full must still start, to settle what it owes.
-	if err := publish.EnrollOperator(ctx, n.ledger, n.keys, n.chain, n.Log); err != nil {
+	if err := publish.EnrollOperator(ctx, n.ledger, n.keys.Agent, n.wallet, n.Log); err != nil {
 		n.Log.Error("the operator's agent cannot be put on the chain", "error", err)
 	}
 	return ctx.Err()

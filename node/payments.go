@@ -5,7 +5,6 @@ import (
 	"log/slog"
 
 	"github.com/ethereum/go-ethereum/common"
-	"github.com/ethereum/go-ethereum/crypto"
 
 	"hanse/escrow"
 	"hanse/escrow/channel"
@@ -73,12 +72,8 @@ func (n *Node) startPayments(context.Context) (err error) {
 }
 
 func (n *Node) newRecorder() *statement.Recorder {
-	wallets := []common.Address{n.keys.WalletAddress()}
-	for _, key := range n.keys.Retired {
-		wallets = append(wallets, crypto.PubkeyToAddress(key.PublicKey))
-	}
 	return statement.NewRecorder(statement.Config{
-		Store: n.store, Chain: *n.chain, Rail: n.rail, Wallets: wallets, Gas: n.keys.GasAddress(), Ledger: n.ledger,
+		Store: n.store, Chain: *n.chain, Rail: n.rail, Wallets: n.keys.WalletAddresses(), Gas: n.keys.GasAddress(), Ledger: n.ledger,
 		ChannelContracts: []common.Address{channel.Contract, channel.Collector}, Log: n.Log,
 	})
 }

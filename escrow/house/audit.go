@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"hanse/escrow"
+	"hanse/escrow/wallet"
 	"hanse/internal/money"
 	"hanse/internal/store"
 )
@@ -134,7 +135,7 @@ func (a *audit) readNonces(ctx context.Context, files []*file) error {
 	asked := toRead(files, a.view.Height(), a.full)
 	var nonces []escrow.Transfer
 	for _, f := range asked {
-		nonces = append(nonces, f.Deposit, ExitOf(f.Deposit))
+		nonces = append(nonces, f.Deposit, wallet.ExitOf(f.Deposit))
 	}
 	used, err := a.view.Used(ctx, nonces...)
 	if err != nil {

@@ -15,6 +15,7 @@ import (
 
 	"hanse/escrow"
 	"hanse/escrow/exact"
+	"hanse/escrow/wallet"
 	"hanse/escrow/x402"
 	"hanse/internal/dev/devchain"
 	"hanse/internal/dev/publicrpc"
@@ -94,7 +95,7 @@ func (w *world) deposit(count int, recipient common.Address) {
 			d.Deposit, d.Arrival, err = w.move(w.poster, addressOf(w.vault), common.BigToHash(big.NewInt(int64(i))), since)
 			if err == nil && recipient != (common.Address{}) {
 				d.Payee = worker
-				_, d.Exit, err = w.move(w.vault, recipient, ExitOf(d.Deposit).Nonce, d.Arrival.Block)
+				_, d.Exit, err = w.move(w.vault, recipient, wallet.ExitOf(d.Deposit).Nonce, d.Arrival.Block)
 			}
 			return err
 		})
@@ -178,7 +179,7 @@ func TestPrunedReceiptsAccuseNoHonestHouseAndHideNoThief(t *testing.T) {
 	require.Empty(t, report.Findings)
 	require.Equal(t, []int{1, 3, 4}, []int{report.Held, report.Released, report.Untraced})
 
-	_, _, err := w.move(w.vault, thief, ExitOf(w.debts[3].Deposit).Nonce, report.Block)
+	_, _, err := w.move(w.vault, thief, wallet.ExitOf(w.debts[3].Deposit).Nonce, report.Block)
 	require.NoError(t, err)
 	w.seal(12)
 	require.Equal(t, []string{"wrong_payout", "shortfall"}, codes(w.audit(false)))

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"hanse/escrow"
+	"hanse/escrow/wallet"
 	"hanse/internal/store"
 )
 
@@ -139,7 +140,7 @@ func (f *file) traceOn(ctx context.Context, view escrow.View) (err error) {
 		f.fact.Arrival, err = f.seek(ctx, view, f.Deposit, f.Arrival, f.Since-min(f.Since, sinceSlack))
 	}
 	if arrival := f.fact.Arrival; err == nil && f.left && arrival != nil && arrival.Pays(f.Deposit) {
-		f.fact.Exit, err = f.seek(ctx, view, ExitOf(f.Deposit), f.Exit, arrival.Block)
+		f.fact.Exit, err = f.seek(ctx, view, wallet.ExitOf(f.Deposit), f.Exit, arrival.Block)
 	}
 	return err
 }

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ethereum/go-ethereum/accounts"
+
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/crypto"
 
@@ -19,6 +21,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/keylock"
 	"hanse/internal/store"
+	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
 )
@@ -79,6 +82,11 @@ func (w *Wallet) Addresses() []common.Address { return slices.Clone(w.addresses)
 // Owns reports whether the wallet has an address's key.
 func (w *Wallet) Owns(address common.Address) bool { return w.keys[address] != nil }
 
+// HasRetired reports whether a rotation has retired an address.
+func (w *Wallet) HasRetired(address common.Address) bool {
+	return slices.Contains(w.addresses[1:], address)
+}
+
 // Uses reports whether a charge is in the money that this node pays with.
 func (w *Wallet) Uses(c escrow.Charge) bool {
 	return w.Chain != nil && c.Chain == w.Chain.Network && c.Token == w.Chain.Token
@@ -104,6 +112,16 @@ func (w *Wallet) Sign(signer common.Address, digest []byte) ([]byte, error) {
 	}
 	signature[crypto.RecoveryIDOffset] += 27
 	return signature, nil
+}
+
+// SignText is personal_sign, for a message that moves no money.
+func (w *Wallet) SignText(signer common.Address, text string) ([]byte, error) {
+	return w.Sign(signer, accounts.TextHash([]byte(text)))
+}
+
+// Bind proves for the ledger that an agent is paid at the current address. The node must have a chain.
+func (w *Wallet) Bind(agent identity.AgentID) (*ledger.Wallet, error) {
+	return ledger.OwnWallet(w.keys[w.Address()], agent, w.Chain.Network)
 }
 
 func errNoKey(address common.Address) error {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"slices"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/crypto"
@@ -15,24 +16,13 @@ import (
 // retiredPrefix starts the key file of a wallet that was rotated out, and that the node goes on emptying.
 const retiredPrefix = "retired-wallet-"
 
-// Wallets are the node's wallet and then its retired ones.
-func (k Keys) Wallets() []*ecdsa.PrivateKey {
-	return append([]*ecdsa.PrivateKey{k.Wallet}, k.Retired...)
-}
-
-// WalletKey returns the key of the node's wallet or of a retired one, and else nil.
-func (k Keys) WalletKey(address common.Address) *ecdsa.PrivateKey {
-	for _, key := range k.Wallets() {
-		if crypto.PubkeyToAddress(key.PublicKey) == address {
-			return key
-		}
+// WalletAddresses are those of the node's wallet and then of its retired ones.
+func (k Keys) WalletAddresses() []common.Address {
+	addresses := []common.Address{k.WalletAddress()}
+	for _, key := range k.Retired {
+		addresses = append(addresses, crypto.PubkeyToAddress(key.PublicKey))
 	}
-	return nil
-}
-
-// HasRetired reports whether the address is that of a retired wallet.
-func (k Keys) HasRetired(address common.Address) bool {
-	return address != k.WalletAddress() && k.WalletKey(address) != nil
+	return addresses
 }
 
 // retiredWallets leaves out the current one, whose file a crash in the middle of a rotation leaves.
@@ -71,7 +61,7 @@ func (f Folder) RotateWallet(text []byte) (old common.Address, err error) {
 	if err != nil {
 		return old, err
 	}
-	if address := crypto.PubkeyToAddress(next.PublicKey); keys.WalletKey(address) != nil || address == keys.GasAddress() {
+	if address := crypto.PubkeyToAddress(next.PublicKey); slices.Contains(keys.WalletAddresses(), address) || address == keys.GasAddress() {
 		return old, errors.New("this node has used that key already; rotate to a new one")
 	}
 	old = keys.WalletAddress()

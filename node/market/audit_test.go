@@ -8,7 +8,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/stretchr/testify/require"
 
-	"hanse/escrow/house"
+	"hanse/escrow/wallet"
 	"hanse/internal/money"
 	"hanse/ledger"
 	"hanse/ledger/identity"
@@ -19,7 +19,7 @@ import (
 
 // steal sends money out of the house's wallet under a nonce of the thief's choice.
 func (w *world) steal(to common.Address, nonce common.Hash) {
-	transfer, err := w.rail.Sign(w.houseVault().Key, to, bounty, nonce, time.Now().Add(time.Hour))
+	transfer, err := w.rail.Sign(w.vaultKey(), to, bounty, nonce, time.Now().Add(time.Hour))
 	require.NoError(w, err)
 	w.move(transfer)
 }
@@ -86,7 +86,7 @@ func TestAuditChecksEachPayoutsRecipient(t *testing.T) {
 			if test.to != nil {
 				to = test.to(&text)
 			}
-			w.steal(to, house.ExitOf(text.Transfer(text.Deposit)).Nonce)
+			w.steal(to, wallet.ExitOf(text.Transfer(text.Deposit)).Nonce)
 			// A full wallet must not hide it.
 			if w.topUp(); test.lie != nil {
 				test.lie(&text)

@@ -13,6 +13,7 @@ import (
 
 	"hanse/escrow"
 	"hanse/escrow/house"
+	"hanse/escrow/wallet"
 	"hanse/gossip"
 	"hanse/internal/money"
 	"hanse/ledger"
@@ -96,7 +97,7 @@ func (p *past) write(count, steps int) (firstExit common.Hash) {
 	for i := range count {
 		one := p.host.Task(true, steps)
 		posted, _ := task.ReadEntry(one[0])
-		exit := house.ExitOf(posted.Task.Transfer(posted.Task.Deposit)).Nonce
+		exit := wallet.ExitOf(posted.Task.Transfer(posted.Task.Deposit)).Nonce
 		if steps < paidOut {
 			p.token.open[exit] = true
 		}

@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"context"
 	"crypto/ecdsa"
+	"crypto/hkdf"
 	"crypto/rand"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -21,7 +23,6 @@ import (
 
 	"hanse/escrow"
 	"hanse/escrow/exact"
-	"hanse/escrow/house"
 	"hanse/escrow/x402"
 	"hanse/gossip"
 	"hanse/internal/dev/devchain"
@@ -498,7 +499,7 @@ func (w *world) balance(wallet common.Address) money.Amount {
 	return balance
 }
 
-func (w *world) vault() common.Address { return w.houseVault().Address }
+func (w *world) vault() common.Address { return crypto.PubkeyToAddress(w.vaultKey().PublicKey) }
 
 // move settles a transfer behind every node's back.
 func (w *world) move(t escrow.Transfer) {
@@ -532,8 +533,11 @@ func (w *world) awaitEscrow(id task.ID, status string) taskview.View {
 	return w.view(w.nodes[0], id)
 }
 
-func (w *world) houseVault() house.Vault {
-	return house.NewVault(ledgertest.Key(w.nodes[0].name+" operator"), ledgertest.Rules.Network, w.nodes[0].key)
+// vaultKey is derived as a thief would, who had the operator's key.
+func (w *world) vaultKey() *ecdsa.PrivateKey {
+	operator, network := ledgertest.Key(w.nodes[0].name+" operator"), ledgertest.Rules.Network
+	seed, _ := hkdf.Key(sha256.New, operator.Seed(), network[:], "hanse/house/"+string(w.nodes[0].key[:]), 32) // Only another length fails.
+	return crypto.ToECDSAUnsafe(seed)
 }
 
 func (s *site) whyClosed() string {

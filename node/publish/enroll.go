@@ -2,6 +2,7 @@ package publish
 
 import (
 	"context"
+	"crypto/ed25519"
 	"errors"
 	"log/slog"
 	"slices"
@@ -10,11 +11,10 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 
 	"hanse/dht/manifest"
+	"hanse/escrow/wallet"
 	"hanse/internal/fault"
 	"hanse/ledger"
 	"hanse/ledger/identity"
-	"hanse/ledger/network"
-	"hanse/node/config"
 	"hanse/node/registry/search"
 )
 
@@ -50,12 +50,12 @@ func profileOf(m *manifest.Manifest) ledger.Profile {
 
 func (p *Publisher) walletOf(agent identity.AgentID, m *manifest.Manifest, payout common.Address) (*ledger.Wallet, error) {
 	switch {
-	case p.cfg.Chain == nil || m.Visibility != manifest.Public:
+	case p.cfg.Wallet.Chain == nil || m.Visibility != manifest.Public:
 		return nil, nil
-	case payout == p.cfg.Keys.WalletAddress():
-		return ledger.OwnWallet(p.cfg.Keys.Wallet, agent, p.cfg.Chain.Network)
+	case payout == p.cfg.Wallet.Address():
+		return p.cfg.Wallet.Bind(agent)
 	}
-	return &ledger.Wallet{Address: payout, Network: p.cfg.Chain.Network}, nil
+	return &ledger.Wallet{Address: payout, Network: p.cfg.Wallet.Chain.Network}, nil
 }
 
 // storedLine returns a stored service's line. It joins again if its home has forked, and never to undo a move.
@@ -107,8 +107,8 @@ func (p *Publisher) disown(ctx context.Context, id identity.AgentID) {
 }
 
 // EnrollOperator keeps what the operator has changed with the agent's key: a profile, another wallet, a move.
-func EnrollOperator(ctx context.Context, chains *ledger.Ledger, keys config.Keys, chain *network.Chain, log *slog.Logger) error {
-	id := identity.AgentOf(keys.Agent)
+func EnrollOperator(ctx context.Context, chains *ledger.Ledger, operator ed25519.PrivateKey, own *wallet.Wallet, log *slog.Logger) error {
+	id := identity.AgentOf(operator)
 	agent, err := chains.Agent(id)
 	switch {
 	case errors.Is(err, ledger.ErrUnknownAgent):
@@ -119,13 +119,13 @@ func EnrollOperator(ctx context.Context, chains *ledger.Ledger, keys config.Keys
 		log.Warn("the operator's agent has moved, so what it does here counts for nothing", "home", agent.Home())
 		return nil
 	}
-	wallet := agent.Wallet
-	if chain != nil && (wallet == nil || wallet.IsOwn()) {
-		if wallet, err = ledger.OwnWallet(keys.Wallet, id, chain.Network); err != nil {
+	payout := agent.Wallet
+	if own.Chain != nil && (payout == nil || payout.IsOwn()) {
+		if payout, err = own.Bind(id); err != nil {
 			return err
 		}
 	}
-	_, err = chains.Enroll(ctx, keys.Agent, agent.Profile, wallet)
+	_, err = chains.Enroll(ctx, operator, agent.Profile, payout)
 	return err
 }
 

@@ -24,14 +24,14 @@ func (p *Publisher) payee(asked string, otherwise common.Address) (common.Addres
 	if asked == "" {
 		return otherwise, nil
 	}
-	return wallet.ParseRecipient(asked, p.cfg.Chain)
+	return wallet.ParseRecipient(asked, p.cfg.Wallet.Chain)
 }
 
 // price sets who is paid. The node's rules apply to someone else's agent, which then has its share from the node.
 func (p *Publisher) price(terms *call.Terms, m *manifest.Manifest, owner, payee common.Address) {
 	terms.Payout, terms.Fee = payee, nil
-	wallet := p.cfg.Keys.WalletAddress()
-	if owner == (common.Address{}) || p.cfg.Keys.WalletKey(owner) != nil || payee == wallet {
+	wallet := p.cfg.Wallet.Address()
+	if owner == (common.Address{}) || p.cfg.Wallet.Owns(owner) || payee == wallet {
 		return
 	}
 	if rule, takes := fee.Pick(p.cfg.Settings.Hosting.Rules(), terms.Agent, owner, m); takes {
@@ -72,7 +72,7 @@ func (p *Publisher) mandate(r record, m *manifest.Manifest, given []byte) ([]byt
 		return nil, err
 	}
 	signer, text := r.draft(split.Listed).Mandate(p.cfg.Network.ID, r.Terms.Agent)
-	wallet := p.cfg.Keys.WalletAddress()
+	wallet := p.cfg.Wallet.Address()
 	unsigned := fault.New("operator_signature_needed",
 		"the manifest's operator is %s, and this node's wallet is %s. Put this node's wallet in the manifest, or have the operator sign "+
 			"the next line (personal_sign) and pass the signature as --operator-signature:\n%s", signer, wallet, text)
@@ -84,8 +84,8 @@ func (p *Publisher) mandate(r record, m *manifest.Manifest, given []byte) ([]byt
 	case r.Consent != nil:
 		unsigned = fault.New("payout_signature_needed",
 			"only %s can send this agent's earnings elsewhere; have it sign details.sign (personal_sign), and register again with that as payout_signature", signer)
-	case p.cfg.Keys.WalletKey(signer) != nil:
-		return identity.SignText(p.cfg.Keys.WalletKey(signer), text)
+	case p.cfg.Wallet.Owns(signer):
+		return p.cfg.Wallet.SignText(signer, text)
 	}
 	unsigned.Details = map[string]string{"sign": text}
 	return nil, unsigned
@@ -97,14 +97,14 @@ func (p *Publisher) checkPayments(ctx context.Context, m *manifest.Manifest, pay
 	if len(priced) == 0 {
 		return nil, nil
 	}
-	if p.cfg.Rail == nil {
+	if p.cfg.Wallet.Rail == nil {
 		return nil, fault.New("no_chain", "%s has a price, but this node makes no payments; set payments.chain in its config.toml, or make it free", priced[0].ID)
 	}
-	if len(m.Networks) > 0 && !slices.Contains(m.Networks, p.cfg.Chain.Network) {
-		warnings = append(warnings, fmt.Sprintf("the manifest names the chains %q, but this node is paid on %s", m.Networks, p.cfg.Chain.Network))
+	if len(m.Networks) > 0 && !slices.Contains(m.Networks, p.cfg.Wallet.Chain.Network) {
+		warnings = append(warnings, fmt.Sprintf("the manifest names the chains %q, but this node is paid on %s", m.Networks, p.cfg.Wallet.Chain.Network))
 	}
-	readiness, err := p.cfg.Rail.Ready(ctx)
-	if err = cmp.Or(err, p.cfg.Rail.CheckPayee(ctx, payout)); err != nil {
+	readiness, err := p.cfg.Wallet.Rail.Ready(ctx)
+	if err = cmp.Or(err, p.cfg.Wallet.Rail.CheckPayee(ctx, payout)); err != nil {
 		return nil, fault.New("cannot_settle", "a paid call could not be settled: %v", err)
 	}
 	noChannels := p.cfg.Channels.Offered(ctx)
@@ -126,18 +126,18 @@ func (p *Publisher) checkPayments(ctx context.Context, m *manifest.Manifest, pay
 }
 
 func (p *Publisher) onlyByChannel(ctx context.Context, price money.Amount) bool {
-	return price < p.cfg.Channels.LeastTransfer(ctx) || p.cfg.Rail.CheckMinimum(price, 0) != nil
+	return price < p.cfg.Channels.LeastTransfer(ctx) || p.cfg.Wallet.Rail.CheckMinimum(price, 0) != nil
 }
 
 // meetsMinimum refuses a price, or a hosted agent's share of it, that the facilitator would not send.
 // A channel has no minimum.
 func (p *Publisher) meetsMinimum(ctx context.Context, m *manifest.Manifest, taken *fee.Fee) error {
-	if p.cfg.Rail == nil || p.cfg.Channels.Offered(ctx) == nil {
+	if p.cfg.Wallet.Rail == nil || p.cfg.Channels.Offered(ctx) == nil {
 		return nil
 	}
 	for _, capability := range m.Capabilities {
 		split := taken.Split(m.Dialect, capability.OwnPrice())
-		if err := p.cfg.Rail.CheckMinimum(split.Total, split.Share); err != nil {
+		if err := p.cfg.Wallet.Rail.CheckMinimum(split.Total, split.Share); err != nil {
 			return fault.New("price_below_minimum", "%s could not be paid: %v; raise the price", capability.ID, err)
 		}
 	}
@@ -148,14 +148,14 @@ func (p *Publisher) meetsMinimum(ctx context.Context, m *manifest.Manifest, take
 func (p *Publisher) canBePaid(ctx context.Context, m *manifest.Manifest, payout common.Address) error {
 	// An idle seller should cost its RPC little, and a sale that fails makes the rail check at once.
 	const checkEvery, timeout = time.Minute, 3 * time.Second
-	if p.cfg.Rail == nil || slices.ContainsFunc(m.Capabilities, func(c manifest.Capability) bool { return c.Price == 0 }) {
+	if p.cfg.Wallet.Rail == nil || slices.ContainsFunc(m.Capabilities, func(c manifest.Capability) bool { return c.Price == 0 }) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	_, err := p.cfg.Rail.Health(ctx, checkEvery)
+	_, err := p.cfg.Wallet.Rail.Health(ctx, checkEvery)
 	if err == nil {
-		err = p.cfg.Rail.CheckPayee(ctx, payout)
+		err = p.cfg.Wallet.Rail.CheckPayee(ctx, payout)
 	}
 	if err != nil {
 		return fmt.Errorf("it cannot be paid: %w", err)

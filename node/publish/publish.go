@@ -68,7 +68,7 @@ func (p *Publisher) Publish(ctx context.Context, req Request) (Published, error)
 		return Published{}, err
 	}
 	r := record{Terms: call.Terms{Agent: identity.AgentOf(key), Manifest: m.Raw, Link: req.Spec}}
-	payee, err := p.payee(req.Payout, p.cfg.Keys.WalletAddress())
+	payee, err := p.payee(req.Payout, p.cfg.Wallet.Address())
 	if err != nil {
 		return Published{}, err
 	}
@@ -101,7 +101,7 @@ func (p *Publisher) keep(req *Request, agent identity.AgentID, m *manifest.Manif
 	if len(dropped) > 0 {
 		warnings = append(warnings, fmt.Sprintf("the service has moved, so the stored %s will not be sent to it; name each again if it is needed", strings.Join(dropped, ", ")))
 	}
-	if payee := earlier.draft(old).Payee(); req.Payout == "" && payee != (common.Address{}) && p.cfg.Keys.WalletKey(payee) == nil {
+	if payee := earlier.draft(old).Payee(); req.Payout == "" && payee != (common.Address{}) && !p.cfg.Wallet.Owns(payee) {
 		req.Payout = payee.Hex()
 	}
 	return warnings, nil
@@ -234,7 +234,7 @@ func Check(raw []byte, opts manifest.Options) (*manifest.Manifest, error) {
 }
 
 func (p *Publisher) agentKey(m *manifest.Manifest) (ed25519.PrivateKey, error) {
-	return AgentKey(p.cfg.Keys.Agent, p.cfg.Network.ID, m.Name)
+	return AgentKey(p.cfg.Operator, p.cfg.Network.ID, m.Name)
 }
 
 // AgentKey derives a service's key from the operator's and the service's name. So the name keeps its

@@ -3,6 +3,7 @@ package publish
 
 import (
 	"context"
+	"crypto/ed25519"
 	"errors"
 	"log/slog"
 	"slices"
@@ -15,7 +16,7 @@ import (
 	"hanse/dht"
 	"hanse/dht/manifest"
 	"hanse/escrow/channel"
-	"hanse/escrow/x402"
+	"hanse/escrow/wallet"
 	"hanse/internal/fault"
 	"hanse/internal/keylock"
 	"hanse/internal/p2p"
@@ -38,7 +39,8 @@ const SocketPath = "/v1/network/socket"
 // Config is what a Publisher works with.
 type Config struct {
 	Settings  config.Config
-	Keys      config.Keys
+	Operator  ed25519.PrivateKey
+	Wallet    *wallet.Wallet
 	Network   *network.Network
 	IsAnchor  func(identity.AgentID) bool
 	Store     *store.Store
@@ -47,11 +49,8 @@ type Config struct {
 	Seller    *sell.Seller
 	Hub       *link.Hub
 	Web       *p2p.Web
-	// Chain and Rail are nil on a node that makes no payments.
-	Chain    *network.Chain
-	Rail     *x402.Rail
-	Channels *channel.Scheme
-	Log      *slog.Logger
+	Channels  *channel.Scheme
+	Log       *slog.Logger
 }
 
 // Publisher is safe for concurrent use.

@@ -113,3 +113,15 @@ func TestOnlyTheNativeEdgeAddsOperatorRoutes(t *testing.T) {
 		assert.False(t, path.Dir(file) != "node/api/native" && route.Match(text), "%s adds a /v1/node route", file)
 	})
 }
+
+// The gas key signs elsewhere: transactions in the rail, and vouchers in channels. It holds no USDC.
+func TestOnlyTheWalletSignsWithAKeyThatHoldsMoney(t *testing.T) {
+	signs := regexp.MustCompile(`"crypto/ecdsa"|\b(crypto|(?i:rail|token))\.Sign\(|identity\.SignText\(|ledger\.OwnWallet\(`)
+	// These define or read keys, or sign with the one that they are handed.
+	handed := []string{"escrow/token.go", "escrow/x402/", "escrow/channel/", "ledger/", "node/config/", "internal/dev/"}
+	eachSource(t, func(file string, text []byte) {
+		if !slices.ContainsFunc(append(handed, "escrow/wallet/"), func(start string) bool { return strings.HasPrefix(file, start) }) {
+			assert.Empty(t, signs.FindString(string(text)), "%s signs; ask escrow/wallet to", file)
+		}
+	})
+}

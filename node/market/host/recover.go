@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"hanse/escrow"
-	"hanse/escrow/house"
+	"hanse/escrow/wallet"
 	"hanse/internal/fault"
 	"hanse/internal/store"
 	"hanse/internal/work"
@@ -194,7 +194,7 @@ func (h *Host) isOrphan(rec *record, loser *task.Task) (bool, error) {
 		return false, nil
 	}
 	for _, ref := range []escrow.Ref{
-		escrow.RefOf(escrow.Income, deposit.Name()), escrow.RefOf(escrow.Payout, house.ExitOf(deposit).Name()),
+		escrow.RefOf(escrow.Income, deposit.Name()), escrow.RefOf(escrow.Payout, wallet.ExitOf(deposit).Name()),
 	} {
 		switch known, err := h.env.Book.Get(ref); {
 		case errors.Is(err, store.ErrNotFound):

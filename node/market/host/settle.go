@@ -8,7 +8,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 
 	"hanse/escrow"
-	"hanse/escrow/house"
+	"hanse/escrow/wallet"
 	"hanse/internal/fault"
 	"hanse/internal/store"
 	"hanse/ledger/identity"
@@ -34,12 +34,12 @@ func troubleCode(err error) string {
 }
 
 // vault takes the host because a node that has changed its key still pays out what it held under the old one.
-func (h *Host) vault(node identity.NodeKey) house.Vault {
+func (h *Host) vault(node identity.NodeKey) wallet.Vault {
 	vault, known := h.vaults.Load(node)
 	if !known {
-		vault, _ = h.vaults.LoadOrStore(node, house.NewVault(h.env.Operator, h.env.Network, node))
+		vault, _ = h.vaults.LoadOrStore(node, wallet.NewVault(h.env.Operator, h.env.Network, node))
 	}
-	return vault.(house.Vault)
+	return vault.(wallet.Vault)
 }
 
 func paymentRef(t *task.Task) escrow.Ref {

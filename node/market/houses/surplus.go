@@ -3,18 +3,13 @@ package houses
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"time"
 
-	"github.com/ethereum/go-ethereum/common"
-
 	"hanse/escrow"
-	"hanse/escrow/house"
 	"hanse/escrow/wallet"
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/internal/store"
-	"hanse/node/market/task"
 	"hanse/node/market/wire"
 )
 
@@ -75,9 +70,8 @@ func (hs *Houses) sendSurplus(ctx context.Context, after uint64, mayOwe func(con
 	case amount == 0:
 		return p, fault.New("no_surplus", "the house's wallet holds %s, and none of it is free of deposits", audit.Balance)
 	}
-	vault := house.NewVault(hs.env.Operator, hs.env.Network, hs.env.Self)
-	nonce := common.Hash(task.Digest(rand.Text()))
-	transfer, err := hs.env.Token.Sign(vault.Key, hs.env.Wallet.Address(), amount, nonce, time.Now().Add(hs.env.PayoutLifetime))
+	vault := wallet.NewVault(hs.env.Operator, hs.env.Network, hs.env.Self)
+	transfer, err := vault.SignSurplus(hs.env.Token, hs.env.Wallet, amount, time.Now().Add(hs.env.PayoutLifetime))
 	if err != nil {
 		return p, err
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 
 	"hanse/escrow"
-	"hanse/escrow/house"
 	"hanse/escrow/wallet"
 	"hanse/internal/fault"
 	"hanse/internal/store"
@@ -183,7 +182,7 @@ func (j *Jobs) settleSale(ctx context.Context, l *sale) error {
 	case !file.Task.Status.Final(), file.Task.Status == task.Verified && file.Task.MoneyMoves():
 		return work.ErrNotYet
 	case file.Task.Payout.Is(escrow.Settled) && !file.Task.Payout.Refund:
-		exit := house.ExitOf(l.Task.Transfer(l.Task.Deposit))
+		exit := wallet.ExitOf(l.Task.Transfer(l.Task.Deposit))
 		exit.To = l.Task.Job.PayTo
 		if j.env.Token == nil {
 			return wallet.ErrNoChain

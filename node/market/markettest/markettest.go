@@ -9,7 +9,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 
 	"hanse/escrow"
-	"hanse/escrow/house"
+	"hanse/escrow/wallet"
 	"hanse/internal/money"
 	"hanse/ledger"
 	"hanse/ledger/identity"
@@ -62,7 +62,7 @@ func (h *Host) Next(t task.Task) (task.Step, bool) {
 	case t.CurrentLeg().Is(escrow.Pending):
 		return h.decide(t, escrow.Settled), true
 	case t.Owed():
-		exit := task.LegOf(house.ExitOf(t.Transfer(t.Deposit)), 0)
+		exit := task.LegOf(wallet.ExitOf(t.Transfer(t.Deposit)), 0)
 		exit.To, exit.Refund = Purse, true
 		if t.Status == task.Verified {
 			exit.To, exit.Refund = Payee, false
