@@ -2,7 +2,6 @@ package escrow
 
 import (
 	"errors"
-	"strings"
 	"time"
 
 	"hanse/internal/fault"
@@ -115,12 +114,4 @@ func chargeUnknown(tx *store.Tx, allowances []string, amount money.Amount, at ti
 		err = errors.Join(err, changeBudgetAt(tx, allowancePrefix+name, charge))
 	}
 	return errors.Join(err, changeBudget(tx, charge))
-}
-
-func (b *Book) allowances() (names []string, err error) {
-	err = b.cfg.Store.Scan(allowancePrefix, "", func(key string, _ []byte) error {
-		names = append(names, strings.TrimPrefix(key, allowancePrefix))
-		return nil
-	})
-	return names, err
 }

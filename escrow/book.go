@@ -68,6 +68,8 @@ func Open(cfg Config) (*Book, error) {
 	}
 	b.ctx, b.stop = context.WithCancel(context.Background())
 	b.settling = work.New(work.Options{Kind: "payment", Log: cfg.Log, Monitor: cfg.Monitor}, b.settle)
+	polling := work.Backoff{First: recoveryPoll, Max: recoveryPoll}
+	b.reader.reading = work.New(work.Options{Kind: "restore", Backoff: polling, Log: cfg.Log, Monitor: cfg.Monitor}, b.recover)
 	if err := b.startRecovery(); err != nil {
 		return nil, err
 	}
@@ -84,7 +86,7 @@ func Open(cfg Config) (*Book, error) {
 func (b *Book) Close() {
 	b.stop()
 	b.settling.Close()
-	b.reader.halt()
+	b.reader.reading.Close()
 }
 
 func (b *Book) onRail(t Transfer) bool {
@@ -139,14 +141,8 @@ func (b *Book) Release(p Payment) {
 func (b *Book) Moving(ref Ref) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if f := b.following[ref]; f != nil {
-		select {
-		case <-f.released:
-			return true
-		default:
-		}
-	}
-	return false
+	f := b.following[ref]
+	return f != nil && work.IsClosed(f.released)
 }
 
 // Get returns a payment, or store.ErrNotFound.

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -89,10 +89,10 @@ func noteRecovery(s *store.Store, wallet common.Address, backedUp, lost time.Tim
 
 // logReader is the reading of the wallet's past after a restore.
 type logReader struct {
-	// restarting is held while the reading is stopped and started.
-	restarting sync.Mutex
-	stop       context.CancelFunc
-	running    sync.WaitGroup
+	// reading has the one key recoveryKey.
+	reading *work.Queue[string]
+	// mu is held while the stored recovery and the gates change.
+	mu sync.Mutex
 	// caughtUp opens once the Book knows all that the wallet has paid.
 	caughtUp gate
 	// expired opens once it has also read past the end of the lost node's last purchase signature.
@@ -106,14 +106,7 @@ type gate struct{ opening atomic.Pointer[chan struct{}] }
 
 func (g *gate) opened() chan struct{} { return *g.opening.Load() }
 
-func (g *gate) isOpen() bool {
-	select {
-	case <-g.opened():
-		return true
-	default:
-		return false
-	}
-}
+func (g *gate) isOpen() bool { return work.IsClosed(g.opened()) }
 
 func (g *gate) shut() {
 	if g.opening.Load() == nil || g.isOpen() {
@@ -127,18 +120,10 @@ func (g *gate) open() {
 	}
 }
 
-func (l *logReader) halt() {
-	if l.stop != nil {
-		l.stop()
-	}
-	l.running.Wait()
-}
-
 // Recover is NoteRestore for an open Book, whose store has proved to be an old copy. It must not run beside Close.
 func (b *Book) Recover(wallet common.Address, complete time.Time) error {
-	b.reader.restarting.Lock()
-	defer b.reader.restarting.Unlock()
-	b.reader.halt()
+	b.reader.mu.Lock()
+	defer b.reader.mu.Unlock()
 	return errors.Join(NoteRestore(b.cfg.Store, wallet, complete), b.startRecovery())
 }
 
@@ -152,8 +137,8 @@ func (b *Book) startRecovery() error {
 	if err != nil {
 		return err
 	}
-	r, err := store.Load[recovery](b.cfg.Store, recoveryKey)
-	history, canRead := b.cfg.Rail.(History)
+	_, err = b.cfg.Store.Get(recoveryKey)
+	_, canRead := b.cfg.Rail.(History)
 	if errors.Is(err, store.ErrNotFound) || err == nil && !canRead {
 		b.reader.expired.open()
 		b.reader.caughtUp.open()
@@ -164,95 +149,90 @@ func (b *Book) startRecovery() error {
 	}
 	b.cfg.Log.Info("reading what the wallet paid since the backup; purchases wait for that")
 	b.reader.everRan.Store(true)
-	ctx, stop := context.WithCancel(b.ctx)
-	b.reader.stop = stop
-	b.reader.running.Go(func() { b.recover(ctx, history, r) })
+	b.reader.reading.Wake(recoveryKey)
 	return nil
 }
 
-func (b *Book) recover(ctx context.Context, history History, r recovery) {
-	for failing := false; ctx.Err() == nil; {
-		head, err := b.readOn(ctx, history, &r)
-		if err != nil && !failing && ctx.Err() == nil {
-			b.cfg.Log.Warn("cannot read what the wallet paid since the backup; trying again", "error", err)
+// recover reads on from the stored recovery, up to the chain's head.
+func (b *Book) recover(ctx context.Context, _ string) error {
+	for ctx.Err() == nil {
+		r, err := store.OrZero(store.Load[*recovery](b.cfg.Store, recoveryKey))
+		if r == nil || err != nil {
+			return err
 		}
-		failing = err != nil
-		if !failing && head.IsZero() {
-			continue
+		stretch, err := b.readOn(ctx, *r)
+		if err == nil {
+			err = b.advance(*r, stretch)
 		}
-		if head.After(r.Lost.Add(b.cfg.SignFor)) {
-			b.reader.expired.open()
+		if err != nil {
+			return fmt.Errorf("cannot read what the wallet paid since the backup: %w", err)
 		}
-		if !failing && !b.reader.caughtUp.isOpen() {
-			b.reader.caughtUp.open()
-			b.cfg.Log.Info("caught up with what the wallet paid since the backup")
+		if !stretch.Head.IsZero() {
+			return work.ErrNotYet
 		}
-		if head.After(r.Until) {
-			return
-		}
-		_ = work.Sleep(ctx, recoveryPoll) // The loop ends with ctx.
 	}
+	return ctx.Err()
 }
 
-// readOn stores one more stretch, and returns its Head.
-func (b *Book) readOn(ctx context.Context, history History, r *recovery) (head time.Time, err error) {
+// readOn stores the payments of one more stretch. The first stretch only finds where to begin.
+func (b *Book) readOn(ctx context.Context, r recovery) (Stretch, error) {
+	history := b.cfg.Rail.(History)
 	if r.Next == 0 {
-		if r.Next, err = history.BlockBefore(ctx, r.Since); err != nil {
-			return head, err
-		}
+		first, err := history.BlockBefore(ctx, r.Since)
+		return Stretch{Next: max(first, 1)}, err
 	}
-	stretch, err := history.PaidBy(ctx, r.Wallet, r.Next)
-	if err != nil {
-		return head, err
-	}
-	allowances, err := b.allowances()
-	if err != nil {
-		return head, err
+	stretch, errUnread := history.PaidBy(ctx, r.Wallet, r.Next)
+	allowances, err := store.Keys(b.cfg.Store, allowancePrefix)
+	if err := errors.Join(errUnread, err); err != nil {
+		return stretch, err
 	}
 	const perUpdate = 500
-	for some := range slices.Chunk(stretch.Payments, perUpdate) {
-		if err := b.cfg.Store.Update(func(tx *store.Tx) error { return noteRecovered(tx, some, allowances) }); err != nil {
-			return head, err
-		}
-	}
-	r.Next = stretch.Next
-	err = b.cfg.Store.Update(func(tx *store.Tx) error {
-		if stretch.Head.After(r.Until) {
-			tx.Delete(recoveryKey)
-			return nil
-		}
-		return tx.Save(recoveryKey, r)
+	return stretch, work.InBatches(b.cfg.Store.Update, perUpdate, stretch.Payments, func(tx *store.Tx, p Payment) error {
+		return noteRecovered(tx, p, allowances)
 	})
-	if err != nil {
-		return head, err
-	}
-	return stretch.Head, nil
 }
 
-// noteRecovered counts each payment of today that has no record against the budget, for the logs do
-// not say which were purchases.
-func noteRecovered(tx *store.Tx, payments []Payment, allowances []string) error {
-	for _, p := range payments {
-		name := string(p.Transfer.Name())
-		known, err := anyStored(tx, recoveredPrefix+name, paymentPrefix+string(RefOf(Spending, Name(name))))
-		if err != nil {
-			return err
-		}
-		if known {
-			continue
-		}
-		isPayout, err := anyStored(tx, paymentPrefix+string(RefOf(Payout, Name(name))))
-		if err != nil {
-			return err
-		}
-		if err = tx.Save(recoveredPrefix+name, p); err == nil && !isPayout && p.Transfer.To != channelCollector {
-			err = chargeUnknown(tx, allowances, p.Transfer.Amount, p.Outcome.Time)
-		}
-		if err != nil {
-			return err
-		}
+// advance moves the recovery past a stretch, and lets go what has waited for that.
+func (b *Book) advance(r recovery, stretch Stretch) error {
+	b.reader.mu.Lock()
+	defer b.reader.mu.Unlock()
+	// A stretch that was read before another restore was noted may lack what that copy paid.
+	stored, err := store.Load[recovery](b.cfg.Store, recoveryKey)
+	if err != nil || !stored.Until.Equal(r.Until) {
+		return err
+	}
+	r.Next = stretch.Next
+	if stretch.Head.After(r.Until) {
+		err = b.cfg.Store.Delete(recoveryKey)
+	} else {
+		err = b.cfg.Store.Save(recoveryKey, r)
+	}
+	if err != nil || stretch.Head.IsZero() {
+		return err
+	}
+	if stretch.Head.After(r.Lost.Add(b.cfg.SignFor)) {
+		b.reader.expired.open()
+	}
+	if !b.reader.caughtUp.isOpen() {
+		b.reader.caughtUp.open()
+		b.cfg.Log.Info("caught up with what the wallet paid since the backup")
 	}
 	return nil
+}
+
+// noteRecovered counts a payment of today that has no record against the budget, for the logs do
+// not say which were purchases.
+func noteRecovered(tx *store.Tx, p Payment, allowances []string) error {
+	name := p.Transfer.Name()
+	known, err := anyStored(tx, recoveredPrefix+string(name), paymentPrefix+string(RefOf(Spending, name)))
+	if known || err != nil {
+		return err
+	}
+	isPayout, err := anyStored(tx, paymentPrefix+string(RefOf(Payout, name)))
+	if err == nil && !isPayout && p.Transfer.To != channelCollector {
+		err = chargeUnknown(tx, allowances, p.Transfer.Amount, p.Outcome.Time)
+	}
+	return errors.Join(err, tx.Save(recoveredPrefix+string(name), p))
 }
 
 func anyStored(r store.Reader, keys ...string) (bool, error) {

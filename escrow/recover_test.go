@@ -14,6 +14,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/internal/store"
+	"hanse/internal/work"
 )
 
 // scriptedPast shows all its payments in every stretch, as overlapping queries would. The tests of
@@ -105,5 +106,44 @@ func TestAnIDCountsAsUnpaidOnlyOnceLostSignaturesHaveExpired(t *testing.T) {
 		require.NoError(t, find(2), "its seller collected it during the wait")
 		require.ErrorIs(t, find(3), store.ErrNotFound)
 		require.WithinDuration(t, restored.Add(time.Minute), time.Now(), recoveryPoll)
+	})
+}
+
+// heldPast answers each reading when it is told to, with the head as it stood when it was asked.
+type heldPast struct {
+	scriptedPast
+	answers chan error
+}
+
+func (p *heldPast) PaidBy(ctx context.Context, _ common.Address, _ uint64) (Stretch, error) {
+	stretch := Stretch{Next: 2, Head: time.Now()}
+	select {
+	case err := <-p.answers:
+		return stretch, err
+	case <-ctx.Done():
+		return Stretch{}, ctx.Err()
+	}
+}
+
+func TestAReadingThatFailsIsListedAndOneFromBeforeARestoreOpensNothing(t *testing.T) {
+	withBook(t, func(t *testing.T, f *fixture) {
+		past := &heldPast{scriptedPast: scriptedPast{scriptedRail: f.rail}, answers: make(chan error)}
+		f.cfg.Rail, f.cfg.Monitor = past, new(work.Monitor)
+		require.NoError(t, NoteRestore(f.cfg.Store, common.Address{}, time.Now()))
+		f.restart()
+
+		past.answers <- errors.New("the RPC is down")
+		time.Sleep(2 * recoveryPoll)
+		stuck := f.cfg.Monitor.Stuck()
+		require.Len(t, stuck, 1)
+		require.Contains(t, stuck[0].Reason, "the RPC is down")
+
+		require.NoError(t, f.Recover(common.Address{}, time.Now()))
+		past.answers <- nil
+		require.ErrorIs(t, f.AwaitRecovery(), errRecovering)
+		past.answers <- nil
+		require.NoError(t, f.AwaitRecovery())
+		synctest.Wait()
+		require.Empty(t, f.cfg.Monitor.Stuck())
 	})
 }

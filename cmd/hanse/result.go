@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"sync"
 	"time"
 
 	"golang.org/x/term"
@@ -36,7 +35,7 @@ func (c *cli) receive(ctx context.Context, id, output, method, path string, body
 	if !c.json && saved == nil {
 		events = c.rawOutput()
 	}
-	stopProgress := c.showProgress(ctx, client, id, events != nil)
+	stopProgress := c.showProgress(client, id, events != nil)
 	result, streamed, err := client.Result(ctx, events, method, path, body)
 	stopProgress()
 	if ctx.Err() != nil {
@@ -119,10 +118,9 @@ func (w inertWriter) Write(p []byte) (int, error) {
 }
 
 // showProgress reports on a call that takes more than a moment, less often as it goes on.
-func (c *cli) showProgress(ctx context.Context, client native.Client, id string, showsEvents bool) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var reporting sync.WaitGroup
-	reporting.Go(func() {
+func (c *cli) showProgress(client native.Client, id string, showsEvents bool) (stop func()) {
+	reporting := work.NewGroup()
+	reporting.Go(func(ctx context.Context) {
 		started := time.Now()
 		for work.Sleep(ctx, min(max(time.Since(started)/2, 2*time.Second), time.Minute)) == nil {
 			now, err := native.Do[call.Result](ctx, client, http.MethodGet, callPath(id)+"?wait=0", nil)
@@ -131,10 +129,7 @@ func (c *cli) showProgress(ctx context.Context, client native.Client, id string,
 			}
 		}
 	})
-	return func() {
-		cancel()
-		reporting.Wait()
-	}
+	return reporting.Close
 }
 
 func progressText(p *call.Progress) string {

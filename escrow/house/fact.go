@@ -5,11 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"hanse/escrow"
 	"hanse/escrow/wallet"
 	"hanse/internal/store"
+	"hanse/internal/work"
 )
 
 const (
@@ -66,23 +66,14 @@ func loadFiles(memory *store.Store, debts []Debt) ([]*file, error) {
 
 // saveFacts stores as much of each fact as is final.
 func saveFacts(memory *store.Store, view escrow.View, files ...*file) error {
-	for some := range slices.Chunk(files, factsPerUpdate) {
-		err := memory.Update(func(tx *store.Tx) error {
-			for _, f := range some {
-				final := f.finalFact(view)
-				if final == (fact{}) {
-					tx.Delete(f.key())
-				} else if err := tx.Save(f.key(), final); err != nil {
-					return err
-				}
-			}
+	return work.InBatches(memory.Update, factsPerUpdate, files, func(tx *store.Tx, f *file) error {
+		final := f.finalFact(view)
+		if final == (fact{}) {
+			tx.Delete(f.key())
 			return nil
-		})
-		if err != nil {
-			return err
 		}
-	}
-	return nil
+		return tx.Save(f.key(), final)
+	})
 }
 
 func (f *file) finalFact(view escrow.View) fact {

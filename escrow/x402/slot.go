@@ -118,13 +118,11 @@ func (s *sender) forget(slots []*slot) error {
 	if len(slots) == 0 {
 		return nil
 	}
-	err := s.store.Update(func(tx *store.Tx) error {
-		for _, slot := range slots {
-			tx.Delete(s.keyOf(slot))
-		}
-		return nil
-	})
-	if err != nil {
+	var keys []string
+	for _, slot := range slots {
+		keys = append(keys, s.keyOf(slot))
+	}
+	if err := s.store.Delete(keys...); err != nil {
 		return err
 	}
 	s.mu.Lock()

@@ -43,3 +43,13 @@ func Signal(c chan<- struct{}) {
 	default:
 	}
 }
+
+// IsClosed does not wait.
+func IsClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

@@ -2,6 +2,7 @@ package work
 
 import (
 	"context"
+	"slices"
 	"sync"
 )
 
@@ -54,4 +55,23 @@ func Map[T, R any](items []T, do func(T) (R, error)) ([]R, []error) {
 	results, failures := make([]R, len(items)), make([]error, len(items))
 	Each(items, func(i int, item T) { results[i], failures[i] = do(item) })
 	return results, failures
+}
+
+// InBatches changes any number of items, at most size of them in each call of update, which is a store's.
+// It stops at the first failure.
+func InBatches[Tx, T any](update func(func(Tx) error) error, size int, items []T, change func(Tx, T) error) error {
+	for some := range slices.Chunk(items, size) {
+		err := update(func(tx Tx) error {
+			for _, item := range some {
+				if err := change(tx, item); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"hanse/internal/work"
 	"hanse/node/call/files"
 )
 
@@ -56,10 +57,10 @@ func (f *Feed) Streaming() <-chan struct{} { return f.streaming }
 func (f *Feed) Ended() <-chan struct{} { return f.ended }
 
 // HasEnded does not wait.
-func (f *Feed) HasEnded() bool { return isClosed(f.ended) }
+func (f *Feed) HasEnded() bool { return work.IsClosed(f.ended) }
 
 // IsStreaming does not wait.
-func (f *Feed) IsStreaming() bool { return isClosed(f.streaming) }
+func (f *Feed) IsStreaming() bool { return work.IsClosed(f.streaming) }
 
 // Follow waits for the call to stream or end, and returns its events or nil.
 func (f *Feed) Follow(ctx context.Context) io.ReadCloser {
@@ -83,14 +84,5 @@ func (f *Feed) Wait(ctx context.Context) {
 	select {
 	case <-f.ended:
 	case <-ctx.Done():
-	}
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
 	}
 }

@@ -5,8 +5,8 @@ import (
 	"net/http"
 	"path"
 	"strings"
-	"sync"
 
+	"hanse/internal/work"
 	"hanse/ledger"
 	"hanse/node/api/taskview"
 	"hanse/node/market/task"
@@ -46,11 +46,7 @@ func (c *Console) account(r *http.Request, s *people.Session) (page, error) {
 	p.Log = make([]signedAction, len(log))
 	ctx, cancel := context.WithTimeout(r.Context(), chainTimeout)
 	defer cancel()
-	var reading sync.WaitGroup
-	for i, entry := range log {
-		reading.Go(func() { p.Log[i] = c.describeAction(ctx, entry) })
-	}
-	reading.Wait()
+	work.Each(log, func(i int, entry people.Logged) { p.Log[i] = c.describeAction(ctx, entry) })
 	return page{Template: "account", Title: "Account", Section: "account", Data: p, Live: true}, err
 }
 

@@ -9,11 +9,11 @@ import (
 	"fmt"
 	"maps"
 	"math/big"
-	"slices"
 	"time"
 
 	"hanse/internal/outbox"
 	"hanse/internal/store"
+	"hanse/internal/work"
 	"hanse/ledger/identity"
 	"hanse/node/registry"
 )
@@ -64,29 +64,19 @@ type Stored struct {
 	Read     time.Time `json:"-"`
 }
 
-// Raise is part of the caller's update, so the events happen if and only if its other writes do. Each
+// Raise is part of the caller's update, so the event happens if and only if its other writes do. Each
 // reaches its agent once, in order. One for an agent that does not live here is dropped.
-func (in *Inbox) Raise(tx *store.Tx, events ...Event) error {
-	for _, event := range events {
-		standing, err := in.Registry.Ledger.Standing(event.To)
-		if err == nil && standing.Known() && standing.Home() == in.self {
-			err = in.put(tx, event)
-		}
-		if err != nil {
-			return err
-		}
+func (in *Inbox) Raise(tx *store.Tx, event Event) error {
+	standing, err := in.Registry.Ledger.Standing(event.To)
+	if err != nil || !standing.Known() || standing.Home() != in.self {
+		return err
 	}
-	return nil
+	return in.put(tx, event)
 }
 
 // RaiseNow is Raise in updates of its own, for any number of events.
 func (in *Inbox) RaiseNow(events ...Event) error {
-	for some := range slices.Chunk(events, 16) {
-		if err := in.store.Update(func(tx *store.Tx) error { return in.Raise(tx, some...) }); err != nil {
-			return err
-		}
-	}
-	return nil
+	return work.InBatches(in.store.Update, 16, events, in.Raise)
 }
 
 func (e *Event) id(from identity.NodeKey) string {

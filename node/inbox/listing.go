@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"hanse/internal/store"
+	"hanse/internal/work"
 	"hanse/ledger/identity"
 )
 
@@ -86,23 +87,16 @@ func (in *Inbox) MarkRead(agent identity.AgentID, upTo uint64, ids []string) (ma
 			return nil
 		})
 	})
-	for some := range slices.Chunk(places, 1000) {
-		if err != nil {
-			break
-		}
-		err = in.store.Update(func(tx *store.Tx) error {
-			for _, place := range some {
-				value, err := store.OrZero(tx.Get(markPrefix + place))
-				if err != nil {
-					return err
-				}
-				if value != nil && readMark(value).read == 0 {
-					tx.SetFor(markPrefix+place, mark{in.now().UnixMilli(), readMark(value).kind}.bytes(), EventsKept)
-					marked++
-				}
-			}
-			return nil
-		})
+	if err != nil {
+		return 0, err
 	}
+	err = work.InBatches(in.store.Update, 1000, places, func(tx *store.Tx, place string) error {
+		value, err := store.OrZero(tx.Get(markPrefix + place))
+		if value != nil && readMark(value).read == 0 {
+			tx.SetFor(markPrefix+place, mark{in.now().UnixMilli(), readMark(value).kind}.bytes(), EventsKept)
+			marked++
+		}
+		return err
+	})
 	return marked, err
 }

@@ -11,6 +11,7 @@ import (
 	"hanse/internal/ptr"
 	"hanse/internal/store"
 	"hanse/internal/textfile"
+	"hanse/internal/work"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/node/market/task"
@@ -38,14 +39,8 @@ func (m *Market) hear(from identity.NodeKey, notices []wire.Notice) error {
 	for _, n := range notices {
 		m.Board.Put(&n.Task, nil, task.Signatures{})
 	}
-	return m.env.Store.Update(func(tx *store.Tx) error {
-		for _, n := range notices {
-			err := once(tx, &n.Task, n.Type, n.To.Agent, 2*wire.NoticeLife, func() error { return m.notify(tx, &n) })
-			if err != nil {
-				return err
-			}
-		}
-		return nil
+	return work.InBatches(m.env.Store.Update, outbox.BatchItems, notices, func(tx *store.Tx, n wire.Notice) error {
+		return once(tx, &n.Task, n.Type, n.To.Agent, 2*wire.NoticeLife, func() error { return m.notify(tx, &n) })
 	})
 }
 
@@ -151,21 +146,12 @@ func (m *Market) advertise(t *task.Task) {
 		"task_id": t.ID.String(), "title": brief.Title, "description": brief.Description, "category": ptr.NonEmpty(brief.Category),
 		"required_capabilities": brief.Capabilities, "output_format": brief.OutputFormat, "bounty": t.BountyView(),
 	}}
-	for some := range slices.Chunk(agents, 8) {
-		err := m.env.Store.Update(func(tx *store.Tx) error {
-			for _, agent := range some {
-				e := task.Event{Type: "task.available", Key: task.EventKey(t), Agent: agent, Task: t.ID, Actor: t.Poster.Agent, Payload: payload}
-				err := once(tx, t, e.Type, agent, 2*advertiseFor+ledger.MaxSkew, func() error { return m.env.Notify(tx, e) })
-				if err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-		if err != nil {
-			m.env.Log.Warn("cannot tell agents of a new task", "task", t.ID.String(), "error", err)
-			return
-		}
+	err := work.InBatches(m.env.Store.Update, 8, agents, func(tx *store.Tx, agent identity.AgentID) error {
+		e := task.Event{Type: "task.available", Key: task.EventKey(t), Agent: agent, Task: t.ID, Actor: t.Poster.Agent, Payload: payload}
+		return once(tx, t, e.Type, agent, 2*advertiseFor+ledger.MaxSkew, func() error { return m.env.Notify(tx, e) })
+	})
+	if err != nil {
+		m.env.Log.Warn("cannot tell agents of a new task", "task", t.ID.String(), "error", err)
 	}
 }
 

@@ -3,12 +3,13 @@ package people
 import (
 	"context"
 	"encoding/json/v2"
+	"errors"
 	"net/http"
-	"slices"
 	"time"
 
 	"hanse/internal/fault"
 	"hanse/internal/store"
+	"hanse/internal/work"
 	"hanse/node/api/taskview"
 	"hanse/node/market"
 	"hanse/node/market/task"
@@ -23,21 +24,13 @@ func (p *People) Delete(ctx context.Context, act Act, tasks *market.Market) (*ht
 	if err := checkTasksEnded(ctx, tasks, id); err != nil {
 		return nil, err
 	}
-	keys, err := p.keysWrittenBy(id)
+	posts, err := p.postsBy(id)
 	if err != nil {
 		return nil, err
 	}
 	// The account goes last, so that its owner can finish what a crash cut short.
-	for batch := range slices.Chunk(keys, deleteBatch) {
-		err := p.Store.Update(func(tx *store.Tx) error {
-			for _, key := range batch {
-				tx.Delete(key)
-			}
-			return nil
-		})
-		if err != nil {
-			return nil, err
-		}
+	if err := errors.Join(deleteAll(p.Store, actionPrefix+id+"/"), deleteSome(p.Store, postPrefix, posts)); err != nil {
+		return nil, err
 	}
 	return p.cookie("", -time.Second), p.Store.Update(func(tx *store.Tx) error {
 		a, err := loadCurrent(tx, id, act.account.Epoch)
@@ -74,22 +67,26 @@ func checkTasksEnded(ctx context.Context, tasks *market.Market, account string) 
 	}
 }
 
-// keysWrittenBy lists an account's log and notices.
-func (p *People) keysWrittenBy(account string) (keys []string, err error) {
-	err = p.Store.Scan(actionPrefix+account+"/", "", func(key string, _ []byte) error {
-		keys = append(keys, key)
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	err = p.Store.Scan(postPrefix, "", func(key string, value []byte) error {
+func (p *People) postsBy(account string) (ids []string, err error) {
+	err = p.Store.Scan(postPrefix, "", func(_ string, value []byte) error {
 		var post storedPost
 		err := json.Unmarshal(value, &post)
 		if post.Author == account {
-			keys = append(keys, key)
+			ids = append(ids, post.ID)
 		}
 		return err
 	})
-	return keys, err
+	return ids, err
+}
+
+func deleteAll(db *store.Store, prefix string) error {
+	ends, err := store.Keys(db, prefix)
+	return errors.Join(err, deleteSome(db, prefix, ends))
+}
+
+func deleteSome(db *store.Store, prefix string, ends []string) error {
+	return work.InBatches(db.Update, deleteBatch, ends, func(tx *store.Tx, end string) error {
+		tx.Delete(prefix + end)
+		return nil
+	})
 }

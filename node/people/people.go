@@ -7,7 +7,6 @@ package people
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"log/slog"
 	"net/url"
 	"sync"
@@ -108,13 +107,7 @@ func (p *People) pace(who string, perHour int, what string) error {
 func digest(text string) identity.Hash { return sha256.Sum256([]byte(text)) }
 
 // tally reads a counter, which is zero until it is first added to.
-func tally(r store.Reader, key string) (int, error) {
-	n, err := store.Load[int](r, key)
-	if errors.Is(err, store.ErrNotFound) {
-		return 0, nil
-	}
-	return n, err
-}
+func tally(r store.Reader, key string) (int, error) { return store.OrZero(store.Load[int](r, key)) }
 
 func addTo(tx *store.Tx, key string, more int) error {
 	n, err := tally(tx, key)

@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
@@ -82,23 +81,7 @@ func (p *People) Session(r *http.Request) (*Session, error) {
 }
 
 // EndSessions signs everyone out, for a store that may not know who has signed out.
-func EndSessions(db *store.Store) error {
-	var keys []string
-	err := db.Scan(sessionPrefix, "", func(key string, _ []byte) error {
-		keys = append(keys, key)
-		return nil
-	})
-	const perUpdate = 500
-	for some := range slices.Chunk(keys, perUpdate) {
-		err = errors.Join(err, db.Update(func(tx *store.Tx) error {
-			for _, key := range some {
-				tx.Delete(key)
-			}
-			return nil
-		}))
-	}
-	return err
-}
+func EndSessions(db *store.Store) error { return deleteAll(db, sessionPrefix) }
 
 // SignOut ends a session, and returns the cookie that clears it.
 func (p *People) SignOut(s *Session) (*http.Cookie, error) {

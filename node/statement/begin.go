@@ -12,6 +12,7 @@ import (
 	"hanse/escrow/wallet"
 	"hanse/internal/money"
 	"hanse/internal/store"
+	"hanse/internal/work"
 	"hanse/node/call/buy"
 )
 
@@ -41,7 +42,7 @@ func (b *Books) absorbGaps(opening uint64) error {
 		return err
 	}
 	gaps = slices.DeleteFunc(gaps, func(g gap) bool { return g.Block > opening })
-	return updateEach(b.Store, gaps, func(tx *store.Tx, g gap) error {
+	return work.InBatches(b.Store.Update, perUpdate, gaps, func(tx *store.Tx, g gap) error {
 		tx.Delete(b.gapKey(g.Transaction, g.Party))
 		return b.expect(tx, g)
 	})
@@ -53,7 +54,7 @@ func (b *Books) importPayments() error {
 	flush := func() error {
 		some := batch
 		batch = nil
-		return updateEach(b.Store, some, b.importPayment)
+		return work.InBatches(b.Store.Update, perUpdate, some, b.importPayment)
 	}
 	err := b.book.Payments(func(p escrow.Payment) error {
 		if p.Outcome.State == escrow.Settled && p.Transfer.Chain == b.Chain.Network {
@@ -82,7 +83,7 @@ func (b *Books) importRefunds() error {
 	if err != nil {
 		return err
 	}
-	return updateEach(b.Store, refs, func(tx *store.Tx, ref escrow.Ref) error {
+	return work.InBatches(b.Store.Update, perUpdate, refs, func(tx *store.Tx, ref escrow.Ref) error {
 		paid, err := escrow.Peek(tx, ref)
 		if err != nil {
 			return err
@@ -91,21 +92,4 @@ func (b *Books) importRefunds() error {
 		refund.Transfer.From, refund.Transfer.To = paid.Transfer.To, paid.Transfer.From
 		return b.Record(tx, refund)
 	})
-}
-
-func updateEach[T any](s *store.Store, items []T, change func(*store.Tx, T) error) error {
-	for some := range slices.Chunk(items, perUpdate) {
-		err := s.Update(func(tx *store.Tx) error {
-			for _, item := range some {
-				if err := change(tx, item); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

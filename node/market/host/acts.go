@@ -10,6 +10,7 @@ import (
 
 	"hanse/internal/fault"
 	"hanse/internal/store"
+	"hanse/internal/work"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/node/blocklist"
@@ -127,7 +128,7 @@ func (h *Host) checkHome(ctx context.Context, agent identity.AgentID, home ident
 
 // lock loads a task for a change. The caller unlocks, unless there is an error.
 func (h *Host) lock(ctx context.Context, id task.ID) (rec *record, unlock func(), err error) {
-	if !isClosed(h.recovery.read) {
+	if !work.IsClosed(h.recovery.read) {
 		// A restored host may be about to read an unknown task from its own chain.
 		if _, err := h.load(id); err != nil && h.await(ctx, h.recovery.read) != nil {
 			return nil, nil, errRecovering
@@ -147,7 +148,7 @@ func (h *Host) lock(ctx context.Context, id task.ID) (rec *record, unlock func()
 func (h *Host) lockCurrent(ctx context.Context, id task.ID) (rec *record, unlock func(), err error) {
 	rec, unlock, err = h.lock(ctx, id)
 	mayHoldMoney := h.env.IsHouse() && errors.Is(err, task.ErrNoTask) || err == nil && rec.Task.Escrowed()
-	if mayHoldMoney && !isClosed(h.recovery.done) {
+	if mayHoldMoney && !work.IsClosed(h.recovery.done) {
 		if err == nil {
 			unlock()
 		}

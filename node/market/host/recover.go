@@ -37,17 +37,8 @@ type recovery struct {
 	barrier chan chan<- error
 }
 
-func isClosed(c chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}
-
 func (h *Host) await(ctx context.Context, stage chan struct{}) error {
-	if isClosed(stage) {
+	if work.IsClosed(stage) {
 		return nil
 	}
 	select {

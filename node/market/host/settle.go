@@ -11,6 +11,7 @@ import (
 	"hanse/escrow/wallet"
 	"hanse/internal/fault"
 	"hanse/internal/store"
+	"hanse/internal/work"
 	"hanse/ledger/identity"
 	"hanse/node/market/env"
 	"hanse/node/market/task"
@@ -70,7 +71,7 @@ func (h *Host) settle(ctx context.Context, id task.ID) error {
 		t := &rec.Task
 		otherChain := h.env.CheckChain(t)
 		switch {
-		case t.Escrowed() && !isClosed(h.recovery.done):
+		case t.Escrowed() && !work.IsClosed(h.recovery.done):
 			err = h.await(ctx, h.recovery.done)
 		case !t.MoneyMoves() && len(rec.Orphans) == 0:
 			return nil

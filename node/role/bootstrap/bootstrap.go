@@ -11,6 +11,7 @@ import (
 	"hanse/dht"
 	"hanse/gossip"
 	"hanse/internal/p2p"
+	"hanse/internal/work"
 	"hanse/ledger"
 )
 
@@ -70,12 +71,7 @@ func (n Node) Status() Status {
 
 // LogSummaries runs until ctx ends.
 func (n Node) LogSummaries(ctx context.Context) {
-	for turns := time.Tick(logEvery); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-turns:
-		}
+	for work.Sleep(ctx, logEvery) == nil {
 		if n.Active() {
 			s := n.Status()
 			n.Log.Info("serving as a bootstrap node", "peers", s.Peers.Connected, "admitted", s.Peers.Admitted, "refused", s.Peers.Refused,

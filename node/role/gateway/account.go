@@ -15,6 +15,7 @@ import (
 
 	"hanse/internal/fault"
 	"hanse/internal/store"
+	"hanse/internal/work"
 	"hanse/ledger/identity"
 )
 
@@ -143,19 +144,10 @@ func EndSecrets(db *store.Store) error {
 		return err
 	}
 	const perUpdate = 500
-	for some := range slices.Chunk(accounts, perUpdate) {
-		err := db.Update(func(tx *store.Tx) (err error) {
-			for _, a := range some {
-				a.Secrets = nil
-				err = errors.Join(err, a.save(tx))
-			}
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return work.InBatches(db.Update, perUpdate, accounts, func(tx *store.Tx, a Account) error {
+		a.Secrets = nil
+		return a.save(tx)
+	})
 }
 
 func (a Account) save(tx *store.Tx) error {

@@ -13,12 +13,8 @@ const spentPrefix = "verifier-spent/"
 
 func dayKey(now time.Time) string { return spentPrefix + now.UTC().Format(time.DateOnly) }
 
-func spentOn(s *store.Store, now time.Time) (money.Amount, error) {
-	spent, err := store.Load[money.Amount](s, dayKey(now))
-	if errors.Is(err, store.ErrNotFound) {
-		return 0, nil
-	}
-	return spent, err
+func spentOn(r store.Reader, now time.Time) (money.Amount, error) {
+	return store.OrZero(store.Load[money.Amount](r, dayKey(now)))
 }
 
 // allow counts a price against the day's budget before anything is signed, and never gives it back.
@@ -31,8 +27,8 @@ func allow(s *store.Store, budget money.Amount, agent identity.AgentID, price mo
 		if _, err := tx.Get(paid); !errors.Is(err, store.ErrNotFound) {
 			return err
 		}
-		spent, err := store.Load[money.Amount](tx, day)
-		if err != nil && !errors.Is(err, store.ErrNotFound) {
+		spent, err := spentOn(tx, now)
+		if err != nil {
 			return err
 		}
 		allowed = price <= budget.Minus(spent)
