@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -17,17 +16,6 @@ var describers = map[Type]Describer{
 
 // DescribeWith sets the words for an entry type. Call it while a package is initialised.
 func DescribeWith(t Type, describe Describer) { describers[t] = describe }
-
-// Undescribed lists the defined types that have no words.
-func Undescribed() (types []Type) {
-	for t := range kinds {
-		if describers[t] == nil {
-			types = append(types, t)
-		}
-	}
-	slices.Sort(types)
-	return types
-}
 
 // Describe says in words what an entry of a chain means.
 func (r Rules) Describe(link Link) []string {

@@ -15,12 +15,8 @@ import (
 func (c *cli) folder() config.Folder { return config.Folder(c.dir) }
 
 // ask sends one request to the node that runs in the folder.
-func ask[T any](ctx context.Context, c *cli, method, path string, body any) (result T, err error) {
-	client, err := native.Connect(ctx, c.folder())
-	if err != nil {
-		return result, err
-	}
-	return native.Do[T](ctx, client, method, path, body)
+func ask[T any](ctx context.Context, c *cli, method, path string, body any) (T, error) {
+	return native.Ask[T](ctx, c.folder(), method, path, body)
 }
 
 // show prints the node's answer to one request.

@@ -87,7 +87,7 @@ func (s *Scheme) verify(ctx context.Context, p promise) (since uint64, err error
 	}
 	covered, err := s.wallet.Rail.Covers(ctx, payer, slices.Collect(maps.Values(promised)))
 	if err == nil && !covered {
-		err = &x402.InvalidError{Reason: escrow.ReasonInsufficientBalance, Detail: "the payer's balance is promised to its other calls"}
+		err = &escrow.Refusal{Reason: escrow.ReasonInsufficientBalance, Detail: "the payer's balance is promised to its other calls"}
 	}
 	return since, err
 }
@@ -96,8 +96,8 @@ func refusalFor(err error) error {
 	if errors.Is(err, x402.ErrUsed) {
 		return escrow.ErrClaimed
 	}
-	if invalid, ok := errors.AsType[*x402.InvalidError](err); ok {
-		return &escrow.Refusal{Reason: invalid.Reason, Detail: invalid.Detail}
+	if refusal, ok := errors.AsType[*escrow.Refusal](err); ok {
+		return refusal
 	}
 	return errors.Join(escrow.ErrUnavailable, err)
 }

@@ -38,7 +38,7 @@ func TestInteropSettlementOnAnvil(t *testing.T) {
 	require.Len(t, w.slots(), int(w.mined(w.gas)))
 	require.Equal(t, 1000*money.USD, w.balance(r, addressOf(w.payer)), "a grant counts once")
 
-	require.ErrorAs(t, r.Submit(w.ctx, w.signAs(r, w.payer, payee, 1001*money.USD, randomNonce())), new(*InvalidError))
+	require.ErrorAs(t, r.Submit(w.ctx, w.signAs(r, w.payer, payee, 1001*money.USD, randomNonce())), new(*escrow.Refusal))
 	diverted, since := w.offer(r, price)
 	w.batch(w.signAs(r, w.payer, addressOf(w.stranger), price, diverted.Nonce))
 	require.Equal(t, escrow.Diverted, w.await(r, diverted, since).State)

@@ -57,9 +57,9 @@ func (r *Rail) blame(ctx context.Context, t escrow.Transfer, revert error) error
 		return err
 	}
 	if err := r.frozen(ctx, ethrpc.Latest, t.From); errors.Is(err, escrow.ErrBlacklisted) {
-		return &InvalidError{reasons.ErrEip3009SimulationFailed, "the payer's " + err.Error()}
+		return invalid(reasons.ErrEip3009SimulationFailed, "the payer's "+err.Error())
 	}
-	return &InvalidError{reasons.ErrEip3009SimulationFailed, "the token refuses the transfer: " + revert.Error()}
+	return invalid(reasons.ErrEip3009SimulationFailed, "the token refuses the transfer: "+revert.Error())
 }
 
 // CheckPayee fails if the token or the facilitator is known to refuse payments to a wallet.

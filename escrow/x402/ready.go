@@ -71,9 +71,6 @@ func (r *Rail) Health(ctx context.Context, maxAge time.Duration) (Readiness, err
 	return last.Readiness, cmp.Or(last.err, r.problem())
 }
 
-// Strain says how the RPC has coped with this node's load.
-func (r *Rail) Strain() ethrpc.Strain { return r.client.Strain() }
-
 // problem is what the rail has learned from real payments, which no check can show.
 func (r *Rail) problem() error {
 	if err := r.watcher.problem(); err != nil {

@@ -90,7 +90,7 @@ func (f *remote) request(t escrow.Transfer) (payload, requirements []byte) {
 	return escrow.Marshal(message), escrow.Marshal(message.Accepted)
 }
 
-// accepts may refuse, with an InvalidError, a transfer that the token would take.
+// accepts may refuse, with an *escrow.Refusal, a transfer that the token would take.
 func (f *remote) accepts(ctx context.Context, t escrow.Transfer) error {
 	payload, requirements := f.request(t)
 	answer, err := f.sdk.Verify(ctx, payload, requirements)
@@ -113,7 +113,7 @@ func (f *remote) accepts(ctx context.Context, t escrow.Transfer) error {
 	case ofOperator, !reasonCode.MatchString(reason), nobodysFault.MatchString(reason):
 		return failure
 	default:
-		return &InvalidError{reason, "the facilitator refuses the payment"}
+		return invalid(reason, "the facilitator refuses the payment")
 	}
 }
 

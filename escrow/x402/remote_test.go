@@ -230,7 +230,7 @@ func TestFacilitatorsRefusalIsToldFromItsFailure(t *testing.T) {
 		r := w.open(w.hosted("eip155:84532", answering("/verify", c.status, c.body, new(atomic.Int32))), quickWaits)
 		_, err := r.Verify(w.ctx, w.signAs(r, w.payer, payee, price, randomNonce()))
 		require.Error(t, err)
-		_, invalid := errors.AsType[*InvalidError](err)
+		_, invalid := errors.AsType[*escrow.Refusal](err)
 		require.Equal(t, c.invalid, invalid, c.body)
 	}
 }
@@ -304,7 +304,7 @@ func TestFacilitatorsRefusalOfTheOperatorStopsSales(t *testing.T) {
 			err = r.Submit(w.ctx, transfer)
 		}
 		require.Error(t, err)
-		require.NotErrorAs(t, err, new(*InvalidError))
+		require.NotErrorAs(t, err, new(*escrow.Refusal))
 		_, err = r.Ready(w.ctx)
 		require.ErrorContains(t, err, "the facilitator refuses this node")
 
@@ -320,7 +320,7 @@ func TestFacilitatorsRefusalOfAPayeeStopsOnlyItsSales(t *testing.T) {
 	body := `{"isValid":false,"invalidReason":"invalid_exact_evm_payload_authorization_to_address_kyt"}`
 	r := w.open(w.hosted("eip155:84532", answering("/verify", 400, body, new(atomic.Int32))), quickWaits)
 	_, err := r.Verify(w.ctx, w.signAs(r, w.payer, payee, price, randomNonce()))
-	require.NotErrorAs(t, err, new(*InvalidError))
+	require.NotErrorAs(t, err, new(*escrow.Refusal))
 	require.ErrorContains(t, r.CheckPayee(w.ctx, payee), "choose another payout wallet")
 	require.NoError(t, r.CheckPayee(w.ctx, common.Address{1}))
 	_, err = r.Ready(w.ctx)
@@ -336,7 +336,7 @@ func TestCoinbasesMinimumIsNotThePayersFault(t *testing.T) {
 	w.offer(r, 1000)
 	_, err := r.Verify(w.ctx, w.signAs(r, w.payer, payee, 999, randomNonce()))
 	require.ErrorContains(t, err, "settles no less than 0.001")
-	require.NotErrorAs(t, err, new(*InvalidError))
+	require.NotErrorAs(t, err, new(*escrow.Refusal))
 
 	config.GasKey = w.gas
 	r = w.open(config, quickWaits)

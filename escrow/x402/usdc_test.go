@@ -171,13 +171,13 @@ func TestInteropPausedOrBlacklistedUSDCIsNamed(t *testing.T) {
 	for _, err := range []error{w.rail().CheckPayee(w.ctx, payee), verify(), r.CheckPayee(w.ctx, payee), frozen()} {
 		require.ErrorIs(t, err, escrow.ErrBlacklisted)
 		require.ErrorContains(t, err, payee.Hex())
-		require.NotErrorAs(t, err, new(*InvalidError))
+		require.NotErrorAs(t, err, new(*escrow.Refusal))
 	}
 	circle.call("unBlacklist", payee)
 
 	circle.call("blacklist", addressOf(w.payer))
 	err = verify()
-	require.ErrorAs(t, err, new(*InvalidError))
+	require.ErrorAs(t, err, new(*escrow.Refusal))
 	require.ErrorContains(t, err, "the payer's wallet")
 	circle.call("unBlacklist", addressOf(w.payer))
 

@@ -26,15 +26,7 @@ const (
 // ErrUsed means that the authorization's nonce was spent or cancelled before we saw it.
 var ErrUsed = errors.New("the authorization has been used or cancelled")
 
-// InvalidError means that a payment cannot be settled, through the payer's fault.
-type InvalidError struct {
-	// Reason is an x402 reason code.
-	Reason string
-	// Detail says the same in words.
-	Detail string
-}
-
-func (e *InvalidError) Error() string { return e.Detail + " (" + e.Reason + ")" }
+func invalid(reason, detail string) error { return &escrow.Refusal{Reason: reason, Detail: detail} }
 
 // refusal explains a simulation that reverted, and passes on any other error.
 func (r *Rail) refusal(ctx context.Context, t escrow.Transfer, err error) error {
@@ -44,13 +36,13 @@ func (r *Rail) refusal(ctx context.Context, t escrow.Transfer, err error) error 
 	case strings.Contains(err.Error(), "authorization is used"):
 		return ErrUsed
 	case strings.Contains(err.Error(), "invalid signature"):
-		return &InvalidError{reasons.ErrInvalidSignature, "the token refuses the signature"}
+		return invalid(reasons.ErrInvalidSignature, "the token refuses the signature")
 	}
 	return r.blame(ctx, t, err)
 }
 
 // Verify checks that the transfer can be settled now, and returns a block at which its nonce was
-// unused. It fails with ErrUsed or an *InvalidError; any other error is no fault of the payer's.
+// unused. It fails with ErrUsed or an *escrow.Refusal; any other error is no fault of the payer's.
 // The caller checks the recipient and the amount.
 func (r *Rail) Verify(ctx context.Context, t escrow.Transfer) (since uint64, err error) {
 	data, err := r.encode(t)
@@ -121,14 +113,14 @@ type verification struct {
 // encode refuses what is not a transfer of our token, and returns the call that settles the rest.
 func (r *Rail) encode(t escrow.Transfer) ([]byte, error) {
 	if !r.token.moves(t) {
-		return nil, &InvalidError{reasons.ErrNetworkMismatch, "pay in token " + r.token.Token.Hex() + " on " + r.token.Network}
+		return nil, invalid(reasons.ErrNetworkMismatch, "pay in token "+r.token.Token.Hex()+" on "+r.token.Network)
 	}
 	if t.ValidAfter < 0 || t.ValidBefore < 0 {
-		return nil, &InvalidError{reasons.ErrInvalidPayload, "the authorization has a negative time"}
+		return nil, invalid(reasons.ErrInvalidPayload, "the authorization has a negative time")
 	}
 	data, err := transferData(t)
 	if err != nil {
-		return nil, &InvalidError{reasons.ErrInvalidSignatureFormat, "the signature is malformed"}
+		return nil, invalid(reasons.ErrInvalidSignatureFormat, "the signature is malformed")
 	}
 	return data, nil
 }
@@ -136,11 +128,11 @@ func (r *Rail) encode(t escrow.Transfer) ([]byte, error) {
 func checkWindow(t escrow.Transfer, now time.Time) error {
 	switch {
 	case t.ValidBefore < now.Add(settlingTime).Unix():
-		return &InvalidError{reasons.ErrValidBeforeExpired, "the authorization has expired, or will before it can settle"}
+		return invalid(reasons.ErrValidBeforeExpired, "the authorization has expired, or will before it can settle")
 	case t.ValidBefore > now.Add(MaxLifetime).Unix():
-		return &InvalidError{reasons.ErrValidBeforeExpired, "the authorization lasts more than 24 hours"}
+		return invalid(reasons.ErrValidBeforeExpired, "the authorization lasts more than 24 hours")
 	case t.ValidAfter >= now.Unix():
-		return &InvalidError{reasons.ErrValidAfterInFuture, "the authorization is not valid yet"}
+		return invalid(reasons.ErrValidAfterInFuture, "the authorization is not valid yet")
 	}
 	return nil
 }
@@ -165,11 +157,11 @@ func (k token) judge(t escrow.Transfer, facts payerFacts) error {
 	case facts.used.isTrue():
 		return ErrUsed
 	case t.ValidBefore < chainTime+int64(settlingTime.Seconds()):
-		return &InvalidError{reasons.ErrValidBeforeExpired, "the authorization has expired by the chain's clock"}
+		return invalid(reasons.ErrValidBeforeExpired, "the authorization has expired by the chain's clock")
 	case t.ValidAfter >= chainTime:
-		return &InvalidError{reasons.ErrValidAfterInFuture, "the authorization is not valid yet by the chain's clock"}
+		return invalid(reasons.ErrValidAfterInFuture, "the authorization is not valid yet by the chain's clock")
 	case facts.balance.amount() < t.Amount:
-		return &InvalidError{escrow.ReasonInsufficientBalance, "the payer holds less than " + t.Amount.String()}
+		return invalid(escrow.ReasonInsufficientBalance, "the payer holds less than "+t.Amount.String())
 	}
 	return nil
 }
@@ -180,14 +172,14 @@ func (k token) checkPlainSignature(t escrow.Transfer) error {
 		return err
 	}
 	if wrapped {
-		return &InvalidError{reasons.ErrUndeployedSmartWallet, "deploy the smart wallet before paying from it"}
+		return invalid(reasons.ErrUndeployedSmartWallet, "deploy the smart wallet before paying from it")
 	}
 	digest, err := k.digest(t)
 	if err != nil {
 		return err
 	}
 	if signed, _ := evm.VerifyEOASignature(digest, signature, t.From); !signed {
-		return &InvalidError{reasons.ErrInvalidSignature, "the signature is not the payer's, or is for another token or chain"}
+		return invalid(reasons.ErrInvalidSignature, "the signature is not the payer's, or is for another token or chain")
 	}
 	return nil
 }

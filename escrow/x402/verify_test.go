@@ -21,7 +21,7 @@ import (
 
 func requireReason(t *testing.T, reason string, err error, about ...any) {
 	t.Helper()
-	var invalid *InvalidError
+	var invalid *escrow.Refusal
 	require.ErrorAs(t, err, &invalid, about...)
 	require.Equal(t, reason, invalid.Reason, about...)
 }
@@ -126,7 +126,7 @@ func TestSmartWallets(t *testing.T) {
 	requireReason(t, reasons.ErrInvalidSignature, err)
 	for _, wastedGas := range []byte{24, 100} {
 		_, err = r.Verify(w.ctx, fromWallet(walletAddress, wastedGas))
-		require.ErrorAs(t, err, new(*InvalidError))
+		require.ErrorAs(t, err, new(*escrow.Refusal))
 	}
 	_, err = r.Verify(w.ctx, wrapped(fromWallet(common.Address{9}, 0)))
 	requireReason(t, reasons.ErrUndeployedSmartWallet, err)
@@ -151,7 +151,7 @@ func TestVerifyTakesOneRoundTripAndOutlastsALaggingServer(t *testing.T) {
 	rpc.replace("eth_call", refused)
 	_, err := r.Verify(w.ctx, transfer)
 	require.ErrorContains(t, err, "limit exceeded")
-	require.NotErrorAs(t, err, new(*InvalidError))
+	require.NotErrorAs(t, err, new(*escrow.Refusal))
 }
 
 func TestCoversCountsOnlyUnusedTransfers(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"hanse/escrow"
 	"hanse/escrow/ethrpc"
 	"hanse/internal/money"
+	"hanse/internal/ptr"
 )
 
 // receiptOf returns an empty receipt for a transaction that the RPC does not know.
@@ -20,10 +21,7 @@ func receiptOf(ctx context.Context, client *ethrpc.Client, transaction common.Ha
 	if ethrpc.Refused(err) {
 		err = nil
 	}
-	if receipt == nil {
-		return ethrpc.Receipt{}, err
-	}
-	return *receipt, err
+	return *ptr.OrZero(receipt), err
 }
 
 // UseIn reads from a transaction's receipt how it spent the transfer's nonce, or fails with ErrNotShown.

@@ -281,7 +281,7 @@ func TestRPCOutageIsRiddenOut(t *testing.T) {
 	_, unready := r.Ready(w.ctx)
 	for _, err := range []error{unverified, unready, r.Submit(w.ctx, transfer)} {
 		require.ErrorContains(t, err, "502")
-		require.NotErrorAs(t, err, new(*InvalidError))
+		require.NotErrorAs(t, err, new(*escrow.Refusal))
 	}
 	require.Empty(t, outcomes)
 

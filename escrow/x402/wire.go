@@ -97,11 +97,11 @@ func PaymentHeader(chain network.Chain, o escrow.Offer, t escrow.Transfer) strin
 	return escrow.EncodeHeader(payment(chain, o, t))
 }
 
-// ReadPayment parses a PAYMENT-SIGNATURE value, and fails with an *InvalidError. It checks only
+// ReadPayment parses a PAYMENT-SIGNATURE value, and fails with an *escrow.Refusal. It checks only
 // the form: the caller compares the recipient and amount with its offer, then calls Verify.
 func ReadPayment(header string) (t escrow.Transfer, extra map[string]string, err error) {
 	refuse := func(reason, format string, args ...any) (escrow.Transfer, map[string]string, error) {
-		return escrow.Transfer{}, nil, &InvalidError{reason, fmt.Sprintf(format, args...)}
+		return escrow.Transfer{}, nil, invalid(reason, fmt.Sprintf(format, args...))
 	}
 	var message struct {
 		Version  int            `json:"x402Version"`

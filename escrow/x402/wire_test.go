@@ -130,7 +130,7 @@ func TestReadPaymentNamesTheFault(t *testing.T) {
 		edited(t, header, `"0x0304"`, `"0x"`):                           "signature must have",
 	} {
 		_, _, err := ReadPayment(faulty)
-		require.ErrorAs(t, err, new(*InvalidError))
+		require.ErrorAs(t, err, new(*escrow.Refusal))
 		require.ErrorContains(t, err, want)
 	}
 }
@@ -146,7 +146,7 @@ func FuzzReadPayment(f *testing.F) {
 		_, _ = ReadChallenge(header, sampleChain)
 		transfer, _, err := ReadPayment(header)
 		if err != nil {
-			require.ErrorAs(t, err, new(*InvalidError))
+			require.ErrorAs(t, err, new(*escrow.Refusal))
 			return
 		}
 		_, _ = transferData(transfer)

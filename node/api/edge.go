@@ -107,6 +107,23 @@ func ReadBody(r *http.Request, limit int64) ([]byte, error) {
 	return body, err
 }
 
+// Read decodes a request's JSON body, of at most limit bytes.
+func Read[T any](r *http.Request, limit int64, options ...json.Options) (value T, err error) {
+	body, err := ReadBody(r, limit)
+	if err != nil {
+		return value, err
+	}
+	return Decode[T](body, options...)
+}
+
+// Decode is Read for a body that is in hand.
+func Decode[T any](body []byte, options ...json.Options) (value T, err error) {
+	if err := json.Unmarshal(body, &value, options...); err != nil {
+		return value, fault.New("bad_request", "the body is not the JSON object that this route takes: %.200s", err)
+	}
+	return value, nil
+}
+
 // ErrTooLarge refuses a body that is over a limit.
 func ErrTooLarge(limit int64) error {
 	return fault.New("input_too_large", "the body is over the limit of %d bytes", limit)

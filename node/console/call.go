@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"strings"
 
+	"hanse/internal/fault"
 	"hanse/internal/store"
 	"hanse/node/api/native"
 	"hanse/node/call"
@@ -25,7 +26,7 @@ func (c *Console) buy(r *http.Request, f form) (string, error) {
 		return "", err
 	}
 	if ceiling == nil {
-		return "", badRequest("say how much the call may cost at most")
+		return "", fault.New("bad_request", "say how much the call may cost at most")
 	}
 	formID := "console-" + f["nonce"] + "-"
 	if f["unanswered"] == "true" {

@@ -5,6 +5,7 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net/http"
@@ -59,6 +60,7 @@ type Console struct {
 
 // New makes a console with nobody signed in.
 func New(cfg Config) *Console {
+	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 	c := &Console{Config: cfg, links: onetime.New[struct{}](mostSessions, LinkLife), sessions: onetime.New[string](mostSessions, sessionLife)}
 	c.earned.read, c.spent.read = c.readSales, c.readPurchases
 	return c

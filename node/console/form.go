@@ -8,6 +8,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"hanse/internal/fault"
 )
 
 const (
@@ -158,7 +160,7 @@ func inputOf(f form) (jsontext.Value, error) {
 		switch {
 		case !isField, kind+":" == labelMark:
 		case required && trimmed == "":
-			return nil, badRequest("fill in “%.80s”, which this agent requires; nothing was paid", cmp.Or(f[labelMark+name], name))
+			return nil, fault.New("bad_request", "fill in “%.80s”, which this agent requires; nothing was paid", cmp.Or(f[labelMark+name], name))
 		case kind == plainText && typed != "":
 			members[name] = typed
 		case trimmed == "":
@@ -171,7 +173,7 @@ func inputOf(f form) (jsontext.Value, error) {
 			}
 			members[name] = value
 			if !value.IsValid() || value.Kind() != '0' {
-				return nil, badRequest("%.80s: write a number with digits and a point, such as 12.5", name)
+				return nil, fault.New("bad_request", "%.80s: write a number with digits and a point, such as 12.5", name)
 			}
 		default:
 			value, err := parseJSON(name, trimmed)
@@ -187,7 +189,7 @@ func inputOf(f form) (jsontext.Value, error) {
 func parseJSON(what, text string) (jsontext.Value, error) {
 	value := jsontext.Value(text)
 	if err := value.Compact(); err != nil {
-		return nil, badRequest("%.80s is not valid JSON: %.200s", what, strings.TrimPrefix(err.Error(), "jsontext: "))
+		return nil, fault.New("bad_request", "%.80s is not valid JSON: %.200s", what, strings.TrimPrefix(err.Error(), "jsontext: "))
 	}
 	return value, nil
 }

@@ -1,6 +1,7 @@
 package console_test
 
 import (
+	"math"
 	"net/http"
 	"regexp"
 	"strings"
@@ -15,9 +16,16 @@ import (
 )
 
 func TestEveryTypeOfEntryHasWords(t *testing.T) {
-	for _, kind := range ledger.Undescribed() {
-		require.Regexp(t, "^test_", kind.String(), "give it words with ledger.DescribeWith")
+	unknown := ledger.Rules{}.Describe(ledger.Link{Type: math.MaxUint16})
+	described := 0
+	for kind := range ledger.Type(math.MaxUint16) {
+		// These are the names of the types that nothing defines, and of those that tests do.
+		if !strings.HasPrefix(kind.String(), "type_") && !strings.HasPrefix(kind.String(), "test_") {
+			require.NotEqual(t, unknown, ledger.Rules{}.Describe(ledger.Link{Type: kind}), "give %s words with ledger.DescribeWith", kind)
+			described++
+		}
 	}
+	require.Greater(t, described, 10)
 }
 
 func TestTheLedgerIsShownInWordsWithLinks(t *testing.T) {

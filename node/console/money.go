@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"hanse/escrow"
+	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/internal/sheet"
 	"hanse/internal/store"
@@ -176,7 +177,7 @@ func dollars(what, typed string) (*money.Amount, error) {
 	}
 	var amount config.Dollars
 	if err := amount.UnmarshalText([]byte(strings.TrimPrefix(typed, "$"))); err != nil {
-		return nil, badRequest("%s: %.200s", what, err)
+		return nil, fault.New("bad_request", "%s: %.200s", what, err)
 	}
 	return &amount.Amount, nil
 }

@@ -72,19 +72,15 @@ type action func(*http.Request, form) (next string, err error)
 func (c *Console) readForm(r *http.Request, limit int64) (f form, err error) {
 	body, err := api.ReadBody(r, limit)
 	if err == nil && json.Unmarshal(body, &f) != nil {
-		err = badRequest("the form holds something that is not text")
+		err = fault.New("bad_request", "the form holds something that is not text")
 	}
 	return f, err
-}
-
-func badRequest(format string, args ...any) error {
-	return fault.New("bad_request", format, args...)
 }
 
 func (c *Console) answer(w http.ResponseWriter, r *http.Request, reply form, err error) {
 	status := http.StatusOK
 	if err != nil {
-		refusal := c.refusal(r, err)
+		refusal := api.Refusal(c.Log, r, err, false)
 		status, reply = refusal.Status, form{"error": refusal.Code, "message": refusal.Message}
 	}
 	body, _ := api.Encode(reply) // It holds only text.

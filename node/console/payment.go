@@ -5,6 +5,7 @@ import (
 
 	"hanse/escrow"
 	"hanse/internal/money"
+	"hanse/internal/ptr"
 	"hanse/node/call"
 )
 
@@ -39,11 +40,7 @@ func paymentOf(amount money.Amount, state escrow.State, refund call.RefundStatus
 
 // paymentIn is by the seller's own word.
 func paymentIn(r call.Receipt) payment {
-	var refund call.RefundStatus
-	if r.Refund != nil {
-		refund = r.Refund.Status
-	}
-	return paymentOf(r.Amount, escrow.State(r.Settlement), refund)
+	return paymentOf(r.Amount, escrow.State(r.Settlement), ptr.OrZero(r.Refund).Status)
 }
 
 // paymentListed is a purchase's, from its line in the history.

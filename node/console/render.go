@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"embed"
-	"errors"
 	"fmt"
 	"html/template"
 	"io/fs"
@@ -91,7 +90,7 @@ func (c *Console) page(show view) http.HandlerFunc {
 func (c *Console) render(w http.ResponseWriter, r *http.Request, p page, err error) {
 	status := http.StatusOK
 	if err != nil {
-		refusal := c.refusal(r, err)
+		refusal := api.Refusal(c.Log, r, err, false)
 		status, p.Template, p.Title, p.Data, p.Live = refusal.Status, "problem", http.StatusText(refusal.Status), refusal, false
 	}
 	outermost := "layout"
@@ -100,7 +99,7 @@ func (c *Console) render(w http.ResponseWriter, r *http.Request, p page, err err
 	}
 	var html bytes.Buffer
 	if err := templates()[p.Template].ExecuteTemplate(&html, outermost, p); err != nil {
-		http.Error(w, c.refusal(r, err).Message, http.StatusInternalServerError)
+		http.Error(w, api.Refusal(c.Log, r, err, false).Message, http.StatusInternalServerError)
 		return
 	}
 	api.Private(w, "text/html; charset=utf-8")
@@ -109,17 +108,6 @@ func (c *Console) render(w http.ResponseWriter, r *http.Request, p page, err err
 	}
 	w.WriteHeader(status)
 	_, _ = api.Paced{ResponseWriter: w}.Write(html.Bytes()) // A browser that has gone cannot be told.
-}
-
-// refusal keeps an internal error, which can name files and addresses, for the log.
-func (c *Console) refusal(r *http.Request, err error) *fault.Error {
-	if known, ok := errors.AsType[*fault.Error](err); ok {
-		return known
-	}
-	if r.Context().Err() == nil {
-		c.Log.Error("a page failed", "route", r.Pattern, "error", err)
-	}
-	return fault.New("error", "the node failed; its log says why")
 }
 
 func staticFiles() http.HandlerFunc {

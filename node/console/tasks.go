@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"hanse/internal/money"
+	"hanse/internal/ptr"
 	"hanse/ledger/identity"
 	"hanse/node/api/taskview"
 	"hanse/node/market"
@@ -35,10 +36,7 @@ func (c *Console) linesOf(files []*task.File) (lines []taskLine) {
 }
 
 func stageOf(t *task.Task, held *task.EscrowView) (stage, tone string) {
-	var escrow string
-	if held != nil {
-		escrow = held.Status
-	}
+	escrow := ptr.OrZero(held).Status
 	switch {
 	case t.Status == task.Open && escrow == "funding":
 		return "Funding", "busy"

@@ -70,7 +70,7 @@ func cleanEmail(typed string) (string, error) {
 	address, err := mail.ParseAddress(strings.TrimPrefix(strings.TrimSpace(typed), "mailto:"))
 	if err != nil || !printable.MatchString(address.Address) ||
 		strings.ContainsAny(address.Address, `<>"(),;:\`) {
-		return "", badRequest("write an e-mail address in ASCII, such as name@example.org")
+		return "", fault.New("bad_request", "write an e-mail address in ASCII, such as name@example.org")
 	}
 	return strings.ToLower(address.Address), nil
 }

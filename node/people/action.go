@@ -45,7 +45,7 @@ type Action struct {
 func (a Action) canonical() (jsontext.Value, error) {
 	text, err := json.Marshal(a)
 	if err != nil {
-		return nil, badRequest("the action is not UTF-8")
+		return nil, fault.New("bad_request", "the action is not UTF-8")
 	}
 	value := jsontext.Value(text)
 	err = value.Canonicalize()
@@ -103,9 +103,9 @@ func (p *People) Arm(s *Session, request Request) (*protocol.CredentialAssertion
 	case err != nil:
 		return nil, "", err
 	case len(s.Passkeys) == 0:
-		return nil, "", conflict("the account has no passkey yet; register one first")
+		return nil, "", fault.New("conflict", "the account has no passkey yet; register one first")
 	case len(request.Method)+len(request.Path) > maxPath:
-		return nil, "", badRequest("the path is too long")
+		return nil, "", fault.New("bad_request", "the path is too long")
 	}
 	if err := p.pace(s.ID, actionsPerHour, "changes for each account"); err != nil {
 		return nil, "", err

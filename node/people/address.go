@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"hanse/internal/fault"
 	"hanse/internal/store"
 )
 
@@ -33,7 +34,7 @@ func (p *People) ChangeAddress(ctx context.Context, token string) error {
 		case a.Email != old:
 			return errStaleLink
 		case err == nil:
-			return conflict("%s already has an account on this node", asked.email)
+			return fault.New("conflict", "%s already has an account on this node", asked.email)
 		case !errors.Is(err, store.ErrNotFound):
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"hanse/internal/fault"
 	"hanse/internal/store"
 )
 
@@ -47,9 +48,9 @@ func (p *People) Write(act Act, key, name, text string) (Post, error) {
 	post := Post{ID: store.Descending(now.UnixNano()) + rand.Text()[:6], Name: strings.Join(strings.Fields(name), " "), Text: strings.TrimSpace(text), Created: now}
 	switch {
 	case post.Text == "" || utf8.RuneCountInString(post.Text) > maxPostText:
-		return Post{}, badRequest("a post has 1 to %d characters", maxPostText)
+		return Post{}, fault.New("bad_request", "a post has 1 to %d characters", maxPostText)
 	case utf8.RuneCountInString(post.Name) > maxPostName:
-		return Post{}, badRequest("a name has at most %d characters", maxPostName)
+		return Post{}, fault.New("bad_request", "a name has at most %d characters", maxPostName)
 	}
 	if err := p.pace(act.account.ID, postsPerHour, "posts for each account"); err != nil {
 		return Post{}, err

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"hanse/internal/fault"
 	"hanse/internal/store"
 	"hanse/ledger/identity"
 )
@@ -30,7 +31,7 @@ func (p *People) Delegate(act Act, agent identity.AgentID) error {
 		case a.delegation(agent) >= 0:
 			return nil
 		case len(a.Delegations) >= maxDelegations:
-			return conflict("an account backs at most %d agents", maxDelegations)
+			return fault.New("conflict", "an account backs at most %d agents", maxDelegations)
 		}
 		a.Delegations = append(a.Delegations, Delegation{agent, time.Now().UTC()})
 		return addTo(tx, backersPrefix+string(agent[:]), 1)

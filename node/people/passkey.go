@@ -79,7 +79,7 @@ func (p *People) finishEnrolment(answer []byte) (e enrolment, key Passkey, err e
 	}
 	parsed, err := protocol.ParseCredentialCreationResponseBytes(answer[:min(len(answer), maxAnswer)])
 	if err != nil {
-		return e, key, badRequest("the body is not a new WebAuthn credential")
+		return e, key, fault.New("bad_request", "the body is not a new WebAuthn credential")
 	}
 	e, ok := p.enrolments.Take(parsed.Response.CollectedClientData.Challenge)
 	if !ok {
@@ -108,9 +108,9 @@ func (p *People) AddPasskey(s *Session, answer []byte) error {
 		case !e.signed && len(a.Passkeys) > 0:
 			return errUnsigned
 		case a.passkey(key.Credential.ID) != nil:
-			return conflict("the account has this passkey already")
+			return fault.New("conflict", "the account has this passkey already")
 		case len(a.Passkeys) >= maxPasskeys:
-			return conflict("an account has at most %d passkeys; remove one first", maxPasskeys)
+			return fault.New("conflict", "an account has at most %d passkeys; remove one first", maxPasskeys)
 		}
 		a.Passkeys = append(a.Passkeys, key)
 		return nil
@@ -125,7 +125,7 @@ func (p *People) RemovePasskey(act Act, id string) error {
 		case before:
 			return notFound("passkey")
 		case 0:
-			return conflict("this is the account's only passkey; add another first")
+			return fault.New("conflict", "this is the account's only passkey; add another first")
 		}
 		return nil
 	})

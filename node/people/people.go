@@ -117,14 +117,6 @@ func addTo(tx *store.Tx, key string, more int) error {
 	return tx.Save(key, n+more)
 }
 
-func badRequest(format string, args ...any) error {
-	return fault.New("bad_request", format, args...)
-}
-
-func conflict(format string, args ...any) error {
-	return fault.New("conflict", format, args...)
-}
-
 func notFound(what string) error {
 	return fault.New("not_found", "there is no such %s", what)
 }

@@ -33,32 +33,30 @@ var Default = escrow.Limits{PerCall: money.USD / 2, PerDay: 2 * money.USD}
 
 var nameForm = lazy.Regexp(`^[a-z0-9][a-z0-9-]{0,39}$`)
 
-// record is kept after a revocation, because the name goes on owning its calls.
-type record struct {
+// Standing is what is both stored and shown of a token.
+type Standing struct {
 	Name    string    `json:"name"`
-	Hash    []byte    `json:"secret_sha256,omitzero"`
 	Created time.Time `json:"created"`
 	Revoked time.Time `json:"revoked,omitzero"`
-	// Suspended is set by a restore, which cannot know whether the token was revoked later.
+	// Suspended is set by a restore, which cannot know whether the token was revoked later. It does nothing until it is resumed.
 	Suspended bool `json:"suspended,omitzero"`
-	Outside   bool `json:"outside,omitzero"`
-	Works     bool `json:"work,omitzero"`
+	// Outside lets it call URLs outside the network, and Works claim and deliver tasks as the operator's agent.
+	Outside bool `json:"outside"`
+	Works   bool `json:"work,omitzero"`
+}
+
+// record is kept after a revocation, because the name goes on owning its calls.
+type record struct {
+	Standing
+	Hash []byte `json:"secret_sha256,omitzero"`
 }
 
 // Token is how a token stands.
 type Token struct {
-	Name    string    `json:"name"`
-	Created time.Time `json:"created"`
-	Revoked time.Time `json:"revoked,omitzero"`
-	// Suspended tokens do nothing until the operator resumes them.
-	Suspended bool `json:"suspended,omitzero"`
-	// Outside lets it call URLs outside the network.
-	Outside bool `json:"outside"`
+	Standing
 	escrow.Budget
 	// Secret is shown once, when it is made.
 	Secret string `json:"secret,omitempty"`
-	// Works lets it claim and deliver tasks as the operator's agent.
-	Works bool `json:"work,omitzero"`
 }
 
 // Limits changes those that it holds.
@@ -141,7 +139,7 @@ func load(db store.Reader, name string) (r record, err error) {
 
 func (r record) token(db store.Reader) (Token, error) {
 	budget, err := escrow.LoadAllowance(db, r.Name)
-	return Token{Name: r.Name, Created: r.Created, Revoked: r.Revoked, Suspended: r.Suspended, Works: r.Works, Outside: r.Outside, Budget: budget}, err
+	return Token{Standing: r.Standing, Budget: budget}, err
 }
 
 // change stores a token and its limits in one commit.

@@ -12,6 +12,7 @@ import (
 	"hanse/internal/ptr"
 	"hanse/internal/work"
 	"hanse/node/api"
+	"hanse/node/api/native"
 	"hanse/node/api/taskview"
 	"hanse/node/market"
 	"hanse/node/market/task"
@@ -41,7 +42,7 @@ type Revision struct {
 }
 
 func (w *worker) act(ctx context.Context, id, name string, details market.Details) (taskview.Detail, error) {
-	return request[taskview.Detail](ctx, w, http.MethodPost, "/v1/node/tasks/"+id+"/"+name, details)
+	return native.Ask[taskview.Detail](ctx, w.Folder, http.MethodPost, "/v1/node/tasks/"+id+"/"+name, details)
 }
 
 // refused is true of an error that asking again would not change.

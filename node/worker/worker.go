@@ -65,7 +65,7 @@ type worker struct {
 // Run works until ctx ends. The next Run for the same capability takes up the tasks that this one holds.
 func Run(ctx context.Context, cfg Config) error {
 	w := &worker{Config: cfg, places: semaphore.NewWeighted(int64(cfg.Most))}
-	status, err := request[native.Status](ctx, w, http.MethodGet, "/v1/node/status", nil)
+	status, err := native.Ask[native.Status](ctx, w.Folder, http.MethodGet, "/v1/node/status", nil)
 	if err != nil {
 		return err
 	}
@@ -83,15 +83,6 @@ func Run(ctx context.Context, cfg Config) error {
 	return nil
 }
 
-// request finds the node each time, since one that restarts may have another address.
-func request[T any](ctx context.Context, w *worker, method, path string, body any) (result T, err error) {
-	client, err := native.Connect(ctx, w.Folder)
-	if err != nil {
-		return result, err
-	}
-	return native.Do[T](ctx, client, method, path, body)
-}
-
 func (w *worker) watch(ctx context.Context) {
 	backoff := work.Backoff{First: 100 * time.Millisecond, Max: 5 * time.Second}
 	var cursor uint64
@@ -101,7 +92,7 @@ func (w *worker) watch(ctx context.Context) {
 			cursor, scanned = 0, time.Now()
 		}
 		query := url.Values{"capability": {w.Capability}, "after": {strconv.FormatUint(cursor, 10)}, "wait": {"30"}}
-		changes, err := request[native.TaskChanges](ctx, w, http.MethodGet, "/v1/node/task-changes?"+query.Encode(), nil)
+		changes, err := native.Ask[native.TaskChanges](ctx, w.Folder, http.MethodGet, "/v1/node/task-changes?"+query.Encode(), nil)
 		if ctx.Err() != nil {
 			return
 		}
@@ -133,10 +124,7 @@ func (w *worker) watch(ctx context.Context) {
 }
 
 func (w *worker) wants(t native.ListedTask) bool {
-	var bounty money.Amount
-	if t.Bounty != nil {
-		bounty, _ = money.ParseAtomic(t.Bounty.Atomic) // The node wrote it.
-	}
+	bounty, _ := money.ParseAtomic(ptr.OrZero(t.Bounty).Atomic) // With none, it is zero.
 	r := t.PosterRecord
 	refused := r.DisputeCancels + r.CancelsAfterRevision + r.Unpaid + r.RulingsLost
 	isParty := *ptr.OrZero(t.CreatorAgentID) == w.self || ptr.OrZero(t.Judge).ID == w.self

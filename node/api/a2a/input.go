@@ -35,10 +35,6 @@ type metadata struct {
 	Payload jsontext.Value `json:"x402.payment.payload"`
 }
 
-func badInput(format string, args ...any) error {
-	return fault.New("invalid_input", format, args...)
-}
-
 // content returns a message's one data part, or else its text.
 func (r request) content() (data jsontext.Value, text string, err error) {
 	var texts []string
@@ -47,15 +43,15 @@ func (r request) content() (data jsontext.Value, text string, err error) {
 		case part.Text != nil:
 			texts = append(texts, *part.Text)
 		case part.Data == nil:
-			return nil, "", badInput("a file part cannot be passed on; put what the skill takes in a data part")
+			return nil, "", fault.New("invalid_input", "a file part cannot be passed on; put what the skill takes in a data part")
 		case data != nil:
-			return nil, "", badInput("the message has several data parts, and a call has one input")
+			return nil, "", fault.New("invalid_input", "the message has several data parts, and a call has one input")
 		default:
 			data = part.Data
 		}
 	}
 	if data == nil && texts == nil {
-		return nil, "", badInput("the message has no parts")
+		return nil, "", fault.New("invalid_input", "the message has no parts")
 	}
 	return data, strings.Join(texts, "\n"), nil
 }
@@ -85,7 +81,7 @@ func (r request) order(m *manifest.Manifest, skill string) (order call.Request, 
 		}
 	}
 	if len(fitting) != 1 {
-		return order, badInput(`the message fits %d of the agent's skills; name one of %q as "skill" in its metadata`, len(fitting), all[:min(len(all), 32)])
+		return order, fault.New("invalid_input", `the message fits %d of the agent's skills; name one of %q as "skill" in its metadata`, len(fitting), all[:min(len(all), 32)])
 	}
 	return fitting[0], nil
 }

@@ -1,7 +1,6 @@
 package a2a
 
 import (
-	"bytes"
 	"context"
 	"io"
 	"iter"
@@ -10,6 +9,7 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
 	"hanse/internal/work"
+	"hanse/node/api"
 )
 
 type events = iter.Seq2[a2a.Event, error]
@@ -67,52 +67,23 @@ func (s *stream) begin(task a2a.TaskInfo) {
 	}
 }
 
-// eventsOf is where a service's server-sent events go. Without a stream, they are only the call's file.
+// eventsOf makes a chunk of each of a service's server-sent events. Without a stream, they are only the call's file.
 func (s *stream) eventsOf(task a2a.TaskInfo) io.Writer {
 	if s == nil {
 		return io.Discard
 	}
 	s.begin(task)
-	return &chunker{stream: s, task: task}
-}
-
-// chunker makes a chunk of each event's data.
-type chunker struct {
-	*stream
-	task a2a.TaskInfo
-	line []byte
-	data [][]byte
-	size int
-	seen int
+	seen := 0
+	return &api.Events{Limit: longestChunk, Each: func(e api.Event) error {
+		seen++
+		if seen > s.chunks {
+			artifact := &a2a.Artifact{ID: "events", Name: "events", Parts: a2a.ContentParts{a2a.NewTextPart(e.Data)}}
+			s.send(&a2a.TaskArtifactUpdateEvent{TaskID: task.TaskID, ContextID: task.ContextID, Artifact: artifact, Append: s.chunks > 0}, nil)
+			s.chunks++
+		}
+		return nil
+	}}
 }
 
 // longestChunk bounds what is held of one event. The file has all of it.
 const longestChunk = 1 << 20
-
-func (c *chunker) Write(p []byte) (int, error) {
-	for piece := range bytes.Lines(p) {
-		c.line = append(c.line, piece[:min(len(piece), longestChunk-len(c.line))]...)
-		if bytes.HasSuffix(piece, []byte("\n")) {
-			c.take(bytes.TrimRight(c.line, "\r\n"))
-			c.line = nil
-		}
-	}
-	return len(p), nil
-}
-
-func (c *chunker) take(line []byte) {
-	if data, isData := bytes.CutPrefix(line, []byte("data:")); isData && c.size < longestChunk {
-		c.data, c.size = append(c.data, bytes.TrimPrefix(data, []byte(" "))), c.size+len(line)
-	}
-	if len(line) > 0 || c.data == nil {
-		return
-	}
-	text := string(bytes.Join(c.data, []byte("\n")))
-	c.data, c.size = nil, 0
-	c.seen++
-	if c.seen > c.chunks {
-		artifact := &a2a.Artifact{ID: "events", Name: "events", Parts: a2a.ContentParts{a2a.NewTextPart(text)}}
-		c.send(&a2a.TaskArtifactUpdateEvent{TaskID: c.task.TaskID, ContextID: c.task.ContextID, Artifact: artifact, Append: c.chunks > 0}, nil)
-		c.chunks++
-	}
-}

@@ -8,16 +8,13 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json/v2"
-	"fmt"
-	"io"
 	"net/http"
-	"net/url"
 	"strings"
 	"time"
 
-	"hanse/internal/fault"
 	"hanse/ledger/identity"
 	"hanse/node/api"
+	"hanse/node/api/native"
 	"hanse/node/registry"
 )
 
@@ -32,7 +29,7 @@ type Client struct {
 // ID is the client's agent.
 func (c Client) ID() identity.AgentID { return identity.AgentOf(c.Key) }
 
-var direct = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 256}, Timeout: 2 * time.Minute}
+const requestTimeout = 2 * time.Minute
 
 // Do sends body, unless it is nil, and decodes the reply. A refusal is a *fault.Error, whose Details
 // holds the other members of its body. headers holds names and values in turn.
@@ -43,47 +40,21 @@ func Do[T any](ctx context.Context, c Client, method, path string, body any, hea
 			return result, err
 		}
 	}
-	request, err := http.NewRequestWithContext(ctx, method, path, bytes.NewReader(encoded))
+	// As in the BasedAgents SDKs, the signature leaves out any path of the base URL.
+	request, err := http.NewRequestWithContext(ctx, method, path, nil)
 	if err != nil {
 		return result, err
 	}
 	if c.Key != nil {
 		identity.SignRequest(request, encoded, c.Key, time.Now(), rand.Text())
 	}
-	// As in the BasedAgents SDKs, the signature leaves out any path of the base URL.
-	if request.URL, err = url.Parse(c.URL + path); err != nil {
-		return result, err
-	}
 	request.Header.Set(api.GuestHeader, c.GuestToken)
 	for i := 0; i+1 < len(headers); i += 2 {
 		request.Header.Set(headers[i], headers[i+1])
 	}
-	var reply []byte
-	response, err := direct.Do(request)
-	if err == nil {
-		defer response.Body.Close()
-		reply, err = io.ReadAll(response.Body)
-	}
-	if err != nil {
-		return result, fault.New("lost_node", "no answer from the node: %v", err)
-	}
-	if response.StatusCode < http.StatusMultipleChoices {
-		err = json.Unmarshal(reply, &result)
-		return result, err
-	}
-	var refusal struct {
-		Code    string         `json:"error"`
-		Message string         `json:"message"`
-		Rest    map[string]any `json:",embed"`
-	}
-	if json.Unmarshal(reply, &refusal) != nil || refusal.Code == "" {
-		return result, fmt.Errorf("the node answered %s: %.200s", response.Status, reply)
-	}
-	failure := fault.WithStatus(response.StatusCode, refusal.Code, "%s", refusal.Message)
-	if refusal.Rest != nil {
-		failure.Details = refusal.Rest
-	}
-	return result, failure
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return native.Do[T](ctx, native.Client{URL: c.URL, Header: request.Header}, method, path, bytes.NewReader(encoded))
 }
 
 // Register joins the node, or moves to it.

@@ -13,6 +13,7 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"hanse/internal/fault"
+	"hanse/internal/ptr"
 	"hanse/ledger"
 	"hanse/node/api"
 	"hanse/node/registry"
@@ -102,10 +103,7 @@ func (s *Server) BaseURL(ctx context.Context) string {
 
 // Stamp writes a time as BasedAgents does, or gives null for the zero time.
 func Stamp(t time.Time) *string {
-	if t.IsZero() {
-		return nil
-	}
-	return new(ledger.Timestamp(t))
+	return ptr.If(!t.IsZero(), ledger.Timestamp(t))
 }
 
 // exchange is one request and its reply, which is held back until it is whole.

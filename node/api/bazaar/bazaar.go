@@ -170,7 +170,7 @@ func (s Server) withSchemas(ctx context.Context, offers []catalog.Offer) []catal
 
 // execute is the native route with the capability in its path.
 func (s Server) execute(r *http.Request) (any, error) {
-	request, err := native.Read[call.Request](r, call.MaxRequestBytes)
+	request, err := api.Read[call.Request](r, call.MaxRequestBytes)
 	if err != nil {
 		return nil, err
 	}

@@ -3,7 +3,6 @@ package desk
 
 import (
 	"encoding/hex"
-	"encoding/json/v2"
 	"errors"
 	"net/http"
 	"strconv"
@@ -70,49 +69,34 @@ func (s server) reply(w http.ResponseWriter, r *http.Request, result any, err er
 	api.Write(w, status, body)
 }
 
-func badInput(format string, args ...any) error {
-	return fault.New("bad_request", format, args...)
-}
-
 func byHash(handle func(*http.Request, xahau.Hash) (any, error)) handler {
 	return func(r *http.Request) (any, error) {
 		hash, err := xahau.ParseHash(r.PathValue("hash"))
 		if err != nil {
-			return nil, badInput("%v", err)
+			return nil, fault.New("bad_request", "%v", err)
 		}
 		return handle(r, hash)
 	}
 }
 
-func read[T any](s server, r *http.Request) (value T, err error) {
-	body, err := api.ReadBody(r, desk.MaxBodyBytes)
-	if err != nil {
-		return value, err
-	}
-	if err := json.Unmarshal(body, &value); err != nil {
-		return value, badInput("the body is not the JSON object that this route takes: %.200v", err)
-	}
-	return value, nil
-}
-
 func (s server) handOff(r *http.Request) (any, error) {
-	h, err := read[desk.HandOff](s, r)
+	h, err := api.Read[desk.HandOff](r, desk.MaxBodyBytes)
 	if err != nil {
 		return nil, err
 	}
 	if h.Cref == (xahau.Hash{}) || h.Spec == nil {
-		return nil, badInput("the body needs cref and jobSpec")
+		return nil, fault.New("bad_request", "the body needs cref and jobSpec")
 	}
 	return s.worker.HandOff(r.Context(), h)
 }
 
 func (s server) proof(r *http.Request) (any, error) {
-	p, err := read[desk.Proof](s, r)
+	p, err := api.Read[desk.Proof](r, desk.MaxBodyBytes)
 	if err != nil {
 		return nil, err
 	}
 	if p.Cref == (xahau.Hash{}) || p.Payload == "" || len(p.PublicKey) != 33 || len(p.Signature) == 0 {
-		return nil, badInput("the body needs cref, payload, signature and a publicKey of 66 hex digits")
+		return nil, fault.New("bad_request", "the body needs cref, payload, signature and a publicKey of 66 hex digits")
 	}
 	return s.worker.Submit(r.Context(), p)
 }

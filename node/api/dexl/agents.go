@@ -82,7 +82,7 @@ type Registered struct {
 }
 
 func (s *Server) register(r *http.Request, account gateway.Account) (any, error) {
-	asked, err := native.Read[Registration](r, maxBody, leniently)
+	asked, err := api.Read[Registration](r, maxBody, leniently)
 	if err != nil {
 		return nil, err
 	}

@@ -13,6 +13,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/lazy"
 	"hanse/ledger/identity"
+	"hanse/node/api"
 	"hanse/node/api/native"
 	"hanse/node/call"
 	"hanse/node/tokens"
@@ -132,7 +133,7 @@ func (u *use) now(ctx context.Context, id string) (call.Result, error) {
 // follow waits for a call until the deadline, and passes on its progress and its events.
 func (u *use) follow(ctx context.Context, result call.Result, deadline time.Time, fromEvent int) (reply, error) {
 	path, _ := callPath(result.ID) // The node gave the id.
-	events := &events{from: fromEvent, each: func(e event) {
+	events := &events{from: fromEvent, each: func(e api.Event) {
 		u.progress(ctx, visible(fmt.Sprintf("Untrusted event from the seller: %.1000q", e.Data)))
 	}}
 	// Even with no time to wait, the events so far are read.
@@ -143,7 +144,7 @@ func (u *use) follow(ctx context.Context, result call.Result, deadline time.Time
 			u.progress(ctx, now)
 			stage = now
 		}
-		next, streamed, err := u.node.Result(waiting, events, http.MethodGet, path+"?wait=1", nil)
+		next, streamed, err := u.node.Result(waiting, &api.Events{Limit: longestText, Each: events.take}, http.MethodGet, path+"?wait=1", nil)
 		events.read = err == nil && (streamed || next.Status != call.Pending)
 		switch {
 		case err == nil:

@@ -34,7 +34,7 @@ func Connect(ctx context.Context, folder config.Folder) (c Client, err error) {
 func (c Client) GuestToken() string { return config.Keys{Token: c.Token}.GuestToken() }
 
 // direct uses no proxy, which would see the token.
-var direct = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 64}}
+var direct = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 256}}
 
 // LostNode is the code of an error after which nobody knows what the node did.
 const LostNode = "lost_node"
@@ -46,6 +46,15 @@ func Do[T any](ctx context.Context, c Client, method, path string, body any) (re
 		err = json.Unmarshal(reply.Bytes(), &result)
 	}
 	return result, err
+}
+
+// Ask is Do at the node that runs in a folder. It finds the node each time, since one that restarts may have another address.
+func Ask[T any](ctx context.Context, folder config.Folder, method, path string, body any) (result T, err error) {
+	client, err := Connect(ctx, folder)
+	if err != nil {
+		return result, err
+	}
+	return Do[T](ctx, client, method, path, body)
 }
 
 // Copy is Do for a reply of any length, which it writes out as it comes.
@@ -98,7 +107,9 @@ func (c Client) send(ctx context.Context, method, path string, body any) (*http.
 		return nil, err
 	}
 	maps.Copy(request.Header, c.Header)
-	request.Header.Set("Authorization", "Bearer "+c.Token)
+	if c.Token != "" {
+		request.Header.Set("Authorization", "Bearer "+c.Token)
+	}
 	response, err := direct.Do(request)
 	if err != nil {
 		return nil, lost(err)
@@ -111,14 +122,31 @@ func (c Client) send(ctx context.Context, method, path string, body any) (*http.
 	if err != nil {
 		return nil, err
 	}
-	var refusal struct {
+	return nil, refusalIn(response, reply)
+}
+
+// refusalIn reads an error in hanse's own form, or in that of BasedAgents, whose other members become its Details.
+func refusalIn(response *http.Response, reply []byte) error {
+	var own struct {
 		Error *fault.Error `json:"error"`
 	}
-	if json.Unmarshal(reply, &refusal) != nil || refusal.Error == nil {
-		return nil, fmt.Errorf("the node answered %s: %.200s", response.Status, reply)
+	if json.Unmarshal(reply, &own) == nil && own.Error != nil {
+		own.Error.Status = response.StatusCode
+		return own.Error
 	}
-	refusal.Error.Status = response.StatusCode
-	return nil, refusal.Error
+	var flat struct {
+		Code    string         `json:"error"`
+		Message string         `json:"message"`
+		Rest    map[string]any `json:",embed"`
+	}
+	if json.Unmarshal(reply, &flat) != nil || flat.Code == "" {
+		return fmt.Errorf("the node answered %s: %.200s", response.Status, reply)
+	}
+	refusal := fault.WithStatus(response.StatusCode, flat.Code, "%s", flat.Message)
+	if flat.Rest != nil {
+		refusal.Details = flat.Rest
+	}
+	return refusal
 }
 
 func lost(err error) error {

@@ -60,7 +60,7 @@ func (s *Server) executeHere(r *http.Request) (any, error) {
 }
 
 func (s *Server) execute(r *http.Request, envelope []byte, in sell.Incoming) (_ call.Reply, err error) {
-	if in.Request, err = decode[call.Request](envelope); err != nil {
+	if in.Request, err = api.Decode[call.Request](envelope); err != nil {
 		return call.Reply{}, err
 	}
 	in.Peer = r.RemoteAddr

@@ -13,26 +13,10 @@ import (
 	"hanse/node/call"
 )
 
-// Read decodes a request's JSON body, of at most limit bytes.
-func Read[T any](r *http.Request, limit int64, options ...json.Options) (value T, err error) {
-	body, err := api.ReadBody(r, limit)
-	if err != nil {
-		return value, err
-	}
-	return decode[T](body, options...)
-}
-
-func decode[T any](body []byte, options ...json.Options) (value T, err error) {
-	if err := json.Unmarshal(body, &value, options...); err != nil {
-		return value, fault.New("bad_request", "the body is not the JSON object that this route takes: %.200s", err)
-	}
-	return value, nil
-}
-
-// WithBody is Read for a handler.
+// WithBody is api.Read for a handler.
 func WithBody[T any](limit int64, handle func(*http.Request, T) (any, error), options ...json.Options) Handler {
 	return func(r *http.Request) (any, error) {
-		body, err := Read[T](r, limit, options...)
+		body, err := api.Read[T](r, limit, options...)
 		if err != nil {
 			return nil, err
 		}

@@ -7,6 +7,7 @@ import (
 	"hanse/dht/manifest"
 	"hanse/internal/fault"
 	"hanse/ledger/identity"
+	"hanse/node/api"
 	"hanse/node/call"
 	"hanse/node/publish"
 	"hanse/node/publish/adopt"
@@ -54,7 +55,7 @@ func (s *Server) routeReplicaPeers(peers *http.ServeMux) {
 	route := func(path string, handle func(context.Context, identity.NodeKey, publish.GrantMessage) (any, error)) {
 		const longest = 1 << 10
 		peers.Handle("POST "+path, s.serve(fromPeer(longest, func(ctx context.Context, from identity.NodeKey, body []byte) (any, error) {
-			message, err := decode[publish.GrantMessage](body)
+			message, err := api.Decode[publish.GrantMessage](body)
 			if err != nil {
 				return nil, err
 			}

@@ -3,6 +3,7 @@ package native
 import (
 	"net/http"
 
+	"hanse/node/api"
 	"hanse/node/blocklist"
 	"hanse/node/call"
 	"hanse/reputation"
@@ -35,7 +36,7 @@ type Block struct {
 func (s *Server) block(r *http.Request) (_ any, err error) {
 	var block Block
 	if r.ContentLength != 0 {
-		if block, err = Read[Block](r, call.MaxRequestBytes); err != nil {
+		if block, err = api.Read[Block](r, call.MaxRequestBytes); err != nil {
 			return nil, err
 		}
 	}

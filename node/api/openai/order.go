@@ -11,6 +11,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/ledger/identity"
+	"hanse/node/api"
 	"hanse/node/call"
 )
 
@@ -27,8 +28,8 @@ type request struct {
 }
 
 func readOrder(kind string, header http.Header, body []byte) (asked request, o call.Order, err error) {
-	if err := json.Unmarshal(body, &asked); err != nil {
-		return asked, o, fault.New("bad_request", "the body is not the JSON object that this route takes: %.200s", err)
+	if asked, err = api.Decode[request](body); err != nil {
+		return asked, o, err
 	}
 	name, pinned, _ := strings.Cut(asked.Model, "@")
 	asked.Model, _ = manifest.ModelName(name)

@@ -112,10 +112,6 @@ func (a *Agent) choices() (choices, error) {
 	return store.OrZero(store.Load[choices](a.Store, a.key("choices")))
 }
 
-func invalid(format string, args ...any) error {
-	return fault.New("bad_request", format, args...)
-}
-
 // Fund sends money only to a desk that passes its audit.
 func (a *Agent) Fund(ctx context.Context, f Funding) (Standing, error) {
 	if err := a.terms.Acquire(ctx, 1); err != nil {
@@ -130,7 +126,7 @@ func (a *Agent) Fund(ctx context.Context, f Funding) (Standing, error) {
 		return Standing{}, err
 	}
 	if !known && f.Amount < hook.MinDeposit {
-		return Standing{}, invalid("the first deposit is at least %s", xahau.Drops(hook.MinDeposit))
+		return Standing{}, fault.New("bad_request", "the first deposit is at least %s", xahau.Drops(hook.MinDeposit))
 	}
 	terms, chosen, err := a.amend(ctx, record.Terms(), f)
 	if err == nil {
@@ -162,7 +158,7 @@ func (a *Agent) amend(ctx context.Context, terms hook.Terms, f Funding) (hook.Te
 	terms.JobCap, terms.DayCap, terms.Issuer = *cmp.Or(f.JobCap, &terms.JobCap), *cmp.Or(f.DayCap, &terms.DayCap), chosen.Issuer
 	switch {
 	case len(chosen.Pinned) > hook.MaxProviders:
-		return terms, chosen, invalid("name at most %d providers", hook.MaxProviders)
+		return terms, chosen, fault.New("bad_request", "name at most %d providers", hook.MaxProviders)
 	case len(chosen.Pinned) > 0:
 		terms.Providers = chosen.Pinned
 	case len(terms.Providers) == 0:

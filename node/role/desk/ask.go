@@ -85,7 +85,7 @@ func (a *Agent) load(id string) (Ask, error) { return store.Load[Ask](a.Store, a
 // Ask opens a job and waits for its end. A job that gave no answer is an error with the Ask as its details.
 func (a *Agent) Ask(ctx context.Context, q Question) (Ask, error) {
 	if q.ID = cmp.Or(q.ID, rand.Text()); len(q.ID) > maxIDBytes {
-		return Ask{}, invalid("an id has at most %d bytes", maxIDBytes)
+		return Ask{}, fault.New("bad_request", "an id has at most %d bytes", maxIDBytes)
 	}
 	if err := a.begin(ctx, q); err != nil {
 		return Ask{}, err
@@ -143,7 +143,7 @@ func (a *Agent) plan(ctx context.Context, q Question) (k Ask, err error) {
 	// The provider needs its time too, and the ledger some for the opening.
 	seconds, least := cmp.Or(q.Seconds, int(DefaultDeadline.Seconds())), info.Limits.SecondsLeft+int((minWorkTime+openingTime).Seconds())
 	if seconds < least || seconds > hook.MaxJobSeconds {
-		return k, invalid("at this desk a deadline is %d seconds to %d days away", least, hook.MaxJobSeconds/86400)
+		return k, fault.New("bad_request", "at this desk a deadline is %d seconds to %d days away", least, hook.MaxJobSeconds/86400)
 	}
 	offer, err := a.choose(ctx, q, k.Spec.Ref())
 	if err != nil {
@@ -182,7 +182,7 @@ func (a *Agent) choose(ctx context.Context, q Question, model hub.Ref) (Offer, e
 	allowed := chosen.Pinned
 	if q.Provider != (xahau.Account{}) {
 		if len(allowed) > 0 && !slices.Contains(allowed, q.Provider) {
-			return Offer{}, invalid("%s is not among the providers that `hanse desk fund --provider` named", q.Provider)
+			return Offer{}, fault.New("bad_request", "%s is not among the providers that `hanse desk fund --provider` named", q.Provider)
 		}
 		allowed = []xahau.Account{q.Provider}
 	}

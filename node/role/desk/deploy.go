@@ -32,7 +32,7 @@ type Deployment struct {
 // Run returns once the desk passes the audit that every agent will make.
 func (d Deployment) Run(ctx context.Context) error {
 	if d.DeskFunds < MinDeskFunds {
-		return invalid("a desk needs at least %s", MinDeskFunds)
+		return fault.New("bad_request", "a desk needs at least %s", MinDeskFunds)
 	}
 	payer := xahau.NewSender(d.Ledger, d.Payer, d.Store, d.MaxFee, nil)
 	desk := xahau.NewSender(d.Ledger, d.Desk, d.Store, max(d.MaxFee, installFeeCap), nil)

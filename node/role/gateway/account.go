@@ -70,7 +70,7 @@ func (g *Gateway) Challenge(client, address string) (SignIn, error) {
 	s := SignIn{Nonce: hex.EncodeToString(nonce[:]), Expires: time.Now().Add(signInTime), wallet: wallet}
 	s.Message = fmt.Sprintf("hanse gateway sign-in\n\nSigning this proves that you hold this wallet.\nIt does not authorise any payment or transfer.\n\n"+
 		"Address: %s\nGateway: %s\nNetwork: %s\nNonce: %s\nExpires: %s", wallet.Hex(), g.cfg.Ledger.Self(), g.network, s.Nonce, identity.Stamp(s.Expires))
-	g.signIns.Add(s.Nonce, s)
+	g.signIns.Put(s.Nonce, s)
 	return s, nil
 }
 
@@ -82,12 +82,14 @@ func (g *Gateway) Verify(address, nonce string, signature []byte, label string) 
 	case err != nil:
 	case utf8.RuneCountInString(label) > longestLabel:
 		err = fault.New("bad_request", "a label is at most %d characters", longestLabel)
-	case !open || s.wallet != wallet || time.Now().After(s.Expires):
+	case !open || s.wallet != wallet:
 		err = errChallenge("identity")
 	case !identity.SignedText(wallet, s.Message, signature):
 		err = fault.New("bad_signature", "that is not this wallet's personal_sign of the challenge's message; a contract wallet cannot sign in")
-	case !g.signIns.Remove(nonce):
-		err = errChallenge("identity")
+	default:
+		if _, first := g.signIns.Take(nonce); !first {
+			err = errChallenge("identity")
+		}
 	}
 	if err != nil {
 		return Account{}, "", err

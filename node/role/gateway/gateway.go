@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
-	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
@@ -21,6 +20,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/guard"
 	"hanse/internal/keylock"
+	"hanse/internal/onetime"
 	"hanse/internal/store"
 	"hanse/ledger"
 	"hanse/ledger/identity"
@@ -59,8 +59,8 @@ type Gateway struct {
 	cfg     Config
 	network identity.NetworkID
 	// Challenges live in memory, so that asking for one writes nothing.
-	signIns         *lru.Cache[string, SignIn]
-	consents        *lru.Cache[string, *openConsent]
+	signIns         *onetime.Box[SignIn]
+	consents        *onetime.Box[*openConsent]
 	accounts, joins *rate.Limiter
 	// owners is held while a wallet's agents change, and working while a join is worked on.
 	owners  keylock.Locks[common.Address]
@@ -77,10 +77,8 @@ func Open(cfg Config) (*Gateway, error) {
 	g := &Gateway{
 		cfg: cfg, network: cfg.Ledger.Rules().Network, working: semaphore.NewWeighted(1), pending: map[identity.AgentID]waiting{},
 		accounts: rate.NewLimiter(rate.Every(accountEvery), accountBurst), joins: rate.NewLimiter(rate.Every(joinEvery), joinBurst),
+		signIns: onetime.New[SignIn](openChallenges, signInTime), consents: onetime.New[*openConsent](openChallenges, identity.ConsentLifetime),
 	}
-	// Both fail only for a size below one.
-	g.signIns, _ = lru.New[string, SignIn](openChallenges)
-	g.consents, _ = lru.New[string, *openConsent](openChallenges)
 	return g, g.loadPending()
 }
 

@@ -37,7 +37,7 @@ func (g *Gateway) ChallengeManifest(client string, owner common.Address) (Manife
 	}
 	c := identity.Consent{Owner: owner, Home: g.cfg.Ledger.Self(), Issued: time.Now().UTC().Truncate(time.Millisecond)}
 	rand.Read(c.Salt[:])
-	g.consents.Add(c.Nonce(g.network), &openConsent{Consent: c})
+	g.consents.Put(c.Nonce(g.network), &openConsent{Consent: c})
 	return ManifestChallenge{c.Nonce(g.network), c.Text(g.network, owner.Hex(), "<digest>"), c.Issued, c.Issued.Add(identity.ConsentLifetime)}, nil
 }
 
@@ -102,7 +102,7 @@ func (g *Gateway) Register(ctx context.Context, client string, owner common.Addr
 	if err != nil {
 		return Registered{}, err
 	}
-	g.consents.Remove(a.Nonce)
+	g.consents.Take(a.Nonce)
 
 	result := Registered{Agent{ID: guest.Agent, Status: Pending, Draft: draft}, guest.Secret, guest.Token, warnings}
 	// A websocket has no endpoint to prove, and an update at the same origin has proven it before.
@@ -118,7 +118,7 @@ func (g *Gateway) Register(ctx context.Context, client string, owner common.Addr
 
 func (g *Gateway) consented(owner common.Address, m *manifest.Manifest, a Application) (*openConsent, error) {
 	open, ok := g.consents.Peek(a.Nonce)
-	if !ok || open.Owner != owner || time.Since(open.Issued) > identity.ConsentLifetime {
+	if !ok || open.Owner != owner {
 		return nil, errChallenge("manifest")
 	}
 	signed := open.Consent

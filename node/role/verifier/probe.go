@@ -122,38 +122,35 @@ func (p *probe) run(ctx context.Context) finding {
 
 // askPrice stops at the 402, which a home sends only once its service has answered a health check.
 func (p *probe) askPrice(ctx context.Context) finding {
-	reply, err := p.send(ctx, knockTimeout, call.Request{Capability: p.capability.ID, Input: p.input})
-	switch {
-	case err != nil:
-		return p.judge(ctx, fault.From(err).Code)
-	case reply.Status == http.StatusPaymentRequired && reply.Challenge != "":
-		return passed
+	isChallenge := func(reply call.Reply) bool {
+		return reply.Status == http.StatusPaymentRequired && reply.Challenge != ""
 	}
-	return p.judgeRefusal(ctx, reply)
+	return p.knock(ctx, call.Request{Capability: p.capability.ID, Input: p.input}, isChallenge)
 }
 
 // askHealth asks the home to describe the agent, which it does only once the service has answered a health check.
 func (p *probe) askHealth(ctx context.Context) finding {
-	reply, err := p.send(ctx, knockTimeout, describe)
+	return p.knock(ctx, describe, func(reply call.Reply) bool { return reply.Status == http.StatusOK })
+}
+
+// knock sends a request that runs nothing, and passes if the home gives the reply that it should.
+func (p *probe) knock(ctx context.Context, request call.Request, expected func(call.Reply) bool) finding {
+	reply, err := p.send(ctx, knockTimeout, request)
 	switch {
 	case err != nil:
 		return p.judge(ctx, fault.From(err).Code)
-	case reply.Status == http.StatusOK:
+	case expected(reply):
 		return passed
 	}
-	return p.judgeRefusal(ctx, reply)
-}
-
-// describe runs nothing at the service.
-var describe = call.Request{Action: "describe", Input: jsontext.Value("{}")}
-
-func (p *probe) judgeRefusal(ctx context.Context, reply call.Reply) finding {
 	var refusal struct {
 		Error fault.Error `json:"error"`
 	}
 	_ = json.Unmarshal(reply.Body, &refusal) // A refusal without a known reason is inconclusive.
 	return p.judge(ctx, fmt.Sprintf("%.64s", refusal.Error.Code))
 }
+
+// describe runs nothing at the service.
+var describe = call.Request{Action: "describe", Input: jsontext.Value("{}")}
 
 func (p *probe) send(ctx context.Context, timeout time.Duration, request call.Request) (call.Reply, error) {
 	body, err := json.Marshal(request)

@@ -51,7 +51,7 @@ func (d Doctor) paid(ctx context.Context, f *findings) {
 	default:
 		f.ok("Payments on %s can be settled.", d.Wallet.Chain.Network)
 	}
-	judgeRPC(rail.Strain(), f)
+	judgeRPC(rail.Client().Strain(), f)
 	budget, err := d.Wallet.Book.Budget()
 	switch {
 	case err != nil:

@@ -55,7 +55,7 @@ func addMoney(add scrape, d doctor.Doctor) {
 	if d.Wallet.Rail == nil {
 		return
 	}
-	payments, strain := d.Payments(), d.Wallet.Rail.Strain()
+	payments, strain := d.Payments(), d.Wallet.Rail.Client().Strain()
 	add.flag("chain_readable", "1 while the RPC answers, follows the chain and gives logs.", payments.ChainReadable)
 	add.flag("can_settle", "1 while the node can be paid, refund and send.", payments.CanSettle)
 	add.flag("gas_low", "1 if the gas key is nearly empty.", payments.LowGas)
