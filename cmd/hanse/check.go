@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"strings"
 
@@ -85,7 +84,5 @@ func (c *cli) printChecked(path string, m *manifest.Manifest) error {
 		}
 	}
 	result := map[string]any{"dialect": m.Dialect, "name": m.Name, "version": m.Version, "digest": m.Digest(), "capabilities": capabilities, "warnings": m.Warnings}
-	return c.print(result, func(w io.Writer) {
-		fmt.Fprintln(w, inert(fmt.Sprintf("%s is valid: %s %s offers %s", path, m.Name, m.Version, strings.Join(offers, ", "))))
-	})
+	return c.printf(result, "%s\n", inert(fmt.Sprintf("%s is valid: %s %s offers %s", path, m.Name, m.Version, strings.Join(offers, ", "))))
 }

@@ -76,7 +76,7 @@ func (c *cli) showDeskAddress(*cobra.Command, []string) error {
 	if err != nil {
 		return err
 	}
-	return c.print(map[string]any{"account": key.Account}, func(w io.Writer) { fmt.Fprintln(w, key.Account) })
+	return c.printf(map[string]any{"account": key.Account}, "%s\n", key.Account)
 }
 
 func writeDeskStanding(w io.Writer, s desk.Standing) {

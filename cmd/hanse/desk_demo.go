@@ -16,7 +16,7 @@ import (
 	"hanse/escrow/xahau/hook"
 	"hanse/internal/dev/devnet"
 	"hanse/internal/fault"
-	"hanse/node/api/native"
+	"hanse/internal/work"
 	"hanse/node/role/desk"
 )
 
@@ -57,9 +57,8 @@ func (d *demo) honestJob(ctx context.Context) error {
 func awaitProvider(ctx context.Context, net *devnet.Devnet) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
-	client, err := native.Connect(ctx, net.Nodes[len(net.Nodes)-1].Folder())
-	for ; err == nil && ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
-		if listed, _ := native.Do[[]desk.Offer](ctx, client, http.MethodGet, "/v1/node/desk/providers", nil); len(listed) > 0 {
+	for work.Sleep(ctx, 100*time.Millisecond) == nil {
+		if listed, _ := ask[[]desk.Offer](ctx, at(net.Nodes[len(net.Nodes)-1]), http.MethodGet, "/v1/node/desk/providers", nil); len(listed) > 0 {
 			return nil
 		}
 	}

@@ -2,8 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
-	"io"
 	"log/slog"
 	"net/http"
 	"os"
@@ -57,10 +55,8 @@ func deskDeployCommand(c *cli) *cobra.Command {
 			result := map[string]any{"desk": d.Desk.Account, "worker": d.Worker, "hook_hash": hook.Hash, "network_id": where.NetworkID}
 			c.note("The desk is locked. Back up %s. To run its worker, add \"desk\" to roles in %s, and set these there and on each node that uses the desk:",
 				c.folder().SeedPath(config.WorkerSeed), c.folder().ConfigPath())
-			return c.print(result, func(w io.Writer) {
-				fmt.Fprintf(w, "[xahau]\nurl = %q\nnetwork_id = %d\ndesk = %q\ndesk_api = %q # or the public URL of desk.listen\n",
-					where.URL, where.NetworkID, d.Desk.Account, "http://"+settings.Desk.Listen)
-			})
+			return c.printf(result, "[xahau]\nurl = %q\nnetwork_id = %d\ndesk = %q\ndesk_api = %q # or the public URL of desk.listen\n",
+				where.URL, where.NetworkID, d.Desk.Account, "http://"+settings.Desk.Listen)
 		},
 	}
 	flags := cmd.Flags()
@@ -101,5 +97,5 @@ func (c *cli) topUpDesk(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return mayHaveCharged(err, "see the desk's /health before giving again")
 	}
-	return c.print(map[string]any{"fee_balance_atomic": reply.Amount}, func(w io.Writer) { fmt.Fprintf(w, "The fee balance is %s.\n", reply.Amount) })
+	return c.printf(map[string]any{"fee_balance_atomic": reply.Amount}, "The fee balance is %s.\n", reply.Amount)
 }

@@ -87,9 +87,8 @@ func faucetCommand(c *cli) *cobra.Command {
 			if err := devchain.Fund(cmd.Context(), *chain, grants...); err != nil {
 				return fault.New("no_faucet", "%v", err)
 			}
-			return c.print(map[string]any{"address": grants[0].Address.Hex(), "amount_atomic": amount}, func(w io.Writer) {
-				fmt.Fprintf(w, "Gave %s of play money to %s, and gas.\n", amount, grants[0].Address)
-			})
+			return c.printf(map[string]any{"address": grants[0].Address.Hex(), "amount_atomic": amount},
+				"Gave %s of play money to %s, and gas.\n", amount, grants[0].Address)
 		},
 	}
 	cmd.Flags().Var(dollarsFlag(&amount), "amount", "how much play money")

@@ -67,5 +67,5 @@ func (c *cli) checkReady(cmd *cobra.Command, _ []string) error {
 }
 
 func (c *cli) showVersion(*cobra.Command, []string) error {
-	return c.print(map[string]string{"version": node.Version()}, func(w io.Writer) { fmt.Fprintln(w, node.Version()) })
+	return c.printf(map[string]string{"version": node.Version()}, "%s\n", node.Version())
 }

@@ -64,9 +64,7 @@ func refundCommand(c *cli) *cobra.Command {
 				pending.Charged = true
 				return pending
 			}
-			return c.print(sale, func(w io.Writer) {
-				fmt.Fprintf(w, "Refunded %s to %s in %s.\n", sale.Amount, sale.Payer, sale.Refund.Transaction)
-			})
+			return c.printf(sale, "Refunded %s to %s in %s.\n", sale.Amount, sale.Payer, sale.Refund.Transaction)
 		},
 	}
 }

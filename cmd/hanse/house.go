@@ -41,9 +41,8 @@ func (c *cli) withdrawSurplus(cmd *cobra.Command, _ []string) error {
 	if surplus.State != escrow.Settled {
 		return fault.New("outcome_unknown", "the transfer of %s is %s; run this again", surplus.Amount, surplus.State)
 	}
-	return c.print(surplus, func(w io.Writer) {
-		fmt.Fprintf(w, "Moved %s to the node's wallet in %s. `hanse wallet send` can return it.\n", surplus.Amount, surplus.Transaction)
-	})
+	return c.printf(surplus,
+		"Moved %s to the node's wallet in %s. `hanse wallet send` can return it.\n", surplus.Amount, surplus.Transaction)
 }
 
 // namedHouses reads peer ids, where "self" is the folder's node.

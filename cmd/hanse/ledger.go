@@ -207,8 +207,6 @@ func (c *cli) restartChain(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	return c.print(keys, func(w io.Writer) {
-		fmt.Fprintf(w, "This node is now %s. With `hanse run`, its operator and services move to the new chain.\n"+
-			"Other agents that it hosted must register again, and peers that dial %s need the new id.\n", keys.New, keys.Old)
-	})
+	return c.printf(keys, "This node is now %s. With `hanse run`, its operator and services move to the new chain.\n"+
+		"Other agents that it hosted must register again, and peers that dial %s need the new id.\n", keys.New, keys.Old)
 }

@@ -118,7 +118,7 @@ func (m *messenger) send(ctx context.Context, path string, draft inbox.Draft) er
 	if sent.Queued {
 		m.note("The recipient's node did not answer. This node keeps the message and tries again for seven days.")
 	}
-	return m.print(sent, func(w io.Writer) { fmt.Fprintln(w, sent.ID) })
+	return m.printf(sent, "%s\n", sent.ID)
 }
 
 func (m *messenger) listCommand() *cobra.Command {

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"fmt"
-	"io"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -61,7 +59,6 @@ func (c *cli) addModel(cmd *cobra.Command, args []string) error {
 }
 
 func (c *cli) printSnapshot(s *hub.Snapshot) error {
-	return c.print(map[string]any{"model": s.Model, "revision": s.Revision, "folder": s.Folder, "files": s.Files}, func(w io.Writer) {
-		fmt.Fprintf(w, "model\t%s\nrevision\t%s\nfolder\t%s\n", s.Model, s.Revision, inert(s.Folder))
-	})
+	return c.printf(map[string]any{"model": s.Model, "revision": s.Revision, "folder": s.Folder, "files": s.Files},
+		"model\t%s\nrevision\t%s\nfolder\t%s\n", s.Model, s.Revision, inert(s.Folder))
 }

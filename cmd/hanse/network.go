@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"slices"
@@ -139,7 +138,5 @@ func (c *cli) listenAsTold(before, after []string) error {
 
 func (c *cli) printTicket(n *network.Network) error {
 	ticket := n.Ticket().String()
-	return c.print(map[string]any{"ticket": ticket, "network_id": n.ID, "name": n.Name, "closed": n.Closed, "bootstrap": n.Bootstrap}, func(w io.Writer) {
-		fmt.Fprintln(w, ticket)
-	})
+	return c.printf(map[string]any{"ticket": ticket, "network_id": n.ID, "name": n.Name, "closed": n.Closed, "bootstrap": n.Bootstrap}, "%s\n", ticket)
 }

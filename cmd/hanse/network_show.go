@@ -80,9 +80,8 @@ func (c *cli) showIDs(*cobra.Command, []string) error {
 		return err
 	}
 	peer, agent := identity.NodeOf(keys.Node), identity.AgentOf(keys.Agent)
-	return c.print(map[string]any{"peer_id": peer, "agent_id": agent}, func(w io.Writer) {
-		fmt.Fprintf(w, "Node\t%s\tfor a member, a bootstrap node or a house\nOperator\t%s\tfor an admin or an anchor\n", peer, agent)
-	})
+	return c.printf(map[string]any{"peer_id": peer, "agent_id": agent},
+		"Node\t%s\tfor a member, a bootstrap node or a house\nOperator\t%s\tfor an admin or an anchor\n", peer, agent)
 }
 
 func writePeers(w io.Writer, peers native.Peers) {
@@ -106,5 +105,5 @@ func (c *cli) showGuestToken(*cobra.Command, []string) error {
 	}
 	token := keys.GuestToken()
 	c.note("Send it in the header %s. A client that cannot set one adds %sTOKEN to its base URL.", api.GuestHeader, api.GuestPrefix)
-	return c.print(map[string]string{"token": token, "header": api.GuestHeader, "path_prefix": api.GuestPrefix + token}, func(w io.Writer) { fmt.Fprintln(w, token) })
+	return c.printf(map[string]string{"token": token, "header": api.GuestHeader, "path_prefix": api.GuestPrefix + token}, "%s\n", token)
 }

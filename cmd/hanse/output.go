@@ -24,6 +24,11 @@ func (c *cli) print(result any, text func(w io.Writer)) error {
 	return columns.Flush()
 }
 
+// printf is print for a result whose text is one format.
+func (c *cli) printf(result any, format string, args ...any) error {
+	return c.print(result, func(w io.Writer) { fmt.Fprintf(w, format, args...) })
+}
+
 // note writes a line of progress.
 func (c *cli) note(format string, args ...any) {
 	fmt.Fprintln(c.stderr, inertLines(fmt.Sprintf(format, args...)))

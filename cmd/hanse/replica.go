@@ -4,7 +4,6 @@ import (
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 
@@ -61,7 +60,7 @@ func (c *cli) revokeReplica(cmd *cobra.Command, args []string) error {
 	if !revoked.Told {
 		c.note("Note: the replica did not answer. Buyers' nodes drop it now, and it is told when it is back.")
 	}
-	return c.print(revoked, func(w io.Writer) { fmt.Fprintf(w, "%s no longer sells for %s.\n", revoked.Node, revoked.Agent) })
+	return c.printf(revoked, "%s no longer sells for %s.\n", revoked.Node, revoked.Agent)
 }
 
 func readGrant(path string) (*publish.Grant, error) {

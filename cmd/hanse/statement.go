@@ -1,11 +1,9 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -78,9 +76,7 @@ func writeSums(w io.Writer, heading string, sums []statement.Sum, most int) {
 	}
 	left := len(sums) - most
 	if left > 0 {
-		sums = slices.Clone(sums)
-		slices.SortStableFunc(sums, func(a, b statement.Sum) int { return cmp.Compare(max(b.Amount, -b.Amount), max(a.Amount, -a.Amount)) })
-		sums = sums[:most]
+		sums = statement.Largest(sums, most)
 	}
 	fmt.Fprintf(w, "\n%s\tLINES\tUSDC\n", heading)
 	for _, sum := range sums {

@@ -46,7 +46,7 @@ func tokenCommand(c *cli) *cobra.Command {
 			}
 			c.note("%s may spend %s a call and %s a day. Its secret is not shown again.", token.Name, token.PerCall, token.PerDay)
 			c.noteNodeBudget(cmd, token)
-			return c.print(token, func(w io.Writer) { fmt.Fprintln(w, token.Secret) })
+			return c.printf(token, "%s\n", token.Secret)
 		},
 	})
 	set := withLimits(leaf("set NAME", "Change a token's budget", change(http.MethodPatch, "")))

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"io"
 
 	"github.com/spf13/cobra"
 
@@ -68,7 +67,7 @@ func toplocVerifyCommand(c *cli) *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		verdict, err := verifyToplocFiles(cmd.Context(), args[0], args[1], *folder, limit)
 		if err == nil {
-			err = c.print(verdict, func(w io.Writer) { fmt.Fprintf(w, "%s: %s\n", verdict.Decision, verdict.Why) })
+			err = c.printf(verdict, "%s: %s\n", verdict.Decision, verdict.Why)
 		}
 		return exitUnless(verdict.Decision != toploc.BadProofs, undecided(err))
 	}

@@ -121,9 +121,7 @@ func walletSendCommand(c *cli) *cobra.Command {
 			case sent.State != escrow.Settled:
 				return fault.New("payment_"+string(sent.State), "nothing was sent: the transfer is %s; the node's log says why", sent.State)
 			}
-			return c.print(sent, func(w io.Writer) {
-				fmt.Fprintf(w, "Sent %s to %s in transaction %s.\n", sent.Amount, sent.To, sent.Transaction)
-			})
+			return c.printf(sent, "Sent %s to %s in transaction %s.\n", sent.Amount, sent.To, sent.Transaction)
 		},
 	}
 	cmd.Flags().StringVar(&id, "id", "", "a `KEY` for this transfer: the same key, address and amount are sent once")

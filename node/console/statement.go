@@ -54,15 +54,9 @@ func (c *Console) statement(r *http.Request) (page, error) {
 	for i, sum := range s.ByKind {
 		s.ByKind[i].Name = cmp.Or(kindWords[journal.Kind(sum.Name)], sum.Name)
 	}
-	s.ByService, s.ByParty = largest(s.ByService), largest(s.ByParty)
+	s.ByService, s.ByParty = statement.Largest(s.ByService, sumsShown), statement.Largest(s.ByParty, sumsShown)
 	p := statementPage{s, query.Get("since"), query.Get("until")}
 	return page{Template: "statement", Title: "Statement", Section: "money", Data: p, Live: true}, err
-}
-
-// largest keeps the sums that are furthest from zero.
-func largest(sums []statement.Sum) []statement.Sum {
-	slices.SortStableFunc(sums, func(a, b statement.Sum) int { return cmp.Compare(max(b.Amount, -b.Amount), max(a.Amount, -a.Amount)) })
-	return sums[:min(len(sums), sumsShown)]
 }
 
 func (c *Console) statementSheet(r *http.Request, start func(string) io.Writer) error {

@@ -232,6 +232,13 @@ func sumBy(lines []journal.Line, nameOf func(*journal.Line) string) (sums []Sum)
 	return sums
 }
 
+// Largest returns the sums that are furthest from zero.
+func Largest(sums []Sum, most int) []Sum {
+	sums = slices.Clone(sums)
+	slices.SortStableFunc(sums, func(a, b Sum) int { return cmp.Compare(max(b.Amount, -b.Amount), max(a.Amount, -a.Amount)) })
+	return sums[:min(len(sums), most)]
+}
+
 // Of is the sum of one kind.
 func (s *Statement) Of(kind journal.Kind) journal.Amount {
 	if at := slices.IndexFunc(s.ByKind, func(sum Sum) bool { return sum.Name == string(kind) }); at >= 0 {
