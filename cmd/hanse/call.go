@@ -15,6 +15,7 @@ import (
 
 	"hanse/dht/manifest"
 	"hanse/internal/fault"
+	"hanse/node/api"
 	"hanse/node/api/native"
 	"hanse/node/call"
 	"hanse/reputation"
@@ -125,7 +126,7 @@ func callsCommand(c *cli) *cobra.Command {
 				fmt.Fprintln(w, "ID\tTIME\tCAPABILITY\tSTATUS\tAMOUNT\tPAYMENT\tREFUND\tAGENT")
 				for _, s := range history.Calls {
 					fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", s.ID, s.Created.Format(time.RFC3339), s.Capability, s.Status,
-						priceText(s.Amount), s.Settlement, s.Refund, s.Agent)
+						priceText(s.Amount), s.Settlement, s.Refund, api.AgentText(s.Agent))
 				}
 			})
 		},

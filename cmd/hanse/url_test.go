@@ -16,6 +16,7 @@ import (
 	"hanse/internal/dev/nodetest"
 	"hanse/internal/fault"
 	"hanse/internal/money"
+	"hanse/ledger/identity"
 	"hanse/node/api/native"
 	"hanse/node/call"
 	"hanse/node/config"
@@ -108,6 +109,11 @@ func TestCallingAURL(t *testing.T) {
 	require.Contains(t, hanseIn(t, dir, "call", target, "--input", nodetest.Envelope, "--max-price", "0.009").stderr, "over the maximum")
 	require.Equal(t, money.USD/100, mustJSON[call.Plan](t, dir, "call", target, "--input", nodetest.Envelope, "--dry-run").Price)
 	require.EqualValues(t, 5, service.Runs.Load())
+	for _, args := range [][]string{{"calls"}, {"calls", "--json"}, {"statement"}, {"statement", "--json"}} {
+		shown := hanseIn(t, dir, args...).stdout
+		require.NotEmpty(t, shown)
+		require.NotContains(t, shown, identity.AgentID{}.String(), "a URL is no agent, in %s", args)
+	}
 
 	free := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)

@@ -18,6 +18,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/memory"
 	"hanse/internal/pace"
+	"hanse/ledger/identity"
 )
 
 const (
@@ -138,6 +139,14 @@ func Write(w http.ResponseWriter, status int, body []byte) {
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(transferTimeout))
 	w.WriteHeader(status)
 	_, _ = w.Write(body) // A caller that has gone cannot be told.
+}
+
+// AgentText is empty where there is no agent, as for a seller outside the network.
+func AgentText(id identity.AgentID) string {
+	if id == (identity.AgentID{}) {
+		return ""
+	}
+	return id.String()
 }
 
 // Encode is JSON for a reply. Text that was cut in the middle of a character is mended.

@@ -17,6 +17,7 @@ import (
 	"hanse/internal/money"
 	"hanse/internal/sheet"
 	"hanse/internal/store"
+	"hanse/node/api"
 	"hanse/node/api/native"
 	"hanse/node/call"
 	"hanse/node/config"
@@ -161,7 +162,7 @@ func (c *Console) purchasesSheet(_ *http.Request, start func(string) io.Writer) 
 		if p.Settlement == escrow.Settled && p.Transaction != (common.Hash{}) {
 			transaction = p.Transaction.Hex()
 		}
-		return rows.Row(p.Created.Format(time.RFC3339), p.ID, p.RequestID, p.Agent.String(), c.Name(p.Agent), p.Capability,
+		return rows.Row(p.Created.Format(time.RFC3339), p.ID, p.RequestID, api.AgentText(p.Agent), c.Name(p.Agent), p.Capability,
 			string(p.Status), p.Amount.Dollars(), string(p.Settlement), transaction, string(p.Refund))
 	})
 	if err != nil {

@@ -76,7 +76,7 @@ func (e Earnings) visit(s *Statement, visit func(call.Sale) error) error {
 		return visit(sold)
 	})
 	if err == nil {
-		err = visitExpired(s, kept, visit)
+		err = e.visitExpired(s, kept, visit)
 	}
 	if err != nil {
 		return err
@@ -101,15 +101,15 @@ func (e Earnings) visit(s *Statement, visit func(call.Sale) error) error {
 }
 
 // visitExpired makes sales of their lines. A hosted agent's has two: its share, and then the fee.
-func visitExpired(s *Statement, kept map[string]bool, visit func(call.Sale) error) error {
+func (e Earnings) visitExpired(s *Statement, kept map[string]bool, visit func(call.Sale) error) error {
 	for i, line := range slices.Backward(s.Lines) {
 		isSale := line.Kind == journal.Sale || line.Kind == journal.HostedSale
 		if !isSale || line.Account != journal.Channel || kept[line.ID] {
 			continue
 		}
 		receipt := call.Receipt{
-			RequestID: line.ID, TraceID: line.ID, Capability: line.Service, Status: call.Completed, Amount: money.Amount(line.Amount),
-			Settlement: string(escrow.Settled), Payer: line.Party,
+			RequestID: line.ID, TraceID: line.ID, Node: e.Books.Ledger.Self(), Capability: line.Service, Status: call.Completed,
+			Amount: money.Amount(line.Amount), Settlement: string(escrow.Settled), Payer: line.Party,
 		}
 		if i+1 < len(s.Lines) && s.Lines[i+1].Kind == journal.Fee && s.Lines[i+1].ID == line.ID {
 			receipt.Fee = money.Amount(s.Lines[i+1].Amount)

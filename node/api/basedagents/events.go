@@ -9,7 +9,7 @@ import (
 
 	"hanse/internal/ptr"
 	"hanse/ledger"
-	"hanse/ledger/identity"
+	"hanse/node/api"
 	"hanse/node/inbox"
 )
 
@@ -82,11 +82,8 @@ func (s *Server) events(ctx context.Context, in *eventsInput) (AgentEvents, erro
 	found, err := s.Inbox.Events(Caller(ctx).ID, q)
 	page := AgentEvents{OK: true, Next: strconv.FormatUint(found.Next, 10), More: found.More, Unread: found.Unread}
 	for _, e := range found.Events {
-		event := AgentEvent{e.ID, e.Type, ptr.NonEmpty(e.RefKind), ptr.NonEmpty(e.RefID), nil, e.Payload, ledger.Timestamp(e.Created), Stamp(e.Read)}
-		if e.Actor != (identity.AgentID{}) {
-			event.Actor = new(e.Actor.String())
-		}
-		page.Events = append(page.Events, event)
+		actor := ptr.NonEmpty(api.AgentText(e.Actor))
+		page.Events = append(page.Events, AgentEvent{e.ID, e.Type, ptr.NonEmpty(e.RefKind), ptr.NonEmpty(e.RefID), actor, e.Payload, ledger.Timestamp(e.Created), Stamp(e.Read)})
 	}
 	return page, err
 }

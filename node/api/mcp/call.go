@@ -62,7 +62,10 @@ func quote(ctx context.Context, u *use, in OrderInput) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	facts := object{"agent_id": plan.Agent, "capability": plan.Capability, "score": plan.Score}
+	facts := object{"capability": plan.Capability, "score": plan.Score}
+	if plan.Agent != (identity.AgentID{}) {
+		facts["agent_id"] = plan.Agent
+	}
 	return reply{facts: withAmount(facts, "price", plan.Price), theirs: object{"name": plan.Name}}, nil
 }
 

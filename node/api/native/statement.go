@@ -11,7 +11,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/ptr"
 	"hanse/internal/sheet"
-	"hanse/ledger/identity"
+	"hanse/node/api"
 	"hanse/node/call"
 	"hanse/node/statement"
 )
@@ -67,12 +67,8 @@ func writeSales(ctx context.Context, w io.Writer, earnings statement.Earnings, s
 	rows := sheet.NewWriter(w, "time", "request_id", "trace_id", "agent_id", "capability", "status", "error", "amount_usd",
 		"fee_usd", "payment", "payer", "pay_to", "transaction", "refund", "refund_transaction")
 	err := earnings.Sales(ctx, since, func(sale call.Sale) error {
-		var agent string
-		if sale.Payee != (identity.AgentID{}) {
-			agent = sale.Payee.String()
-		}
 		refund, transaction := ptr.OrZero(sale.Refund), *ptr.OrZero(sale.Transaction)
-		return rows.Row(sale.Created.Format(time.RFC3339), sale.RequestID, sale.TraceID, agent, sale.Capability,
+		return rows.Row(sale.Created.Format(time.RFC3339), sale.RequestID, sale.TraceID, api.AgentText(sale.Payee), sale.Capability,
 			string(sale.Status), sale.ErrorCode, string(sale.AmountUSD), string(sale.FeeUSD), sale.Settlement, sale.Payer, sale.PayTo,
 			transaction, string(refund.Status), refund.Transaction)
 	})

@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"hanse/internal/work"
 	"hanse/ledger/identity"
 	"hanse/node/call"
 	"hanse/node/call/files"
@@ -75,14 +76,7 @@ func (c *openCall) summary() call.Summary {
 	return call.Summary{ID: c.id, Created: c.created, Agent: c.agent, Capability: c.capability, Status: call.Pending}
 }
 
-func (c *openCall) wasPlaced() bool {
-	select {
-	case <-c.placed:
-		return true
-	default:
-		return false
-	}
-}
+func (c *openCall) wasPlaced() bool { return work.IsClosed(c.placed) }
 
 func (c *openCall) progress() call.Progress {
 	c.mu.Lock()
