@@ -28,20 +28,31 @@ const (
 
 // hear takes a host's notices. It drops those that this node's agents have no part in, and repeats.
 func (m *Market) hear(from identity.NodeKey, notices []wire.Notice) error {
-	notices = slices.DeleteFunc(notices[:min(len(notices), outbox.BatchItems)], func(n wire.Notice) bool {
-		t := &n.Task
-		// A judge has signed nothing yet, so the task's terms show its part.
-		toJudge := n.Type == "task.contested" && m.Houses.HasCase(t, n.To.Agent)
-		return t.ID.Host() != from || n.To.Signature == nil && n.To.Human() || textfile.Length(n.Text) > task.MaxNote || len(n.Type) > 40 ||
-			!strings.HasPrefix(n.Type, "task.") || t.Verify(m.env.Network) != nil || !n.To.Valid(m.env.Network, t.ID, t.TermsHash()) || !toJudge && !m.Board.LivedAt(&n.To, t.ID) ||
-			n.To.Human() && n.To.Home != m.env.Self || !n.To.Human() && m.env.CheckHome(n.To.Agent) != nil
-	})
+	notices = slices.DeleteFunc(notices[:min(len(notices), outbox.BatchItems)], func(n wire.Notice) bool { return !m.concerns(from, &n) })
 	for _, n := range notices {
 		m.Board.Put(&n.Task, nil, task.Signatures{})
 	}
 	return work.InBatches(m.env.Store.Update, outbox.BatchItems, notices, func(tx *store.Tx, n wire.Notice) error {
 		return once(tx, &n.Task, n.Type, n.To.Agent, 2*wire.NoticeLife, func() error { return m.notify(tx, &n) })
 	})
+}
+
+// concerns reports whether a notice is sound, comes from its task's host, and is for a party at this node.
+func (m *Market) concerns(from identity.NodeKey, n *wire.Notice) bool {
+	t := &n.Task
+	wellFormed := strings.HasPrefix(n.Type, "task.") && len(n.Type) <= 40 && textfile.Length(n.Text) <= task.MaxNote
+	if !wellFormed || t.ID.Host() != from || t.Verify(m.env.Network) != nil || !n.To.Valid(m.env.Network, t.ID, t.TermsHash()) {
+		return false
+	}
+	// A judge has signed nothing yet, so the task's terms show its part.
+	toJudge := n.Type == "task.contested" && m.Houses.HasCase(t, n.To.Agent)
+	switch {
+	case !toJudge && !m.Board.LivedAt(&n.To, t.ID):
+		return false
+	case n.To.Human():
+		return n.To.Signature != nil && n.To.Home == m.env.Self
+	}
+	return m.env.CheckHome(n.To.Agent) == nil
 }
 
 // once tells an agent of a step, unless it has been told.
