@@ -57,6 +57,12 @@ func completeTask(b *testing.B, poster, worker basedagents.Client) error {
 	return err
 }
 
+func lastSequence(b *testing.B, client basedagents.Client) uint64 {
+	entry, err := basedagents.Do[basedagents.ChainEntry](b.Context(), client, http.MethodGet, "/v1/chain/latest", nil)
+	require.NoError(b, err)
+	return entry.Sequence
+}
+
 // BenchmarkFreeTask has 64 pairs of clients post, claim, deliver and accept over HTTP, with the workers at the last
 // node. Each node is a process, so that it shares no cache with another and its processor time is its own.
 func BenchmarkFreeTask(b *testing.B) {
@@ -71,6 +77,8 @@ func BenchmarkFreeTask(b *testing.B) {
 				}
 				return sum
 			}
+			const steps = 4
+			written := lastSequence(b, posters[0])
 			b.ResetTimer()
 			for round := range *taskRounds {
 				began, usedBefore, clientsBefore := time.Now(), used(), usedBy(os.Getpid())
@@ -85,14 +93,18 @@ func BenchmarkFreeTask(b *testing.B) {
 					})
 				}
 				require.NoError(b, running.Wait())
-				cost := (used() - usedBefore).Seconds() * 1000 / float64(b.N)
+				b.ReportMetric(float64(b.N)/time.Since(began).Seconds(), "tasks/s")
 				// The clients do the same work in every round, so their cost shows how fast the machine was.
 				clientsCost := (usedBy(os.Getpid()) - clientsBefore).Seconds() * 1000 / float64(b.N)
+				// A round's cost includes its blocks. Without this wait, clients would outrun the rate at which a chain may grow.
+				for written += steps * uint64(b.N); lastSequence(b, posters[0]) < written; {
+					time.Sleep(100 * time.Millisecond)
+				}
+				cost := (used() - usedBefore).Seconds() * 1000 / float64(b.N)
 				if *taskRounds > 1 {
 					b.Logf("round %d: %.3f CPU-ms a task at the nodes, %.3f at the clients", round+1, cost, clientsCost)
 				}
 				b.ReportMetric(cost, "cpu-ms/task")
-				b.ReportMetric(float64(b.N)/time.Since(began).Seconds(), "tasks/s")
 			}
 		})
 	}
