@@ -2,7 +2,6 @@ package market
 
 import (
 	"context"
-	"flag"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -26,8 +25,6 @@ import (
 	"hanse/node/market/task"
 	"hanse/node/market/wire"
 )
-
-var pastDeposits = flag.Int("deposits", 100_000, "how many finished deposits BenchmarkLongHistory starts from")
 
 // obliging stands in for a payment chain on which every transfer went as the house says, but for one theft.
 // escrow/house has the tests against an EVM.
@@ -250,23 +247,4 @@ func TestAHouseWhoseCheckpointHidesItsDebtsFailsItsAudit(t *testing.T) {
 	require.Equal(t, 3*money.USD, verdict.Owed, "the checkpoint erases no debt")
 	open := reader.list(board.Filter{Status: "open"})
 	require.Len(t, open, 3)
-}
-
-// BenchmarkLongHistory gives the time that a house's past costs its readers.
-func BenchmarkLongHistory(b *testing.B) {
-	p := newPast(b, time.Now().Add(-day))
-	reader := p.nodes[1]
-	p.write(*pastDeposits, paidOut)
-	p.write(100, funded)
-	p.hand(reader)
-	measure := func(name string, work func()) {
-		began := time.Now()
-		work()
-		b.ReportMetric(float64(time.Since(began).Milliseconds()), name+"-ms")
-	}
-	audit := func() { require.Equal(b, 100, p.audit(reader).Held) }
-	measure("first-audit", audit)
-	measure("next-audit", audit)
-	measure("start", func() { p.restart(reader) })
-	measure("audit-after-start", audit)
 }

@@ -502,12 +502,13 @@ func (w *world) balance(wallet common.Address) money.Amount {
 func (w *world) vault() common.Address { return crypto.PubkeyToAddress(w.vaultKey().PublicKey) }
 
 // move settles a transfer behind every node's back.
-func (w *world) move(t escrow.Transfer) {
+func (w *world) move(t escrow.Transfer) escrow.Outcome {
 	since, err := w.rail.Verify(w.ctx, t)
 	require.NoError(w, errors.Join(err, w.rail.Submit(w.ctx, t)))
 	outcome, err := w.rail.Await(w.ctx, t, since)
 	require.NoError(w, err)
 	require.Equal(w, escrow.Settled, outcome.State)
+	return outcome
 }
 
 func (w *world) audit(from *site) houses.Audit {
