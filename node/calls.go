@@ -57,7 +57,7 @@ func (n *Node) startSeller(context.Context) (err error) {
 		return err
 	}
 	n.finally(n.seller.Close)
-	n.background(n.wallet.KeepSweeping)
+	n.finally(n.wallet.KeepSweeping(&n.work))
 	n.publisher, err = publish.Open(publish.Config{
 		Settings: n.Settings, Operator: n.keys.Agent, Wallet: n.wallet, Network: n.network, IsAnchor: n.member.IsAnchor, Store: n.store, Ledger: n.ledger, Directory: n.directory,
 		Seller: n.seller, Hub: n.links.Hub, Web: n.homes.Web, Channels: n.channels, Log: n.Log,

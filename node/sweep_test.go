@@ -2,6 +2,8 @@ package node_test
 
 import (
 	"net/http"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -14,6 +16,7 @@ import (
 	"hanse/internal/dev/devchain"
 	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
+	"hanse/internal/work"
 	"hanse/node/api/basedagents"
 	"hanse/node/api/native"
 	"hanse/node/call"
@@ -118,4 +121,17 @@ func TestRotationKeepsWhatIsPromisedAndPaysNoIDTwice(t *testing.T) {
 
 	require.NoError(t, actOn(buyer, task.TaskID, "cancel"))
 	nodetest.Await(t, "the house's refund, by way of the old wallet", func() bool { return *sweep(buyer).Balance == left-price+bounty })
+}
+
+func TestASweepThatCannotLandIsListedAsStuck(t *testing.T) {
+	t.Parallel()
+	impatient := func(_ int, c *config.Config) { c.Payments.SettleWait.Duration = 100 * time.Millisecond }
+	net := nodetest.Start(t, nodetest.Options{Nodes: 1, Funds: pocketMoney, Configure: impatient})
+	n := net.Nodes[0]
+	net.Chain.Pause()
+	defer net.Chain.Resume()
+	rotate(t, n)
+	nodetest.Await(t, "the status to list it", func() bool {
+		return slices.ContainsFunc(n.Status().Stuck, func(s work.Stuck) bool { return s.Kind == "sweep" && strings.Contains(s.Reason, "2.00 USDC") })
+	})
 }

@@ -1,10 +1,10 @@
 package wallet
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
-	"slices"
 	"time"
 
 	"hanse/escrow"
@@ -16,7 +16,7 @@ import (
 // A retired address still pays the refunds and shares of what it collected, since the token allows one
 // exit of a payment only from one address. The rest is swept to the current one.
 const (
-	// Retired addresses are looked at often while they hold something, and seldom once they are empty.
+	// Retired addresses are looked at often after a start, and ever more seldom.
 	sweepSoon, sweepLater = 15 * time.Second, 10 * time.Minute
 	// leastSwept keeps a stranger's dust from costing gas.
 	leastSwept = money.USD / 10
@@ -37,22 +37,17 @@ func (w *Wallet) Retired(ctx context.Context) (all []Funds, err error) {
 	return all, nil
 }
 
-// KeepSweeping empties the retired addresses until ctx ends. Start it once every Hold is in place.
-func (w *Wallet) KeepSweeping(ctx context.Context) {
-	for failing := false; len(w.addresses) > 1; {
-		all, err := w.Sweep(ctx, leastSwept)
-		if err != nil && !failing && ctx.Err() == nil {
-			w.Log.Warn("cannot empty a retired wallet yet", "error", err)
-		}
-		failing = err != nil
-		wait := sweepLater
-		if failing || slices.ContainsFunc(all, func(f Funds) bool { return f.Held > 0 }) {
-			wait = sweepSoon
-		}
-		if work.Sleep(ctx, wait) != nil {
-			return
-		}
+// KeepSweeping empties the retired addresses until stop. Call it once every Hold is in place.
+func (w *Wallet) KeepSweeping(monitor *work.Monitor) (stop func()) {
+	options := work.Options{Kind: "sweep", Backoff: work.Backoff{First: sweepSoon, Max: sweepLater}, Log: w.Log, Monitor: monitor}
+	sweeps := work.New(options, func(ctx context.Context, _ string) error {
+		_, err := w.Sweep(ctx, leastSwept)
+		return cmp.Or(err, work.ErrNotYet)
+	})
+	if len(w.addresses) > 1 {
+		sweeps.Start("retired wallets")
 	}
+	return sweeps.Close
 }
 
 // Sweep moves what is free at each retired address to the current one, where that is at least least.
