@@ -62,3 +62,24 @@ func TestARunOfCallsFollowsANewPriceAndANewSellerAtOnce(t *testing.T) {
 	nodetest.Must[native.Unpublished](seller, http.MethodDelete, "/v1/node/services/first", nil)
 	requireCalls(nodetest.Offer{Name: "second", Price: "0.003"}, 3000)
 }
+
+// A service that has become free takes the request for its price as the call.
+func TestACallByAnOldPriceRunsItsServiceOnce(t *testing.T) {
+	t.Parallel()
+	net := nodetest.Start(t, nodetest.Options{Nodes: 2})
+	buyer, seller := net.Nodes[0], net.Nodes[1]
+	service := nodetest.Serve(t, nodetest.Echo)
+	seller.Publish(nodetest.Offer{Name: "first", Price: "0.10"}, service)
+	for range 2 {
+		_, err := buyer.Call(call.Order{Pay: escrow.Exact})
+		require.NoError(t, err)
+	}
+	seller.Publish(nodetest.Offer{Name: "first"}, service)
+	// It succeeds only if the last search has been renewed meanwhile.
+	if _, err := buyer.Call(call.Order{Pay: escrow.Exact}); err != nil {
+		require.ErrorContains(t, err, "ran the call")
+	}
+	require.EqualValues(t, 3, service.Runs.Load())
+	_, err := buyer.Call(call.Order{Pay: escrow.Exact})
+	require.NoError(t, err)
+}

@@ -26,7 +26,7 @@ func (b *Buyer) eachSeller(ctx context.Context, o call.Order, buying bool, try f
 	reached, _ := b.reached.Peek(o.Target)
 	if buying && b.cfg.Lately != nil && time.Since(reached) < catalog.KeptFor {
 		// The sellers of a moment ago need no search. If none takes the call, the network may have others.
-		try = onceEach(try)
+		try = onceEach(o, try)
 		done, err := b.eachOffer(ctx, b.cfg.Lately, o, buying, try)
 		if done || ctx.Err() != nil {
 			return err
@@ -36,21 +36,24 @@ func (b *Buyer) eachSeller(ctx context.Context, o call.Order, buying bool, try f
 	return err
 }
 
-// onceEach repeats a seller's refusal, in place of asking again, unless it has published since.
-func onceEach(try func(catalog.Offer) (bool, error)) func(catalog.Offer) (bool, error) {
-	type listed struct {
-		server
+// onceEach repeats a seller's refusal, in place of asking again, unless it has published since. Even then
+// it may have run the call: a service that has become free takes the request for its price as one.
+func onceEach(o call.Order, try func(catalog.Offer) (bool, error)) func(catalog.Offer) (bool, error) {
+	type refusal struct {
 		version uint64
+		err     error
 	}
-	refusals := map[listed]error{}
+	refusals := map[server]refusal{}
 	return func(offer catalog.Offer) (bool, error) {
-		seller := listed{serverOf(offer.Listing), offer.Version}
-		if refusal, asked := refusals[seller]; asked {
-			return false, refusal
+		seller := serverOf(offer.Listing)
+		earlier, asked := refusals[seller]
+		mayRepeat := o.MayRepeat() || offer.Capability.Safe
+		if asked && (earlier.version == offer.Version || mayHaveRun(earlier.err) && !mayRepeat) {
+			return false, earlier.err
 		}
 		done, err := try(offer)
 		if !done {
-			refusals[seller] = err
+			refusals[seller] = refusal{offer.Version, err}
 		}
 		return done, err
 	}

@@ -52,9 +52,9 @@ func (b *Buyer) buy(ctx context.Context, o call.Order, c *openCall) (*call.Resul
 	return nil, cmp.Or(s.lost, refusal)
 }
 
-// mayHaveRun is true of a free call's error that does not show that the service was left alone.
+// mayHaveRun is true of an unpaid request's error that does not show that the service was left alone.
 func mayHaveRun(err error) bool {
-	return fault.Is(err, "bad_answer") || fault.Is(err, "home_unreachable") && !errors.Is(err, call.ErrNotSent)
+	return errors.Is(err, errRanUnpaid) || fault.Is(err, "bad_answer") || fault.Is(err, "home_unreachable") && !errors.Is(err, call.ErrNotSent)
 }
 
 var (

@@ -92,7 +92,7 @@ func (b *Buyer) payBy(ctx context.Context, schemes escrow.Schemes, intent escrow
 	})
 	if errors.Is(err, escrow.ErrOtherScheme) {
 		done, otherwise := b.payBy(ctx, schemes[slices.Index(schemes, deal.scheme)+1:], intent, o, offer, p)
-		if fault.Is(otherwise, "bad_challenge") {
+		if fault.Is(otherwise, "bad_challenge") && !mayHaveRun(otherwise) {
 			return done, err
 		}
 		return done, otherwise
@@ -165,6 +165,8 @@ func (b *Buyer) intent(ctx context.Context, o call.Order, d delivery, listed cat
 	}
 }
 
+var errRanUnpaid = fault.New("bad_challenge", "the seller ran the call when it was asked for its price, so it may have become free; nothing was paid")
+
 // askPrice fetches a 402's header.
 func (b *Buyer) askPrice(ctx context.Context, d delivery, listed catalog.Offer) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
@@ -176,7 +178,7 @@ func (b *Buyer) askPrice(ctx context.Context, d delivery, listed catalog.Offer) 
 	defer reply.Close()
 	switch reply.Status {
 	case http.StatusOK:
-		return "", errChanged(listed)
+		return "", errRanUnpaid
 	case http.StatusPaymentRequired:
 		return reply.Challenge, nil
 	}
