@@ -10,9 +10,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"hanse/internal/fault"
@@ -201,6 +203,33 @@ func TestATornCommitIsNoDamage(t *testing.T) {
 		got, err := dumpOf(t, openIn(t, torn.write(t)))
 		require.NoError(t, err, name)
 		require.True(t, got == want, name)
+	}
+}
+
+// A power cut during a replay can keep the end of the flush, which is the first commit in its log, and lose its start.
+func TestATornReplayIsNoDamage(t *testing.T) {
+	for name, flushes := range map[string]int{"in a new store": 0, "of a text that names Badger's key": 1} {
+		dir := t.TempDir()
+		s := openIn(t, dir)
+		for range flushes {
+			require.NoError(t, s.Update(func(tx *Tx) error { return tx.SetFormat(Format) }))
+		}
+		text := strings.Repeat("x", 5000) + strings.Repeat(commitKey, 2*flushes)
+		require.NoError(t, s.Save("result", text))
+		crashed := imageOf(t, dir)
+		replayed := crashed.write(t)
+		openIn(t, replayed)
+		log, err := os.ReadFile(filepath.Join(replayed, "00002.mem"))
+		require.NoError(t, err)
+		clear(log[:4096])
+		crashed["00002.mem"] = log[:16<<10]
+
+		s, err = Open(crashed.write(t), quiet)
+		if assert.NoError(t, err, name) {
+			got, err := Load[string](s, "result")
+			require.NoError(t, errors.Join(err, s.Close()))
+			require.Equal(t, text, got)
+		}
 	}
 }
 

@@ -143,7 +143,11 @@ func readCommits(path string) (held commits, err error) {
 		return held, err
 	}
 	after := whole[end.offset:]
-	if bytes.Count(after, []byte(commitKey)) > 1 || bytes.Contains(after, y.KeyWithTs([]byte(commitKey), held.last+2)) {
+	// A commit's number is stored inverted, so it starts with bytes that no text in a value has.
+	ends := bytes.Count(after, []byte(commitKey+"\xff\xff"))
+	// A log's first commit can have any number.
+	hasAfterNext := held.last > 0 && bytes.Contains(after, y.KeyWithTs([]byte(commitKey), held.last+2))
+	if ends > 1 || hasAfterNext {
 		return held, damage(path, "has a bad record at byte %d, with commits after it", end.offset)
 	}
 	return held, nil
