@@ -43,13 +43,18 @@ func (w *writer) stage(txn *badger.Txn, h *versions) error {
 		return txn.SetEntry(&badger.Entry{Key: key, Value: h.newest.value, ExpiresAt: h.newest.expiresAt})
 	}
 	// A key that came and went since the last flush needs no tombstone, which later scans would have to pass.
-	if h.newest.older != nil {
-		_, err := w.now.base.txn.Get(key)
-		if errors.Is(err, badger.ErrKeyNotFound) {
-			return w.health.err()
-		}
+	if h.newest.older != nil && !w.now.base.hasHeld(key) {
+		return w.health.err()
 	}
 	return txn.Delete(key)
+}
+
+// hasHeld counts an expired value too, which would come back if the clock were set back.
+func (b *base) hasHeld(key []byte) bool {
+	all := b.txn.NewKeyIterator(key, badger.IteratorOptions{})
+	defer all.Close()
+	all.Rewind()
+	return all.Valid()
 }
 
 // replay gives Badger the commits that a crash left in the journal.

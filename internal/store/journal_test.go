@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -121,6 +123,46 @@ func TestATornJournalLosesOnlyTheCommitUnderWay(t *testing.T) {
 		_, err = Open(tear(key), quiet)
 		require.True(t, fault.Is(err, Damaged), err)
 	}
+}
+
+// The journal takes only a commit's last version of a key, so its size does not bound the others.
+func TestACommitKeepsOneVersionOfAKeyInMemory(t *testing.T) {
+	s := openIn(t, t.TempDir())
+	var waits []func() error
+	queued := make(chan struct{})
+	for i := range 100 {
+		waits = append(waits, s.Queue(func(tx *Tx) error {
+			<-queued
+			return tx.Save("total", i)
+		}))
+	}
+	close(queued)
+	for _, wait := range waits {
+		require.NoError(t, wait())
+	}
+	require.NoError(t, s.View(func(r Reader) error {
+		require.True(t, r.(snapshot).recent.keys["total"].newest.older == nil)
+		total, err := Load[int](r, "total")
+		require.Equal(t, 99, total)
+		return err
+	}))
+}
+
+func TestADeletedKeyStaysDeletedWhenTheClockGoesBack(t *testing.T) {
+	dir := t.TempDir()
+	// Each bubble's clock starts at the same time.
+	synctest.Test(t, func(t *testing.T) {
+		s := openIn(t, dir)
+		require.NoError(t, s.SetFor("session", []byte("first"), time.Minute))
+		require.NoError(t, s.Update(func(tx *Tx) error { return tx.SetFormat(Format) })) // That makes a flush.
+		require.NoError(t, s.SetFor("session", []byte("second"), time.Minute))
+		require.NoError(t, s.Delete("session"))
+		time.Sleep(time.Minute)
+	})
+	synctest.Test(t, func(t *testing.T) {
+		_, err := openIn(t, dir).Get("session")
+		require.ErrorIs(t, err, ErrNotFound)
+	})
 }
 
 // BenchmarkCommit makes one small synced commit after another.

@@ -39,7 +39,7 @@ func (s *Store) Get(key string) (value []byte, err error) {
 	return value, err
 }
 
-// Commits is a number that grows with each commit.
+// Commits is a number that grows with each commit. It starts again at each Open, and is never zero.
 func (s *Store) Commits() uint64 {
 	now := s.latest.hold()
 	defer now.base.release()

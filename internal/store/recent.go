@@ -22,7 +22,7 @@ func (w write) isGone() bool { return w.expiresAt != 0 && w.expiresAt <= uint64(
 // recent holds the writes that Badger has not been given yet. Only the writer adds to it. A key keeps its
 // earlier values, for the readers of earlier commits.
 type recent struct {
-	mu sync.Mutex
+	mu   sync.Mutex
 	keys map[string]*versions
 	// New keys wait in unsorted until a scan needs them in sorted.
 	sorted, unsorted []*versions
@@ -42,17 +42,22 @@ type version struct {
 	older  *version
 }
 
-// add returns the key's versions, of which the newest is now the write.
-func (r *recent) add(key string, w write, commit uint64) *versions {
+// add returns the key's versions, of which the newest is now the write, and the one that was the newest before.
+func (r *recent) add(key string, w write, commit uint64) (h *versions, replaced *version) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	h := r.keys[key]
+	h = r.keys[key]
 	if h == nil {
 		h = &versions{key: key}
 		r.keys[key], r.unsorted = h, append(r.unsorted, h)
 	}
-	h.newest = &version{write: w, commit: commit, older: h.newest}
-	return h
+	replaced = h.newest
+	h.newest = &version{write: w, commit: commit, older: replaced}
+	// No reader sees the middle of a commit.
+	if replaced != nil && replaced.commit == commit {
+		h.newest.older = replaced.older
+	}
+	return h, replaced
 }
 
 // get returns the key's last write up to a commit.

@@ -133,6 +133,13 @@ func TestNewerFormatIsRefused(t *testing.T) {
 	require.ErrorContains(t, err, "run a newer hanse")
 }
 
+// A caller that has seen no count yet holds zero, and must learn that an earlier run may have changed the store.
+func TestAReopenedStoreCountsSomeCommits(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, openIn(t, dir).Close())
+	require.NotZero(t, openIn(t, dir).Commits())
+}
+
 func TestRecordsExpire(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, err := OpenMemory()

@@ -63,7 +63,7 @@ func (s *Store) newWriter() (*writer, error) {
 	w := &writer{
 		db: s.db, latest: s.latest, health: s.health, room: s.checkRoom, remembered: map[string]any{},
 		journal: journal{dir: s.db.Opts().Dir}, threshold: int(s.db.Opts().ValueThreshold),
-		now: snapshot{base: newBase(s.db), recent: newRecent(), health: s.health},
+		now: snapshot{base: newBase(s.db), recent: newRecent(), commit: 1, health: s.health},
 	}
 	w.latest.renew(w.now)
 	if s.health != nil {
@@ -148,9 +148,8 @@ func (w *writer) reserve(more uint64) error {
 
 func (w *writer) include(key string, next write) {
 	commit := w.now.commit + 1
-	h := w.now.recent.add(key, next, commit)
+	h, replaced := w.now.recent.add(key, next, commit)
 	w.unflushed = w.unflushed.plus(w.weigh(key, next))
-	replaced := h.newest.older
 	if replaced != nil {
 		w.unflushed = w.unflushed.minus(w.weigh(key, replaced.write))
 	}
