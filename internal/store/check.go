@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io/fs"
 	"time"
+
+	"hanse/internal/work"
 )
 
 // Err returns the damage that has stopped the store, if any has.
@@ -53,19 +55,24 @@ func wasCollected(path string) bool {
 // readBeforeRelease keeps a scan from making much of a large store resident within one second.
 const readBeforeRelease = 16 << 20
 
+// readCounter returns a function that a long scan tells how much it has read.
+func (s *Store) readCounter() func(size int) {
+	read := 0
+	return func(size int) {
+		read += size
+		if read > readBeforeRelease {
+			read = 0
+			work.Signal(s.readMuch)
+		}
+	}
+}
+
 // eachEntry visits all of one snapshot.
 func (s *Store) eachEntry(ctx context.Context, visit func(snapshot, entry) error) error {
 	return s.View(func(r Reader) error {
-		now, read := r.(snapshot), 0
+		now, countRead := r.(snapshot), s.readCounter()
 		return now.walk("", "", func(e entry) error {
-			read += len(e.key) + e.size()
-			if read > readBeforeRelease {
-				read = 0
-				select {
-				case s.readMuch <- struct{}{}:
-				default:
-				}
-			}
+			countRead(len(e.key) + e.size())
 			return errors.Join(visit(now, e), ctx.Err())
 		})
 	})
@@ -92,8 +99,8 @@ func (s *Store) tend(ctx context.Context, checked bool) {
 		if err == nil {
 			err = s.checkRoom(0)
 		}
-		for err == nil && ctx.Err() == nil {
-			err = s.db.RunValueLogGC(0.5)
+		if err == nil {
+			_ = s.collectGarbage(ctx, 0.5) // The next round tries again.
 		}
 	}
 }
