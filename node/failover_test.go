@@ -1,6 +1,7 @@
 package node_test
 
 import (
+	"fmt"
 	"net/http"
 	"slices"
 	"testing"
@@ -63,7 +64,7 @@ func TestARunOfCallsFollowsANewPriceAndANewSellerAtOnce(t *testing.T) {
 	requireCalls(nodetest.Offer{Name: "second", Price: "0.003"}, 3000)
 }
 
-// A service that has become free takes the request for its price as the call.
+// A service that has become free would take the request for its price as the call.
 func TestACallByAnOldPriceRunsItsServiceOnce(t *testing.T) {
 	t.Parallel()
 	net := nodetest.Start(t, nodetest.Options{Nodes: 2})
@@ -75,11 +76,27 @@ func TestACallByAnOldPriceRunsItsServiceOnce(t *testing.T) {
 		require.NoError(t, err)
 	}
 	seller.Publish(nodetest.Offer{Name: "first"}, service)
-	// It succeeds only if the last search has been renewed meanwhile.
-	if _, err := buyer.Call(call.Order{Pay: escrow.Exact}); err != nil {
-		require.ErrorContains(t, err, "ran the call")
-	}
-	require.EqualValues(t, 3, service.Runs.Load())
 	_, err := buyer.Call(call.Order{Pay: escrow.Exact})
 	require.NoError(t, err)
+	require.EqualValues(t, 3, service.Runs.Load())
+}
+
+func TestARunOfCallsNeverPaysForAnAnswerThatAnOldSchemaRefuses(t *testing.T) {
+	t.Parallel()
+	net := nodetest.Start(t, nodetest.Options{Nodes: 2})
+	buyer, seller := net.Nodes[0], net.Nodes[1]
+	for i, pay := range []string{escrow.Exact, escrow.Exact, "channel", "channel"} {
+		member := fmt.Sprint("version", i)
+		service := nodetest.Serve(t, func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", "application/json")
+			fmt.Fprintf(w, `{%q: true}`, member)
+		})
+		seller.Publish(nodetest.Offer{Price: "0.10", Output: fmt.Sprintf(`{"type": "object", "required": [%q]}`, member)}, service)
+		for range 3 {
+			result, err := buyer.Call(call.Order{Pay: pay})
+			require.NoError(t, err)
+			require.Equal(t, call.Completed, result.Status, result.Error)
+		}
+		require.EqualValues(t, 3, service.Runs.Load())
+	}
 }

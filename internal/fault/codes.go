@@ -33,6 +33,7 @@ var kinds = []kind{
 	{"bad_backup", http.StatusBadRequest, final},
 	{"bad_capability", http.StatusBadRequest, final},
 	{"bad_challenge", http.StatusConflict, final},
+	{"listing_changed", http.StatusConflict, final},
 	{"bad_download", http.StatusBadGateway, retry},
 	{"bad_file", http.StatusBadRequest, final},
 	{"bad_frame", http.StatusBadRequest, final},

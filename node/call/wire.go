@@ -3,6 +3,7 @@
 package call
 
 import (
+	"crypto/sha256"
 	"encoding/json/jsontext"
 	"slices"
 	"strings"
@@ -35,10 +36,15 @@ type Request struct {
 	// HungUp marks a request that is sent again only for its receipt. A model is to stop, and a call on a channel
 	// that has not begun is not run.
 	HungUp bool `json:"hung_up,omitzero"`
+	// Listed is the HashListed of a listing that may be out of date. If it is, the request is refused with ErrListingChanged.
+	Listed identity.Hash `json:"listed,omitzero"`
 	Budget struct {
 		MaxPriceUSD *float64 `json:"max_price_usd"`
 	} `json:"budget,omitzero"`
 }
+
+// HashListed names a manifest as its listing has it.
+func HashListed(raw []byte) identity.Hash { return sha256.Sum256(raw) }
 
 // Check refuses an envelope that no service could take.
 func (r Request) Check() error {
@@ -127,6 +133,8 @@ func HomeOf(requestID string) (home identity.NodeKey, err error) {
 var (
 	// ErrNoReceipt answers a request id that no sale has.
 	ErrNoReceipt = fault.New("not_found", "there is no receipt with that request id")
+	// ErrListingChanged refuses a request that was made by an earlier manifest.
+	ErrListingChanged = fault.New("listing_changed", "the service has been published again; search for it again")
 	// ErrStopping refuses a new call during a shutdown.
 	ErrStopping = fault.New("stopping", "the node is shutting down")
 )

@@ -21,7 +21,9 @@ type Offer struct {
 	// Score is nil for an unrated agent.
 	Score       *float64
 	Performance reputation.Performance
-	rank        reputation.Rank
+	// Remembered is the listed manifest, if the offer may come from an earlier search.
+	Remembered []byte
+	rank       reputation.Rank
 }
 
 func newOffer(listing *dht.Listing, capability *manifest.Capability, view *reputation.View) Offer {

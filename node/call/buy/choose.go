@@ -27,36 +27,13 @@ func (b *Buyer) eachSeller(ctx context.Context, o call.Order, buying bool, try f
 	if buying && b.cfg.Lately != nil && time.Since(reached) < catalog.KeptFor {
 		// The sellers of a moment ago need no search. If none takes the call, the network may have others.
 		try = onceEach(o, try)
-		done, err := b.eachOffer(ctx, b.cfg.Lately, o, buying, try)
+		done, err := b.eachOffer(ctx, remembering{b.cfg.Lately}, o, buying, try)
 		if done || ctx.Err() != nil {
 			return err
 		}
 	}
 	_, err := b.eachOffer(ctx, b.cfg.Catalog, o, buying, try)
 	return err
-}
-
-// onceEach repeats a seller's refusal, in place of asking again, unless it has published since. Even then
-// it may have run the call: a service that has become free takes the request for its price as one.
-func onceEach(o call.Order, try func(catalog.Offer) (bool, error)) func(catalog.Offer) (bool, error) {
-	type refusal struct {
-		version uint64
-		err     error
-	}
-	refusals := map[server]refusal{}
-	return func(offer catalog.Offer) (bool, error) {
-		seller := serverOf(offer.Listing)
-		earlier, asked := refusals[seller]
-		mayRepeat := o.MayRepeat() || offer.Capability.Safe
-		if asked && (earlier.version == offer.Version || mayHaveRun(earlier.err) && !mayRepeat) {
-			return false, earlier.err
-		}
-		done, err := try(offer)
-		if !done {
-			refusals[seller] = refusal{offer.Version, err}
-		}
-		return done, err
-	}
 }
 
 func (b *Buyer) eachOffer(ctx context.Context, from Catalog, o call.Order, buying bool, try func(catalog.Offer) (bool, error)) (done bool, err error) {
@@ -74,7 +51,7 @@ func (b *Buyer) eachOffer(ctx context.Context, from Catalog, o call.Order, buyin
 		if offer.Capability.Outlined() {
 			fetched++
 		}
-		offer, err := b.cfg.Catalog.Detail(ctx, offer)
+		offer, err := from.Detail(ctx, offer)
 		if err == nil {
 			offer, err = b.priceModel(ctx, o, offer)
 		}

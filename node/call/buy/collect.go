@@ -13,6 +13,7 @@ import (
 	"hanse/internal/memory"
 	"hanse/internal/store"
 	"hanse/internal/work"
+	"hanse/ledger/identity"
 	"hanse/node/call"
 	"hanse/node/call/files"
 	"hanse/node/call/outside"
@@ -218,6 +219,9 @@ func (p *paidCall) ask(ctx context.Context, in *receiver) (answer call.Answer, r
 	ctx, cancel := memory.WithTimeout(ctx, longestSettleWait+queueGrace+in.capability.Timeout+askTimeout)
 	defer cancel()
 	d := p.delivery
+	if p.mayHaveArrived || !p.record.Payment.Partial {
+		d.Request.Listed = identity.Hash{} // A refusal could no longer take the payment back.
+	}
 	// Breaking the connection stops a model. The request is then sent again, for the receipt.
 	d.Request.HungUp = p.open.HungUp() || p.record.Payment.Partial && p.movedOn()
 	if !d.Request.HungUp {

@@ -77,6 +77,9 @@ func newDelivery(o call.Order, offer catalog.Offer) delivery {
 		Home: call.ServerOf(offer.Listing), Agent: offer.Agent, Manifest: offer.Manifest.Raw, Fee: offer.Fee,
 		Request: call.Request{Capability: offer.Capability.ID, Input: o.Input},
 	}
+	if offer.Remembered != nil {
+		d.Request.Listed = call.HashListed(offer.Remembered)
+	}
 	if o.MaxPrice != nil && offer.Capability.Quoted() {
 		d.Request.Budget.MaxPriceUSD = new(float64(*o.MaxPrice) / float64(money.USD))
 	}

@@ -77,6 +77,9 @@ func (s *Seller) match(ctx context.Context, in Incoming) (r request, err error) 
 	if r, err = s.find(in); err != nil {
 		return r, err
 	}
+	if listed := in.Request.Listed; listed != (identity.Hash{}) && listed != r.service.listed {
+		return r, call.ErrListingChanged
+	}
 	if r.capability, err = call.Fit(r.service.Manifest, in.Request.Capability, in.Request.Input); err != nil {
 		return r, err
 	}

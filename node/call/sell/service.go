@@ -33,6 +33,7 @@ type Service struct {
 	// quoter is nil where the service cannot be asked for a price.
 	quoter  link.Quoter
 	digest  identity.Hash
+	listed  identity.Hash
 	probes  singleflight.Group
 	running atomic.Int64
 	// doubted is true from a failed call or check until a check passes.
@@ -58,7 +59,10 @@ func ServiceBehind(reach link.Link, terms call.Terms, m *manifest.Manifest) (*Se
 	if err != nil {
 		return nil, err
 	}
-	return &Service{Terms: terms, Manifest: terms.Fee.Apply(m), Split: split, link: reach, quoter: link.QuoterOf(reach), digest: split.Listed.Digest()}, nil
+	return &Service{
+		Terms: terms, Manifest: terms.Fee.Apply(m), Split: split, link: reach, quoter: link.QuoterOf(reach),
+		digest: split.Listed.Digest(), listed: call.HashListed(split.Listed.Raw),
+	}, nil
 }
 
 // termsFor is what a sale stores. Of a large manifest, that is the one capability.
