@@ -62,11 +62,3 @@ func BenchmarkBytesSentForEachByteOfABlock(b *testing.B) {
 		})
 	}
 }
-
-// Blocks with one total of calls come at the rate of a network of 10,000 nodes.
-func BenchmarkBytesSentInADay(b *testing.B) {
-	const blocksADay = 94_000
-	sent, blockSize := sentBy(b, serve, 60*b.N, 290, 24*time.Hour/blocksADay)
-	b.ReportMetric(sent*blocksADay/1e6, "MB/day")
-	b.ReportMetric(blockSize, "bytes/block")
-}

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -29,11 +31,12 @@ type Service struct {
 	bootstrap func() []peer.AddrInfo
 	// downSince has the time at which a dial of each last failed.
 	downSince sync.Map
-	// protocol is for pulling.
-	protocol, newsProtocol protocol.ID
-	log                    *slog.Logger
+	// protocol is for pulling. briefProtocol is newsProtocol with short ids and subscriptions.
+	protocol, newsProtocol, briefProtocol protocol.ID
+	log                                   *slog.Logger
 
 	links     *links
+	feeds     *feeds
 	announced *announced
 	topic     *pubsub.Topic
 	outbox    chan []byte
@@ -53,15 +56,15 @@ type OpenLedger func(ledger.Peers) (*ledger.Ledger, error)
 // Start opens a ledger, and serves its network's protocols. It finds no peers: it uses those that
 // the host is connected to, and dials only for old blocks and checkpoints. bootstrap may be nil.
 func Start(h host.Host, open OpenLedger, bootstrap func() []peer.AddrInfo, log *slog.Logger) (*Service, error) {
-	return start(h, open, bootstrap, log, "news/1")
+	return start(h, open, bootstrap, log, "news/1", "news/2")
 }
 
-func start(h host.Host, open OpenLedger, bootstrap func() []peer.AddrInfo, log *slog.Logger, newsName string) (*Service, error) {
+func start(h host.Host, open OpenLedger, bootstrap func() []peer.AddrInfo, log *slog.Logger, newsName, briefName string) (*Service, error) {
 	if bootstrap == nil {
 		bootstrap = func() []peer.AddrInfo { return nil }
 	}
 	s := &Service{
-		host: h, log: log, bootstrap: bootstrap, links: newLinks(), announced: newAnnounced(),
+		host: h, log: log, bootstrap: bootstrap, links: newLinks(), feeds: newFeeds(), announced: newAnnounced(),
 		outbox: make(chan []byte, queueSize), inbox: make(chan arrival, queueSize),
 		relaying: pace.New[identity.NodeKey](pacedKeys), peers: newSchedule(),
 	}
@@ -69,9 +72,10 @@ func start(h host.Host, open OpenLedger, bootstrap func() []peer.AddrInfo, log *
 	if err != nil {
 		return nil, err
 	}
-	news := protocol.ID("/hanse/" + l.Rules().Network.String() + "/" + newsName)
+	prefix := "/hanse/" + l.Rules().Network.String() + "/"
 	s.ledger, s.puller, s.serving = l, NewPuller(l), newServer(l)
-	s.protocol, s.newsProtocol = Protocol(l.Rules().Network), news
+	s.puller.stored = s.relayPulled
+	s.protocol, s.newsProtocol, s.briefProtocol = Protocol(l.Rules().Network), protocol.ID(prefix+newsName), protocol.ID(prefix+briefName)
 
 	met, err := h.EventBus().Subscribe(new(event.EvtPeerIdentificationCompleted))
 	if err != nil {
@@ -83,7 +87,9 @@ func start(h host.Host, open OpenLedger, bootstrap func() []peer.AddrInfo, log *
 		stop()
 		return nil, errors.Join(err, met.Close())
 	}
-	h.SetStreamHandler(news, func(stream network.Stream) { s.listen(ctx, stream) })
+	listen := func(stream network.Stream) { s.listen(ctx, stream) }
+	h.SetStreamHandler(s.briefProtocol, listen)
+	h.SetStreamHandler(s.newsProtocol, listen)
 	serve := func(stream network.Stream) { s.serving.handle(ctx, stream) }
 	h.SetStreamHandler(s.protocol+compressed, serve)
 	h.SetStreamHandler(s.protocol, serve)
@@ -103,11 +109,17 @@ func Protocol(id identity.NetworkID) protocol.ID {
 // Topic names a network's GossipSub topic.
 func Topic(id identity.NetworkID) string { return "/hanse/" + id.String() + "/blocks/1" }
 
+// Lasting reports whether a protocol is one whose streams gossip keeps open with any peer.
+func Lasting(name protocol.ID) bool {
+	return strings.Contains(string(name), "/news/") || slices.Contains(pubsub.GossipSubDefaultProtocols, name)
+}
+
 // Close stops the service. It leaves the host and the ledger open.
 func (s *Service) Close() {
 	s.host.RemoveStreamHandler(s.protocol)
 	s.host.RemoveStreamHandler(s.protocol + compressed)
 	s.host.RemoveStreamHandler(s.newsProtocol)
+	s.host.RemoveStreamHandler(s.briefProtocol)
 	s.stop()
 	s.workers.Wait()
 }

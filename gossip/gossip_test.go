@@ -41,7 +41,7 @@ func serveTopicOnly(t testing.TB, n *lt.Node) *live {
 func serveWith(t testing.TB, n *lt.Node, news string, bootstrap ...peer.AddrInfo) *live {
 	h, err := p2p.NewHost(n.Config.Key, []multiaddr.Multiaddr{multiaddr.StringCast("/ip4/127.0.0.1/tcp/0")}, nil, "test")
 	require.NoError(t, err)
-	service, err := start(h, n.Among, func() []peer.AddrInfo { return bootstrap }, slog.New(slog.DiscardHandler), news)
+	service, err := start(h, n.Among, func() []peer.AddrInfo { return bootstrap }, slog.New(slog.DiscardHandler), news, news+"/2")
 	require.NoError(t, err)
 	l := &live{n, h, service}
 	t.Cleanup(l.leave)
@@ -164,7 +164,7 @@ func TestAnAnnouncerThatSendsNothingHidesNoBlockAndAForgerIsMuted(t *testing.T) 
 	id := idOf(blocks[0].Place, blocks[0].Hash)
 	silent, tell := stranger(t, "silent", n)
 	tell(id.message(newsHave))
-	eventually(t, func() bool { return n.service.announced.blocks.Contains(id) })
+	eventually(t, func() bool { return n.service.announced.blocks.Contains(id.short()) })
 	_, err := holder.Accept(blocks[0])
 	require.NoError(t, err)
 	holder.service.Announce(blocks[0], nil)

@@ -22,6 +22,8 @@ type arrival struct {
 	at    time.Time
 	// byTopic says that GossipSub has passed it on already.
 	byTopic bool
+	// early says that it has come before its parent.
+	early bool
 }
 
 // queue hands news over to ingest. What finds the inbox full is pulled from its sender.
@@ -126,7 +128,10 @@ func (s *Service) storeNews(batch []arrival) (early []arrival, err error) {
 		}
 		switch {
 		case gap && time.Since(news.at) < retryEarlyFor && len(early) < queueSize/8:
+			news.early = true
 			early = append(early, news)
+		case news.early && errors.Is(reason, ledger.ErrKnown):
+			s.relay(news) // The round that fetched its parent took it too.
 		case reason != nil:
 			s.log.Debug("block refused", "block", news.block.Place, "reason", reason)
 		default:

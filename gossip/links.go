@@ -27,8 +27,9 @@ const (
 
 // outgoing is a message, or else the place of a block to read when its turn comes.
 type outgoing struct {
-	message []byte
-	block   ledger.Place
+	message  []byte
+	block    ledger.Place
+	abridged bool
 }
 
 // links has a queue and a lasting stream for the news to each peer, so a slow peer holds up only itself.
@@ -56,18 +57,33 @@ func (l *links) peers() []peer.ID {
 }
 
 // send drops what finds the queue full. Pulling makes up for that.
-func (l *links) send(to peer.ID, o outgoing) {
+func (l *links) send(to peer.ID, together ...outgoing) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	select {
-	case l.out[to] <- o:
-	default:
+	for _, o := range together {
+		select {
+		case l.out[to] <- o:
+		default:
+		}
 	}
+}
+
+// waiting waits out a send that is under way, so that what was sent together shares a packet.
+func (l *links) waiting(queue <-chan outgoing) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(queue) > 0
 }
 
 // speaksNews is false of a peer of an earlier release, which hears of blocks on the topic.
 func (s *Service) speaksNews(id peer.ID) bool {
 	supported, _ := s.host.Peerstore().FirstSupportedProtocol(id, s.newsProtocol)
+	return supported != ""
+}
+
+// speaksBriefly is false of a peer that knows only whole ids, one to a message.
+func (s *Service) speaksBriefly(id peer.ID) bool {
+	supported, _ := s.host.Peerstore().FirstSupportedProtocol(id, s.briefProtocol)
 	return supported != ""
 }
 
@@ -117,7 +133,7 @@ func (s *Service) write(ctx context.Context, id peer.ID, queue <-chan outgoing) 
 			}
 			batch = s.appendMessage(nil, o)
 		}
-		for len(queue) > 0 && len(batch) < ledger.MaxBlock {
+		for s.links.waiting(queue) && len(batch) < ledger.MaxBlock {
 			batch = s.appendMessage(batch, <-queue)
 		}
 		if s.serving.rates.Of(id, serveRate, serveBurst).WaitN(ctx, len(batch)) != nil {
@@ -134,7 +150,7 @@ func (s *Service) write(ctx context.Context, id peer.ID, queue <-chan outgoing) 
 func (s *Service) openNews(ctx context.Context, id peer.ID, batch []byte) network.Stream {
 	opening, cancel := context.WithTimeout(network.WithAllowLimitedConn(network.WithNoDial(ctx, "news"), "news"), requestTimeout)
 	defer cancel()
-	stream, err := s.host.NewStream(opening, id, s.newsProtocol)
+	stream, err := s.host.NewStream(opening, id, s.briefProtocol, s.newsProtocol)
 	if err != nil || !writeOrReset(ctx, stream, batch) {
 		return nil
 	}
@@ -156,6 +172,9 @@ func (s *Service) appendMessage(batch []byte, o outgoing) []byte {
 			return batch
 		}
 		o.message = append([]byte{newsBlock}, held[0]...)
+		if o.abridged && held[0][0] == blockVersion {
+			o.message = abridge(held[0])
+		}
 	}
 	return append(binary.AppendUvarint(batch, uint64(len(o.message))), o.message...)
 }
@@ -179,7 +198,7 @@ func (s *Service) listen(ctx context.Context, stream network.Stream) {
 		if _, err := io.ReadFull(r, message); err != nil {
 			return
 		}
-		if !s.links.rates.Of(from, newsRate, newsBurst).Allow() {
+		if !s.links.rates.Of(from, newsRate, newsBurst).AllowN(time.Now(), weightOf(message)) {
 			s.dropped.Add(1)
 			continue
 		}

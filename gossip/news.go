@@ -1,7 +1,6 @@
 package gossip
 
 import (
-	"encoding/binary"
 	"errors"
 	"math/rand/v2"
 	"slices"
@@ -12,54 +11,34 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"hanse/ledger"
-	"hanse/ledger/identity"
 )
 
 // A new block is announced by its id, and each node asks one of the announcers for it.
 
-// The first byte of a message. The topic carries only the first two.
+// The first byte of a message. The topic carries only the first two, and news/1 the first four.
 const (
 	newsBlock = 1
 	newsFork  = 2
 	newsHave  = 3
 	newsWant  = 4
+	// These three have a list of short ids. The last asks for blocks whose parents are held.
+	newsHaves     = 5
+	newsWants     = 6
+	newsWantsNext = 7
+	newsAbridged  = 8
+	newsSubscribe = 9
 )
 
 const (
-	// fanout is how many peers a node tells of another's block. About one node in 150 is then left to find
-	// it in a round. An author tells all of its peers.
-	fanout = 5
 	// answerWait is how long an announcer has before the next is asked.
 	answerWait = time.Second
+	// newsFor is about how long a block takes to reach every node of a large network.
+	newsFor = time.Minute
 	// A node remembers this many announcers of this many blocks.
 	mostHolders, mostAnnounced = 8, 8 << 10
 )
 
-// blockID names a block. Part of its hash is enough to make a second block at one place news.
-type blockID struct {
-	ledger.Place
-	hash [8]byte
-}
-
-const blockIDSize = len(identity.NodeKey{}) + 8 + 8
-
-func idOf(at ledger.Place, hash identity.Hash) blockID { return blockID{at, [8]byte(hash[:])} }
-
-func (id blockID) message(kind byte) []byte {
-	message := append([]byte{kind}, id.Node[:]...)
-	return append(binary.BigEndian.AppendUint64(message, uint64(id.Position)), id.hash[:]...)
-}
-
-func parseBlockID(b []byte) (id blockID, err error) {
-	if len(b) != blockIDSize {
-		return id, ledger.ErrMalformed
-	}
-	rest := b[copy(id.Node[:], b):]
-	id.Position, id.hash = ledger.Position(binary.BigEndian.Uint64(rest)), [8]byte(rest[8:])
-	return id, nil
-}
-
-// announced has the blocks that peers have told of lately.
+// announced has the blocks that peers have told of lately, by their short ids.
 type announced struct {
 	mu     sync.Mutex
 	blocks *lru.Cache[blockID, *holders]
@@ -67,9 +46,23 @@ type announced struct {
 
 // holders are the peers that announced a block, of which the first few have been asked.
 type holders struct {
-	peers            []peer.ID
+	announcers       []announcer
 	asked            int
 	waiting, arrived bool
+}
+
+type announcer struct {
+	peer peer.ID
+	id   blockID
+	// whole says that the peer gave all of the id.
+	whole bool
+}
+
+func (h *holders) peers() (peers []peer.ID) {
+	for _, a := range h.announcers {
+		peers = append(peers, a.peer)
+	}
+	return peers
 }
 
 func newAnnounced() *announced {
@@ -77,20 +70,39 @@ func newAnnounced() *announced {
 	return &announced{blocks: blocks}
 }
 
+// weightOf is what a message counts for against its sender's rate.
+func weightOf(message []byte) int {
+	if len(message) > 0 && message[0] >= newsHaves && message[0] <= newsWantsNext {
+		return max(1, len(message)/shortestID)
+	}
+	return 1
+}
+
 // hear acts on one message. An error proves that the peer is at fault.
 func (s *Service) hear(from peer.ID, message []byte) error {
-	if len(message) == 0 || message[0] != newsHave && message[0] != newsWant {
-		return s.receive(from, message)
+	if len(message) == 0 {
+		return ledger.ErrMalformed
 	}
-	id, err := parseBlockID(message[1:])
-	switch {
-	case err != nil:
-	case message[0] == newsWant:
-		s.links.send(from, outgoing{block: id.Place})
-	default:
-		s.noteHolder(id, from)
+	switch kind := message[0]; kind {
+	case newsHave, newsHaves:
+		ids, err := s.readIDs(message)
+		s.noteHolder(from, ids, kind == newsHave)
+		return err
+	case newsWant, newsWants, newsWantsNext:
+		ids, err := s.readIDs(message)
+		blocks := make([]outgoing, len(ids))
+		for i, id := range ids {
+			blocks[i] = outgoing{block: id.Place, abridged: kind == newsWantsNext}
+		}
+		s.links.send(from, blocks...)
+		return err
+	case newsAbridged:
+		return s.receiveAbridged(from, message[1:])
+	case newsSubscribe:
+		s.feeds.subscribe(from)
+		return nil
 	}
-	return err
+	return s.receive(from, message)
 }
 
 func (s *Service) receive(from peer.ID, message []byte) error {
@@ -107,59 +119,88 @@ func (s *Service) receive(from peer.ID, message []byte) error {
 	return nil
 }
 
-func (s *Service) noteHolder(id blockID, from peer.ID) {
+// noteHolder asks the peer for those of its blocks that nobody else is being asked for.
+func (s *Service) noteHolder(from peer.ID, ids []blockID, whole bool) {
 	s.announced.mu.Lock()
 	defer s.announced.mu.Unlock()
-	h, known := s.announced.blocks.Get(id)
-	if !known {
-		if !s.lacks(id) {
-			return
+	var wanted []blockID
+	for _, id := range ids {
+		h, known := s.announced.blocks.Get(id.short())
+		if !known {
+			if !s.lacks(id) {
+				continue
+			}
+			h = new(holders)
+			s.announced.blocks.Add(id.short(), h)
 		}
-		h = new(holders)
-		s.announced.blocks.Add(id, h)
+		if len(h.announcers) == mostHolders || slices.Contains(h.peers(), from) {
+			continue
+		}
+		h.announcers = append(h.announcers, announcer{from, id, whole})
+		if !h.waiting && !h.arrived {
+			s.await(h)
+			wanted = append(wanted, id)
+		}
 	}
-	if len(h.peers) < mostHolders && !slices.Contains(h.peers, from) {
-		h.peers = append(h.peers, from)
-	}
-	s.askNext(id, h)
+	s.want(from, wanted, whole)
 }
 
-func (s *Service) lacks(id blockID) bool {
-	chain := s.ledger.Chain(id.Node)
-	if chain.Holds(id.Position) {
-		head := chain.Head(id.Epoch())
-		return head.Position == id.Position && idOf(id.Place, head.Hash) != id
+// want asks in the form in which the peer announced.
+func (s *Service) want(from peer.ID, ids []blockID, whole bool) {
+	var messages []outgoing
+	lists := map[byte][]blockID{}
+	for _, id := range ids {
+		switch _, follows := s.parentOf(id.Place); {
+		case whole:
+			messages = append(messages, outgoing{message: id.message(newsWant)})
+		case follows:
+			lists[newsWantsNext] = append(lists[newsWantsNext], id)
+		default:
+			lists[newsWants] = append(lists[newsWants], id)
+		}
 	}
-	return !chain.Voids(id.Position) && (s.ledger.Wants(id.Node) || s.ledger.Curious(id.Node))
+	for kind, list := range lists {
+		messages = append(messages, outgoing{message: listMessage(kind, list)})
+	}
+	s.links.send(from, messages...)
 }
 
-// askNext needs the lock of announced.
-func (s *Service) askNext(id blockID, h *holders) {
-	if h.arrived || h.waiting || h.asked == len(h.peers) {
-		return
-	}
-	s.links.send(h.peers[h.asked], outgoing{message: id.message(newsWant)})
+// await gives the next announcer its time, and then asks the one after. It needs the lock of announced.
+func (s *Service) await(h *holders) {
 	h.asked++
 	h.waiting = true
 	time.AfterFunc(answerWait, func() {
 		s.announced.mu.Lock()
 		defer s.announced.mu.Unlock()
 		h.waiting = false
-		h.arrived = h.arrived || !s.lacks(id)
-		s.askNext(id, h)
+		h.arrived = h.arrived || !s.lacks(h.announcers[0].id)
+		if !h.arrived && h.asked < len(h.announcers) {
+			next := h.announcers[h.asked]
+			s.await(h)
+			s.want(next.peer, []blockID{next.id}, next.whole)
+		}
 	})
+}
+
+func (s *Service) lacks(id blockID) bool {
+	chain := s.ledger.Chain(id.Node)
+	if chain.Holds(id.Position) {
+		head := chain.Head(id.Epoch())
+		return head.Position == id.Position && idOf(id.Place, head.Hash).short() != id.short()
+	}
+	return !chain.Voids(id.Position) && (s.ledger.Wants(id.Node) || s.ledger.Curious(id.Node))
 }
 
 // noteArrival returns the peers that are known to have the block.
 func (s *Service) noteArrival(id blockID) []peer.ID {
 	s.announced.mu.Lock()
 	defer s.announced.mu.Unlock()
-	h, known := s.announced.blocks.Peek(id)
+	h, known := s.announced.blocks.Peek(id.short())
 	if !known {
 		return nil
 	}
 	h.arrived = true
-	return slices.Clone(h.peers)
+	return h.peers()
 }
 
 // Announce tells every peer of this node's own block, or of a fork proof.
@@ -177,14 +218,33 @@ func (s *Service) Announce(block *ledger.Block, fork *ledger.Fork) {
 	}
 }
 
+// announceHead tells a peer that has just connected of this node's last block, which it may have written while alone.
+func (s *Service) announceHead(to peer.ID) {
+	self := s.ledger.Self()
+	if head := s.ledger.Chain(self).Last(); head.Position != 0 {
+		s.links.send(to, outgoing{message: idOf(ledger.Place{Node: self, Position: head.Position}, head.Hash).message(newsHave)})
+	}
+}
+
+// relayPulled passes on a block that a round has taken while it was still news, since its announcement will now be ignored.
+func (s *Service) relayPulled(block *ledger.Block) {
+	if time.Since(block.Time) < newsFor {
+		s.relay(arrival{block: block, byTopic: true}) // Peers on the topic are left to pull it too.
+	}
+}
+
 // relay passes on a block that has been stored.
 func (s *Service) relay(news arrival) {
 	id := idOf(news.block.Place, news.block.Hash)
 	holding := append(s.noteArrival(id), news.from, id.Node.Peer())
 	peers := slices.DeleteFunc(s.links.peers(), func(p peer.ID) bool { return slices.Contains(holding, p) })
 	rand.Shuffle(len(peers), func(i, j int) { peers[i], peers[j] = peers[j], peers[i] })
+	s.feed(peers, id)
+	// Peers that cannot subscribe are told by chance.
 	for _, p := range peers[:min(len(peers), fanout)] {
-		s.links.send(p, outgoing{message: id.message(newsHave)})
+		if !s.speaksBriefly(p) {
+			s.links.send(p, outgoing{message: id.message(newsHave)})
+		}
 	}
 	if !news.byTopic {
 		s.toTopic(newsBlock, news.block.Bytes())

@@ -166,6 +166,9 @@ func (p *Puller) store(blocks []*ledger.Block) (stuck []refusal, err error) {
 	}
 	reasons, err := p.ledger.Accept(blocks...)
 	for i, reason := range reasons {
+		if reason == nil && err == nil && p.stored != nil {
+			p.stored(blocks[i])
+		}
 		followsRefused := i > 0 && reasons[i-1] != nil && errors.Is(reason, ledger.ErrGap) && blocks[i-1].Node == blocks[i].Node
 		if reason != nil && !errors.Is(reason, ledger.ErrKnown) && !followsRefused {
 			stuck = append(stuck, refusal{blocks[i].Place, reason})

@@ -23,7 +23,9 @@ const (
 	patrolInterval = 2 * time.Second
 	// A large network has news under way at any time, so each round finds differences and costs more. It gets
 	// one round in as many intervals as it has chainsPerInterval.
-	chainsPerInterval = 500
+	chainsPerInterval = 100
+	// A node with no more than fewPeers has a round with each that connects. With more, that too is left to chance.
+	fewPeers = 8
 	// roundTimeout ends a round with a slow peer. What the round stored stays.
 	roundTimeout = 2 * time.Minute
 	// A peer is left alone this long after a round, and after a failed one.
@@ -34,6 +36,8 @@ const (
 // schedule says which peers are due for a round. Each is in it once, and in one round at a time.
 type schedule struct {
 	due chan *contact
+	// behind says that a round has brought new chains, and left some for the next.
+	behind atomic.Bool
 
 	mu       sync.Mutex
 	contacts map[peer.ID]*contact
@@ -128,8 +132,12 @@ func (s *Service) runRound(ctx context.Context, c *contact, whenSlow func()) {
 			}
 		}
 	})
-	pause := roundPause
-	if err := c.source.Sync(round); err != nil {
+	pause, before := roundPause, s.ledger.ChainCount()
+	err := c.source.Sync(round)
+	if s.ledger.ChainCount() > before && (err != nil || c.source.unfinished) {
+		s.peers.behind.Store(true)
+	}
+	if err != nil {
 		s.log.Debug("pulling from a peer failed", "peer", c.id, "error", err)
 		pause = failurePause
 	} else if c.source.again {
@@ -146,6 +154,21 @@ func (s *Service) Neighbours() []peer.ID {
 	})
 	rand.Shuffle(len(peers), func(i, j int) { peers[i], peers[j] = peers[j], peers[i] })
 	return peers
+}
+
+func (s *Service) roundByChance() bool {
+	return rand.IntN(1+s.ledger.ChainCount()/chainsPerInterval) == 0
+}
+
+// greet is for a peer that takes news and has just connected.
+func (s *Service) greet(id peer.ID) {
+	delete(s.feeds.sources, id) // It may have restarted, and forgotten the subscription.
+	s.chooseSources()
+	if len(s.links.peers()) <= fewPeers || s.isBootstrap(id) || s.roundByChance() {
+		s.peers.add(id)
+	}
+	// The peer cannot ask for the block until it has identified this node in turn.
+	time.AfterFunc(answerWait, func() { s.announceHead(id) })
 }
 
 func (s *Service) patrol(ctx context.Context, met event.Subscription) {
@@ -167,13 +190,15 @@ func (s *Service) patrol(ctx context.Context, met event.Subscription) {
 			s.link(ctx, id)
 			// A peer that has come back may still have its link.
 			if s.speaksNews(id) {
-				s.peers.add(id)
+				s.greet(id)
 			}
 		case <-ticker.C:
 			peers := s.Neighbours()
 			s.relink(ctx, peers)
 			s.peers.keep(peers)
-			due := s.ledger.WantsVersion() != wantsVersion || rand.IntN(1+s.ledger.ChainCount()/chainsPerInterval) == 0
+			s.feeds.sweep()
+			s.chooseSources()
+			due := s.peers.behind.Swap(false) || s.ledger.WantsVersion() != wantsVersion || s.roundByChance()
 			if len(peers) > 0 && due {
 				wantsVersion = s.ledger.WantsVersion()
 				s.peers.add(peers[0])

@@ -27,6 +27,8 @@ type Ask func(ctx context.Context, request []byte) ([]byte, error)
 // Puller repairs a ledger from peers. It knows nothing of the network but Ask.
 type Puller struct {
 	ledger *ledger.Ledger
+	// stored, unless it is nil, is given each block that a round has stored.
+	stored func(*ledger.Block)
 	// verifying is held while blocks are verified, so that rounds with several peers do not verify the
 	// same ones. No peer can prolong it. It guards recent, which has those that a round is yet to store.
 	verifying sync.Mutex
