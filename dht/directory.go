@@ -30,7 +30,7 @@ import (
 	"hanse/ledger/identity"
 )
 
-// A listing's lifetime is how long it outlives a crash of its home. It is renewed at a third of that.
+// A listing's lifetime is how long it outlives a crash of its home. At each third of that it is renewed, unless it is settled.
 const (
 	DefaultLifetime = 2 * time.Minute
 	MinLifetime     = 10 * time.Second
@@ -104,6 +104,11 @@ type Directory struct {
 	renewNow chan struct{}
 	close    func() error
 
+	// tiedProtocol is protocol with a grace in the request.
+	tiedProtocol protocol.ID
+	// used says when a request last went to or came from each peer.
+	used *lru.Cache[peer.ID, time.Time]
+
 	claimProtocol protocol.ID
 	claims        *lru.Cache[claimKey, claim]
 
@@ -155,6 +160,8 @@ func newDirectory(config Config, options ...kad.Option) (*Directory, error) {
 		published: map[listingID]*publication{}, welcoming: map[peer.ID]bool{},
 		flights: map[key]*flight{}, outbox: map[peer.ID]*batch{},
 	}
+	d.tiedProtocol = prefix + "/listings/2"
+	d.used, _ = lru.New[peer.ID, time.Time](connectionsTracked) // It fails only for a size below one.
 	d.limiters = pace.New[source](4096)
 	d.claims, _ = lru.New[claimKey, claim](claimsKept) // It fails only for a size below one.
 	events, err := d.host.EventBus().Subscribe([]any{
@@ -207,9 +214,11 @@ func (d *Directory) setServing(serve bool) {
 	switch was := d.serving.Swap(serve); {
 	case serve && !was:
 		d.host.SetStreamHandler(d.claimProtocol, d.serveClaim)
+		d.host.SetStreamHandler(d.tiedProtocol, d.serve)
 		d.host.SetStreamHandler(d.protocol, d.serve)
 	case was && !serve:
 		d.host.RemoveStreamHandler(d.protocol)
+		d.host.RemoveStreamHandler(d.tiedProtocol)
 		d.host.RemoveStreamHandler(d.claimProtocol)
 	}
 }
@@ -223,14 +232,19 @@ func (d *Directory) keepRenewing() {
 	for {
 		select {
 		case <-ticker.C:
+			d.eachPublication(func(p *publication) {
+				if !d.settled(p) {
+					d.renew(p)
+				}
+			})
 		case <-d.renewNow:
 			if prompt.Wait(d.ctx) != nil {
 				return
 			}
+			d.eachPublication(d.renew)
 		case <-d.ctx.Done():
 			return
 		}
-		d.renew()
 	}
 }
 
@@ -253,11 +267,16 @@ func (d *Directory) keepContacts() {
 		}
 		switch {
 		case len(d.connectedContacts(1)) == 0:
+			d.forgetBackoffs()
 			if err := d.Refresh(d.ctx); err != nil {
 				d.log.Debug("could not rejoin the network", "error", err)
 			}
-		case age%laterSurveyEvery == 0, age < laterSurveyEvery && age%time.Minute == 0:
+		case age%laterSurveyEvery == 0, age < settlingTime && age%time.Minute == 0:
 			d.survey(d.ctx, laterSurvey)
+		}
+		if age > 0 && age%visitEvery == 0 {
+			d.visit()
+			d.tendKad()
 		}
 	}
 }

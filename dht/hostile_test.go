@@ -22,11 +22,11 @@ import (
 	"hanse/ledger/identity"
 )
 
-var runningSybils = flag.Int("sybils", 2*replicas, "how many of the 1,000 keys that surround a key run a host, up to 250")
+var runningSybils = flag.Int("sybils", 2*nearby, "how many of the 1,000 keys that surround a key run a host, up to 250")
 
 // lie makes a node change its replies before it sends them.
 func (n *node) lie(change func(*request, *reply)) {
-	n.host.SetStreamHandler(n.protocol, func(stream network.Stream) {
+	serve := func(stream network.Stream) {
 		defer stream.Close()
 		var req request
 		if raw, _ := readMessage(stream); req.decode(raw) {
@@ -34,7 +34,9 @@ func (n *node) lie(change func(*request, *reply)) {
 			change(&req, r)
 			_, _ = stream.Write(r.encode())
 		}
-	})
+	}
+	n.host.SetStreamHandler(n.protocol, serve)
+	n.host.SetStreamHandler(n.tiedProtocol, serve)
 }
 
 func whole(r record) entry {
@@ -139,7 +141,7 @@ func TestReadersCheckNoMoreThanTheyAskedFor(t *testing.T) {
 		reader := w.join(asClient)
 		var flood []entry
 		for i := range 30 {
-			flood = append(flood, whole(signed(t, service{name: fmt.Sprint("sybil-", i), size: firstBudget / 4}, liar.sim.Key, 1)))
+			flood = append(flood, whole(signed(t, service{name: fmt.Sprint("sybil-", i), size: firstBudget/4 - 256}, liar.sim.Key, 1)))
 		}
 		liar.lie(func(_ *request, r *reply) { r.entries = flood })
 		require.Len(t, reader.find(feed), 4+16, "the budgets of two rounds")
@@ -147,14 +149,14 @@ func TestReadersCheckNoMoreThanTheyAskedFor(t *testing.T) {
 }
 
 func TestTrustedAgentsSurviveASybilFlood(t *testing.T) {
-	sybils, nodes := 10_000, 2*replicas
+	sybils, nodes := 10_000, 2*nearby
 	if testing.Short() {
-		sybils, nodes = 200, replicas+6
+		sybils, nodes = 200, nearby+6
 	}
 	simulate(t, func(t *testing.T, w *world) {
-		w.sparse(nodes, replicas, func() *simnet.Node { return w.network.Add() })
+		w.sparse(nodes, nearby, func() *simnet.Node { return w.network.Add() })
 		k := testRules.capabilityKey(feed)
-		hostile, honest := w.byDistance(k)[:replicas], w.byDistance(k)[replicas:]
+		hostile, honest := w.byDistance(k)[:nearby], w.byDistance(k)[nearby:]
 		home, plain := honest[0], w.join(still, asClient)
 		trust := func(c *setup) {
 			c.Trusted = func(string) []identity.AgentID {
@@ -200,7 +202,7 @@ func TestTrustedAgentsSurviveASybilFlood(t *testing.T) {
 		require.Equal(t, []string{"sybil"}, slices.Compact(plain.find(feed)))
 		listings, err := trusting.Find(t.Context(), feed)
 		require.NoError(t, err)
-		require.Greater(t, len(listings), min(maxEntries, sybils/replicas))
+		require.Greater(t, len(listings), min(maxEntries, sybils/nearby))
 		require.Equal(t, []string{"alpha", "beta"}, names(listings[:2]))
 		require.Equal(t, []string{"sybil"}, slices.Compact(names(listings[2:])))
 
@@ -228,7 +230,7 @@ func (w *world) surround(k key, count int) (ids []peer.ID, keys []ed25519.Privat
 
 func TestOneRangeCannotSurroundAKey(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
-		w.sparse(replicas+4, replicas, func() *simnet.Node { return w.network.Add() })
+		w.sparse(nearby+4, nearby, func() *simnet.Node { return w.network.Add() })
 		k := testRules.capabilityKey(feed)
 		honest := w.byDistance(k)
 		ids, keys := w.surround(k, 1000)
@@ -252,7 +254,7 @@ func TestOneRangeCannotSurroundAKey(t *testing.T) {
 				mu.Lock()
 				defer mu.Unlock()
 				at := random.IntN(len(named) - 200)
-				r.peers = slices.Concat(named[:replicas], named[at:at+200])
+				r.peers = slices.Concat(named[:nearby], named[at:at+200])
 				if req.query != nil {
 					r.entries = []entry{bait}
 				}
@@ -267,7 +269,7 @@ func TestOneRangeCannotSurroundAKey(t *testing.T) {
 		}
 		home, server, newcomer := honest[len(honest)-1], honest[len(honest)-2], w.join(still, asClient)
 		home.publish(service{name: "alpha"})
-		for rank, n := range honest[:holders-1] {
+		for rank, n := range honest[:awaited-1] {
 			require.Len(t, n.shelf.under(k, time.Now()), 1, "the honest node at rank %d", rank)
 		}
 		for _, reader := range []*node{server, newcomer} {
@@ -280,10 +282,10 @@ func TestOneRangeCannotSurroundAKey(t *testing.T) {
 
 func TestANetworkInOneRangeKeepsAllItsHolders(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
-		w.sparse(replicas+6, 10, func() *simnet.Node {
+		w.sparse(nearby+6, 10, func() *simnet.Node {
 			return w.network.AddAt(netip.AddrFrom4([4]byte{11, 9, 9, byte(1 + len(w.nodes))}))
 		})
-		require.GreaterOrEqual(t, w.nodes[0].publish(service{name: "alpha"}), holders-1)
+		require.GreaterOrEqual(t, w.nodes[0].publish(service{name: "alpha"}), awaited-1)
 		nodes := w.byDistance(testRules.capabilityKey(feed))
 		nodes[0].sim.SetOffline(true)
 		require.Equal(t, []string{"alpha"}, nodes[len(nodes)-1].find(feed))
@@ -292,7 +294,7 @@ func TestANetworkInOneRangeKeepsAllItsHolders(t *testing.T) {
 
 func TestTheHomeIsAskedWhenHoldersHideAnAgent(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
-		w.sparse(replicas+4, replicas, func() *simnet.Node { return w.network.Add() })
+		w.sparse(nearby+4, nearby, func() *simnet.Node { return w.network.Add() })
 		nodes := w.byDistance(testRules.agentKey(agentNamed("alpha")))
 		home := nodes[len(nodes)-1]
 		line := service{name: "alpha"}.line(t, home.sim.Key)

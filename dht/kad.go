@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"time"
 
 	kad "github.com/libp2p/go-libp2p-kad-dht"
 	pb "github.com/libp2p/go-libp2p-kad-dht/pb"
@@ -13,12 +14,16 @@ import (
 	"google.golang.org/protobuf/encoding/protodelim"
 )
 
+// kadRefreshEvery is long, since a refresh dials hundreds of peers in a large network.
+const kadRefreshEvery = 24 * time.Hour
+
 // newKad starts kad-dht, which keeps the network connected and finds peers by id. It stores nothing.
 func (d *Directory) newKad(prefix protocol.ID, more []kad.Option) (*kad.IpfsDHT, error) {
 	options := []kad.Option{
 		kad.ProtocolPrefix(prefix),
 		kad.Mode(map[Mode]kad.ModeOpt{Automatic: kad.ModeAutoServer, Server: kad.ModeServer, Client: kad.ModeClient}[d.config.Mode]),
 		kad.BootstrapPeers(),
+		kad.RoutingTableRefreshPeriod(kadRefreshEvery),
 		kad.DisableProviders(),
 		kad.DisableValues(),
 		kad.WithCustomMessageSender(func(_ host.Host, names []protocol.ID) pb.MessageSenderWithDisconnect {
@@ -26,6 +31,20 @@ func (d *Directory) newKad(prefix protocol.ID, more []kad.Option) (*kad.IpfsDHT,
 		}),
 	}
 	return kad.New(d.host, append(options, more...)...)
+}
+
+// tendKad keeps kad-dht's table in step with the contacts between its refreshes. The host forgets the addresses of a
+// peer soon after their connection closes, and kad-dht neither dials nor names a peer without them.
+func (d *Directory) tendKad() {
+	now, table := time.Now(), d.kad.RoutingTable()
+	for _, id := range table.ListPeers() {
+		switch c := d.contacts.lookup(peer.AddrInfo{ID: id}, now); {
+		case c.good(now):
+			d.host.Peerstore().AddAddrs(id, c.Addrs, 2*visitEvery)
+		case !d.connected(id):
+			table.RemovePeer(id)
+		}
+	}
 }
 
 // kadSender carries kad-dht's requests, because kad-dht's own address filter is not told who named

@@ -3,6 +3,7 @@ package dht
 import (
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"golang.org/x/crypto/cryptobyte"
 )
@@ -22,6 +23,8 @@ type request struct {
 	count  uint8
 	query  *query
 	offers []offer
+	// tie is for all the offers. Only its grace is on the wire.
+	tie tie
 }
 
 // query asks what is held under a key. The reply names all of it, and carries what the asker lacks
@@ -48,6 +51,8 @@ type reply struct {
 	peers    []peer.AddrInfo
 	entries  []entry
 	receipts []receipt
+	// conn brought the reply. It is not on the wire.
+	conn network.Conn
 }
 
 // entry names one held lease.
@@ -110,6 +115,9 @@ func (r *request) encode() []byte {
 		addTTL(b, o.ttl)
 		addList(b, o.keys, addKey)
 	})
+	if r.tie.grace > 0 {
+		addTTL(&b, r.tie.grace)
+	}
 	return b.BytesOrPanic()
 }
 
@@ -133,7 +141,7 @@ func (r *request) decode(s cryptobyte.String) bool {
 			readList(s, &o.keys, keysLeft, readKey)
 		keysLeft -= len(o.keys)
 		return ok
-	}) && s.Empty()
+	}) && (s.Empty() || readTTL(&s, &r.tie.grace) && r.tie.grace > 0 && s.Empty())
 }
 
 func (r *reply) encode() []byte {

@@ -77,7 +77,7 @@ func FuzzKadReply(f *testing.F) {
 func FuzzAnswer(f *testing.F) {
 	r, k := signed(f, service{name: "alpha"}, keyNamed("home"), 1), testRules.capabilityKey(feed)
 	f.Add((&request{
-		near: []key{k}, count: replicas, query: &query{key: k, start: 200, budget: firstBudget},
+		near: []key{k}, count: nearby, query: &query{key: k, start: 200, budget: firstBudget},
 		offers: []offer{{r.lease.raw, r.content.raw, DefaultLifetime, []key{k, k, {1}}}},
 	}).encode())
 	f.Fuzz(func(t *testing.T, raw []byte) {

@@ -32,6 +32,9 @@ type delivery struct {
 // deliver offers an edition to a peer, with the content only if the peer lacks it. It returns nil if
 // the peer did not answer.
 func (d *Directory) deliver(to peer.AddrInfo, e *edition, k key, wantPeers bool) *delivery {
+	if e.long && !d.willTie(to, e) {
+		return nil
+	}
 	withContent := !e.stocked.has(to.ID)
 	delivered := d.post(to, e, k, withContent, wantPeers)
 	if delivered != nil && delivered.status == needsContent && !withContent {
@@ -49,7 +52,7 @@ func (d *Directory) post(to peer.AddrInfo, e *edition, k key, withContent, wantP
 	b := d.outbox[to.ID]
 	opened := b == nil || b.keys == maxBatch || b.bytes > maxBatchBytes
 	if opened {
-		b = &batch{request: request{count: replicas}, sent: make(chan struct{})}
+		b = &batch{request: request{count: nearby}, sent: make(chan struct{})}
 		d.outbox[to.ID] = b
 	}
 	i, j := b.add(e, k, withContent, wantPeers)
@@ -62,12 +65,20 @@ func (d *Directory) post(to peer.AddrInfo, e *edition, k key, withContent, wantP
 			delete(d.outbox, to.ID)
 		}
 		d.outboxMu.Unlock()
+		if d.takesTies(to.ID) {
+			b.tie.grace = d.grace()
+		}
 		b.reply, _ = d.ask(to, &b.request)
 		close(b.sent)
 	}
 	<-b.sent
 	if b.reply == nil || i >= len(b.reply.receipts) || j >= len(b.reply.receipts[i].statuses) {
 		return nil
+	}
+	if b.tie.grace > 0 {
+		e.ties.note(to.ID, b.reply.conn)
+	} else {
+		e.ties.note(to.ID, nil)
 	}
 	return &delivery{b.reply.receipts[i].statuses[j], b.reply.receipts[i].winner, b.reply.peers}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	"github.com/multiformats/go-multiaddr"
 )
 
@@ -21,7 +22,10 @@ const (
 	// and once it has settled, each laterSurveyEvery.
 	firstSurvey      = 16
 	laterSurvey      = 2
-	laterSurveyEvery = 10 * time.Minute
+	settlingTime     = 10 * time.Minute
+	laterSurveyEvery = time.Hour
+	// visitEvery is how often a node dials some contact, which joins the parts of a network that was split.
+	visitEvery = 10 * time.Minute
 )
 
 // Refresh joins the network through the peers that are connected or remembered. It meets this
@@ -36,8 +40,8 @@ func (d *Directory) Refresh(ctx context.Context) error {
 	for _, c := range w.candidates {
 		c.doubted = false
 	}
-	err := w.cover(ctx, func(c contact) func() []peer.AddrInfo {
-		r, err := d.ask(c.AddrInfo, &request{near: []key{k}, count: replicas})
+	err := w.cover(ctx, nearby, func(c contact) func() []peer.AddrInfo {
+		r, err := d.ask(c.AddrInfo, &request{near: []key{k}, count: nearby})
 		if err != nil {
 			return nil
 		}
@@ -51,7 +55,7 @@ func (d *Directory) Refresh(ctx context.Context) error {
 	if !w.reached && !w.alone() {
 		return ErrUnreachable
 	}
-	if len(w.known) > replicas {
+	if len(w.known) > nearby {
 		d.survey(ctx, firstSurvey)
 	}
 	return nil
@@ -78,6 +82,25 @@ func (d *Directory) survey(ctx context.Context, count int) {
 		cancel()
 	}()
 	<-ctx.Done()
+}
+
+// forgetBackoffs lets some contacts be dialled again at once. While this node is cut off, failed dials say nothing of them.
+func (d *Directory) forgetBackoffs() {
+	if dialer, ok := d.host.Network().(*swarm.Swarm); ok {
+		for _, c := range d.contacts.nearest(randomKey().position(), quorum, func(c *contact) bool { return !c.met.IsZero() }) {
+			dialer.Backoff().Clear(c.ID)
+		}
+	}
+}
+
+// visit asks the contact nearest a random key for its neighbours, whether or not it answered last time.
+func (d *Directory) visit() {
+	k := randomKey()
+	for _, c := range d.contacts.nearest(k.position(), 1, func(*contact) bool { return true }) {
+		if r, err := d.ask(c.AddrInfo, &request{near: []key{k}, count: nearby}); err == nil {
+			d.contacts.heardOf(r.peers, time.Now())
+		}
+	}
 }
 
 func (d *Directory) connectedContacts(count int) (chosen []contact) {

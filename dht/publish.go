@@ -45,6 +45,9 @@ type edition struct {
 	keys []key
 	// stocked are the peers known to have the content. Renewals inherit it.
 	stocked *peerSet
+	// long is set where the lease outlasts the lifetime, and so may be offered only with a tie.
+	long bool
+	ties ties
 }
 
 // Publish signs a listing and returns once it can be found. It is then renewed until Withdraw or
@@ -149,6 +152,11 @@ func (d *Directory) sign(p *publication, by right, c *content, above uint64) (*e
 	}
 	now, line, id := time.Now(), by.line, d.idOf(by)
 	e := &edition{record: record{content: c}, until: now.Add(d.config.Lifetime), stocked: new(peerSet)}
+	e.long = c != nil && p.current != nil && p.current.content == c && p.current.ties.tied()
+	// A tombstone must outlast every lease that it overrules.
+	if e.long || c == nil {
+		e.until = now.Add(d.longestLease())
+	}
 	if held := d.shelf.get(id).lease; held != nil && held.line.Last().Home == line.Last().Home {
 		above = max(above, held.version)
 	}
@@ -157,7 +165,7 @@ func (d *Directory) sign(p *publication, by right, c *content, above uint64) (*e
 		above = max(above, before.lease.version)
 		if before.content != nil {
 			for k := range before.content.keys {
-				former[k] = before.until
+				former[k] = now.Add(d.longestLease())
 			}
 		}
 		if before.content == c {

@@ -23,7 +23,7 @@ const (
 	maxInFlight = 2 * wide
 
 	// firstBudget fits a new connection's congestion window. Each holder sends a different part.
-	firstBudget = 28 << 10
+	firstBudget = 22 << 10
 	// A holder is asked up to maxRounds times for what it named and nobody has sent.
 	// After soloRounds another holder must have named it too, so that one cannot drag a search out.
 	maxRounds   = 8
@@ -49,6 +49,7 @@ type search struct {
 	contents map[identity.Hash]*content
 	local    *holderReply
 	heard    map[*candidate]*holderReply
+	arriving map[*candidate]*unfinished
 	asked    uint8
 	// refetchAt leaves the other holders' parts a moment to arrive.
 	refetchAt time.Time
@@ -101,7 +102,7 @@ func (d *Directory) askHome(ctx context.Context, agent identity.AgentID) *Listin
 
 func newSearch(w *walk, k key) *search {
 	s := &search{
-		walk: w, key: k, local: &holderReply{at: w.began}, heard: map[*candidate]*holderReply{},
+		walk: w, key: k, local: &holderReply{at: w.began}, heard: map[*candidate]*holderReply{}, arriving: map[*candidate]*unfinished{},
 		leases: map[digest]*lease{}, contents: map[identity.Hash]*content{},
 	}
 	for _, r := range s.seen.under(k) {
@@ -201,7 +202,7 @@ func (s *search) widen(top []*candidate, t tally) (changed bool) {
 func (s *search) complete(t tally) (done bool, again time.Time) {
 	var owing []*candidate
 	fetching := 0
-	top, _ := s.nearest(replicas)
+	top, _ := s.nearest(nearby)
 	for _, c := range top {
 		if said := s.heard[c]; said != nil && s.owes(said, t) {
 			if c.progress == waiting {
@@ -215,10 +216,13 @@ func (s *search) complete(t tally) (done bool, again time.Time) {
 		return fetching == 0, time.Time{}
 	}
 	if s.refetchAt.IsZero() {
-		s.refetchAt = time.Now().Add(s.contacts.usualRoundTrip() / 2)
+		s.refetchAt = time.Now().Add(s.contacts.usualRoundTrip() / 8)
 	}
 	if t.waiting > 0 && time.Now().Before(s.refetchAt) {
 		return false, s.refetchAt
+	}
+	if s.glean() {
+		return s.complete(t)
 	}
 	for _, c := range owing[:min(len(owing), quorum)] {
 		budget := min(firstBudget<<(2*s.heard[c].rounds), maxBudget)
@@ -265,12 +269,13 @@ func (s *search) query(c *candidate, timeout time.Duration, budget int) {
 	q.leases, q.contents = q.leases[:min(len(q.leases), maxDigests)], q.contents[:min(len(q.contents), maxDigests)]
 	req := &request{query: q}
 	if s.heard[c] == nil {
-		req.near, req.count = []key{s.key}, replicas
+		req.near, req.count = []key{s.key}, nearby
 	}
-	to := c.AddrInfo
+	to, arriving := c.AddrInfo, &unfinished{query: q}
+	s.arriving[c] = arriving
 	s.start(c, timeout, func() func() []peer.AddrInfo {
 		sent := time.Now()
-		r, err := s.ask(to, req)
+		r, err := s.ask(to, req, arriving)
 		if err != nil {
 			return nil
 		}
@@ -281,10 +286,10 @@ func (s *search) query(c *candidate, timeout time.Duration, budget int) {
 	})
 }
 
-// hear checks a reply in the order that the holder filled it, and no more than the query's budget of it.
-func (s *search) hear(c *candidate, entries []entry, q *query, at time.Time) {
-	said := &holderReply{entries: entries, at: at, rounds: 1}
-	sent, bad, budget := false, 0, int(q.budget)
+// check verifies a reply in the order that the holder filled it, and no more than the query's budget of it.
+// It reports whether anything was sent, and how much of that was bad.
+func (s *search) check(entries []entry, q *query) (sent bool, bad int) {
+	budget := int(q.budget)
 	for n := range entries {
 		e := &entries[q.nth(n, len(entries))]
 		size := len(e.lease) + len(e.content)
@@ -297,6 +302,12 @@ func (s *search) hear(c *candidate, entries []entry, q *query, at time.Time) {
 		}
 		e.lease, e.content = nil, nil
 	}
+	return sent, bad
+}
+
+func (s *search) hear(c *candidate, entries []entry, q *query, at time.Time) {
+	said := &holderReply{entries: entries, at: at, rounds: 1}
+	sent, bad := s.check(entries, q)
 	if before := s.heard[c]; before != nil {
 		said.rounds += before.rounds
 	}
@@ -344,7 +355,7 @@ func (s *search) answers() []*holderReply {
 		heard = distinct
 	}
 	answers := []*holderReply{s.local}
-	for _, c := range heard[:min(len(heard), replicas)] {
+	for _, c := range heard[:min(len(heard), nearby)] {
 		answers = append(answers, s.heard[c])
 	}
 	return answers

@@ -88,10 +88,12 @@ func (d *Directory) serve(stream network.Stream) {
 		return
 	}
 	d.answered.Add(1)
+	d.used.Add(stream.Conn().RemotePeer(), time.Now())
 	charge(len(req.near))
 	for _, o := range req.offers {
 		charge(max(1, len(o.lease)/bytesPerSignature))
 	}
+	req.tie.conn = stream.Conn()
 	raw = d.answer(&req, stream.Conn().RemotePeer(), from).encode()
 	charge(len(raw) / bytesPerToken)
 	if _, err := stream.Write(raw); errors.Join(err, stream.Close()) != nil {
@@ -107,7 +109,7 @@ func (d *Directory) answer(req *request, asker peer.ID, from source) *reply {
 	}
 	winners := 0
 	for _, o := range req.offers {
-		receipt := d.hold(o, asker, from, now)
+		receipt := d.hold(o, asker, from, req.tie, now)
 		winners += len(receipt.winner)
 		if winners > maxBudget {
 			receipt.winner = nil
@@ -152,7 +154,7 @@ func (q *query) answer(items []item) []entry {
 
 // hold checks an offer and shelves it. Only its signer may make one, so nobody can replay a listing
 // or spend another's allowance.
-func (d *Directory) hold(o offer, sender peer.ID, from source, now time.Time) receipt {
+func (d *Directory) hold(o offer, sender peer.ID, from source, tied tie, now time.Time) receipt {
 	l, err := d.verifyLease(o.lease, d.shelf.get)
 	if err != nil || l.signer().Peer() != sender || o.ttl > MaxLifetime {
 		return refuse(o.keys, invalid)
@@ -178,6 +180,7 @@ func (d *Directory) hold(o offer, sender peer.ID, from source, now time.Time) re
 	}
 	barred := func(k key) bool { return r.listedUnder(k) && !d.mayList(r.content, k) }
 	result := d.shelf.put(r, from, slices.DeleteFunc(slices.Clone(o.keys), barred), now.Add(o.ttl))
+	d.shelf.tie(l, tied)
 	for i, k := range o.keys {
 		if barred(k) {
 			result.statuses = slices.Insert(result.statuses, i, invalid)

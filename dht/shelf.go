@@ -36,6 +36,7 @@ type held struct {
 	until, keep time.Time
 	keys        map[key]struct{}
 	charged     int
+	tie         tie
 }
 
 // index is the agents under one key.
@@ -112,7 +113,7 @@ func (s *shelf) put(r record, from source, keys []key, until time.Time) receipt 
 	if h.lease != nil {
 		s.account(h, -1)
 	}
-	h.record, h.from, h.until, h.charged = r, from, until, r.size()
+	h.record, h.from, h.until, h.charged, h.tie = r, from, until, r.size(), tie{}
 	h.keep = latest(h.keep, until.Add(MaxSkew))
 	s.account(h, +1)
 	s.agents[r.lease.id()] = h
@@ -209,7 +210,7 @@ func (s *shelf) list(h *held, k key) bool {
 		place.arrival, in.order, h.keys[k] = s.arrivals, nil, struct{}{}
 		in.bySource[h.from]++
 	}
-	place.until = h.until
+	place.until = latest(place.until, h.until)
 	in.slots[h], s.indexes[k] = place, in
 	return true
 }
@@ -274,6 +275,7 @@ func (s *shelf) sweep(now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, h := range s.agents {
+		h.checkTie(now)
 		for k := range h.keys {
 			if now.After(s.indexes[k].slots[h].until.Add(MaxSkew)) {
 				s.unlist(h, k)

@@ -84,7 +84,7 @@ func TestSimulation(t *testing.T) {
 }
 
 func (s *simulation) build() {
-	s.sparse(*simulatedNodes, replicas, func() *simnet.Node { return s.network.Add(libp2p.DisableRelay()) })
+	s.sparse(*simulatedNodes, nearby, func() *simnet.Node { return s.network.Add(libp2p.DisableRelay()) })
 	for _, n := range s.nodes {
 		stock, err := kad.New(n.host, kad.ProtocolPrefix("/stock"), kad.Mode(kad.ModeServer), kad.BootstrapPeers(), kad.DisableAutoRefresh())
 		require.NoError(s.t, err)
@@ -114,7 +114,7 @@ func (s *simulation) cidOf(name string) cid.Cid {
 // offer gives a capability its providers, and puts kad-dht's records on the nearest nodes.
 func (s *simulation) offer(name string, seed uint64) *offering {
 	o := &offering{name: name, cid: s.cidOf(name)}
-	o.holders = slices.Concat(s.byDistance(testRules.capabilityKey(name))[:replicas], s.byDistance(peerKey(peer.ID(o.cid.Hash())))[:replicas])
+	o.holders = slices.Concat(s.byDistance(testRules.capabilityKey(name))[:replicas], s.byDistance(peerKey(peer.ID(o.cid.Hash())))[:nearby])
 	for _, i := range shuffled(len(s.nodes), *simulationSeed<<16+seed)[:providers] {
 		home := s.nodes[i]
 		r := signed(s.t, service{name: fmt.Sprintf("agent-%d-%d", seed, i), capabilities: []string{name}, size: manifestBytes}, home.sim.Key, 1, home.host.Addrs()...)
@@ -222,7 +222,7 @@ func (s *simulation) measure(n *node, rivals []int, offers []*offering, conditio
 		stock := timed(func() { require.NoError(s.t, s.stock[n].Provide(s.t.Context(), s.cidOf(name), true)) })
 		reset(joined)
 		ours("publish", stock, func() {
-			require.GreaterOrEqual(s.t, n.publish(service{name: name[5:], capabilities: []string{name + "@1"}, size: manifestBytes}), holders-1)
+			require.GreaterOrEqual(s.t, n.publish(service{name: name[5:], capabilities: []string{name + "@1"}, size: manifestBytes}), awaited-1)
 		})
 		n.mu.Lock()
 		clear(n.published) // Renewals would disturb the next sample.

@@ -7,6 +7,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
@@ -33,13 +34,19 @@ func (d *Directory) spread(ctx context.Context, p *publication, e *edition) (spr
 	result := spreadResult{holders: math.MaxInt}
 	var mu sync.Mutex
 	var group errgroup.Group
+	count := replicas
+	if e.stocked.empty() {
+		count = holders // A caller is waiting, and with spares the dead are replaced in the same round.
+	}
 	for _, k := range e.keys {
 		group.Go(func() error {
 			w := d.newWalk(k)
 			acknowledged, refused := 0, status(0)
-			err := w.cover(ctx, func(c contact) func() []peer.AddrInfo {
-				// Renewals ask a few holders for news of nearer peers, which is enough.
-				delivered := d.deliver(c.AddrInfo, e, k, !e.stocked.has(c.ID) || rand.N(replicas) < quorum)
+			var begun atomic.Bool
+			err := w.cover(ctx, count, func(c contact) func() []peer.AddrInfo {
+				// Renewals ask the first holder and a few others for news of nearer peers, which is enough.
+				first := !begun.Swap(true)
+				delivered := d.deliver(c.AddrInfo, e, k, first || !e.stocked.has(c.ID) || rand.N(replicas) < quorum-1)
 				if delivered == nil {
 					return nil
 				}
@@ -106,28 +113,26 @@ func (d *Directory) noteReach(p *publication, k key, w *walk) {
 	p.reach[k] = reach
 }
 
-// renew signs each listing anew and spreads it. Tombstones are sent again until they run out.
-func (d *Directory) renew() {
-	d.eachPublication(func(p *publication) {
-		d.mu.Lock()
-		e, err := p.current, error(nil)
-		id := e.lease.id()
-		over := e.content == nil && time.Until(e.until) < time.Second || e.lease.lapsed(time.Now())
-		if over && d.published[id] == p {
-			delete(d.published, id)
-		}
-		current := d.published[id] == p
-		if current && e.content != nil {
-			e, err = d.sign(p, p.right, e.content, 0)
-		}
-		d.mu.Unlock()
-		if current && err == nil {
-			_, err = d.announce(d.ctx, p, e)
-		}
-		if err != nil && d.ctx.Err() == nil {
-			d.log.Warn("could not renew a listing", "agent", id.agent, "error", err)
-		}
-	})
+// renew signs a listing anew and spreads it. A tombstone is sent again until it runs out.
+func (d *Directory) renew(p *publication) {
+	d.mu.Lock()
+	e, err := p.current, error(nil)
+	id := e.lease.id()
+	over := e.content == nil && time.Until(e.until) < time.Second || e.lease.lapsed(time.Now())
+	if over && d.published[id] == p {
+		delete(d.published, id)
+	}
+	current := d.published[id] == p
+	if current && e.content != nil {
+		e, err = d.sign(p, p.right, e.content, 0)
+	}
+	d.mu.Unlock()
+	if current && err == nil {
+		_, err = d.announce(d.ctx, p, e)
+	}
+	if err != nil && d.ctx.Err() == nil {
+		d.log.Warn("could not renew a listing", "agent", id.agent, "error", err)
+	}
 }
 
 func (d *Directory) eachPublication(do func(*publication)) {
@@ -184,6 +189,12 @@ func (s *peerSet) has(id peer.ID) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.peers != nil && s.peers.Contains(id)
+}
+
+func (s *peerSet) empty() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.peers == nil
 }
 
 func (s *peerSet) add(id peer.ID) {

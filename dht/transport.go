@@ -27,14 +27,18 @@ func readMessage(stream io.Reader) ([]byte, error) {
 }
 
 // ask sends one request and notes how the peer did. What the reply says of addresses is cut down to
-// what a peer at that distance may say.
-func (d *Directory) ask(to peer.AddrInfo, req *request) (*reply, error) {
+// what a peer at that distance may say. Taps get the reply's bytes as they come.
+func (d *Directory) ask(to peer.AddrInfo, req *request, taps ...io.Writer) (*reply, error) {
 	began, dialled := time.Now(), !d.connected(to.ID)
 	if dialled {
 		d.host.Peerstore().AddAddrs(to.ID, to.Addrs, peerstore.TempAddrTTL)
 	}
-	raw, conn, err := d.exchange(d.ctx, to.ID, d.protocol, req.encode())
-	r := new(reply)
+	name := d.protocol
+	if req.tie.grace > 0 {
+		name = d.tiedProtocol
+	}
+	raw, conn, err := d.exchange(d.ctx, to.ID, name, req.encode(), taps...)
+	r := &reply{conn: conn}
 	if err == nil && !r.decode(raw) {
 		err = errBadMessage
 	}
@@ -46,6 +50,7 @@ func (d *Directory) ask(to peer.AddrInfo, req *request) (*reply, error) {
 	if dialled {
 		took /= 2 // The handshake was a round trip too.
 	}
+	d.used.Add(to.ID, time.Now())
 	d.contacts.timed(took)
 	d.contacts.met(to, from, time.Now())
 	for i := range r.peers {
@@ -58,7 +63,7 @@ func (d *Directory) ask(to peer.AddrInfo, req *request) (*reply, error) {
 }
 
 // exchange writes a message on a new stream and reads the answer.
-func (d *Directory) exchange(ctx context.Context, to peer.ID, name protocol.ID, message []byte) ([]byte, network.Conn, error) {
+func (d *Directory) exchange(ctx context.Context, to peer.ID, name protocol.ID, message []byte, taps ...io.Writer) ([]byte, network.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	for retried := false; ; retried = true {
@@ -67,7 +72,7 @@ func (d *Directory) exchange(ctx context.Context, to peer.ID, name protocol.ID, 
 		if err != nil {
 			return nil, nil, err
 		}
-		answer, err := roundTrip(ctx, stream, name, message)
+		answer, err := roundTrip(ctx, stream, name, message, io.MultiWriter(taps...))
 		// A connection to a peer that has restarted closes only when it is next used.
 		if err == nil || retried || !stream.Conn().IsClosed() {
 			return answer, stream.Conn(), err
@@ -75,7 +80,7 @@ func (d *Directory) exchange(ctx context.Context, to peer.ID, name protocol.ID, 
 	}
 }
 
-func roundTrip(ctx context.Context, stream network.Stream, name protocol.ID, message []byte) (answer []byte, err error) {
+func roundTrip(ctx context.Context, stream network.Stream, name protocol.ID, message []byte, tap io.Writer) (answer []byte, err error) {
 	defer context.AfterFunc(ctx, func() { _ = stream.Reset() })()
 	defer func() {
 		if err != nil {
@@ -92,7 +97,7 @@ func roundTrip(ctx context.Context, stream network.Stream, name protocol.ID, mes
 	if err := stream.CloseWrite(); err != nil {
 		return nil, err
 	}
-	if answer, err = readMessage(lazy); err == nil {
+	if answer, err = readMessage(io.TeeReader(lazy, tap)); err == nil {
 		_ = stream.Close()
 	}
 	return answer, err

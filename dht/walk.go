@@ -10,13 +10,15 @@ import (
 )
 
 const (
-	// replicas is how many peers are given a listing under each key.
-	replicas = 20
-	// holders is how many of those a search may count on, and so how many a publication waits for.
-	// The margin covers peers that differ on who is up.
-	holders = 16
+	// nearby is how many peers a reply names near a key, and how many neighbours a node meets.
+	nearby = 20
+	// replicas is how many peers keep a listing under each key, and each costs a connection. A search counts on
+	// any quorum of the nearest holders, which must therefore include one of these.
+	replicas, holders = 14, 16
+	// awaited is how many of the replicas a publication waits for.
+	awaited = 12
 	// referralsPerRange bounds the peers that one range may add to a walk, since they may not exist.
-	referralsPerRange = 2 * replicas
+	referralsPerRange = 2 * nearby
 
 	walkTimeout = 15 * time.Second
 	// A peer is passed over once it has taken timeoutFactor round trips, within these bounds.
@@ -70,7 +72,7 @@ func (d *Directory) emptyWalk(k key) *walk {
 	return &walk{
 		Directory: d, target: k.position(), began: time.Now(),
 		known: map[peer.ID]bool{d.host.ID(): true}, referrals: map[source]int{},
-		outcomes: make(chan outcome, replicas), ended: make(chan struct{}),
+		outcomes: make(chan outcome, nearby), ended: make(chan struct{}),
 	}
 }
 
@@ -83,13 +85,13 @@ func (d *Directory) newWalk(k key) *walk {
 	}
 	// Hearsay and suspects have their own shares, so that they cannot crowd out peers that answer.
 	good := func(c *contact) bool { return c.good(w.began) }
-	w.seed(2*replicas, good)
+	w.seed(2*nearby, good)
 	if len(w.known) == 1 {
 		d.meetConnected() // A connection made just now may not have been reported yet.
-		w.seed(2*replicas, good)
+		w.seed(2*nearby, good)
 	}
-	w.seed(replicas, func(c *contact) bool { return c.met.IsZero() && !c.suspect(w.began) })
-	w.seed(replicas, func(c *contact) bool { return c.suspect(w.began) })
+	w.seed(nearby, func(c *contact) bool { return c.met.IsZero() && !c.suspect(w.began) })
+	w.seed(nearby, func(c *contact) bool { return c.suspect(w.began) })
 	return w
 }
 
@@ -119,7 +121,7 @@ func (w *walk) learn(from source, peers []peer.AddrInfo) {
 		}
 	}
 	slices.SortFunc(named, func(a, b contact) int { return cmp.Compare(a.position^w.target, b.position^w.target) })
-	room := min(len(named), replicas)
+	room := min(len(named), nearby)
 	if left := referralsPerRange - w.referrals[from]; left < room && w.spansRanges() {
 		room = max(left, 0)
 	}
@@ -254,17 +256,17 @@ func (w *walk) locate(id peer.ID) source {
 	return source{relayed: true}
 }
 
-// cover asks each of the nearest replicas, and returns once the nearest holders have all answered.
-func (w *walk) cover(ctx context.Context, request func(contact) (take func() []peer.AddrInfo)) error {
+// cover asks each of the nearest count peers, and returns once those that are awaited have all answered.
+func (w *walk) cover(ctx context.Context, count int, request func(contact) (take func() []peer.AddrInfo)) error {
 	return w.run(ctx, func() (done bool, _ time.Time) {
 		done = true
-		top, _ := w.nearest(replicas)
+		top, _ := w.nearest(count)
 		for rank, c := range top {
 			if c.progress == unasked {
 				asked := c.contact
 				w.start(c, w.timeoutFor(c), func() func() []peer.AddrInfo { return request(asked) })
 			}
-			done = done && (rank >= holders || c.progress == answered)
+			done = done && (rank >= awaited || c.progress == answered)
 		}
 		return done, time.Time{}
 	})

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/stretchr/testify/require"
 
 	"hanse/internal/dev/simnet"
@@ -25,9 +26,9 @@ func TestWalkAgainstASortOfAllNodes(t *testing.T) {
 			offline := func(n *node) bool { return slices.Index(w.nodes, n)%offlineOneIn == offlineOneIn-1 }
 			for i := range 2 {
 				name, capability := fmt.Sprint("agent-", i), fmt.Sprint("data.feed-", i)
-				require.GreaterOrEqual(t, w.nodes[0].publish(service{name: name, capabilities: []string{capability + "@1"}}), holders-1)
+				require.GreaterOrEqual(t, w.nodes[0].publish(service{name: name, capabilities: []string{capability + "@1"}}), awaited-1)
 				k := testRules.capabilityKey(capability)
-				for rank, n := range slices.DeleteFunc(w.byDistance(k), offline)[:holders] {
+				for rank, n := range slices.DeleteFunc(w.byDistance(k), offline)[:awaited] {
 					require.Len(t, n.shelf.under(k, time.Now()), 1, "the node at rank %d", rank)
 				}
 				require.Equal(t, []string{name}, w.nodes[10+i].find(capability))
@@ -49,5 +50,35 @@ func TestLargeAnswersArriveWhole(t *testing.T) {
 		}
 		require.Len(t, client.find(feed), 30)
 		require.Less(t, timed(func() { require.Len(t, client.find(feed), 30) }), testRoundTrip*11/10)
+	})
+}
+
+func TestRepliesThatStallStillGiveWhatHasCome(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		for range narrow {
+			w.join()
+		}
+		// Each holder sends a quarter. Those with the second and the last quarter hold back their final byte.
+		const count = 16
+		for i := range count {
+			w.nodes[0].publish(service{name: fmt.Sprint("agent-", i), size: firstBudget / 4})
+		}
+		reader := w.join(asClient)
+		for _, n := range w.nodes[:narrow] {
+			n.host.SetStreamHandler(n.protocol, func(stream network.Stream) {
+				defer stream.Close()
+				var req request
+				if raw, _ := readMessage(stream); req.decode(raw) {
+					raw = n.answer(&req, stream.Conn().RemotePeer(), sourceOf(stream.Conn())).encode()
+					_, _ = stream.Write(raw[:len(raw)-1])
+					if req.query != nil && req.query.start%128 == 64 {
+						time.Sleep(time.Second)
+					}
+					_, _ = stream.Write(raw[len(raw)-1:])
+				}
+			})
+		}
+		require.Less(t, timed(func() { require.Len(t, reader.find(feed), count) }), 2*testRoundTrip)
+		time.Sleep(time.Second)
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"hanse/dht"
+	"hanse/gossip"
 	"hanse/internal/p2p"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
@@ -117,6 +118,7 @@ func (n *Node) startDirectory(ctx context.Context) (err error) {
 		return err
 	}
 	n.background(keeper.Run)
+	n.background(p2p.Pruner{Host: n.host, Needs: n.directory.Needs, Lasting: gossip.Lasting, Bootstrap: n.member.BootstrapPeers}.Run)
 
 	n.bootstrap = bootstrap.Node{
 		Active: n.member.IsBootstrap, Started: time.Now(), Host: n.host, Door: &n.door, Relay: &n.relayMeter,

@@ -14,8 +14,9 @@ import (
 )
 
 const (
-	fewestConnections = 96
-	mostConnections   = 192
+	// A node with a listing has about 56 holders, and holds for as many homes. Trimming those would only make them dial again.
+	fewestConnections = 192
+	mostConnections   = 256
 	// connectionsPerAddress lets an office, or a rack, run many nodes behind one address. libp2p allows 8.
 	connectionsPerAddress = 128
 	newConnectionsASecond = 10

@@ -1,0 +1,151 @@
+package dht
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// settle publishes alpha, and waits until the holder has a long lease of it.
+func (n *node) settle(holder *node) {
+	n.publish(service{name: "alpha"})
+	time.Sleep(DefaultLifetime)
+	require.Greater(n.t, holder.leaseLeft(), DefaultLifetime)
+}
+
+func (n *node) leaseLeft() time.Duration {
+	return time.Until(n.shelf.get(idNamed("alpha")).lease.expires)
+}
+
+// requireHeld looks at the shelf itself, where no other holder can cover a gap.
+func (n *node) requireHeld(span time.Duration) {
+	for end := time.Now().Add(span); time.Now().Before(end); time.Sleep(time.Second) {
+		require.Len(n.t, n.shelf.under(n.capabilityKey(feed), time.Now()), 1)
+	}
+}
+
+func TestATiedListingIsSeldomRenewedAndEndsSoonAfterACrash(t *testing.T) {
+	for name, crash := range map[string]func(w *world, home, holder *node){
+		"stays down": func(_ *world, home, _ *node) { home.sim.SetOffline(true) },
+		"comes back without it": func(w *world, home, holder *node) {
+			w.start(home.sim.Restart()).sim.Dial(holder.sim)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T, w *world) {
+				home, holder, reader := w.three()
+				home.settle(holder)
+				versions := map[uint64]bool{}
+				for range 25 {
+					holder.requireHeld(time.Minute)
+					versions[holder.shelf.get(idNamed("alpha")).lease.version] = true
+				}
+				require.LessOrEqual(t, len(versions), 5)
+
+				require.Greater(t, holder.leaseLeft(), 2*DefaultLifetime)
+				crash(w, home, holder)
+				time.Sleep(DefaultLifetime)
+				require.Empty(t, reader.find(feed))
+			})
+		})
+	}
+}
+
+func TestAClosedConnectionLeavesNoGap(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		home, holder, _ := w.three()
+		home.settle(holder)
+		for range 4 {
+			require.NoError(t, holder.host.Network().ClosePeer(home.host.ID()))
+			holder.requireHeld(DefaultLifetime + 7*time.Second)
+		}
+	})
+}
+
+func TestAHolderOfAnEarlierReleaseGetsOnlyShortLeases(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		home, holder, _ := w.three()
+		home.settle(holder)
+		older := w.start(w.network.Add())
+		older.host.RemoveStreamHandler(older.tiedProtocol)
+		synctest.Wait()
+		older.sim.Dial(home.sim)
+		time.Sleep(time.Second)
+		require.Zero(t, older.shelf.get(idNamed("alpha")))
+		time.Sleep(DefaultLifetime / 3)
+		for range 12 {
+			older.requireHeld(time.Minute)
+			require.LessOrEqual(t, older.leaseLeft(), DefaultLifetime)
+		}
+		home.sim.SetOffline(true)
+		time.Sleep(DefaultLifetime)
+		require.Empty(t, older.find(feed))
+	})
+}
+
+func TestATombstoneOutlastsALongLease(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		home, liar, _ := w.three()
+		home.settle(liar)
+		old := whole(liar.shelf.get(idNamed("alpha")))
+		require.NoError(t, home.Close())
+		require.NoError(t, home.host.Close())
+		liar.lie(func(_ *request, r *reply) { r.entries = []entry{old} })
+		for range 12 {
+			reader := w.start(w.network.Add(), asClient)
+			reader.sim.Dial(liar.sim)
+			require.Empty(t, reader.find(feed))
+			require.NoError(t, reader.Close())
+			time.Sleep(time.Minute)
+		}
+	})
+}
+
+func TestASettledListingFollowsANetworkThatGrows(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		home, holder, other := w.three(still)
+		home.settle(holder)
+		// They meet the holders, and never the home.
+		var newcomers []*node
+		for range quorum {
+			n := w.start(w.network.Add(), still)
+			synctest.Wait() // The host learns of its own protocols.
+			n.sim.Dial(holder.sim)
+			n.sim.Dial(other.sim)
+			newcomers = append(newcomers, n)
+		}
+		time.Sleep(DefaultLifetime / 2)
+		for _, n := range newcomers {
+			n.requireHeld(time.Second)
+		}
+	})
+}
+
+func TestPeersAreStillFoundLongAfterTheirConnectionsClosed(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		middle, sought := w.join(still), w.join(still)
+		time.Sleep(time.Second)
+		require.NoError(t, middle.host.Network().ClosePeer(sought.host.ID()))
+		for range 6 {
+			time.Sleep(visitEvery)
+			middle.tendKad()
+		}
+		seeker := w.start(w.network.Add(), still, asClient)
+		seeker.sim.Dial(middle.sim)
+		time.Sleep(time.Second)
+		found, err := seeker.FindPeer(t.Context(), sought.host.ID())
+		require.NoError(t, err)
+		require.Equal(t, sought.host.Addrs(), found.Addrs)
+	})
+}
+
+func TestAVisitDialsAContactThatWasLost(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		a, b := w.start(w.network.Add(), still), w.start(w.network.Add(), still)
+		a.contacts.missed(b.sim.Info(), time.Now())
+		a.visit()
+		require.True(t, a.connected(b.host.ID()))
+	})
+}
