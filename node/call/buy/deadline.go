@@ -56,6 +56,9 @@ func (p *paidCall) watch(ctx context.Context, timeout time.Duration) *watch {
 				w.cancel(nil)
 				return
 			}
+			if time.Since(w.secured) > catchUp {
+				allowed = max(allowed, catchUp) // This process may have been paused.
+			}
 			w.secured = time.Now()
 		}
 		if p.late {
