@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"math"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -8,8 +9,12 @@ import (
 	"sync"
 )
 
-// leastHeadroom is how much garbage may gather between collections, however little there is to scan.
-const leastHeadroom = 64 << 20
+const (
+	// leastHeadroom is how much garbage may gather between collections, however little there is to scan.
+	leastHeadroom = 64 << 20
+	// ordinaryMemory leaves a node of 400 MB room for its code and its mapped files.
+	ordinaryMemory = 300 << 20
+)
 
 var pacing sync.Once
 
@@ -26,14 +31,38 @@ func PaceCollector() {
 
 // pace runs again after each collection.
 func pace(struct{}) {
-	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/heap:bytes"}}
-	metrics.Read(samples)
-	live, scanned := samples[0].Value.Uint64(), samples[1].Value.Uint64()
+	live, scanned := read("/gc/heap/live:bytes"), read("/gc/scan/heap:bytes")
 	debug.SetGCPercent(headroomPercent(live, scanned))
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(softLimit(live+overhead(), scanned))
+	}
 	runtime.AddCleanup(new(*byte), pace, struct{}{})
 }
 
+func read(metric string) uint64 {
+	sample := []metrics.Sample{{Name: metric}}
+	metrics.Read(sample)
+	return sample[0].Value.Uint64()
+}
+
+// overhead is what the runtime holds besides objects and free pages, such as stacks.
+func overhead() uint64 {
+	heap := read("/memory/classes/heap/objects:bytes") + read("/memory/classes/heap/free:bytes") + read("/memory/classes/heap/released:bytes")
+	total := read("/memory/classes/total:bytes")
+	return total - min(total, heap)
+}
+
+func headroom(scanned uint64) uint64 { return max(scanned, leastHeadroom) }
+
 func headroomPercent(live, scanned uint64) int {
-	headroom := max(scanned, leastHeadroom)
-	return int(min(1+100*headroom/(live+1), 100))
+	return int(min(1+100*headroom(scanned)/(live+1), 100))
+}
+
+// softLimit has a node that is near ordinaryMemory give up half of its headroom at most, and return free pages at once.
+// One that is far past it would gain little, and has no limit.
+func softLimit(inUse, scanned uint64) int64 {
+	if inUse > ordinaryMemory*3/2 {
+		return math.MaxInt64
+	}
+	return int64(max(ordinaryMemory, inUse+headroom(scanned)/2))
 }

@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"math"
 	"runtime"
 	"runtime/metrics"
 	"testing"
@@ -15,6 +16,12 @@ func TestRoomForGarbageFollowsWhatIsScanned(t *testing.T) {
 	require.Equal(t, 100, headroomPercent(1<<30, 1<<30), "and so is one that is all pointers")
 	require.Equal(t, 25, headroomPercent(256<<20, 10<<20))
 	require.Equal(t, 1, headroomPercent(100<<30, 0))
+}
+
+func TestOnlyANodeNearTheOrdinarySizeGivesUpRoom(t *testing.T) {
+	require.EqualValues(t, ordinaryMemory, softLimit(100<<20, 50<<20))
+	require.EqualValues(t, 340<<20, softLimit(300<<20, 80<<20))
+	require.EqualValues(t, int64(math.MaxInt64), softLimit(500<<20, 80<<20))
 }
 
 func TestTheCollectorIsPacedAfterEachCollection(t *testing.T) {
