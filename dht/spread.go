@@ -67,6 +67,9 @@ func (d *Directory) spread(ctx context.Context, p *publication, e *edition) (spr
 				}
 			})
 			d.noteReach(p, k, w)
+			if acknowledged == 0 || w.lost() > holders-replicas {
+				e.ties.missed.Store(true)
+			}
 			mu.Lock()
 			defer mu.Unlock()
 			if e.content == nil || e.listedUnder(k) {
@@ -172,7 +175,13 @@ func (d *Directory) welcome(to peer.AddrInfo) {
 		}
 		d.mu.Unlock()
 		work.Each(keys, func(_ int, k key) {
-			if delivered := d.deliver(to, e, k, false); delivered != nil && d.rival(e, delivered.winner) != nil {
+			delivered := d.deliver(to, e, k, false)
+			if delivered == nil || delivered.status == stored {
+				return
+			}
+			// After this machine has slept, the lease is older than it seems here, and every holder refuses it.
+			e.ties.missed.Store(true)
+			if d.rival(e, delivered.winner) != nil {
 				d.renewSoon()
 			}
 		})

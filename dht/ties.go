@@ -3,9 +3,11 @@ package dht
 import (
 	"context"
 	"maps"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
@@ -100,6 +102,8 @@ type ties struct {
 	mu sync.Mutex
 	// conns has nil for a peer that did not tie it.
 	conns map[peer.ID]network.Conn
+	// missed says that peers which should hold the edition do not, so it cannot be left to run.
+	missed atomic.Bool
 }
 
 func (t *ties) note(id peer.ID, conn network.Conn) {
@@ -120,7 +124,7 @@ func (t *ties) copy() map[peer.ID]network.Conn {
 // tied reports whether there are holders, and all of them have tied the edition.
 func (t *ties) tied() bool {
 	conns := slices.Collect(maps.Values(t.copy()))
-	return len(conns) > 0 && !slices.Contains(conns, nil)
+	return len(conns) > 0 && !slices.Contains(conns, nil) && !t.missed.Load()
 }
 
 // hold reports whether, besides, none of the connections has closed.
@@ -163,8 +167,9 @@ func (d *Directory) outgrown(e *edition, k key, reach position) bool {
 	newcomers := 0
 	for _, p := range r.peers {
 		c := d.contacts.lookup(p, now)
-		// A second peer of a range would not be a holder.
-		if c.position^k.position() <= reach && answered[c.ID] == nil && !taken[c.from] && !c.suspect(now) {
+		// A second peer of a range is a holder only where ranges are too few, and then the reach has no end.
+		wouldHold := reach == math.MaxUint64 || c.position^k.position() <= reach && !taken[c.from]
+		if wouldHold && answered[c.ID] == nil && !c.suspect(now) {
 			newcomers++
 		}
 	}

@@ -1,11 +1,14 @@
 package dht
 
 import (
+	"net/netip"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"hanse/internal/dev/simnet"
 )
 
 // settle publishes alpha, and waits until the holder has a long lease of it.
@@ -120,6 +123,79 @@ func TestASettledListingFollowsANetworkThatGrows(t *testing.T) {
 		for _, n := range newcomers {
 			n.requireHeld(time.Second)
 		}
+	})
+}
+
+func TestASettledListingFollowsANetworkThatGrowsInOneRange(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		add := func() *node {
+			n := w.start(w.network.AddAt(netip.AddrFrom4([4]byte{11, 9, 9, byte(1 + len(w.nodes))})), still)
+			synctest.Wait() // The host learns of its own protocols.
+			return n
+		}
+		home, holder := add(), add()
+		home.sim.Dial(holder.sim)
+		home.settle(holder)
+		for range quorum {
+			add().sim.Dial(holder.sim)
+		}
+		time.Sleep(DefaultLifetime / 2)
+		for _, n := range w.nodes {
+			n.requireHeld(time.Second)
+		}
+	})
+}
+
+func TestARenewalThatMissedTheHoldersIsRepeated(t *testing.T) {
+	for name, hinder := range map[string]func(holder *node, hindered bool){
+		"out of reach": func(holder *node, hindered bool) { holder.sim.SetOffline(hindered) },
+		"refusing": func(holder *node, hindered bool) {
+			holder.shelf.mu.Lock()
+			defer holder.shelf.mu.Unlock()
+			holder.shelf.limits = defaultLimits
+			if hindered {
+				holder.shelf.limits = limits{}
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T, w *world) {
+				w.sparse(holders+2, nearby, func() *simnet.Node { return w.network.Add() })
+				nodes := w.byDistance(testRules.capabilityKey(feed))
+				home, holding := nodes[len(nodes)-1], nodes[:replicas]
+				home.settle(holding[0])
+				time.Sleep(home.leaseLeft() - DefaultLifetime - time.Second)
+				for _, n := range holding {
+					hinder(n, true)
+				}
+				time.Sleep(requestTimeout + 2*time.Second)
+				for _, n := range holding {
+					hinder(n, false)
+				}
+				holding[0].requireHeld(DefaultLifetime)
+				for _, n := range holding {
+					n.requireHeld(time.Second)
+					require.Greater(t, n.leaseLeft(), DefaultLifetime, "it settles again")
+				}
+			})
+		})
+	}
+}
+
+func TestAHomeThatWakesFromSleepSignsANewLease(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		home, holder := w.join(), w.join()
+		home.settle(holder)
+		const asleep = 3 * MaxSkew
+		time.Sleep(asleep + time.Second)
+		// The monotonic clock of a machine stands still while it sleeps, and its connections are lost.
+		synctest.Wait()
+		e := home.publications()[0].current
+		e.until = e.until.Add(asleep)
+		require.NoError(t, holder.host.Network().ClosePeer(home.host.ID()))
+		time.Sleep(time.Second)
+		home.sim.Dial(holder.sim)
+		holder.requireHeld(DefaultLifetime)
 	})
 }
 

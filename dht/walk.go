@@ -146,6 +146,16 @@ func (w *walk) nearest(count int) (top []*candidate, distinct int) {
 	return top[:min(len(top), count)], min(len(first), count)
 }
 
+// lost counts the peers that were passed over, though nothing had been wrong with them before.
+func (w *walk) lost() (count int) {
+	for _, c := range w.candidates {
+		if c.progress >= overdue && !c.doubted {
+			count++
+		}
+	}
+	return count
+}
+
 func (w *walk) isSelf(c *candidate) bool { return c.ID == w.host.ID() }
 
 // alone reports whether this node knows of no other, and so is the whole network.
