@@ -28,12 +28,19 @@ const (
 
 // feeds has the subscriptions both ways.
 type feeds struct {
-	// Only patrol uses these two. sources says when each was last asked, and seed ranks the candidates.
-	sources map[peer.ID]time.Time
+	// Only patrol uses these two. The seed ranks the candidates for sources.
+	sources map[peer.ID]subscription
 	seed    maphash.Seed
 
 	mu          sync.Mutex
 	subscribers map[peer.ID]*subscriber
+}
+
+// subscription is one of this node's.
+type subscription struct {
+	asked time.Time
+	// conns were open then. One that led to a peer which had crashed may have swallowed the request.
+	conns []network.Conn
 }
 
 type subscriber struct {
@@ -44,7 +51,7 @@ type subscriber struct {
 }
 
 func newFeeds() *feeds {
-	return &feeds{sources: map[peer.ID]time.Time{}, seed: maphash.MakeSeed(), subscribers: map[peer.ID]*subscriber{}}
+	return &feeds{sources: map[peer.ID]subscription{}, seed: maphash.MakeSeed(), subscribers: map[peer.ID]*subscriber{}}
 }
 
 func (f *feeds) subscribe(id peer.ID) {
@@ -58,7 +65,9 @@ func (f *feeds) subscribe(id peer.ID) {
 
 // sweep forgets the subscriptions that have run out, and those of this node's that are due for renewal.
 func (f *feeds) sweep() {
-	maps.DeleteFunc(f.sources, func(_ peer.ID, asked time.Time) bool { return time.Since(asked) >= resubscribeEvery })
+	maps.DeleteFunc(f.sources, func(_ peer.ID, own subscription) bool {
+		return time.Since(own.asked) >= resubscribeEvery || slices.ContainsFunc(own.conns, network.Conn.IsClosed)
+	})
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	maps.DeleteFunc(f.subscribers, func(_ peer.ID, sub *subscriber) bool { return time.Now().After(sub.until) })
@@ -120,8 +129,8 @@ func (s *Service) chooseSources() {
 	}
 	chosen = append(chosen, others...)[:min(len(peers), fanout)]
 	for _, id := range chosen {
-		if f.sources[id].IsZero() {
-			f.sources[id] = time.Now()
+		if f.sources[id].asked.IsZero() {
+			f.sources[id] = subscription{time.Now(), s.host.Network().ConnsToPeer(id)}
 			s.links.send(id, outgoing{message: []byte{newsSubscribe}})
 		}
 	}

@@ -110,7 +110,7 @@ func (s *Service) receive(from peer.ID, message []byte) error {
 	if err != nil && !errors.Is(err, errUnwanted) && !errors.Is(err, ledger.ErrVersion) {
 		return err
 	}
-	if header, malformed := ledger.ParseHeader(message[1:]); malformed == nil {
+	if header, malformed := ledger.ParseHeader(message[1:]); malformed == nil && message[0] == newsBlock {
 		s.noteArrival(idOf(header.Place, s.ledger.Rules().Hash(message[1:])))
 	}
 	if err == nil {
@@ -159,8 +159,11 @@ func (s *Service) want(from peer.ID, ids []blockID, whole bool) {
 			lists[newsWants] = append(lists[newsWants], id)
 		}
 	}
-	for kind, list := range lists {
-		messages = append(messages, outgoing{message: listMessage(kind, list)})
+	// A block that came before its parent would set off a round.
+	for _, kind := range []byte{newsWantsNext, newsWants} {
+		if len(lists[kind]) > 0 {
+			messages = append(messages, outgoing{message: listMessage(kind, lists[kind])})
+		}
 	}
 	s.links.send(from, messages...)
 }

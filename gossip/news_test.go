@@ -30,7 +30,10 @@ func newsOnly(t *testing.T, test func(*testing.T, onNews)) {
 func (w onNews) add(held ...*ledger.Block) *live { return w.addSpeaking("news/2", held...) }
 
 func (w onNews) addSpeaking(brief string, held ...*ledger.Block) *live {
-	h := w.wires.Add()
+	return w.serve(w.wires.Add(), brief, held...)
+}
+
+func (w onNews) serve(h *simnet.Node, brief string, held ...*ledger.Block) *live {
 	n := lt.New(w.t, "", func(c *ledger.Config) { c.Key = h.Key })
 	_, err := n.Accept(held...)
 	require.NoError(w.t, err)
@@ -137,6 +140,56 @@ func TestAnAbridgedBlockOfAnotherBranchIsNobodysFault(t *testing.T) {
 		n.service.peers.mu.Unlock()
 
 		require.ErrorIs(t, n.service.hear("sender", abridge(west[1].Bytes())[:40]), ledger.ErrMalformed)
+	})
+}
+
+func TestOnlyTheBlockItselfEndsTheAskingForIt(t *testing.T) {
+	newsOnly(t, func(t *testing.T, w onNews) {
+		author := lt.NewAuthor("author", 1)
+		block := author.Notes(t, 1, "")[0]
+		n, holder := w.add(), w.add(block)
+		n.connect(t, holder)
+		time.Sleep(time.Second)
+
+		const unknownKind = 99
+		require.NoError(t, n.service.hear("first", idOf(block.Place, block.Hash).message(newsHave)))
+		require.NoError(t, n.service.hear("first", append([]byte{unknownKind}, block.Bytes()...)))
+		holder.service.Announce(block, nil)
+		time.Sleep(2 * answerWait)
+		require.Equal(t, holder.Digest(nil), n.Digest(nil))
+	})
+}
+
+func TestAParentIsAskedForBeforeItsChild(t *testing.T) {
+	newsOnly(t, func(t *testing.T, w onNews) {
+		author := lt.NewAuthor("author", 1)
+		blocks := author.Notes(t, 3, "")
+		n, queue := w.add(blocks[0]), make(chan outgoing, 2)
+		n.service.links.mu.Lock()
+		n.service.links.out["holder"] = queue
+		n.service.links.mu.Unlock()
+		ids := []blockID{idOf(blocks[1].Place, blocks[1].Hash), idOf(blocks[2].Place, blocks[2].Hash)}
+		for range 100 {
+			n.service.want("holder", ids, false)
+			require.Equal(t, listMessage(newsWantsNext, ids[:1]), (<-queue).message)
+			require.Equal(t, listMessage(newsWants, ids[1:]), (<-queue).message)
+		}
+	})
+}
+
+func TestASourceThatHasRestartedIsSubscribedToAgain(t *testing.T) {
+	newsOnly(t, func(t *testing.T, w onNews) {
+		source, reader := w.add(), w.add()
+		source.connect(t, reader)
+		time.Sleep(time.Second)
+		source = w.serve(source.host.(*simnet.Node).Restart(), "news/2")
+		source.connect(t, reader)
+		time.Sleep(resubscribeEvery / 2) // The old connection times out.
+
+		author := lt.NewAuthor("author", 1)
+		source.service.queue(arrival{block: author.Notes(t, 1, "")[0]}, "")
+		time.Sleep(time.Second)
+		require.Equal(t, source.Digest(nil), reader.Digest(nil))
 	})
 }
 
