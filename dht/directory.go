@@ -276,6 +276,7 @@ func (d *Directory) keepContacts() {
 		}
 		if age > 0 && age%visitEvery == 0 {
 			d.visit()
+			d.revisitNeighbours()
 			d.tendKad()
 		}
 	}

@@ -103,6 +103,16 @@ func (d *Directory) visit() {
 	}
 }
 
+// revisitNeighbours connects again to the contacts nearest this node, who are asked where it is.
+func (d *Directory) revisitNeighbours() {
+	now := time.Now()
+	for _, c := range d.contacts.nearest(d.contacts.self, quorum, func(c *contact) bool { return c.good(now) }) {
+		if !d.connected(c.ID) {
+			_, _ = d.ask(c.AddrInfo, &request{}) // One that is silent gives way to the next.
+		}
+	}
+}
+
 func (d *Directory) connectedContacts(count int) (chosen []contact) {
 	now, connected := time.Now(), d.host.Network().Peers()
 	mathrand.Shuffle(len(connected), func(i, j int) { connected[i], connected[j] = connected[j], connected[i] })

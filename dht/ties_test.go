@@ -217,6 +217,21 @@ func TestPeersAreStillFoundLongAfterTheirConnectionsClosed(t *testing.T) {
 	})
 }
 
+// Only the peers that are connected to a client can tell where it is, and those nearest to it are asked.
+func TestAClientReturnsToItsNearestPeers(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		w.sparse(nearby, nearby, func() *simnet.Node { return w.network.Add() })
+		client := w.join(asClient)
+		nearest := w.byDistance(peerKey(client.host.ID()))[1]
+		time.Sleep(settlingTime + time.Minute)
+		for range 3 {
+			require.NoError(t, nearest.host.Network().ClosePeer(client.host.ID()))
+			time.Sleep(visitEvery)
+			require.True(t, nearest.connected(client.host.ID()))
+		}
+	})
+}
+
 func TestAVisitDialsAContactThatWasLost(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		a, b := w.start(w.network.Add(), still), w.start(w.network.Add(), still)
