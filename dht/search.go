@@ -23,7 +23,7 @@ const (
 	maxInFlight = 2 * wide
 
 	// firstBudget fits a new connection's congestion window. Each holder sends a different part.
-	firstBudget = 22 << 10
+	firstBudget = 25 << 10
 	// A holder is asked up to maxRounds times for what it named and nobody has sent.
 	// After soloRounds another holder must have named it too, so that one cannot drag a search out.
 	maxRounds   = 8
