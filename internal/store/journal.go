@@ -62,7 +62,7 @@ func (j *journal) restart(base uint64) {
 
 // append returns once the newest version of each key is on disk.
 func (j *journal) append(keys []*versions) error {
-	commit := append(j.buffer[:0], make([]byte, journalHeaderSize)...)
+	commit := j.last.appendTo(j.buffer[:0]) // This keeps room for the header, which needs the size.
 	for _, h := range keys {
 		commit = append(appendRecordKey(commit, h.key, h.newest.write), h.newest.value...)
 	}
