@@ -90,6 +90,8 @@ type Buyer struct {
 	manifests                       manifests
 	// reached says when a seller of each target was last reached.
 	reached *lru.Cache[string, time.Time]
+	// runs says when each target's last call ended, if that needed no transfer.
+	runs *lru.Cache[string, time.Time]
 	// accepting ends when a shutdown begins.
 	accepting context.Context
 	refuse    context.CancelFunc
@@ -105,6 +107,7 @@ func New(cfg Config) (*Buyer, error) {
 	}
 	b := &Buyer{cfg: cfg, open: map[string]*openCall{}, traffic: newTraffic(), unread: newUnread(cfg), manifests: newManifests()}
 	b.reached, _ = lru.New[string, time.Time](targetsRemembered) // It fails only for a size below one.
+	b.runs, _ = lru.New[string, time.Time](targetsRemembered)
 	b.accepting, b.refuse = context.WithCancel(context.Background())
 	b.purchases = work.New(work.Options{Kind: "purchase", Log: cfg.Log, Monitor: cfg.Monitor}, b.resumePurchase)
 	b.lateAnswers = work.New(work.Options{Kind: "late answer", Log: cfg.Log, Monitor: cfg.Monitor}, b.collectLate)

@@ -23,8 +23,8 @@ const mostFetched = 32
 // eachSeller tries the sellers that suit the order, best first. Unless try is done, the seller refused
 // and nothing is owed, so another can be asked. buying lets the catalog put a new seller first, on trial.
 func (b *Buyer) eachSeller(ctx context.Context, o call.Order, buying bool, try func(catalog.Offer) (done bool, err error)) error {
-	reached, _ := b.reached.Peek(o.Target)
-	if buying && b.cfg.Lately != nil && time.Since(reached) < catalog.KeptFor {
+	last, _ := b.runs.Peek(o.Target)
+	if buying && b.cfg.Lately != nil && time.Since(last) < catalog.KeptFor {
 		// The sellers of a moment ago need no search. If none takes the call, the network may have others.
 		try = onceEach(o, try)
 		done, err := b.eachOffer(ctx, remembering{b.cfg.Lately}, o, buying, try)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"hanse/escrow"
 	"hanse/internal/fault"
@@ -87,6 +88,7 @@ func (s *shopping) try(ctx context.Context, offer catalog.Offer) (done bool, err
 			return false, err
 		}
 		s.result, answer = result, result.Answer
+		s.runs.Add(s.order.Target, time.Now())
 		return s.endsWith(offer, answer, s.order.MayRepeat())
 	case s.order.Escrowed():
 		done, err = s.callEscrowed(ctx, s.order, offer, s.open)
@@ -104,6 +106,7 @@ func (s *shopping) try(ctx context.Context, offer catalog.Offer) (done bool, err
 		return true, err
 	}
 	charge := p.record.Payment
+	s.noteRun(s.order.Target, charge)
 	answer, s.failed = p.record.Answer, append(s.failed, p.id)
 	// A Partial charge with no receipt costs nothing if its seller has died, and up to its ceiling if a late answer comes.
 	unsure := charge.Partial && answer.Receipt == nil

@@ -2,7 +2,9 @@ package buy
 
 import (
 	"context"
+	"time"
 
+	"hanse/escrow"
 	"hanse/internal/fault"
 	"hanse/node/call"
 	"hanse/node/catalog"
@@ -14,6 +16,16 @@ type remembering struct{ Catalog }
 func (r remembering) Detail(ctx context.Context, offer catalog.Offer) (catalog.Offer, error) {
 	offer.Remembered = offer.Manifest.Raw
 	return r.Catalog.Detail(ctx, offer)
+}
+
+// noteRun ends a run at a call that took a transfer. Its seller may be an older node, which would take the next
+// payment under another manifest. Such calls wait for a block anyway.
+func (b *Buyer) noteRun(target string, charge escrow.Charge) {
+	if charge.Partial {
+		b.runs.Add(target, time.Now())
+	} else {
+		b.runs.Remove(target)
+	}
 }
 
 // onceEach repeats a seller's refusal, in place of asking again, unless it has published since. Even then

@@ -2,11 +2,14 @@ package buy
 
 import (
 	"testing"
+	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/stretchr/testify/require"
 
 	"hanse/dht"
 	"hanse/dht/manifest"
+	"hanse/escrow"
 	"hanse/node/call"
 	"hanse/node/catalog"
 )
@@ -33,4 +36,14 @@ func TestASellerIsAskedAgainOnlyWhereThatCanHelpAndCannotRunItTwice(t *testing.T
 		}
 		require.Equal(t, c.asked, asked, name)
 	}
+}
+
+func TestACallThatTookATransferEndsARun(t *testing.T) {
+	runs, err := lru.New[string, time.Time](1)
+	require.NoError(t, err)
+	b := &Buyer{runs: runs}
+	b.noteRun("target", escrow.Charge{Partial: true})
+	require.True(t, runs.Contains("target"))
+	b.noteRun("target", escrow.Charge{Scheme: escrow.Exact})
+	require.False(t, runs.Contains("target"))
 }
