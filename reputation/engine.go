@@ -118,7 +118,7 @@ func (e *Engine) Current(ctx context.Context) (*View, error) {
 	e.mu.Lock()
 	lesson := e.lesson
 	e.mu.Unlock()
-	if !closed(lesson) {
+	if !work.IsClosed(lesson) {
 		work.Signal(e.hurry)
 		ctx, cancel := context.WithTimeout(ctx, freshScoresWait)
 		defer cancel()
@@ -143,7 +143,7 @@ func (e *Engine) await(ctx context.Context, done <-chan struct{}) error {
 	case <-e.stopped:
 	case <-ctx.Done():
 	}
-	if closed(done) {
+	if work.IsClosed(done) {
 		return nil
 	}
 	return fault.New("scores_not_ready", "this node has not finished computing its scores; try again shortly")
@@ -229,7 +229,7 @@ func (e *Engine) follow(ctx context.Context, f *follower, tell func(Change)) err
 		changed = changed || first
 		if changed {
 			e.view.Store(e.book.Compute(e.preTrust(), now))
-			if !closed(e.loaded) {
+			if !work.IsClosed(e.loaded) {
 				before = nil
 			}
 			tell(Change{before, e.View(), f.takeVerdicts(e.View())})

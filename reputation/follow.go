@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"hanse/internal/work"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 )
@@ -71,7 +72,7 @@ func newFollower(book *Book, cache *cache, since time.Time) *follower {
 // start takes what the cache has. It comes before the first read.
 func (f *follower) start(stop <-chan struct{}) (failure error) {
 	err := f.cache.load(f.feed, func(chain identity.NodeKey, c *claim) {
-		if failure == nil && !closed(stop) {
+		if failure == nil && !work.IsClosed(stop) {
 			failure = f.take(chain, c, false)
 		}
 	})
@@ -86,14 +87,14 @@ func (f *follower) read(stop <-chan struct{}) (changed bool, err error) {
 		Changed: func(id identity.AgentID) { f.stale[f.enter(id)] = struct{}{} },
 		Add: func(r ledger.Record) {
 			changed, f.taken = true, f.taken+1
-			if err == nil && !closed(stop) {
+			if err == nil && !work.IsClosed(stop) {
 				err = f.add(r)
 			}
 		},
 	}), err)
 	for id := range f.ledger.Preloaded(slices.Values(f.staleIDs())) {
 		changed = true
-		if err != nil || closed(stop) {
+		if err != nil || work.IsClosed(stop) {
 			break
 		}
 		err = f.refresh(f.enter(id))
@@ -107,15 +108,6 @@ func (f *follower) staleIDs() (ids []identity.AgentID) {
 		ids = append(ids, f.book.names.ids[a])
 	}
 	return ids
-}
-
-func closed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }
 
 func (f *follower) enter(id identity.AgentID) agent {

@@ -83,7 +83,7 @@ func inspectCommits(dir string, inTables uint64) (logs commits, err error) {
 			return logs, err
 		}
 		if marked && held.first > reached+1 {
-			return logs, damage(dir, "lacks commits %d to %d: its MANIFEST or a log was cut short, or a file is missing", reached+1, held.first-1)
+			return logs, errLacksCommits(dir, reached+1, held.first-1)
 		}
 		reached = max(reached, held.last)
 		if logs.first == 0 {
@@ -92,9 +92,13 @@ func inspectCommits(dir string, inTables uint64) (logs commits, err error) {
 		logs.last = max(logs.last, held.last)
 	}
 	if reached < mark.Last {
-		return logs, damage(dir, "lacks commits %d to %d: its MANIFEST or a log was cut short, or a file is missing", reached+1, mark.Last)
+		return logs, errLacksCommits(dir, reached+1, mark.Last)
 	}
 	return logs, inspectJournal(dir, reached)
+}
+
+func errLacksCommits(dir string, first, last uint64) error {
+	return damage(dir, "lacks commits %d to %d: its MANIFEST or a log was cut short, or a file is missing", first, last)
 }
 
 // inspectUnlisted looks at the tables that Badger would delete. A crash leaves some, whose commits are elsewhere too.

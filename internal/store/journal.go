@@ -159,7 +159,7 @@ func inspectJournal(dir string, last uint64) error {
 		return err
 	}
 	if held.last.Base > last && held.last.Number > 0 {
-		return damage(dir, "lacks commits %d to %d: its MANIFEST or a log was cut short, or a file is missing", last+1, held.last.Base)
+		return errLacksCommits(dir, last+1, held.last.Base)
 	}
 	if held.last.Base != last {
 		held = journaled{}
