@@ -18,14 +18,14 @@ type Token interface {
 	Requirements(Offer) Requirements
 	// Header is the payment header that answers an offer with a transfer.
 	Header(Offer, Transfer) string
-	// Read parses a payment header, and checks only its form.
-	Read(header string) (Transfer, error)
+	// ReadPayment parses a payment header, and checks only its form.
+	ReadPayment(header string) (Transfer, error)
 
-	// Ready says why no transfer could be settled now, if none could.
-	Ready(context.Context) error
+	// CanSettle says why no transfer could be settled now, if none could.
+	CanSettle(context.Context) error
 	Sign(key *ecdsa.PrivateKey, to common.Address, amount money.Amount, nonce common.Hash, validBefore time.Time) (Transfer, error)
 	// Verify checks that a transfer can be settled, and returns a block at which its nonce was unused. It fails
-	// with a *Refusal, ErrClaimed or ErrUnavailable. The caller checks the recipient and the amount.
+	// with a *Refusal or ErrUsed; any other error is no fault of the payer's. The caller checks the recipient and the amount.
 	Verify(context.Context, Transfer) (since uint64, err error)
 
 	Balance(ctx context.Context, owner common.Address) (money.Amount, error)
@@ -38,6 +38,7 @@ type Token interface {
 // View reads the token as it stood at one block. A chain node forgets a block's state within minutes.
 type View interface {
 	Height() uint64
+	Time() time.Time
 	Balance(ctx context.Context, owner common.Address) (money.Amount, error)
 	// Frozen fails with ErrPaused or ErrBlacklisted if the wallet could not move its money.
 	Frozen(ctx context.Context, wallet common.Address) error
@@ -53,6 +54,8 @@ type View interface {
 }
 
 var (
+	// ErrUsed means that the authorization's nonce was spent or cancelled before we saw it.
+	ErrUsed = errors.New("the authorization has been used or cancelled")
 	// ErrNotShown means that the RPC has shown no event that spends a nonce, where one was looked for.
 	// It may lag, or have pruned those blocks, so this proves nothing.
 	ErrNotShown = errors.New("the RPC has not shown how the authorization was used")

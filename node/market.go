@@ -6,7 +6,6 @@ import (
 
 	"github.com/multiformats/go-multiaddr"
 
-	"hanse/escrow/exact"
 	"hanse/internal/store"
 	"hanse/ledger/identity"
 	"hanse/node/config"
@@ -31,7 +30,7 @@ func (n *Node) startMarket(context.Context) (err error) {
 			Judges: house.Judge, ContestWindow: house.ContestWindow.Duration, RulingWindow: house.RulingWindow.Duration,
 			PayoutLifetime: payoutLifetime, SettleWait: n.wallet.SettleWait, KeepResults: n.Settings.Payments.KeepResults.Duration,
 		},
-		Key: n.keys.Node, Operator: n.keys.Agent, Store: n.store, Ledger: n.ledger, Peers: marketPeers{n}, Book: n.wallet.Book, Chain: n.chain, Token: exact.Token(n.chain, n.rail),
+		Key: n.keys.Node, Operator: n.keys.Agent, Store: n.store, Ledger: n.ledger, Peers: marketPeers{n}, Book: n.wallet.Book, Chain: n.chain, Token: n.rail.AsToken(),
 		Wallet: n.wallet, Seller: n.seller, KeyOf: n.publisher.KeyOf, Notify: n.raiseTaskEvent, Backed: n.people.Backed, Admit: n.trust.Admit, Blocks: n.blocks, Monitor: &n.work, Log: n.Log,
 	})
 	if err != nil {

@@ -93,7 +93,7 @@ func (s *Scheme) verify(ctx context.Context, p promise) (since uint64, err error
 }
 
 func refusalFor(err error) error {
-	if errors.Is(err, x402.ErrUsed) {
+	if errors.Is(err, escrow.ErrUsed) {
 		return escrow.ErrClaimed
 	}
 	if refusal, ok := errors.AsType[*escrow.Refusal](err); ok {

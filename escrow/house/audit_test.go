@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"hanse/escrow"
-	"hanse/escrow/exact"
 	"hanse/escrow/wallet"
 	"hanse/escrow/x402"
 	"hanse/internal/dev/devchain"
@@ -59,7 +58,7 @@ func newWorld(t testing.TB) *world {
 	w.proxy = must[*publicrpc.Proxy](t)(publicrpc.Start(terms.RPC, publicrpc.Limits{}))
 	terms.RPC = w.proxy.URL
 	throughProxy := must[*x402.Rail](t)(x402.New(x402.Config{Chain: terms}))
-	w.auditor = exact.Token(&terms, throughProxy)
+	w.auditor = throughProxy
 	t.Cleanup(func() {
 		require.NoError(t, throughProxy.Close())
 		require.NoError(t, w.rail.Close())

@@ -140,7 +140,7 @@ func (w *Wallet) FindRefund(ctx context.Context, refund Payout, hint common.Hash
 	if err != nil || !used[0] {
 		return false, view.Time(), err
 	}
-	use, err := view.Find(ctx, transfer, hint, refund.Since)
+	use, err := w.Rail.Find(ctx, view, transfer, hint, refund.Since)
 	if err == nil && !view.Final(use, refund.Amount) {
 		err = errShallow
 	}

@@ -96,8 +96,7 @@ func (w *Wallet) CanSettle(ctx context.Context) error {
 	if w.Rail == nil {
 		return ErrNoChain
 	}
-	_, err := w.Rail.Ready(ctx)
-	return err
+	return w.Rail.CanSettle(ctx)
 }
 
 // Sign signs an EIP-712 digest as contracts expect it. Call Reserve first if it lets money leave the wallet.

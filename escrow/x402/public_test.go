@@ -241,12 +241,12 @@ func TestSearchThatIsCutShortGoesOnWhereItStopped(t *testing.T) {
 		}
 		return ""
 	})
-	_, err = view.Find(w.ctx, transfer, common.Hash{}, since)
+	_, err = r.Find(w.ctx, view, transfer, common.Hash{}, since)
 	require.ErrorContains(t, err, "over rate limit")
 
 	rpc.spoilWith(nil)
 	before := rpc.count("eth_getLogs")
-	use, err := view.Find(w.ctx, transfer, common.Hash{}, since)
+	use, err := r.Find(w.ctx, view, transfer, common.Hash{}, since)
 	require.NoError(t, err)
 	require.True(t, use.Pays(transfer))
 	require.Equal(t, 1, rpc.count("eth_getLogs")-before)

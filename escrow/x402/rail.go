@@ -64,7 +64,7 @@ type access struct {
 	log    *slog.Logger
 }
 
-// Rail is an escrow.Rail. It is safe for concurrent use.
+// Rail is an escrow.Rail and an escrow.Token. It is safe for concurrent use.
 type Rail struct {
 	access
 	// sender is nil without a gas key, and remote without a facilitator's URL.
@@ -81,12 +81,10 @@ type Rail struct {
 	// verified spares a transfer that is submitted right after Verify a second simulation.
 	verified *lru.Cache[escrow.Name, verification]
 	payees   *lru.Cache[common.Address, payeeCheck]
-	// searches holds the next block of each View.Find that was cut short.
+	// searches holds the next block of each Find that was cut short.
 	searches *lru.Cache[escrow.Name, uint64]
 	loops    *work.Group
 }
-
-var _ escrow.Rail = (*Rail)(nil)
 
 // waits are the times that tests shorten.
 type waits struct {
@@ -167,6 +165,14 @@ func newRail(config Config, waits waits) (*Rail, error) {
 	return r, nil
 }
 
+// AsToken is nil for a nil Rail, which is that of a node with no chain.
+func (r *Rail) AsToken() escrow.Token {
+	if r == nil {
+		return nil
+	}
+	return r
+}
+
 // Close stops the rail. Calls under way fail, and stored transactions resume with the next New.
 func (r *Rail) Close() error {
 	r.loops.Close()
@@ -220,7 +226,7 @@ func (r *Rail) Submit(ctx context.Context, t escrow.Transfer) error {
 	if simulated {
 		r.watcher.hurry()
 	}
-	if errors.Is(err, ErrUsed) {
+	if errors.Is(err, escrow.ErrUsed) {
 		return nil
 	}
 	return err
@@ -239,7 +245,7 @@ func (r *Rail) simulate(ctx context.Context, t escrow.Transfer, data []byte) (pl
 	case err != nil:
 		return false, err
 	case facts.used.isTrue():
-		return false, ErrUsed
+		return false, escrow.ErrUsed
 	case len(facts.code) == 0 && facts.signature != nil:
 		return false, facts.signature
 	}

@@ -58,6 +58,12 @@ func (r *Rail) Ready(ctx context.Context) (Readiness, error) {
 	return last.Readiness, cmp.Or(last.err, r.problem())
 }
 
+// CanSettle implements escrow.Token.
+func (r *Rail) CanSettle(ctx context.Context) error {
+	_, err := r.Ready(ctx)
+	return err
+}
+
 // Health is Ready for monitoring: a check stands for maxAge, and the last one is the answer if ctx
 // ends before a new one does.
 func (r *Rail) Health(ctx context.Context, maxAge time.Duration) (Readiness, error) {

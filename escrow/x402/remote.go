@@ -109,7 +109,7 @@ func (f *remote) accepts(ctx context.Context, t escrow.Transfer) error {
 	ofOperator := f.noteRefusal(t.To, reason, failure)
 	switch {
 	case reason == reasons.ErrNonceAlreadyUsed:
-		return ErrUsed
+		return escrow.ErrUsed
 	case ofOperator, !reasonCode.MatchString(reason), nobodysFault.MatchString(reason):
 		return failure
 	default:

@@ -2,7 +2,6 @@ package x402
 
 import (
 	"context"
-	"errors"
 	"strings"
 	"time"
 
@@ -23,9 +22,6 @@ const (
 	MaxLifetime = 24 * time.Hour
 )
 
-// ErrUsed means that the authorization's nonce was spent or cancelled before we saw it.
-var ErrUsed = errors.New("the authorization has been used or cancelled")
-
 func invalid(reason, detail string) error { return &escrow.Refusal{Reason: reason, Detail: detail} }
 
 // refusal explains a simulation that reverted, and passes on any other error.
@@ -34,16 +30,14 @@ func (r *Rail) refusal(ctx context.Context, t escrow.Transfer, err error) error 
 	case !ethrpc.Reverted(err):
 		return err
 	case strings.Contains(err.Error(), "authorization is used"):
-		return ErrUsed
+		return escrow.ErrUsed
 	case strings.Contains(err.Error(), "invalid signature"):
 		return invalid(reasons.ErrInvalidSignature, "the token refuses the signature")
 	}
 	return r.blame(ctx, t, err)
 }
 
-// Verify checks that the transfer can be settled now, and returns a block at which its nonce was
-// unused. It fails with ErrUsed or an *escrow.Refusal; any other error is no fault of the payer's.
-// The caller checks the recipient and the amount.
+// Verify implements escrow.Token.
 func (r *Rail) Verify(ctx context.Context, t escrow.Transfer) (since uint64, err error) {
 	data, err := r.encode(t)
 	if err != nil {
@@ -155,7 +149,7 @@ func (k token) judge(t escrow.Transfer, facts payerFacts) error {
 	}
 	switch chainTime := int64(facts.head.Time); {
 	case facts.used.isTrue():
-		return ErrUsed
+		return escrow.ErrUsed
 	case t.ValidBefore < chainTime+int64(settlingTime.Seconds()):
 		return invalid(reasons.ErrValidBeforeExpired, "the authorization has expired by the chain's clock")
 	case t.ValidAfter >= chainTime:

@@ -88,7 +88,7 @@ func TestAuthorizationUsedBeforeItIsSeenBuysNothing(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, escrow.Settled, w.settle(r, transfer, since).State)
 	_, err = r.Verify(w.ctx, transfer)
-	require.ErrorIs(t, err, ErrUsed)
+	require.ErrorIs(t, err, escrow.ErrUsed)
 }
 
 func TestSmartWallets(t *testing.T) {

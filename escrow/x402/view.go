@@ -24,7 +24,7 @@ func receiptOf(ctx context.Context, client *ethrpc.Client, transaction common.Ha
 	return *ptr.OrZero(receipt), err
 }
 
-// UseIn reads from a transaction's receipt how it spent the transfer's nonce, or fails with ErrNotShown.
+// UseIn implements escrow.Token, from the transaction's receipt.
 func (r *Rail) UseIn(ctx context.Context, t escrow.Transfer, transaction common.Hash) (escrow.Use, error) {
 	receipt, err := receiptOf(ctx, r.client, transaction)
 	if err != nil {
@@ -60,7 +60,7 @@ type View struct {
 }
 
 // View returns the newest block's.
-func (r *Rail) View(ctx context.Context) (View, error) {
+func (r *Rail) View(ctx context.Context) (escrow.View, error) {
 	head, err := r.client.Head(ctx)
 	return View{r, head}, err
 }
@@ -134,22 +134,21 @@ func (v View) Trace(ctx context.Context, t escrow.Transfer, hint common.Hash, fi
 	return escrow.Use{}, reached + 1, escrow.ErrNotShown
 }
 
-// Find is Trace up to the view's block. If it fails on the way, the next Find goes on from there.
-func (v View) Find(ctx context.Context, t escrow.Transfer, hint common.Hash, first uint64) (escrow.Use, error) {
-	searches := v.rail.searches
-	if next, begun := searches.Get(t.Name()); begun {
+// Find is the view's Trace, repeated up to its block. If it fails on the way, the next Find goes on from there.
+func (r *Rail) Find(ctx context.Context, v escrow.View, t escrow.Transfer, hint common.Hash, first uint64) (escrow.Use, error) {
+	if next, begun := r.searches.Get(t.Name()); begun {
 		first = next
 	}
 	for {
 		use, next, err := v.Trace(ctx, t, hint, first)
 		if err == nil || next == 0 {
-			searches.Remove(t.Name())
+			r.searches.Remove(t.Name())
 			return use, err
 		}
 		if !errors.Is(err, escrow.ErrNotShown) {
 			return use, err
 		}
-		searches.Add(t.Name(), next)
+		r.searches.Add(t.Name(), next)
 		hint, first = common.Hash{}, next
 	}
 }

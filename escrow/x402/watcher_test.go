@@ -153,7 +153,7 @@ func TestTokenThatNeitherRevertsNorTransfers(t *testing.T) {
 	require.EqualValues(t, 1, receipt.Status)
 
 	_, err = r.Verify(w.ctx, transfer)
-	require.ErrorIs(t, err, ErrUsed)
+	require.ErrorIs(t, err, escrow.ErrUsed)
 	require.NoError(t, r.Submit(w.ctx, transfer))
 	require.Len(t, w.slots(), 1)
 }

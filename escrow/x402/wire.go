@@ -43,6 +43,11 @@ func Requirements(chain network.Chain, o escrow.Offer) types.PaymentRequirements
 	}
 }
 
+// Requirements implements escrow.Token.
+func (r *Rail) Requirements(o escrow.Offer) escrow.Requirements {
+	return Requirements(r.token.Chain, o)
+}
+
 func payment(chain network.Chain, o escrow.Offer, t escrow.Transfer) types.PaymentPayload {
 	signed := evm.ExactEIP3009Payload{Signature: t.Signature.String(), Authorization: authorization(t)}
 	return types.PaymentPayload{X402Version: version, Accepted: Requirements(chain, o), Payload: signed.ToMap()}
@@ -95,6 +100,17 @@ func extraOf(r types.PaymentRequirements) map[string]string {
 // PaymentHeader returns the PAYMENT-SIGNATURE value that answers an offer.
 func PaymentHeader(chain network.Chain, o escrow.Offer, t escrow.Transfer) string {
 	return escrow.EncodeHeader(payment(chain, o, t))
+}
+
+// Header implements escrow.Token.
+func (r *Rail) Header(o escrow.Offer, t escrow.Transfer) string {
+	return PaymentHeader(r.token.Chain, o, t)
+}
+
+// ReadPayment implements escrow.Token.
+func (*Rail) ReadPayment(header string) (escrow.Transfer, error) {
+	transfer, _, err := ReadPayment(header)
+	return transfer, err
 }
 
 // ReadPayment parses a PAYMENT-SIGNATURE value, and fails with an *escrow.Refusal. It checks only

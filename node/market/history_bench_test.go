@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hanse/escrow"
-	"hanse/escrow/exact"
 	"hanse/escrow/x402"
 	"hanse/internal/dev/publicrpc"
 	"hanse/internal/money"
@@ -46,7 +45,7 @@ func newEchoing(b *testing.B, answers *obliging) (*echoing, *publicrpc.Proxy) {
 	rail, err := x402.New(x402.Config{Chain: terms})
 	require.NoError(b, err)
 	b.Cleanup(func() { require.NoError(b, rail.Close()) })
-	e.token = exact.Token(&terms, rail)
+	e.token = rail
 	return e, proxy
 }
 

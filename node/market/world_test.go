@@ -22,7 +22,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hanse/escrow"
-	"hanse/escrow/exact"
 	"hanse/escrow/x402"
 	"hanse/gossip"
 	"hanse/internal/dev/devchain"
@@ -228,7 +227,7 @@ func (s *site) start() {
 	if w.terms != nil {
 		rail, err := x402.New(x402.Config{Chain: *w.terms, GasKey: s.gas, Store: disk})
 		must(err)
-		cfg.Token = exact.Token(w.terms, rail)
+		cfg.Token = rail
 		closers = append(closers, func() { _ = rail.Close() })
 		book.Rail, book.Chain, book.Token = facilitated{rail, w}, w.terms.Network, w.terms.Token
 	}

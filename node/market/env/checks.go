@@ -18,7 +18,7 @@ func (e *Env) CanSettle(ctx context.Context) error {
 	if e.Token == nil {
 		return wire.ErrNoPayments
 	}
-	if err := e.Token.Ready(ctx); err != nil {
+	if err := e.Token.CanSettle(ctx); err != nil {
 		e.Log.Debug("bounties cannot be settled", "error", err)
 		return wire.ErrNoPayments
 	}
@@ -108,7 +108,7 @@ func (e *Env) ReadPayment(header string) (escrow.Transfer, error) {
 	case header == "":
 		return escrow.Transfer{}, wire.ErrPaymentRequired
 	}
-	transfer, err := e.Token.Read(header)
+	transfer, err := e.Token.ReadPayment(header)
 	if err != nil {
 		return transfer, fault.New(wire.CodeMalformed, "%v", err)
 	}

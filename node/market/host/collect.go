@@ -54,7 +54,7 @@ func (h *Host) take(ctx context.Context, t *task.Task, to common.Address, transf
 	since, err := h.env.Token.Verify(ctx, transfer)
 	refused, invalid := errors.AsType[*escrow.Refusal](err)
 	switch {
-	case errors.Is(err, escrow.ErrClaimed):
+	case errors.Is(err, escrow.ErrUsed):
 		return nil, wire.ErrReused("")
 	case invalid && refused.Reason == escrow.ReasonInsufficientBalance:
 		return nil, fault.WithStatus(http.StatusPaymentRequired, "insufficient_funds", "%s", refused.Detail)

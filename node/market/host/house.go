@@ -119,7 +119,7 @@ func (h *Host) Status(ctx context.Context) (Status, error) {
 		if balance, err := h.env.Token.Balance(ctx, wallet); err == nil {
 			status.Balance = &balance
 		}
-		unready = h.env.Token.Ready(ctx)
+		unready = h.env.Token.CanSettle(ctx)
 	}
 	err := h.eachLive(func(rec *record) {
 		t := &rec.Task
