@@ -333,7 +333,7 @@ func TestAClaimStartsTheWaitForTheNext(t *testing.T) {
 
 func TestAnUnansweredCallCountsAgainstItsAllowance(t *testing.T) {
 	buyer, _ := newPair(t)
-	require.NoError(t, buyer.disk.Update(func(tx *store.Tx) error { return escrow.SetAllowance(tx, "token", new(price), new(price)) }))
+	require.NoError(t, buyer.disk.Update(func(tx *store.Tx) error { return escrow.SetLimits(tx, "token", new(price), new(price)) }))
 	in := buyer.intent("1", price)
 	in.Allowance = "token"
 	var call openCall

@@ -81,7 +81,7 @@ func Open(db *store.Store, operatorToken string) (*Tokens, error) {
 		}
 		return errors.Join(
 			tx.Save(recordPrefix+Assistant, record{Name: Assistant, Created: time.Now().UTC()}),
-			escrow.SetAllowance(tx, Assistant, &Default.PerCall, &Default.PerDay))
+			escrow.SetLimits(tx, Assistant, &Default.PerCall, &Default.PerDay))
 	})
 }
 
@@ -138,7 +138,7 @@ func load(db store.Reader, name string) (r record, err error) {
 }
 
 func (r record) token(db store.Reader) (Token, error) {
-	budget, err := escrow.LoadAllowance(db, r.Name)
+	budget, err := escrow.LoadBudget(db, r.Name)
 	return Token{Standing: r.Standing, Budget: budget}, err
 }
 
@@ -159,7 +159,7 @@ func (t *Tokens) change(name string, edit func(r *record, missing error) (Limits
 		if limits.Works != nil {
 			r.Works = *limits.Works
 		}
-		if err := errors.Join(tx.Save(recordPrefix+name, r), escrow.SetAllowance(tx, name, limits.PerCall, limits.PerDay)); err != nil {
+		if err := errors.Join(tx.Save(recordPrefix+name, r), escrow.SetLimits(tx, name, limits.PerCall, limits.PerDay)); err != nil {
 			return err
 		}
 		token, err = r.token(tx)

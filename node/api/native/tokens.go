@@ -103,7 +103,7 @@ func (s *Server) AsToken(handle Handler) http.Handler {
 // allowance shows what the token can really spend, which the node's own budget also bounds.
 func (s *Server) allowance(r *http.Request) (any, error) {
 	name := string(call.AccountOf(r.Context()))
-	own, unread := escrow.LoadAllowance(s.Store, name)
+	own, unread := escrow.LoadBudget(s.Store, name)
 	perCall, left, err := s.Wallet.Book.Room(name)
 	own.PerCall = perCall
 	return Budget{Budget: own, Remaining: left}, cmp.Or(unread, err)
