@@ -2,6 +2,7 @@ package escrow
 
 import (
 	"context"
+	"crypto/cipher"
 	"encoding/json/v2"
 	"errors"
 	"log/slog"
@@ -41,7 +42,7 @@ type Config struct {
 // Book records payments and follows each until the chain has decided it, across restarts.
 type Book struct {
 	cfg    Config
-	sealer sealer
+	sealer cipher.AEAD
 	ctx    context.Context
 	stop   context.CancelFunc
 	// settling has the undecided payments.
@@ -54,11 +55,7 @@ type Book struct {
 
 // Open takes up every payment that was left unsettled.
 func Open(cfg Config) (*Book, error) {
-	sealer, err := newSealer(cfg.Secret)
-	if err != nil {
-		return nil, err
-	}
-	b := &Book{cfg: cfg, sealer: sealer, following: map[Ref]*follower{}}
+	b := &Book{cfg: cfg, sealer: newSealer(cfg.Secret), following: map[Ref]*follower{}}
 	if err := cfg.Store.Update(b.adoptLimits); err != nil {
 		return nil, err
 	}

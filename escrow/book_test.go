@@ -21,6 +21,7 @@ import (
 // scriptedRail decides transfers when the test says so, which lets midnight pass on virtual time.
 // The tests of node/call run the same Book on a real EVM.
 type scriptedRail struct {
+	Rail
 	submits  atomic.Int32
 	outcomes chan State
 }

@@ -1,6 +1,10 @@
 package escrow
 
 import (
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/hkdf"
+	"crypto/sha256"
 	"errors"
 	"time"
 
@@ -44,6 +48,10 @@ type Payment struct {
 // Ref finds the payment again.
 func (p Payment) Ref() Ref { return RefOf(p.Kind, p.Transfer.Name()) }
 
+// PaidEarlier reports whether a settled payment's nonce may have been spent before this record was made,
+// as by another copy of the node. Its payee is then not to blame for what became of the request.
+func (p Payment) PaidEarlier() bool { return p.Outcome.State == Settled && p.Outcome.Block <= p.Since }
+
 // ErrClaimed means that the payment's name is already tied to a request.
 var ErrClaimed = errors.New("the payment is already recorded")
 
@@ -58,12 +66,31 @@ func mayReplace(old, next Payment) bool {
 	return next.Kind == Payout && old.Outcome.State == Expired && old.Request == next.Request
 }
 
+// storedPayment is a Payment on disk. Its signature is encrypted, since whoever holds one can submit it.
+type storedPayment struct {
+	Payment
+	Sealed []byte `json:"sealed,omitzero"`
+}
+
+func newSealer(secret []byte) cipher.AEAD {
+	// These fail only for a key of another size.
+	key, _ := hkdf.Key(sha256.New, secret, nil, "hanse/stored-authorizations", 32)
+	block, _ := aes.NewCipher(key)
+	sealer, _ := cipher.NewGCMWithRandomNonce(block)
+	return sealer
+}
+
+var errSealed = errors.New("a stored authorization cannot be decrypted: keys/agent.key is not the one that this node ran with")
+
 func (b *Book) loadPayment(r store.Reader, ref Ref) (Payment, error) {
 	stored, err := store.Load[storedPayment](r, paymentPrefix+string(ref))
-	if err != nil {
-		return Payment{}, err
+	if err != nil || stored.Sealed == nil {
+		return stored.Payment, err
 	}
-	return b.sealer.open(stored)
+	if stored.Transfer.Signature, err = b.sealer.Open(nil, nil, stored.Sealed, []byte(stored.Ref())); err != nil {
+		return stored.Payment, errSealed
+	}
+	return stored.Payment, nil
 }
 
 func (b *Book) savePayment(tx *store.Tx, p Payment) error {
@@ -72,5 +99,10 @@ func (b *Book) savePayment(tx *store.Tx, p Payment) error {
 	} else {
 		tx.Delete(unsettledPrefix + string(p.Ref()))
 	}
-	return tx.Save(paymentPrefix+string(p.Ref()), b.sealer.seal(p))
+	stored := storedPayment{Payment: p}
+	if len(p.Transfer.Signature) > 0 {
+		stored.Sealed = b.sealer.Seal(nil, nil, p.Transfer.Signature, []byte(p.Ref()))
+		stored.Transfer.Signature = nil
+	}
+	return tx.Save(paymentPrefix+string(p.Ref()), stored)
 }

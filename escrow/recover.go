@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,18 +30,11 @@ const (
 	recoveryPoll     = 2 * time.Second
 	// recoveryWait is how long a purchase waits for the first reading of the logs.
 	recoveryWait = 20 * time.Second
+	noLimit      = time.Duration(math.MaxInt64)
 )
 
 // channelCollector takes deposits, which are not spending: a channel counts what its calls were charged.
 var channelCollector = common.HexToAddress(batch.ERC3009DepositCollectorAddress)
-
-// History is a Rail that can read the token's past.
-type History interface {
-	// BlockBefore returns the height of the last block older than t, or zero.
-	BlockBefore(ctx context.Context, t time.Time) (uint64, error)
-	// PaidBy reads the authorizations that a payer used, from a block on, as far as one query goes.
-	PaidBy(ctx context.Context, payer common.Address, first uint64) (Stretch, error)
-}
 
 // Stretch is what a payer did in some blocks.
 type Stretch struct {
@@ -101,23 +95,32 @@ type logReader struct {
 	everRan atomic.Bool
 }
 
-// gate holds callers back while it is shut. Only one goroutine at a time may shut or open it.
+// gate holds callers back while it is shut. It starts open.
 type gate struct{ opening atomic.Pointer[chan struct{}] }
 
-func (g *gate) opened() chan struct{} { return *g.opening.Load() }
+func (g *gate) isOpen() bool { return g.opening.Load() == nil }
 
-func (g *gate) isOpen() bool { return work.IsClosed(g.opened()) }
+func (g *gate) shut() { g.opening.CompareAndSwap(nil, new(make(chan struct{}))) }
 
-func (g *gate) shut() {
-	if g.opening.Load() == nil || g.isOpen() {
-		g.opening.Store(new(make(chan struct{})))
+func (g *gate) open() {
+	if opening := g.opening.Swap(nil); opening != nil {
+		close(*opening)
 	}
 }
 
-func (g *gate) open() {
-	if !g.isOpen() {
-		close(g.opened())
+// await returns refusal if the gate stays shut until ctx ends or limit has passed.
+func (g *gate) await(ctx context.Context, limit time.Duration, refusal error) error {
+	opening := g.opening.Load()
+	if opening == nil {
+		return nil
 	}
+	select {
+	case <-*opening:
+		return nil
+	case <-ctx.Done():
+	case <-time.After(limit):
+	}
+	return refusal
 }
 
 // Recover is NoteRestore for an open Book, whose store has proved to be an old copy. It must not run beside Close.
@@ -138,8 +141,7 @@ func (b *Book) startRecovery() error {
 		return err
 	}
 	_, err = b.cfg.Store.Get(recoveryKey)
-	_, canRead := b.cfg.Rail.(History)
-	if errors.Is(err, store.ErrNotFound) || err == nil && !canRead {
+	if errors.Is(err, store.ErrNotFound) || err == nil && b.cfg.Rail == nil {
 		b.reader.expired.open()
 		b.reader.caughtUp.open()
 		return nil
@@ -176,12 +178,11 @@ func (b *Book) recover(ctx context.Context, _ string) error {
 
 // readOn stores the payments of one more stretch. The first stretch only finds where to begin.
 func (b *Book) readOn(ctx context.Context, r recovery) (Stretch, error) {
-	history := b.cfg.Rail.(History)
 	if r.Next == 0 {
-		first, err := history.BlockBefore(ctx, r.Since)
+		first, err := b.cfg.Rail.BlockBefore(ctx, r.Since)
 		return Stretch{Next: max(first, 1)}, err
 	}
-	stretch, errUnread := history.PaidBy(ctx, r.Wallet, r.Next)
+	stretch, errUnread := b.cfg.Rail.PaidBy(ctx, r.Wallet, r.Next)
 	allowances, err := store.Keys(b.cfg.Store, allowancePrefix)
 	if err := errors.Join(errUnread, err); err != nil {
 		return stretch, err
@@ -262,20 +263,7 @@ func (b *Book) AwaitRecovery() error {
 	if err := b.confirm(); err != nil {
 		return err
 	}
-	return b.await(&b.reader.caughtUp, errRecovering)
-}
-
-func (b *Book) await(g *gate, refusal error) error {
-	if g.isOpen() {
-		return nil
-	}
-	select {
-	case <-g.opened():
-		return nil
-	case <-b.ctx.Done():
-	case <-time.After(recoveryWait):
-	}
-	return refusal
+	return b.reader.caughtUp.await(b.ctx, recoveryWait, errRecovering)
 }
 
 // Recovered finds a payment that the wallet made between a backup and its restore, by the start of
@@ -290,7 +278,7 @@ func (b *Book) Recovered(payer common.Address, nonceStart []byte) (Payment, erro
 			return paid, err
 		}
 		// A seller may hold a lost try that it has yet to collect, under another nonce than the next try's.
-		if err := b.await(&b.reader.expired, errLostSignatures); err != nil {
+		if err := b.reader.expired.await(b.ctx, recoveryWait, errLostSignatures); err != nil {
 			return Payment{}, err
 		}
 	}
@@ -326,10 +314,8 @@ func (b *Book) unusedAt(p Payment) (uint64, error) {
 		return p.Since, nil
 	}
 	_ = b.confirm() // Whichever copy sends a payout, its nonce lets it through once.
-	select {
-	case <-b.reader.caughtUp.opened():
-	case <-b.ctx.Done():
-		return 0, b.ctx.Err()
+	if err := b.reader.caughtUp.await(b.ctx, noLimit, work.ErrClosed); err != nil {
+		return 0, err
 	}
 	earlier, err := store.Load[Payment](b.cfg.Store, recoveredPrefix+string(p.Transfer.Name()))
 	if errors.Is(err, store.ErrNotFound) {

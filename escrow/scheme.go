@@ -129,8 +129,6 @@ type Proof struct {
 	// Charge has the name, the parties and the ceiling. The seller adds the request id.
 	Charge
 	Extra map[string]string
-	// Peer is the node that sent it, or empty.
-	Peer string
 	// Signed is what the scheme parsed, for its own use in Accept.
 	Signed any
 	// Split is added by the seller.

@@ -3,6 +3,7 @@ package escrow
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -73,16 +74,7 @@ func (b *Book) decide(ctx context.Context, ref Ref, f *follower) error {
 	submitting, stopSubmitting := context.WithCancel(ctx)
 	var submitter sync.WaitGroup
 	if p.Kind != Spending {
-		submitter.Go(func() {
-			if p.Held {
-				select {
-				case <-f.released:
-				case <-submitting.Done():
-					return
-				}
-			}
-			b.keepSubmitting(submitting, p)
-		})
+		submitter.Go(func() { b.keepSubmitting(submitting, p, f.released) })
 	}
 	outcome, err := b.cfg.Rail.Await(ctx, p.Transfer, p.Since)
 	stopSubmitting()
@@ -109,8 +101,24 @@ func (b *Book) decide(ctx context.Context, ref Ref, f *follower) error {
 	})
 }
 
+// untracedOutcome settles a payment of this node's own with no transaction: only its key can have spent
+// the nonce, so the money has left. Someone else's may have gone anywhere, and stays pending.
+func untracedOutcome(p Payment) (Outcome, error) {
+	if p.Kind == Income {
+		return Outcome{}, fmt.Errorf("%w: set payments.rpc to one that has the logs from block %d on", ErrUntraced, p.Since)
+	}
+	return Outcome{State: Settled, Block: p.Since, Time: time.Now().UTC()}, nil
+}
+
 // keepSubmitting never gives up on an error: only the chain can say that a transfer failed.
-func (b *Book) keepSubmitting(ctx context.Context, p Payment) {
+func (b *Book) keepSubmitting(ctx context.Context, p Payment, released <-chan struct{}) {
+	if p.Held {
+		select {
+		case <-released:
+		case <-ctx.Done():
+			return
+		}
+	}
 	backoff := work.Backoff{First: firstResubmit, Max: slowestResubmit}
 	for {
 		pause := resubmitAccepted

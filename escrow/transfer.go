@@ -3,6 +3,7 @@ package escrow
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -59,6 +60,10 @@ type Outcome struct {
 	Time time.Time `json:"time,omitzero"`
 }
 
+// ErrUntraced means that an authorization is over and its nonce is spent, but that the RPC does not
+// show on what. It has pruned those blocks, or the nonce was spent long before the payment was recorded.
+var ErrUntraced = errors.New("the payment's nonce is spent, and the RPC does not show on what")
+
 // Rail moves transfers on one chain and token. It is safe for concurrent use.
 type Rail interface {
 	// Submit hands a transfer to the facilitator. Calling it again, also after a restart, sends
@@ -68,4 +73,8 @@ type Rail interface {
 	// transfer. The nonce was unused at block since. Await rides out RPC failures and
 	// reorganisations, and fails only when ctx ends, or with ErrUntraced.
 	Await(ctx context.Context, t Transfer, since uint64) (Outcome, error)
+	// BlockBefore returns the height of the last block older than t, or zero.
+	BlockBefore(ctx context.Context, t time.Time) (uint64, error)
+	// PaidBy reads the authorizations that a payer used, from a block on, as far as one query goes.
+	PaidBy(ctx context.Context, payer common.Address, first uint64) (Stretch, error)
 }

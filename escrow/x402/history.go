@@ -13,14 +13,12 @@ import (
 	"hanse/internal/money"
 )
 
-var _ escrow.History = (*Rail)(nil)
-
-// BlockBefore implements escrow.History.
+// BlockBefore implements escrow.Rail.
 func (r *Rail) BlockBefore(ctx context.Context, t time.Time) (uint64, error) {
 	return r.client.BlockBefore(ctx, t)
 }
 
-// PaidBy implements escrow.History.
+// PaidBy implements escrow.Rail.
 func (r *Rail) PaidBy(ctx context.Context, payer common.Address, first uint64) (escrow.Stretch, error) {
 	filter := r.token.events([]common.Hash{usedTopic, transferTopic}, []common.Hash{addressWord(payer)})
 	page, err := r.readOn(ctx, filter, first)

@@ -45,7 +45,7 @@ func (s *Seller) executePaid(ctx context.Context, in Incoming) (call.Reply, erro
 		return call.Reply{}, fault.New("invalid_payment", "%v", unreadable)
 	}
 	p := payment{Proof: proof, scheme: scheme, secret: proof.Extra[call.SecretMember], hungUp: in.Request.HungUp}
-	p.salt, p.Peer = call.SaltOf(p.secret), in.Peer
+	p.salt = call.SaltOf(p.secret)
 	p.Request = call.RequestID(s.node, p.Name, p.secret)
 
 	// Copies of one payment take turns, so that only the first is admitted or asks the chain.
