@@ -65,21 +65,12 @@ func (r *Report) Fail(code, task, format string, args ...any) {
 }
 
 // Audit checks every open deposit against the token's state, and a sample of the finished ones, so that
-// its cost does not grow with the house's history. debts must be no older than the view. wallet is the one
-// that the house names now, or zero.
-func Audit(ctx context.Context, view escrow.View, memory *store.Store, wallet common.Address, debts []Debt) (Report, error) {
-	return (&audit{view: view, memory: memory}).run(ctx, wallet, debts)
-}
-
-// FullAudit is Audit of every deposit. It keeps its progress, so one that is cut short can be run again.
-func FullAudit(ctx context.Context, view escrow.View, memory *store.Store, wallet common.Address, debts []Debt) (Report, error) {
-	return (&audit{view: view, memory: memory, full: true}).run(ctx, wallet, debts)
-}
-
-type audit struct {
-	view   escrow.View
-	memory *store.Store
-	full   bool
+// its cost does not grow with the house's history.
+type Audit struct {
+	View   escrow.View
+	Memory *store.Store
+	// Full checks every deposit. It keeps its progress, so one that is cut short can be run again.
+	Full bool
 }
 
 // purse is a wallet of the house at the audit's block.
@@ -89,8 +80,9 @@ type purse struct {
 	frozen error
 }
 
-func (a *audit) run(ctx context.Context, wallet common.Address, debts []Debt) (Report, error) {
-	files, err := loadFiles(a.memory, debts)
+// Run takes debts that are no older than the view. wallet is the one that the house names now, or zero.
+func (a Audit) Run(ctx context.Context, wallet common.Address, debts []Debt) (Report, error) {
+	files, err := loadFiles(a.Memory, debts)
 	if err != nil {
 		return Report{}, err
 	}
@@ -105,10 +97,10 @@ func (a *audit) run(ctx context.Context, wallet common.Address, debts []Debt) (R
 	if err := a.trace(ctx, wallet, files); err != nil {
 		return Report{}, err
 	}
-	return judge(a.view.Height(), wallet, purses, files), nil
+	return judge(a.View.Height(), wallet, purses, files), nil
 }
 
-func (a *audit) readPurses(ctx context.Context, wallet common.Address, debts []Debt) (map[common.Address]purse, error) {
+func (a Audit) readPurses(ctx context.Context, wallet common.Address, debts []Debt) (map[common.Address]purse, error) {
 	purses := map[common.Address]purse{}
 	if wallet != (common.Address{}) {
 		purses[wallet] = purse{}
@@ -117,11 +109,11 @@ func (a *audit) readPurses(ctx context.Context, wallet common.Address, debts []D
 		purses[debts[i].Deposit.To] = purse{}
 	}
 	for owner := range purses {
-		balance, err := a.view.Balance(ctx, owner)
+		balance, err := a.View.Balance(ctx, owner)
 		if err != nil {
 			return nil, err
 		}
-		frozen := a.view.Frozen(ctx, owner)
+		frozen := a.View.Frozen(ctx, owner)
 		if frozen != nil && !errors.Is(frozen, escrow.ErrPaused) && !errors.Is(frozen, escrow.ErrBlacklisted) {
 			return nil, frozen
 		}
@@ -131,35 +123,35 @@ func (a *audit) readPurses(ctx context.Context, wallet common.Address, debts []D
 }
 
 // readNonces asks the token which deposits have arrived and left. The house's word stands for those that are not asked about.
-func (a *audit) readNonces(ctx context.Context, files []*file) error {
-	asked := toRead(files, a.view.Height(), a.full)
+func (a Audit) readNonces(ctx context.Context, files []*file) error {
+	asked := toRead(files, a.View.Height(), a.Full)
 	var nonces []escrow.Transfer
 	for _, f := range asked {
 		nonces = append(nonces, f.Deposit, wallet.ExitOf(f.Deposit))
 	}
-	used, err := a.view.Used(ctx, nonces...)
+	used, err := a.View.Used(ctx, nonces...)
 	if err != nil {
 		return err
 	}
 	var changed []*file
 	for i, f := range asked {
 		before := f.fact
-		f.noteNonces(a.view, used[2*i], used[2*i+1])
+		f.noteNonces(a.View, used[2*i], used[2*i+1])
 		if f.fact != before {
 			changed = append(changed, f)
 		}
 	}
-	return saveFacts(a.memory, a.view, changed...)
+	return saveFacts(a.Memory, a.View, changed...)
 }
 
 // trace reads where the money of some deposits went.
-func (a *audit) trace(ctx context.Context, wallet common.Address, files []*file) error {
+func (a Audit) trace(ctx context.Context, wallet common.Address, files []*file) error {
 	key := fmt.Sprintf("%s%x", auditedPrefix, wallet[:])
-	audited, err := store.OrZero(store.Load[uint64](a.memory, key))
+	audited, err := store.OrZero(store.Load[uint64](a.Memory, key))
 	if err != nil {
 		return err
 	}
-	chosen := toTrace(files, audited, a.full)
+	chosen := toTrace(files, audited, a.Full)
 	tracing, ctx := errgroup.WithContext(ctx)
 	tracing.SetLimit(tracers)
 	for _, f := range chosen {
@@ -168,17 +160,17 @@ func (a *audit) trace(ctx context.Context, wallet common.Address, files []*file)
 	if err := tracing.Wait(); err != nil || len(chosen) == 0 && audited > 0 {
 		return err
 	}
-	return a.memory.Save(key, a.view.Height())
+	return a.Memory.Save(key, a.View.Height())
 }
 
-func (a *audit) traceOne(ctx context.Context, f *file) error {
+func (a Audit) traceOne(ctx context.Context, f *file) error {
 	for {
 		before := f.fact
-		err := f.traceOn(ctx, a.view)
+		err := f.traceOn(ctx, a.View)
 		if f.fact != before {
-			err = errors.Join(err, saveFacts(a.memory, a.view, f))
+			err = errors.Join(err, saveFacts(a.Memory, a.View, f))
 		}
-		if err != nil || !a.full || f.fact.Next == 0 {
+		if err != nil || !a.Full || f.fact.Next == 0 {
 			return err
 		}
 	}

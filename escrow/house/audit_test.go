@@ -110,7 +110,7 @@ func (w *world) seal(blocks int) {
 
 func (w *world) audit(full bool) Report {
 	view := must[escrow.View](w)(w.auditor.View(w.Context()))
-	return must[Report](w)((&audit{view, w.memory, full}).run(w.Context(), addressOf(w.vault), w.debts))
+	return must[Report](w)(Audit{view, w.memory, full}.Run(w.Context(), addressOf(w.vault), w.debts))
 }
 
 func codes(r Report) (codes []string) {
@@ -238,7 +238,7 @@ func BenchmarkFirstAudit(b *testing.B) {
 	for b.Loop() {
 		memory := must[*store.Store](b)(store.OpenMemory())
 		view := must[escrow.View](b)(w.auditor.View(b.Context()))
-		require.Empty(b, must[Report](b)(Audit(b.Context(), view, memory, addressOf(w.vault), w.debts)).Findings)
+		require.Empty(b, must[Report](b)(Audit{View: view, Memory: memory}.Run(b.Context(), addressOf(w.vault), w.debts)).Findings)
 		require.NoError(b, memory.Close())
 	}
 	b.ReportMetric(float64(w.proxy.TakeCounts().Calls)/float64(b.N), "RPC-calls/op")

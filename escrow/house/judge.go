@@ -2,6 +2,7 @@ package house
 
 import (
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 
 	"hanse/escrow"
 	"hanse/internal/money"
+	"hanse/internal/store"
 )
 
 // clockSlack is how far a house's clock may differ from the payment chain's.
@@ -90,4 +92,30 @@ func (f *file) released() bool {
 	exit := f.fact.Exit
 	inTime := exit.Time.Sub(f.fact.Arrival.Time) >= f.Wait-clockSlack
 	return exit.Amount == f.Deposit.Amount && exit.To == f.Payee && f.Payee != common.Address{} && inTime
+}
+
+// Cleared counts the finished deposits that audits no longer look at.
+type Cleared struct {
+	Released, Refunded, Untraced int
+}
+
+// Take counts a debt, unless it is open or this node knows of anything against it. It asks nothing of the payment chain.
+func (c *Cleared) Take(memory *store.Store, debt Debt) (taken bool) {
+	files, err := loadFiles(memory, []Debt{debt})
+	if err != nil || !files[0].calledFinished(math.MaxUint64) {
+		return false
+	}
+	r := judge(math.MaxUint64, debt.Deposit.To, nil, files)
+	if len(r.Findings) > 0 {
+		return false
+	}
+	*c = Cleared{c.Released + r.Released, c.Refunded + r.Refunded, c.Untraced + r.Untraced}
+	return true
+}
+
+// Include adds the deposits that the audit was not given.
+func (r *Report) Include(c Cleared) {
+	r.Released += c.Released
+	r.Refunded += c.Refunded
+	r.Untraced += c.Untraced
 }

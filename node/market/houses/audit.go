@@ -111,7 +111,7 @@ func (hs *Houses) checkOpen(ctx context.Context, a *audited, view escrow.View, w
 	if err != nil {
 		return house.Report{}, err
 	}
-	report, err := house.Audit(ctx, view, hs.env.Store, wallet, hs.debtsOf(ctx, trails))
+	report, err := house.Audit{View: view, Memory: hs.env.Store}.Run(ctx, wallet, hs.debtsOf(ctx, trails))
 	report.Include(cleared)
 	addBroken(&report, trails)
 	return report, err
@@ -124,7 +124,7 @@ func (hs *Houses) checkAll(ctx context.Context, a *audited, view escrow.View, wa
 		return house.Report{}, err
 	}
 	trails := d.copyTrails()
-	report, err := house.FullAudit(ctx, view, hs.env.Store, wallet, hs.debtsOf(ctx, trails))
+	report, err := house.Audit{View: view, Memory: hs.env.Store, Full: true}.Run(ctx, wallet, hs.debtsOf(ctx, trails))
 	if err != nil {
 		return report, err
 	}
