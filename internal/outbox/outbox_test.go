@@ -65,6 +65,6 @@ func TestOutboxBacksOffKeepsOrderAndOutlivesItsProcess(t *testing.T) {
 		stop()
 		require.Equal(t, map[recipient][]byte{up: want, down: want}, got)
 		require.Empty(t, box.first)
-		require.Zero(t, box.Lanes.Len())
+		require.Empty(t, box.Lanes.Keys())
 	})
 }

@@ -17,7 +17,7 @@ type Stuck struct {
 	Reason   string    `json:"reason"`
 }
 
-// Monitor knows all the queues of one node. The zero Monitor is ready, and a nil one lists nothing.
+// Monitor knows all the queues of one node. The zero Monitor is ready.
 type Monitor struct {
 	mu     sync.Mutex
 	queues []func() []Stuck
@@ -34,9 +34,6 @@ func (m *Monitor) watch(stuck func() []Stuck) {
 
 // Stuck lists the stuck work of every queue, oldest first.
 func (m *Monitor) Stuck() []Stuck {
-	if m == nil {
-		return nil
-	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	var all []Stuck

@@ -8,10 +8,15 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
+	"math"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
 var (
@@ -41,7 +46,7 @@ type Options struct {
 type Queue[K comparable] struct {
 	opts    Options
 	attempt func(context.Context, K) error
-	slots   chan struct{}
+	slots   *semaphore.Weighted
 	group   *Group
 
 	// mu guards jobs, and the fields of each job.
@@ -81,10 +86,8 @@ type Status struct {
 func New[K comparable](opts Options, attempt func(context.Context, K) error) *Queue[K] {
 	opts.Backoff.First = cmp.Or(opts.Backoff.First, 100*time.Millisecond)
 	opts.Backoff.Max = cmp.Or(opts.Backoff.Max, time.Minute)
-	q := &Queue[K]{opts: opts, attempt: attempt, group: NewGroup(), jobs: map[K]*job{}}
-	if opts.Limit > 0 {
-		q.slots = make(chan struct{}, opts.Limit)
-	}
+	slots := semaphore.NewWeighted(cmp.Or(int64(opts.Limit), math.MaxInt64))
+	q := &Queue[K]{opts: opts, attempt: attempt, slots: slots, group: NewGroup(), jobs: map[K]*job{}}
 	opts.Monitor.watch(q.stuck)
 	return q
 }
@@ -109,15 +112,10 @@ type Scanner interface {
 
 // Resume starts the work of every record under a prefix. keyOf is given what follows the prefix.
 func (q *Queue[K]) Resume(records Scanner, prefix string, keyOf func(string) K) error {
-	keys := map[K]bool{}
-	err := records.Scan(prefix, "", func(stored string, _ []byte) error {
-		keys[keyOf(strings.TrimPrefix(stored, prefix))] = true
+	return records.Scan(prefix, "", func(stored string, _ []byte) error {
+		q.Start(keyOf(strings.TrimPrefix(stored, prefix)))
 		return nil
 	})
-	for key := range keys {
-		q.Start(key)
-	}
-	return err
 }
 
 func (q *Queue[K]) start(key K, first func(context.Context) error, hurry bool) bool {
@@ -145,7 +143,7 @@ func (q *Queue[K]) run(key K, j *job, first func(context.Context) error) {
 	}
 	ctx := context.WithValue(q.group.Life, jobKey{}, j)
 	backoff := q.opts.Backoff
-	for q.acquire() {
+	for q.slots.Acquire(q.group.Life, 1) == nil {
 		request := j.begin()
 		var err error
 		if first != nil {
@@ -154,7 +152,7 @@ func (q *Queue[K]) run(key K, j *job, first func(context.Context) error) {
 		} else {
 			err = q.attempt(ctx, key)
 		}
-		q.release()
+		q.slots.Release(1)
 
 		switch {
 		case err == nil:
@@ -186,23 +184,6 @@ func (q *Queue[K]) run(key K, j *job, first func(context.Context) error) {
 func growStack() {
 	var room [24 << 10]byte
 	runtime.KeepAlive(&room)
-}
-
-// acquire waits for a turn under the limit. It reports false once the queue is closed.
-func (q *Queue[K]) acquire() bool {
-	if q.slots != nil {
-		select {
-		case q.slots <- struct{}{}:
-		case <-q.group.Life.Done():
-		}
-	}
-	return q.group.Life.Err() == nil
-}
-
-func (q *Queue[K]) release() {
-	if q.slots != nil {
-		<-q.slots
-	}
 }
 
 // finish forgets the job, unless it was started again during its attempt.
@@ -349,30 +330,22 @@ func (q *Queue[K]) Status(key K) Status {
 	return snapshot.Status
 }
 
-// Len counts the keys that have work.
-func (q *Queue[K]) Len() int {
+// Keys lists those that have work.
+func (q *Queue[K]) Keys() []K {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return len(q.jobs)
+	return slices.Collect(maps.Keys(q.jobs))
 }
 
 // Drain waits until no key has work, or ctx ends. The caller stops taking new work first.
 func (q *Queue[K]) Drain(ctx context.Context) {
-	for {
-		key, ok := q.anyKey()
-		if !ok || q.Wait(ctx, key) != nil {
-			return
+	for keys := q.Keys(); len(keys) > 0; keys = q.Keys() {
+		for _, key := range keys {
+			if q.Wait(ctx, key) != nil {
+				return
+			}
 		}
 	}
-}
-
-func (q *Queue[K]) anyKey() (key K, ok bool) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for key := range q.jobs {
-		return key, true
-	}
-	return key, false
 }
 
 // Close interrupts the attempts and waits for them to return.

@@ -129,7 +129,7 @@ func (a *Agent) begin(ctx context.Context, q Question) error {
 
 // plan makes every refusal that is free.
 func (a *Agent) plan(ctx context.Context, q Question) (k Ask, err error) {
-	if open := a.asks.Len(); open >= maxOpenAsks {
+	if open := len(a.asks.Keys()); open >= maxOpenAsks {
 		return k, fault.New("busy", "this node has %d jobs open", open)
 	}
 	info, err := a.info(ctx)
