@@ -83,7 +83,7 @@ func (w *world) move(key *ecdsa.PrivateKey, to common.Address, nonce common.Hash
 
 // deposit adds debts. With a recipient, each then leaves for it, and the house calls it released to the worker.
 func (w *world) deposit(count int, recipient common.Address) {
-	first, since := len(w.debts), must[uint64](w)(w.rail.Head(w.Context()))
+	first, since := len(w.debts), must[escrow.View](w)(w.rail.View(w.Context())).Height()
 	w.debts = append(w.debts, make([]Debt, count)...)
 	var all errgroup.Group
 	all.SetLimit(256)
@@ -216,7 +216,7 @@ func TestDepositThatTheRPCHasNotShownIsNotRefused(t *testing.T) {
 	w.deposit(1, common.Address{})
 	d := w.debts[0]
 	w.chain.Pause()
-	head := must[uint64](t)(w.rail.Head(t.Context()))
+	head := must[escrow.View](t)(w.rail.View(t.Context())).Height()
 	w.proxy.Set(publicrpc.Limits{Lag: head - d.Arrival.Block + 4})
 	_, err := holdsNow(t.Context(), w.auditor, d.Deposit, d.Arrival.Transaction)
 	require.ErrorIs(t, err, escrow.ErrNotShown)

@@ -89,11 +89,11 @@ func (w *Wallet) covers(ctx context.Context, holds map[common.Hash]hold, amount 
 	if w.Rail == nil {
 		return 0, ErrNoChain
 	}
-	funds := Funds{Address: w.Address()}
-	funds.Balance, head, err = w.Rail.Funds(ctx, funds.Address)
+	balance, block, err := w.Rail.Funds(ctx, w.Address())
 	if err != nil {
 		return 0, errUnreadable(err)
 	}
+	funds := Funds{Address: w.Address(), Balance: balance}
 	w.addArrivals(holds, funds.Address)
 	for _, h := range holds {
 		funds.Held = min(funds.Held+h.amount, money.Max)
@@ -112,7 +112,7 @@ func (w *Wallet) covers(ctx context.Context, holds map[common.Hash]hold, amount 
 		return 0, fault.New("insufficient_funds", "this takes %s, and of the wallet's %s, %s is held for hosted agents, refunds and payments under way",
 			amount, funds.Balance, funds.Held)
 	}
-	return head, nil
+	return block.Height(), nil
 }
 
 // readFunds judges the balance and each hold at one block. The holds must have been listed before it is called.
@@ -135,9 +135,6 @@ func (w *Wallet) readFunds(ctx context.Context, address common.Address, holds ma
 		if h.source != nil {
 			transfers = append(transfers, *h.source)
 		}
-	}
-	if len(transfers) == 0 {
-		return funds, nil
 	}
 	used, err := view.Used(ctx, transfers...)
 	if err != nil {

@@ -68,7 +68,7 @@ func (w *Wallet) Sweep(ctx context.Context, least money.Amount) ([]Funds, error)
 
 func (w *Wallet) sweep(ctx context.Context, funds *Funds) error {
 	amount := funds.Free()
-	head, err := w.Rail.Head(ctx)
+	head, err := w.Rail.Client().Head(ctx)
 	if err == nil {
 		err = w.CanSettle(ctx)
 	}
@@ -77,7 +77,7 @@ func (w *Wallet) sweep(ctx context.Context, funds *Funds) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, w.SettleWait)
 	defer cancel()
-	outcome, err := w.PayOut(ctx, Payout{For: "sweep/" + rand.Text(), From: funds.Address, To: w.Address(), Amount: amount, Since: head})
+	outcome, err := w.PayOut(ctx, Payout{For: "sweep/" + rand.Text(), From: funds.Address, To: w.Address(), Amount: amount, Since: head.Height()})
 	if outcome.State != escrow.Settled {
 		return errors.Join(fault.New("not_moved", "%s has not left the retired wallet %s yet, and the node keeps trying", amount, funds.Address), err)
 	}

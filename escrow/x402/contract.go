@@ -55,8 +55,8 @@ func (r *Rail) Read(ctx context.Context, views ...Call) (ethrpc.Block, [][]byte,
 // Logs reads a contract's events from block first, as far as one request goes. The caller stores next
 // and goes on from there. Once the head is reached, next repeats the newest blocks.
 func (r *Rail) Logs(ctx context.Context, contract common.Address, topics [][]common.Hash, first uint64) (logs []ethrpc.Log, next uint64, reachedHead bool, err error) {
-	page, err := r.readOn(ctx, ethrpc.Filter{Address: contract, Topics: topics}, first)
-	return page.logs, page.next, page.last, err
+	logs, next, head, err := r.readOn(ctx, ethrpc.Filter{Address: contract, Topics: topics}, first)
+	return logs, next, !head.IsZero(), err
 }
 
 // GasPrice is what a unit of gas costs, in wei. It fails if the gas key could not pay for a settlement.

@@ -21,23 +21,20 @@ func (r *Rail) BlockBefore(ctx context.Context, t time.Time) (uint64, error) {
 // PaidBy implements escrow.Rail.
 func (r *Rail) PaidBy(ctx context.Context, payer common.Address, first uint64) (escrow.Stretch, error) {
 	filter := r.token.events([]common.Hash{usedTopic, transferTopic}, []common.Hash{addressWord(payer)})
-	page, err := r.readOn(ctx, filter, first)
+	logs, next, head, err := r.readOn(ctx, filter, first)
 	if err != nil {
 		return escrow.Stretch{}, err
 	}
-	stretch := escrow.Stretch{Next: page.next}
-	if page.last {
-		stretch.Head = page.head.Timestamp()
-	}
+	stretch := escrow.Stretch{Next: next, Head: head}
 	var heights []uint64
-	for i := 1; i < len(page.logs); i++ {
-		used, moved := page.logs[i-1], page.logs[i]
+	for i := 1; i < len(logs); i++ {
+		used, moved := logs[i-1], logs[i]
 		if len(used.Topics) != 3 || len(moved.Topics) != 3 {
 			continue
 		}
 		t := escrow.Transfer{Chain: r.token.Network, Token: r.token.Token, From: payer, Nonce: used.Topics[2]}
 		t.To, t.Amount = movement(moved)
-		state, _ := decide(t, page.logs[i-1:i+1])
+		state, _ := decide(t, logs[i-1:i+1])
 		if state == escrow.Pending {
 			continue
 		}
@@ -57,32 +54,21 @@ func (r *Rail) PaidBy(ctx context.Context, payer common.Address, first uint64) (
 	return stretch, nil
 }
 
-// page is one step of a long read of logs.
-type page struct {
-	logs []ethrpc.Log
-	head ethrpc.Block
-	// next is where to go on, and last means that the page reached the head.
-	next uint64
-	last bool
-}
-
-// readOn reads as far as one request goes. Near the head it names a next block that repeats the
-// newest ones, which a server that lags may have left out.
-func (r *Rail) readOn(ctx context.Context, filter ethrpc.Filter, first uint64) (page, error) {
-	head, err := r.client.Head(ctx)
+// readOn reads as far as one request goes. head is the time of the newest block once that is reached, and else
+// zero. Then next repeats the newest blocks, which a server that lags may have left out.
+func (r *Rail) readOn(ctx context.Context, filter ethrpc.Filter, first uint64) (logs []ethrpc.Log, next uint64, head time.Time, err error) {
+	newest, err := r.client.Head(ctx)
 	if err != nil {
-		return page{}, err
+		return nil, 0, head, err
 	}
-	first = min(first, head.Height())
-	logs, reached, err := r.client.Logs(ctx, filter, first, head.Height())
-	if err != nil {
-		return page{}, err
+	logs, reached, err := r.client.Logs(ctx, filter, min(first, newest.Height()), newest.Height())
+	switch {
+	case err != nil:
+		return nil, 0, head, err
+	case reached < newest.Height():
+		return logs, reached + 1, head, nil
 	}
-	p := page{logs: logs, head: head, next: reached + 1, last: reached == head.Height()}
-	if p.last {
-		p.next = back(p.next, r.client.BlocksIn(usualLag))
-	}
-	return p, nil
+	return logs, back(reached+1, r.client.BlocksIn(usualLag)), newest.Timestamp(), nil
 }
 
 // Movement is one Transfer event of the token.

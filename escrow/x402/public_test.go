@@ -68,7 +68,8 @@ func TestRequestsOfOnePayment(t *testing.T) {
 	buyerConfig, buyerRPC := w.behind(publicrpc.Limits{}, Config{Chain: w.terms})
 	seller, buyer := w.open(sellerConfig, waits), w.open(buyerConfig, waits)
 
-	_, since, err := buyer.Funds(w.ctx, addressOf(w.payer))
+	_, head, err := buyer.Funds(w.ctx, addressOf(w.payer))
+	since := head.Height()
 	require.NoError(t, err)
 	_, err = seller.Ready(w.ctx)
 	require.NoError(t, err)

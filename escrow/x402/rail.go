@@ -47,12 +47,6 @@ type Config struct {
 	Log                    *slog.Logger
 }
 
-// facilitator puts transfers on the chain. What it says is never taken for an outcome.
-type facilitator interface {
-	// submit sends a transfer, encoded as data, unless it is on its way already or simulate fails.
-	submit(ctx context.Context, t escrow.Transfer, data []byte, simulate simulator) error
-}
-
 // simulator fails if a transfer would revert, and says whether its payer is a plain key.
 type simulator func() (plainKey bool, err error)
 
@@ -67,11 +61,10 @@ type access struct {
 // Rail is an escrow.Rail and an escrow.Token. It is safe for concurrent use.
 type Rail struct {
 	access
-	// sender is nil without a gas key, and remote without a facilitator's URL.
+	// sender is nil without a gas key, and remote without a facilitator's URL. Either puts transfers on the
+	// chain, and what it says is never taken for an outcome. A node that only pays has neither.
 	sender *sender
 	remote *remote
-	// facilitator is remote, or else sender. It is nil on a node that only pays.
-	facilitator facilitator
 	// gasAddress is zero without a gas key.
 	gasAddress common.Address
 	watcher    *watcher
@@ -147,14 +140,13 @@ func newRail(config Config, waits waits) (*Rail, error) {
 		if err != nil {
 			return nil, err
 		}
-		r.facilitator, r.gasAddress = r.sender, r.sender.address
+		r.gasAddress = r.sender.address
 	}
 	if config.Chain.Facilitator != "" {
 		r.remote, err = newRemote(config, waits.remote)
 		if err != nil {
 			return nil, err
 		}
-		r.facilitator = r.remote
 	}
 
 	r.watcher = &watcher{access: r.access, sender: r.sender, wake: make(chan struct{}, 1), waiters: map[*waiter]struct{}{}}
@@ -183,20 +175,12 @@ func (r *Rail) Close() error {
 	return nil
 }
 
-// Minimum is the least that the facilitator settles.
-func (r *Rail) Minimum() money.Amount {
-	if r.remote == nil {
-		return 0
-	}
-	return r.remote.minimum
-}
-
 // CheckMinimum refuses a payment if the facilitator would not settle it, or a share of it that is to be passed on.
 // An amount of zero needs no transfer.
 func (r *Rail) CheckMinimum(amounts ...money.Amount) error {
 	for _, amount := range amounts {
-		if amount > 0 && amount < r.Minimum() {
-			return fmt.Errorf("the facilitator settles no less than %s, so it cannot send %s", r.Minimum(), amount)
+		if r.remote != nil && amount > 0 && amount < r.remote.minimum {
+			return fmt.Errorf("the facilitator settles no less than %s, so it cannot send %s", r.remote.minimum, amount)
 		}
 	}
 	return nil
@@ -206,23 +190,24 @@ func (r *Rail) CheckMinimum(amounts ...money.Amount) error {
 // a transfer lost to a reorganisation, or to another user of the gas key, is sent anew.
 // What is too little for a remote facilitator goes by the gas key.
 func (r *Rail) Submit(ctx context.Context, t escrow.Transfer) error {
-	if r.facilitator == nil {
+	if r.sender == nil && r.remote == nil {
 		return ErrNoFacilitator
 	}
 	data, err := r.encode(t)
 	if err != nil {
 		return err
 	}
-	via := r.facilitator
-	if t.Amount < r.Minimum() && r.sender != nil {
-		via = r.sender
-	}
 	simulated := false
-	err = via.submit(ctx, t, data, func() (bool, error) {
+	simulate := func() (bool, error) {
 		plainKey, err := r.simulate(ctx, t, data)
 		simulated = err == nil
 		return plainKey, err
-	})
+	}
+	if r.remote == nil || t.Amount < r.remote.minimum && r.sender != nil {
+		err = r.sender.submit(ctx, t, data, simulate)
+	} else {
+		err = r.remote.submit(ctx, t, simulate)
+	}
 	if simulated {
 		r.watcher.hurry()
 	}
@@ -292,12 +277,6 @@ func (r *Rail) Sign(key *ecdsa.PrivateKey, to common.Address, amount money.Amoun
 	return t, nil
 }
 
-// Head returns the height of the newest block.
-func (r *Rail) Head(ctx context.Context) (uint64, error) {
-	head, err := r.client.Head(ctx)
-	return head.Height(), err
-}
-
 // Balance returns what an address holds of the token, or money.Max if that is more.
 func (r *Rail) Balance(ctx context.Context, owner common.Address) (money.Amount, error) {
 	var balance word
@@ -306,13 +285,8 @@ func (r *Rail) Balance(ctx context.Context, owner common.Address) (money.Amount,
 	return balance.amount(), call.Err
 }
 
-// Funds is Balance and Head in one request.
-func (r *Rail) Funds(ctx context.Context, owner common.Address) (balance money.Amount, head uint64, err error) {
-	balance, block, err := r.funds(ctx, owner)
-	return balance, block.Height(), err
-}
-
-func (r *Rail) funds(ctx context.Context, owner common.Address) (money.Amount, ethrpc.Block, error) {
+// Funds is Balance and the newest block in one request.
+func (r *Rail) Funds(ctx context.Context, owner common.Address) (money.Amount, ethrpc.Block, error) {
 	var head ethrpc.Block
 	var balance word
 	calls := []*ethrpc.Call{ethrpc.HeadCall(&head), r.token.balanceCall(&balance, ethrpc.Latest, owner)}
@@ -323,14 +297,12 @@ func (r *Rail) funds(ctx context.Context, owner common.Address) (money.Amount, e
 // GasAddress is zero without a gas key.
 func (r *Rail) GasAddress() common.Address { return r.gasAddress }
 
-// GasBalance returns the gas key's address, even if the RPC fails, and its balance in wei.
-func (r *Rail) GasBalance(ctx context.Context) (common.Address, *big.Int, error) {
-	if r.gasAddress == (common.Address{}) {
-		return r.gasAddress, nil, errNoGasKey
+// GasBalance is the gas key's, in wei.
+func (r *Rail) GasBalance(ctx context.Context) (*big.Int, error) {
+	if r.sender == nil {
+		return nil, errNoGasKey
 	}
 	var wei hexutil.Big
-	if err := r.client.Do(ctx, ethrpc.NewCall(&wei, "eth_getBalance", r.gasAddress, ethrpc.Latest)); err != nil {
-		return r.gasAddress, nil, err
-	}
-	return r.gasAddress, wei.ToInt(), nil
+	err := r.client.Do(ctx, ethrpc.NewCall(&wei, "eth_getBalance", r.gasAddress, ethrpc.Latest))
+	return wei.ToInt(), err
 }

@@ -113,7 +113,7 @@ func (r *Rail) recheck(ctx context.Context) *pastReadiness {
 
 // checkReady takes one request to the RPC.
 func (r *Rail) checkReady(ctx context.Context) (Readiness, error) {
-	if r.facilitator == nil {
+	if r.sender == nil && r.remote == nil {
 		return Readiness{}, ErrNoFacilitator
 	}
 	k := r.token

@@ -119,7 +119,7 @@ func (f *remote) accepts(ctx context.Context, t escrow.Transfer) error {
 
 // submit cannot see the facilitator's transactions. So it stores the time of each handover, and
 // repeats one only when that time is well past and the nonce is still unused.
-func (f *remote) submit(ctx context.Context, t escrow.Transfer, _ []byte, simulate simulator) error {
+func (f *remote) submit(ctx context.Context, t escrow.Transfer, simulate simulator) error {
 	key := "gas/remote/" + string(t.Name())
 	if f.handedOver(f.store, key) {
 		return nil
@@ -182,6 +182,45 @@ func (f *remote) checkSupported(ctx context.Context) error {
 		return kind.X402Version == version && kind.Scheme == evm.SchemeExact && sdk.Network(f.chain.Network).Match(sdk.Network(kind.Network))
 	}) {
 		return fmt.Errorf("%s does not settle x402 v2 exact payments on %s: choose another, or use a gas key", f.endpoint, f.chain.Network)
+	}
+	return nil
+}
+
+// refusedFor is how long a facilitator's refusal stops sales. Only a payment can show that it has been lifted.
+const refusedFor = 5 * time.Minute
+
+// These match a facilitator's reason code, or the SDK's words for an HTTP status.
+var (
+	operatorRefused = regexp.MustCompile(`^(payment_method_required|request_blocked_by_location)$|^facilitator (verify|settle) failed \(40[123]\)`)
+	payeeRefused    = regexp.MustCompile(`^\w*to_address_kyt$`)
+)
+
+// noteRefusal reports whether the reason is about the operator or the payee, and not the payment.
+func (f *remote) noteRefusal(payee common.Address, reason string, failure error) bool {
+	switch {
+	case operatorRefused.MatchString(reason):
+		payee, failure = common.Address{}, fmt.Errorf("the facilitator refuses this node; check its account's key, billing and country: %w", failure)
+	case payeeRefused.MatchString(reason):
+		failure = fmt.Errorf("the facilitator refuses to pay %s; choose another payout wallet: %w", payee, failure)
+	default:
+		return false
+	}
+	if f.refusalOf(payee) == nil {
+		f.log.Error("the facilitator refuses to settle; sales stop until it does", "error", failure)
+	}
+	f.refusals.Add(payee, payeeCheck{failure, time.Now()})
+	return true
+}
+
+// forgive follows a payment that the facilitator has settled.
+func (f *remote) forgive(payee common.Address) {
+	f.refusals.Remove(common.Address{})
+	f.refusals.Remove(payee)
+}
+
+func (f *remote) refusalOf(payee common.Address) error {
+	if last, known := f.refusals.Get(payee); known && time.Since(last.at) < refusedFor {
+		return last.err
 	}
 	return nil
 }

@@ -193,7 +193,8 @@ func TestNoDefaultFacilitator(t *testing.T) {
 	w := newWorld(t)
 	config := Config{Chain: w.terms, CDPKeyID: "id", CDPKeySecret: "secret"}
 	r := w.open(config, quickWaits)
-	require.Nil(t, r.facilitator)
+	require.Nil(t, r.remote)
+	require.Nil(t, r.sender)
 	transfer, _ := w.offer(r, price)
 	require.ErrorIs(t, r.Submit(w.ctx, transfer), ErrNoFacilitator)
 
@@ -330,7 +331,7 @@ func TestFacilitatorsRefusalOfAPayeeStopsOnlyItsSales(t *testing.T) {
 func TestCoinbasesMinimumIsNotThePayersFault(t *testing.T) {
 	w := newWorld(t)
 	config := w.hosted("eip155:84532", nil)
-	require.Zero(t, w.open(config, quickWaits).Minimum())
+	require.Zero(t, w.open(config, quickWaits).remote.minimum)
 	config.CDPKeyID, config.CDPKeySecret = "id", base64.StdEncoding.EncodeToString(make([]byte, ed25519.PrivateKeySize))
 	r := w.open(config, quickWaits)
 	w.offer(r, 1000)

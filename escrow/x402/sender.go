@@ -99,6 +99,7 @@ func (s *sender) placeOf(name escrow.Name) (place, bool) {
 	return place, known
 }
 
+// submit sends a transfer, encoded as data, unless it is on its way already or simulate fails.
 func (s *sender) submit(ctx context.Context, t escrow.Transfer, data []byte, simulate simulator) error {
 	j := newJob(t.Name(), Call{s.token.Token, data, transferGasLimit})
 	if place, _ := s.placeOf(j.name); place.flying {
@@ -220,10 +221,7 @@ func (s *sender) send(ctx context.Context, view gasAccount, jobs []*job) error {
 		fresh, s.lastSent = append(fresh, slot), time.Now()
 		nonce++
 	}
-	if err := s.save(fresh); err != nil {
-		return err
-	}
-	return s.broadcast(ctx, fresh)
+	return s.broadcast(ctx, fresh, fresh)
 }
 
 // needsSlot is true for a new payment, and for one whose nonce went to a transaction without it.
@@ -257,7 +255,11 @@ func (s *sender) needsSlot(ctx context.Context, j *job) (bool, error) {
 	return true, nil
 }
 
-func (s *sender) broadcast(ctx context.Context, slots []*slot) (err error) {
+// broadcast first stores those of the slots that are newly signed.
+func (s *sender) broadcast(ctx context.Context, slots, unsaved []*slot) (err error) {
+	if err := s.save(unsaved); err != nil {
+		return err
+	}
 	calls := make([]*ethrpc.Call, len(slots))
 	for i, slot := range slots {
 		calls[i] = ethrpc.NewCall(new(common.Hash), "eth_sendRawTransaction", slot.Signed)

@@ -223,7 +223,8 @@ func TestEmptyGasKeyIsRefusedUntilFunded(t *testing.T) {
 	config.GasKey = newKey(t)
 	r := w.open(config, quickWaits)
 	transfer, since := w.offer(r, price)
-	address, wei, err := r.GasBalance(w.ctx)
+	address := r.GasAddress()
+	wei, err := r.GasBalance(w.ctx)
 	require.NoError(t, err)
 	require.Zero(t, wei.Sign())
 	_, err = r.Ready(w.ctx)
@@ -247,7 +248,7 @@ func TestMinedTransactionsArePruned(t *testing.T) {
 	w.eventually(func() bool { return len(w.slots()) == 0 })
 
 	require.NoError(t, r.Close())
-	sender := r.facilitator.(*sender)
+	sender := r.sender
 	require.Empty(t, sender.places)
 	require.Nil(t, sender.nextUpkeep(time.Time{}), "an idle sender sets no timer")
 }

@@ -113,27 +113,3 @@ func (s *sender) adopt(slot *slot) {
 		}
 	}
 }
-
-func (s *sender) forget(slots []*slot) error {
-	if len(slots) == 0 {
-		return nil
-	}
-	var keys []string
-	for _, slot := range slots {
-		keys = append(keys, s.keyOf(slot))
-	}
-	if err := s.store.Delete(keys...); err != nil {
-		return err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, slot := range slots {
-		delete(s.slots, slot.tx.Nonce())
-		for _, name := range slot.Payments {
-			if s.places[name].nonce == slot.tx.Nonce() {
-				delete(s.places, name)
-			}
-		}
-	}
-	return nil
-}

@@ -62,12 +62,30 @@ func (s *sender) trackLanded() (all bool) {
 // prune deletes the slots that were mined long enough ago.
 func (s *sender) prune() error {
 	var old []*slot
+	var keys []string
 	for _, slot := range s.slots {
 		if !slot.mined.IsZero() && time.Since(slot.mined) >= s.waits.keep && len(old) < unminedLimit {
 			old = append(old, slot)
+			keys = append(keys, s.keyOf(slot))
 		}
 	}
-	return s.forget(old)
+	if len(old) == 0 {
+		return nil
+	}
+	if err := s.store.Delete(keys...); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, slot := range old {
+		delete(s.slots, slot.tx.Nonce())
+		for _, name := range slot.Payments {
+			if s.places[name].nonce == slot.tx.Nonce() {
+				delete(s.places, name)
+			}
+		}
+	}
+	return nil
 }
 
 // upkeep keeps the key's nonces moving: it fills gaps, sends again what is lost or stuck, and prunes.
@@ -104,10 +122,7 @@ func (s *sender) fillGaps(ctx context.Context, view gasAccount, below uint64) er
 			return err
 		}
 	}
-	if err := s.save(fillers); err != nil {
-		return err
-	}
-	return s.broadcast(ctx, fillers)
+	return s.broadcast(ctx, fillers, fillers)
 }
 
 // revive sends slots again: at a higher price if blocks have passed them by, and emptied if their
@@ -137,8 +152,5 @@ func (s *sender) revive(ctx context.Context, view gasAccount, slots []*slot) err
 			replaced = append(replaced, slots[i])
 		}
 	}
-	if err := s.save(replaced); err != nil {
-		return err
-	}
-	return s.broadcast(ctx, slots)
+	return s.broadcast(ctx, slots, replaced)
 }

@@ -182,7 +182,7 @@ func (k token) checkPlainSignature(t escrow.Transfer) error {
 // unused, judged at one block.
 func (r *Rail) Covers(ctx context.Context, payer common.Address, ts []escrow.Transfer) (bool, error) {
 	// A balance that covers them all needs no look at which are used.
-	held, head, err := r.funds(ctx, payer)
+	held, head, err := r.Funds(ctx, payer)
 	used := make([]word, len(ts))
 	if err != nil || covers(held, ts, used) {
 		return err == nil, err

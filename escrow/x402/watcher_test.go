@@ -195,7 +195,7 @@ func TestReorganisedPaymentIsSentAgain(t *testing.T) {
 	require.NoError(t, r.Submit(w.ctx, transfer))
 	outcomes := w.watch(r, transfer, since)
 	w.seal(2)
-	w.eventually(func() bool { place, _ := r.facilitator.(*sender).placeOf(transfer.Name()); return !place.flying })
+	w.eventually(func() bool { place, _ := r.sender.placeOf(transfer.Name()); return !place.flying })
 	w.stillPending(rpc, outcomes)
 	require.Equal(t, price, w.balance(r, payee))
 
@@ -338,7 +338,7 @@ func TestErrorsAndLogsHideTheAPIKey(t *testing.T) {
 	config.Log = slog.New(slog.NewTextHandler(logged, nil))
 	r := w.open(config, quickWaits)
 	hidden := func(r *Rail, want string) {
-		_, err := r.Head(w.ctx)
+		_, err := r.Client().Head(w.ctx)
 		require.ErrorContains(t, err, want)
 		require.NotContains(t, err.Error(), apiKey)
 	}

@@ -120,7 +120,7 @@ func DescribeWallet(ctx context.Context, address common.Address, chain *network.
 	}
 	described.Balance = &balance
 	if described.GasAddress != "" {
-		if _, wei, err := rail.GasBalance(ctx); err == nil {
+		if wei, err := rail.GasBalance(ctx); err == nil {
 			described.GasBalance = new(wei.String())
 		}
 	}
