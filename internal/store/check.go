@@ -39,12 +39,16 @@ func (s *Store) checkValues(ctx context.Context) error {
 			return err
 		}
 	}
-	return s.eachEntry(ctx, func(r snapshot, e entry) error {
+	readLarge := func(r snapshot, e entry) error {
 		if e.size() < largeValue {
 			return nil
 		}
 		return r.value(e, func([]byte) error { return nil })
-	})
+	}
+	if err := s.eachEntry(ctx, packPrefix, readLarge); err != nil {
+		return err
+	}
+	return s.eachEntry(ctx, "", readLarge)
 }
 
 func wasCollected(path string) bool {
@@ -67,11 +71,11 @@ func (s *Store) readCounter() func(size int) {
 	}
 }
 
-// eachEntry visits all of one snapshot.
-func (s *Store) eachEntry(ctx context.Context, visit func(snapshot, entry) error) error {
+// eachEntry visits all that one snapshot has under a prefix.
+func (s *Store) eachEntry(ctx context.Context, prefix string, visit func(snapshot, entry) error) error {
 	return s.View(func(r Reader) error {
 		now, countRead := r.(snapshot), s.readCounter()
-		return now.walk("", "", func(e entry) error {
+		return now.walk(prefix, "", func(e entry) error {
 			countRead(len(e.key) + e.size())
 			return errors.Join(visit(now, e), ctx.Err())
 		})

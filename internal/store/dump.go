@@ -44,7 +44,7 @@ func nextRecord(r io.Reader) (key []byte, w write, err error) {
 	if errors.Is(err, io.EOF) {
 		err = io.ErrUnexpectedEOF
 	}
-	return record[:header.KeySize], write{record[header.KeySize:], header.ExpiresAt}, err
+	return record[:header.KeySize], write{value: record[header.KeySize:], expiresAt: header.ExpiresAt}, err
 }
 
 // Dump writes one consistent snapshot while updates go on. Badger's own Backup reads each key range
@@ -62,10 +62,10 @@ func (s *Store) Dump(ctx context.Context, to io.Writer) error {
 // dump leaves out the unreadable values that would expire anyway, if it is lenient.
 func (s *Store) dump(ctx context.Context, to io.Writer, lenient bool) error {
 	w := bufio.NewWriterSize(to, 64<<10)
-	err := s.eachEntry(ctx, func(r snapshot, e entry) error {
+	err := s.eachEntry(ctx, "", func(r snapshot, e entry) error {
 		err := r.value(e, func(value []byte) error {
 			// The writer's first error comes again from each later call.
-			_, _ = w.Write(appendRecordKey(w.AvailableBuffer(), e.key, write{value, e.expiresAt}))
+			_, _ = w.Write(appendRecordKey(w.AvailableBuffer(), e.key, write{value: value, expiresAt: e.expiresAt}))
 			_, err := w.Write(value)
 			return err
 		})

@@ -23,7 +23,16 @@ func (w *writer) flush() error {
 	if err := txn.Set([]byte(formatKey), format); err != nil {
 		return err
 	}
-	for _, h := range w.now.recent.keys {
+	packed := w.pack()
+	for _, e := range packed {
+		if err := txn.SetEntry(e); err != nil {
+			return err
+		}
+	}
+	for key, h := range w.now.recent.keys {
+		if packed[key] != nil {
+			continue
+		}
 		if err := w.stage(txn, h); err != nil {
 			return err
 		}

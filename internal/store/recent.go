@@ -15,6 +15,8 @@ type write struct {
 	value []byte
 	// expiresAt is in Unix seconds; zero means never.
 	expiresAt uint64
+	// archived asks the flush to put the value in a pack.
+	archived bool
 }
 
 func (w write) isGone() bool { return w.expiresAt != 0 && w.expiresAt <= uint64(time.Now().Unix()) }

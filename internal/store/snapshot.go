@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"errors"
+	"strings"
 
 	"github.com/dgraph-io/badger/v4"
 )
@@ -44,24 +45,38 @@ func (s snapshot) find(key string) (entry, error) {
 }
 
 func (s snapshot) Get(key string) (value []byte, err error) {
-	found, err := s.find(key)
-	if err != nil {
-		return nil, err
-	}
-	keep := func(stored []byte) error {
+	err = s.read(key, func(stored []byte) error {
 		value = append([]byte{}, stored...)
 		return nil
+	})
+	if errors.Is(err, errPackExpired) {
+		err = ErrNotFound
+	}
+	return value, err
+}
+
+// read visits one value, which is valid only during the visit.
+func (s snapshot) read(key string, visit func([]byte) error) error {
+	found, err := s.find(key)
+	if err != nil {
+		return err
 	}
 	if found.item == nil {
-		return append([]byte{}, found.value...), nil
+		return visit(found.value)
 	}
-	err = found.item.Value(keep)
-	if err != nil || len(value) > 0 || found.size() == 0 {
-		return value, err
+	moved := false
+	err = found.item.Value(func(stored []byte) error {
+		moved = len(stored) == 0 && found.size() > 0
+		if moved {
+			return nil
+		}
+		return s.unpack(found, stored, visit)
+	})
+	if !moved {
+		return err
 	}
 	// The garbage collector may just have moved the value. It waits for a scan.
-	err = s.Scan(key, "", func(_ string, stored []byte) error { return cmp.Or(keep(stored), Stop) })
-	return value, err
+	return s.Scan(key, "", func(_ string, stored []byte) error { return cmp.Or(visit(stored), Stop) })
 }
 
 func (s snapshot) Scan(prefix, from string, visit func(key string, value []byte) error) error {
@@ -78,7 +93,7 @@ func (s snapshot) Scan(prefix, from string, visit func(key string, value []byte)
 	return err
 }
 
-// walk merges the recent writes and Badger's keys, in order.
+// walk merges the recent writes and Badger's keys, in order. It meets packs only under their own prefix.
 func (s snapshot) walk(prefix, from string, visit func(entry) error) error {
 	from = max(prefix, from)
 	items := s.base.txn.NewIterator(badger.IteratorOptions{Prefix: []byte(prefix)})
@@ -96,8 +111,9 @@ func (s snapshot) walk(prefix, from string, visit func(entry) error) error {
 			e = entry{key: recentKey, write: recentWrite}
 			recentKey, recentWrite = s.recent.first(prefix, recentKey+"\x00", s.commit)
 		}
-		if e.item != nil || !e.isGone() {
-			if err := visit(e); err != nil {
+		hidden := len(prefix) < len(packPrefix) && strings.HasPrefix(e.key, packPrefix)
+		if !hidden && (e.item != nil || !e.isGone()) {
+			if err := visit(e); err != nil && !errors.Is(err, errPackExpired) {
 				return err
 			}
 		}
@@ -110,17 +126,16 @@ func (s snapshot) walk(prefix, from string, visit func(entry) error) error {
 
 // value visits the value of an entry that walk gave. Badger gives one that it cannot read as empty.
 func (s snapshot) value(e entry, visit func([]byte) error) error {
-	checked := func(value []byte) error {
-		if len(value) == 0 && e.size() > 0 {
-			return s.health.note(damage("a value log", "lacks the value of %.80q", e.key))
-		}
-		if err := s.health.err(); err != nil {
-			return err
-		}
-		return visit(value)
+	if err := s.health.err(); err != nil {
+		return err
 	}
 	if e.item == nil {
-		return checked(e.value)
+		return visit(e.value)
 	}
-	return e.item.Value(checked)
+	return e.item.Value(func(stored []byte) error {
+		if len(stored) == 0 && e.size() > 0 {
+			return s.health.note(damage("a value log", "lacks the value of %.80q", e.key))
+		}
+		return s.unpack(e, stored, visit)
+	})
 }

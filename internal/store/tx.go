@@ -41,7 +41,7 @@ func (tx *Tx) SetFor(key string, value []byte, lifetime time.Duration) {
 	if len(value) < largeValue {
 		value = bytes.Clone(value)
 	}
-	tx.writes[key] = change{write: write{value, expiry(lifetime)}}
+	tx.writes[key] = change{write: write{value: value, expiresAt: expiry(lifetime)}}
 }
 
 func expiry(lifetime time.Duration) uint64 {
@@ -61,7 +61,7 @@ func (tx *Tx) Save(key string, record any) error { return tx.SaveFor(key, record
 func (tx *Tx) SaveFor(key string, record any, lifetime time.Duration) error {
 	value, err := json.Marshal(record)
 	if err == nil {
-		tx.writes[key] = change{write: write{value, expiry(lifetime)}}
+		tx.writes[key] = change{write: write{value: value, expiresAt: expiry(lifetime)}}
 	}
 	return err
 }

@@ -31,6 +31,8 @@ const (
 	maxEvents = 10_000
 	// maxFields bounds an event's JSON. It holds a task's or a message's longest text, escaped.
 	maxFields = 96 << 10
+	// An event over smallEvent must free its space when newer ones push it out, so it is not archived.
+	smallEvent = 1 << 10
 )
 
 // Event is something that an agent should hear of.
@@ -129,7 +131,13 @@ func (in *Inbox) put(tx *store.Tx, event Event) error {
 		in.webhooks.Push(tx, event.To, outbox.Item{Key: ordered(last + 1)}, webhookLifetime)
 	}
 	stored := Stored{ID: id, Type: event.Type, RefKind: event.RefKind, RefID: event.RefID, Actor: event.Actor, Payload: payload, Created: in.now().UTC()}
-	return errors.Join(tx.Remember(lastPrefix+string(event.To[:]), last+1), tx.SaveFor(eventPrefix+place, stored, EventsKept))
+	value, err := json.Marshal(stored)
+	if len(value) <= smallEvent {
+		tx.Archive(eventPrefix+place, value, EventsKept)
+	} else {
+		tx.SetFor(eventPrefix+place, value, EventsKept)
+	}
+	return errors.Join(err, tx.Remember(lastPrefix+string(event.To[:]), last+1))
 }
 
 // ordered is the part of a key that sorts as its number does.

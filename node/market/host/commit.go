@@ -137,7 +137,7 @@ func (h *Host) stage(tx *store.Tx, next *record, c *change, s task.Step, e ledge
 	}
 	switch s.Kind {
 	case task.TypePosted:
-		tx.Set(briefPrefix+id.Key(), next.RawBrief)
+		tx.Archive(briefPrefix+id.Key(), next.RawBrief, 0)
 	case task.TypeVerified:
 		next.Verified = task.Place(after)
 	case task.TypeDelivered:
@@ -146,11 +146,11 @@ func (h *Host) stage(tx *store.Tx, next *record, c *change, s task.Step, e ledge
 		}
 		d, round := c.delivered, id.Key()+string(c.delivered.Round)
 		d.Previous, d.Sequence = before.Hash, after.Sequence
-		tx.Set(deliveredPrefix+round, task.Encode(d))
+		tx.Archive(deliveredPrefix+round, task.Encode(d), 0)
 		// What the poster published was an earlier delivery.
 		next.Published = false
 		if s.Task.Job == nil {
-			tx.Set(contentPrefix+round, c.act.Body)
+			tx.Archive(contentPrefix+round, c.act.Body, 0)
 		} else {
 			tx.SetFor(contentPrefix+round, c.act.Body, h.env.KeepResults)
 		}

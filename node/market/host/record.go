@@ -88,11 +88,17 @@ func (h *Host) save(tx *store.Tx, rec *record) {
 	record := *rec
 	record.RawBrief = nil
 	key := rec.Task.ID.Key()
-	tx.Set(hostedPrefix+key, task.Encode(&record))
+	// A recent record is listed as live.
+	listed := h.recent.Contains(rec.Task.ID)
+	if listed && !rec.live() {
+		tx.Archive(hostedPrefix+key, task.Encode(&record), 0)
+	} else {
+		tx.Set(hostedPrefix+key, task.Encode(&record))
+	}
 	switch {
 	case !rec.live():
 		tx.Delete(livePrefix + key)
-	case !h.recent.Contains(rec.Task.ID): // A recent record is already listed as live.
+	case !listed:
 		tx.Set(livePrefix+key, nil)
 	}
 }

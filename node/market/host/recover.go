@@ -153,8 +153,8 @@ func (h *Host) withEntry(e task.Entry) (_ *record, wins bool, _ error) {
 func (h *Host) adoptReceipt(ctx context.Context, record ledger.Record, body *task.Entry) error {
 	round := body.Task.Deliveries
 	key := deliveredPrefix + body.Task.ID.Key() + string(round)
-	if _, err := h.env.Store.Get(key); !errors.Is(err, store.ErrNotFound) {
-		return err
+	if h.env.Store.Size(key) > 0 {
+		return nil
 	}
 	before, place, err := h.placeOf(ctx, record)
 	if errors.Is(err, ledger.ErrNotRecalled) {
