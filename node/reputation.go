@@ -13,7 +13,7 @@ import (
 
 func (n *Node) openReputation(context.Context) (err error) {
 	n.reputation, err = reputation.Open(reputation.Config{
-		Ledger: n.ledger, Store: n.store, Key: n.keys.Agent, Anchors: n.network.Anchors, Log: n.Log,
+		Ledger: n.ledger, Store: n.store, Dir: string(n.Folder), Key: n.keys.Agent, Anchors: n.network.Anchors, Log: n.Log,
 		PrivateCalls: n.Settings.Reputation.PrivateCalls, PublishEvery: n.Settings.Reputation.PublishEvery.Duration,
 	})
 	if err == nil {

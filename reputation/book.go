@@ -22,6 +22,7 @@ type Book struct {
 	// long holds the pairs that are not in the rows, by author and then in order of target.
 	long     map[agent][]longPair
 	longFrom int
+	spill    spill
 	// firstRater and raters link each target to the authors who ever spoke of it. Link 0 ends a list.
 	firstRater []uint32
 	raters     []rater
@@ -114,7 +115,7 @@ func (b *Book) inUse() (count int) {
 			note(pair)
 		}
 		for _, p := range b.long[a] {
-			b.unpacked = p.records(b.unpacked)
+			b.unpacked = b.records(&p, b.unpacked)
 			note(b.unpacked)
 		}
 	}
@@ -338,7 +339,7 @@ func (b *Book) pins(id identity.AgentID) map[identity.AgentID]bool {
 	note(b.rows[author])
 	for _, p := range b.long[author] {
 		if p.hasPins {
-			note(p.records(nil))
+			note(b.records(&p, nil))
 		}
 	}
 	return pins

@@ -40,6 +40,8 @@ const (
 type Config struct {
 	Ledger *ledger.Ledger
 	Store  *store.Store
+	// Dir, if set, is where a large Book keeps a scratch file.
+	Dir string
 	// Key is the operator's agent, which must have joined this node for its word to count.
 	Key ed25519.PrivateKey
 	// Anchors are pre-trusted unless the operator unpins them.
@@ -181,6 +183,8 @@ func (e *Engine) Run(ctx context.Context, changed func(Change)) {
 	helpers.Go(func() { e.shareTrust(ctx, reach) })
 
 	for ctx.Err() == nil {
+		e.book = NewBook()
+		e.book.spill.dir, e.book.spill.memory = e.config.Dir, spillAfter
 		f := newFollower(e.book, e.cache, e.config.Now())
 		err := e.follow(ctx, f, func(change Change) {
 			work.Signal(reach)
@@ -191,7 +195,6 @@ func (e *Engine) Run(ctx context.Context, changed func(Change)) {
 			e.config.Log.Error("scores are out of date until the ledger can be read", "error", err)
 			pause(ctx, 10*tick, nil)
 		}
-		e.book = NewBook()
 	}
 }
 
@@ -208,7 +211,7 @@ func (e *Engine) follow(ctx context.Context, f *follower, tell func(Change)) err
 		e.mu.Unlock()
 
 		changed, err := f.read(ctx.Done())
-		if err = errors.Join(err, ctx.Err()); err != nil {
+		if err = errors.Join(err, e.book.spill.err(), ctx.Err()); err != nil {
 			return err
 		}
 		if !first && f.wasteful() {
@@ -228,7 +231,11 @@ func (e *Engine) follow(ctx context.Context, f *follower, tell func(Change)) err
 		}
 		changed = changed || first
 		if changed {
-			e.view.Store(e.book.Compute(e.preTrust(), now))
+			view := e.book.Compute(e.preTrust(), now)
+			if err := e.book.spill.err(); err != nil {
+				return err
+			}
+			e.view.Store(view)
 			if !work.IsClosed(e.loaded) {
 				before = nil
 			}

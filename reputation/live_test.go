@@ -23,6 +23,7 @@ func TestLongPairsScoreAsPlainRecordsDo(t *testing.T) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		packed, plain := bookOf(agents, nil), bookOf(agents, nil)
 		packed.longFrom, plain.longFrom = 1+random.IntN(5), math.MaxInt
+		packed.spill.dir, packed.spill.memory = t.TempDir(), random.IntN(200)
 		for step := range 6 {
 			for _, o := range anyObservations(random, agents, 100) {
 				packed.Add(o)
@@ -32,6 +33,7 @@ func TestLongPairsScoreAsPlainRecordsDo(t *testing.T) {
 			(&follower{book: packed}).prune(dayOf(now))
 			got, want := packed.Compute(roots, now), plain.Compute(roots, now)
 			require.NotEmpty(t, packed.long)
+			require.NotNil(t, packed.spill.file)
 			require.Equal(t, want.Totals(), got.Totals())
 			for n := range agents {
 				require.Equal(t, want.Explain(numbered(n)), got.Explain(numbered(n)))

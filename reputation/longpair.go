@@ -14,7 +14,7 @@ const longFrom = 24
 type longPair struct {
 	target  agent
 	count   uint32
-	packed  []byte
+	packed  stowed
 	hasPins bool
 	// home is the one node that has vouched for all of the records, if none is void, and else nowhere.
 	home uint32
@@ -59,7 +59,7 @@ func (b *Book) pack(pair []record) longPair {
 			p.home = nowhere
 		}
 	}
-	p.packed = slices.Clone(b.packing)
+	p.packed = b.spill.put(b.packing)
 	p.sum(pair, b.longDay)
 	return p
 }
@@ -70,15 +70,23 @@ func (p *longPair) sum(pair []record, today day) {
 	p.latest.read(pair, today)
 }
 
-// records reuses a buffer.
-func (p *longPair) records(buffer []record) []record {
+// records reuses a buffer. They are blank if the spill cannot be read, and the Engine then starts a new Book.
+func (b *Book) records(p *longPair, buffer []record) []record {
 	var numbers [recordNumbers]uint64
 	buffer = slices.Grow(buffer[:0], int(p.count))
-	for rest := p.packed; len(rest) > 0; {
-		rest, _ = applyChanges(rest, numbers[:]) // pack wrote it.
-		buffer = append(buffer, recordFrom(p.target, &numbers))
-	}
+	b.spill.read(p.packed, func(rest []byte) {
+		for range p.count {
+			rest, _ = applyChanges(rest, numbers[:]) // pack wrote it.
+			buffer = append(buffer, recordFrom(p.target, &numbers))
+		}
+	})
 	return buffer
+}
+
+// repack replaces a long pair's records with others, which are not empty.
+func (b *Book) repack(p *longPair, pair []record) {
+	b.spill.free(p.packed)
+	*p = b.pack(pair)
 }
 
 // sumLongPairs brings what they come to up to date.
@@ -88,7 +96,7 @@ func (b *Book) sumLongPairs(today day) {
 	}
 	for _, pairs := range b.long {
 		for i := range pairs {
-			b.unpacked = pairs[i].records(b.unpacked)
+			b.unpacked = b.records(&pairs[i], b.unpacked)
 			pairs[i].sum(b.unpacked, today)
 		}
 	}
@@ -102,7 +110,7 @@ func (b *Book) findLong(author, target agent) (int, bool) {
 // pair returns an author's records on a target.
 func (b *Book) pair(author, target agent) []record {
 	if at, long := b.findLong(author, target); long {
-		return b.long[author][at].records(nil)
+		return b.records(&b.long[author][at], nil)
 	}
 	return about(b.sortedRow(author), target)
 }
@@ -127,7 +135,7 @@ func (b *Book) opinions(buffer []opinion, author agent, today day) []opinion {
 	for i := range pairs {
 		o := pairs[i].opinion
 		if pairs[i].day != today {
-			o.form(pairs[i].records(nil), today)
+			o.form(b.records(&pairs[i], nil), today)
 		}
 		if o.seen > 0 {
 			buffer = append(buffer, o)
@@ -145,8 +153,9 @@ func (b *Book) packLongPairs(author agent, row []record) []record {
 		at, long := b.findLong(author, pair[0].target)
 		switch {
 		case long:
-			b.unpacked = mergeSorted(b.long[author][at].records(b.unpacked), pair)
-			b.long[author][at] = b.pack(b.dropOutdatedTotals(b.unpacked))
+			p := &b.long[author][at]
+			b.unpacked = mergeSorted(b.records(p, b.unpacked), pair)
+			b.repack(p, b.dropOutdatedTotals(b.unpacked))
 		case len(pair) >= b.longFrom:
 			b.long[author] = slices.Insert(b.long[author], at, b.pack(pair))
 		default:
@@ -168,14 +177,16 @@ func (b *Book) reviseLong(author agent, spared uint32, change func(*record) bool
 	for _, p := range b.long[author] {
 		var changed bool
 		if spared == nowhere || p.home != spared {
-			b.unpacked, changed = reviseAll(p.records(b.unpacked), change)
+			b.unpacked, changed = reviseAll(b.records(&p, b.unpacked), change)
 		}
-		switch {
-		case !changed:
-			kept = append(kept, p)
-		case len(b.unpacked) > 0:
-			kept = append(kept, b.pack(b.unpacked))
+		if changed && len(b.unpacked) == 0 {
+			b.spill.free(p.packed)
+			continue
 		}
+		if changed {
+			b.repack(&p, b.unpacked)
+		}
+		kept = append(kept, p)
 	}
 	if len(kept) == 0 {
 		delete(b.long, author)
