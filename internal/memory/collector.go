@@ -13,7 +13,7 @@ const (
 	// leastHeadroom is how much garbage may gather between collections, however little there is to scan.
 	leastHeadroom = 64 << 20
 	// ordinaryMemory leaves a node of 400 MB room for its code and its mapped files.
-	ordinaryMemory = 300 << 20
+	ordinaryMemory = 260 << 20
 )
 
 var pacing sync.Once

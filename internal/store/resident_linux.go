@@ -15,8 +15,10 @@ import (
 const (
 	// residentSlack is how much more of mapped files may be resident before some is given back.
 	residentSlack = 16 << 20
-	// A store that has made no commit for idleSeconds also gives back its write-ahead log.
-	idleSeconds = 10
+	// A store that has made no commit for idleAfter also gives back its write-ahead log.
+	idleAfter = 10 * time.Second
+	// These are between looks. A compaction maps over 100 MB in a second.
+	busyPause, idlePause = 100 * time.Millisecond, time.Second
 )
 
 // limitResident keeps the process from growing to the size of its data: Badger maps its files, and
@@ -26,9 +28,8 @@ func (s *Store) limitResident() {
 	if err == nil {
 		dir, err = filepath.EvalSymlinks(dir)
 	}
-	ticker := time.NewTicker(time.Second)
-	defer ticker.Stop()
-	for least, idle, commits := 0, 0, uint64(0); err == nil; {
+	pause, idle := busyPause, time.Duration(0)
+	for least, commits := 0, uint64(0); err == nil; {
 		select {
 		case <-s.closing:
 			return
@@ -36,16 +37,17 @@ func (s *Store) limitResident() {
 			pageOut(dir, valueLogExt)
 			s.unmapTables(dir)
 			continue
-		case <-ticker.C:
+		case <-time.After(pause):
 		}
-		idle++
+		idle += pause
 		if latest := s.Commits(); latest != commits {
-			idle, commits = 0, latest
+			pause, idle, commits = busyPause, 0, latest
 		}
-		if idle == idleSeconds {
+		if idle == idleAfter {
+			pause = idlePause
 			pageOut(dir, writeAheadExt)
 		}
-		if residentFiles() > least+residentSlack || idle == idleSeconds {
+		if residentFiles() > least+residentSlack || idle == idleAfter {
 			pageOut(dir, valueLogExt)
 			s.unmapTables(dir)
 			least = residentFiles()
