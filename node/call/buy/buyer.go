@@ -70,7 +70,7 @@ type Config struct {
 	KeepResults time.Duration
 	// RefundWithin is how long a seller has to refund a failed call before that counts against it.
 	RefundWithin time.Duration
-	// Observe, if set, hears how each call that reached a seller ended. It must not block.
+	// Observe hears how each call that reached a seller ended. It must not block.
 	Observe func(call.Outcome)
 	// Paid, if set, hears of each call that is paid by a transfer of its own. It must not block.
 	Paid func(home identity.NodeKey, payTo common.Address)
@@ -87,7 +87,8 @@ type Buyer struct {
 	turns                           keylock.Locks[string]
 	traffic                         *traffic
 	unread                          *unread
-	manifests                       manifests
+	// manifests are some of those that are known to be on disk.
+	manifests *lru.Cache[identity.Hash, struct{}]
 	// reached says when a seller of each target was last reached.
 	reached *lru.Cache[string, time.Time]
 	// runs says when each target's last call ended, if that needed no transfer.
@@ -105,9 +106,10 @@ func New(cfg Config) (*Buyer, error) {
 	if err := dropUnusedManifests(cfg.Store); err != nil {
 		return nil, err
 	}
-	b := &Buyer{cfg: cfg, open: map[string]*openCall{}, traffic: newTraffic(), unread: newUnread(cfg), manifests: newManifests()}
+	b := &Buyer{cfg: cfg, open: map[string]*openCall{}, traffic: newTraffic(), unread: newUnread(cfg)}
 	b.reached, _ = lru.New[string, time.Time](targetsRemembered) // It fails only for a size below one.
 	b.runs, _ = lru.New[string, time.Time](targetsRemembered)
+	b.manifests, _ = lru.New[identity.Hash, struct{}](targetsRemembered)
 	b.accepting, b.refuse = context.WithCancel(context.Background())
 	b.purchases = work.New(work.Options{Kind: "purchase", Log: cfg.Log, Monitor: cfg.Monitor}, b.resumePurchase)
 	b.lateAnswers = work.New(work.Options{Kind: "late answer", Log: cfg.Log, Monitor: cfg.Monitor}, b.collectLate)
@@ -286,26 +288,12 @@ func (b *Buyer) resumePurchase(ctx context.Context, id string) error {
 	if c == nil {
 		return nil
 	}
-	ctx, done := memory.Open(ctx)
-	defer done()
 	last, _, _, err := b.lastTry(id)
 	if err != nil {
 		return err
 	}
-	p, err := b.reopen(c, last)
-	switch {
-	case p == nil:
-		return b.closeUnless(err, c)
-	case p.record.Job != nil:
-		return b.closeUnless(p.followJob(ctx), c)
-	case p.record.Outside:
-		return b.closeUnless(p.collectURL(ctx), c)
-	}
-	capability, err := p.readManifest()
-	if err == nil {
-		err = p.collect(ctx, capability)
-	}
-	return b.closeUnless(err, c)
+	p := &paidCall{Buyer: b, open: c, id: last}
+	return b.closeUnless(p.takeUp(ctx), c)
 }
 
 // closeUnless leaves a call open for another attempt if this one failed.

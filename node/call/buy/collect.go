@@ -35,15 +35,12 @@ func resendAfter(since time.Time) time.Duration {
 
 // paidCall is a purchase in progress.
 type paidCall struct {
-	*Buyer
-	open *openCall
-	// id is the open call's, unless this purchase follows an earlier try.
-	id, follows string
-	record      purchase
-	recorded    bool
-	delivery    delivery
-	manifest    *manifest.Manifest
-	scheme      escrow.Scheme
+	receiver
+	// follows is the id of the call's previous try, if there was one.
+	follows  string
+	record   purchase
+	recorded bool
+	scheme   escrow.Scheme
 	// urlTerms are what a URL was paid on. They are not kept over a restart.
 	urlTerms outside.Terms
 	// mayHaveArrived means that the seller may have taken an earlier copy of the request, whatever it says of this one.
@@ -54,9 +51,19 @@ type paidCall struct {
 	impatient, late bool
 }
 
+// newPurchase takes how long the call may last once its payment has landed.
+func (p *paidCall) newPurchase(charge escrow.Charge, longest time.Duration) purchase {
+	seller := p.open.summary()
+	return purchase{
+		Created: time.Now().UTC(), OrderHash: p.open.hash(), Agent: seller.Agent, Capability: seller.Capability, Payment: charge,
+		WaitSeconds: int64((p.cfg.Wallet.SignFor + longest).Seconds()),
+		Answer:      call.Answer{ProtocolVersion: call.ProtocolVersion, RequestID: charge.Request, TraceID: charge.Request, Status: call.Pending},
+	}
+}
+
 func (p *paidCall) create(tx *store.Tx) error {
 	p.unread.save(tx, p.id)
-	return errors.Join(p.record.create(tx, p.id, p.lifetime()), p.manifests.save(tx, p.id, &p.delivery), setNext(tx, p.follows, p.id))
+	return errors.Join(p.record.create(tx, p.id, p.lifetime()), p.saveDelivery(tx), setNext(tx, p.follows, p.id))
 }
 
 // lifetime is how long the purchase is kept once it has ended, where zero is for good.
@@ -67,28 +74,34 @@ func (p *paidCall) setRecorded(recorded bool) {
 	p.open.setPaid(recorded || p.follows != "")
 }
 
-// reopen takes a purchase up from the disk. It returns nil for one that has ended.
-func (b *Buyer) reopen(c *openCall, id string) (*paidCall, error) {
-	d, err := loadDelivery(b.cfg.Store, id)
+// takeUp goes on with a purchase from the disk, unless it has ended.
+func (p *paidCall) takeUp(ctx context.Context) (err error) {
+	ctx, done := memory.Open(ctx)
+	defer done()
+	p.recorded, p.mayHaveArrived, p.resumed = true, true, true
+	p.delivery, err = loadDelivery(p.cfg.Store, p.id)
 	if errors.Is(err, store.ErrNotFound) {
-		return nil, nil
+		return nil
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
-	record, err := b.purchase(id)
-	if err != nil {
-		return nil, err
+	p.record, err = p.purchase(p.id)
+	switch {
+	case err != nil:
+		return err
+	case p.record.Job != nil:
+		return p.followJob(ctx)
+	case p.record.Outside:
+		return p.collectURL(ctx)
 	}
-	return &paidCall{Buyer: b, open: c, id: id, record: record, recorded: true, delivery: d, mayHaveArrived: true, resumed: true}, nil
-}
-
-// readManifest is for a call that was taken up from the disk.
-func (p *paidCall) readManifest() (_ *manifest.Capability, err error) {
 	if p.manifest, err = manifest.Parse(p.delivery.Manifest); err != nil {
-		return nil, err
+		return err
 	}
-	return call.Choose(p.manifest, p.delivery.Request.Capability)
+	if p.capability, err = call.Choose(p.manifest, p.delivery.Request.Capability); err != nil {
+		return err
+	}
+	return p.collect(ctx)
 }
 
 // ending is the seller's answer, or why there will be none.
@@ -103,15 +116,15 @@ type ending struct {
 
 // collect gets a paid call's answer, and records it with the final charge. If the payment is given up
 // instead, the purchase is gone, and the error is the seller's refusal.
-func (p *paidCall) collect(ctx context.Context, capability *manifest.Capability) (err error) {
+func (p *paidCall) collect(ctx context.Context) (err error) {
 	charge := &p.record.Payment
 	if p.scheme, err = p.cfg.Schemes.Named(charge.Scheme); err != nil {
 		return err
 	}
-	in := &receiver{cfg: &p.cfg, open: p.open, id: p.id, delivery: p.delivery, manifest: p.manifest, capability: capability, charge: charge}
-	defer in.close()
-	w := p.watch(ctx, capability.Timeout)
-	end, err := p.await(ctx, w, in)
+	p.charge = charge
+	defer p.close()
+	w := p.watch(ctx)
+	end, err := p.await(ctx, w)
 	w.stop()
 	took := time.Since(w.secured)
 	switch {
@@ -122,14 +135,14 @@ func (p *paidCall) collect(ctx context.Context, capability *manifest.Capability)
 	case end.failure != nil:
 		end.answer = p.record.Answer
 		// A wrong answer is owed nothing, so a seller that claims for it is caught.
-		in.checked = charge.Partial && errors.Is(end.failure, errUntrusted) && p.judgedFairly(ctx)
+		p.checked = charge.Partial && errors.Is(end.failure, errUntrusted) && p.judgedFairly(ctx)
 	default:
-		end.failure = in.download(ctx, end.answer, p.cfg.KeepResults)
+		end.failure = p.download(ctx, end.answer, p.cfg.KeepResults)
 		if end.failure != nil && ctx.Err() != nil {
 			return ctx.Err()
 		}
 	}
-	answer := in.end(end.answer, end.failure)
+	answer := p.end(end.answer, end.failure)
 	// Neither this node's lack of room nor its own earlier copy is the seller's fault. A seller can name any code, so none is asked.
 	counts := charge.State.MayCost() && !errors.Is(end.failure, files.ErrFull) && !charge.Repeated
 	p.record.Refund = ""
@@ -139,12 +152,12 @@ func (p *paidCall) collect(ctx context.Context, capability *manifest.Capability)
 	if end.missed {
 		err = p.miss(ctx, answer)
 	} else {
-		err = p.finish(ctx, answer, in)
+		err = p.finish(ctx, answer)
 	}
 	if err != nil || !counts || p.late {
 		return err
 	}
-	p.observe(in.outcome(p.record.Created, took), answer)
+	p.observe(p.outcome(p.record.Created, took), answer)
 	if p.record.Refund != "" {
 		p.refunds.Start(p.id)
 	}
@@ -152,13 +165,13 @@ func (p *paidCall) collect(ctx context.Context, capability *manifest.Capability)
 }
 
 // await sends one signed request until it is answered, its payment can no longer land, or its time is up.
-func (p *paidCall) await(ctx context.Context, w *watch, in *receiver) (end ending, err error) {
+func (p *paidCall) await(ctx context.Context, w *watch) (end ending, err error) {
 	charge := &p.record.Payment
 	end.failure = fault.New("home_unreachable", "the seller did not answer")
 	for started, corrections := time.Now(), 0; charge.State.MayCost(); {
 		secured := charge.State == escrow.Settled
 		w.asking.Store(true)
-		answer, refusal, err := p.ask(w.sending, in)
+		answer, refusal, err := p.ask(w.sending)
 		w.asking.Store(false)
 		switch {
 		case err == nil && answer.Status != call.Pending:
@@ -185,7 +198,7 @@ func (p *paidCall) await(ctx context.Context, w *watch, in *receiver) (end endin
 		case p.impatient && errors.Is(end.failure, call.ErrNotSent):
 			return ending{failure: end.failure, missed: true}, nil
 		// A refusal is final only if the money had already moved when it was asked for.
-		case refusal != nil && !fault.From(end.failure).Retryable, p.isHopeless(started, in.capability):
+		case refusal != nil && !fault.From(end.failure).Retryable, p.isHopeless(started):
 			return end, nil
 		}
 		memory.Replies.Release(ctx)
@@ -203,20 +216,20 @@ func (p *paidCall) await(ctx context.Context, w *watch, in *receiver) (end endin
 }
 
 // isHopeless ends the search for a late answer.
-func (p *paidCall) isHopeless(askingSince time.Time, capability *manifest.Capability) bool {
+func (p *paidCall) isHopeless(askingSince time.Time) bool {
 	sought := p.cfg.KeepResults
 	if p.record.Payment.Partial {
 		sought = lateForPartial
 	}
-	return p.late && time.Since(p.record.Created) > sought+capability.Timeout && time.Since(askingSince) > lateForPartial
+	return p.late && time.Since(p.record.Created) > sought+p.capability.Timeout && time.Since(askingSince) > lateForPartial
 }
 
 // errUntrusted marks an answer that arrived whole and is wrong, so that asking again is no use.
 var errUntrusted = errors.New("the answer is wrong")
 
 // ask sends the request once. refusal is set, with an error, if the home surely did not take this copy.
-func (p *paidCall) ask(ctx context.Context, in *receiver) (answer call.Answer, refusal *call.Reply, err error) {
-	ctx, cancel := memory.WithTimeout(ctx, longestSettleWait+queueGrace+in.capability.Timeout+askTimeout)
+func (p *paidCall) ask(ctx context.Context) (answer call.Answer, refusal *call.Reply, err error) {
+	ctx, cancel := memory.WithTimeout(ctx, longestSettleWait+queueGrace+p.capability.Timeout+askTimeout)
 	defer cancel()
 	d := p.delivery
 	if p.mayHaveArrived || !p.record.Payment.Partial {
@@ -246,7 +259,7 @@ func (p *paidCall) ask(ctx context.Context, in *receiver) (answer call.Answer, r
 		return answer, &reply, said
 	}
 	p.record.Payment.Response = reply.Settled
-	answer, err = in.read(reply)
+	answer, err = p.read(reply)
 	if fault.Is(err, "bad_answer") {
 		err = errors.Join(err, errUntrusted)
 	}
@@ -254,12 +267,12 @@ func (p *paidCall) ask(ctx context.Context, in *receiver) (answer call.Answer, r
 }
 
 // finish stores the answer and the final charge in one commit.
-func (p *paidCall) finish(ctx context.Context, answer call.Answer, in *receiver) error {
+func (p *paidCall) finish(ctx context.Context, answer call.Answer) error {
 	p.record.Answer = answer
 	p.record.Answer.Result = nil
 	if p.record.Payment.Partial {
-		p.record.Payment.Amount = in.charged
-		if !in.checked {
+		p.record.Payment.Amount = p.charged
+		if !p.checked {
 			p.record.Payment.State = escrow.Pending
 		}
 	}

@@ -8,7 +8,6 @@ import (
 
 	"hanse/escrow"
 	"hanse/internal/fault"
-	"hanse/internal/memory"
 	"hanse/internal/work"
 	"hanse/node/call"
 )
@@ -39,10 +38,10 @@ type watch struct {
 	secured time.Time
 }
 
-func (p *paidCall) watch(ctx context.Context, timeout time.Duration) *watch {
+func (p *paidCall) watch(ctx context.Context) *watch {
 	w, charge := &watch{request: p.record.Answer.RequestID, secured: p.record.Created}, p.record.Payment
 	w.sending, w.cancel = context.WithCancelCause(ctx)
-	allowed := timeout + grace
+	allowed := p.capability.Timeout + grace
 	if p.resumed && charge.State == escrow.Settled {
 		allowed = max(time.Until(p.record.Created.Add(allowed)), catchUp)
 	}
@@ -141,16 +140,6 @@ func (p *paidCall) movedOn() bool {
 
 // collectLate asks for the answer of a call that has failed for want of one.
 func (b *Buyer) collectLate(ctx context.Context, id string) error {
-	ctx, done := memory.Open(ctx)
-	defer done()
-	p, err := b.reopen(newOpenCall(id, nil, false), id)
-	if p == nil {
-		return err
-	}
-	p.late = true
-	capability, err := p.readManifest()
-	if err != nil {
-		return err
-	}
-	return p.collect(ctx, capability)
+	p := &paidCall{Buyer: b, open: newOpenCall(id, nil, false), id: id, late: true}
+	return p.takeUp(ctx)
 }

@@ -78,7 +78,7 @@ func (b *Buyer) callEscrowed(ctx context.Context, o call.Order, offer catalog.Of
 		if err != nil {
 			return err
 		}
-		p.record, p.delivery = b.newPurchase(c, offer, payment.Charge()), delivery{Job: job.Order}
+		p.record, p.delivery = p.newPurchase(payment.Charge(), offer.Capability.Timeout+time.Minute), delivery{Job: job.Order}
 		p.record.setJob(job)
 		return p.create(tx)
 	})

@@ -72,14 +72,14 @@ func (s *shopping) try(ctx context.Context, offer catalog.Offer) (done bool, err
 	if slices.Contains(s.served, serverOf(offer.Listing)) || free && len(s.failed) > 0 || s.overTotal(offer) {
 		return false, errPassedOver
 	}
-	s.open.setSeller(offer)
+	s.open.setSeller(offer.Agent, offer.Capability.ID)
 	end := s.traffic.begin(s.order, serverOf(offer.Listing), s.open.Feed)
 	var answer call.Answer
 	defer func() { end(answer.Status == call.Completed) }()
 	switch {
 	case free:
 		s.open.place()
-		result, err := s.callFree(ctx, newDelivery(s.order, offer), offer, s.open)
+		result, err := s.callFree(ctx, s.order, offer, s.open)
 		if mayHaveRun(err) && !s.order.MayRepeat() && !offer.Capability.Safe {
 			s.lost = err
 			return true, nil
@@ -135,10 +135,7 @@ func (s *shopping) endsWith(offer catalog.Offer, answer call.Answer, mayMoveOn b
 
 // nextTry gives each further paid try a purchase of its own, since an id pays once. No caller's id has a space.
 func (s *shopping) nextTry(offer catalog.Offer) *paidCall {
-	p := &paidCall{
-		Buyer: s.Buyer, open: s.open, id: s.order.ID, delivery: newDelivery(s.order, offer), manifest: offer.Manifest,
-		impatient: s.order.MayRepeat(),
-	}
+	p := &paidCall{receiver: s.newReceiver(s.open, s.order, offer), impatient: s.order.MayRepeat()}
 	if tries := len(s.failed); tries > 0 {
 		p.id, p.follows = fmt.Sprintf("%s %d", s.order.ID, tries+1), s.failed[tries-1]
 	}

@@ -14,13 +14,12 @@ import (
 )
 
 // callFree returns an error only if the seller did not start on the call.
-func (b *Buyer) callFree(ctx context.Context, d delivery, offer catalog.Offer, c *openCall) (*call.Result, error) {
-	in := &receiver{cfg: &b.cfg, open: c, id: c.id, delivery: d, manifest: offer.Manifest, capability: offer.Capability}
-	started := time.Now()
+func (b *Buyer) callFree(ctx context.Context, o call.Order, offer catalog.Offer, c *openCall) (*call.Result, error) {
+	in, started := b.newReceiver(c, o, offer), time.Now()
 	asking, cancel := memory.WithTimeout(ctx, askTimeout+offer.Capability.Timeout)
 	defer cancel()
 	defer context.AfterFunc(c.Wanted(), cancel)()
-	reply, err := b.send(asking, d)
+	reply, err := b.send(asking, in.delivery)
 	switch {
 	case err != nil:
 		return nil, err
@@ -40,7 +39,7 @@ func (b *Buyer) callFree(ctx context.Context, d delivery, offer catalog.Offer, c
 	if fault.Is(err, "bad_answer") && reply.Stream == nil {
 		return nil, err
 	}
-	return &call.Result{ID: c.id, Agent: d.Agent, Answer: answer}, nil
+	return &call.Result{ID: c.id, Agent: offer.Agent, Answer: answer}, nil
 }
 
 func (b *Buyer) observe(outcome call.Outcome, answer call.Answer) {
@@ -48,7 +47,5 @@ func (b *Buyer) observe(outcome call.Outcome, answer call.Answer) {
 		outcome.Failure = answer.Error.Code
 	}
 	outcome.Rejected = answer.Status == call.Rejected
-	if b.cfg.Observe != nil {
-		b.cfg.Observe(outcome)
-	}
+	b.cfg.Observe(outcome)
 }

@@ -4,8 +4,6 @@ import (
 	"crypto/sha256"
 	"errors"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
 	"hanse/internal/store"
 	"hanse/ledger/identity"
 )
@@ -13,32 +11,19 @@ import (
 // manifestPrefix holds, by hash, the manifests that open purchases were made under.
 const manifestPrefix = "purchase-manifest/"
 
-// manifests stores each one once, since it can be far longer than the rest of a purchase.
-type manifests struct {
-	// stored are some that are known to be on disk.
-	stored *lru.Cache[identity.Hash, struct{}]
-}
-
-func newManifests() manifests {
-	stored, _ := lru.New[identity.Hash, struct{}](targetsRemembered) // It fails only for a size below one.
-	return manifests{stored}
-}
-
-// save stores a delivery, with a hash in place of its manifest.
-func (m manifests) save(tx *store.Tx, id string, d *delivery) error {
+// saveDelivery stores each manifest once, under its hash, since it can be far longer than the rest of a purchase.
+func (p *paidCall) saveDelivery(tx *store.Tx) error {
+	d := &p.delivery
 	if d.Manifest != nil {
 		d.ManifestHash = sha256.Sum256(d.Manifest)
-		if !m.stored.Contains(d.ManifestHash) {
+		if !p.manifests.Contains(d.ManifestHash) {
 			tx.Set(manifestPrefix+d.ManifestHash.String(), d.Manifest)
 		}
 	}
 	stored := *d
 	stored.Manifest = nil
-	return tx.Save(deliveryPrefix+id, stored)
+	return tx.Save(deliveryPrefix+p.id, stored)
 }
-
-// committed hears that what save wrote is on disk.
-func (m manifests) committed(d delivery) { m.stored.Add(d.ManifestHash, struct{}{}) }
 
 func loadDelivery(r store.Reader, id string) (delivery, error) {
 	d, err := store.Load[delivery](r, deliveryPrefix+id)

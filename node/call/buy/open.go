@@ -8,7 +8,6 @@ import (
 	"hanse/ledger/identity"
 	"hanse/node/call"
 	"hanse/node/call/files"
-	"hanse/node/catalog"
 )
 
 // openCall is what is kept in memory of a call that this process is working on.
@@ -44,10 +43,11 @@ func newOpenCall(id string, hash func() string, escrowed bool) *openCall {
 	return c
 }
 
-func (c *openCall) setSeller(offer catalog.Offer) {
+// setSeller takes a URL in place of a capability, with no agent.
+func (c *openCall) setSeller(agent identity.AgentID, capability string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.agent, c.capability = offer.Agent, offer.Capability.ID
+	c.agent, c.capability = agent, capability
 }
 
 func (c *openCall) setPaid(paid bool) {

@@ -87,7 +87,7 @@ func (b *Buyer) payBy(ctx context.Context, schemes escrow.Schemes, intent escrow
 		b.cfg.Files.At(offer.Capability.Price).Remove(boughtName(o.ID))
 	}
 	err = deal.scheme.Authorize(ctx, deal.intent, deal.offer, func(tx *store.Tx, charge escrow.Charge, header string) error {
-		p.record, p.delivery.Payment = b.newPurchase(p.open, offer, charge), header
+		p.record, p.delivery.Payment = p.newPurchase(charge, offer.Capability.Timeout+time.Minute), header
 		return p.create(tx)
 	})
 	if errors.Is(err, escrow.ErrOtherScheme) {
@@ -101,20 +101,12 @@ func (b *Buyer) payBy(ctx context.Context, schemes escrow.Schemes, intent escrow
 		return true, err
 	}
 	p.setRecorded(true)
-	p.manifests.committed(p.delivery)
+	b.manifests.Add(p.delivery.ManifestHash, struct{}{})
 	if b.cfg.Paid != nil && !p.record.Payment.Partial {
 		b.cfg.Paid(offer.Node(), offer.Payout)
 	}
-	err = p.collect(ctx, offer.Capability)
+	err = p.collect(ctx)
 	return p.recorded, err
-}
-
-func (b *Buyer) newPurchase(c *openCall, offer catalog.Offer, charge escrow.Charge) purchase {
-	return purchase{
-		Created: time.Now().UTC(), OrderHash: c.hash(), Agent: offer.Agent, Capability: offer.Capability.ID, Payment: charge,
-		WaitSeconds: int64((b.cfg.Wallet.SignFor + offer.Capability.Timeout + time.Minute).Seconds()),
-		Answer:      call.Answer{ProtocolVersion: call.ProtocolVersion, RequestID: charge.Request, TraceID: charge.Request, Status: call.Pending},
-	}
 }
 
 // agree finds the first scheme that suits the call, and holds its offer to the signed listing, the order and the budget.

@@ -20,6 +20,7 @@ import (
 	"hanse/node/call/files"
 	"hanse/node/call/inference"
 	"hanse/node/call/link"
+	"hanse/node/catalog"
 )
 
 const (
@@ -30,11 +31,11 @@ const (
 
 // receiver takes in one call's answer: its events as they come, its envelope, and then its file.
 type receiver struct {
+	*Buyer
 	delivery
-	// id is the purchase's.
+	open *openCall
+	// id is the purchase's. It is the open call's, unless this purchase follows an earlier try.
 	id         string
-	cfg        *Config
-	open       *openCall
 	manifest   *manifest.Manifest
 	capability *manifest.Capability
 	// charge is nil for a free call. charged is the amount of the receipt, once the answer is checked.
@@ -44,6 +45,10 @@ type receiver struct {
 	// said counts a model's reply.
 	said  inference.Tally
 	draft *files.Draft
+}
+
+func (b *Buyer) newReceiver(c *openCall, o call.Order, offer catalog.Offer) receiver {
+	return receiver{Buyer: b, delivery: newDelivery(o, offer), open: c, id: c.id, manifest: offer.Manifest, capability: offer.Capability}
 }
 
 func (in *receiver) outcome(started time.Time, took time.Duration) call.Outcome {
@@ -280,23 +285,19 @@ func (in *receiver) fetch(ctx context.Context, path string, missing int64) error
 // end turns an error into a failed answer, and lets go of the file.
 func (in *receiver) end(answer call.Answer, err error) call.Answer {
 	if err != nil {
-		answer = failed(answer, fault.From(err))
+		answer.ProtocolVersion, answer.Status, answer.Error = call.ProtocolVersion, call.Failed, new(*fault.From(err))
+		answer.Result, answer.FileURL = nil, ""
 	}
-	in.close()
 	if in.draft != nil && answer.FileURL == "" && !in.open.IsStreaming() {
 		in.draft.Discard()
 	}
+	in.close()
 	return answer
 }
 
 func (in *receiver) close() {
 	if in.draft != nil {
 		in.draft.Close()
+		in.draft = nil
 	}
-}
-
-func failed(answer call.Answer, why *fault.Error) call.Answer {
-	own := *why
-	answer.ProtocolVersion, answer.Status, answer.Error, answer.Result, answer.FileURL = call.ProtocolVersion, call.Failed, &own, nil, ""
-	return answer
 }

@@ -56,7 +56,7 @@ func (b *Buyer) watchRefund(ctx context.Context, id string) error {
 		}
 		return tx.Save(purchasePrefix+id, now)
 	})
-	if err == nil && blamed && b.cfg.Observe != nil {
+	if err == nil && blamed {
 		b.cfg.Observe(call.Outcome{ID: id, Agent: record.Agent, Amount: record.Payment.Amount, Failure: call.Unrefunded, Started: record.Created})
 	}
 	if err == nil && stillSought {

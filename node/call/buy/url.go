@@ -144,7 +144,7 @@ func (b *Buyer) planURL(ctx context.Context, o call.Order) (call.Plan, error) {
 // buyURL is buy for a URL. It signs once, and stores the paid request before that leaves.
 func (b *Buyer) buyURL(ctx context.Context, o call.Order, c *openCall) (*call.Result, error) {
 	d, err := b.askURL(ctx, o)
-	c.setURL(d.request.Name())
+	c.setSeller(identity.AgentID{}, d.request.Name())
 	if err != nil {
 		return nil, err
 	}
@@ -175,12 +175,8 @@ func (p *paidCall) authorizeURL(ctx context.Context, d urlDeal) error {
 		if err != nil {
 			return err
 		}
-		p.delivery.URL = &paid
-		p.record = purchase{
-			Created: time.Now().UTC(), OrderHash: p.open.hash(), Capability: paid.Name(), Outside: true, Payment: charge,
-			WaitSeconds: int64((p.cfg.Wallet.SignFor + outside.Timeout).Seconds()),
-			Answer:      call.Answer{ProtocolVersion: call.ProtocolVersion, RequestID: charge.Request, TraceID: charge.Request, Status: call.Pending},
-		}
+		p.record, p.delivery.URL = p.newPurchase(charge, outside.Timeout), &paid
+		p.record.Outside = true
 		return p.create(tx)
 	})
 }
@@ -195,10 +191,9 @@ func (p *paidCall) collectURL(ctx context.Context) (err error) {
 	if failure == nil && charge.Partial && !p.mayHaveArrived && reply.Status == http.StatusPaymentRequired {
 		reply, failure = p.sendCorrected(ctx, reply)
 	}
-	var in receiver
 	if charge.Partial {
-		in.charged, in.checked = p.chargeIn(reply, failure)
-		charge.Amount = in.charged
+		p.charged, p.checked = p.chargeIn(reply, failure)
+		charge.Amount = p.charged
 	}
 	p.awaitChain(ctx)
 	if ctx.Err() != nil {
@@ -216,7 +211,7 @@ func (p *paidCall) collectURL(ctx context.Context) (err error) {
 	if p.mayHaveArrived && reply.Status == http.StatusPaymentRequired && charge.State == escrow.Settled && charge.Amount > 0 {
 		answer.Error = fault.New("answer_lost", "the seller was paid, its answer was lost on the way, and it does not give it again")
 	}
-	return p.finish(ctx, answer, &in)
+	return p.finish(ctx, answer)
 }
 
 // sendCorrected sends the request once more, if its scheme can mend what the seller refused.
@@ -299,11 +294,4 @@ func (p purchase) urlReceipt() []byte {
 		RequestID: p.Answer.RequestID, URL: p.Capability, Amount: p.Payment.Amount, PayTo: p.Payment.To,
 		Settlement: p.Payment.State, Transaction: p.Payment.Transaction, Notice: call.OutsideNotice,
 	})
-}
-
-// setURL stands the URL where the history shows a capability.
-func (c *openCall) setURL(name string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.capability = name
 }
