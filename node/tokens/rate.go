@@ -39,7 +39,7 @@ type Ratings struct {
 
 // Rate publishes a verdict of the context's token.
 func (r Ratings) Rate(ctx context.Context, rating Rating) (Rated, error) {
-	result, err := r.Buyer.CallsOf(ctx).Find(rating.Call).Now(ctx)
+	result, err := r.Buyer.Find(ctx, rating.Call).Now(ctx)
 	switch {
 	case err != nil:
 		return Rated{}, err

@@ -31,14 +31,14 @@ func (s *Server) routeCalls(route router) {
 	route("POST /v1/node/calls", withBody(s.call, strictly))
 	route("POST "+uploadsPath, s.upload)
 	route("GET /v1/node/calls", withLimit(func(r *http.Request, limit int) (any, error) {
-		calls, err := s.Buyer.CallsOf(r.Context()).Recent(limit)
+		calls, err := s.Buyer.Recent(r.Context(), limit)
 		return History{calls}, err
 	}))
 	route("GET /v1/node/calls/{id...}", func(r *http.Request) (any, error) {
-		return follow(r, s.Buyer.CallsOf(r.Context()).Find(r.PathValue("id")))
+		return follow(r, s.Buyer.Find(r.Context(), r.PathValue("id")))
 	})
 	route("GET "+call.BoughtPath+"{id...}", func(r *http.Request) (any, error) {
-		return serveFile(s.Buyer.CallsOf(r.Context()).File(r.PathValue("id")))
+		return serveFile(s.Buyer.Find(r.Context(), r.PathValue("id")).File())
 	})
 }
 

@@ -66,7 +66,7 @@ func TestASchemeWithNoChainCapturesLessThanItAuthorised(t *testing.T) {
 		taken, _ := shop.Tab.Taken()
 		require.EqualValues(t, 500, taken)
 
-		history, err := w.CallsOf(t.Context()).Recent(10)
+		history, err := w.Recent(t.Context(), 10)
 		require.NoError(t, err)
 		require.Len(t, history, 1)
 		require.EqualValues(t, 500, history[0].Amount)
@@ -212,7 +212,7 @@ func TestASellerThatNeverTookTheCallIsPassedOver(t *testing.T) {
 			return deliver()
 		}
 		require.Equal(t, w.shops[2].Listing.Agent, w.call("a", "hello").Agent)
-		history, err := w.CallsOf(t.Context()).Recent(10)
+		history, err := w.Recent(t.Context(), 10)
 		require.NoError(t, err)
 		require.Len(t, history, 1)
 		w.requireSpent(500)
@@ -230,7 +230,7 @@ func TestACallerWaitsForAnOverdueCallThatIsAboutToEnd(t *testing.T) {
 		time.Sleep(4 * time.Minute)
 		w.start()
 		time.AfterFunc(12*time.Second, func() { w.setNetwork(nil) })
-		result, err := w.CallsOf(t.Context()).Find("lid").Result(t.Context())
+		result, err := w.Find(t.Context(), "lid").Result(t.Context())
 		require.NoError(t, err)
 		require.Equal(t, call.Completed, result.Status)
 	})

@@ -153,7 +153,8 @@ func (b *Buyer) Close() {
 	b.purchases.Close()
 	b.lateAnswers.Close()
 	b.refunds.Close()
-	if err := b.unread.close(); err != nil {
+	b.unread.writes.Close()
+	if err := b.unread.flush(); err != nil {
 		b.cfg.Log.Warn("an equal call without an id may get an earlier call's result", "error", err)
 	}
 	b.mu.Lock()

@@ -62,8 +62,7 @@ func (p *paidCall) newPurchase(charge escrow.Charge, longest time.Duration) purc
 }
 
 func (p *paidCall) create(tx *store.Tx) error {
-	p.unread.save(tx, p.id)
-	return errors.Join(p.record.create(tx, p.id, p.lifetime()), p.saveDelivery(tx), setNext(tx, p.follows, p.id))
+	return errors.Join(p.unread.save(tx, unreadKey(p.id)), p.record.create(tx, p.id, p.lifetime()), p.saveDelivery(tx), setNext(tx, p.follows, p.id))
 }
 
 // lifetime is how long the purchase is kept once it has ended, where zero is for good.

@@ -31,13 +31,15 @@ type Handle struct {
 	rejoined bool
 }
 
-// Find returns the call that has an id or a request id. If there is none, its Result says so.
-func (c Calls) Find(id string) Handle {
-	if own, err := c.buyer.cfg.Store.Get(byRequestPrefix + id); err == nil && c.account.Sees(string(own)) {
+// Find returns the call that has an id or a request id, if the account that buys under ctx may see it. The operator
+// sees all. If there is no such call, its Result says so.
+func (b *Buyer) Find(ctx context.Context, id string) Handle {
+	account := call.AccountOf(ctx)
+	if own, err := b.cfg.Store.Get(byRequestPrefix + id); err == nil && account.Sees(string(own)) {
 		id = string(own)
 	}
-	id = c.account.Scope(id)
-	return Handle{id, c.buyer, c.buyer.openCall(id), c.account, false}
+	id = account.Scope(id)
+	return Handle{id, b, b.openCall(id), account, false}
 }
 
 // Placed waits until a payment is on disk or a free request is on its way, or the call has ended.
@@ -66,7 +68,7 @@ func (h Handle) Events(ctx, waiting context.Context) io.ReadCloser {
 	if file, ok := result.File(); !ok || !call.IsEventStream(file.Type) {
 		return nil
 	}
-	events, err := h.buyer.file(h.ID)
+	events, err := h.File()
 	if err != nil {
 		return nil
 	}
@@ -236,7 +238,8 @@ func (b *Buyer) loadResult(ctx context.Context, id string, result *call.Result) 
 	return err
 }
 
-func (b *Buyer) file(id string) (*os.File, error) {
-	last, _, _, _ := b.lastTry(id) // A free call may have no record.
-	return b.cfg.Files.Get(boughtName(last))
+// File opens the file that the call returned.
+func (h Handle) File() (*os.File, error) {
+	last, _, _, _ := h.buyer.lastTry(h.ID) // A free call may have no record.
+	return h.buyer.cfg.Files.Get(boughtName(last))
 }

@@ -1,6 +1,7 @@
 package buy
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"time"
@@ -50,18 +51,18 @@ func (b *Buyer) history(account call.Account, visit func(call.Summary) error) er
 	})
 }
 
-// Recent lists the latest calls, newest first.
-func (c Calls) Recent(limit int) (summaries []call.Summary, err error) {
-	b, unrecorded := c.buyer, map[string]bool{}
+// Recent lists the latest calls that the account which buys under ctx may see, newest first.
+func (b *Buyer) Recent(ctx context.Context, limit int) (summaries []call.Summary, err error) {
+	account, unrecorded := call.AccountOf(ctx), map[string]bool{}
 	b.mu.Lock()
 	for id, open := range b.open {
-		if !open.isPaid() && c.account.Sees(id) {
+		if !open.isPaid() && account.Sees(id) {
 			summaries = append(summaries, open.summary())
 			unrecorded[id] = true
 		}
 	}
 	b.mu.Unlock()
-	err = b.history(c.account, func(s call.Summary) error {
+	err = b.history(account, func(s call.Summary) error {
 		if len(summaries) >= limit+len(unrecorded) {
 			return store.Stop
 		}
@@ -71,7 +72,7 @@ func (c Calls) Recent(limit int) (summaries []call.Summary, err error) {
 		return nil
 	})
 	for i := range summaries {
-		summaries[i].ID = c.account.Short(summaries[i].ID)
+		summaries[i].ID = account.Short(summaries[i].ID)
 	}
 	slices.SortStableFunc(summaries, func(a, b call.Summary) int { return b.Created.Compare(a.Created) })
 	return summaries[:min(limit, len(summaries))], err

@@ -2,8 +2,8 @@ package buy
 
 import (
 	"context"
-	"errors"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -83,10 +83,7 @@ func (u *unread) waiting(key string) (string, error) {
 		}
 		return latest.id, nil
 	}
-	id, err := u.db.Get(key)
-	if errors.Is(err, store.ErrNotFound) {
-		return "", nil
-	}
+	id, err := store.OrZero(u.db.Get(key))
 	return string(id), err
 }
 
@@ -119,53 +116,29 @@ func (h Handle) Told() {
 	}
 }
 
-// save adds a call's mark, if the disk may lack it, to a commit.
-func (u *unread) save(tx *store.Tx, id string) {
+// save adds a mark, if the disk may lack it, to a commit.
+func (u *unread) save(tx *store.Tx, key string) error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	key := unreadKey(id)
-	if latest, ok := u.unsaved[key]; ok {
-		latest.write(tx, key)
-	}
-}
-
-func (m mark) write(tx *store.Tx, key string) {
-	if m.told {
+	switch latest, unsaved := u.unsaved[key]; {
+	case latest.told:
 		tx.Delete(key)
-	} else {
-		tx.SetFor(key, []byte(m.id), call.KeepFree)
+	case unsaved:
+		tx.SetFor(key, []byte(latest.id), call.KeepFree)
 	}
+	return nil
 }
 
-// flush writes all that is unsaved.
+// flush writes all that is unsaved. A mark never goes back to an earlier value, so one that has not changed meanwhile is on disk.
 func (u *unread) flush() error {
-	for {
-		written := map[string]mark{}
-		err := u.db.Update(func(tx *store.Tx) error {
-			u.mu.Lock()
-			defer u.mu.Unlock()
-			for key, latest := range u.unsaved {
-				if len(written) == marksPerCommit {
-					break
-				}
-				written[key] = latest
-				latest.write(tx, key)
-			}
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-		u.mu.Lock()
-		maps.DeleteFunc(u.unsaved, func(key string, latest mark) bool { return written[key] == latest })
-		u.mu.Unlock()
-		if len(written) < marksPerCommit {
-			return nil
-		}
+	u.mu.Lock()
+	before := maps.Clone(u.unsaved)
+	u.mu.Unlock()
+	if err := work.InBatches(u.db.Update, marksPerCommit, slices.Collect(maps.Keys(before)), u.save); err != nil {
+		return err
 	}
-}
-
-func (u *unread) close() error {
-	u.writes.Close()
-	return u.flush()
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	maps.DeleteFunc(u.unsaved, func(key string, latest mark) bool { return before[key] == latest })
+	return nil
 }
