@@ -223,7 +223,10 @@ func (s *Seller) divide(d *delivery, failure *link.Failure) (share escrow.Share)
 	case failure != nil && paid.Partial:
 		paid.Amount, d.Receipt.Fee = 0, 0
 	case failure != nil && paid.State == escrow.Settled:
-		d.Receipt.Refund = s.firstRefund(*paid)
+		d.Receipt.Refund = &call.Refund{Status: call.RefundOwed}
+		if s.cfg.Wallet.Owns(paid.To) {
+			d.Receipt.Refund.From = paid.To.Hex() // So the node sends it by itself.
+		}
 		if failure.Code == link.Rejected {
 			s.rejections.add(d.Terms.Agent, paid.From)
 		}

@@ -16,6 +16,7 @@ import (
 // refundDeposit serves a stock client that wants a channel's deposit back. It asks a paid route for a 402,
 // with no input, and answers that with a message to the scheme.
 func (s *Seller) refundDeposit(ctx context.Context, in Incoming) (call.Reply, error) {
+	r, unsold := s.findPaid(in)
 	name, why := "", &escrow.Refusal{Reason: "payment required"}
 	scheme, proof, err := s.cfg.Schemes.Read(in.Payment)
 	switch {
@@ -23,7 +24,12 @@ func (s *Seller) refundDeposit(ctx context.Context, in Incoming) (call.Reply, er
 	case err != nil || proof.Serve == nil:
 		return call.Reply{}, fault.New("bad_request", "this request can only take a channel's deposit back; POST an input to buy a call")
 	default:
-		response, err := proof.Serve(ctx, s.usualSplit(in))
+		// A service that has gone has no split, and its channels can still be closed.
+		var usual escrow.Split
+		if unsold == nil {
+			usual = s.splitOf(r, r.service.Terms.Fee.Split(r.service.Manifest.Dialect, r.capability.OwnPrice()))
+		}
+		response, err := proof.Serve(ctx, usual)
 		if err == nil {
 			return call.Reply{Status: http.StatusOK, Body: []byte("{}"), Settled: response}, nil
 		}
@@ -32,12 +38,10 @@ func (s *Seller) refundDeposit(ctx context.Context, in Incoming) (call.Reply, er
 		}
 		name = scheme.Name()
 	}
-
-	r, err := s.findPaid(in)
-	if err != nil {
-		return call.Reply{}, err
+	if unsold != nil {
+		return call.Reply{}, unsold
 	}
-	return s.demand(ctx, r, s.offer(r), name, why)
+	return s.demand(ctx, r, r.offer(s.node), name, why)
 }
 
 // findPaid takes a request that names no capability for one to the agent's first that has a price.
@@ -53,15 +57,6 @@ func (s *Seller) findPaid(in Incoming) (request, error) {
 	}
 	r.capability = &capabilities[i]
 	return r, nil
-}
-
-// usualSplit is zero for a service that has gone, whose channels can still be closed.
-func (s *Seller) usualSplit(in Incoming) escrow.Split {
-	r, err := s.findPaid(in)
-	if err != nil {
-		return escrow.Split{}
-	}
-	return s.splitOf(r, r.service.Terms.Fee.Split(r.service.Manifest.Dialect, r.capability.OwnPrice()))
 }
 
 // splitOf tells a scheme who gets the agent's part of a price.

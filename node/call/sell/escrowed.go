@@ -65,12 +65,12 @@ func (s *Seller) PerformJob(ctx context.Context, job Job) (jsontext.Value, error
 	if err != nil {
 		return nil, err
 	}
-	if !s.countJob() {
+	if s.draining.Load() || !s.jobs.TryAcquire(1) {
 		free()
 		<-ctx.Done() // The next start runs it.
 		return nil, ctx.Err()
 	}
-	defer s.jobs.Done()
+	defer s.jobs.Release(1)
 
 	record := job.sale(capability.ID)
 	if err := s.cfg.Store.UpdateWhenRoom(ctx, func(tx *store.Tx) error { return record.create(tx, 0) }); err != nil {
@@ -90,30 +90,6 @@ func (job Job) sale(capability string) sale {
 		RequestID: job.ID, TraceID: job.ID, Payee: job.Terms.Agent, Capability: capability, Status: call.Pending, Amount: deposit.Amount,
 		Settlement: string(escrow.Pending), Chain: deposit.Chain, Token: deposit.Token.Hex(), Payer: deposit.From.Hex(), PayTo: job.Terms.Payout.Hex(),
 	}}
-}
-
-// countJob makes Drain wait for a job, unless Drain has begun.
-func (s *Seller) countJob() bool {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	if s.draining.Load() {
-		return false
-	}
-	s.jobs.Add(1)
-	return true
-}
-
-// drainJobs waits for the jobs that the service has.
-func (s *Seller) drainJobs(ctx context.Context) {
-	ended := make(chan struct{})
-	go func() {
-		s.jobs.Wait()
-		close(ended)
-	}()
-	select {
-	case <-ended:
-	case <-ctx.Done():
-	}
 }
 
 // endJob stores how a job's run ended, and returns its failure.

@@ -12,6 +12,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/ledger/identity"
 	"hanse/ledger/network"
+	"hanse/node/blocklist"
 	"hanse/node/call"
 )
 
@@ -108,7 +109,7 @@ func (s *Seller) find(in Incoming) (request, error) {
 	if until := service.Terms.GrantedUntil; !until.IsZero() && !time.Now().Before(until) {
 		return request{}, fault.New("not_found", "this node is no longer a replica of %s", in.Agent)
 	}
-	return request{Incoming: in, service: service, load: s.loadOf(in.Agent)}, s.checkBlocks(in, service.Terms)
+	return request{Incoming: in, service: service, load: s.loadOf(in.Agent)}, in.checkBlocks(s.cfg.Blocks, service.Terms)
 }
 
 // Ready says why a call to the agent would be refused or lost just now. It asks the service only after a failure.
@@ -121,8 +122,8 @@ func (s *Seller) Ready(agent identity.AgentID) error {
 }
 
 // checkBlocks is never asked about a request whose payment is on record.
-func (s *Seller) checkBlocks(in Incoming, terms call.Terms) error {
-	if s.cfg.Blocks.Empty() {
+func (in Incoming) checkBlocks(blocks *blocklist.List, terms call.Terms) error {
+	if blocks.Empty() {
 		return nil
 	}
 	parties := []network.Party{network.Agent(in.Agent), network.Wallet(terms.Payout)}
@@ -133,7 +134,7 @@ func (s *Seller) checkBlocks(in Incoming, terms call.Terms) error {
 	if caller.UnmarshalText([]byte(in.Peer)) == nil {
 		parties = append(parties, network.Node(caller))
 	}
-	return s.cfg.Blocks.Check(parties...)
+	return blocks.Check(parties...)
 }
 
 // admit counts a call against the agent's and the gateway's limits. leave may be called twice.
@@ -181,7 +182,7 @@ func (s *Seller) cannotSettle(cause error) error {
 
 // challenge answers with a 402 that offers each scheme that can be paid now. scheme is the one that refused, if any.
 func (s *Seller) challenge(ctx context.Context, r request, scheme string, why *escrow.Refusal) (reply call.Reply, err error) {
-	offer := s.offer(r)
+	offer := r.offer(s.node)
 	if r.quoted() {
 		if offer.Amount, err = s.quote(ctx, r); err != nil {
 			return reply, err
@@ -192,10 +193,10 @@ func (s *Seller) challenge(ctx context.Context, r request, scheme string, why *e
 	return s.demand(ctx, r, offer, scheme, why)
 }
 
-func (s *Seller) offer(r request) escrow.Offer {
+func (r request) offer(home identity.NodeKey) escrow.Offer {
 	return escrow.Offer{
 		PayTo: r.service.Terms.Payout, Amount: r.capability.Price, Lifetime: offerLifetime,
-		Extra: map[string]string{call.SecretMember: rand.Text(), call.HomeMember: s.node.String()},
+		Extra: map[string]string{call.SecretMember: rand.Text(), call.HomeMember: home.String()},
 	}
 }
 

@@ -45,8 +45,6 @@ type lane struct {
 	left chan struct{}
 }
 
-func newLoad() *load { return &load{lanes: map[string]*lane{}} }
-
 // lane needs mu.
 func (l *load) lane(capability *manifest.Capability) *lane {
 	if l.lanes[capability.ID] == nil {

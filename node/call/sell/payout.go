@@ -24,14 +24,6 @@ func (s *Seller) hold(open sale) {
 	}
 }
 
-// firstRefund is under way where this node holds the wallet that was paid.
-func (s *Seller) firstRefund(paid escrow.Charge) *call.Refund {
-	if !s.cfg.Wallet.Owns(paid.To) {
-		return &call.Refund{Status: call.RefundOwed}
-	}
-	return &call.Refund{Status: call.RefundOwed, From: paid.To.Hex()}
-}
-
 // payout is what an ended sale has still to send.
 func (s sale) payout() (payout wallet.Payout, due bool) {
 	payout = wallet.RefundOf(s.Payment)
@@ -123,7 +115,7 @@ func (s *Seller) Refund(ctx context.Context, id string) (call.Sale, error) {
 	defer cancel()
 	_ = s.payouts.Wait(ctx, id) // The record says how far it came.
 	record, err := s.sale(id)
-	return s.show(record), err
+	return record.show(s.node), err
 }
 
 func (s *Seller) beginRefund(ctx context.Context, id string) error {

@@ -95,11 +95,11 @@ func (s sale) saveEnded(tx *store.Tx, lifetime time.Duration) error {
 	return s.saveFor(tx, lifetime)
 }
 
-// show fills in what a receipt gets only when it is signed.
-func (s *Seller) show(record sale) call.Sale {
-	receipt := record.Receipt.WithDollars()
-	receipt.Version, receipt.Node = "1", identity.NodeOf(s.cfg.Key)
-	return call.Sale{Created: record.Created, Direct: record.Direct, House: record.House, Receipt: receipt}
+// show fills in what a receipt gets only when its node signs it.
+func (s sale) show(node identity.NodeKey) call.Sale {
+	receipt := s.Receipt.WithDollars()
+	receipt.Version, receipt.Node = "1", node
+	return call.Sale{Created: s.Created, Direct: s.Direct, House: s.House, Receipt: receipt}
 }
 
 // sale loads a record, with its payment as it stands now.
@@ -128,7 +128,7 @@ func (s *Seller) Sales(since time.Time, visit func(call.Sale) error) error {
 			if record.Created.Before(since) {
 				return store.Stop
 			}
-			return visit(s.show(record))
+			return visit(record.show(s.node))
 		})
 	})
 }

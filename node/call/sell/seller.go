@@ -9,11 +9,13 @@ import (
 	"encoding/json/jsontext"
 	"errors"
 	"log/slog"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/semaphore"
 
 	"hanse/escrow"
 	"hanse/escrow/wallet"
@@ -60,8 +62,8 @@ type Seller struct {
 	// These are keyed by request id. payouts are refunds and hosted agents' shares.
 	sales, payouts *work.Queue[string]
 	draining       atomic.Bool
-	// jobs counts the escrowed jobs that a service has. It grows only under mu, and before draining is set.
-	jobs sync.WaitGroup
+	// Each escrowed job that a service has holds one of jobs. Drain takes them all, and keeps them.
+	jobs *semaphore.Weighted
 	// waiting ends the waits for payments that the chain has not decided, early in a shutdown.
 	waiting     context.Context
 	stopWaiting context.CancelFunc
@@ -84,7 +86,7 @@ type Seller struct {
 func New(cfg Config) (*Seller, error) {
 	s := &Seller{
 		Services: cmp.Or(cfg.Services, new(Services)), cfg: cfg, node: identity.NodeOf(cfg.Key), rejections: newRejections(),
-		loads: map[identity.AgentID]*load{}, feeds: map[string]*saleFeed{},
+		jobs: semaphore.NewWeighted(math.MaxInt64), loads: map[identity.AgentID]*load{}, feeds: map[string]*saleFeed{},
 	}
 	s.sales = work.New(work.Options{Kind: "sale", Log: cfg.Log, Monitor: cfg.Monitor}, s.resumeSale)
 	s.payouts = work.New(work.Options{Kind: "refund or share", Log: cfg.Log, Monitor: cfg.Monitor}, s.payOut)
@@ -126,12 +128,10 @@ func (s *Seller) resume() error {
 // Drain refuses new calls and waits, until ctx ends, for the paid ones to finish. It waits less for a
 // payment that has not landed, because the next start loses nothing by taking that up.
 func (s *Seller) Drain(ctx context.Context) {
-	s.mu.Lock()
 	s.draining.Store(true)
-	s.mu.Unlock()
 	defer time.AfterFunc(20*time.Second, s.stopWaiting).Stop()
 	s.sales.Drain(ctx)
-	s.drainJobs(ctx)
+	_ = s.jobs.Acquire(ctx, math.MaxInt64) // Close interrupts the jobs that outlast ctx.
 }
 
 // Close interrupts what is left. The next start takes it up.
@@ -151,7 +151,7 @@ func (s *Seller) loadOf(agent identity.AgentID) *load {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.loads[agent] == nil {
-		s.loads[agent] = newLoad()
+		s.loads[agent] = &load{lanes: map[string]*lane{}}
 	}
 	return s.loads[agent]
 }
