@@ -37,11 +37,8 @@ func (n *Node) startSeller(context.Context) (err error) {
 	if n.shelves, err = call.OpenShelves(disk); err != nil {
 		return err
 	}
-	if n.uploads, err = call.OpenUploads(disk, n.ledger.Self(), n.keys.Node.Seed(), n.homes); err != nil {
-		return err
-	}
+	n.uploads = n.shelves.Uploads(n.ledger.Self(), n.keys.Node.Seed(), n.homes)
 	n.background(n.shelves.Sweep)
-	n.background(n.uploads.Sweep)
 	n.links = n.newLinks()
 	n.catalog = catalog.Catalog{
 		Directory: n.directory, Reputation: n.reputation, Registry: n.registry, Blocks: n.blocks,

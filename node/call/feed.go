@@ -12,61 +12,49 @@ import (
 
 // Feed lets callers follow a call while it runs.
 type Feed struct {
-	streaming, ended chan struct{}
-	events           *files.Draft
-	streamedAt       time.Time
-	stream, end      sync.Once
-	wanted           context.Context
-	hangUp           context.CancelFunc
+	// Streaming closes with Stream, which sets StreamedAt first. Ended closes with End.
+	Streaming, Ended chan struct{}
+	StreamedAt       time.Time
+	// HangUp ends Wanted, to say that the caller wants no more. A model then stops, and any other service goes on.
+	Wanted context.Context
+	HangUp context.CancelFunc
+
+	events      *files.Draft
+	stream, end sync.Once
 }
 
 // NewFeed returns the feed of a call that has just begun.
 func NewFeed() *Feed {
-	f := &Feed{streaming: make(chan struct{}), ended: make(chan struct{})}
-	f.wanted, f.hangUp = context.WithCancel(context.Background())
+	f := &Feed{Streaming: make(chan struct{}), Ended: make(chan struct{})}
+	f.Wanted, f.HangUp = context.WithCancel(context.Background())
 	return f
 }
 
-// HangUp says that the caller wants no more. A model then stops, and any other service goes on.
-func (f *Feed) HangUp() { f.hangUp() }
-
-// Wanted ends with HangUp.
-func (f *Feed) Wanted() context.Context { return f.wanted }
-
 // HungUp does not wait.
-func (f *Feed) HungUp() bool { return f.wanted.Err() != nil }
+func (f *Feed) HungUp() bool { return f.Wanted.Err() != nil }
 
 // Stream says that the call's events are being written to a draft. Only the first counts.
 func (f *Feed) Stream(events *files.Draft) {
 	f.stream.Do(func() {
-		f.events, f.streamedAt = events, time.Now()
-		close(f.streaming)
+		f.events, f.StreamedAt = events, time.Now()
+		close(f.Streaming)
 	})
 }
 
-// StreamedAt is when the events began. Ask once they have.
-func (f *Feed) StreamedAt() time.Time { return f.streamedAt }
-
 // End says that the answer can be had. It may be called twice.
-func (f *Feed) End() { f.end.Do(func() { close(f.ended) }) }
-
-// Streaming closes with Stream.
-func (f *Feed) Streaming() <-chan struct{} { return f.streaming }
-
-// Ended closes with End.
-func (f *Feed) Ended() <-chan struct{} { return f.ended }
+func (f *Feed) End() { f.end.Do(func() { close(f.Ended) }) }
 
 // HasEnded does not wait.
-func (f *Feed) HasEnded() bool { return work.IsClosed(f.ended) }
+func (f *Feed) HasEnded() bool { return work.IsClosed(f.Ended) }
 
 // IsStreaming does not wait.
-func (f *Feed) IsStreaming() bool { return work.IsClosed(f.streaming) }
+func (f *Feed) IsStreaming() bool { return work.IsClosed(f.Streaming) }
 
 // Follow waits for the call to stream or end, and returns its events or nil.
 func (f *Feed) Follow(ctx context.Context) io.ReadCloser {
 	select {
-	case <-f.streaming:
-	case <-f.ended:
+	case <-f.Streaming:
+	case <-f.Ended:
 	case <-ctx.Done():
 	}
 	if !f.IsStreaming() {
@@ -82,7 +70,7 @@ func (f *Feed) Follow(ctx context.Context) io.ReadCloser {
 // Wait returns when the call or ctx has ended.
 func (f *Feed) Wait(ctx context.Context) {
 	select {
-	case <-f.ended:
+	case <-f.Ended:
 	case <-ctx.Done():
 	}
 }

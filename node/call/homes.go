@@ -169,19 +169,10 @@ func (h Homes) readReply(ctx context.Context, home Home, response *http.Response
 	return reply, nil
 }
 
-// Unreachable is the error of a home that gave no whole answer.
+// Unreachable is the error of a home that gave no whole answer. Users see the fault alone, and the log its cause too.
 func Unreachable(home Home, cause error) error {
-	return causedBy{fault.New("home_unreachable", "the node %s cannot be reached", home.Node), cause}
+	return fmt.Errorf("%w: %w", fault.New("home_unreachable", "the node %s cannot be reached", home.Node), cause)
 }
-
-// causedBy shows users the fault alone, and keeps the cause for the log.
-type causedBy struct {
-	fault *fault.Error
-	cause error
-}
-
-func (c causedBy) Error() string   { return c.fault.Message + ": " + c.cause.Error() }
-func (c causedBy) Unwrap() []error { return []error{c.fault, c.cause} }
 
 // PartsPath is where an agent's home serves a part of its manifest. The part's hash follows.
 func PartsPath(agent string) string { return "/v1/network/agents/" + agent + "/parts/" }

@@ -2,12 +2,7 @@ package call
 
 import (
 	"time"
-
-	"hanse/internal/store"
 )
-
-// NewestFirst is a key part that sorts later times earlier.
-func NewestFirst(t time.Time) string { return store.Descending(t.UnixNano()) }
 
 // quickCall is the time within which a call's index entries need not be written again at its end.
 const quickCall = time.Minute

@@ -5,14 +5,12 @@ import (
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
 	"hanse/dht/manifest"
-	"hanse/internal/fault"
 	"hanse/internal/money"
 	"hanse/internal/work"
 	"hanse/ledger/identity"
@@ -48,19 +46,22 @@ const KeepFree = 24 * time.Hour
 
 const mostFreeFiles = 20_000
 
-// Shelves hold the files that calls return, both sold and bought. They are apart so that free calls,
-// which anyone can make, never push out a file that was paid for.
-type Shelves struct{ paid, free *files.Shelf }
+// Shelves hold the files that calls return, both sold and bought, and those that this node's buyers send. They are
+// apart so that free calls, which anyone can make, never push out a file that was paid for.
+type Shelves struct{ paid, free, uploads *files.Shelf }
 
-// OpenShelves keeps paid files as options say, and free ones in a quarter as much room again.
+// OpenShelves keeps paid files as options say. Free ones and uploads each get a quarter as much room again, for
+// a day, and the oldest go first.
 func OpenShelves(options files.Options) (s Shelves, err error) {
-	paid, free := options, options
-	paid.Dir = filepath.Join(options.Dir, "paid")
-	free.Dir, free.Capacity, free.Keep, free.Evict = filepath.Join(options.Dir, "free"), options.Capacity/4, KeepFree, true
-	free.MostFiles = mostFreeFiles
-	if s.paid, err = files.Open(paid); err == nil {
-		s.free, err = files.Open(free)
+	open := func(name string, o files.Options) *files.Shelf {
+		o.Dir = filepath.Join(o.Dir, name)
+		shelf, failure := files.Open(o)
+		err = errors.Join(err, failure)
+		return shelf
 	}
+	brief := options
+	brief.Capacity, brief.Keep, brief.Evict, brief.MostFiles = options.Capacity/4, KeepFree, true, mostFreeFiles
+	s = Shelves{open("paid", options), open("free", brief), open("uploads", brief)}
 	return s, err
 }
 
@@ -69,6 +70,7 @@ func (s Shelves) Sweep(ctx context.Context) {
 	for work.Sleep(ctx, 10*time.Minute) == nil {
 		s.paid.Sweep()
 		s.free.Sweep()
+		s.uploads.Sweep()
 	}
 }
 
@@ -88,19 +90,14 @@ func (s Shelves) At(price money.Amount) *files.Shelf {
 	return s.paid
 }
 
-// Get opens a file on either shelf.
+// Get opens a call's file, paid or free.
 func (s Shelves) Get(name string) (*os.File, error) {
 	file, err := s.paid.Get(name)
-	if errors.Is(err, fs.ErrNotExist) {
-		file, err = s.free.Get(name)
-	}
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, errNoFile
+	if errors.Is(err, files.ErrMissing) {
+		return s.free.Get(name)
 	}
 	return file, err
 }
-
-var errNoFile = fault.New("not_found", "there is no such file, or it is no longer kept")
 
 // FilesPath starts the address of a file that was sold. The request id and the file's key follow.
 const FilesPath = "/v1/network/files/"

@@ -10,7 +10,6 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -34,19 +33,9 @@ type Uploads struct {
 	homes  Homes
 }
 
-// OpenUploads keeps files for a day, in a quarter of the room that options give. The oldest go first.
-func OpenUploads(options files.Options, self identity.NodeKey, secret []byte, homes Homes) (*Uploads, error) {
-	options.Dir, options.Capacity = filepath.Join(options.Dir, "uploads"), options.Capacity/4
-	options.Keep, options.Evict, options.MostFiles = KeepFree, true, mostFreeFiles
-	shelf, err := files.Open(options)
-	return &Uploads{shelf, self, identity.Digest("uploads", string(secret)).String(), homes}, err
-}
-
-// Sweep deletes expired files until ctx ends.
-func (u *Uploads) Sweep(ctx context.Context) {
-	for work.Sleep(ctx, 10*time.Minute) == nil {
-		u.shelf.Sweep()
-	}
+// Uploads takes a secret of the node's, without which nobody can work out a file's key from its hash.
+func (s Shelves) Uploads(self identity.NodeKey, secret []byte, homes Homes) *Uploads {
+	return &Uploads{s.uploads, self, identity.Digest("uploads", string(secret)).String(), homes}
 }
 
 // Put stores a file, and returns what stands for it in an input. The same bytes give the same, so a
@@ -79,13 +68,9 @@ var uploadKey = lazy.Regexp(`^[0-9a-f]{64}$`)
 // Get opens a file for whoever has its key.
 func (u *Uploads) Get(key string) (*os.File, error) {
 	if !uploadKey.MatchString(key) {
-		return nil, errNoFile
+		return nil, files.ErrMissing
 	}
-	file, err := u.shelf.Get(key)
-	if errors.Is(err, os.ErrNotExist) {
-		return nil, errNoFile
-	}
-	return file, err
+	return u.shelf.Get(key)
 }
 
 func sourceOf(file manifest.File) (holder identity.NodeKey, key string, err error) {

@@ -237,7 +237,7 @@ func (p *paidCall) ask(ctx context.Context) (answer call.Answer, refusal *call.R
 	// Breaking the connection stops a model. The request is then sent again, for the receipt.
 	d.Request.HungUp = p.open.HungUp() || p.record.Payment.Partial && p.movedOn()
 	if !d.Request.HungUp {
-		defer context.AfterFunc(p.open.Wanted(), cancel)()
+		defer context.AfterFunc(p.open.Wanted, cancel)()
 	}
 	if d.Payment, err = p.scheme.Present(p.record.Payment, d.Payment); err != nil {
 		return answer, nil, err

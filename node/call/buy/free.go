@@ -18,7 +18,7 @@ func (b *Buyer) callFree(ctx context.Context, o call.Order, offer catalog.Offer,
 	in, started := b.newReceiver(c, o, offer), time.Now()
 	asking, cancel := memory.WithTimeout(ctx, askTimeout+offer.Capability.Timeout)
 	defer cancel()
-	defer context.AfterFunc(c.Wanted(), cancel)()
+	defer context.AfterFunc(c.Wanted, cancel)()
 	reply, err := b.send(asking, in.delivery)
 	switch {
 	case err != nil:

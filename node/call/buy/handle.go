@@ -47,7 +47,7 @@ func (h Handle) Placed(ctx context.Context) {
 	if h.open != nil {
 		select {
 		case <-h.open.placed:
-		case <-h.open.Ended():
+		case <-h.open.Ended:
 		case <-ctx.Done():
 		}
 	}
@@ -56,7 +56,7 @@ func (h Handle) Placed(ctx context.Context) {
 // Events returns the call's server-sent events from their start, for as long as ctx lasts. It returns
 // nil if the call ends without any, or none has come when waiting ends.
 func (h Handle) Events(ctx, waiting context.Context) io.ReadCloser {
-	if h.open != nil && !h.open.escrowed && h.wait(waiting, h.open.Streaming()) {
+	if h.open != nil && !h.open.escrowed && h.wait(waiting, h.open.Streaming) {
 		if events := h.open.Follow(ctx); events != nil {
 			return events
 		}
@@ -87,7 +87,7 @@ func (h Handle) wait(ctx context.Context, sooner <-chan struct{}) bool {
 	// Counting ticks leaves out the time for which the process was paused.
 	for idle, received := time.Duration(0), int64(0); ; {
 		select {
-		case <-h.open.Ended():
+		case <-h.open.Ended:
 			return true
 		case <-sooner:
 			return true

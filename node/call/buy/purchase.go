@@ -100,7 +100,7 @@ func (p purchase) index(tx *store.Tx, id string, lifetime time.Duration) {
 
 // indexKeys lead to the purchase: from the operator's history, its own account's, and its request id.
 func (p purchase) indexKeys(id string) []string {
-	tail := call.NewestFirst(p.Created) + id
+	tail := store.Descending(p.Created.UnixNano()) + id
 	keys := slices.Compact([]string{historyPrefix("") + tail, historyPrefix(call.OwnerOf(id)) + tail})
 	if p.Payment.Scheme != "" {
 		keys = append(keys, byRequestPrefix+p.Answer.RequestID)

@@ -53,7 +53,7 @@ func (b *Buyer) newReceiver(c *openCall, o call.Order, offer catalog.Offer) rece
 
 func (in *receiver) outcome(started time.Time, took time.Duration) call.Outcome {
 	if in.open.IsStreaming() && in.capability.Model != nil {
-		took = min(took, in.open.StreamedAt().Sub(started))
+		took = min(took, in.open.StreamedAt.Sub(started))
 	}
 	outcome := call.Outcome{
 		ID: in.id, Agent: in.Agent, Capability: in.capability.ID, Public: in.manifest.Visibility == manifest.Public, Started: started, Took: took,

@@ -88,7 +88,7 @@ func (t *traffic) begin(o call.Order, at server, feed *call.Feed) (end func(comp
 		}
 		took := time.Since(began)
 		if feed.IsStreaming() {
-			took = feed.StreamedAt().Sub(began)
+			took = feed.StreamedAt.Sub(began)
 		}
 		if r, replicated := t.replicas.Peek(at); replicated {
 			r.measure(took)

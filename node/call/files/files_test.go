@@ -3,7 +3,6 @@ package files
 import (
 	"errors"
 	"io"
-	"io/fs"
 	"os"
 	"strings"
 	"testing"
@@ -99,7 +98,7 @@ func TestHalfAFileIsFollowedAndResumedButNotServed(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, "ab", string(followed))
 	_, err = s.Get("a")
-	require.ErrorIs(t, err, fs.ErrNotExist)
+	require.ErrorIs(t, err, ErrMissing)
 
 	d, err = s.Draft("a", 100)
 	require.NoError(t, err)

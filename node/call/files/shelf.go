@@ -19,6 +19,9 @@ const abandonedAfter = time.Hour
 // ErrFull means that the shelf or its disk cannot take that much.
 var ErrFull error = fault.New("no_room", "the node has no room for the file; its operator can raise files.capacity_mb or free the disk")
 
+// ErrMissing means that a shelf has no finished file of that name.
+var ErrMissing error = fault.New("not_found", "there is no such file, or it is no longer kept")
+
 // Options shape a Shelf.
 type Options struct {
 	Dir      string
@@ -60,16 +63,16 @@ func Open(options Options) (*Shelf, error) {
 // Path is where a file is, or would be.
 func (s *Shelf) Path(name string) string { return filepath.Join(s.Dir, name) }
 
-// Get opens a finished file. If there is none, the error is fs.ErrNotExist.
+// Get opens a finished file.
 func (s *Shelf) Get(name string) (*os.File, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	info, err := os.Stat(s.Path(name))
+	if errors.Is(err, fs.ErrNotExist) || err == nil && (s.writing[name] || !info.ModTime().After(time.Now())) {
+		return nil, ErrMissing
+	}
 	if err != nil {
 		return nil, err
-	}
-	if s.writing[name] || !info.ModTime().After(time.Now()) {
-		return nil, fs.ErrNotExist
 	}
 	return os.Open(s.Path(name))
 }

@@ -79,7 +79,7 @@ func (s *sale) UnmarshalJSONFrom(in *jsontext.Decoder) error {
 	return err
 }
 
-func (s sale) timeKey() string { return byTimePrefix + call.NewestFirst(s.Created) + s.id() }
+func (s sale) timeKey() string { return byTimePrefix + store.Descending(s.Created.UnixNano()) + s.id() }
 
 // create takes the lifetime that saveEnded will be given.
 func (s sale) create(tx *store.Tx, lifetime time.Duration) error {

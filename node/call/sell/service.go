@@ -104,7 +104,7 @@ func (s *Service) run(ctx context.Context, capability *manifest.Capability, job 
 	defer cancel()
 	job.Timeout = capability.Timeout
 	if to.feed != nil {
-		job.Wanted = to.feed.Wanted()
+		job.Wanted = to.feed.Wanted
 	}
 
 	reply, err := s.link.Run(ctx, job)
