@@ -43,6 +43,19 @@ func TestPaidFailuresMoveOnOnlyWithinTheStatedTotal(t *testing.T) {
 	})
 }
 
+func TestShortTextIsShownAfterACallHasMovedOn(t *testing.T) {
+	t.Parallel()
+	net := nodetest.Start(t, nodetest.Options{Nodes: 1})
+	n := net.Nodes[0]
+	n.Publish(nodetest.Offer{Name: "broken", Price: "0.10", Output: `{}`}, nodetest.Serve(t, breakDown))
+	n.Publish(nodetest.Offer{Name: "sound", Price: "0.20", Output: `{}`}, nodetest.Serve(t, serveFile("text/plain", []byte("hello"))))
+	nodetest.Await(t, "both sellers", func() bool { return slices.Equal(n.Find(nodetest.Capability), []string{"broken", "sound"}) })
+	result, err := n.Call(call.Order{Pay: escrow.Exact, MaxTotal: new(money.Amount(300_000))})
+	require.NoError(t, err)
+	require.Len(t, history(n), 2)
+	require.Equal(t, new("hello"), result.Text)
+}
+
 func TestARunOfCallsFollowsANewPriceAndANewSellerAtOnce(t *testing.T) {
 	t.Parallel()
 	net := nodetest.Start(t, nodetest.Options{Nodes: 2})

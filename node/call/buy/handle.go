@@ -146,7 +146,7 @@ func (h Handle) shortText(result *call.Result) *string {
 	if !isFile || !described.IsShortText() {
 		return nil
 	}
-	file, err := h.buyer.cfg.Files.Get(boughtName(h.ID))
+	file, err := h.File()
 	if err != nil {
 		return nil
 	}
