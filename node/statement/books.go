@@ -21,6 +21,7 @@ import (
 	"hanse/internal/store"
 	"hanse/internal/work"
 	"hanse/ledger"
+	"hanse/ledger/identity"
 	"hanse/ledger/network"
 	"hanse/node/market/task"
 )
@@ -64,14 +65,13 @@ type Books struct {
 	tasks    *ledger.Feed
 	entries  task.Reader
 	unproven []taskTransfer
+	// hosts are the chains that have given entries. One is false if a start must read it again.
+	hosts map[identity.NodeKey]bool
 }
 
 // Open reads nothing until Run or Statement.
 func Open(recorder *Recorder, book *escrow.Book, inChannels func() (money.Amount, error)) *Books {
-	return &Books{
-		Recorder: recorder, book: book, inChannels: inChannels,
-		updating: semaphore.NewWeighted(1), tasks: recorder.Ledger.Follow(task.AllTypes...), entries: task.Reader{},
-	}
+	return &Books{Recorder: recorder, book: book, inChannels: inChannels, updating: semaphore.NewWeighted(1)}
 }
 
 // Run keeps the books near the chain's head until ctx ends, so that a statement has little left to read.

@@ -15,6 +15,7 @@ import (
 	"hanse/escrow/journal"
 	"hanse/internal/store"
 	"hanse/ledger"
+	"hanse/ledger/identity"
 	"hanse/node/call/buy"
 	"hanse/node/call/sell"
 	"hanse/node/market"
@@ -27,6 +28,7 @@ const unshownFor = 30 * time.Minute
 // taskTransfer is a host's word that a task moved this node's money. Any node can host a task, so the payment
 // chain has to bear it out.
 type taskTransfer struct {
+	host        identity.NodeKey
 	transfer    escrow.Transfer
 	transaction common.Hash
 	line        journal.Line
@@ -38,22 +40,51 @@ func (b *Books) readTasks(ctx context.Context) error {
 	if err := b.Ledger.Flush(ctx); err != nil {
 		b.Log.Debug("the books cannot read this node's newest entries", "error", err)
 	}
-	if err := b.tasks.Read(ledger.Follower{Add: b.hear}); err != nil {
-		b.tasks.Close()
-		b.tasks = b.Ledger.Follow(task.AllTypes...)
+	heard, err := b.hearTasks()
+	if err != nil || !heard && len(b.unproven) == 0 {
 		return err
 	}
-	var failure error
+	err = b.proveAll(ctx)
+	return errors.Join(err, b.saveBookmark())
+}
+
+// hearTasks reports whether there were new entries.
+func (b *Books) hearTasks() (heard bool, err error) {
+	if b.tasks == nil {
+		b.followTasks()
+	}
+	err = b.tasks.Read(ledger.Follower{
+		Forget: func(host identity.NodeKey) { b.hosts[host] = false },
+		Add: func(record ledger.Record) {
+			heard = true
+			if _, known := b.hosts[record.At.Node]; !known {
+				b.hosts[record.At.Node] = b.Ledger.Chain(record.At.Node).Whole()
+			}
+			b.hear(record)
+		},
+	})
+	if err != nil {
+		b.tasks.Close()
+		b.tasks = nil
+	}
+	return heard, err
+}
+
+func (b *Books) proveAll(ctx context.Context) (failure error) {
 	b.unproven = slices.DeleteFunc(b.unproven, func(t taskTransfer) bool {
 		if failure != nil {
 			return false
 		}
 		err := b.prove(ctx, t)
-		if errors.Is(err, escrow.ErrNotShown) {
-			return time.Since(t.heard) > unshownFor
+		if !errors.Is(err, escrow.ErrNotShown) {
+			failure = err
+			return err == nil
 		}
-		failure = err
-		return err == nil
+		givenUp := time.Since(t.heard) > unshownFor
+		if givenUp {
+			b.hosts[t.host] = false
+		}
+		return givenUp
 	})
 	return failure
 }
@@ -92,7 +123,7 @@ func (b *Books) hear(record ledger.Record) {
 			line.Party = t.Poster.Agent.String()
 		}
 	}
-	b.unproven = append(b.unproven, taskTransfer{t.Transfer(leg), leg.Transaction, line, time.Now()})
+	b.unproven = append(b.unproven, taskTransfer{record.At.Node, t.Transfer(leg), leg.Transaction, line, time.Now()})
 }
 
 // prove books a transfer that the chain shows. One that is booked already takes the task's details, once.
