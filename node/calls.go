@@ -20,17 +20,6 @@ import (
 	"hanse/node/trust"
 )
 
-// newLinks makes what the seller needs to reach services.
-func (n *Node) newLinks() link.Env {
-	links := link.Env{
-		Hub: link.NewHub(), Guard: n.guard, Files: n.uploads.Fetch, ProveEvery: n.Settings.Hosting.ProveEvery.Duration,
-		Servers: link.NewServers(2*n.Settings.Listings.HealthInterval.Duration + 5*time.Second),
-	}
-	n.finally(links.Hub.Close)
-	n.finally(links.Servers.Close)
-	return links
-}
-
 func (n *Node) startSeller(context.Context) (err error) {
 	keep, hosting := n.Settings.Payments.KeepResults.Duration, n.Settings.Hosting
 	disk := files.Options{Dir: n.Folder.FilesPath(), Capacity: int64(n.Settings.Files.CapacityMB) * 1e6, Keep: keep, DiskRoom: n.store.HasRoom}
@@ -39,13 +28,18 @@ func (n *Node) startSeller(context.Context) (err error) {
 	}
 	n.uploads = n.shelves.Uploads(n.ledger.Self(), n.keys.Node.Seed(), n.homes)
 	n.background(n.shelves.Sweep)
-	n.links = n.newLinks()
+	n.links = link.Env{
+		Hub: link.NewHub(), Guard: n.guard, Files: n.uploads.Fetch, ProveEvery: hosting.ProveEvery.Duration,
+		Servers: link.NewServers(2*n.Settings.Listings.HealthInterval.Duration + 5*time.Second),
+	}
+	n.finally(n.links.Hub.Close)
+	n.finally(n.links.Servers.Close)
 	n.catalog = catalog.Catalog{
 		Directory: n.directory, Reputation: n.reputation, Registry: n.registry, Blocks: n.blocks,
 		Parts: catalog.NewParts(n.homes.Part), Recent: catalog.NewRecent(),
 	}
 	n.seller, err = sell.New(sell.Config{
-		Key: n.keys.Node, Network: n.network.ID, Store: n.store, Wallet: n.wallet, Schemes: n.schemes,
+		Key: n.keys.Node, Network: n.network.ID, Store: n.store, Wallet: n.wallet, Schemes: n.homes.Schemes,
 		KeepResults: keep, Files: n.shelves, Links: n.links, Closed: n.network.Closed,
 		Guests:   sell.GuestLimits{CallsAtOnce: hosting.CallsAtOnce, PaidCallsPerDay: hosting.PaidCallsPerDay},
 		Services: &n.services, Blocks: n.blocks, Monitor: &n.work, Sold: n.onSold, Log: n.Log,
@@ -77,7 +71,7 @@ func (n *Node) startBuyer(context.Context) (err error) {
 	payments := n.Settings.Payments
 	n.buyer, err = buy.New(buy.Config{
 		URLs:    buy.URLs{Guard: n.guard, Allow: func(account call.Account) error { return tokens.MayCallURLs(n.store, account) }},
-		Network: n.network.ID, Store: n.store, Wallet: n.wallet, Schemes: n.schemes, Catalog: withOwn, Lately: withOwn.Lately(),
+		Network: n.network.ID, Store: n.store, Wallet: n.wallet, Schemes: n.homes.Schemes, Catalog: withOwn, Lately: withOwn.Lately(),
 		Homes: n.homes, Escrow: n.market.Jobs,
 		Files: n.shelves, Uploads: n.uploads, KeepResults: payments.KeepResults.Duration, RefundWithin: payments.RefundWithin.Duration,
 		FirstReady: n.homes.FirstReady, Observe: n.onBought, Paid: n.channels.Paid, Monitor: &n.work, Log: n.Log,
@@ -101,16 +95,16 @@ func (n *Node) onSold(r call.Receipt) {
 }
 
 // PublishWhenUp lists a service that may still be starting, as beside a container. It waits out
-// whatever can pass, until ctx ends.
-func (n *Node) PublishWhenUp(ctx context.Context, request publish.Request) error {
+// whatever can pass, for as long as the node is wanted.
+func (n *Node) PublishWhenUp(request publish.Request) error {
 	backoff := work.Backoff{First: 100 * time.Millisecond, Max: 5 * time.Second}
 	for reported := ""; ; {
-		published, err := n.publisher.Publish(ctx, request)
+		published, err := n.publisher.Publish(n.Wanted, request)
 		switch {
 		case err == nil:
 			n.Log.Info("published", "agent", published.Agent, "name", published.Name, "warnings", published.Warnings)
 			return nil
-		case ctx.Err() != nil:
+		case n.Wanted.Err() != nil:
 			return nil
 		case !fault.From(err).Retryable:
 			return err
@@ -118,11 +112,8 @@ func (n *Node) PublishWhenUp(ctx context.Context, request publish.Request) error
 			reported = fault.From(err).Code
 			n.Log.Warn("waiting to publish", "error", err)
 		}
-		select {
-		case <-ctx.Done():
-		case <-n.AskedToStop:
+		if backoff.Wait(n.Wanted) != nil {
 			return nil
-		case <-time.After(backoff.Next()):
 		}
 	}
 }

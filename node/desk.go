@@ -33,6 +33,15 @@ type deskParts struct {
 	worker *desk.Worker
 }
 
+func (d *deskParts) close() {
+	if d.worker != nil {
+		d.worker.Close()
+	}
+	if d.agent != nil {
+		d.agent.Close()
+	}
+}
+
 func (n *Node) openDesk(context.Context) error {
 	// Every node makes its account at once, so that every backup holds it.
 	key, err := n.Folder.XahauKey(config.AccountSeed)
@@ -64,8 +73,7 @@ func (n *Node) openDesk(context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A job outlives a restart, so a shutdown need not wait for one.
-	n.beforeShutdown(n.desk.agent.Close)
+	n.finally(n.desk.close)
 	if n.member.Has(config.DeskRole) {
 		return n.startWorker()
 	}
@@ -96,7 +104,7 @@ func (n *Node) startWorker() error {
 		return err
 	}
 	site, settings := n.desk.agent.Site, n.Settings.Desk
-	worker, err := desk.OpenWorker(desk.WorkerConfig{
+	n.desk.worker, err = desk.OpenWorker(desk.WorkerConfig{
 		Site: site, Sender: xahau.NewSender(site.Ledger, key, n.store, n.Settings.Xahau.MaxFee.Drops, nil), Shelf: n.desk.shelf, Models: n.desk.models,
 		Chains: n.ledger, Operator: identity.AgentOf(n.keys.Agent),
 		Limits: desk.Limits{
@@ -107,17 +115,11 @@ func (n *Node) startWorker() error {
 	if err != nil {
 		return err
 	}
-	n.desk.worker = worker
-	n.beforeShutdown(worker.Close)
-	proxies, err := n.Settings.API.ProxyRanges()
-	if err != nil {
-		return err
-	}
 	listener, err := n.listenOn("desk.listen", settings.Listen)
 	if err != nil {
 		return err
 	}
-	n.serveOn(listener, api.BehindProxies(proxies, deskapi.Handler(worker, api.NewGate(n.keys.Token, settings.RequestsPerSecond))))
+	n.serveOn(listener, api.BehindProxies(n.proxies, deskapi.Handler(n.desk.worker, api.NewGate(n.keys.Token, settings.RequestsPerSecond))))
 	return nil
 }
 

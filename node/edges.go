@@ -3,9 +3,6 @@ package node
 import (
 	"net/http"
 	"slices"
-	"sync"
-
-	"github.com/danielgtaylor/huma/v2"
 
 	"hanse/ledger/identity"
 	"hanse/node/api"
@@ -31,7 +28,7 @@ import (
 func (n *Node) routeEdges(peerRoutes *http.ServeMux) (http.Handler, error) {
 	pages := console.New(console.Config{
 		Node: n.ledger.Self(), Gate: n.gate, Buyer: n.buyer, Seller: n.seller, Market: n.market, People: n.people, Name: n.registry.Name,
-		API:      func() native.Client { return native.Client{URL: n.URL, Token: n.keys.Token} },
+		API:      native.Client{URL: n.URL, Token: n.keys.Token},
 		Score:    func(agent identity.AgentID) reputation.Score { return n.reputation.View().Score(agent) },
 		HasRole:  n.member.Has,
 		UsesDesk: n.desk.agent != nil, Closed: n.network.Closed, Log: n.Log,
@@ -47,11 +44,7 @@ func (n *Node) routeEdges(peerRoutes *http.ServeMux) (http.Handler, error) {
 		Registry: n.registry, Inbox: n.inbox, Market: n.market, People: n.people, Gossip: n.gossip,
 		Assignments: reputation.Assignments{Engine: n.reputation, Wait: n.Settings.Reputation.VerifierWait.Duration},
 		Gate:        n.gate, Version: Version(), PublicURL: n.Settings.Registry.PublicURL, Log: n.Log,
-		Describe: func(document *huma.OpenAPI) {
-			for _, operation := range slices.Concat(native.Operations, bazaar.Operations) {
-				operation.AddTo(document)
-			}
-		},
+		OtherEdges: slices.Concat(native.Operations, bazaar.Operations),
 	}
 	basedAgents.Mount(n.localRoutes)
 	bazaar.Server{Node: n.native, Chain: n.chain, PublicURL: n.Settings.Registry.PublicURL}.Route(n.localRoutes)
@@ -59,7 +52,7 @@ func (n *Node) routeEdges(peerRoutes *http.ServeMux) (http.Handler, error) {
 	dexL := &dexl.Server{Server: n.native, Hub: n.links.Hub, Token: n.keys.Token}
 	dexL.Route(n.localRoutes)
 
-	assistants := mcp.Handler(Version(), func() string { return n.URL })
+	assistants := mcp.Handler(Version(), n.URL)
 	n.localRoutes.Handle("/mcp", n.native.AsToken(func(*http.Request) (any, error) { return assistants, nil }))
 	models := &openai.Server{Gate: n.gate, Tokens: n.native.Tokens, Catalog: n.catalog, Buyer: n.buyer, Log: n.Log}
 	models.Route(n.localRoutes)
@@ -90,8 +83,6 @@ func (n *Node) openNative(pages *console.Console) error {
 		Wallet: n.wallet, Channels: n.channels, Seller: n.seller, Publisher: n.publisher, Stopping: &n.stopping,
 	}
 	n.metrics.Node(checks, n.Folder.FilesPath())
-	asked := make(chan struct{})
-	n.AskedToStop = asked
 	n.native = &native.Server{
 		Self: n.ledger.Self(), Version: Version(), URL: n.URL, Network: n.network, Member: n.member,
 		Gate: n.gate, Store: n.store, Work: &n.work, Log: n.Log,
@@ -106,7 +97,7 @@ func (n *Node) openNative(pages *console.Console) error {
 		DeskAgent:    n.desk.agent, DeskWorker: n.desk.worker,
 		Adopter:     adopt.Node{Servers: n.links.Servers, Operator: n.keys.WalletAddress(), Published: n.publisher.Published},
 		ConsoleLink: func() any { return pages.NewLink(n.localOrigin()) },
-		AskToStop:   sync.OnceFunc(func() { close(asked) }),
+		AskToStop:   n.askToStop,
 	}
 	return nil
 }

@@ -13,6 +13,9 @@ import (
 
 // openListener takes the API's port, so that every part knows the node's URL. Requests wait until serve.
 func (n *Node) openListener(context.Context) (err error) {
+	if n.proxies, err = n.Settings.API.ProxyRanges(); err != nil {
+		return err
+	}
 	if n.listener, err = n.listenOn("api.listen", n.Settings.API.Listen); err != nil {
 		return err
 	}
@@ -30,16 +33,12 @@ func (n *Node) openListener(context.Context) (err error) {
 func (n *Node) serve(context.Context) error {
 	settings := n.Settings.API
 	n.gate = api.NewGate(n.keys.Token, settings.RequestsPerSecond)
-	proxies, err := settings.ProxyRanges()
-	if err != nil {
-		return err
-	}
 	peerRoutes := http.NewServeMux()
 	routes, err := n.routeEdges(peerRoutes)
 	if err != nil {
 		return err
 	}
-	clients := api.BehindProxies(proxies, n.metrics.Measure("client", routes))
+	clients := api.BehindProxies(n.proxies, n.metrics.Measure("client", routes))
 	n.serveOn(n.listener, clients)
 	n.serveOn(n.homes.Web, n.metrics.Measure("peer", peerRoutes))
 

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/netip"
 	"runtime/debug"
 	"slices"
 	"sync"
@@ -16,7 +17,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/host"
 
 	"hanse/dht"
-	"hanse/escrow"
 	"hanse/escrow/channel"
 	"hanse/escrow/wallet"
 	"hanse/escrow/x402"
@@ -68,8 +68,9 @@ type Node struct {
 	Options
 	// URL is where its HTTP API listens.
 	URL string
-	// AskedToStop closes when the operator asks through the API. Whoever started the node calls Stop.
-	AskedToStop <-chan struct{}
+	// Wanted ends with Start's context, or when the operator asks through the API. Whoever started the node then calls Stop.
+	Wanted    context.Context
+	askToStop func()
 
 	keys config.Keys
 	// network is the file at the start, with the chain and desk that this run uses. member has the rest.
@@ -97,7 +98,6 @@ type Node struct {
 	wallet *wallet.Wallet
 	// books is nil on a node that makes no payments.
 	books     *statement.Books
-	schemes   escrow.Schemes
 	channels  *channel.Scheme
 	shelves   call.Shelves
 	uploads   *call.Uploads
@@ -127,19 +127,19 @@ type Node struct {
 	listener    net.Listener
 	localRoutes *http.ServeMux
 	servers     []*http.Server
+	proxies     []netip.Prefix
 
-	// interrupts end the waits of requests that a shutdown need not see through.
-	interrupts []func()
 	// closers run last to first.
 	closers  []func() error
 	stop     sync.Once
 	stopping atomic.Bool
 }
 
-// Start runs a node until Stop. ctx bounds only the start.
+// Start runs a node until Stop. The end of ctx cuts the start short, and does not stop a node that runs.
 func Start(ctx context.Context, options Options) (*Node, error) {
 	memory.PaceCollector()
 	n := &Node{Options: options, localRoutes: http.NewServeMux(), metrics: metrics.New(Version())}
+	n.Wanted, n.askToStop = context.WithCancel(ctx)
 	n.guard = guard.New(guard.Options{AllowLoopback: n.Settings.Registry.AllowLoopbackURLs})
 	n.finally(n.guard.Close)
 	for _, step := range []func(context.Context) error{
@@ -158,8 +158,7 @@ func Start(ctx context.Context, options Options) (*Node, error) {
 		n.startWriting,
 		n.openRegistry,
 		n.startSeller,
-		n.startInbox,
-		n.startReputation,
+		n.startTrust,
 		n.openPeople,
 		n.startMarket,
 		n.startBuyer,
@@ -191,9 +190,8 @@ func (n *Node) Stop() (err error) {
 		withdrawing.Go(n.publisher.Close)
 		n.seller.Drain(ctx)
 		withdrawing.Wait()
-		for _, interrupt := range n.interrupts {
-			interrupt()
-		}
+		// A desk's job outlives a restart, so the servers need not wait for a request that follows one.
+		n.desk.close()
 		for _, server := range n.servers {
 			if server.Shutdown(ctx) != nil {
 				n.Log.Warn("cutting open calls short")
@@ -211,12 +209,6 @@ func (n *Node) finally(closer func()) {
 		closer()
 		return nil
 	})
-}
-
-// beforeShutdown is finally for a closer that must also run before the servers wait for their requests.
-func (n *Node) beforeShutdown(closer func()) {
-	n.interrupts = append(n.interrupts, closer)
-	n.finally(closer)
 }
 
 // background runs a loop until the node closes.

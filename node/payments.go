@@ -42,7 +42,10 @@ func (n *Node) startPayments(context.Context) (err error) {
 		}
 		n.onClose(n.rail.Close)
 		cfg.Rail, cfg.Chain, cfg.Token = n.rail, n.chain.Network, n.chain.Token
-		recorder = n.newRecorder()
+		recorder = statement.NewRecorder(statement.Config{
+			Store: n.store, Chain: *n.chain, Rail: n.rail, Wallets: n.keys.WalletAddresses(), Gas: n.keys.GasAddress(), Ledger: n.ledger,
+			ChannelContracts: []common.Address{channel.Contract, channel.Collector}, Log: n.Log,
+		})
 		cfg.Settled = recorder.Record
 	}
 	cfg.Secret, cfg.Confirm, cfg.Monitor = n.keys.Agent.Seed(), n.awaitPeers, &n.work
@@ -71,13 +74,6 @@ func (n *Node) startPayments(context.Context) (err error) {
 	return nil
 }
 
-func (n *Node) newRecorder() *statement.Recorder {
-	return statement.NewRecorder(statement.Config{
-		Store: n.store, Chain: *n.chain, Rail: n.rail, Wallets: n.keys.WalletAddresses(), Gas: n.keys.GasAddress(), Ledger: n.ledger,
-		ChannelContracts: []common.Address{channel.Contract, channel.Collector}, Log: n.Log,
-	})
-}
-
 func (n *Node) openSchemes() (err error) {
 	web := p2p.NewWeb(n.host, n.network.ID.String(), n.directory.FindPeer)
 	n.onClose(web.Close)
@@ -100,8 +96,7 @@ func (n *Node) openSchemes() (err error) {
 	}
 	n.channels.Start()
 	n.finally(n.channels.Close)
-	n.schemes = escrow.Schemes{n.channels, exact.New(n.wallet, n.channels.LeastTransfer, n.directory.Claim)}
-	n.homes = call.Homes{Web: web, Schemes: n.schemes}
+	n.homes = call.Homes{Web: web, Schemes: escrow.Schemes{n.channels, exact.New(n.wallet, n.channels.LeastTransfer, n.directory.Claim)}}
 	return nil
 }
 

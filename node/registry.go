@@ -11,6 +11,7 @@ import (
 	"hanse/node/inbox"
 	"hanse/node/people"
 	"hanse/node/registry"
+	"hanse/node/trust"
 )
 
 func (n *Node) openRegistry(context.Context) error {
@@ -30,19 +31,24 @@ func (n *Node) openRegistry(context.Context) error {
 	return nil
 }
 
-func (n *Node) startInbox(context.Context) error {
+// startTrust starts the scoring, and the inbox through which an agent hears of its score.
+func (n *Node) startTrust(context.Context) error {
 	settings := n.Settings.Registry
 	n.inbox = inbox.New(inbox.Config{
 		Registry: n.registry, Web: n.homes.Web, MessagesPerHour: settings.MessagesPerHour, Monitor: &n.work, Log: n.Log,
 		BaseURL: cmp.Or(strings.TrimSuffix(settings.PublicURL, "/"), "http://"+n.Settings.API.Listen),
 	})
 	n.background(n.inbox.Run)
+	n.trust = trust.Trust{
+		Engine: n.reputation, Catalog: n.catalog, Registry: n.registry, Inbox: n.inbox, Gossip: n.gossip, IsAnchor: n.member.IsAnchor, Log: n.Log,
+	}
+	n.background(func(ctx context.Context) { n.reputation.Run(ctx, n.trust.ShareScores) })
 	return nil
 }
 
 func (n *Node) openPeople(context.Context) error {
 	settings := n.Settings.Console
-	cfg := people.Config{Store: n.store, Node: identity.NodeOf(n.keys.Node), Origin: n.origin, MaxAccounts: settings.MaxAccounts, Monitor: &n.work, Log: n.Log}
+	cfg := people.Config{Store: n.store, Node: identity.NodeOf(n.keys.Node), Origin: n.origin(), MaxAccounts: settings.MaxAccounts, Monitor: &n.work, Log: n.Log}
 	server, from, err := settings.Mail()
 	if server != nil {
 		cfg.Mailer = &people.Mailer{Server: server, User: settings.SMTPUser, Password: settings.SMTPPassword, From: from}

@@ -7,7 +7,6 @@ import (
 	"hanse/ledger/identity"
 	"hanse/node/config"
 	"hanse/node/role/verifier"
-	"hanse/node/trust"
 	"hanse/reputation"
 )
 
@@ -21,14 +20,6 @@ func (n *Node) openReputation(context.Context) (err error) {
 		n.onClose(n.reputation.Save)
 	}
 	return err
-}
-
-func (n *Node) startReputation(context.Context) error {
-	n.trust = trust.Trust{
-		Engine: n.reputation, Catalog: n.catalog, Registry: n.registry, Inbox: n.inbox, Gossip: n.gossip, IsAnchor: n.member.IsAnchor, Log: n.Log,
-	}
-	n.background(func(ctx context.Context) { n.reputation.Run(ctx, n.trust.ShareScores) })
-	return nil
 }
 
 func (n *Node) startVerifier(context.Context) error {

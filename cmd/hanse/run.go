@@ -49,14 +49,11 @@ func runCommand(c *cli) *cobra.Command {
 				return err
 			}
 			if publishes {
-				if err := running.PublishWhenUp(cmd.Context(), request); err != nil {
+				if err := running.PublishWhenUp(request); err != nil {
 					return errors.Join(err, running.Stop())
 				}
 			}
-			select {
-			case <-cmd.Context().Done():
-			case <-running.AskedToStop:
-			}
+			<-running.Wanted.Done()
 			return running.Stop()
 		},
 	}

@@ -97,7 +97,7 @@ func (c *Console) paymentWithoutReceipt(id string) (payment, error) {
 }
 
 func (c *Console) answerFile(r *http.Request, start func(string) io.Writer) error {
-	return c.API().Copy(r.Context(), start("answer.json"), http.MethodGet, callPath(r), nil)
+	return c.API.Copy(r.Context(), start("answer.json"), http.MethodGet, callPath(r), nil)
 }
 
 func (c *Console) boughtFile(r *http.Request, start func(string) io.Writer) error {
@@ -106,5 +106,5 @@ func (c *Console) boughtFile(r *http.Request, start func(string) io.Writer) erro
 		return err
 	}
 	file, _ := result.File() // The next request refuses a result that is no file.
-	return c.API().Copy(r.Context(), start("result"+file.Extension()), http.MethodGet, call.BoughtPath+url.PathEscape(r.PathValue("id")), nil)
+	return c.API.Copy(r.Context(), start("result"+file.Extension()), http.MethodGet, call.BoughtPath+url.PathEscape(r.PathValue("id")), nil)
 }

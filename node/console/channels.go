@@ -46,7 +46,7 @@ func (c *Console) channels(r *http.Request) (page, error) {
 }
 
 func (c *Console) closeChannel(r *http.Request, f form) (string, error) {
-	after, err := native.Do[native.Channels](r.Context(), c.API(), http.MethodPost, "/v1/node/channels/close", native.Closing{Channel: f["channel"]})
+	after, err := native.Do[native.Channels](r.Context(), c.API, http.MethodPost, "/v1/node/channels/close", native.Closing{Channel: f["channel"]})
 	if at := slices.IndexFunc(after.Channels, func(c channel.Summary) bool { return c.Problem != "" }); at >= 0 {
 		return "", fault.New("channel_stuck", "the channel has not closed yet: %s", after.Channels[at].Problem)
 	}

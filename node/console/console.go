@@ -31,9 +31,8 @@ const (
 
 // Config is the parts of a node that the pages reach.
 type Config struct {
-	Node identity.NodeKey
-	// API is first called once the node listens.
-	API    func() native.Client
+	Node   identity.NodeKey
+	API    native.Client
 	Gate   *api.Gate
 	Buyer  *buy.Buyer
 	Seller *sell.Seller
@@ -121,11 +120,11 @@ var securityHeaders = map[string]string{
 
 // get reads the node's API as its operator.
 func get[T any](ctx context.Context, c *Console, path string) (T, error) {
-	return native.Do[T](ctx, c.API(), http.MethodGet, path, nil)
+	return native.Do[T](ctx, c.API, http.MethodGet, path, nil)
 }
 
 // send changes something through the node's API, and drops the reply.
 func (c *Console) send(ctx context.Context, method, path string, body any) error {
-	_, err := native.Do[any](ctx, c.API(), method, path, body)
+	_, err := native.Do[any](ctx, c.API, method, path, body)
 	return err
 }

@@ -17,7 +17,7 @@ import (
 func TestTheOperatorsLinkAndSessionExpire(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const origin = "http://localhost"
-		c := New(Config{Gate: api.NewGate("token", 0), People: people.New(people.Config{Origin: func() string { return origin }})})
+		c := New(Config{Gate: api.NewGate("token", 0), People: people.New(people.Config{Origin: origin})})
 		follow := func(link Link) *httptest.ResponseRecorder {
 			_, code, _ := strings.Cut(link.URL, "#")
 			reply := httptest.NewRecorder()

@@ -70,7 +70,7 @@ func (c *Console) entries(r *http.Request) (page, error) {
 	if err != nil {
 		return shown, errNoPage
 	}
-	if p.Entries, err = native.Do[native.Entries](r.Context(), c.API(), http.MethodPost, "/v1/node/ledger/entries", p.Query); err != nil {
+	if p.Entries, err = native.Do[native.Entries](r.Context(), c.API, http.MethodPost, "/v1/node/ledger/entries", p.Query); err != nil {
 		return shown, err
 	}
 	slices.Reverse(p.Entries.Entries)

@@ -152,7 +152,7 @@ func (c *Console) latestPurchases() (purchases []call.Summary, leftOut bool, err
 }
 
 func (c *Console) salesSheet(r *http.Request, start func(string) io.Writer) error {
-	return c.API().Copy(r.Context(), start("sales.csv"), http.MethodGet, "/v1/node/earnings?format=csv", nil)
+	return c.API.Copy(r.Context(), start("sales.csv"), http.MethodGet, "/v1/node/earnings?format=csv", nil)
 }
 
 func (c *Console) purchasesSheet(_ *http.Request, start func(string) io.Writer) error {

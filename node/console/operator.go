@@ -39,7 +39,7 @@ type Link struct {
 func (c *Console) NewLink(local string) Link {
 	path := root + "enter#" + c.links.Issue(struct{}{})
 	link := Link{URL: local + path, Expires: time.Now().Add(LinkLife).UTC().Truncate(time.Second)}
-	if public := c.People.Origin(); public != local {
+	if public := c.People.Origin; public != local {
 		link.PublicURL = public + path
 	}
 	return link

@@ -53,7 +53,7 @@ func (c *Console) personPage(show personView) http.HandlerFunc {
 			http.Redirect(w, r, people.Pages+"sign-in?next="+url.QueryEscape(r.URL.Path), http.StatusSeeOther)
 			return
 		}
-		p.Visitor = &visitor{Session: session, Origin: c.People.Origin(), Mails: c.People.Mailer != nil}
+		p.Visitor = &visitor{Session: session, Origin: c.People.Origin, Mails: c.People.Mailer != nil}
 		c.render(w, r, p, err)
 	}
 }

@@ -40,7 +40,7 @@ func (c *Console) sale(r *http.Request) (page, error) {
 }
 
 func (c *Console) receiptFile(r *http.Request, start func(string) io.Writer) error {
-	return c.API().Copy(r.Context(), start("receipt.json"), http.MethodGet, receiptPath(r.PathValue("id")), nil)
+	return c.API.Copy(r.Context(), start("receipt.json"), http.MethodGet, receiptPath(r.PathValue("id")), nil)
 }
 
 func (c *Console) refund(r *http.Request, f form) (string, error) {

@@ -60,7 +60,7 @@ func (c *Console) statement(r *http.Request) (page, error) {
 }
 
 func (c *Console) statementSheet(r *http.Request, start func(string) io.Writer) error {
-	return c.API().Copy(r.Context(), start("statement.csv"), http.MethodGet, "/v1/node/statement?format=csv&"+statementQuery(r).Encode(), nil)
+	return c.API.Copy(r.Context(), start("statement.csv"), http.MethodGet, "/v1/node/statement?format=csv&"+statementQuery(r).Encode(), nil)
 }
 
 // signedDollars has a sign either way, since a statement has money going both.

@@ -53,8 +53,9 @@ func (a Action) canonical() (jsontext.Value, error) {
 }
 
 type armed struct {
-	action   Action
-	ceremony webauthn.SessionData
+	action    Action
+	challenge identity.Hash
+	ceremony  webauthn.SessionData
 }
 
 // Act is leave to do one request for an account. Only Authorize makes one.
@@ -98,10 +99,9 @@ func actionKey(account string, sequence int64) string {
 
 // Arm makes a challenge that one assertion can answer, for one request. It also returns the action as hashed.
 func (p *People) Arm(s *Session, request Request) (*protocol.CredentialAssertion, string, error) {
-	rp, err := p.relyingParty()
 	switch {
-	case err != nil:
-		return nil, "", err
+	case p.noPasskeys != nil:
+		return nil, "", p.noPasskeys
 	case len(s.Passkeys) == 0:
 		return nil, "", fault.New("conflict", "the account has no passkey yet; register one first")
 	case len(request.Method)+len(request.Path) > maxPath:
@@ -116,9 +116,9 @@ func (p *People) Arm(s *Session, request Request) (*protocol.CredentialAssertion
 		return nil, "", err
 	}
 	challenge := sha256.Sum256(text)
-	options, ceremony, err := rp.BeginLogin(holder{s.Account}, webauthn.WithChallenge(challenge[:]))
+	options, ceremony, err := p.relyingParty.BeginLogin(holder{s.Account}, webauthn.WithChallenge(challenge[:]))
 	if err == nil {
-		p.actions.Put(ceremony.Challenge, armed{action, *ceremony})
+		p.actions.Put(ceremony.Challenge, armed{action, challenge, *ceremony})
 	}
 	return options, string(text), err
 }
@@ -128,7 +128,7 @@ func (p *People) Authorize(s *Session, request Request, assertion []byte) (act A
 	if len(assertion) == 0 {
 		return act, errUnsigned
 	}
-	rp, parsed, err := p.readAssertion(assertion)
+	parsed, err := p.readAssertion(assertion)
 	if err != nil {
 		return act, err
 	}
@@ -139,20 +139,15 @@ func (p *People) Authorize(s *Session, request Request, assertion []byte) (act A
 	case asked.action.Owner != s.ID || asked.action.Request != request:
 		return act, refused("it signs another action")
 	}
-	text, err := asked.action.canonical()
-	if err != nil {
-		return act, err
-	}
-	challenge := sha256.Sum256(text)
 	err = p.change(s.Account, func(tx *store.Tx, a *Account) error {
-		if err := a.signedWith(rp.ValidateLogin(holder{a}, asked.ceremony, parsed)); err != nil {
+		if err := a.signedWith(p.relyingParty.ValidateLogin(holder{a}, asked.ceremony, parsed)); err != nil {
 			return err
 		}
 		raw := parsed.Raw.AssertionResponse
 		entry := Logged{
 			Sequence: a.Actions + 1, Time: time.Now().UTC(), Action: asked.action, Previous: a.LastAction,
 			Credential: parsed.RawID, AuthenticatorData: raw.AuthenticatorData, ClientData: raw.ClientDataJSON, Signature: raw.Signature,
-			Hash: sha256.Sum256(slices.Concat(a.LastAction[:], challenge[:], []byte(raw.Signature))),
+			Hash: sha256.Sum256(slices.Concat(a.LastAction[:], asked.challenge[:], []byte(raw.Signature))),
 		}
 		a.Actions, a.LastAction = entry.Sequence, entry.Hash
 		act = Act{a, entry}

@@ -46,7 +46,7 @@ func (p *People) ChangeAddress(ctx context.Context, token string) error {
 	if err != nil || p.Mailer == nil {
 		return err
 	}
-	text := fmt.Sprintf("Your account at %s now has the address %s. One of its passkeys signed the change.\n", p.Origin(), asked.email)
+	text := fmt.Sprintf("Your account at %s now has the address %s. One of its passkeys signed the change.\n", p.Origin, asked.email)
 	if err := p.Mailer.Send(ctx, old, "Your account has a new address", text); err != nil {
 		p.Log.Warn("cannot tell an account's old address of its new one", "error", err)
 	}

@@ -17,7 +17,7 @@ import (
 func TestLinksAndSessionsExpire(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log bytes.Buffer
-		p := New(Config{MaxAccounts: 1, Origin: func() string { return "http://localhost" }, Log: slog.New(slog.NewTextHandler(&log, nil))})
+		p := New(Config{MaxAccounts: 1, Origin: "http://localhost", Log: slog.New(slog.NewTextHandler(&log, nil))})
 		folder := t.TempDir()
 		// The store is closed while time passes, since its timers would tick through all of it.
 		reopenAfter := func(wait time.Duration) {

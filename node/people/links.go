@@ -59,13 +59,13 @@ func (p *People) sendLink(ctx context.Context, typed string, issue func(email st
 		return err
 	}
 	// A fragment reaches no proxy's log.
-	link := p.Origin() + Pages + page + "#" + issue(email)
+	link := p.Origin + Pages + page + "#" + issue(email)
 	if p.Mailer == nil {
 		p.Log.Warn("console.smtp is not set, so pass this link on yourself", "to", email, "link", link)
 		return nil
 	}
 	text := fmt.Sprintf("%s with this link. It works once, for %.0f minutes.\n\n%s\n\nIf you did not ask for it, ignore this message.\n", purpose, linkLife.Minutes(), link)
-	if err := p.Mailer.Send(ctx, email, purpose+" at "+p.Origin(), text); err != nil {
+	if err := p.Mailer.Send(ctx, email, purpose+" at "+p.Origin, text); err != nil {
 		p.Log.Error("cannot send mail; check the [console] settings", "error", err)
 		return fault.New("mail_failed", "the node could not send the e-mail; check the address, and try again")
 	}

@@ -87,7 +87,7 @@ func (p *People) sendNews(ctx context.Context, n news) error {
 	if err != nil {
 		return err
 	}
-	text := n.Subject + ".\n\n" + p.Origin() + Pages + "tasks/" + n.Task + "?mine\n"
+	text := n.Subject + ".\n\n" + p.Origin + Pages + "tasks/" + n.Task + "?mine\n"
 	if n.Subject == deliveredSubject {
 		text += "\nA delivery that you do not answer is accepted at the time that the page shows.\n"
 	}

@@ -46,7 +46,7 @@ func TestRefusedMailHoldsUpNoOther(t *testing.T) {
 	disk, err := store.OpenMemory()
 	require.NoError(t, err)
 	defer disk.Close()
-	p := New(Config{Store: disk, Mailer: pickyMailer(t), MaxAccounts: 2, Origin: func() string { return "http://localhost" }})
+	p := New(Config{Store: disk, Mailer: pickyMailer(t), MaxAccounts: 2, Origin: "http://localhost"})
 	for i := range newsBatch + 1 {
 		email := "gone@example.org"
 		if i == newsBatch {

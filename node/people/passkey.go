@@ -56,14 +56,13 @@ func (p *People) BeginPasskey(act Act) (*protocol.CredentialCreation, error) {
 }
 
 func (p *People) beginEnrolment(e enrolment, options ...webauthn.RegistrationOption) (*protocol.CredentialCreation, error) {
-	rp, err := p.relyingParty()
-	if err == nil {
-		err = p.pace(e.account.ID, actionsPerHour, "changes for each account")
+	if p.noPasskeys != nil {
+		return nil, p.noPasskeys
 	}
-	if err != nil {
+	if err := p.pace(e.account.ID, actionsPerHour, "changes for each account"); err != nil {
 		return nil, err
 	}
-	creation, ceremony, err := rp.BeginRegistration(holder{e.account}, options...)
+	creation, ceremony, err := p.relyingParty.BeginRegistration(holder{e.account}, options...)
 	if err == nil {
 		e.ceremony = *ceremony
 		p.enrolments.Put(ceremony.Challenge, e)
@@ -73,9 +72,8 @@ func (p *People) beginEnrolment(e enrolment, options ...webauthn.RegistrationOpt
 
 // finishEnrolment checks a browser's new credential against the ceremony that it answers.
 func (p *People) finishEnrolment(answer []byte) (e enrolment, key Passkey, err error) {
-	rp, err := p.relyingParty()
-	if err != nil {
-		return e, key, err
+	if p.noPasskeys != nil {
+		return e, key, p.noPasskeys
 	}
 	parsed, err := protocol.ParseCredentialCreationResponseBytes(answer[:min(len(answer), maxAnswer)])
 	if err != nil {
@@ -85,7 +83,7 @@ func (p *People) finishEnrolment(answer []byte) (e enrolment, key Passkey, err e
 	if !ok {
 		return e, key, errUnarmed
 	}
-	credential, err := rp.CreateCredential(holder{e.account}, e.ceremony, parsed)
+	credential, err := p.relyingParty.CreateCredential(holder{e.account}, e.ceremony, parsed)
 	if err != nil {
 		return e, key, refused(err.Error())
 	}
@@ -153,11 +151,10 @@ func (a *Account) signedWith(credential *webauthn.Credential, invalid error) err
 
 // BeginLogin asks for any passkey of this node.
 func (p *People) BeginLogin() (*protocol.CredentialAssertion, error) {
-	rp, err := p.relyingParty()
-	if err != nil {
-		return nil, err
+	if p.noPasskeys != nil {
+		return nil, p.noPasskeys
 	}
-	request, ceremony, err := rp.BeginDiscoverableLogin()
+	request, ceremony, err := p.relyingParty.BeginDiscoverableLogin()
 	if err == nil {
 		p.logins.Put(ceremony.Challenge, *ceremony)
 	}
@@ -166,7 +163,7 @@ func (p *People) BeginLogin() (*protocol.CredentialAssertion, error) {
 
 // FinishLogin opens a session for the account whose passkey answered.
 func (p *People) FinishLogin(answer []byte) (session *http.Cookie, err error) {
-	rp, parsed, err := p.readAssertion(answer)
+	parsed, err := p.readAssertion(answer)
 	if err != nil {
 		return nil, err
 	}
@@ -181,7 +178,7 @@ func (p *People) FinishLogin(answer []byte) (session *http.Cookie, err error) {
 		return nil, err
 	}
 	err = p.change(seen, func(tx *store.Tx, a *Account) error {
-		err := a.signedWith(rp.ValidateDiscoverableLogin(func(_, _ []byte) (webauthn.User, error) { return holder{a}, nil }, ceremony, parsed))
+		err := a.signedWith(p.relyingParty.ValidateDiscoverableLogin(func(_, _ []byte) (webauthn.User, error) { return holder{a}, nil }, ceremony, parsed))
 		if err == nil {
 			err = p.pace(a.ID, actionsPerHour, "sign-ins for each account")
 		}
@@ -193,14 +190,13 @@ func (p *People) FinishLogin(answer []byte) (session *http.Cookie, err error) {
 	return session, err
 }
 
-func (p *People) readAssertion(answer []byte) (*webauthn.WebAuthn, *protocol.ParsedCredentialAssertionData, error) {
-	rp, err := p.relyingParty()
-	if err != nil {
-		return nil, nil, err
+func (p *People) readAssertion(answer []byte) (*protocol.ParsedCredentialAssertionData, error) {
+	if p.noPasskeys != nil {
+		return nil, p.noPasskeys
 	}
 	parsed, err := protocol.ParseCredentialRequestResponseBytes(answer[:min(len(answer), maxAnswer)])
 	if err != nil {
-		return nil, nil, refused("it is not a WebAuthn assertion")
+		return nil, refused("it is not a WebAuthn assertion")
 	}
-	return rp, parsed, nil
+	return parsed, nil
 }

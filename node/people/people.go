@@ -9,7 +9,6 @@ import (
 	"crypto/sha256"
 	"log/slog"
 	"net/url"
-	"sync"
 	"time"
 
 	"github.com/go-webauthn/webauthn/protocol"
@@ -34,8 +33,8 @@ const (
 type Config struct {
 	Store *store.Store
 	Node  identity.NodeKey
-	// Origin is where browsers reach the node. It is first called once the node listens.
-	Origin func() string
+	// Origin is where browsers reach the node.
+	Origin string
 	// Mailer is nil where links go to the log.
 	Mailer      *Mailer
 	MaxAccounts int
@@ -46,7 +45,9 @@ type Config struct {
 // People is safe for concurrent use.
 type People struct {
 	Config
-	relyingParty func() (*webauthn.WebAuthn, error)
+	// relyingParty is nil where passkeys cannot work, and noPasskeys then says why.
+	relyingParty *webauthn.WebAuthn
+	noPasskeys   error
 
 	// These three hold an e-mail address.
 	signInLinks, recoveryLinks, startCodes *onetime.Box[string]
@@ -72,14 +73,11 @@ func New(cfg Config) *People {
 	p.rates = pace.New[string](4 * mostWaiting)
 	sending := work.Options{Kind: "e-mail", Backoff: work.Backoff{First: 5 * time.Second}, Log: cfg.Log, Monitor: cfg.Monitor}
 	p.mail = work.New(sending, func(ctx context.Context, _ string) error { return p.sendWaiting(ctx) })
-	p.relyingParty = sync.OnceValues(func() (*webauthn.WebAuthn, error) {
-		rp, err := newRelyingParty(p.Origin())
-		if err != nil {
-			return nil, fault.New("no_passkeys",
-				"passkeys do not work at %s; the operator must set registry.public_url to an HTTPS address with a domain name", p.Origin())
-		}
-		return rp, nil
-	})
+	var err error
+	if p.relyingParty, err = newRelyingParty(p.Origin); err != nil {
+		p.noPasskeys = fault.New("no_passkeys",
+			"passkeys do not work at %s; the operator must set registry.public_url to an HTTPS address with a domain name", p.Origin)
+	}
 	return p
 }
 

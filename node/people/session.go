@@ -45,7 +45,7 @@ type storedSession struct {
 func (p *People) cookie(token string, life time.Duration) *http.Cookie {
 	c := &http.Cookie{
 		Name: "hanse-owner-" + digest(p.Node.String()).String()[:8], Value: token, Path: "/", MaxAge: int(life.Seconds()),
-		HttpOnly: true, SameSite: http.SameSiteStrictMode, Secure: strings.HasPrefix(p.Origin(), "https:"),
+		HttpOnly: true, SameSite: http.SameSiteStrictMode, Secure: strings.HasPrefix(p.Origin, "https:"),
 	}
 	if c.Secure {
 		c.Name = "__Host-" + c.Name

@@ -76,7 +76,6 @@ func Route[I, O any](s *Server, op Op, handle func(context.Context, *I) (O, erro
 		}
 		return &output{body}, nil
 	})
-	s.allowNulls()
 }
 
 // finder is an input whose path names something, which Route looks up before the handler runs.

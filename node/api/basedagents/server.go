@@ -14,6 +14,7 @@ import (
 	"hanse/gossip"
 	"hanse/ledger/identity"
 	"hanse/node/api"
+	"hanse/node/api/native"
 	"hanse/node/inbox"
 	"hanse/node/market"
 	"hanse/node/people"
@@ -33,9 +34,9 @@ type Server struct {
 	Version     string
 	// PublicURL is where clients reach this node. If it is empty, each request's Host says.
 	PublicURL string
-	// Describe adds the routes of other edges to /openapi.json.
-	Describe func(*huma.OpenAPI)
-	Log      *slog.Logger
+	// OtherEdges are the routes of other edges, which /openapi.json describes too.
+	OtherEdges []native.Operation
+	Log        *slog.Logger
 
 	mux *http.ServeMux
 	api huma.API
@@ -95,8 +96,8 @@ func (s *Server) Mount(mux *http.ServeMux) {
 	s.routeAccount()
 	s.routeBoard()
 	s.routeOwnTasks()
-	if s.Describe != nil {
-		s.Describe(s.api.OpenAPI())
-		s.allowNulls()
+	for _, operation := range s.OtherEdges {
+		operation.AddTo(s.api.OpenAPI())
 	}
+	s.allowNulls()
 }

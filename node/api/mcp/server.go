@@ -155,12 +155,11 @@ func post[T any](ctx context.Context, u *use, path string, body any) (T, error) 
 
 type originKey struct{}
 
-// Handler serves streamable HTTP without sessions, with the buying token of each request. nodeURL gives
-// the URL of the node's own API, once it listens.
-func Handler(version string, nodeURL func() string) http.Handler {
+// Handler serves streamable HTTP without sessions, with the buying token of each request.
+func Handler(version, nodeURL string) http.Handler {
 	server := NewServer(Options{Version: version, Connect: func(ctx context.Context) (native.Client, error) {
 		r := ctx.Value(originKey{}).(*http.Request)
-		return native.Client{URL: nodeURL(), Token: api.Bearer(r)}, nil
+		return native.Client{URL: nodeURL, Token: api.Bearer(r)}, nil
 	}})
 	// The token is what stops a rebound page, and the SDK's check of Host would refuse a reverse proxy.
 	handler := sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, &sdk.StreamableHTTPOptions{
