@@ -32,18 +32,6 @@ func newDocument(version string) *huma.OpenAPI {
 				"and X-Nonce. The Ed25519 signature covers METHOD:path:timestamp:hex(SHA-256(body)):nonce."},
 			"Operator": {Type: "http", Scheme: "bearer", Description: "The text of the node's keys/api.token."},
 		}},
-		// huma would list its own errors, under another media type.
-		OnAddOperation: []huma.AddOpFunc{func(_ *huma.OpenAPI, op *huma.Operation) {
-			statuses, isOwn := op.Metadata["errors"].([]int)
-			if !isOwn {
-				return
-			}
-			delete(op.Responses, "default")
-			refusal := map[string]*huma.MediaType{"application/json": {Schema: schemas.Schema(reflect.TypeFor[Refusal](), true, "")}}
-			for _, status := range statuses {
-				op.Responses[strconv.Itoa(status)] = &huma.Response{Description: http.StatusText(status), Content: refusal}
-			}
-		}},
 	}
 }
 
@@ -70,10 +58,6 @@ func (s *Server) operation(op Op) huma.Operation {
 	if method != http.MethodGet {
 		refusals = append(refusals, http.StatusConflict, http.StatusInsufficientStorage)
 	}
-	var responses map[string]*huma.Response
-	if op.Media != "" {
-		responses = map[string]*huma.Response{"200": {Content: map[string]*huma.MediaType{op.Media: {}}}}
-	}
 	var security []map[string][]string
 	switch op.Access {
 	case Signed:
@@ -81,11 +65,20 @@ func (s *Server) operation(op Op) huma.Operation {
 	case Operator:
 		security, refusals = []map[string][]string{{"Operator": {}}}, append(refusals, http.StatusUnauthorized)
 	}
+	// Given no refusals, huma would list its own, under another media type.
+	responses := map[string]*huma.Response{}
+	refusal := s.api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[Refusal](), true, "")
+	for _, status := range refusals {
+		responses[strconv.Itoa(status)] = &huma.Response{Description: http.StatusText(status), Content: map[string]*huma.MediaType{"application/json": {Schema: refusal}}}
+	}
+	if op.Media != "" {
+		responses["200"] = &huma.Response{Content: map[string]*huma.MediaType{op.Media: {}}}
+	}
 	return huma.Operation{
 		OperationID: casing.Kebab(method + " " + strings.NewReplacer("/v1/", "", "{", "by-", "}", "").Replace(route)),
 		Method:      method, Path: route, Summary: op.Summary, DefaultStatus: cmp.Or(op.Status, http.StatusOK), Security: security,
 		Responses: responses, Deprecated: op.Deprecated, Hidden: op.Hidden, MaxBodyBytes: -1, BodyReadTimeout: -1,
-		Metadata: map[string]any{opKey: op, "errors": refusals},
+		Metadata: map[string]any{opKey: op},
 	}
 }
 

@@ -65,7 +65,11 @@ func change[I any](s *Server, pattern string, handle func(context.Context, peopl
 
 // signed does a change if the request's assertion allows it, and logs what came of it.
 func (s *Server) signed(ctx context.Context, session *people.Session, do func(people.Act) (any, error)) (any, error) {
-	act, err := s.authorize(ctx, session)
+	r := Request(ctx)
+	assertion, _ := base64.RawURLEncoding.DecodeString(r.Header.Get(AssertionHeader)) // What is left of a bad one is refused.
+	act, err := s.People.Authorize(session, people.Request{
+		Method: r.Method, Path: r.URL.RequestURI(), Body: sha256.Sum256(Body(ctx)), Payment: sha256.Sum256([]byte(ownerPayment(ctx).Header)),
+	}, assertion)
 	if err != nil {
 		return nil, err
 	}
@@ -73,14 +77,6 @@ func (s *Server) signed(ctx context.Context, session *people.Session, do func(pe
 	task, _ := reply.(TaskReply)
 	s.People.Conclude(act, task.TaskID, err)
 	return reply, err
-}
-
-func (s *Server) authorize(ctx context.Context, session *people.Session) (people.Act, error) {
-	r := Request(ctx)
-	assertion, _ := base64.RawURLEncoding.DecodeString(r.Header.Get(AssertionHeader)) // What is left of a bad one is refused.
-	return s.People.Authorize(session, people.Request{
-		Method: r.Method, Path: r.URL.RequestURI(), Body: sha256.Sum256(Body(ctx)), Payment: sha256.Sum256([]byte(ownerPayment(ctx).Header)),
-	}, assertion)
 }
 
 type emailInput struct {

@@ -22,40 +22,15 @@ type Refusal struct {
 	Details any    `json:"details,omitzero" doc:"For bad_request: formErrors, and fieldErrors by field."`
 }
 
-// huma has one hook for the errors that it finds itself. Other APIs in the process keep its default.
-func init() {
-	standard := huma.NewErrorWithContext
-	huma.NewErrorWithContext = func(ctx huma.Context, status int, message string, causes ...error) huma.StatusError {
-		if ctx != nil {
-			if x, ours := ctx.Context().Value(exchangeKey{}).(*exchange); ours {
-				x.err = invalid(message, causes)
-				return placeholder(status)
-			}
-		}
-		return standard(ctx, status, message, causes...)
-	}
-}
-
-// placeholder is what huma writes before refuse replaces it. Its own errors are problem+json, and it
-// would complain on stderr each time that it has no such format.
-type placeholder int
-
-func (p placeholder) GetStatus() int { return int(p) }
-
-func (p placeholder) Error() string { return http.StatusText(int(p)) }
-
-func invalid(message string, causes []error) error {
+// invalid words the faults that huma finds in a request as BasedAgents does.
+func invalid(found *huma.ErrorModel) error {
 	var p registry.Problems
-	if len(causes) == 0 {
-		p.Add("", "%s", message)
+	if len(found.Errors) == 0 {
+		p.Add("", "%s", found.Detail)
 	}
-	for _, cause := range causes {
-		field, text := "", cause.Error()
-		if detail, ok := errors.AsType[*huma.ErrorDetail](cause); ok {
-			_, field, _ = strings.Cut(detail.Location, ".")
-			text = detail.Message
-		}
-		p.Add(fmt.Sprintf("%.100s", field), "%.200s", text)
+	for _, cause := range found.Errors {
+		_, field, _ := strings.Cut(cause.Location, ".")
+		p.Add(fmt.Sprintf("%.100s", field), "%.200s", cause.Message)
 	}
 	return p.Err()
 }

@@ -129,6 +129,17 @@ func (x *exchange) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// hold takes what huma would send: a handler's reply, or its own refusal of the request.
+func hold(w io.Writer, value any) (err error) {
+	x := w.(*exchange)
+	if found, refused := value.(*huma.ErrorModel); refused {
+		x.err = invalid(found)
+		return nil
+	}
+	x.reply, err = api.Encode(value)
+	return err
+}
+
 // adapter puts admission, authentication and the error body around huma's handlers.
 type adapter struct{ *Server }
 

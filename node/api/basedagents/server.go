@@ -5,7 +5,6 @@ package basedagents
 
 import (
 	"encoding/json/v2"
-	"io"
 	"log/slog"
 	"net/http"
 
@@ -68,14 +67,8 @@ type TaskCounts struct {
 
 // Mount adds the routes to mux.
 func (s *Server) Mount(mux *http.ServeMux) {
-	config := huma.Config{OpenAPI: newDocument(s.Version), Formats: map[string]huma.Format{"application/json": {
-		Marshal: func(w io.Writer, value any) (err error) {
-			x := w.(*exchange)
-			x.reply, err = api.Encode(value)
-			return err
-		},
-		Unmarshal: func(body []byte, into any) error { return json.Unmarshal(body, into) },
-	}}}
+	format := huma.Format{Marshal: hold, Unmarshal: func(body []byte, into any) error { return json.Unmarshal(body, into) }}
+	config := huma.Config{OpenAPI: newDocument(s.Version), Formats: map[string]huma.Format{"application/json": format, "application/problem+json": format}}
 	config.AllowAdditionalPropertiesByDefault = true
 	s.mux, s.api = mux, huma.NewAPI(config, adapter{s})
 	s.routeDocument()
