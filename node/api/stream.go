@@ -2,6 +2,7 @@ package api
 
 import (
 	"io"
+	"log/slog"
 	"net/http"
 	"os"
 	"time"
@@ -41,6 +42,30 @@ func Stream(w http.ResponseWriter, status int, body io.Reader) {
 	if _, err := io.Copy(Paced{w, true}, body); err != nil {
 		panic(http.ErrAbortHandler)
 	}
+}
+
+// Download sends what write writes, however long that takes. It returns an error only if nothing was sent. A later
+// one breaks the connection, so that half a body is never taken for the whole.
+func Download(log *slog.Logger, w http.ResponseWriter, r *http.Request, write func(io.Writer) error) error {
+	// The server's read timeout would end the request's context in the middle of a long answer.
+	_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
+	body := &downloadBody{Paced: Paced{ResponseWriter: w}}
+	err := write(body)
+	if err != nil && body.started {
+		log.Warn("a download was cut short", "route", r.Pattern, "error", err)
+		panic(http.ErrAbortHandler)
+	}
+	return err
+}
+
+type downloadBody struct {
+	Paced
+	started bool
+}
+
+func (b *downloadBody) Write(p []byte) (int, error) {
+	b.started = true
+	return b.Paced.Write(p)
 }
 
 // Attachment marks a reply as someone else's file. Its own type could make it a page of this origin.

@@ -145,35 +145,21 @@ func (c *Console) operatorFile(write download) http.HandlerFunc {
 			c.render(w, r, page{}, errNotOperator)
 			return
 		}
-		file := &attachment{to: w}
-		err := write(r, func(name string) io.Writer {
-			file.name = name
-			return file
+		err := api.Download(c.Log, w, r, func(body io.Writer) error {
+			return write(r, func(name string) io.Writer {
+				attach(w, name)
+				return body
+			})
 		})
-		switch {
-		case err == nil:
-			_, _ = file.Write(nil) // An empty file still needs its headers.
-		case file.started:
-			// Half a file must not pass for the whole.
-			panic(http.ErrAbortHandler)
-		default:
+		if err != nil {
+			w.Header().Del("Content-Disposition")
 			c.render(w, r, page{Operator: c}, err)
 		}
 	}
 }
 
-// attachment sets its headers with its first byte, so that an earlier failure can still be a page.
-type attachment struct {
-	to      http.ResponseWriter
-	name    string
-	started bool
-}
-
-func (a *attachment) Write(p []byte) (int, error) {
-	if !a.started {
-		a.started = true
-		api.Attachment(a.to)
-		a.to.Header().Set("Content-Disposition", `attachment; filename="`+a.name+`"`)
-	}
-	return api.Paced{ResponseWriter: a.to}.Write(p)
+// attach has the browser save a reply under a name.
+func attach(w http.ResponseWriter, name string) {
+	api.Attachment(w)
+	w.Header().Set("Content-Disposition", `attachment; filename="`+name+`"`)
 }

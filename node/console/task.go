@@ -1,17 +1,23 @@
 package console
 
 import (
+	"context"
 	"encoding/json/jsontext"
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"hanse/internal/ptr"
+	"hanse/node/api"
+	"hanse/node/api/native"
 	"hanse/node/api/taskview"
 	"hanse/node/market"
+	"hanse/node/market/board"
 	"hanse/node/market/task"
 	"hanse/node/people"
 	"hanse/reputation"
@@ -22,7 +28,11 @@ type taskPage struct {
 	// Again is true after a form that was sent more than once.
 	Mine, Again bool
 	bountyWords
-	judging
+	JudgeRecord *board.Record
+	// ContestWindow is how long the worker has to take a dispute to the judge.
+	ContestWindow time.Duration
+	// Statements are present only for the parties of a judged task and its judge.
+	Statements    []taskview.Statement
 	RevisionsLeft int
 	// Deliveries are newest first, and have their content only for those who may read it.
 	Deliveries []delivery
@@ -41,9 +51,13 @@ func (c *Console) readTask(r *http.Request) (*task.File, error) {
 }
 
 func (c *Console) taskPageOf(file *task.File) taskPage {
-	p := taskPage{taskLine: c.lineOf(file), Deliveries: c.deliveriesOf(file), judging: c.judgingOf(file)}
+	p := taskPage{taskLine: c.lineOf(file), Deliveries: c.deliveriesOf(file)}
 	p.bountyWords = wordsForBounty(p.View, taskview.PaymentViewOf(file, p.View))
 	p.RevisionsLeft = task.MaxRevisions - p.RevisionCount
+	if file.Task.Judging != nil {
+		detail := taskview.ShowDetail(c.Market, file)
+		p.JudgeRecord, p.Statements, p.ContestWindow = detail.JudgeRecord, detail.Statements, file.Task.DisputeWindow.Duration()
+	}
 	if worker := file.Task.Worker; worker != nil {
 		p.Worker, p.Standing, p.Backed = c.Name(worker.Agent), c.Score(worker.Agent), c.People.Backed(worker.Agent)
 	}
@@ -103,8 +117,8 @@ func (c *Console) deliveryFile(w http.ResponseWriter, r *http.Request) {
 	if jsontext.Value(text).IsValid() {
 		extension = ".json"
 	}
-	file := &attachment{to: w, name: fmt.Sprint("delivery-", d.Number, extension)}
-	_, _ = io.WriteString(file, text) // A browser that has gone cannot be told.
+	attach(w, fmt.Sprint("delivery-", d.Number, extension))
+	_, _ = io.WriteString(api.Paced{ResponseWriter: w}, text) // A browser that has gone cannot be told.
 }
 
 func (c *Console) findDelivery(r *http.Request) (delivery, error) {
@@ -153,4 +167,36 @@ func (d delivery) Text() string {
 		}
 	}
 	return strings.Join(append(lines, d.ArtifactURLs...), "\n")
+}
+
+// operatorTask shows a task as anyone sees it or, if the operator is its judge, as a case.
+func (c *Console) operatorTask(r *http.Request) (page, error) {
+	file, err := c.readTask(r)
+	if err != nil {
+		return page{}, err
+	}
+	isJudge, err := c.judges(r.Context(), &file.Task)
+	if err == nil && isJudge && !file.Stale {
+		file, err = c.Market.Content(r.Context(), c.Market.Operator(), file.Task.ID)
+	}
+	if err != nil {
+		return page{}, err
+	}
+	p := c.taskPageOf(file)
+	p.Can.Rule = isJudge && file.Task.Contested()
+	return page{Template: "task", Title: p.Title, Section: "ledger", Data: p, Live: true}, nil
+}
+
+// judges reports whether a worker has called on this node's operator.
+func (c *Console) judges(ctx context.Context, t *task.Task) (bool, error) {
+	if t.Contest == nil {
+		return false, nil
+	}
+	status, err := get[native.Status](ctx, c, "/v1/node/status")
+	return t.JudgedBy(status.Agent), err
+}
+
+func (c *Console) rule(r *http.Request, f form) (string, error) {
+	ruling := map[string]any{"ruling": f["ruling"], "review": map[string]string{"note": f["reason"]}}
+	return "", c.send(r.Context(), http.MethodPost, "/v1/node/tasks/"+url.PathEscape(f["task"])+"/rule", ruling)
 }

@@ -82,32 +82,12 @@ func (s *Server) partHere(r *http.Request) (any, error) {
 	return nil, fault.New("not_found", "the agent has been changed or withdrawn; search for it again")
 }
 
-// download serves a body of any length. A failure after its first byte breaks the connection, so that half
-// a body is never taken for the whole.
+// download serves a body of any length.
 func (s *Server) download(contentType string, write func(io.Writer) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		api.Private(w, contentType)
-		// The server's read timeout would end the request's context in the middle of a long answer.
-		_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
-		body := &downloadBody{Paced: api.Paced{ResponseWriter: w}}
-		err := write(body)
-		if err == nil {
-			return
+		if err := api.Download(s.Log, w, r, write); err != nil {
+			s.refuse(w, r, err)
 		}
-		if body.started {
-			s.Log.Warn("a download was cut short", "route", r.Pattern, "error", err)
-			panic(http.ErrAbortHandler)
-		}
-		s.refuse(w, r, err)
 	})
-}
-
-type downloadBody struct {
-	api.Paced
-	started bool
-}
-
-func (b *downloadBody) Write(p []byte) (int, error) {
-	b.started = true
-	return b.Paced.Write(p)
 }

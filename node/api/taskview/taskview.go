@@ -4,6 +4,7 @@ package taskview
 import (
 	"encoding/base64"
 	"fmt"
+	"slices"
 	"time"
 
 	"hanse/escrow/x402"
@@ -236,8 +237,11 @@ func PaymentViewOf(f *task.File, v View) PaymentView {
 
 // PaymentEvents is the bounty's audit log, oldest first.
 func PaymentEvents(f *task.File) []PaymentEvent {
-	t, events := &f.Task, []PaymentEvent{}
-	add := func(h task.HistoryLine) {
+	t, history, events := &f.Task, slices.Clone(f.History), []PaymentEvent{}
+	if f.Sent {
+		history = append(history, task.HistoryLine{Type: "settle_pending", Version: t.Version, Time: t.Updated, Leg: t.CurrentLeg()})
+	}
+	for _, h := range history {
 		details := map[string]string{"amount_atomic": t.Bounty.Atomic(), "network": t.Chain}
 		if leg := h.Leg; leg != nil {
 			details["payer"], details["pay_to"], details["nonce"] = leg.From.Hex(), leg.To.Hex(), leg.Nonce.Hex()
@@ -251,12 +255,6 @@ func PaymentEvents(f *task.File) []PaymentEvent {
 		}
 		id := "pev_" + task.Digest(t.ID.Key(), fmt.Sprint(h.Version), h.Type).String()[:21]
 		events = append(events, PaymentEvent{id, task.Shorten(h.Type, 40), details, ledger.Timestamp(h.Time.Time())})
-	}
-	for _, h := range f.History {
-		add(h)
-	}
-	if f.Sent {
-		add(task.HistoryLine{Type: "settle_pending", Version: t.Version, Time: t.Updated, Leg: t.CurrentLeg()})
 	}
 	return events
 }
