@@ -67,10 +67,7 @@ func backupCommand(c *cli) *cobra.Command {
 			} else {
 				done.Summary, err = c.backUp(cmd.Context(), draft, flags.move)
 			}
-			if err != nil {
-				return err
-			}
-			return c.print(done, done.write)
+			return report(c, done, err, writeBackedUp)
 		},
 	}
 	cmd.Flags().BoolVar(&flags.move, "move", false, "stop the node first and retire this folder, for a move to another machine")
@@ -82,7 +79,7 @@ func backupCommand(c *cli) *cobra.Command {
 	return cmd
 }
 
-func (b backedUp) write(w io.Writer) {
+func writeBackedUp(w io.Writer, b backedUp) {
 	care := "It holds the keys, unencrypted: keep it as you would keep money."
 	if b.Encrypted {
 		care = "It is encrypted: keep its key or passphrase somewhere else."

@@ -44,14 +44,12 @@ func deskRecheckCommand(c *cli) *cobra.Command {
 	folder := modelDirFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		r, err := c.recheck(cmd.Context(), args[0], *folder)
-		if err == nil {
-			err = c.print(r, func(w io.Writer) {
-				for _, recorded := range r.Recorded {
-					fmt.Fprintf(w, "%s\t%s\n", recorded.Node, recorded.Decision)
-				}
-				fmt.Fprintf(w, "here\t%s: %s\n", r.Decision, r.Why)
-			})
-		}
+		err = report(c, r, err, func(w io.Writer, r recheck) {
+			for _, recorded := range r.Recorded {
+				fmt.Fprintf(w, "%s\t%s\n", recorded.Node, recorded.Decision)
+			}
+			fmt.Fprintf(w, "here\t%s: %s\n", r.Decision, r.Why)
+		})
 		return exitUnless(r.Agrees, undecided(err))
 	}
 	return cmd

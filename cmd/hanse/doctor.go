@@ -24,22 +24,19 @@ func doctorCommand(c *cli) *cobra.Command {
 		Short: "Say why the node cannot be reached, found or paid",
 		Long:  "Ask peers and the chain about this node, and say what to do. It exits 1 if a check fails.",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			report, err := ask[doctor.Report](cmd.Context(), c, http.MethodGet, "/v1/node/doctor", nil)
+			found, err := ask[doctor.Report](cmd.Context(), c, http.MethodGet, "/v1/node/doctor", nil)
 			if fault.Is(err, "not_running") {
-				report, err = doctor.Report{Findings: []doctor.Finding{c.whyNotRunning(cmd.Context(), err)}}, nil
+				found, err = doctor.Report{Findings: []doctor.Finding{c.whyNotRunning(cmd.Context(), err)}}, nil
 			}
-			if err != nil {
-				return err
-			}
-			err = c.print(report, func(w io.Writer) {
-				for _, f := range report.Findings {
+			err = report(c, found, err, func(w io.Writer, found doctor.Report) {
+				for _, f := range found.Findings {
 					fmt.Fprintf(w, "%s\t%s\t%s\n", f.Level, f.Area, inert(f.Says))
 					if f.Advice != "" {
 						fmt.Fprintf(w, "\t\t%s\n", inert(f.Advice))
 					}
 				}
 			})
-			return exitUnless(report.Healthy, err)
+			return exitUnless(found.Healthy, err)
 		},
 	}
 }

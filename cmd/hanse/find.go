@@ -127,13 +127,10 @@ func scoreText(score *float64) string {
 func (c *cli) showAgent(cmd *cobra.Command, args []string) error {
 	only := append(args, "")[1]
 	agent, err := ask[native.Agent](cmd.Context(), c, http.MethodGet, "/v1/network/agents/"+url.PathEscape(args[0])+"?capability="+url.QueryEscape(only), nil)
-	if err != nil {
-		return err
-	}
 	if only != "" {
 		agent.Capabilities = slices.DeleteFunc(agent.Capabilities, func(c native.Capability) bool { return !strings.HasPrefix(c.Capability+"@", only+"@") })
 	}
-	return c.print(agent, func(w io.Writer) { writeAgent(w, agent) })
+	return report(c, agent, err, writeAgent)
 }
 
 func writeAgent(w io.Writer, a native.Agent) {

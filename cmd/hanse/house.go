@@ -81,13 +81,10 @@ func houseAuditCommand(c *cli) *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			path := "/v1/node/houses/" + url.PathEscape(cmp.Or(append(args, "default")...)) + "/audit?full=" + strconv.FormatBool(full)
 			a, err := ask[houses.Audit](cmd.Context(), c, http.MethodGet, path, nil)
-			if err != nil {
-				return err
-			}
-			if !a.Answered {
+			if err == nil && !a.Answered {
 				c.note("The house does not answer, so this covers its chain as far as peers hold it.")
 			}
-			err = c.print(a, func(w io.Writer) {
+			err = report(c, a, err, func(w io.Writer, a houses.Audit) {
 				fmt.Fprintf(w, "House\t%s\nWallet\t%s\nAt block\t%d\nBalance\t%s\nOwed\t%s\nDeposits\t%d held, %d released, %d refunded\n",
 					a.House, a.Wallet, a.Block, a.Balance, a.Owed, a.Held, a.Released, a.Refunded)
 				if a.Untraced > 0 {

@@ -58,10 +58,7 @@ func ledgerShowCommand(c *cli) *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if len(args) == 0 && !slices.ContainsFunc([]string{"from", "limit", "epoch"}, cmd.Flags().Changed) {
 				overview, err := c.overview(cmd.Context())
-				if err != nil {
-					return err
-				}
-				return c.print(overview, func(w io.Writer) { writeOverview(w, overview) })
+				return report(c, overview, err, writeOverview)
 			}
 			if len(args) == 1 && args[0] != "self" {
 				if query.Node, err = parseNode(args[0]); err != nil {
@@ -70,10 +67,7 @@ func ledgerShowCommand(c *cli) *cobra.Command {
 			}
 			shown, err := readLedger(cmd.Context(), c, http.MethodPost, "/v1/node/ledger/entries", query,
 				func(v native.LedgerView) (native.Entries, error) { return v.Entries(query) })
-			if err != nil {
-				return err
-			}
-			return c.print(shown, func(w io.Writer) { writeEntries(w, shown) })
+			return report(c, shown, err, writeEntries)
 		},
 	}
 	cmd.Flags().Uint64Var(&query.From, "from", 0, "the first entry's `SEQUENCE` number; without it, the newest are shown")
@@ -148,13 +142,10 @@ func ledgerVerifyCommand(c *cli) *cobra.Command {
 			if _, known := errors.AsType[*fault.Error](err); err != nil && !known && cmd.Context().Err() == nil {
 				err = fault.New("bad_ledger", "%v", err)
 			}
-			if err != nil {
-				return err
-			}
-			if len(args) == 0 {
+			if err == nil && len(args) == 0 {
 				c.noteLeftOut(cmd.Context())
 			}
-			return c.print(audit, func(w io.Writer) { writeAudit(w, audit) })
+			return report(c, audit, err, writeAudit)
 		},
 	}
 }

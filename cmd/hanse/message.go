@@ -133,13 +133,10 @@ func (m *messenger) listCommand() *cobra.Command {
 			}
 			query := queryOf(cmd, "status", "limit", "offset")
 			page, err := signedAs[basedagents.Messages](cmd.Context(), m, http.MethodGet, path+"?"+query.Encode(), nil)
-			if err != nil {
-				return err
-			}
-			if len(page.Messages) == 0 {
+			if err == nil && len(page.Messages) == 0 {
 				m.note("No messages.")
 			}
-			return m.print(page, func(w io.Writer) { writeMessages(w, party, page.Messages) })
+			return report(m.cli, page, err, func(w io.Writer, page basedagents.Messages) { writeMessages(w, party, page.Messages) })
 		},
 	}
 	cmd.Flags().BoolVar(&sent, "sent", false, "list those sent instead")
@@ -169,10 +166,7 @@ func messageState(message basedagents.Message) string {
 
 func (m *messenger) show(cmd *cobra.Command, args []string) error {
 	one, err := signedAs[basedagents.OneMessage](cmd.Context(), m, http.MethodGet, "/v1/messages/"+url.PathEscape(args[0]), nil)
-	if err != nil {
-		return err
-	}
-	return m.print(one, func(w io.Writer) {
+	return report(m.cli, one, err, func(w io.Writer, one basedagents.OneMessage) {
 		message := one.Message
 		fmt.Fprintf(w, "From\t%s (%s)\nTo\t%s\nTime\t%s\nStatus\t%s\nSubject\t%s\n\n%s\n", message.From, inert(message.FromName),
 			message.To, message.Created, messageState(message), inert(message.Subject), inertLines(message.Body))
@@ -186,13 +180,10 @@ func (m *messenger) eventsCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			query := queryOf(cmd, "after", "limit")
 			page, err := signedAs[basedagents.AgentEvents](cmd.Context(), m, http.MethodGet, "/v1/agents/{me}/events?"+query.Encode(), nil)
-			if err != nil {
-				return err
-			}
-			if len(page.Events) == 0 {
+			if err == nil && len(page.Events) == 0 {
 				m.note("No events.")
 			}
-			return m.print(page, func(w io.Writer) {
+			return report(m.cli, page, err, func(w io.Writer, page basedagents.AgentEvents) {
 				for _, event := range page.Events {
 					fmt.Fprintf(w, "%s\t%s\t%s\n", event.Created, inert(event.Type), inert(shown(event.RefID)))
 				}

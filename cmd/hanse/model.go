@@ -41,24 +41,19 @@ func modelPullCommand(c *cli) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		snapshot, err := client.Pull(cmd.Context(), ref, *folder)
-		if err != nil {
-			return err
-		}
-		return c.printSnapshot(snapshot)
+		return c.printSnapshot(client.Pull(cmd.Context(), ref, *folder))
 	}
 	return cmd
 }
 
 func (c *cli) addModel(cmd *cobra.Command, args []string) error {
-	snapshot, err := hub.Add(cmd.Context(), hub.Ref{Model: args[0], Revision: args[1]}, args[2])
+	return c.printSnapshot(hub.Add(cmd.Context(), hub.Ref{Model: args[0], Revision: args[1]}, args[2]))
+}
+
+func (c *cli) printSnapshot(s *hub.Snapshot, err error) error {
 	if err != nil {
 		return err
 	}
-	return c.printSnapshot(snapshot)
-}
-
-func (c *cli) printSnapshot(s *hub.Snapshot) error {
 	return c.printf(map[string]any{"model": s.Model, "revision": s.Revision, "folder": s.Folder, "files": s.Files},
 		"model\t%s\nrevision\t%s\nfolder\t%s\n", s.Model, s.Revision, inert(s.Folder))
 }

@@ -25,10 +25,7 @@ func (c *cli) showNetwork(cmd *cobra.Command, _ []string) error {
 		c.note("The node is not running, so this is the last version that it heard of.")
 		view, err = native.ViewOf(file), nil
 	}
-	if err != nil {
-		return err
-	}
-	return c.print(view, func(w io.Writer) { writeNetwork(w, view) })
+	return report(c, view, err, writeNetwork)
 }
 
 func writeNetwork(w io.Writer, v native.NetworkView) {

@@ -24,6 +24,14 @@ func (c *cli) print(result any, text func(w io.Writer)) error {
 	return columns.Flush()
 }
 
+// report is print for a result that may have an error in its place.
+func report[T any](c *cli, result T, err error, write func(io.Writer, T)) error {
+	if err != nil {
+		return err
+	}
+	return c.print(result, func(w io.Writer) { write(w, result) })
+}
+
 // printf is print for a result whose text is one format.
 func (c *cli) printf(result any, format string, args ...any) error {
 	return c.print(result, func(w io.Writer) { fmt.Fprintf(w, format, args...) })

@@ -42,11 +42,8 @@ func publishCommand(c *cli) *cobra.Command {
 				return err
 			}
 			published, err := ask[publish.Published](cmd.Context(), c, http.MethodPost, "/v1/node/services", request)
-			if err != nil {
-				return err
-			}
 			noteEach(c, "Note: %s.", published.Warnings)
-			return c.print(published, func(w io.Writer) {
+			return report(c, published, err, func(w io.Writer, published publish.Published) {
 				fmt.Fprintf(w, "Published %s as %s, paid to %s.\n", inert(published.Name), published.Agent, published.Payout)
 				if published.Secret != "" {
 					fmt.Fprintf(w, "The service's secret is %s\n", inert(published.Secret))

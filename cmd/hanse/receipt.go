@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -35,7 +36,7 @@ func receiptCommand(c *cli) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			all, err := browse[basedagents.ReceiptList](cmd.Context(), c, path+"/receipts")
+			all, err := ask[basedagents.ReceiptList](cmd.Context(), c, http.MethodGet, path+"/receipts", nil)
 			if err != nil {
 				return err
 			}

@@ -22,10 +22,7 @@ func ask[T any](ctx context.Context, c *cli, method, path string, body any) (T, 
 // show prints the node's answer to one request.
 func show[T any](ctx context.Context, c *cli, method, path string, body any, write func(io.Writer, T)) error {
 	result, err := ask[T](ctx, c, method, path, body)
-	if err != nil {
-		return err
-	}
-	return c.print(result, func(w io.Writer) { write(w, result) })
+	return report(c, result, err, write)
 }
 
 // shows is the action of a command that only shows what one route returns.

@@ -24,10 +24,7 @@ func restoreCommand(c *cli) *cobra.Command {
 				return err
 			}
 			summary, err := backup.Restore(cmd.Context(), c.folder(), args[0], identities...)
-			if err != nil {
-				return err
-			}
-			return c.print(summary, func(w io.Writer) {
+			return report(c, summary, err, func(w io.Writer, summary backup.Summary) {
 				fmt.Fprintf(w, "Restored %s as of %s into %s. Start it with `hanse run`.\n", summary.Peer, summary.Created.Format(time.RFC3339), c.dir)
 				if !summary.Moved {
 					fmt.Fprintln(w, "It will fetch what peers and the token's logs know of the time since. The original must not run again.")

@@ -32,13 +32,10 @@ func statementCommand(c *cli) *cobra.Command {
 				return c.download(cmd.Context(), c.rawOutput(), http.MethodGet, path, nil)
 			}
 			s, err := ask[statement.Statement](cmd.Context(), c, http.MethodGet, path, nil)
-			if err != nil {
-				return err
-			}
 			if s.Problem != "" {
 				c.note("The statement may lack the newest transfers: %s.", s.Problem)
 			}
-			return c.print(s, func(w io.Writer) { writeStatement(w, &s) })
+			return report(c, s, err, writeStatement)
 		},
 	}
 	cmd.Flags().String("since", "", "start with this UTC `DATE`, such as 2027-01-01")
@@ -48,7 +45,7 @@ func statementCommand(c *cli) *cobra.Command {
 	return cmd
 }
 
-func writeStatement(w io.Writer, s *statement.Statement) {
+func writeStatement(w io.Writer, s statement.Statement) {
 	writeHeading(w, len(s.Lines), "TIME\tKIND\tUSDC\tIN\tSERVICE\tCOUNTERPARTY")
 	for _, l := range s.Lines {
 		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\n", l.Time.Format(time.RFC3339), l.Kind, l.Amount.Dollars(), l.Account, inert(l.Service), l.Party)

@@ -17,7 +17,6 @@ import (
 	"hanse/internal/money"
 	"hanse/internal/ptr"
 	"hanse/node/api/basedagents"
-	"hanse/node/api/native"
 	"hanse/node/api/taskview"
 	"hanse/node/call"
 	"hanse/node/market"
@@ -62,15 +61,6 @@ func taskCommand(c *cli) *cobra.Command {
 	)
 }
 
-// browse reads a public BasedAgents route of the node that runs in the folder.
-func browse[T any](ctx context.Context, c *cli, path string) (result T, err error) {
-	client, err := native.Connect(ctx, c.folder())
-	if err != nil {
-		return result, err
-	}
-	return basedagents.Do[T](ctx, basedagents.Client{URL: client.URL, GuestToken: client.GuestToken()}, http.MethodGet, path, nil)
-}
-
 // taskPath refuses what is no id here, so that no argument can name another route.
 func taskPath(prefix, given string) (string, error) {
 	id, err := task.ParseID(strings.TrimSpace(given))
@@ -98,10 +88,7 @@ func taskPostCommand(c *cli) *cobra.Command {
 			if unknown, ok := errors.AsType[*fault.Error](err); ok && unknown.Charged {
 				unknown.Message += fmt.Sprintf("\nTo send the same request, repeat the command with --id %s.", quoted(p.Key))
 			}
-			if err != nil {
-				return mayHavePaid(err, p.Key)
-			}
-			return c.printTask(detail)
+			return c.printTask(detail, mayHavePaid(err, p.Key))
 		},
 	}
 	flags := cmd.Flags()
@@ -141,11 +128,7 @@ func taskListCommand(c *cli) *cobra.Command {
 					query.Set(name, *value)
 				}
 			}
-			page, err := browse[basedagents.TaskList](cmd.Context(), c, "/v1/tasks?"+query.Encode())
-			if err != nil {
-				return err
-			}
-			return c.print(page, func(w io.Writer) {
+			return show(cmd.Context(), c, http.MethodGet, "/v1/tasks?"+query.Encode(), nil, func(w io.Writer, page basedagents.TaskList) {
 				fmt.Fprintln(w, "STATUS\tBOUNTY\tTITLE\tTASK")
 				for _, t := range page.Tasks {
 					fmt.Fprintf(w, "%s\t%s\t%.50s\t%s\n", t.Status, bountyText(t), inert(t.Title), t.TaskID)
@@ -183,14 +166,11 @@ func taskShowCommand(c *cli) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			detail, err := browse[taskview.Detail](cmd.Context(), c, path)
-			if err != nil {
-				return err
-			}
-			if follow {
+			detail, err := ask[taskview.Detail](cmd.Context(), c, http.MethodGet, path, nil)
+			if err == nil && follow {
 				return c.followTask(cmd.Context(), path, detail.Task.TaskID)
 			}
-			if err := c.printTask(detail); err != nil || c.json {
+			if err := c.printTask(detail, err); err != nil || c.json {
 				return err
 			}
 			_, err = fmt.Fprintf(c.stdout, "\n%s\n", inertLines(detail.Task.Description))
@@ -217,11 +197,7 @@ func taskActCommand(c *cli, name, short string, flags ...func(*cobra.Command, *m
 	cmd := &cobra.Command{
 		Use: name + " TASK", Short: short,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			detail, err := c.actOnTask(cmd.Context(), args[0], name, act)
-			if err != nil {
-				return err
-			}
-			return c.printTask(detail)
+			return c.printTask(c.actOnTask(cmd.Context(), args[0], name, act))
 		},
 	}
 	for _, add := range flags {
@@ -289,12 +265,12 @@ func bountyText(t taskview.View) string {
 	return t.Bounty.Display + " USDC, not in escrow, " + t.PaymentStatus
 }
 
-func (c *cli) printTask(d taskview.Detail) error {
+func (c *cli) printTask(d taskview.Detail, err error) error {
 	t := d.Task
 	if t.Stale {
 		c.note("The task's host does not answer, so this is the task as its chain last showed it.")
 	}
-	return c.print(d, func(w io.Writer) {
+	return report(c, d, err, func(w io.Writer, d taskview.Detail) {
 		writeRow(w, "Task", t.TaskID)
 		writeRow(w, "Title", t.Title)
 		writeRow(w, "Status", t.Status, shown(t.ReviewState))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/http"
 
 	"hanse/internal/dev/devnet"
 	"hanse/node/api/basedagents"
@@ -34,7 +35,7 @@ func (d *demo) bounties(ctx context.Context) error {
 // postTask returns the task's id.
 func (d *demo) postTask(ctx context.Context, poster *devnet.Node, title string) string {
 	d.run(ctx, poster, "task", "post", title, "--description", "Ships leave at dawn.", "--bounty", "0.50")
-	page, err := browse[basedagents.TaskList](ctx, at(poster), "/v1/tasks?status=open")
+	page, err := ask[basedagents.TaskList](ctx, at(poster), http.MethodGet, "/v1/tasks?status=open", nil)
 	d.failed = cmp.Or(d.failed, err)
 	if len(page.Tasks) == 0 {
 		return ""

@@ -18,11 +18,7 @@ import (
 
 func (c *cli) showCases(cmd *cobra.Command, args []string) error {
 	if len(args) == 1 {
-		detail, err := c.actOnTask(cmd.Context(), args[0], "result", market.Details{})
-		if err != nil {
-			return err
-		}
-		return c.printCase(detail)
+		return c.printCase(c.actOnTask(cmd.Context(), args[0], "result", market.Details{}))
 	}
 	return show(cmd.Context(), c, http.MethodGet, "/v1/node/cases", nil, func(w io.Writer, cases native.TaskChanges) {
 		fmt.Fprintln(w, "RULE BY\tBOUNTY\tTITLE\tTASK")
@@ -32,8 +28,8 @@ func (c *cli) showCases(cmd *cobra.Command, args []string) error {
 	})
 }
 
-func (c *cli) printCase(d taskview.Detail) error {
-	if err := c.printTask(d); err != nil || c.json {
+func (c *cli) printCase(d taskview.Detail, err error) error {
+	if err := c.printTask(d, err); err != nil || c.json {
 		return err
 	}
 	var text strings.Builder
@@ -51,7 +47,7 @@ func (c *cli) printCase(d taskview.Detail) error {
 	for _, s := range d.Statements {
 		part(fmt.Sprintf("The %s (%s) at %s", s.By, s.Act, s.Time), s.Text)
 	}
-	_, err := io.WriteString(c.stdout, text.String())
+	_, err = io.WriteString(c.stdout, text.String())
 	return err
 }
 

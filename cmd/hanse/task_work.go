@@ -121,7 +121,7 @@ func (c *cli) followTask(ctx context.Context, path, id string) error {
 		if last != nil && !slices.ContainsFunc(tasks, func(t native.ListedTask) bool { return t.TaskID == id }) {
 			return false, nil
 		}
-		detail, err := browse[taskview.Detail](ctx, c, path)
+		detail, err := ask[taskview.Detail](ctx, c, http.MethodGet, path, nil)
 		if err != nil || reflect.DeepEqual(last, &detail.Task) {
 			return false, err
 		}

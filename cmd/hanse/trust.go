@@ -25,13 +25,10 @@ func trustCommand(c *cli) *cobra.Command {
 func (c *cli) aboutAgent(method string, write func(io.Writer, trust.Why)) action {
 	return func(cmd *cobra.Command, args []string) error {
 		why, err := ask[trust.Why](cmd.Context(), c, method, trustPath(args[0]), nil)
-		if err != nil {
-			return err
-		}
-		if _, known := why.Names[why.Agent]; !known {
+		if _, known := why.Names[why.Agent]; err == nil && !known {
 			c.note("No chain that this node holds shows that agent. Check the id.")
 		}
-		return c.print(why, func(w io.Writer) { write(w, why) })
+		return report(c, why, err, write)
 	}
 }
 

@@ -32,10 +32,7 @@ func (c *cli) showWallet(cmd *cobra.Command, _ []string) error {
 	if fault.Is(err, "not_running") {
 		wallet, err = node.Wallet(cmd.Context(), c.folder())
 	}
-	if err != nil {
-		return err
-	}
-	return c.print(wallet, func(w io.Writer) { writeWallet(w, wallet) })
+	return report(c, wallet, err, writeWallet)
 }
 
 func writeWallet(w io.Writer, wallet native.Wallet) {

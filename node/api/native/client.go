@@ -30,9 +30,6 @@ func Connect(ctx context.Context, folder config.Folder) (c Client, err error) {
 	return c, err
 }
 
-// GuestToken opens the node's public routes in a closed network, where Authorization is needed for something else.
-func (c Client) GuestToken() string { return config.Keys{Token: c.Token}.GuestToken() }
-
 // direct uses no proxy, which would see the token.
 var direct = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 256}}
 
