@@ -12,12 +12,12 @@ import (
 func commands(c *cli) []*cobra.Command {
 	return []*cobra.Command{
 		demoCommand(c), devnetCommand(c), faucetCommand(c),
-		initCommand(c), checkCommand(c), publishCommand(c), replicaCommand(c), earningsCommand(c), refundCommand(c),
+		initCommand(c), checkCommand(c), publishCommand(c), replicaCommand(c), earningsCommand(c),
 		findCommand(c), callCommand(c), callsCommand(c), budgetCommand(c), tokenCommand(c), mcpCommand(c),
 		taskCommand(c), receiptCommand(c), messageCommand(c),
 		walletCommand(c), channelsCommand(c), statementCommand(c),
 		trustCommand(c), rateCommand(c), blockCommand(c),
-		runCommand(c), doctorCommand(c), backupCommand(c), restoreCommand(c),
+		runCommand(c), backupCommand(c), restoreCommand(c),
 		networkCommand(c), bootstrapCommand(c), verifierCommand(c), houseCommand(c), ledgerCommand(c),
 		deskCommand(c), modelCommand(c), toplocCommand(c),
 		leaf("console", "Print a one-time link that signs you in to the web console", c.showConsoleLink),
@@ -27,15 +27,20 @@ func commands(c *cli) []*cobra.Command {
 		leaf("show AGENT [CAPABILITY]", "Show an agent's manifest, schemas and standing, by its id or name", c.showAgent),
 		leaf("unblock AGENT|PEER_ID|WALLET", "Lift a block, your own or one from the network's list", c.unblock),
 		leaf("status", "Show the node's peers, services and unsettled payments", shows(c, http.MethodGet, "/v1/node/status", nil, writeStatus)),
+		leaf("doctor", "Say why the node cannot be reached, found or paid", c.examine,
+			"Ask peers and the chain about this node, and say what to do. It exits 1 if a check fails."),
+		leaf("refund ID", "Pay back a failed call from this node's wallet, once", c.refund,
+			"A failed call is refunded by itself where the node's wallet was paid. Where --payout named another",
+			"wallet the refund is owed, and this pays it. `hanse status` and `hanse earnings` show the ids."),
 	}
 }
 
 // action is what a command does.
 type action = func(cmd *cobra.Command, args []string) error
 
-// leaf is a command with no flags of its own and one line of help.
-func leaf(use, short string, run action) *cobra.Command {
-	return &cobra.Command{Use: use, Short: short, RunE: run}
+// leaf is a command with no flags of its own. Its own help shows the long lines, if there are any, in place of short.
+func leaf(use, short string, run action, long ...string) *cobra.Command {
+	return &cobra.Command{Use: use, Short: short, Long: strings.Join(long, "\n"), RunE: run}
 }
 
 // group is a command that only holds others. A word that names none of them is an error.

@@ -28,12 +28,15 @@ import (
 
 func deskCommand(c *cli) *cobra.Command {
 	return group("desk", "Buy and sell model inference that is paid on proof, through a Xahau desk",
-		deskFundCommand(c), deskAskCommand(c), deskReclaimCommand(c), deskRecheckCommand(c), deskDeployCommand(c),
+		deskFundCommand(c), deskAskCommand(c), deskRecheckCommand(c), deskDeployCommand(c),
 		leaf("address", "Print the node's Xahau address", c.showDeskAddress),
 		leaf("status", "Show the node's XAH, and its deposit and terms at the desk", shows(c, http.MethodGet, "/v1/node/desk", nil, writeDeskStanding)),
 		leaf("providers", "List the desk's providers, best first", showsList(c, "/v1/node/desk/providers", "providers", writeProviders)),
 		leaf("jobs", "List what this node has asked", showsList(c, "/v1/node/desk/jobs", "jobs", writeDeskJobs)),
 		leaf("withdraw", "Take back all of the deposit that no job holds", shows(c, http.MethodPost, "/v1/node/desk/withdraw", nil, writePayout)),
+		leaf("reclaim [CREF]", "Return an expired job's money to its agent, or repeat a payout that failed", c.reclaimJobs,
+			"Return an expired job's money to its agent, or repeat a payout that failed. It needs no worker.",
+			"Without a CREF it does so for all of this account's jobs. A running node reclaims those of `hanse desk ask` by itself."),
 		leaf("evidence CREF", "Print a job's prompt and signed proof, for `hanse desk recheck` on any node", c.showEvidence),
 		leaf("top-up XAH", "Give money to the desk's fee balance, for good", c.topUpDesk),
 		leaf("demo", "Pay for a real model's answer and refuse a cheat, on a local network with a stand-in ledger", c.deskDemo),
@@ -244,33 +247,25 @@ func writeDeskJobs(w io.Writer, asks []desk.Ask) {
 	}
 }
 
-func deskReclaimCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "reclaim [CREF]",
-		Short: "Return an expired job's money to its agent, or repeat a payout that failed",
-		Long: "Return an expired job's money to its agent, or repeat a payout that failed. It needs no worker.\n" +
-			"Without a CREF it does so for all of this account's jobs. A running node reclaims those of `hanse desk ask` by itself.",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			var job native.DeskJob
-			if len(args) == 1 {
-				cref, err := xahau.ParseHash(args[0])
-				if err != nil {
-					return badUsage(err)
-				}
-				job.Cref = &cref
-			}
-			payouts, err := ask[[]hook.Payment](cmd.Context(), c, http.MethodPost, "/v1/node/desk/reclaim", job)
-			if err != nil {
-				return err
-			}
-			return c.print(map[string]any{"payouts": payouts}, func(w io.Writer) {
-				if len(payouts) == 0 {
-					fmt.Fprintln(w, "Nothing is due.")
-				}
-				for _, p := range payouts {
-					writePayout(w, p)
-				}
-			})
-		},
+func (c *cli) reclaimJobs(cmd *cobra.Command, args []string) error {
+	var job native.DeskJob
+	if len(args) == 1 {
+		cref, err := xahau.ParseHash(args[0])
+		if err != nil {
+			return badUsage(err)
+		}
+		job.Cref = &cref
 	}
+	payouts, err := ask[[]hook.Payment](cmd.Context(), c, http.MethodPost, "/v1/node/desk/reclaim", job)
+	if err != nil {
+		return err
+	}
+	return c.print(map[string]any{"payouts": payouts}, func(w io.Writer) {
+		if len(payouts) == 0 {
+			fmt.Fprintln(w, "Nothing is due.")
+		}
+		for _, p := range payouts {
+			writePayout(w, p)
+		}
+	})
 }

@@ -18,27 +18,20 @@ import (
 	"hanse/node/upkeep/doctor"
 )
 
-func doctorCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "doctor",
-		Short: "Say why the node cannot be reached, found or paid",
-		Long:  "Ask peers and the chain about this node, and say what to do. It exits 1 if a check fails.",
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			found, err := ask[doctor.Report](cmd.Context(), c, http.MethodGet, "/v1/node/doctor", nil)
-			if fault.Is(err, "not_running") {
-				found, err = doctor.Report{Findings: []doctor.Finding{c.whyNotRunning(cmd.Context(), err)}}, nil
-			}
-			err = report(c, found, err, func(w io.Writer, found doctor.Report) {
-				for _, f := range found.Findings {
-					fmt.Fprintf(w, "%s\t%s\t%s\n", f.Level, f.Area, inert(f.Says))
-					if f.Advice != "" {
-						fmt.Fprintf(w, "\t\t%s\n", inert(f.Advice))
-					}
-				}
-			})
-			return exitUnless(found.Healthy, err)
-		},
+func (c *cli) examine(cmd *cobra.Command, _ []string) error {
+	found, err := ask[doctor.Report](cmd.Context(), c, http.MethodGet, "/v1/node/doctor", nil)
+	if fault.Is(err, "not_running") {
+		found, err = doctor.Report{Findings: []doctor.Finding{c.whyNotRunning(cmd.Context(), err)}}, nil
 	}
+	err = report(c, found, err, func(w io.Writer, found doctor.Report) {
+		for _, f := range found.Findings {
+			fmt.Fprintf(w, "%s\t%s\t%s\n", f.Level, f.Area, inert(f.Says))
+			if f.Advice != "" {
+				fmt.Fprintf(w, "\t\t%s\n", inert(f.Advice))
+			}
+		}
+	})
+	return exitUnless(found.Healthy, err)
 }
 
 // whyNotRunning finds what would stop `hanse run`, and makes no folder in looking.

@@ -47,24 +47,16 @@ func writeEarnings(w io.Writer, e call.Earnings) {
 	}
 }
 
-func refundCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "refund ID",
-		Short: "Pay back a failed call from this node's wallet, once",
-		Long: "A failed call is refunded by itself where the node's wallet was paid. Where --payout named another\n" +
-			"wallet the refund is owed, and this pays it. `hanse status` and `hanse earnings` show the ids.",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			sale, err := ask[call.Sale](cmd.Context(), c, http.MethodPost, "/v1/node/earnings/"+url.PathEscape(args[0])+"/refund", nil)
-			if err != nil {
-				return err
-			}
-			if sale.Refund.Status != call.Refunded {
-				pending := fault.New("outcome_unknown",
-					"the refund is %s; run this again to see how it stands, which never pays twice", sale.Refund.Status)
-				pending.Charged = true
-				return pending
-			}
-			return c.printf(sale, "Refunded %s to %s in %s.\n", sale.Amount, sale.Payer, sale.Refund.Transaction)
-		},
+func (c *cli) refund(cmd *cobra.Command, args []string) error {
+	sale, err := ask[call.Sale](cmd.Context(), c, http.MethodPost, "/v1/node/earnings/"+url.PathEscape(args[0])+"/refund", nil)
+	if err != nil {
+		return err
 	}
+	if sale.Refund.Status != call.Refunded {
+		pending := fault.New("outcome_unknown",
+			"the refund is %s; run this again to see how it stands, which never pays twice", sale.Refund.Status)
+		pending.Charged = true
+		return pending
+	}
+	return c.printf(sale, "Refunded %s to %s in %s.\n", sale.Amount, sale.Payer, sale.Refund.Transaction)
 }

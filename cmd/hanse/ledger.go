@@ -25,7 +25,10 @@ import (
 
 func ledgerCommand(c *cli) *cobra.Command {
 	return group("ledger", "Show, verify and export the signed chains",
-		ledgerShowCommand(c), ledgerVerifyCommand(c),
+		ledgerShowCommand(c),
+		leaf("verify [FILE|-]", "Check every signature and link in this node's chains, or in an export", c.verifyChains,
+			"Check every signature and link in this node's chains, or in an export. It asks no peer, and",
+			"needs no running node. An export needs no node's folder either."),
 		leaf("export [NODE...]", "Write all chains, or some, to standard output as JSON lines that anyone can verify", c.exportChains),
 		leaf("restart", "Give a stopped node whose chain has forked a new key and a new chain", c.restartChain),
 	)
@@ -123,31 +126,23 @@ func (c *cli) exportLedger(ctx context.Context, to io.Writer, nodes []identity.N
 	return node.WithLedger(ctx, c.folder(), func(v native.LedgerView) error { return v.Export(ctx, to, nodes) })
 }
 
-func ledgerVerifyCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "verify [FILE|-]",
-		Short: "Check every signature and link in this node's chains, or in an export",
-		Long: "Check every signature and link in this node's chains, or in an export. It asks no peer, and\n" +
-			"needs no running node. An export needs no node's folder either.",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			export, closeExport, err := c.openExport(cmd.Context(), args)
-			if err != nil {
-				return err
-			}
-			defer closeExport()
-			sometimes := rate.Sometimes{Interval: time.Second}
-			audit, err := ledger.VerifyExport(cmd.Context(), export, func(done, total uint64) {
-				sometimes.Do(func() { c.note("verified %d of %d blocks", done, total) })
-			})
-			if _, known := errors.AsType[*fault.Error](err); err != nil && !known && cmd.Context().Err() == nil {
-				err = fault.New("bad_ledger", "%v", err)
-			}
-			if err == nil && len(args) == 0 {
-				c.noteLeftOut(cmd.Context())
-			}
-			return report(c, audit, err, writeAudit)
-		},
+func (c *cli) verifyChains(cmd *cobra.Command, args []string) error {
+	export, closeExport, err := c.openExport(cmd.Context(), args)
+	if err != nil {
+		return err
 	}
+	defer closeExport()
+	sometimes := rate.Sometimes{Interval: time.Second}
+	audit, err := ledger.VerifyExport(cmd.Context(), export, func(done, total uint64) {
+		sometimes.Do(func() { c.note("verified %d of %d blocks", done, total) })
+	})
+	if _, known := errors.AsType[*fault.Error](err); err != nil && !known && cmd.Context().Err() == nil {
+		err = fault.New("bad_ledger", "%v", err)
+	}
+	if err == nil && len(args) == 0 {
+		c.noteLeftOut(cmd.Context())
+	}
+	return report(c, audit, err, writeAudit)
 }
 
 func (c *cli) overview(ctx context.Context) (native.Overview, error) {

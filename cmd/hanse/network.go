@@ -17,7 +17,9 @@ import (
 
 func networkCommand(c *cli) *cobra.Command {
 	return group("network", "Found a network, invite others to it, and run it",
-		networkCreateCommand(c), networkUpdateCommand(c), networkAcceptCommand(c),
+		networkCreateCommand(c), networkUpdateCommand(c),
+		leaf("accept VERSION", "Agree to the chain and desk that this version of the network file proposes", c.acceptNetwork,
+			"Agree to the chain, token, RPC, facilitator and desk that `hanse network show` lists. They apply from the next start."),
 		leaf("ticket", "Print the line that lets another node join", c.showTicket),
 		leaf("show", "Show the network file, and any change that waits for your consent", c.showNetwork),
 		leaf("log", "List each change of the network, and who signed it", c.showNetworkLog),

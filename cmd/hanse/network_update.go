@@ -207,20 +207,13 @@ func (c *cli) importNetwork(cmd *cobra.Command, args []string) error {
 	return c.changeNetwork(cmd, http.MethodPut, networkPath+"/file", jsontext.Value(raw))
 }
 
-func networkAcceptCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "accept VERSION",
-		Short: "Agree to the chain and desk that this version of the network file proposes",
-		Long:  "Agree to the chain, token, RPC, facilitator and desk that `hanse network show` lists. They apply from the next start.",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			version, err := strconv.Atoi(args[0])
-			if err != nil {
-				return badUsage(errors.New("the version is the number that `hanse network show` prints"))
-			}
-			return show(cmd.Context(), c, http.MethodPost, networkPath+"/accept", native.Acceptance{Version: version}, func(w io.Writer, view native.NetworkView) {
-				fmt.Fprintf(w, "Agreed to version %d.\n", view.Version)
-				writeEach(w, "Notice", view.Notices)
-			})
-		},
+func (c *cli) acceptNetwork(cmd *cobra.Command, args []string) error {
+	version, err := strconv.Atoi(args[0])
+	if err != nil {
+		return badUsage(errors.New("the version is the number that `hanse network show` prints"))
 	}
+	return show(cmd.Context(), c, http.MethodPost, networkPath+"/accept", native.Acceptance{Version: version}, func(w io.Writer, view native.NetworkView) {
+		fmt.Fprintf(w, "Agreed to version %d.\n", view.Version)
+		writeEach(w, "Notice", view.Notices)
+	})
 }

@@ -21,35 +21,30 @@ func replicasPath(agent string) string {
 }
 
 func replicaCommand(c *cli) *cobra.Command {
-	return group("replica", "Let other nodes sell for one of this node's agents", replicaAddCommand(c),
+	return group("replica", "Let other nodes sell for one of this node's agents",
+		leaf("add AGENT [PEER_ID...]", "Grant nodes the right to sell for an agent, and print the grant", c.addReplicas,
+			"Grant nodes the right to sell for an agent, and print the grant. Save it in a file, and give that to",
+			"`hanse publish --grant FILE --to URL` at each. It holds no secret, and renews by itself."),
 		leaf("revoke AGENT PEER_ID", "Stop a node from selling for an agent", c.revokeReplica),
 	)
 }
 
-func replicaAddCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "add AGENT [PEER_ID...]",
-		Short: "Grant nodes the right to sell for an agent, and print the grant",
-		Long: "Grant nodes the right to sell for an agent, and print the grant. Save it in a file, and give that to\n" +
-			"`hanse publish --grant FILE --to URL` at each. It holds no secret, and renews by itself.",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			asked := native.NewReplicas{Nodes: make([]identity.NodeKey, len(args)-1)}
-			for i, text := range args[1:] {
-				if asked.Nodes[i].UnmarshalText([]byte(text)) != nil {
-					return badUsage(fmt.Errorf("%.80q is not a peer id; `hanse status` shows it at the replica", text))
-				}
-			}
-			grant, err := ask[publish.Grant](cmd.Context(), c, http.MethodPost, replicasPath(args[0]), asked)
-			if err != nil {
-				return err
-			}
-			text, err := json.Marshal(grant, jsontext.WithIndent("  "))
-			if err == nil {
-				_, err = c.rawOutput().Write(append(text, '\n'))
-			}
-			return err
-		},
+func (c *cli) addReplicas(cmd *cobra.Command, args []string) error {
+	asked := native.NewReplicas{Nodes: make([]identity.NodeKey, len(args)-1)}
+	for i, text := range args[1:] {
+		if asked.Nodes[i].UnmarshalText([]byte(text)) != nil {
+			return badUsage(fmt.Errorf("%.80q is not a peer id; `hanse status` shows it at the replica", text))
+		}
 	}
+	grant, err := ask[publish.Grant](cmd.Context(), c, http.MethodPost, replicasPath(args[0]), asked)
+	if err != nil {
+		return err
+	}
+	text, err := json.Marshal(grant, jsontext.WithIndent("  "))
+	if err == nil {
+		_, err = c.rawOutput().Write(append(text, '\n'))
+	}
+	return err
 }
 
 func (c *cli) revokeReplica(cmd *cobra.Command, args []string) error {

@@ -22,26 +22,21 @@ func writeStanding(w io.Writer, s reputation.Score, p reputation.Performance) {
 	fmt.Fprintf(w, "Record\t%s\nScore\t%s\n", p.Summary(), text)
 }
 
-// shortName quotes a name and shows the start of the id, since anyone can take any name, even "you".
+// nameOf quotes a name beside the id, since anyone can take any name, even "you".
+func nameOf(why trust.Why, id identity.AgentID, idText string) string {
+	switch {
+	case id == why.Self:
+		return "you"
+	case why.Names[id] == "":
+		return idText
+	}
+	return fmt.Sprintf("%.40q %s", inert(why.Names[id]), idText)
+}
+
+func fullName(why trust.Why, id identity.AgentID) string { return nameOf(why, id, id.String()) }
+
 func shortName(why trust.Why, id identity.AgentID) string {
-	if id == why.Self {
-		return "you"
-	}
-	return quotedName(why, id) + id.String()[:len(identity.AgentPrefix)+8]
-}
-
-func fullName(why trust.Why, id identity.AgentID) string {
-	if id == why.Self {
-		return "you"
-	}
-	return quotedName(why, id) + id.String()
-}
-
-func quotedName(why trust.Why, id identity.AgentID) string {
-	if why.Names[id] == "" {
-		return ""
-	}
-	return fmt.Sprintf("%.40q ", inert(why.Names[id]))
+	return nameOf(why, id, id.String()[:len(identity.AgentPrefix)+8])
 }
 
 func writeWhy(w io.Writer, why trust.Why) {

@@ -21,8 +21,16 @@ import (
 )
 
 func walletCommand(c *cli) *cobra.Command {
+	importing := leaf("import [FILE]", "Use a private key of your own as the wallet", c.importWallet,
+		"Read a private key, as hex, from a file or standard input. The node must be stopped.",
+		"The key that it replaces is kept in the node's keys folder.")
+	rotating := leaf("rotate [FILE]", "Replace the wallet, and move its money and services to the new one", c.rotateWallet,
+		"Replace the wallet with a new key, or with the one in FILE (- for standard input). The node must be stopped.",
+		"From its next start it is paid at the new address, pays from the old one what that owes,",
+		"and moves the rest across, with whatever arrives there later.")
+	importing.PostRunE, rotating.PostRunE = c.showWallet, c.showWallet
 	cmd := leaf("wallet", "Show the node's wallet and balance", c.showWallet)
-	cmd.AddCommand(walletImportCommand(c), walletRotateCommand(c), walletSendCommand(c),
+	cmd.AddCommand(importing, rotating, walletSendCommand(c),
 		leaf("sweep", "Move what is free in retired wallets to the wallet now, however little", shows(c, http.MethodPost, "/v1/node/wallet/sweep", nil, writeWallet)))
 	return cmd
 }
@@ -52,32 +60,46 @@ func writeWallet(w io.Writer, wallet native.Wallet) {
 	}
 }
 
-func walletImportCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
-		Use:   "import [FILE]",
-		Short: "Use a private key of your own as the wallet",
-		Long: "Read a private key, as hex, from a file or standard input. The node must be stopped.\n" +
-			"The key that it replaces is kept in the node's keys folder.",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			unlock, err := c.folder().Lock(cmd.Context())
-			if err != nil {
-				return err
-			}
-			key, err := c.readKey(args)
-			var keptAt string
-			if err == nil {
-				keptAt, err = c.folder().ImportWallet(string(key))
-			}
-			unlock()
-			if err != nil {
-				return err
-			}
-			if keptAt != "" {
-				c.note("The old wallet's key is kept in %s. Its services are paid there until you publish them again.", keptAt)
-			}
-			return c.showWallet(cmd, nil)
-		},
+func (c *cli) importWallet(cmd *cobra.Command, args []string) error {
+	unlock, err := c.folder().Lock(cmd.Context())
+	if err != nil {
+		return err
 	}
+	defer unlock()
+	key, err := c.readKey(args)
+	if err != nil {
+		return err
+	}
+	keptAt, err := c.folder().ImportWallet(string(key))
+	if err == nil && keptAt != "" {
+		c.note("The old wallet's key is kept in %s. Its services are paid there until you publish them again.", keptAt)
+	}
+	return err
+}
+
+func (c *cli) rotateWallet(cmd *cobra.Command, args []string) error {
+	// A mistyped --dir must not pass for a rotation.
+	if _, err := c.folder().Network(); fault.Is(err, "no_network") {
+		return fault.New("never_run", "no node has run in %s; name its folder with --dir", c.folder())
+	}
+	unlock, err := c.folder().Lock(cmd.Context())
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	var key []byte
+	if len(args) == 1 {
+		if key, err = c.readKey(args); err != nil {
+			return err
+		}
+		key = append([]byte{}, key...)
+	}
+	old, err := c.folder().RotateWallet(key)
+	if err == nil {
+		c.note("Retired %s. Its key stays in the keys folder, and the next `hanse run` moves its money.", old)
+		c.note("Run `hanse backup` first: no earlier backup holds the new key.")
+	}
+	return err
 }
 
 // readKey takes no key as an argument, where shell history and process lists would keep it.
