@@ -39,13 +39,13 @@ func (s *Server) routeDesk(anyNode router) {
 		return nil, fault.New("not_a_desk", "this node does not have the desk role")
 	})
 	route("GET /v1/node/desk/providers", func(r *http.Request) (any, error) { return agent.Offers(r.Context()) })
-	route("POST /v1/node/desk/fund", deskRequest(agent.Fund))
-	route("POST /v1/node/desk/jobs", deskRequest(agent.Ask))
+	route("POST /v1/node/desk/fund", passBody(agent.Fund))
+	route("POST /v1/node/desk/jobs", passBody(agent.Ask))
 	route("GET /v1/node/desk/jobs", func(*http.Request) (any, error) { return agent.Asks() })
 	route("GET /v1/node/desk/jobs/{id...}", func(r *http.Request) (any, error) { return agent.Await(r.Context(), r.PathValue("id")) })
 	route("POST /v1/node/desk/withdraw", func(r *http.Request) (any, error) { return agent.Withdraw(r.Context()) })
-	route("POST /v1/node/desk/reclaim", deskRequest(func(ctx context.Context, job DeskJob) ([]hook.Payment, error) { return agent.Reclaim(ctx, job.Cref) }))
-	route("POST /v1/node/desk/top-up", deskRequest(func(ctx context.Context, gift DeskTopUp) (reply DeskTopUp, err error) {
+	route("POST /v1/node/desk/reclaim", passBody(func(ctx context.Context, job DeskJob) ([]hook.Payment, error) { return agent.Reclaim(ctx, job.Cref) }))
+	route("POST /v1/node/desk/top-up", passBody(func(ctx context.Context, gift DeskTopUp) (reply DeskTopUp, err error) {
 		reply.Amount, err = agent.TopUp(ctx, gift.Amount)
 		return reply, err
 	}))
@@ -60,10 +60,6 @@ func (s *Server) routeDesk(anyNode router) {
 	anyNode("GET /v1/node/desk/verdicts/{cref}", withCref(func(cref xahau.Hash) (any, error) {
 		return desk.Verdicts(s.Ledger, cref)
 	}))
-}
-
-func deskRequest[In, Out any](act func(context.Context, In) (Out, error)) Handler {
-	return withBody(func(r *http.Request, body In) (any, error) { return act(r.Context(), body) })
 }
 
 func withCref(act func(xahau.Hash) (any, error)) Handler {

@@ -2,9 +2,7 @@ package native
 
 import (
 	"cmp"
-	"context"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -41,18 +39,38 @@ type Page struct {
 	Capabilities []search.Offered `json:"capabilities,omitempty"`
 }
 
+// discover searches by the capability, or else by q, which is what a person typed. An empty q lists the capabilities on offer.
 func (s *Server) discover(r *http.Request) (any, error) {
-	p := paramsOf(r)
-	query := readQuery(p)
+	ctx, p := r.Context(), paramsOf(r)
+	query, typed := readQuery(p), p.Get("q")
 	page := Page{Limit: min(p.count("limit", defaultPage), largestPage), Offset: p.count("offset", 0)}
-	if p.err != nil {
+	var offers []catalog.Offer
+	var err error
+	switch {
+	case p.err != nil:
 		return nil, p.err
+	case query.Capability != "" || !p.Has("q"):
+		offers, err = s.Catalog.Search(ctx, query)
+	case typed != "":
+		// One more shows whether there is another page.
+		offers, err = s.Catalog.Find(ctx, typed, query, page.Offset+page.Limit+1)
+	default:
+		offered, err := s.Catalog.Offered(ctx)
+		page.Total, page.Capabilities = len(offered), within(offered, page)
+		return page, err
 	}
-	page, err := s.search(r.Context(), query, p.Values, page)
-	if err == nil {
-		s.addOutside(r, &page, query)
+	if err != nil {
+		return nil, err
 	}
-	return page, err
+	page.Total = len(offers)
+	if page.Total == 0 && typed != "" {
+		page.Suggestions = s.Catalog.Suggest(ctx, typed)
+	}
+	for _, offer := range within(offers, page) {
+		page.Agents = append(page.Agents, Hit{sellerOf(offer), pricedOf(offer.Capability)})
+	}
+	s.addOutside(r, &page, query)
+	return page, nil
 }
 
 func readQuery(p *params) catalog.Query {
@@ -69,36 +87,6 @@ func readQuery(p *params) catalog.Query {
 	p.check(err, "min_success: %v", err)
 	query.MaxLatency = time.Duration(p.count("max_latency_ms", 0)) * time.Millisecond
 	return query
-}
-
-// search fills a page by the query's capability, or else by q, which is what a person typed. An empty q
-// lists the capabilities on offer.
-func (s *Server) search(ctx context.Context, query catalog.Query, params url.Values, page Page) (Page, error) {
-	typed := params.Get("q")
-	var offers []catalog.Offer
-	var err error
-	switch {
-	case query.Capability != "" || !params.Has("q"):
-		offers, err = s.Catalog.Search(ctx, query)
-	case typed != "":
-		// One more shows whether there is another page.
-		offers, err = s.Catalog.Find(ctx, typed, query, page.Offset+page.Limit+1)
-	default:
-		offered, err := s.Catalog.Offered(ctx)
-		page.Total, page.Capabilities = len(offered), within(offered, page)
-		return page, err
-	}
-	if err != nil {
-		return page, err
-	}
-	page.Total = len(offers)
-	if page.Total == 0 && typed != "" {
-		page.Suggestions = s.Catalog.Suggest(ctx, typed)
-	}
-	for _, offer := range within(offers, page) {
-		page.Agents = append(page.Agents, Hit{sellerOf(offer), pricedOf(offer.Capability)})
-	}
-	return page, nil
 }
 
 func within[T any](all []T, page Page) []T {

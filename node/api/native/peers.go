@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/http"
 
-	"hanse/escrow/channel"
 	"hanse/internal/fault"
 	"hanse/ledger/identity"
 	"hanse/node/api"
@@ -17,7 +16,7 @@ import (
 // routePeers adds the routes that other nodes reach.
 func (s *Server) routePeers(route router) {
 	route("POST /v1/network/agents/{agent}/execute", s.executeHere)
-	route("POST "+call.ChannelPath, withBody(func(r *http.Request, m channel.Message) (any, error) { return s.Channels.Answer(r.Context(), m) }))
+	route("POST "+call.ChannelPath, passBody(s.Channels.Answer))
 	route("GET /v1/network/receipts/{id}", func(r *http.Request) (any, error) { return s.Seller.Receipt(r.PathValue("id")) })
 	route("GET "+call.FilesPath+"{id}/{key}", s.fileHere)
 	route("GET "+call.UploadsPath+"{key}", func(r *http.Request) (any, error) { return serveFile(s.Uploads.Get(r.PathValue("key"))) })

@@ -2,6 +2,7 @@ package native
 
 import (
 	"cmp"
+	"context"
 	"encoding/json/v2"
 	"net/http"
 	"net/url"
@@ -26,6 +27,11 @@ func WithBody[T any](limit int64, handle func(*http.Request, T) (any, error), op
 
 func withBody[T any](handle func(*http.Request, T) (any, error), options ...json.Options) Handler {
 	return WithBody(call.MaxRequestBytes, handle, options...)
+}
+
+// passBody serves a function that needs nothing of a request but its body.
+func passBody[In, Out any](act func(context.Context, In) (Out, error), options ...json.Options) Handler {
+	return withBody(func(r *http.Request, body In) (any, error) { return act(r.Context(), body) }, options...)
 }
 
 // strictly is for a body in which a member that nothing reads may have been meant to limit what is paid.

@@ -133,11 +133,10 @@ type Handler func(*http.Request) (any, error)
 // Public serves anyone, within the rate limit.
 func (s *Server) Public(handle Handler) http.Handler {
 	return s.serve(func(r *http.Request) (any, error) {
-		if s.Homes.Web.FromSelf(r) {
-			return handle(r)
-		}
-		if err := s.Gate.Admit(r); err != nil {
-			return nil, err
+		if !s.Homes.Web.FromSelf(r) {
+			if err := s.Gate.Admit(r); err != nil {
+				return nil, err
+			}
 		}
 		return handle(r)
 	})

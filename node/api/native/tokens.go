@@ -56,9 +56,7 @@ func (s *Server) WithBuyingTokens(local http.Handler) http.Handler {
 	route := func(pattern string, handle Handler) { buying.Handle(pattern, s.AsToken(handle)) }
 	s.routeCalls(route)
 	route("GET /v1/node/budget", s.allowance)
-	route("POST /v1/node/ratings", withBody(func(r *http.Request, rating tokens.Rating) (any, error) {
-		return s.TokenRatings.Rate(r.Context(), rating)
-	}, strictly))
+	route("POST /v1/node/ratings", passBody(s.TokenRatings.Rate, strictly))
 	route("POST /v1/node/tasks", withBody(s.postTask, strictly))
 	route("POST /v1/node/tasks/{id}/{act}", withBody(func(r *http.Request, details market.Details) (any, error) {
 		return s.showTask(s.TokenTasks.Act(r.Context(), r.PathValue("id"), r.PathValue("act"), details))
