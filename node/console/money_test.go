@@ -37,6 +37,9 @@ func TestMoneyPagesSayWhatBecameOfEachPayment(t *testing.T) {
 	_, err := buyer.Call(call.Order{ID: "print", Target: printer})
 	require.NoError(t, err)
 	require.Contains(t, shopper.fetch(http.MethodGet, "/console/files/print", "").Header.Get("Content-Disposition"), "result.pdf")
+	noFile := shopper.fetch(http.MethodGet, "/console/files/escrowed", "")
+	require.Equal(t, http.StatusNotFound, noFile.Status)
+	require.Empty(t, noFile.Header.Get("Content-Disposition"), "a refusal is a page, and not a file to save")
 
 	refusing := nodetest.Serve(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnprocessableEntity) })
 	picky := seller.Publish(nodetest.Offer{Name: "picky", Capability: "data.picky@1", Price: "0.01"}, refusing).String()
