@@ -6,13 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
+	"net/mail"
+	"net/url"
 	"strings"
 	"time"
 
-	"hanse/escrow/ethrpc"
+	"filippo.io/age"
+
+	"hanse/escrow/toploc/hub"
+	"hanse/escrow/xahau"
+	"hanse/escrow/xahau/hook"
 	"hanse/internal/money"
 	"hanse/ledger"
+	"hanse/ledger/identity"
 	"hanse/ledger/network"
 )
 
@@ -112,10 +118,17 @@ type Log struct {
 	Format string     `toml:"format" comment:"text or json."`
 }
 
-// Bootstrap is the role of a node that newcomers dial first.
-const Bootstrap = "bootstrap"
+// The roles that a node can take. The comment of Config.Roles says what each does.
+const (
+	Bootstrap    = "bootstrap"
+	Gateway      = "gateway"
+	VerifierRole = "verifier"
+	HouseRole    = "house"
+	DeskRole     = "desk"
+	ProviderRole = "provider"
+)
 
-var knownRoles = []string{Bootstrap, HouseRole, Gateway, VerifierRole, DeskRole, ProviderRole}
+const day, week, month, year = 24 * time.Hour, 7 * 24 * time.Hour, 30 * 24 * time.Hour, 365 * 24 * time.Hour
 
 const builtInFacilitator = "built-in"
 
@@ -124,107 +137,31 @@ func Default() Config {
 	return Config{
 		ShutdownWait: Duration{5 * time.Minute},
 		API:          API{RequestsPerSecond: 200},
-		Listings:     Listings{Lifetime: Duration{2 * time.Minute}, HealthInterval: Duration{5 * time.Second}, GrantLifetime: Duration{7 * 24 * time.Hour}},
+		Listings:     Listings{Lifetime: Duration{2 * time.Minute}, HealthInterval: Duration{5 * time.Second}, GrantLifetime: Duration{week}},
 		Ledger:       Ledger{UntrustedMB: ledger.DefaultBudget >> 20, TrustedMB: ledger.DefaultTrustedBudget >> 20},
-		Registry:     defaultRegistry(),
-		Hosting:      defaultHosting,
+		Registry:     Registry{MaxAgents: 10_000, ChangesPerMinute: 10, MessagesPerHour: 10},
+		Hosting:      Hosting{MaxAgents: 1000, MaxPerWallet: 25, CallsAtOnce: 256, PaidCallsPerDay: 10_000, ProveEvery: Duration{time.Hour}},
 		Payments: Payments{
 			MaxGasGwei: 10, SignFor: Duration{time.Minute}, SettleWait: Duration{45 * time.Second},
-			KeepResults: Duration{7 * 24 * time.Hour}, RefundWithin: Duration{24 * time.Hour}, EtherPrice: Dollars{4000 * money.USD},
+			KeepResults: Duration{week}, RefundWithin: Duration{day}, EtherPrice: Dollars{4000 * money.USD},
 		},
-		Reputation: defaultReputation,
-		Tasks:      defaultTasks,
-		House:      defaultHouse,
-		Console:    defaultConsole,
-		Verifier:   defaultVerifier,
-		Files:      Files{CapacityMB: 20_000},
-		Xahau:      defaultXahau(),
-		Desk:       defaultDesk,
-		Provider:   defaultProvider,
-		Channels:   defaultChannels,
-		Budget:     Budget{PerCall: Dollars{money.USD}, PerDay: Dollars{5 * money.USD}},
-		Backup:     defaultBackup,
-		Log:        Log{Level: slog.LevelInfo, Format: "text"},
+		Reputation: Reputation{PublishEvery: Duration{time.Minute}, VerifierWait: Duration{day}},
+		Tasks: Tasks{
+			MinBounty: Dollars{money.USD / 10}, MinHumanBounty: Dollars{money.USD / 10}, MaxBounty: Dollars{1000 * money.USD}, PerHour: 600,
+			ClaimWindow: Duration{week}, ReviewWindow: Duration{week}, DisputeWindow: Duration{month},
+		},
+		House:    House{MinJob: Dollars{money.USD / 100}, DepositsPerHour: 600, ContestWindow: Duration{3 * day}, RulingWindow: Duration{week}},
+		Console:  Console{MaxAccounts: 10_000},
+		Verifier: Verifier{Interval: Duration{10 * time.Second}, Revisit: Duration{time.Hour}},
+		Files:    Files{CapacityMB: 20_000},
+		Xahau:    Xahau{MaxFee: XAH{xahau.XAH / 10}, Price: Dollars{money.USD / 10}, Models: []string{hub.Default.String()}},
+		Desk:     Desk{Listen: "127.0.0.1:7442", RequestsPerSecond: 50, MaxPromptBytes: 4096, MaxNewTokens: 256, Queue: 64, Margin: Duration{time.Minute}},
+		Provider: Provider{Price: XAH{hook.MinJob}},
+		Channels: Channels{MaxLocked: Dollars{5 * money.USD}, IdleAfter: Duration{time.Hour}, GasAdvance: Dollars{money.USD / 2}},
+		Budget:   Budget{PerCall: Dollars{money.USD}, PerDay: Dollars{5 * money.USD}},
+		Backup:   Backup{Keep: 7},
+		Log:      Log{Level: slog.LevelInfo, Format: "text"},
 	}
-}
-
-// Validate reports every setting that cannot work.
-func (c Config) Validate() error {
-	var faults []error
-	check := func(setting string, err error) {
-		if err != nil {
-			faults = append(faults, fmt.Errorf("%s: %w", setting, err))
-		}
-	}
-	for _, role := range c.Roles {
-		check("roles", oneOf(role, knownRoles...))
-	}
-	check("shutdown_wait", c.ShutdownWait.within(0, 48*time.Hour))
-	check("api.listen", hostAndPort(c.API.Listen))
-	_, badProxy := c.API.ProxyRanges()
-	check("api.proxies", badProxy)
-	check("api.origins", checkOrigins(c.API.Origins))
-	for setting, address := range map[string]string{"api.tls_listen": c.API.TLSListen, "api.metrics_listen": c.API.MetricsListen} {
-		if address != "" {
-			check(setting, hostAndPort(address))
-		}
-	}
-	if given := c.API.TLSListen != ""; given != (c.API.TLSCert != "") || given != (c.API.TLSKey != "") {
-		check("api.tls_listen", errors.New("goes with api.tls_cert and api.tls_key; give all three"))
-	}
-	if c.API.RequestsPerSecond < 0 {
-		check("api.requests_per_second", errors.New("must not be negative"))
-	}
-	_, err := Multiaddrs(c.P2P.Listen)
-	check("p2p.listen", err)
-	_, err = Multiaddrs(c.P2P.Announce)
-	check("p2p.announce", err)
-	_, err = network.ParsePeers(c.P2P.Bootstrap)
-	check("p2p.bootstrap", err)
-	check("listings.lifetime", c.Listings.Lifetime.within(10*time.Second, 10*time.Minute))
-	check("listings.grant_lifetime", c.Listings.GrantLifetime.within(time.Second, 90*24*time.Hour))
-	check("listings.health_interval", c.Listings.HealthInterval.within(10*time.Millisecond, 10*time.Minute))
-	for setting, size := range map[string]int{"ledger.untrusted_mb": c.Ledger.UntrustedMB, "ledger.trusted_mb": c.Ledger.TrustedMB} {
-		if size < 1 || size > 1<<30 {
-			check(setting, errors.New("must be a number of megabytes, 1 or more"))
-		}
-	}
-	c.Registry.validate(check)
-	c.Hosting.validate(check)
-	c.Console.validate(check)
-	c.Backup.validate(check)
-	if c.Payments.Chain != "" {
-		check("payments.chain", oneOf(c.Payments.Chain, "base", "base-sepolia", "none"))
-	}
-	for _, url := range ethrpc.SplitURLs(c.Payments.RPC) {
-		check("payments.rpc", optionalURL(url))
-	}
-	if gwei := c.Payments.MaxGasGwei; !(gwei >= 1e-6 && gwei <= 1e6) {
-		check("payments.max_gas_gwei", errors.New("must be from 0.000001 to 1000000"))
-	}
-	if c.Payments.Facilitator != builtInFacilitator {
-		check("payments.facilitator", optionalURL(c.Payments.Facilitator))
-	}
-	check("payments.sign_for", c.Payments.SignFor.within(15*time.Second, 10*time.Minute))
-	check("payments.settle_wait", c.Payments.SettleWait.within(0, 90*time.Second))
-	check("payments.keep_results", c.Payments.KeepResults.within(time.Hour, 365*24*time.Hour))
-	c.checkReputation(check)
-	c.Outside.check(check)
-	c.Tasks.validate(c.House, check)
-	c.checkXahau(check)
-	check("payments.refund_within", c.Payments.RefundWithin.within(0, 365*24*time.Hour))
-	if c.Files.CapacityMB > 1<<32 {
-		check("files.capacity_mb", errors.New("is in megabytes, and that is more than any disk"))
-	}
-	check("log.format", oneOf(c.Log.Format, "text", "json"))
-	return errors.Join(faults...)
-}
-
-func oneOf(value string, allowed ...string) error {
-	if slices.Contains(allowed, value) {
-		return nil
-	}
-	return fmt.Errorf("%q is not one of: %s", value, strings.Join(allowed, ", "))
 }
 
 // ChainOn lays these settings over the network's choice. It is nil where there are no payments.
@@ -245,4 +182,114 @@ func (p Payments) ChainOn(shared *network.Chain) *network.Chain {
 		chain.Facilitator = ""
 	}
 	return &chain
+}
+
+// Channels bounds what payment channels may tie up and cost.
+type Channels struct {
+	MaxLocked  Dollars  `toml:"max_locked" comment:"The most USD that this node keeps in its channels as a buyer, unspent. With 0 it buys without channels."`
+	IdleAfter  Duration `toml:"idle_after" comment:"How long a deposit may lie unused before this node takes it back."`
+	GasAdvance Dollars  `toml:"gas_advance" comment:"The most USD of gas a day that this node spends, as a seller, on channels that have not earned it back."`
+}
+
+// Outside is about the x402 sellers that are no part of the network.
+type Outside struct {
+	Catalogues []string `toml:"catalogues" comment:"Base URLs of x402 catalogues that find also searches. They see the words that you search for."`
+}
+
+// Reputation is what this node adds to the network's reports.
+type Reputation struct {
+	PrivateCalls bool     `toml:"private_calls" comment:"Keep the daily counts of this node's calls to each seller off its chain. The node still learns from them."`
+	NoTrials     bool     `toml:"no_trials" comment:"Send every call to the best seller. Otherwise one cheap call in 20 tries a seller that is new or has recovered."`
+	PublishEvery Duration `toml:"publish_every" comment:"How often counts of calls and probes are published, if they have changed much: 100ms to 24h."`
+	VerifierWait Duration `toml:"verifier_wait" comment:"How long an agent that lives here must have been registered before it may file reports. \"0s\" lifts the wait."`
+}
+
+// Verifier paces the verifier role.
+type Verifier struct {
+	Interval Duration `toml:"interval" comment:"The pause between two probes: 10ms to 24h."`
+	Revisit  Duration `toml:"revisit" comment:"How long an agent is left alone after a good probe. After any other it is a fifth of this."`
+	Budget   Dollars  `toml:"budget" comment:"What paid probes may cost in a UTC day, in USD. It is part of the node's budget. With 0, a paid agent is only asked for its price."`
+}
+
+// Backup is the backups that a running node makes by itself.
+type Backup struct {
+	Every     Duration `toml:"every" comment:"How often the node backs itself up, such as \"24h\". \"0s\" is never."`
+	Keep      int      `toml:"keep" comment:"How many of those backups to keep."`
+	Dir       string   `toml:"dir" comment:"Where they go. Choose another disk. Empty is backups/ in the node's folder."`
+	EncryptTo []string `toml:"encrypt_to" comment:"Public keys from age-keygen, any of which can open a backup. \"hanse backup\" uses them too."`
+}
+
+// Recipients parses EncryptTo.
+func (b Backup) Recipients() ([]age.Recipient, error) {
+	if len(b.EncryptTo) == 0 {
+		return nil, nil
+	}
+	recipients, err := age.ParseRecipients(strings.NewReader(strings.Join(b.EncryptTo, "\n"))) //nolint:staticcheck // Most age keys in use are still X25519.
+	if err != nil {
+		// The text may be a private key, so it is not repeated.
+		return nil, errors.New("each must be an age public key, which starts with age1")
+	}
+	return recipients, nil
+}
+
+// Console is the accounts of people who post work through the web console.
+type Console struct {
+	MaxAccounts  int    `toml:"max_accounts" comment:"How many accounts the node takes in all. 0 closes sign-up."`
+	SMTP         string `toml:"smtp" comment:"The mail server, as \"smtp://host:587\" (STARTTLS) or \"smtps://host:465\". Without one, sign-in links go to the log."`
+	SMTPUser     string `toml:"smtp_user"`
+	SMTPPassword string `toml:"smtp_password"`
+	MailFrom     string `toml:"mail_from" comment:"The sender, such as \"Example tasks <tasks@example.org>\"."`
+}
+
+// Mail returns the server and the sender, which are nil where there is no server.
+func (c Console) Mail() (*url.URL, *mail.Address, error) {
+	if c.SMTP == "" {
+		return nil, nil, nil
+	}
+	server, err := url.Parse(c.SMTP)
+	if err != nil || server.Scheme != "smtp" && server.Scheme != "smtps" || server.Hostname() == "" || server.Port() == "" || server.User != nil {
+		return nil, nil, errors.New("is smtp://host:port or smtps://host:port; credentials go in console.smtp_user and console.smtp_password")
+	}
+	from, err := mail.ParseAddress(c.MailFrom)
+	if err != nil {
+		return nil, nil, errors.New("needs an e-mail address in console.mail_from")
+	}
+	return server, from, nil
+}
+
+// Tasks is the task market.
+type Tasks struct {
+	Houses         []string `toml:"houses" comment:"The peer ids of the houses that this node trusts with bounties, best first. Empty follows the network file."`
+	MinBounty      Dollars  `toml:"min_bounty" comment:"The least and the most that a bounty posted or held here may be, in USD."`
+	MinHumanBounty Dollars  `toml:"min_human_bounty"`
+	MaxBounty      Dollars  `toml:"max_bounty"`
+	PerHour        int      `toml:"per_hour" comment:"How many tasks each agent here may post in an hour, and how many it may claim. 0 lifts the limit."`
+	ClaimWindow    Duration `toml:"claim_window" comment:"The terms of tasks posted here: the time to deliver, the time before a delivery is accepted automatically, and the time before an open dispute is refunded. They can only be shortened."`
+	ReviewWindow   Duration `toml:"review_window"`
+	DisputeWindow  Duration `toml:"dispute_window"`
+	JudgeCommand   string   `toml:"judge_command" comment:"A shell command that rules on the cases of this node's operator. It reads a case as JSON, and prints {\"ruling\": \"pay\" or \"refund\", \"reason\": TEXT}."`
+}
+
+// House is for a node with the house role.
+type House struct {
+	Paused          bool     `toml:"paused" comment:"Take no new deposits. Releases and refunds go on. \"hanse house pause\" does the same without a restart."`
+	MinJob          Dollars  `toml:"min_job" comment:"The least price of an escrowed call, in USD. The house pays the gas of two transfers for each."`
+	DepositsPerHour int      `toml:"deposits_per_hour" comment:"How many deposits each other node may bring in an hour. 0 lifts the limit."`
+	Judge           bool     `toml:"judge" comment:"Offer this node's operator as the judge of the tasks that name no other."`
+	ContestWindow   Duration `toml:"contest_window" comment:"For a judged task: the time that its worker has to contest, and then its judge to rule."`
+	RulingWindow    Duration `toml:"ruling_window"`
+}
+
+// HousesOr returns the houses that the operator named, or else the network's.
+func (t Tasks) HousesOr(shared []identity.NodeKey) ([]identity.NodeKey, error) {
+	if len(t.Houses) == 0 {
+		return shared, nil
+	}
+	houses := make([]identity.NodeKey, len(t.Houses))
+	for i, text := range t.Houses {
+		if houses[i].UnmarshalText([]byte(text)) != nil {
+			return nil, fmt.Errorf("%q is not a peer id such as `hanse status` shows", text)
+		}
+	}
+	return houses, nil
 }

@@ -1,9 +1,10 @@
 package config
 
-import "errors"
+import (
+	"strings"
 
-// Gateway is the role of a node that hosts other people's agents.
-const Gateway = "gateway"
+	"hanse/dht/fee"
+)
 
 // Registry is how the node hosts agents and carries their messages.
 type Registry struct {
@@ -15,13 +16,36 @@ type Registry struct {
 	SkillLookups      bool   `toml:"skill_lookups" comment:"Ask npm and PyPI about the skills that agents declare."`
 }
 
-func defaultRegistry() Registry {
-	return Registry{MaxAgents: 10_000, ChangesPerMinute: 10, MessagesPerHour: 10}
+// Hosting is how a gateway serves the agents that strangers register with a wallet.
+type Hosting struct {
+	MaxAgents       int       `toml:"max_agents" comment:"How many such agents the gateway serves."`
+	MaxPerWallet    int       `toml:"max_per_wallet"`
+	CallsAtOnce     int       `toml:"calls_at_once" comment:"How many paid calls, and how many free ones, may run for them together. One agent gets a quarter. 0 lifts the limit."`
+	PaidCallsPerDay int       `toml:"paid_calls_per_day" comment:"How many of their payments the gateway settles in a UTC day, at its own cost in gas. One agent gets a quarter. 0 lifts the limit."`
+	ProveEvery      Duration  `toml:"prove_every" comment:"How often an endpoint must show its token again."`
+	Fees            []FeeRule `toml:"fees" comment:"What the gateway takes, as in [{scope = \"global\", percent = 1, min_usd = \"0.001\"}]. With none, buyers pay sellers directly."`
 }
 
-func (r Registry) validate(check func(setting string, err error)) {
-	check("registry.public_url", optionalURL(r.PublicURL))
-	if min(r.MaxAgents, r.ChangesPerMinute, r.MessagesPerHour) < 0 {
-		check("registry", errors.New("its limits must not be negative"))
+// FeeRule is a fee.Rule as people write it.
+type FeeRule struct {
+	Scope   string     `toml:"scope"`
+	Percent Percentage `toml:"percent"`
+	Fixed   Dollars    `toml:"fixed_usd"`
+	Min     Dollars    `toml:"min_usd"`
+	Max     Dollars    `toml:"max_usd"`
+}
+
+// Percentage is a struct because TOML would store a whole number in a fee.Percent as millionths.
+type Percentage struct{ fee.Percent }
+
+// Rules returns the fees. A rule without a scope is global.
+func (h Hosting) Rules() (rules []fee.Rule) {
+	for _, written := range h.Fees {
+		scope := strings.Replace(strings.TrimSpace(written.Scope), "organization:", "organisation:", 1)
+		if scope == "" {
+			scope = "global"
+		}
+		rules = append(rules, fee.Rule{Scope: scope, Percent: written.Percent.Percent, Fixed: written.Fixed.Amount, Min: written.Min.Amount, Max: written.Max.Amount})
 	}
+	return rules
 }

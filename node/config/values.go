@@ -1,11 +1,9 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
-	"net/url"
 	"strings"
 	"time"
 
@@ -22,13 +20,6 @@ func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil
 func (d *Duration) UnmarshalText(text []byte) (err error) {
 	if d.Duration, err = time.ParseDuration(string(text)); err != nil {
 		return fmt.Errorf("%q is not a duration: give a unit, as in \"30s\", \"10m\" or \"48h\"", text)
-	}
-	return nil
-}
-
-func (d Duration) within(least, most time.Duration) error {
-	if d.Duration < least || d.Duration > most {
-		return fmt.Errorf("%s is not between %s and %s", d, least, most)
 	}
 	return nil
 }
@@ -80,21 +71,6 @@ func (a API) ProxyRanges() (ranges []netip.Prefix, err error) {
 		ranges = append(ranges, prefix)
 	}
 	return ranges, nil
-}
-
-func hostAndPort(text string) error {
-	if _, _, err := net.SplitHostPort(text); err != nil {
-		return fmt.Errorf("%q is not a host and port such as 127.0.0.1:7441", text)
-	}
-	return nil
-}
-
-// optionalURL does not repeat the URL, which may hold a key.
-func optionalURL(text string) error {
-	if parsed, err := url.Parse(text); text != "" && (err != nil || parsed.Host == "" || (parsed.Scheme != "http" && parsed.Scheme != "https")) {
-		return errors.New("must be a URL that starts with https:// or http://")
-	}
-	return nil
 }
 
 // Port returns the UDP or TCP port of an address.

@@ -5,23 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/url"
-	"slices"
 	"strings"
-	"time"
 
 	"hanse/escrow/toploc/hub"
 	"hanse/escrow/xahau"
-	"hanse/escrow/xahau/hook"
-	"hanse/internal/money"
 	"hanse/internal/textfile"
 	"hanse/ledger/network"
-)
-
-// The roles of a node that checks proofs for a Xahau desk, and of one that runs jobs through it.
-const (
-	DeskRole     = "desk"
-	ProviderRole = "provider"
 )
 
 // Xahau is the desk that the node deals with.
@@ -48,15 +37,6 @@ type Desk struct {
 // Provider is the provider role.
 type Provider struct {
 	Price XAH `toml:"price" comment:"What a job costs, in XAH."`
-}
-
-var (
-	defaultDesk     = Desk{Listen: "127.0.0.1:7442", RequestsPerSecond: 50, MaxPromptBytes: 4096, MaxNewTokens: 256, Queue: 64, Margin: Duration{time.Minute}}
-	defaultProvider = Provider{Price: XAH{hook.MinJob}}
-)
-
-func defaultXahau() Xahau {
-	return Xahau{MaxFee: XAH{xahau.XAH / 10}, Price: Dollars{money.USD / 10}, Models: []string{hub.Default.String()}}
 }
 
 // XAH is a setting or flag such as "0.25".
@@ -90,40 +70,6 @@ func (x Xahau) Shelf() (refs []hub.Ref, folders map[hub.Ref]string, err error) {
 		refs, folders[ref] = append(refs, ref), folder
 	}
 	return refs, folders, nil
-}
-
-func (c Config) checkXahau(check func(setting string, err error)) {
-	between := func(setting string, value, least, most int) {
-		if value < least || value > most {
-			check(setting, fmt.Errorf("%d is not between %d and %d", value, least, most))
-		}
-	}
-	if parsed, err := url.Parse(c.Xahau.URL); c.Xahau.URL != "" && (err != nil || parsed.Host == "" || !slices.Contains([]string{"ws", "wss", "http", "https"}, parsed.Scheme)) {
-		check("xahau.url", errors.New("must be a URL that starts with wss:// or ws://"))
-	}
-	between("xahau.network_id", c.Xahau.NetworkID, 0, 1<<31-1)
-	if _, err := xahau.ParseAddress(c.Xahau.Desk); c.Xahau.Desk != "" {
-		check("xahau.desk", err)
-	}
-	check("xahau.desk_api", optionalURL(c.Xahau.DeskAPI))
-	if c.Xahau.Price.Amount == 0 {
-		check("xahau.price", errors.New("must be above zero, or the budget would not bound jobs"))
-	}
-	refs, _, err := c.Xahau.Shelf()
-	check("xahau.models", err)
-	if err == nil && len(refs) == 0 && (slices.Contains(c.Roles, DeskRole) || slices.Contains(c.Roles, ProviderRole)) {
-		check("xahau.models", errors.New("name at least one"))
-	}
-	check("desk.listen", hostAndPort(c.Desk.Listen))
-	between("desk.requests_per_second", c.Desk.RequestsPerSecond, 0, 1_000_000)
-	// JSON can spell a byte with six, and a request holds 1 MiB.
-	between("desk.max_prompt_bytes", c.Desk.MaxPromptBytes, 1, 128<<10)
-	between("desk.max_new_tokens", c.Desk.MaxNewTokens, 1, 8192)
-	between("desk.queue", c.Desk.Queue, 1, 4096)
-	check("desk.margin", c.Desk.Margin.within(0, time.Hour))
-	if least := xahau.Drops(hook.MinJob); c.Provider.Price.Drops < least {
-		check("provider.price", fmt.Errorf("no job pays less than %s", least))
-	}
 }
 
 // Seed names a file in keys/ that holds a Xahau seed.
