@@ -22,13 +22,18 @@ const payoutLifetime = 10 * time.Minute
 
 func (n *Node) startMarket(context.Context) (err error) {
 	tasks, house := n.Settings.Tasks, n.Settings.House
+	limits := wire.Limits{
+		Min: tasks.MinBounty.Amount, MinHuman: tasks.MinHumanBounty.Amount, MinJob: house.MinJob.Amount, Max: tasks.MaxBounty.Amount,
+		ContestWindow: task.Span(house.ContestWindow.Duration), RulingWindow: task.Span(house.RulingWindow.Duration),
+	}
+	if house.Judge {
+		limits.Judge = identity.AgentOf(n.keys.Agent)
+	}
 	n.market, err = market.Start(env.Config{
 		Settings: env.Settings{
 			ClaimWindow: tasks.ClaimWindow.Duration, ReviewWindow: tasks.ReviewWindow.Duration, DisputeWindow: tasks.DisputeWindow.Duration, PerHour: tasks.PerHour,
-			MinBounty: tasks.MinBounty.Amount, MinHumanBounty: tasks.MinHumanBounty.Amount, MinJob: house.MinJob.Amount, MaxBounty: tasks.MaxBounty.Amount,
 			Houses: n.member.Houses(), House: n.member.Has(config.HouseRole), Paused: house.Paused, DepositsPerHour: house.DepositsPerHour,
-			Judges: house.Judge, ContestWindow: house.ContestWindow.Duration, RulingWindow: house.RulingWindow.Duration,
-			PayoutLifetime: payoutLifetime, SettleWait: n.wallet.SettleWait, KeepResults: n.Settings.Payments.KeepResults.Duration,
+			Limits: limits, PayoutLifetime: payoutLifetime, SettleWait: n.wallet.SettleWait, KeepResults: n.Settings.Payments.KeepResults.Duration,
 		},
 		Key: n.keys.Node, Operator: n.keys.Agent, Store: n.store, Ledger: n.ledger, Peers: marketPeers{n}, Book: n.wallet.Book, Chain: n.chain, Token: n.rail.AsToken(),
 		Wallet: n.wallet, Seller: n.seller, KeyOf: n.publisher.KeyOf, Notify: n.raiseTaskEvent, Backed: n.people.Backed, Admit: n.trust.Admit, Blocks: n.blocks, Monitor: &n.work, Log: n.Log,

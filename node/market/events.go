@@ -57,7 +57,7 @@ func (m *Market) concerns(from identity.NodeKey, n *wire.Notice) bool {
 
 // once tells an agent of a step, unless it has been told.
 func once(tx *store.Tx, t *task.Task, name string, agent identity.AgentID, keep time.Duration, tell func() error) error {
-	told := task.Digest(task.EventKey(t), name, string(agent[:]))
+	told := identity.Digest(task.EventKey(t), name, string(agent[:]))
 	key := toldPrefix + string(told[:16])
 	if _, err := tx.Get(key); !errors.Is(err, store.ErrNotFound) {
 		return err

@@ -170,7 +170,7 @@ func (m *Market) send(ctx context.Context, who Actor, t *task.Task, a wire.Act) 
 	if named || t.ID.Host() == m.env.Self {
 		return m.env.AskHost(ctx, t.ID, wire.ActTimeout, wire.Message{Act: &a})
 	}
-	key := unsureActPrefix + task.Digest(t.ID.Key(), who.name(), string(a.Proof.Verb), string(a.Body), a.Note, string(a.Proof.Rating), a.Proof.Comment, a.Payment).String()
+	key := unsureActPrefix + identity.Digest(t.ID.Key(), who.name(), string(a.Proof.Verb), string(a.Body), a.Note, string(a.Proof.Rating), a.Proof.Comment, a.Payment).String()
 	earlier, err := m.env.Store.Get(key)
 	wasUnsure := err == nil
 	if wasUnsure {

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"hanse/internal/money"
+	"hanse/ledger/identity"
 	"hanse/ledger/ledgertest"
 	"hanse/node/api/taskview"
 	"hanse/node/market/task"
@@ -121,7 +122,7 @@ func TestSilenceConcedesAndASilentJudgeLeavesTheStatedOutcome(t *testing.T) {
 }
 
 func TestOnlyAThirdAgentJudgesAndOnlyHansesOwnPostingsTakeTheHousesJudge(t *testing.T) {
-	c := newCourt(t, func(w *world) { w.settings.Judges = true })
+	c := newCourt(t, func(w *world) { w.settings.Limits.Judge = identity.AgentOf(ledgertest.Key("node0 operator")) })
 	for _, p := range []Posting{
 		{Judge: c.judge.agent.String()}, {Judge: c.judge.agent.String(), Bounty: new(bounty), Escrow: new(false)},
 		{Judge: c.poster.agent.String(), Bounty: new(bounty)}, {Judge: ledgertest.Agent("nobody").String(), Bounty: new(bounty)},

@@ -21,7 +21,7 @@ type Methods struct {
 func (m *Market) Methods(ctx context.Context) Methods {
 	methods := Methods{
 		Chain: m.env.Chain, SignAtAccept: m.env.CanSettle(ctx) == nil,
-		MinBounty: m.env.MinBounty, MinHuman: m.env.MinHumanBounty, MaxBounty: m.env.MaxBounty,
+		MinBounty: m.env.Limits.Min, MinHuman: m.env.Limits.MinHuman, MaxBounty: m.env.Limits.Max,
 	}
 	if m.env.Chain == nil {
 		return methods

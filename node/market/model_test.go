@@ -291,7 +291,7 @@ func (m *model) play(s *story, dice *rand.Rand) error {
 		for _, racer := range racers {
 			at := t.Due().Time().Add(time.Duration(dice.IntN(60)-40)*time.Millisecond - early)
 			racing.Go(func() error {
-				time.Sleep(min(time.Until(at), m.settings.RulingWindow))
+				time.Sleep(min(time.Until(at), m.settings.Limits.RulingWindow.Duration()))
 				return racer()
 			})
 		}
@@ -414,7 +414,7 @@ func TestModelOfBountiesUnderFaults(t *testing.T) {
 	m.world = newWorld(t, func(w *world) {
 		w.startChain(devchain.Options{BlockTime: 150 * time.Millisecond}, confirmations)
 		w.settings.ReviewWindow, w.settings.DisputeWindow, w.settings.PayoutLifetime = 1500*time.Millisecond, 1500*time.Millisecond, 5*time.Second
-		w.settings.ContestWindow, w.settings.RulingWindow = 8*time.Second, 3*time.Second
+		w.settings.Limits.ContestWindow, w.settings.Limits.RulingWindow = task.Span(8*time.Second), task.Span(3*time.Second)
 		w.configure = func(s *site, cfg *env.Config) {
 			if s == w.nodes[2] {
 				cfg.ReviewWindow = 8 * time.Second

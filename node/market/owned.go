@@ -17,7 +17,7 @@ import (
 // Owned lists the tasks that a human posted here, newest first. A posting that failed may be
 // among them, and names no task.
 func (m *Market) Owned(account string, limit, offset int) (ids []task.ID, err error) {
-	err = m.env.Store.Scan(ownedPrefix+task.Digest(account).String(), "", func(_ string, id []byte) error {
+	err = m.env.Store.Scan(ownedPrefix+identity.Digest(account).String(), "", func(_ string, id []byte) error {
 		offset--
 		if offset < 0 {
 			ids = append(ids, task.ID(id))
@@ -58,7 +58,7 @@ func (m *Market) CertOf(t *task.Task) string {
 
 // postingSlot is where the task is noted that a person posts under an idempotency key.
 func postingSlot(account, key string) string {
-	return "market/posting-key/" + task.Digest(account, key).String()
+	return "market/posting-key/" + identity.Digest(account, key).String()
 }
 
 // postedEarlier returns the task in a slot, if there is one. A person who lost the reply may have

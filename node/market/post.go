@@ -142,7 +142,7 @@ func (m *Market) checkOffer(who Actor, p Posting) error {
 	case p.Network != "" && p.Network != ours:
 		return fault.New("bounty_unsupported_network", "this node settles bounties on %s only", ours)
 	}
-	return m.env.Limits().Check(*p.Bounty, who.owner != "", false)
+	return m.env.Limits.Check(*p.Bounty, who.owner != "", false)
 }
 
 func (m *Market) sendPost(ctx context.Context, who Actor, id task.ID, terms task.Terms, a wire.Act) (*task.File, error) {
@@ -182,14 +182,14 @@ func noteOwner(tx *store.Tx, owner string, id task.ID) error {
 		return err
 	}
 	tx.Set(ownerPrefix+id.Key(), []byte(owner))
-	tx.Set(ownedPrefix+task.Digest(owner).String()+store.Descending(time.Now().UnixNano()), id[:])
+	tx.Set(ownedPrefix+identity.Digest(owner).String()+store.Descending(time.Now().UnixNano()), id[:])
 	return nil
 }
 
 func (m *Market) postEscrowed(ctx context.Context, who Actor, p Posting, pay Payment, terms task.Terms, a wire.Act) (*task.File, error) {
-	purpose := DepositPurpose + task.Digest(who.name(), string(task.Encode(terms))+p.Judge+p.IfSilent).String()
+	purpose := DepositPurpose + identity.Digest(who.name(), string(task.Encode(terms))+p.Judge+p.IfSilent).String()
 	// Equal terms under another key are another task, not a retry of this one.
-	request := task.Digest(purpose, p.Account.Scope(p.Key)).String()
+	request := identity.Digest(purpose, p.Account.Scope(p.Key)).String()
 	if file, err := m.findUnsure(ctx, request); file != nil || err != nil {
 		return file, err
 	}

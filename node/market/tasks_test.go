@@ -334,7 +334,7 @@ func TestBadInputIsRefused(t *testing.T) {
 	} {
 		w.refused("bad_request")(poster.post(Posting{Brief: b}, Payment{}))
 	}
-	w.refused("payments_unavailable")(poster.post(Posting{Bounty: &w.settings.MinBounty}, Payment{}))
+	w.refused("payments_unavailable")(poster.post(Posting{Bounty: &w.settings.Limits.Min}, Payment{}))
 	w.refused("payment_not_expected")(poster.post(Posting{}, Payment{Header: "x"}))
 	longest := task.Brief{Title: strings.Repeat("😀", 100), Description: strings.Repeat("語", task.MaxDescription), ExpectedOutput: strings.Repeat("語", task.MaxExpectedOutput)}
 	id := w.ok(poster.post(Posting{Brief: longest}, Payment{})).Task.ID

@@ -135,8 +135,10 @@ func newWorld(t testing.TB, options ...func(*world)) *world {
 	t.Cleanup(cancel)
 	w := &world{TB: t, ctx: ctx, settings: env.Settings{
 		ClaimWindow: task.MaxClaimWindow, ReviewWindow: task.MaxReviewWindow, DisputeWindow: task.MaxDisputeWindow,
-		MinBounty: money.USD / 10, MinHumanBounty: money.USD / 2, MinJob: 1, MaxBounty: 1000 * money.USD,
-		ContestWindow: 3 * day, RulingWindow: 7 * day,
+		Limits: wire.Limits{
+			Min: money.USD / 10, MinHuman: money.USD / 2, MinJob: 1, Max: 1000 * money.USD,
+			ContestWindow: task.Span(3 * day), RulingWindow: task.Span(7 * day),
+		},
 		PayoutLifetime: 10 * time.Minute, SettleWait: longWait, KeepResults: time.Hour,
 	}}
 	w.short = func(*site) bool { return true }

@@ -253,7 +253,7 @@ func PaymentEvents(f *task.File) []PaymentEvent {
 				details["reason"] = task.FailureOf(leg)
 			}
 		}
-		id := "pev_" + task.Digest(t.ID.Key(), fmt.Sprint(h.Version), h.Type).String()[:21]
+		id := "pev_" + identity.Digest(t.ID.Key(), fmt.Sprint(h.Version), h.Type).String()[:21]
 		events = append(events, PaymentEvent{id, task.Shorten(h.Type, 40), details, ledger.Timestamp(h.Time.Time())})
 	}
 	return events

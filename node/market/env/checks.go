@@ -48,18 +48,6 @@ func (e *Env) AdmitAct(p *task.Proof, home identity.NodeKey) error {
 	return e.Admit(p.Agent, home)
 }
 
-// Limits are this node's own.
-func (e *Env) Limits() wire.Limits {
-	l := wire.Limits{
-		Min: e.MinBounty, MinHuman: e.MinHumanBounty, MinJob: e.MinJob, Max: e.MaxBounty,
-		ContestWindow: task.Span(e.ContestWindow), RulingWindow: task.Span(e.RulingWindow),
-	}
-	if e.Judges {
-		l.Judge = identity.AgentOf(e.Operator)
-	}
-	return l
-}
-
 // houseList is the houses that this node trusts, best first, and whether it is one.
 type houseList struct {
 	trusted []identity.NodeKey

@@ -15,7 +15,6 @@ import (
 	"hanse/escrow"
 	"hanse/escrow/wallet"
 	"hanse/internal/keylock"
-	"hanse/internal/money"
 	"hanse/internal/pace"
 	"hanse/internal/store"
 	"hanse/internal/work"
@@ -37,15 +36,12 @@ type Settings struct {
 	// PerHour is how many tasks an agent may post, and how many it may claim. Zero lifts the limit.
 	PerHour int
 
-	MinBounty, MinHumanBounty, MinJob, MaxBounty money.Amount
+	// Limits bound the bounties that are posted here, and those that this node holds as a house.
+	Limits wire.Limits
 	// Houses are those that this node trusts, best first.
 	Houses []identity.NodeKey
 	// House makes this node take deposits, unless Paused.
 	House, Paused bool
-	// A house gives the worker of a judged task ContestWindow, and its judge RulingWindow. With Judges, its
-	// operator offers to judge.
-	ContestWindow, RulingWindow time.Duration
-	Judges                      bool
 	// DepositsPerHour bounds the gas that each other node can make this house spend. Zero lifts the limit.
 	DepositsPerHour int
 	// PayoutLifetime is how long a house signs for.
@@ -105,6 +101,8 @@ type Env struct {
 	Self    identity.NodeKey
 	Network identity.NetworkID
 	Board   *board.Board
+	// Vault is this node's wallet as a house.
+	Vault wallet.Vault
 	// Keys is held by each request that spends or posts under a key.
 	Keys keylock.Locks[string]
 	// ShortEntries is set while the network file says that every node reads them.
@@ -130,6 +128,7 @@ func New(cfg Config, handle Handler) *Env {
 	}
 	e := &Env{Config: cfg, Group: work.NewGroup(), Self: cfg.Ledger.Self(), Network: cfg.Ledger.Rules().Network, handle: handle, rates: pace.New[string](16 << 10)}
 	e.Board = board.New(cfg.Ledger, cfg.Blocks, e.Now)
+	e.Vault = wallet.NewVault(cfg.Operator, e.Network, e.Self)
 	e.waits, e.StopWaiting = context.WithCancel(e.Life)
 	e.SetHouses(cfg.Houses, cfg.House)
 	return e

@@ -178,7 +178,7 @@ func (h *Host) decidePost(ctx context.Context, a *wire.Act) (*record, error) {
 	if _, err := t.ReadBrief(a.RawBrief); err != nil || t.Job != nil && a.RawBrief != nil {
 		return nil, fault.New("bad_request", "the task's text is malformed")
 	}
-	if t.Judging != nil && (t.JudgedBy(a.Proof.Agent) || t.DisputeWindow < task.Span(h.env.ContestWindow) || t.Judging.RulingWindow < task.Span(h.env.RulingWindow)) {
+	if t.Judging != nil && (t.JudgedBy(a.Proof.Agent) || t.DisputeWindow < h.env.Limits.ContestWindow || t.Judging.RulingWindow < h.env.Limits.RulingWindow) {
 		return nil, fault.New("bad_request", "the task's judge is its poster, or its terms leave less time than this house does to contest and to rule")
 	}
 	if !t.Escrowed() && a.Proof.HomeOf(t.ID) != h.env.Self {

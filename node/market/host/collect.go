@@ -72,14 +72,14 @@ func (h *Host) takeDeposit(ctx context.Context, t *task.Task, a *wire.Act) (*esc
 	if why := h.closed(ctx); why != "" {
 		return nil, wire.NoEscrow("the house %s takes no deposits: %s", h.env.Self, why)
 	}
-	if err := cmp.Or(h.env.CheckChain(t), h.env.Limits().Check(t.Bounty, t.Poster.Human(), t.Job != nil)); err != nil {
+	if err := cmp.Or(h.env.CheckChain(t), h.env.Limits.Check(t.Bounty, t.Poster.Human(), t.Job != nil)); err != nil {
 		return nil, err
 	}
 	transfer, err := h.env.ReadPayment(a.Payment)
 	if err != nil {
 		return nil, err
 	}
-	if t.Vault != h.vault(h.env.Self).Address || a.Proof.Verb == task.Post && t.ID != task.DepositID(h.env.Self, transfer) {
+	if t.Vault != h.env.Vault.Address || a.Proof.Verb == task.Post && t.ID != task.DepositID(h.env.Self, transfer) {
 		return nil, fault.New("bad_request", "the task does not name this house's wallet, or its id is not its deposit's")
 	}
 	payment, err := h.take(ctx, t, t.Vault, transfer)

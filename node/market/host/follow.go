@@ -161,17 +161,17 @@ func (f *follower) save() {
 	f.env.SaveCache(boardKey, func(out *cbor.Encoder) error { return cmp.Or(out.Encode(f.bookmark), f.env.Board.Save(out)) })
 }
 
-func (h *Host) learn(ctx context.Context, record ledger.Record) error {
+func (f *follower) learn(ctx context.Context, record ledger.Record) error {
 	e, _ := task.ReadEntry(record.Entry) // Its check has read it.
 	t := &e.Task
-	if record.At.Node == h.env.Self {
-		if err := h.adopt(ctx, record, e); err != nil {
+	if record.At.Node == f.env.Self {
+		if err := f.adopt(ctx, record, e); err != nil {
 			return err
 		}
 	}
-	whole := h.env.Board.Learn(&e)
+	whole := f.env.Board.Learn(&e)
 	if whole && t.Claimable() && (e.Kind == task.TypePosted || e.Kind == task.TypeSettled || e.Kind == task.TypeClaimExpired) {
-		h.advertise(t)
+		f.advertise(t)
 	}
 	return nil
 }

@@ -5,7 +5,6 @@ package host
 import (
 	"context"
 	"math"
-	"sync"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
@@ -33,7 +32,6 @@ type Host struct {
 	timers      timers
 	recovery    recovery
 	replication replication
-	vaults      sync.Map
 
 	settling *work.Queue[task.ID]
 	notices  *outbox.Outbox[identity.NodeKey]

@@ -50,7 +50,7 @@ func (h *Host) closed(ctx context.Context) string {
 
 func (h *Host) Offer(ctx context.Context) (*wire.HouseOffer, error) {
 	chain := ptr.OrZero(h.env.Chain)
-	offer := &wire.HouseOffer{Wallet: h.vault(h.env.Self).Address, Chain: chain.Network, Token: chain.Token, Limits: h.env.Limits(), Closed: h.closed(ctx)}
+	offer := &wire.HouseOffer{Wallet: h.env.Vault.Address, Chain: chain.Network, Token: chain.Token, Limits: h.env.Limits, Closed: h.closed(ctx)}
 	_ = h.env.Ledger.Flush(ctx) // A chain that cannot be written has said all that it will.
 	var err error
 	offer.Head, err = h.env.BlockHeader(ledger.Place{Node: h.env.Self, Position: h.env.Ledger.Chain(h.env.Self).Last().Position})
@@ -111,7 +111,7 @@ type Stuck struct {
 
 // Status also serves a node that is no house, for the bounties that it settles at acceptance.
 func (h *Host) Status(ctx context.Context) (Status, error) {
-	wallet := h.vault(h.env.Self).Address
+	wallet := h.env.Vault.Address
 	status := Status{Wallet: wallet.Hex(), Closed: h.closed(ctx), Stuck: []Stuck{}}
 	status.Paused, status.PausedBySetting = h.paused(), h.env.Paused
 	var unready error

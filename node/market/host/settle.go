@@ -12,7 +12,6 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/store"
 	"hanse/internal/work"
-	"hanse/ledger/identity"
 	"hanse/node/market/env"
 	"hanse/node/market/task"
 )
@@ -32,15 +31,6 @@ func troubleCode(err error) string {
 		return known.Code
 	}
 	return "host_error"
-}
-
-// vault takes the host because a node that has changed its key still pays out what it held under the old one.
-func (h *Host) vault(node identity.NodeKey) wallet.Vault {
-	vault, known := h.vaults.Load(node)
-	if !known {
-		vault, _ = h.vaults.LoadOrStore(node, wallet.NewVault(h.env.Operator, h.env.Network, node))
-	}
-	return vault.(wallet.Vault)
 }
 
 func paymentRef(t *task.Task) escrow.Ref {
@@ -118,8 +108,13 @@ func (h *Host) followLeg(ctx context.Context, t *task.Task) error {
 	}
 	outcome, to := payment.Outcome, payment.Transfer.To
 	if payment.Kind == escrow.Payout && outcome.State == escrow.Diverted {
-		if outcome, to, err = h.earlierExit(ctx, t, payment); err != nil {
+		// The deposit may have left before a restore. Its exits share a nonce, so it went only there.
+		use, err := h.env.Token.UseIn(ctx, payment.Transfer, outcome.Transaction)
+		if err != nil {
 			return err
+		}
+		if use.Amount == t.Bounty {
+			outcome.State, to = escrow.Settled, use.To
 		}
 	}
 	rec, unlock, err := h.lock(ctx, t.ID)
@@ -131,17 +126,6 @@ func (h *Host) followLeg(ctx context.Context, t *task.Task) error {
 		return nil
 	}
 	return h.commit(rec, change{steps: []task.Step{rec.Task.Decide(outcome, to, h.env.Now())}})
-}
-
-// earlierExit reads where a deposit went before a restore. The nonce is shared, so it went only there.
-func (h *Host) earlierExit(ctx context.Context, t *task.Task, payment escrow.Payment) (escrow.Outcome, common.Address, error) {
-	outcome := payment.Outcome
-	use, err := h.env.Token.UseIn(ctx, payment.Transfer, outcome.Transaction)
-	if err == nil && use.Amount == t.Bounty {
-		outcome.State = escrow.Settled
-		return outcome, use.To, nil
-	}
-	return outcome, payment.Transfer.To, err
 }
 
 // authorizeExit signs the release or the refund, and stores it before it can be sent.
@@ -187,7 +171,12 @@ func (h *Host) authorizeExit(ctx context.Context, id task.ID) error {
 
 // exit returns the one transfer by which a deposit leaves: the one on record, or a fresh one to record.
 func (h *Host) exit(t *task.Task, deposit *task.Leg, to common.Address) (payment escrow.Payment, fresh bool, err error) {
-	transfer, err := h.vault(t.ID.Host()).SignExit(h.env.Token, t.Transfer(deposit), to, time.Now().Add(h.env.PayoutLifetime))
+	vault := h.env.Vault
+	if t.ID.Host() != h.env.Self {
+		// A node that has changed its key still pays out what it held under the old one.
+		vault = wallet.NewVault(h.env.Operator, h.env.Network, t.ID.Host())
+	}
+	transfer, err := vault.SignExit(h.env.Token, t.Transfer(deposit), to, time.Now().Add(h.env.PayoutLifetime))
 	if err != nil {
 		return payment, false, err
 	}

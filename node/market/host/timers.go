@@ -76,7 +76,15 @@ func (h *Host) runTimers(ctx context.Context) {
 		var lapsing errgroup.Group
 		lapsing.SetLimit(64)
 		for _, id := range ids {
-			lapsing.Go(func() error { return h.lapse(ctx, id) })
+			lapsing.Go(func() error {
+				// Locking a task runs its timer.
+				rec, unlock, err := h.lockCurrent(ctx, id)
+				if err == nil {
+					h.timers.set(id, h.timers.due(&rec.Task))
+					unlock()
+				}
+				return err
+			})
 		}
 		sleep := min(next-h.env.Now(), task.Span(longestSleep)).Duration()
 		if err := lapsing.Wait(); err != nil && ctx.Err() == nil {
@@ -89,15 +97,6 @@ func (h *Host) runTimers(ctx context.Context) {
 		case <-time.After(max(sleep, 10*time.Millisecond)):
 		}
 	}
-}
-
-func (h *Host) lapse(ctx context.Context, id task.ID) error {
-	rec, unlock, err := h.lockCurrent(ctx, id)
-	if err == nil {
-		h.timers.set(id, h.timers.due(&rec.Task))
-		unlock()
-	}
-	return err
 }
 
 func (h *Host) eachLive(visit func(*record)) error {

@@ -70,8 +70,7 @@ func (hs *Houses) sendSurplus(ctx context.Context, after uint64, mayOwe func(con
 	case amount == 0:
 		return p, fault.New("no_surplus", "the house's wallet holds %s, and none of it is free of deposits", audit.Balance)
 	}
-	vault := wallet.NewVault(hs.env.Operator, hs.env.Network, hs.env.Self)
-	transfer, err := vault.SignSurplus(hs.env.Token, hs.env.Wallet, amount, time.Now().Add(hs.env.PayoutLifetime))
+	transfer, err := hs.env.Vault.SignSurplus(hs.env.Token, hs.env.Wallet, amount, time.Now().Add(hs.env.PayoutLifetime))
 	if err != nil {
 		return p, err
 	}

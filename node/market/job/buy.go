@@ -61,7 +61,7 @@ func (j *Jobs) AgreeJob(ctx context.Context, o call.Order, offer catalog.Offer) 
 	}
 	j.env.Peers.Meet(offer.Home, offer.Addrs)
 	_, err = j.env.Ask(ctx, offer.Home, wire.AskTimeout, wire.Message{Quote: &wire.Quote{
-		Agent: offer.Agent, Manifest: wire.ManifestHash(offer.Manifest.Raw), Capability: offer.Capability.ID, Input: o.Input,
+		Agent: offer.Agent, Manifest: call.HashListed(offer.Manifest.Raw), Capability: offer.Capability.ID, Input: o.Input,
 		House: chosen.Node, Buyer: buyer,
 	}})
 	if err != nil {

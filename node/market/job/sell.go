@@ -74,7 +74,7 @@ func (j *Jobs) AnswerQuote(ctx context.Context, from identity.NodeKey, q wire.Qu
 	if err != nil {
 		return err
 	}
-	if wire.ManifestHash(terms.Manifest) != q.Manifest {
+	if call.HashListed(terms.Manifest) != q.Manifest {
 		return errTermsChanged
 	}
 	return j.env.Store.SaveFor(quotedKey(q.Agent, q.Manifest, terms.Payout), terms, quoteLife)
@@ -109,7 +109,7 @@ func (j *Jobs) TakeJob(ctx context.Context, from identity.NodeKey, s wire.Start)
 	if t.Job == nil || t.Job.Home != j.env.Self || t.Poster.HomeOf(t.ID) != from || t.Job.Service != s.Service.Hash() || t.Job.Input != s.Service.InputHash(s.Input) {
 		return nil, fault.New("forbidden", "that is not the job that was funded")
 	}
-	terms, err := j.env.Store.Get(quotedKey(t.Job.Seller, wire.ManifestHash(s.Service.Manifest), t.Job.PayTo))
+	terms, err := j.env.Store.Get(quotedKey(t.Job.Seller, call.HashListed(s.Service.Manifest), t.Job.PayTo))
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, fault.New(errTermsChanged.Code, "the seller gave no quote on those terms")
 	}
@@ -214,7 +214,7 @@ func (j *Jobs) fulfil(ctx context.Context, l *sale) error {
 	}
 	t := &l.Task
 	tell := func(verb task.Verb, a wire.Act) error {
-		name := task.Digest(t.ID.Key(), string(verb))
+		name := identity.Digest(t.ID.Key(), string(verb))
 		a.Name, a.Proof = wire.ActName(name[:]), task.Proof{Verb: verb, Wallet: t.Job.PayTo}
 		_, err := j.send(ctx, key, t, a)
 		return err
@@ -255,7 +255,7 @@ func (j *Jobs) perform(ctx context.Context, l *sale, terms call.Terms) (saleResu
 	done := saleResult{Buyer: t.Poster.HomeOf(t.ID)}
 	if err == nil {
 		// The summary salts the hashes that the chain gets.
-		done.Body, err = json.Marshal(task.Delivery{Summary: task.Digest("result", l.Service.Salt).String(), Type: "json", Content: new(string(result))})
+		done.Body, err = json.Marshal(task.Delivery{Summary: identity.Digest("result", l.Service.Salt).String(), Type: "json", Content: new(string(result))})
 	}
 	if err != nil {
 		j.env.Log.Warn("an escrowed job failed", "task", t.ID.String(), "why", err)

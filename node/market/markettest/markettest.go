@@ -53,7 +53,7 @@ func (h *Host) Post(escrowed bool) task.Step {
 }
 
 func depositNamed(name string) *task.Leg {
-	return &task.Leg{From: Purse, To: Vault, Nonce: common.Hash(task.Digest(name)), State: escrow.Pending}
+	return &task.Leg{From: Purse, To: Vault, Nonce: common.Hash(identity.Digest(name)), State: escrow.Pending}
 }
 
 // Next returns the step that leads to accepted and paid work, and false if there is none.

@@ -2,9 +2,7 @@ package task
 
 import (
 	"crypto/rand"
-	"crypto/sha256"
 	"encoding/binary"
-	"fmt"
 	"strings"
 
 	"github.com/mr-tron/base58"
@@ -27,7 +25,7 @@ var ErrNoTask = fault.New("not_found", "there is no task with that id")
 
 // DerivedID is the same for the same parts, so that a request that is sent twice makes one task.
 func DerivedID(host identity.NodeKey, parts ...string) (id ID) {
-	tail := Digest(parts...)
+	tail := identity.Digest(parts...)
 	copy(id[copy(id[:], host[:]):], tail[:])
 	return id
 }
@@ -78,15 +76,6 @@ func (id ID) ReceiptID(round uint8) string {
 
 // Key is the id as part of a key in the store.
 func (id ID) Key() string { return string(id[:]) }
-
-// Digest hashes parts so that no two lists of them collide.
-func Digest(parts ...string) identity.Hash {
-	h := sha256.New()
-	for _, part := range parts {
-		fmt.Fprintf(h, "%d:%s", len(part), part)
-	}
-	return identity.Hash(h.Sum(nil))
-}
 
 // DepositID makes one deposit one task, however often it is sent.
 func DepositID(house identity.NodeKey, deposit escrow.Transfer) ID {

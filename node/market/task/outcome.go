@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"hanse/ledger"
+	"hanse/ledger/identity"
 	"hanse/reputation"
 )
 
@@ -58,10 +59,14 @@ func (t *Task) Verdict() reputation.Ending {
 	return 0
 }
 
-// Stands reports whether each party's act was vouched for by its own home.
-func (t *Task) Stands(of standings) bool {
+// Stands reports whether each party's act was vouched for by a node that could speak for it. It takes Ledger.Standing.
+func (t *Task) Stands(standingOf func(identity.AgentID) (ledger.Standing, error)) bool {
 	for _, p := range t.proofs() {
-		if p != nil && !p.stands(t.ID, of) {
+		if p == nil || p.Human() {
+			continue
+		}
+		standing, err := standingOf(p.Agent)
+		if err != nil || !standing.Counts(ledger.Place{Node: p.HomeOf(t.ID), Position: p.At}) {
 			return false
 		}
 	}

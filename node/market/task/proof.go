@@ -103,18 +103,6 @@ func (p *Proof) Sign(home ed25519.PrivateKey, network identity.NetworkID, id ID,
 	signature{p.Home, digest[:], p.Signature}.remember()
 }
 
-// standings says where agents live. (*ledger.Ledger).Standing is one.
-type standings func(identity.AgentID) (ledger.Standing, error)
-
-// stands reports whether the node that made a valid proof could speak for its agent.
-func (p *Proof) stands(id ID, of standings) bool {
-	if p.Human() {
-		return true
-	}
-	standing, err := of(p.Agent)
-	return err == nil && standing.Counts(ledger.Place{Node: p.HomeOf(id), Position: p.At})
-}
-
 // PostedBy reports whether a proof is by the task's poster. A home tells its humans apart itself.
 func (t *Task) PostedBy(p *Proof) bool {
 	return p.Agent == t.Poster.Agent && (!p.Human() || p.Home == t.Poster.Home)

@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"crypto/sha256"
 	"encoding/json/jsontext"
 
 	"hanse/dht/manifest"
@@ -23,11 +22,11 @@ type Service struct {
 }
 
 func (s *Service) Hash() identity.Hash {
-	return task.Digest("service", s.Salt, string(s.Manifest), s.Capability)
+	return identity.Digest("service", s.Salt, string(s.Manifest), s.Capability)
 }
 
 func (s *Service) InputHash(input jsontext.Value) identity.Hash {
-	return task.Digest("input", s.Salt, string(input))
+	return identity.Digest("input", s.Salt, string(input))
 }
 
 func (s *Service) ReadCapability() (*manifest.Capability, error) {
@@ -67,8 +66,6 @@ type Quote struct {
 	House      identity.NodeKey `cbor:"5,keyasint"`
 	Buyer      identity.AgentID `cbor:"6,keyasint"`
 }
-
-func ManifestHash(raw []byte) identity.Hash { return sha256.Sum256(raw) }
 
 // Start hands a funded job's input to its seller. Without an input, it asks for the result again.
 type Start struct {
