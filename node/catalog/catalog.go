@@ -26,12 +26,11 @@ type Catalog struct {
 	Registry   *registry.Registry
 	Blocks     *blocklist.List
 	Parts      *Parts
+	Recent     *Recent
 	// Trials is nil where every call goes to the best offer.
 	Trials *Trials
 	// Own, if set, is asked first for an agent that the reader may reach without a listing.
 	Own func(idOrName string) *dht.Listing
-	// Recent is nil where every search goes to the network.
-	Recent *Recent
 
 	lately bool
 }

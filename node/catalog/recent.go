@@ -49,7 +49,7 @@ func (c Catalog) Lately() Catalog {
 
 // ask is the one way to the directory's searches.
 func (c Catalog) ask(ctx context.Context, q question) ([]*dht.Listing, error) {
-	if !c.lately || c.Recent == nil {
+	if !c.lately {
 		return c.askAnew(ctx, q)
 	}
 	kept, ok := c.Recent.answers.Get(q)
@@ -70,7 +70,7 @@ func (c Catalog) askAnew(ctx context.Context, q question) ([]*dht.Listing, error
 	asked := time.Now()
 	listings, err := search(ctx, q.text)
 	// Strangers can search too, so any other search only brings a kept answer up to date.
-	if err == nil && c.Recent != nil && (c.lately || c.Recent.answers.Contains(q)) {
+	if err == nil && (c.lately || c.Recent.answers.Contains(q)) {
 		c.Recent.answers.Add(q, &answer{listings: slices.Clone(listings), asked: asked})
 	}
 	return listings, err
@@ -79,9 +79,6 @@ func (c Catalog) askAnew(ctx context.Context, q question) ([]*dht.Listing, error
 // Forget drops what is cached of an agent's listing, after it has proved out of date.
 func (c Catalog) Forget(agent identity.AgentID) {
 	c.Directory.Forget(agent)
-	if c.Recent == nil {
-		return
-	}
 	for _, q := range c.Recent.answers.Keys() {
 		kept, ok := c.Recent.answers.Peek(q)
 		if ok && slices.ContainsFunc(kept.listings, func(l *dht.Listing) bool { return l.Agent == agent }) {
