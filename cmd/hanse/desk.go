@@ -67,10 +67,7 @@ func capFlag(amount **xahau.Drops) pflag.Value {
 func showsList[T any](c *cli, path, name string, write func(io.Writer, []T)) action {
 	return func(cmd *cobra.Command, _ []string) error {
 		list, err := ask[[]T](cmd.Context(), c, http.MethodGet, path, nil)
-		if err != nil {
-			return err
-		}
-		return c.print(map[string]any{name: list}, func(w io.Writer) { write(w, list) })
+		return report(c, map[string][]T{name: list}, err, func(w io.Writer, named map[string][]T) { write(w, named[name]) })
 	}
 }
 
@@ -257,10 +254,7 @@ func (c *cli) reclaimJobs(cmd *cobra.Command, args []string) error {
 		job.Cref = &cref
 	}
 	payouts, err := ask[[]hook.Payment](cmd.Context(), c, http.MethodPost, "/v1/node/desk/reclaim", job)
-	if err != nil {
-		return err
-	}
-	return c.print(map[string]any{"payouts": payouts}, func(w io.Writer) {
+	return report(c, map[string]any{"payouts": payouts}, err, func(w io.Writer, _ map[string]any) {
 		if len(payouts) == 0 {
 			fmt.Fprintln(w, "Nothing is due.")
 		}

@@ -13,8 +13,6 @@ import (
 
 	"hanse/internal/money"
 	"hanse/node/api/native"
-	"hanse/node/call/outside"
-	"hanse/node/registry/search"
 	"hanse/reputation"
 )
 
@@ -35,14 +33,7 @@ func findCommand(c *cli) *cobra.Command {
 				query.Set("max_price_usd", maxPrice.Dollars())
 			}
 			page, err := ask[native.Page](cmd.Context(), c, http.MethodGet, "/v1/network/discover?"+query.Encode(), nil)
-			if err != nil {
-				return err
-			}
-			if err := c.print(page, func(w io.Writer) {
-				writeHits(w, page.Agents)
-				writeOffered(w, page.Capabilities)
-				writeOutside(w, page.Outside)
-			}); err != nil {
+			if err := report(c, page, err, writePage); err != nil {
 				return err
 			}
 			for _, failure := range page.OutsideErrors {
@@ -76,27 +67,21 @@ func findCommand(c *cli) *cobra.Command {
 // ceilMillis rounds up, since zero would mean no bound.
 func ceilMillis(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }
 
-func writeHits(w io.Writer, hits []native.Hit) {
-	writeHeading(w, len(hits), "NAME\tCAPABILITY\tPRICE\tSUCCESS\tSOURCES\tLATENCY\tUPTIME\tSCORE\tAGENT\tDESCRIPTION")
-	for _, hit := range hits {
+func writePage(w io.Writer, page native.Page) {
+	writeHeading(w, len(page.Agents), "NAME\tCAPABILITY\tPRICE\tSUCCESS\tSOURCES\tLATENCY\tUPTIME\tSCORE\tAGENT\tDESCRIPTION")
+	for _, hit := range page.Agents {
 		p := hit.Performance
 		fmt.Fprintf(w, "%s\t%s\t%s\t", inert(hit.Name), hit.Capability, offerPriceText(hit.Priced))
 		fmt.Fprintf(w, "%s\t%d\t%s\t%s\t", p.SuccessText(), p.Sources, p.LatencyText(), p.UptimeText())
 		fmt.Fprintf(w, "%s\t%s\t%.80s\n", scoreText(hit.Score), hit.Agent, inert(hit.Description))
 	}
-}
-
-func writeOutside(w io.Writer, hits []outside.Hit) {
-	writeHeading(w, len(hits), "\nOUTSIDE, UNRATED\tPRICE\tDESCRIPTION")
-	for _, hit := range hits {
-		fmt.Fprintf(w, "%s %s\t%s\t%.80s\n", inert(hit.Method), inert(hit.URL), hit.Price, inert(hit.Description))
-	}
-}
-
-func writeOffered(w io.Writer, offered []search.Offered) {
-	writeHeading(w, len(offered), "CAPABILITY\tAGENTS")
-	for _, offer := range offered {
+	writeHeading(w, len(page.Capabilities), "CAPABILITY\tAGENTS")
+	for _, offer := range page.Capabilities {
 		fmt.Fprintf(w, "%.100s\t%d\n", inert(offer.Capability), offer.Agents)
+	}
+	writeHeading(w, len(page.Outside), "\nOUTSIDE, UNRATED\tPRICE\tDESCRIPTION")
+	for _, hit := range page.Outside {
+		fmt.Fprintf(w, "%s %s\t%s\t%.80s\n", inert(hit.Method), inert(hit.URL), hit.Price, inert(hit.Description))
 	}
 }
 

@@ -219,10 +219,7 @@ func (s *Server) refuse(x *exchange) {
 	case errors.Is(x.err, store.ErrClosed):
 		refusal = fault.New("unavailable", "the node is stopping")
 	default:
-		if x.request.Context().Err() == nil {
-			s.Log.Error("a request failed", "route", x.request.Pattern, "error", x.err)
-		}
-		refusal = fault.New("internal_error", "the node failed; its log says why")
+		refusal = fault.New("internal_error", "%v", api.Refusal(s.Log, x.request, x.err, false))
 	}
 	if x.caller != nil && (refusal.Status == http.StatusTooManyRequests || refusal.Status == http.StatusPaymentRequired) {
 		_ = s.Registry.Release(x.caller) // Failing that, the client must sign again.

@@ -23,10 +23,8 @@ type Operation struct {
 	// Token says that it needs a buying token.
 	Token  bool
 	Params []Param
-	// Body and Reply are values of the JSON's types. Without a Reply the route sends a file.
+	// Body and Reply are values of the JSON's types. A []byte stands for a file.
 	Body, Reply any
-	// TakesFile says that the body is a file.
-	TakesFile bool
 	// OtherReply is a second form of the reply.
 	OtherReply any
 	// Paid says that it may answer with an x402 challenge.
@@ -69,7 +67,7 @@ var Operations = []Operation{
 	{ID: "quote", Pattern: "POST /v1/network/quote", Summary: "Ask what a call would cost", Body: QuoteRequest{}, Reply: call.Quotation{}},
 	Execute("execute", "POST /v1/network/agents/{agent}/execute"),
 	{ID: "get-receipt", Pattern: "GET /v1/network/receipts/{request_id}", Summary: "Get a call's signed receipt", Reply: call.Receipt{}},
-	{ID: "get-sold-file", Pattern: "GET /v1/network/files/{request_id}/{key}", Summary: "Fetch the file that a call returned"},
+	{ID: "get-sold-file", Pattern: "GET /v1/network/files/{request_id}/{key}", Summary: "Fetch the file that a call returned", Reply: []byte{}},
 
 	{
 		ID: "buy", Pattern: "POST /v1/node/calls", Summary: "Find a seller, pay and get the result. A dry run answers with the plan", Token: true,
@@ -77,10 +75,10 @@ var Operations = []Operation{
 	},
 	{ID: "list-calls", Pattern: "GET /v1/node/calls", Summary: "List the latest calls", Token: true, Params: []Param{limitParam}, Reply: History{}},
 	{ID: "get-call", Pattern: "GET /v1/node/calls/{call_id}", Summary: "Wait for a call", Token: true, Params: []Param{waitParam}, Reply: call.Result{}},
-	{ID: "get-bought-file", Pattern: "GET /v1/node/files/{call_id}", Summary: "Fetch the file that a call returned", Token: true},
+	{ID: "get-bought-file", Pattern: "GET /v1/node/files/{call_id}", Summary: "Fetch the file that a call returned", Reply: []byte{}, Token: true},
 	{
 		ID: "upload-file", Pattern: "POST " + uploadsPath, Summary: "Store a file, to send in a call's input", Token: true,
-		Params: []Param{{Name: "name"}}, TakesFile: true, Reply: manifest.File{},
+		Params: []Param{{Name: "name"}}, Body: []byte{}, Reply: manifest.File{},
 	},
 	{ID: "get-budget", Pattern: "GET /v1/node/budget", Summary: "Show the token's limits, and what is left", Token: true, Reply: Budget{}},
 	{ID: "rate-call", Pattern: "POST /v1/node/ratings", Summary: "Publish a verdict on a call's seller", Token: true, Body: tokens.Rating{}, Reply: tokens.Rated{}},
@@ -103,24 +101,21 @@ func (o Operation) AddTo(document *huma.OpenAPI) {
 	asJSON := func(schema *huma.Schema) map[string]*huma.MediaType {
 		return map[string]*huma.MediaType{"application/json": {Schema: schema}}
 	}
+	contentOf := func(value any) map[string]*huma.MediaType {
+		if _, isFile := value.([]byte); isFile {
+			return map[string]*huma.MediaType{"application/octet-stream": {Schema: &huma.Schema{Type: "string", Format: "binary"}}}
+		}
+		return asJSON(schemaOf(value))
+	}
 	method, path, _ := strings.Cut(o.Pattern, " ")
-	success := &huma.Response{Description: "OK"}
-	op := &huma.Operation{OperationID: o.ID, Method: method, Path: path, Summary: o.Summary, Tags: []string{"network"}, Parameters: o.parameters(path)}
-	op.Responses = map[string]*huma.Response{"200": success, "default": {Description: "A refusal", Content: asJSON(schemaOf(Failure{}))}}
-	switch {
-	case o.Reply == nil:
-		success.Content = map[string]*huma.MediaType{"application/octet-stream": {Schema: &huma.Schema{Type: "string", Format: "binary"}}}
-	case o.OtherReply != nil:
+	success := &huma.Response{Description: "OK", Content: contentOf(o.Reply)}
+	if o.OtherReply != nil {
 		success.Content = asJSON(&huma.Schema{AnyOf: []*huma.Schema{schemaOf(o.Reply), schemaOf(o.OtherReply)}})
-	default:
-		success.Content = asJSON(schemaOf(o.Reply))
 	}
-	if o.TakesFile {
-		file := &huma.MediaType{Schema: &huma.Schema{Type: huma.TypeString, Format: "binary"}}
-		op.RequestBody = &huma.RequestBody{Required: true, Content: map[string]*huma.MediaType{"application/octet-stream": file}}
-	}
+	op := &huma.Operation{OperationID: o.ID, Method: method, Path: path, Summary: o.Summary, Tags: []string{"network"}, Parameters: o.parameters(path)}
+	op.Responses = map[string]*huma.Response{"200": success, "default": {Description: "A refusal", Content: contentOf(Failure{})}}
 	if o.Body != nil {
-		op.RequestBody = &huma.RequestBody{Required: true, Content: asJSON(schemaOf(o.Body))}
+		op.RequestBody = &huma.RequestBody{Required: true, Content: contentOf(o.Body)}
 	}
 	if o.Token {
 		op.Tags, op.Security = []string{"buying"}, []map[string][]string{{"BuyingToken": {}}}
