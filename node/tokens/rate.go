@@ -2,7 +2,6 @@ package tokens
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"hanse/internal/fault"
@@ -66,8 +65,8 @@ func (r Ratings) yields(ctx context.Context, agent identity.AgentID) error {
 	if err != nil {
 		return err
 	}
-	byToken, err := r.Store.Get(verdictPrefix + agent.String())
-	if err != nil && !errors.Is(err, store.ErrNotFound) {
+	byToken, err := store.OrZero(r.Store.Get(verdictPrefix + agent.String()))
+	if err != nil {
 		return err
 	}
 	if view.PreTrusted(agent) || r.ownVerdict(view, agent) != reputation.Result(byToken) {

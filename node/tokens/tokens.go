@@ -3,6 +3,7 @@
 package tokens
 
 import (
+	"cmp"
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
@@ -142,23 +143,18 @@ func (r record) token(db store.Reader) (Token, error) {
 	return Token{Standing: r.Standing, Budget: budget}, err
 }
 
-// change stores a token and its limits in one commit.
-func (t *Tokens) change(name string, edit func(r *record, missing error) (Limits, error)) (token Token, err error) {
+// change stores a token and its limits in one commit. edit is told if there is no such token.
+func (t *Tokens) change(name string, limits Limits, edit func(r *record, missing error) error) (token Token, err error) {
 	err = t.store.Update(func(tx *store.Tx) error {
 		r, missing := load(tx, name)
 		if missing != nil && !fault.Is(missing, "not_found") {
 			return missing
 		}
-		limits, err := edit(&r, missing)
-		if err != nil {
+		if err := edit(&r, missing); err != nil {
 			return err
 		}
-		if limits.Outside != nil {
-			r.Outside = *limits.Outside
-		}
-		if limits.Works != nil {
-			r.Works = *limits.Works
-		}
+		r.Outside = *cmp.Or(limits.Outside, &r.Outside)
+		r.Works = *cmp.Or(limits.Works, &r.Works)
 		if err := errors.Join(tx.Save(recordPrefix+name, r), escrow.SetLimits(tx, name, limits.PerCall, limits.PerDay)); err != nil {
 			return err
 		}
@@ -173,19 +169,15 @@ func (t *Tokens) Create(name string, limits Limits) (Token, error) {
 	if !nameForm.MatchString(name) {
 		return Token{}, fault.New("bad_request", "a token's name is 1 to 40 lower-case letters, digits or hyphens")
 	}
-	if limits.PerDay == nil {
-		limits.PerDay = &Default.PerDay
-	}
-	if limits.PerCall == nil {
-		limits.PerCall = new(min(Default.PerCall, *limits.PerDay))
-	}
+	limits.PerDay = cmp.Or(limits.PerDay, &Default.PerDay)
+	limits.PerCall = cmp.Or(limits.PerCall, new(min(Default.PerCall, *limits.PerDay)))
 	secret := Prefix + name + "_" + strings.ToLower(rand.Text())
-	token, err := t.change(name, func(r *record, missing error) (Limits, error) {
+	token, err := t.change(name, limits, func(r *record, missing error) error {
 		if missing == nil && r.Revoked.IsZero() {
-			return limits, fault.New("token_exists", "there is a token named %s; change it with `hanse token set`, or revoke it first for a new secret", name)
+			return fault.New("token_exists", "there is a token named %s; change it with `hanse token set`, or revoke it first for a new secret", name)
 		}
 		*r = record{Name: name, Hash: hashOf(secret), Created: time.Now().UTC()}
-		return limits, nil
+		return nil
 	})
 	token.Secret = secret
 	return token, err
@@ -193,50 +185,44 @@ func (t *Tokens) Create(name string, limits Limits) (Token, error) {
 
 // Set changes a token's budget.
 func (t *Tokens) Set(name string, limits Limits) (Token, error) {
-	return t.change(name, func(r *record, missing error) (Limits, error) {
-		if missing == nil && !r.Revoked.IsZero() {
-			return limits, fault.New("conflict", "%s is revoked; `hanse token create %[1]s` makes it anew", name)
-		}
-		return limits, missing
-	})
+	return t.change(name, limits, checkLive)
+}
+
+// checkLive refuses a token that is revoked or missing.
+func checkLive(r *record, missing error) error {
+	if !r.Revoked.IsZero() {
+		return fault.New("conflict", "%s is revoked; `hanse token create %[1]s` makes it anew", r.Name)
+	}
+	return missing
 }
 
 // Revoke also empties the budget, which stops a request that is already under way from signing.
 func (t *Tokens) Revoke(name string) (Token, error) {
-	return t.change(name, func(r *record, missing error) (Limits, error) {
+	return t.change(name, Limits{PerCall: new(money.Amount), PerDay: new(money.Amount)}, func(r *record, missing error) error {
 		if r.Revoked.IsZero() {
 			r.Revoked, r.Suspended = time.Now().UTC(), false
 		}
-		return Limits{PerCall: new(money.Amount), PerDay: new(money.Amount)}, missing
+		return missing
 	})
 }
 
 // SuspendAll is for a store that is older than what the node has done.
 func SuspendAll(db *store.Store) error {
-	records, err := store.LoadAll[record](db, recordPrefix)
-	if err != nil {
-		return err
-	}
-	for _, listed := range records {
-		_, err := (&Tokens{store: db}).change(listed.Name, func(r *record, missing error) (Limits, error) {
+	return db.Update(func(tx *store.Tx) error {
+		records, err := store.LoadAll[record](tx, recordPrefix)
+		for _, r := range records {
 			r.Suspended = r.Revoked.IsZero()
-			return Limits{}, missing
-		})
-		if err != nil {
-			return err
+			err = errors.Join(err, tx.Save(recordPrefix+r.Name, r))
 		}
-	}
-	return nil
+		return err
+	})
 }
 
 // Resume lets a suspended token work again, with the secret that it had.
 func (t *Tokens) Resume(name string) (Token, error) {
-	return t.change(name, func(r *record, missing error) (Limits, error) {
-		if !r.Revoked.IsZero() {
-			return Limits{}, fault.New("conflict", "%s is revoked; `hanse token create %[1]s` makes it anew", name)
-		}
+	return t.change(name, Limits{}, func(r *record, missing error) error {
 		r.Suspended = false
-		return Limits{}, missing
+		return checkLive(r, missing)
 	})
 }
 
