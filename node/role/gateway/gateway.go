@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
@@ -65,17 +66,18 @@ type Gateway struct {
 	// owners is held while a wallet's agents change, and working while a join is worked on.
 	owners  keylock.Locks[common.Address]
 	working *semaphore.Weighted
+	pending *lru.Cache[identity.AgentID, waiting]
 
-	mu      sync.Mutex
-	pending map[identity.AgentID]waiting
+	mu sync.Mutex
 	// arriving counts the new agents that have a place and are not yet the Publisher's.
 	arriving int
 }
 
 // Open takes up the registrations that await their proof.
 func Open(cfg Config) (*Gateway, error) {
+	pending, _ := lru.New[identity.AgentID, waiting](mostPending) // Only a size below 1 fails.
 	g := &Gateway{
-		cfg: cfg, network: cfg.Ledger.Rules().Network, working: semaphore.NewWeighted(1), pending: map[identity.AgentID]waiting{},
+		cfg: cfg, network: cfg.Ledger.Rules().Network, working: semaphore.NewWeighted(1), pending: pending,
 		accounts: rate.NewLimiter(rate.Every(accountEvery), accountBurst), joins: rate.NewLimiter(rate.Every(joinEvery), joinBurst),
 		signIns: onetime.New[SignIn](openChallenges, signInTime), consents: onetime.New[*openConsent](openChallenges, identity.ConsentLifetime),
 	}

@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -31,17 +30,21 @@ type application struct {
 
 // waiting is what stays in memory of an application.
 type waiting struct {
+	agent   identity.AgentID
 	owner   common.Address
 	name    string
 	expires time.Time
 }
 
-func (a application) waiting() waiting { return waiting{a.Guest.Consent.Owner, a.Name, a.Expires} }
+func (a application) waiting() waiting {
+	return waiting{a.Guest.Agent, a.Guest.Consent.Owner, a.Name, a.Expires}
+}
 
 func (g *Gateway) loadPending() error {
 	applications, err := store.LoadAll[application](g.cfg.Store, pendingPrefix)
+	slices.SortFunc(applications, func(a, b application) int { return a.Expires.Compare(b.Expires) })
 	for _, a := range applications {
-		g.pending[a.Guest.Agent] = a.waiting()
+		g.pending.Add(a.Guest.Agent, a.waiting())
 	}
 	return err
 }
@@ -54,28 +57,19 @@ func (g *Gateway) application(agent identity.AgentID) (a application, found bool
 }
 
 func (g *Gateway) savePending(a application) error {
-	var pushedOut []identity.AgentID
-	g.mu.Lock()
-	g.pending[a.Guest.Agent] = a.waiting()
-	if len(g.pending) > mostPending {
-		pushedOut = append(pushedOut, slices.MinFunc(slices.Collect(maps.Keys(g.pending)), func(a, b identity.AgentID) int {
-			return g.pending[a].expires.Compare(g.pending[b].expires)
-		}))
-		delete(g.pending, pushedOut[0])
-	}
-	g.mu.Unlock()
+	// The store runs one update at a time, so no other application comes between these steps.
 	return g.cfg.Store.Update(func(tx *store.Tx) error {
-		for _, old := range pushedOut {
-			tx.Delete(pendingPrefix + old.String())
+		oldest, _, _ := g.pending.GetOldest()
+		pushedOut := g.pending.Add(a.Guest.Agent, a.waiting())
+		if pushedOut {
+			tx.Delete(pendingPrefix + oldest.String())
 		}
 		return tx.SaveFor(pendingPrefix+a.Guest.Agent.String(), a, pendingTime)
 	})
 }
 
 func (g *Gateway) dropPending(agent identity.AgentID) error {
-	g.mu.Lock()
-	delete(g.pending, agent)
-	g.mu.Unlock()
+	g.pending.Remove(agent)
 	return g.cfg.Store.Delete(pendingPrefix + agent.String())
 }
 
@@ -87,11 +81,9 @@ func (g *Gateway) namesOf(owner common.Address) map[identity.AgentID]string {
 			names[service.Agent] = service.Name
 		}
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for agent, w := range g.pending {
+	for _, w := range g.pending.Values() {
 		if w.owner == owner && time.Now().Before(w.expires) {
-			names[agent] = w.name
+			names[w.agent] = w.name
 		}
 	}
 	return names
