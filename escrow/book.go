@@ -3,7 +3,6 @@ package escrow
 import (
 	"context"
 	"crypto/cipher"
-	"encoding/json/v2"
 	"errors"
 	"log/slog"
 	"strings"
@@ -197,21 +196,12 @@ func (b *Book) undecided(from common.Address, incoming bool) map[common.Hash]Tra
 
 // Payments visits every payment, without its signature, in no useful order. visit may return store.Stop.
 func (b *Book) Payments(visit func(Payment) error) error {
-	return b.cfg.Store.Scan(paymentPrefix, "", func(_ string, value []byte) error {
-		var p Payment
-		if err := json.Unmarshal(value, &p); err != nil {
-			return err
-		}
-		p.Transfer.Signature = nil
-		return visit(p)
-	})
+	return store.Each(b.cfg.Store, paymentPrefix, visit)
 }
 
 // Peek returns a payment without its signature, or store.ErrNotFound.
 func Peek(r store.Reader, ref Ref) (Payment, error) {
-	p, err := store.Load[Payment](r, paymentPrefix+string(ref))
-	p.Transfer.Signature = nil
-	return p, err
+	return store.Load[Payment](r, paymentPrefix+string(ref))
 }
 
 // NoteReceived tells Settled of a payment to this node that another has submitted. The Book does not keep it.

@@ -3,7 +3,6 @@ package channel
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json/v2"
 	"errors"
 	"time"
 
@@ -224,11 +223,9 @@ func (b *buyer) room(r store.Reader) (money.Amount, error) {
 func (b *buyer) Locked() (money.Amount, error) { return b.lockedIn(b.Store) }
 
 func (b *buyer) lockedIn(r store.Reader) (sum money.Amount, err error) {
-	err = r.Scan(b.boughtPrefix(), "", func(_ string, value []byte) error {
-		var record bought
-		err := json.Unmarshal(value, &record)
+	err = store.Each(r, b.boughtPrefix(), func(record bought) error {
 		sum += record.locked()
-		return err
+		return nil
 	})
 	return sum, err
 }

@@ -55,3 +55,14 @@ func Keys(r Reader, prefix string) (ends []string, err error) {
 	})
 	return ends, err
 }
+
+// Each visits the records under prefix in key order, without holding them all. visit may return Stop.
+func Each[T any](r Reader, prefix string, visit func(T) error) error {
+	return r.Scan(prefix, "", func(key string, value []byte) error {
+		record, err := decode[T](key, value)
+		if err != nil {
+			return err
+		}
+		return visit(record)
+	})
+}

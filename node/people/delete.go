@@ -2,7 +2,6 @@ package people
 
 import (
 	"context"
-	"encoding/json/v2"
 	"errors"
 	"net/http"
 	"time"
@@ -68,13 +67,11 @@ func checkTasksEnded(ctx context.Context, tasks *market.Market, account string) 
 }
 
 func (p *People) postsBy(account string) (ids []string, err error) {
-	err = p.Store.Scan(postPrefix, "", func(_ string, value []byte) error {
-		var post storedPost
-		err := json.Unmarshal(value, &post)
+	err = store.Each(p.Store, postPrefix, func(post storedPost) error {
 		if post.Author == account {
 			ids = append(ids, post.ID)
 		}
-		return err
+		return nil
 	})
 	return ids, err
 }

@@ -1,7 +1,6 @@
 package buy
 
 import (
-	"encoding/json/v2"
 	"time"
 
 	"hanse/escrow"
@@ -42,13 +41,11 @@ func (p purchase) journalize(tx *store.Tx) error {
 
 // RefundedPayments lists the payments of the direct calls whose money has come back.
 func RefundedPayments(r store.Reader) (refs []escrow.Ref, err error) {
-	err = r.Scan(purchasePrefix, "", func(_ string, value []byte) error {
-		var record purchase
-		err := json.Unmarshal(value, &record)
+	err = store.Each(r, purchasePrefix, func(record purchase) error {
 		if record.Refund == call.Refunded && record.Job == nil {
 			refs = append(refs, record.Payment.Ref)
 		}
-		return err
+		return nil
 	})
 	return refs, err
 }

@@ -2,7 +2,6 @@ package desk
 
 import (
 	"context"
-	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"time"
@@ -47,11 +46,7 @@ func (w *Worker) Docket(ctx context.Context) (d Docket, err error) {
 		d.Health.Problem = fmt.Sprintf("the Xahau ledger cannot be read: %v", err)
 	}
 	err = w.Store.View(func(r store.Reader) error {
-		return r.Scan(w.key("arrival"), "", func(_ string, value []byte) error {
-			c := Case{}
-			if err := json.Unmarshal(value, &c); err != nil {
-				return err
-			}
+		return store.Each(r, w.key("arrival"), func(c Case) error {
 			filed, err := w.docket(r, c.Cref)
 			if len(d.Jobs) == latestJobs || errors.Is(err, store.ErrNotFound) {
 				return store.Stop
