@@ -214,11 +214,7 @@ var errOddAnswer = errors.New("the channel contract's answer has the wrong form;
 // amounts reads 32-byte numbers, each stopping at money.Max.
 func amounts(data []byte) (numbers []money.Amount) {
 	for raw := range slices.Chunk(data, common.HashLength) {
-		number := new(big.Int).SetBytes(raw)
-		if number.Cmp(money.Max.Big()) > 0 {
-			number = money.Max.Big()
-		}
-		numbers = append(numbers, money.Amount(number.Uint64()))
+		numbers = append(numbers, money.FromBig(new(big.Int).SetBytes(raw)))
 	}
 	return numbers
 }

@@ -33,10 +33,7 @@ func (p gasPrice) of(gas uint64) money.Amount {
 	cost.Mul(cost, new(big.Int).SetUint64(p.wei))
 	cost.Mul(cost, p.ether.Big())
 	cost.Div(cost, big.NewInt(params.Ether))
-	if cost.Cmp(money.Max.Big()) > 0 {
-		return money.Max
-	}
-	return money.Amount(cost.Uint64())
+	return money.FromBig(cost)
 }
 
 // earning is what a claim would bring from one channel.

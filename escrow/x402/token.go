@@ -60,12 +60,7 @@ func (w *word) UnmarshalBinary(output []byte) error {
 func (w word) isTrue() bool { return w != word{} }
 
 // amount stops at money.Max, which no payment exceeds.
-func (w word) amount() money.Amount {
-	if units := common.Hash(w).Big(); units.Cmp(money.Max.Big()) < 0 {
-		return money.Amount(units.Uint64())
-	}
-	return money.Max
-}
+func (w word) amount() money.Amount { return money.FromBig(common.Hash(w).Big()) }
 
 // flag is the answer of a function that a token may lack. Anything but a plain yes is no.
 type flag bool

@@ -64,6 +64,14 @@ func (a Amount) String() string { return a.Dollars() + " USDC" }
 // Big returns the amount as contracts take it.
 func (a Amount) Big() *big.Int { return new(big.Int).SetUint64(uint64(a)) }
 
+// FromBig converts a number of atomic units that is not negative, stopping at Max.
+func FromBig(units *big.Int) Amount {
+	if units.Cmp(Max.Big()) > 0 {
+		return Max
+	}
+	return Amount(units.Uint64())
+}
+
 // Minus subtracts, stopping at zero.
 func (a Amount) Minus(b Amount) Amount { return a - min(a, b) }
 

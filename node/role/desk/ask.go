@@ -221,10 +221,7 @@ func (a *Agent) affords(ctx context.Context, price xahau.Drops, now xahau.Time) 
 func (a *Agent) inDollars(amount xahau.Drops) money.Amount {
 	cost := new(big.Int).Mul(money.Amount(amount).Big(), a.XAHPrice.Big())
 	cost.Div(cost.Add(cost, big.NewInt(int64(xahau.XAH)-1)), big.NewInt(int64(xahau.XAH)))
-	if cost.Cmp(money.Max.Big()) > 0 {
-		return money.Max
-	}
-	return money.Amount(cost.Uint64())
+	return money.FromBig(cost)
 }
 
 // awaitDecision returns when the job has ended, or the desk has refused it. A caller does not wait for ever on a
