@@ -13,6 +13,7 @@ import (
 
 	"hanse/internal/store"
 	"hanse/internal/work"
+	"hanse/ledger/identity"
 )
 
 // Config is what a Book works with.
@@ -54,7 +55,7 @@ type Book struct {
 
 // Open takes up every payment that was left unsettled.
 func Open(cfg Config) (*Book, error) {
-	b := &Book{cfg: cfg, sealer: newSealer(cfg.Secret), following: map[Ref]*follower{}}
+	b := &Book{cfg: cfg, sealer: identity.NewSealer(cfg.Secret, "hanse/stored-authorizations"), following: map[Ref]*follower{}}
 	if err := cfg.Store.Update(b.adoptLimits); err != nil {
 		return nil, err
 	}

@@ -1,10 +1,6 @@
 package escrow
 
 import (
-	"crypto/aes"
-	"crypto/cipher"
-	"crypto/hkdf"
-	"crypto/sha256"
 	"errors"
 	"time"
 
@@ -70,14 +66,6 @@ func mayReplace(old, next Payment) bool {
 type storedPayment struct {
 	Payment
 	Sealed []byte `json:"sealed,omitzero"`
-}
-
-func newSealer(secret []byte) cipher.AEAD {
-	// These fail only for a key of another size.
-	key, _ := hkdf.Key(sha256.New, secret, nil, "hanse/stored-authorizations", 32)
-	block, _ := aes.NewCipher(key)
-	sealer, _ := cipher.NewGCMWithRandomNonce(block)
-	return sealer
 }
 
 var errSealed = errors.New("a stored authorization cannot be decrypted: keys/agent.key is not the one that this node ran with")

@@ -1,6 +1,9 @@
 package identity
 
 import (
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/hkdf"
 	"crypto/sha256"
 	"strconv"
 )
@@ -13,4 +16,13 @@ func Digest(parts ...string) Hash {
 		text = append(append(text, ':'), part...)
 	}
 	return sha256.Sum256(text)
+}
+
+// NewSealer encrypts under a key that is derived for one purpose. It chooses each nonce itself, so pass it none.
+func NewSealer(secret []byte, purpose string) cipher.AEAD {
+	// These fail only for a key of another size.
+	key, _ := hkdf.Key(sha256.New, secret, nil, purpose, 32)
+	block, _ := aes.NewCipher(key)
+	sealer, _ := cipher.NewGCMWithRandomNonce(block)
+	return sealer
 }

@@ -142,12 +142,12 @@ func (w *Watch) nextNote() []byte {
 			w.told, w.commits = next, w.cfg.Store.Commits()
 		}
 	}
-	return w.sealer.seal(w.run, note{Started: w.started.UnixMilli(), Sent: time.Now().UnixMilli(), Stamp: w.told.Stamp, Place: w.place})
+	return w.seal(note{Started: w.started.UnixMilli(), Sent: time.Now().UnixMilli(), Stamp: w.told.Stamp, Place: w.place})
 }
 
 // consider reads one note that a peer returned. before is what this run had told until now.
 func (w *Watch) consider(seen sighting, before progress) {
-	from, n, ok := w.sealer.open(seen.Sealed)
+	from, n, ok := w.open(seen.Sealed)
 	if !ok {
 		return
 	}

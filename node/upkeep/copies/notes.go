@@ -2,11 +2,6 @@ package copies
 
 import (
 	"context"
-	"crypto/cipher"
-	"crypto/ed25519"
-	"crypto/hkdf"
-	"crypto/rand"
-	"crypto/sha256"
 	"encoding/json/v2"
 	"io"
 	"slices"
@@ -17,7 +12,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
-	"golang.org/x/crypto/chacha20poly1305"
 
 	"hanse/ledger/identity"
 )
@@ -47,30 +41,16 @@ type note struct {
 // run tells one start of a node from its others. It comes before each sealed note.
 type run [runSize]byte
 
-type sealer struct{ cipher.AEAD }
-
-func newSealer(key ed25519.PrivateKey) (sealer, error) {
-	secret, err := hkdf.Key(sha256.New, key.Seed(), nil, "hanse/run-notes", chacha20poly1305.KeySize)
-	if err != nil {
-		return sealer{}, err
-	}
-	aead, err := chacha20poly1305.NewX(secret)
-	return sealer{aead}, err
-}
-
-func (s sealer) seal(r run, n note) []byte {
+func (w *Watch) seal(n note) []byte {
 	plain, _ := json.Marshal(n) // It is numbers and valid text.
-	nonce := make([]byte, s.NonceSize())
-	_, _ = rand.Read(nonce) // It never fails.
-	return s.Seal(slices.Concat(r[:], nonce), nonce, plain, r[:])
+	return slices.Concat(w.run[:], w.sealer.Seal(nil, nil, plain, w.run[:]))
 }
 
-func (s sealer) open(sealed []byte) (r run, n note, ok bool) {
-	start := runSize + s.NonceSize()
-	if len(sealed) < start {
+func (w *Watch) open(sealed []byte) (r run, n note, ok bool) {
+	if len(sealed) < runSize {
 		return r, n, false
 	}
-	plain, err := s.Open(nil, sealed[runSize:start], sealed[start:], sealed[:runSize])
+	plain, err := w.sealer.Open(nil, nil, sealed[runSize:], sealed[:runSize])
 	return run(sealed), n, err == nil && json.Unmarshal(plain, &n) == nil
 }
 

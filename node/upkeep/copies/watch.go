@@ -8,6 +8,7 @@ package copies
 import (
 	"cmp"
 	"context"
+	"crypto/cipher"
 	"crypto/ed25519"
 	"crypto/rand"
 	"fmt"
@@ -29,6 +30,7 @@ import (
 	"hanse/internal/store"
 	"hanse/internal/work"
 	"hanse/ledger"
+	"hanse/ledger/identity"
 )
 
 const (
@@ -59,7 +61,7 @@ type Config struct {
 type Watch struct {
 	cfg      Config
 	protocol protocol.ID
-	sealer   sealer
+	sealer   cipher.AEAD
 	run      run
 	started  time.Time
 	place    string
@@ -102,12 +104,10 @@ func New(cfg Config) (*Watch, error) {
 	w := &Watch{
 		cfg: cfg, protocol: Protocol(cfg.Ledger.Rules().Network), started: time.Now(), place: placeOf(cfg.Folder),
 		signing: make(chan struct{}, 1), changed: make(chan struct{}), asked: map[peer.ID]bool{},
+		sealer: identity.NewSealer(cfg.Key.Seed(), "hanse/run-notes"),
 	}
 	_, _ = rand.Read(w.run[:]) // It never fails.
 	var err error
-	if w.sealer, err = newSealer(cfg.Key); err != nil {
-		return nil, err
-	}
 	if w.known, err = loadProgress(cfg.Store); err != nil {
 		return nil, err
 	}
