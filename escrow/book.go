@@ -55,6 +55,9 @@ type Book struct {
 
 // Open takes up every payment that was left unsettled.
 func Open(cfg Config) (*Book, error) {
+	if cfg.Confirm == nil {
+		cfg.Confirm = func(context.Context) error { return nil }
+	}
 	b := &Book{cfg: cfg, sealer: identity.NewSealer(cfg.Secret, "hanse/stored-authorizations"), following: map[Ref]*follower{}}
 	if err := cfg.Store.Update(b.adoptLimits); err != nil {
 		return nil, err

@@ -133,24 +133,18 @@ func (b *Book) Recover(wallet common.Address, complete time.Time) error {
 func (b *Book) startRecovery() error {
 	b.reader.expired.shut()
 	b.reader.caughtUp.shut()
-	err := b.cfg.Store.Scan(recoveredPrefix, "", func(string, []byte) error {
-		b.reader.everRan.Store(true)
-		return store.Stop
-	})
-	if err != nil {
+	recovered, recoveredErr := store.Keys(b.cfg.Store, recoveredPrefix)
+	due, dueErr := anyStored(b.cfg.Store, recoveryKey)
+	if err := errors.Join(recoveredErr, dueErr); err != nil {
 		return err
 	}
-	_, err = b.cfg.Store.Get(recoveryKey)
-	if errors.Is(err, store.ErrNotFound) || err == nil && b.cfg.Rail == nil {
+	b.reader.everRan.Store(due || len(recovered) > 0)
+	if !due || b.cfg.Rail == nil {
 		b.reader.expired.open()
 		b.reader.caughtUp.open()
 		return nil
 	}
-	if err != nil {
-		return err
-	}
 	b.cfg.Log.Info("reading what the wallet paid since the backup; purchases wait for that")
-	b.reader.everRan.Store(true)
 	b.reader.reading.Wake(recoveryKey)
 	return nil
 }
@@ -251,16 +245,9 @@ var errRecovering = fault.New("recovering",
 var errLostSignatures = fault.New(errRecovering.Code,
 	"this node was restored from a backup, and buys nothing until what it signed before has expired, which takes payments.sign_for; try again shortly")
 
-func (b *Book) confirm() error {
-	if b.cfg.Confirm == nil {
-		return nil
-	}
-	return b.cfg.Confirm(b.ctx)
-}
-
 // AwaitRecovery comes before any new signature of the wallet's that a lost state may already have made.
 func (b *Book) AwaitRecovery() error {
-	if err := b.confirm(); err != nil {
+	if err := b.cfg.Confirm(b.ctx); err != nil {
 		return err
 	}
 	return b.reader.caughtUp.await(b.ctx, recoveryWait, errRecovering)
@@ -313,7 +300,7 @@ func (b *Book) unusedAt(p Payment) (uint64, error) {
 	if p.Kind == Income {
 		return p.Since, nil
 	}
-	_ = b.confirm() // Whichever copy sends a payout, its nonce lets it through once.
+	_ = b.cfg.Confirm(b.ctx) // Whichever copy sends a payout, its nonce lets it through once.
 	if err := b.reader.caughtUp.await(b.ctx, noLimit, work.ErrClosed); err != nil {
 		return 0, err
 	}

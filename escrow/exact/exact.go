@@ -4,6 +4,7 @@ package exact
 
 import (
 	"context"
+	"sync"
 
 	"github.com/ethereum/go-ethereum/common"
 
@@ -15,10 +16,13 @@ import (
 
 // Scheme suits any call. It keeps each charge as a payment in the Book.
 type Scheme struct {
-	wallet   *wallet.Wallet
-	least    func(context.Context) money.Amount
-	claim    Claim
-	promises promises
+	wallet *wallet.Wallet
+	least  func(context.Context) money.Amount
+	claim  Claim
+
+	mu sync.Mutex
+	// promises are by payer.
+	promises map[common.Address][]*promise
 }
 
 // Claim reports whether this node is the first of those that sell for a wallet to be given a payment.
@@ -27,7 +31,7 @@ type Claim func(ctx context.Context, wallet common.Address, payment string) bool
 // New returns the scheme of a wallet. Without a chain, it only reads earlier charges. It takes no payment
 // below least, which another scheme can take without loss.
 func New(w *wallet.Wallet, least func(context.Context) money.Amount, claim Claim) *Scheme {
-	return &Scheme{wallet: w, least: least, claim: claim, promises: promises{byPayer: map[common.Address]*payerPromises{}}}
+	return &Scheme{wallet: w, least: least, claim: claim, promises: map[common.Address][]*promise{}}
 }
 
 // Name implements escrow.Scheme.

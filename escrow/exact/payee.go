@@ -54,8 +54,9 @@ func (s *Scheme) Accept(ctx context.Context, p escrow.Proof, record func(*store.
 		return errTooSmall
 	}
 	transfer := p.Signed.(escrow.Transfer)
-	promise := s.promises.begin(transfer)
-	defer promise.end()
+	promise := &promise{Transfer: transfer}
+	s.begin(promise)
+	defer s.end(promise)
 	since, err := s.verify(ctx, promise)
 	if err != nil {
 		return refusalFor(err)
@@ -68,24 +69,63 @@ func (s *Scheme) Accept(ctx context.Context, p escrow.Proof, record func(*store.
 	return s.wallet.Book.Record(payment, func(tx *store.Tx) error { return record(tx, p.Charge) })
 }
 
+// promise is a transfer that is being accepted, and so may not be in the Book yet. The Scheme's mu guards its flags.
+type promise struct {
+	escrow.Transfer
+	// overtaken says that another of the payer's has been accepted meanwhile, which may have landed after
+	// the balance was read.
+	verified, overtaken bool
+}
+
+func (s *Scheme) begin(p *promise) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.promises[p.From] = append(s.promises[p.From], p)
+}
+
+// noteVerified returns the payer's verified transfers, with this one.
+func (s *Scheme) noteVerified(p *promise) (verified []escrow.Transfer, overtaken bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p.verified = true
+	for _, other := range s.promises[p.From] {
+		if other.verified {
+			verified = append(verified, other.Transfer)
+		}
+	}
+	return verified, p.overtaken
+}
+
+func (s *Scheme) end(p *promise) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	others := slices.DeleteFunc(s.promises[p.From], func(other *promise) bool { return other == p })
+	for _, other := range others {
+		other.overtaken = true
+	}
+	s.promises[p.From] = others
+	if len(others) == 0 {
+		delete(s.promises, p.From)
+	}
+}
+
 // verify also makes sure that one balance is not promised to several calls.
-func (s *Scheme) verify(ctx context.Context, p promise) (since uint64, err error) {
-	payer := p.transfer.From
+func (s *Scheme) verify(ctx context.Context, p *promise) (since uint64, err error) {
 	// These may land after Verify has read the balance.
-	hadOthers := len(s.wallet.Book.Incoming(payer)) > 0
-	since, err = s.wallet.Rail.Verify(ctx, p.transfer)
+	hadOthers := len(s.wallet.Book.Incoming(p.From)) > 0
+	since, err = s.wallet.Rail.Verify(ctx, p.Transfer)
 	if err != nil {
 		return 0, err
 	}
-	verified, overtaken := p.verified()
-	promised := s.wallet.Book.Incoming(payer)
+	verified, overtaken := s.noteVerified(p)
+	promised := s.wallet.Book.Incoming(p.From)
 	for _, transfer := range verified {
 		promised[transfer.Nonce] = transfer
 	}
 	if len(promised) == 1 && !hadOthers && !overtaken {
 		return since, nil
 	}
-	covered, err := s.wallet.Rail.Covers(ctx, payer, slices.Collect(maps.Values(promised)))
+	covered, err := s.wallet.Rail.Covers(ctx, p.From, slices.Collect(maps.Values(promised)))
 	if err == nil && !covered {
 		err = &escrow.Refusal{Reason: escrow.ReasonInsufficientBalance, Detail: "the payer's balance is promised to its other calls"}
 	}
