@@ -67,8 +67,8 @@ func (n *Node) openDesk(context.Context) error {
 		return err
 	}
 	n.desk.agent, err = desk.OpenAgent(desk.AgentConfig{
-		Directory: desk.Directory{Site: site, Catalog: n.catalog, Network: n.network.ID},
-		Key:       key, MaxFee: settings.MaxFee.Drops, XAHPrice: settings.Price.Amount,
+		Site: site, Catalog: n.catalog, Network: n.network.ID,
+		Key: key, MaxFee: settings.MaxFee.Drops, XAHPrice: settings.Price.Amount,
 	})
 	if err != nil {
 		return err

@@ -19,13 +19,17 @@ import (
 	"hanse/internal/money"
 	"hanse/internal/store"
 	"hanse/internal/work"
+	"hanse/ledger/identity"
+	"hanse/node/catalog"
 )
 
 // AgentConfig is what an Agent works with.
 type AgentConfig struct {
-	Directory
-	Key    *xahau.Key
-	MaxFee xahau.Drops
+	Site
+	Catalog catalog.Catalog
+	Network identity.NetworkID
+	Key     *xahau.Key
+	MaxFee  xahau.Drops
 	// XAHPrice turns a job's price and each fee into the dollars that the node's budget counts.
 	XAHPrice money.Amount
 }

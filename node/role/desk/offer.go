@@ -12,7 +12,6 @@ import (
 
 	"hanse/escrow/toploc/hub"
 	"hanse/escrow/xahau"
-	"hanse/ledger/identity"
 	"hanse/node/catalog"
 )
 
@@ -55,24 +54,17 @@ func (o Offer) Manifest(operator string) ([]byte, error) {
 	}, json.Deterministic(true), jsontext.WithIndent("  "))
 }
 
-// Directory finds the providers that work through one desk.
-type Directory struct {
-	Site
-	Catalog catalog.Catalog
-	Network identity.NetworkID
-}
-
 // Offers returns the live offers, the best-scored first and then the cheapest.
-func (d Directory) Offers(ctx context.Context) ([]Offer, error) {
-	listed, err := d.Catalog.Search(ctx, catalog.Query{Capability: Capability})
+func (a *Agent) Offers(ctx context.Context) ([]Offer, error) {
+	listed, err := a.Catalog.Search(ctx, catalog.Query{Capability: Capability})
 	var offers []Offer
 	for _, listing := range listed {
 		var manifest struct {
 			Offer Offer `json:"xahau_desk"`
 		}
 		o := &manifest.Offer
-		if json.Unmarshal(listing.Manifest.Raw, &manifest) == nil && o.Desk == d.Desk.Account() && o.Network == d.Ledger.NetworkID() &&
-			o.Card.Names(d.Network, o.Provider) && o.Card.Agent == listing.Agent {
+		if json.Unmarshal(listing.Manifest.Raw, &manifest) == nil && o.Desk == a.Desk.Account() && o.Network == a.Ledger.NetworkID() &&
+			o.Card.Names(a.Network, o.Provider) && o.Card.Agent == listing.Agent {
 			o.Score = listing.Score
 			offers = append(offers, *o)
 		}

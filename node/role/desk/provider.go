@@ -16,6 +16,7 @@ import (
 	"hanse/escrow/xahau"
 	"hanse/escrow/xahau/hook"
 	"hanse/internal/store"
+	"hanse/internal/work"
 )
 
 const (
@@ -62,29 +63,19 @@ func (p *Provider) Run(ctx context.Context) {
 	p.polls, p.proving = rate.NewLimiter(pollsPerSecond, pollsPerSecond), semaphore.NewWeighted(1)
 	p.followed = map[xahau.Hash]*followedJob{}
 	defer p.jobs.Wait()
-	var reported string
-	report := func(message string, err error) {
-		if ctx.Err() == nil && err.Error() != reported {
-			p.Log.Warn(message, "error", err)
-			reported = err.Error()
-		}
+	if p.retry(ctx, "start", time.Minute, p.prepare) == nil {
+		p.Log.Info("providing inference", "account", p.Key.Account, "desk", p.Desk, "price", p.Offer.Price)
+		_ = p.retry(ctx, "watch for jobs", 5*time.Second, p.watch) // It ends only with ctx.
 	}
-	for backoff := retryUpTo(time.Minute); ; {
-		err := p.prepare(ctx)
-		if err == nil {
-			break
-		}
-		report("cannot provide inference yet", err)
-		if backoff.Wait(ctx) != nil {
-			return
-		}
-	}
-	p.Log.Info("providing inference", "account", p.Key.Account, "desk", p.Desk, "price", p.Offer.Price)
-	for backoff := retryUpTo(5 * time.Second); backoff.Wait(ctx) == nil; {
-		if err := p.watch(ctx); !errors.Is(err, context.Canceled) {
-			report("lost sight of the desk's jobs", err)
-		}
-	}
+}
+
+// retry repeats a step until it succeeds, and lists it as stuck while it fails.
+func (p *Provider) retry(ctx context.Context, name string, longest time.Duration, step func(context.Context) error) error {
+	options := work.Options{Kind: "desk provider", Backoff: *retryUpTo(longest), Log: p.Log, Monitor: p.Monitor}
+	steps := work.New(options, func(ctx context.Context, _ string) error { return step(ctx) })
+	defer steps.Close()
+	steps.Start(name)
+	return steps.Wait(ctx, name)
 }
 
 func (p *Provider) prepare(ctx context.Context) error {
@@ -134,11 +125,16 @@ func (p *Provider) watch(ctx context.Context) error {
 			p.take(ctx, cref, job.Agent)
 		}
 	}
-	return p.Ledger.Follow(watching, p.Desk.Account(), latest.Index, func(tx *xahau.Transaction) {
+	work.Report(ctx, nil)
+	err = p.Ledger.Follow(watching, p.Desk.Account(), latest.Index, func(tx *xahau.Transaction) {
 		if cref, ok := p.Desk.Opened(tx, p.Key.Account); ok {
 			p.take(ctx, cref, tx.Account)
 		}
 	})
+	if errors.Is(err, context.Canceled) {
+		return work.ErrNotYet
+	}
+	return err
 }
 
 func (p *Provider) take(ctx context.Context, cref xahau.Hash, opener xahau.Account) {
