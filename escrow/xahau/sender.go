@@ -122,12 +122,7 @@ func (s *Sender) keep(key string, a attempt) error {
 }
 
 // Forget frees the name of a transaction that was validated and failed, so that it can be tried anew.
-func (s *Sender) Forget(name string) error {
-	return s.store.Update(func(w *store.Tx) error {
-		w.Delete(s.key(name))
-		return nil
-	})
-}
+func (s *Sender) Forget(name string) error { return s.store.Delete(s.key(name)) }
 
 func (s *Sender) key(name string) string {
 	return fmt.Sprintf("xahau/sent/%d/%s/%s", s.client.networkID, s.Account, name)
@@ -141,7 +136,7 @@ func (s *Sender) launch(ctx context.Context, key string, tx Object, try int) (a 
 	defer s.signing.Release(1)
 	a, sequence, err := s.sign(ctx, tx, try)
 	if err == nil {
-		err = s.store.Update(func(w *store.Tx) error { return w.Save(key, a) })
+		err = s.store.Save(key, a)
 	}
 	if err != nil {
 		return a, "", notSent{err}

@@ -158,9 +158,6 @@ func TimeOf(t time.Time) Time { return Time(t.Unix() - epoch) }
 // UTC converts from the ledger's count.
 func (t Time) UTC() time.Time { return time.Unix(int64(t)+epoch, 0).UTC() }
 
-// Add moves the time by whole seconds.
-func (t Time) Add(d time.Duration) Time { return TimeOf(t.UTC().Add(d)) }
-
 // Sub is t minus other.
 func (t Time) Sub(other Time) time.Duration { return t.UTC().Sub(other.UTC()) }
 

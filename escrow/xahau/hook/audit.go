@@ -40,11 +40,9 @@ func (d Desk) Audit(ctx context.Context, c *xahau.Client) (Books, error) {
 	} else if err != nil {
 		return Books{}, err
 	}
-	switch why, err := d.checkHook(ctx, c, latest.Index); {
+	switch err := d.CheckHook(ctx, c, latest.Index); {
 	case err != nil:
 		return Books{}, err
-	case why != "":
-		return unsafe(why)
 	case root.Flags&xahau.FlagDisableMaster == 0:
 		return unsafe("its master key still works")
 	case root.RegularKey != xahau.BlackHole:
@@ -71,41 +69,33 @@ func (d Desk) Audit(ctx context.Context, c *xahau.Client) (Books, error) {
 	return books, nil
 }
 
-// CheckHook is the part of the audit that can be made while the desk's key still works. Whoever first
-// installs some code chooses its default settings, for every later account too.
-func (d Desk) CheckHook(ctx context.Context, c *xahau.Client) error {
-	why, err := d.checkHook(ctx, c, xahau.Newest)
-	if why != "" {
-		return d.unsafe(why)
-	}
-	return err
-}
-
 func (d Desk) unsafe(why string) error {
 	return fault.New(Unsafe, "the desk %s is not safe to use: %s", d, why)
 }
 
-func (d Desk) checkHook(ctx context.Context, c *xahau.Client, ledger uint32) (why string, err error) {
+// CheckHook is the part of the audit that can be made while the desk's key still works. Whoever first
+// installs some code chooses its default settings, for every later account too.
+func (d Desk) CheckHook(ctx context.Context, c *xahau.Client, ledger uint32) error {
 	list, err := xahau.Entry[struct{ Hooks []struct{ Hook installed } }](ctx, c, xahau.HooksIndex(d.Account()), ledger)
 	if errors.Is(err, xahau.ErrNoEntry) {
-		return "it has no hook", nil
+		return d.unsafe("it has no hook")
 	} else if err != nil {
-		return "", err
+		return err
 	}
 	if len(list.Hooks) != 1 || list.Hooks[0].Hook.HookHash != Hash {
-		return "its hook is not " + Hash.String() + " alone", nil
+		return d.unsafe("its hook is not " + Hash.String() + " alone")
 	}
 	own := list.Hooks[0].Hook
 	shared, err := xahau.Entry[installed](ctx, c, xahau.DefinitionIndex(Hash), ledger)
 	if err != nil {
-		return "", err
+		return err
 	}
 	none := new(xahau.Hash)
 	if *cmp.Or(own.HookOn, shared.HookOn, none) != FiresOn || *cmp.Or(own.HookNamespace, shared.HookNamespace, none) != Namespace ||
 		own.restricted() || shared.restricted() {
-		return "its hook is installed with other settings", nil
+		return d.unsafe("its hook is installed with other settings")
 	}
-	return "", nil
+	return nil
 }
 
 // FeeBalance is what the desk holds beyond its reserve and its debts.

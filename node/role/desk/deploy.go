@@ -52,7 +52,7 @@ func (d Deployment) Run(ctx context.Context) error {
 		if step.Name != hook.InstallStep {
 			continue
 		}
-		if err := hook.Desk(d.Desk.Account).CheckHook(ctx, d.Ledger); err != nil {
+		if err := hook.Desk(d.Desk.Account).CheckHook(ctx, d.Ledger, xahau.Newest); err != nil {
 			return fmt.Errorf("%w; the desk's key was left working", err)
 		}
 	}
