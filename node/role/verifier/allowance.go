@@ -6,7 +6,6 @@ import (
 
 	"hanse/internal/money"
 	"hanse/internal/store"
-	"hanse/ledger/identity"
 )
 
 const spentPrefix = "verifier-spent/"
@@ -17,26 +16,29 @@ func spentOn(r store.Reader, now time.Time) (money.Amount, error) {
 	return store.OrZero(store.Load[money.Amount](r, dayKey(now)))
 }
 
-// allow counts a price against the day's budget before anything is signed, and never gives it back.
+// reserve counts the price against the day's budget before anything is signed, and never gives it back.
 // It pays each agent once a day at most.
-func allow(s *store.Store, budget money.Amount, agent identity.AgentID, price money.Amount, now time.Time) (allowed bool, err error) {
+func (p *probe) reserve() (allowed bool) {
 	const kept = 7 * 24 * time.Hour
-	day := dayKey(now)
-	paid := day + "/" + agent.String()
-	err = s.Update(func(tx *store.Tx) error {
+	now, price := time.Now(), p.capability.Price
+	if price > p.Budget {
+		return false
+	}
+	paid := dayKey(now) + "/" + p.listing.Agent.String()
+	err := p.Store.Update(func(tx *store.Tx) error {
 		if _, err := tx.Get(paid); !errors.Is(err, store.ErrNotFound) {
 			return err
 		}
 		spent, err := spentOn(tx, now)
-		if err != nil {
+		if err != nil || price > p.Budget.Minus(spent) {
 			return err
 		}
-		allowed = price <= budget.Minus(spent)
-		if !allowed {
-			return nil
-		}
+		allowed = true
 		tx.SetFor(paid, []byte{}, kept)
-		return tx.SaveFor(day, spent+price, kept)
+		return tx.SaveFor(dayKey(now), spent+price, kept)
 	})
-	return allowed, err
+	if err != nil {
+		p.Log.Warn("cannot count the verifier's spending", "error", err)
+	}
+	return allowed && err == nil
 }

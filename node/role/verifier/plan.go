@@ -2,7 +2,6 @@ package verifier
 
 import (
 	"math/rand/v2"
-	"time"
 
 	"hanse/dht/manifest"
 	"hanse/dht/manifest/sample"
@@ -54,16 +53,4 @@ func (p *probe) plan() (_ Check, notRun string) {
 		return AskedPrice, overBudget
 	}
 	return Ran, ""
-}
-
-// reserve takes the price from the day's budget, if there is room.
-func (p *probe) reserve() bool {
-	if p.capability.Price > p.Budget {
-		return false
-	}
-	allowed, err := allow(p.Store, p.Budget, p.listing.Agent, p.capability.Price, time.Now())
-	if err != nil {
-		p.Log.Warn("cannot count the verifier's spending", "error", err)
-	}
-	return allowed && err == nil
 }

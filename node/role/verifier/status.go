@@ -3,10 +3,7 @@ package verifier
 import (
 	"maps"
 	"slices"
-	"sync"
 	"time"
-
-	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"hanse/internal/money"
 	"hanse/ledger/identity"
@@ -66,32 +63,17 @@ type Status struct {
 	Recent []Visit `json:"recent"`
 }
 
-// journal keeps the visits.
-type journal struct {
-	since time.Time
-
-	mu     sync.Mutex
-	counts Counts
-	notRun map[string]int
-	latest *simplelru.LRU[identity.AgentID, Visit]
-}
-
-func newJournal() *journal {
-	latest, _ := simplelru.NewLRU[identity.AgentID, Visit](maxRecent, nil) // Only a size below 1 fails.
-	return &journal{since: time.Now().UTC(), notRun: map[string]int{}, latest: latest}
-}
-
-// add reports whether the visit went otherwise than the one before it.
-func (j *journal) add(v Visit) (news bool) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.counts.add(v)
-	if v.NotRun != "" {
-		j.notRun[v.NotRun]++
+// count reports whether the visit went otherwise than the one before it.
+func (v *Verifier) count(visit Visit) (news bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.totals.add(visit)
+	if visit.NotRun != "" {
+		v.totals.NotRun[visit.NotRun]++
 	}
-	before, known := j.latest.Peek(v.Agent)
-	j.latest.Add(v.Agent, v)
-	return !known || before.Check != v.Check || before.Result != v.Result || before.Code != v.Code
+	before, known := v.latest.Peek(visit.Agent)
+	v.latest.Add(visit.Agent, visit)
+	return !known || before.Check != visit.Check || before.Result != visit.Result || before.Code != visit.Code
 }
 
 func (c *Counts) add(v Visit) {
@@ -113,24 +95,21 @@ func (c *Counts) add(v Visit) {
 }
 
 // Status says whom the verifier has probed or skipped, and what it has spent.
-func (v *Verifier) Status() (Status, error) {
-	spent, err := spentOn(v.Store, time.Now())
-	if err != nil {
-		return Status{}, err
-	}
-	j := v.journal
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	recent := j.latest.Values()
-	slices.Reverse(recent)
-	return Status{Since: j.since, Counts: j.counts, NotRun: maps.Clone(j.notRun), Budget: v.Budget, Spent: spent, Recent: recent}, nil
+func (v *Verifier) Status() (status Status, err error) {
+	v.mu.Lock()
+	status = v.totals
+	status.NotRun, status.Recent = maps.Clone(status.NotRun), v.latest.Values()
+	v.mu.Unlock()
+	slices.Reverse(status.Recent)
+	status.Spent, err = spentOn(v.Store, time.Now())
+	return status, err
 }
 
 // note keeps a visit, and logs it if it tells the operator something new.
 func (v *Verifier) note(visit Visit) {
 	visit.Time = time.Now().UTC()
 	log := v.Log.Debug
-	if v.journal.add(visit) && visit.Check != Skipped {
+	if v.count(visit) && visit.Check != Skipped {
 		log = v.Log.Info
 	}
 	log("the verifier visited an agent", "agent", visit.Agent, "capability", visit.Capability,

@@ -48,14 +48,20 @@ type Config struct {
 type Verifier struct {
 	Config
 	// due holds when each agent may next be probed.
-	due     *lru.Cache[identity.AgentID, time.Time]
-	journal *journal
+	due *lru.Cache[identity.AgentID, time.Time]
+
+	mu sync.Mutex
+	// totals lacks Spent and Recent.
+	totals Status
+	latest *lru.Cache[identity.AgentID, Visit]
 }
 
 // New makes a Verifier. Run must follow.
 func New(config Config) *Verifier {
-	due, _ := lru.New[identity.AgentID, time.Time](64 << 10) // Only a size below 1 fails.
-	return &Verifier{config, due, newJournal()}
+	v := &Verifier{Config: config, totals: Status{Since: time.Now().UTC(), NotRun: map[string]int{}, Budget: config.Budget}}
+	v.due, _ = lru.New[identity.AgentID, time.Time](64 << 10) // These fail only for a size below 1.
+	v.latest, _ = lru.New[identity.AgentID, Visit](maxRecent)
+	return v
 }
 
 // Run probes until ctx ends.
