@@ -57,25 +57,18 @@ type recovery struct {
 	Next uint64 `json:"next,omitzero"`
 }
 
-// NoteRestore tells the next Book that the wallet may have paid more since a backup of s was made.
-func NoteRestore(s *store.Store, wallet common.Address, backedUp time.Time) error {
-	return noteRecovery(s, wallet, backedUp, time.Now())
-}
-
-// NoteMove is NoteRestore for a backup that was made as its node retired.
-func NoteMove(s *store.Store, wallet common.Address, backedUp time.Time) error {
-	return noteRecovery(s, wallet, backedUp, time.Time{})
-}
-
-func noteRecovery(s *store.Store, wallet common.Address, backedUp, lost time.Time) error {
+// NoteRestore tells the next Book that the wallet may have paid more since a backup of s was made. moved says
+// that the backup was made as its node retired.
+func NoteRestore(s *store.Store, wallet common.Address, backedUp time.Time, moved bool) error {
 	return s.Update(func(tx *store.Tx) error {
 		r, err := store.Load[recovery](tx, recoveryKey)
 		if errors.Is(err, store.ErrNotFound) {
 			r, err = recovery{Wallet: wallet, Since: backedUp.Add(-clockMargin)}, nil
 		}
-		r.Until = time.Now().Add(longestSignature)
-		if lost.After(r.Lost) {
-			r.Lost = lost
+		now := time.Now()
+		r.Until = now.Add(longestSignature)
+		if !moved && now.After(r.Lost) {
+			r.Lost = now
 		}
 		return errors.Join(err, tx.Save(recoveryKey, r))
 	})
@@ -127,7 +120,7 @@ func (g *gate) await(ctx context.Context, limit time.Duration, refusal error) er
 func (b *Book) Recover(wallet common.Address, complete time.Time) error {
 	b.reader.mu.Lock()
 	defer b.reader.mu.Unlock()
-	return errors.Join(NoteRestore(b.cfg.Store, wallet, complete), b.startRecovery())
+	return errors.Join(NoteRestore(b.cfg.Store, wallet, complete, false), b.startRecovery())
 }
 
 func (b *Book) startRecovery() error {

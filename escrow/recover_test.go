@@ -52,7 +52,7 @@ func TestARestoredBookPaysNothingUntilItKnowsWhatWasPaid(t *testing.T) {
 		require.NoError(t, f.Record(payment(Spending, 1, money.USD), nil))
 		past := &scriptedPast{scriptedRail: f.rail}
 		f.cfg.Rail = past
-		require.NoError(t, NoteRestore(f.cfg.Store, common.Address{}, time.Now()))
+		require.NoError(t, NoteRestore(f.cfg.Store, common.Address{}, time.Now(), false))
 		f.restart()
 
 		require.NoError(t, f.Record(payment(Payout, 2, money.USD), nil))
@@ -85,12 +85,12 @@ func TestAnIDCountsAsUnpaidOnlyOnceLostSignaturesHaveExpired(t *testing.T) {
 			_, err := f.Recovered(common.Address{}, []byte{nonce})
 			return err
 		}
-		require.NoError(t, NoteMove(f.cfg.Store, common.Address{}, time.Now()))
+		require.NoError(t, NoteRestore(f.cfg.Store, common.Address{}, time.Now(), true))
 		f.restart()
 		require.ErrorIs(t, find(1), store.ErrNotFound, "a move loses no signature")
 
 		restored := time.Now()
-		require.NoError(t, NoteRestore(f.cfg.Store, common.Address{}, restored))
+		require.NoError(t, NoteRestore(f.cfg.Store, common.Address{}, restored, false))
 		f.restart()
 		require.True(t, fault.Is(find(1), "recovering"))
 		past.land(1, 0)
@@ -129,7 +129,7 @@ func TestAReadingThatFailsIsListedAndOneFromBeforeARestoreOpensNothing(t *testin
 	withBook(t, func(t *testing.T, f *fixture) {
 		past := &heldPast{scriptedPast: scriptedPast{scriptedRail: f.rail}, answers: make(chan error)}
 		f.cfg.Rail, f.cfg.Monitor = past, new(work.Monitor)
-		require.NoError(t, NoteRestore(f.cfg.Store, common.Address{}, time.Now()))
+		require.NoError(t, NoteRestore(f.cfg.Store, common.Address{}, time.Now(), false))
 		f.restart()
 
 		past.answers <- errors.New("the RPC is down")

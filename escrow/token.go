@@ -11,6 +11,21 @@ import (
 	"hanse/internal/money"
 )
 
+// Rail moves transfers on one chain and token. It is safe for concurrent use.
+type Rail interface {
+	// Submit hands a transfer to the facilitator. Calling it again, also after a restart, sends
+	// nothing twice. Neither success nor failure says anything about the outcome.
+	Submit(ctx context.Context, t Transfer) error
+	// Await blocks until the outcome is final at the required depth, whoever submitted the
+	// transfer. The nonce was unused at block since. Await rides out RPC failures and
+	// reorganisations, and fails only when ctx ends, or with ErrUntraced.
+	Await(ctx context.Context, t Transfer, since uint64) (Outcome, error)
+	// BlockBefore returns the height of the last block older than t, or zero.
+	BlockBefore(ctx context.Context, t time.Time) (uint64, error)
+	// PaidBy reads the authorizations that a payer used, from a block on, as far as one query goes.
+	PaidBy(ctx context.Context, payer common.Address, first uint64) (Stretch, error)
+}
+
 // Token is the payment chain's token as bounties use it. They are paid in whole transfers, which the Book
 // then sees to their end. It is safe for concurrent use.
 type Token interface {
@@ -59,6 +74,9 @@ var (
 	// ErrNotShown means that the RPC has shown no event that spends a nonce, where one was looked for.
 	// It may lag, or have pruned those blocks, so this proves nothing.
 	ErrNotShown = errors.New("the RPC has not shown how the authorization was used")
+	// ErrUntraced means that an authorization is over and its nonce is spent, but that the RPC does not
+	// show on what. It has pruned those blocks, or the nonce was spent long before the payment was recorded.
+	ErrUntraced = errors.New("the payment's nonce is spent, and the RPC does not show on what")
 	// ErrPaused means that USDC's issuer has stopped all transfers.
 	ErrPaused = errors.New("the token's issuer has paused it, so no payment can move")
 	// ErrBlacklisted means that USDC's issuer has frozen a wallet. Its balance still shows.

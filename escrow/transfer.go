@@ -2,8 +2,6 @@
 package escrow
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -58,23 +56,4 @@ type Outcome struct {
 	Block       uint64      `json:"block,omitzero"`
 	// Time is the deciding block's.
 	Time time.Time `json:"time,omitzero"`
-}
-
-// ErrUntraced means that an authorization is over and its nonce is spent, but that the RPC does not
-// show on what. It has pruned those blocks, or the nonce was spent long before the payment was recorded.
-var ErrUntraced = errors.New("the payment's nonce is spent, and the RPC does not show on what")
-
-// Rail moves transfers on one chain and token. It is safe for concurrent use.
-type Rail interface {
-	// Submit hands a transfer to the facilitator. Calling it again, also after a restart, sends
-	// nothing twice. Neither success nor failure says anything about the outcome.
-	Submit(ctx context.Context, t Transfer) error
-	// Await blocks until the outcome is final at the required depth, whoever submitted the
-	// transfer. The nonce was unused at block since. Await rides out RPC failures and
-	// reorganisations, and fails only when ctx ends, or with ErrUntraced.
-	Await(ctx context.Context, t Transfer, since uint64) (Outcome, error)
-	// BlockBefore returns the height of the last block older than t, or zero.
-	BlockBefore(ctx context.Context, t time.Time) (uint64, error)
-	// PaidBy reads the authorizations that a payer used, from a block on, as far as one query goes.
-	PaidBy(ctx context.Context, payer common.Address, first uint64) (Stretch, error)
 }

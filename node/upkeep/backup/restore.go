@@ -150,12 +150,10 @@ func restoreStore(ctx context.Context, archive fs.FS, dir string, summary Summar
 			return err
 		}
 	}
-	notePayments := escrow.NoteMove
 	if !summary.Moved {
-		notePayments = escrow.NoteRestore
 		if err := errors.Join(EndAccess(s), copies.NoteRestore(s)); err != nil {
 			return err
 		}
 	}
-	return errors.Join(ledger.NewEpoch(s), notePayments(s, common.HexToAddress(summary.Wallet), complete), channel.NoteRestore(s, complete))
+	return errors.Join(ledger.NewEpoch(s), escrow.NoteRestore(s, common.HexToAddress(summary.Wallet), complete, summary.Moved), channel.NoteRestore(s, complete))
 }
