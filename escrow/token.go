@@ -53,7 +53,7 @@ type Token interface {
 // View reads the token as it stood at one block. A chain node forgets a block's state within minutes.
 type View interface {
 	Height() uint64
-	Time() time.Time
+	Timestamp() time.Time
 	Balance(ctx context.Context, owner common.Address) (money.Amount, error)
 	// Frozen fails with ErrPaused or ErrBlacklisted if the wallet could not move its money.
 	Frozen(ctx context.Context, wallet common.Address) error

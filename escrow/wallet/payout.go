@@ -138,16 +138,16 @@ func (w *Wallet) FindRefund(ctx context.Context, refund Payout, hint common.Hash
 	}
 	used, err := view.Used(ctx, transfer)
 	if err != nil || !used[0] {
-		return false, view.Time(), err
+		return false, view.Timestamp(), err
 	}
 	use, err := w.Rail.Find(ctx, view, transfer, hint, refund.Since)
 	if err == nil && !view.Final(use, refund.Amount) {
 		err = errShallow
 	}
 	if err != nil || !use.Pays(transfer) {
-		return false, view.Time(), err
+		return false, view.Timestamp(), err
 	}
 	outcome := escrow.Outcome{State: escrow.Settled, Transaction: use.Transaction, Block: use.Block, Time: use.Time}
 	err = w.Book.NoteReceived(escrow.Payment{Kind: escrow.Income, Transfer: transfer, Request: refund.For, Outcome: outcome})
-	return err == nil, view.Time(), err
+	return err == nil, view.Timestamp(), err
 }

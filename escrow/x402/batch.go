@@ -85,7 +85,7 @@ func (s *sender) gather(ctx context.Context, jobs []*job, wait time.Duration) []
 // holdBack waits for more jobs while the last transaction has no block, since one sent a moment
 // later will most likely share that block. It stops waiting as soon as the block comes.
 func (s *sender) holdBack(ctx context.Context, view gasAccount, jobs []*job) (gasAccount, []*job, error) {
-	for step := paceOf(s.client).fastest; s.awaitsBlock(view) && len(jobs) < groupLimit; step *= 2 {
+	for step := s.fastest; s.awaitsBlock(view) && len(jobs) < groupLimit; step *= 2 {
 		left := s.waits.batch - time.Since(s.lastSent)
 		if left <= 0 {
 			break

@@ -98,8 +98,7 @@ func (r *Rail) Transact(ctx context.Context, call Call) (common.Hash, error) {
 	}
 	// The state may change before the block, so the estimate gets a margin.
 	call.Gas = min(gas+gas/4, cmp.Or(call.Gas, math.MaxUint64))
-	j := newJob(escrow.Name("call/"+rand.Text()), call)
-	j.alone = true
+	j := &job{name: escrow.Name("call/" + rand.Text()), Call: call, alone: true}
 	err = r.sender.enqueue(ctx, j)
 	// A transaction that was stored goes out, even if its first broadcast failed.
 	if _, stored := r.sender.placeOf(j.name); !stored {
@@ -109,10 +108,9 @@ func (r *Rail) Transact(ctx context.Context, call Call) (common.Hash, error) {
 }
 
 func (r *Rail) awaitTransaction(ctx context.Context, name escrow.Name) (common.Hash, error) {
-	pace := paceOf(r.client)
 	var carriers []common.Hash
 	for began, lastSeen := time.Now(), time.Now(); time.Since(lastSeen) < displacedAfter; {
-		pause := pace.after(time.Since(began))
+		pause := r.pollAfter(time.Since(began))
 		if !r.client.Local() {
 			pause = max(pause, r.client.BlockTime())
 		}

@@ -56,6 +56,8 @@ type access struct {
 	client *ethrpc.Client
 	waits  waits
 	log    *slog.Logger
+	// These bound the time between polls.
+	fastest, slowest time.Duration
 }
 
 // Rail is an escrow.Rail and an escrow.Token. It is safe for concurrent use.
@@ -125,11 +127,13 @@ func newRail(config Config, waits waits) (*Rail, error) {
 	if err != nil {
 		return nil, err
 	}
+	fastest, slowest := 4*time.Millisecond, 500*time.Millisecond
 	if !client.Local() {
+		fastest, slowest = 500*time.Millisecond, 4*time.Second
 		// Most transactions have landed by the first upkeep, and then need no look.
 		waits.survey, waits.upkeep = max(waits.survey, 2*time.Second), max(waits.upkeep, 5*time.Second)
 	}
-	r := &Rail{access: access{token{config.Chain, new(big.Int).SetUint64(id)}, client, waits, config.Log}, loops: work.NewGroup()}
+	r := &Rail{access: access{token{config.Chain, new(big.Int).SetUint64(id)}, client, waits, config.Log, fastest, slowest}, loops: work.NewGroup()}
 	// These fail only for a size below one.
 	r.verified, _ = lru.New[escrow.Name, verification](unminedLimit)
 	r.payees, _ = lru.New[common.Address, payeeCheck](unminedLimit)

@@ -35,8 +35,7 @@ const (
 )
 
 var (
-	errHandedOver = errors.New("the facilitator has the transfer already")
-	reasonCode    = regexp.MustCompile(`^\w{1,100}$`)
+	reasonCode = regexp.MustCompile(`^\w{1,100}$`)
 	// nobodysFault matches the reasons that say nothing against the payer's signature or funds.
 	nobodysFault = regexp.MustCompile(`unexpected|failed_to|unknown_error|amount_too_low|self_send_not_allowed`)
 )
@@ -127,16 +126,14 @@ func (f *remote) submit(ctx context.Context, t escrow.Transfer, simulate simulat
 	if _, err := simulate(); err != nil {
 		return err
 	}
+	var overtaken bool
 	err := f.store.Update(func(tx *store.Tx) error {
-		if f.handedOver(tx, key) {
-			return errHandedOver
+		if overtaken = f.handedOver(tx, key); overtaken {
+			return nil
 		}
 		return tx.SaveFor(key, time.Now(), f.retryAfter+time.Minute)
 	})
-	if errors.Is(err, errHandedOver) {
-		return nil
-	}
-	if err != nil {
+	if err != nil || overtaken {
 		return err
 	}
 	unsent, err := f.settle(ctx, t)

@@ -79,10 +79,6 @@ func newSender(config Config, chain access) (*sender, error) {
 	return s, s.load()
 }
 
-func newJob(name escrow.Name, call Call) *job {
-	return &job{name: name, Call: call, done: make(chan struct{})}
-}
-
 // noteLanded hears that a transaction has decided a payment. If it is ours, that spares a survey.
 func (s *sender) noteLanded(name escrow.Name, transaction common.Hash) {
 	s.mu.Lock()
@@ -101,20 +97,19 @@ func (s *sender) placeOf(name escrow.Name) (place, bool) {
 
 // submit sends a transfer, encoded as data, unless it is on its way already or simulate fails.
 func (s *sender) submit(ctx context.Context, t escrow.Transfer, data []byte, simulate simulator) error {
-	j := newJob(t.Name(), Call{s.token.Token, data, transferGasLimit})
-	if place, _ := s.placeOf(j.name); place.flying {
+	if place, _ := s.placeOf(t.Name()); place.flying {
 		return nil
 	}
 	plainKey, err := simulate()
 	if err != nil {
 		return err
 	}
-	j.alone = !plainKey
-	return s.enqueue(ctx, j)
+	return s.enqueue(ctx, &job{name: t.Name(), Call: Call{s.token.Token, data, transferGasLimit}, alone: !plainKey})
 }
 
 // enqueue returns once the job has been broadcast, or refused.
 func (s *sender) enqueue(ctx context.Context, j *job) error {
+	j.done = make(chan struct{})
 	select {
 	case s.jobs <- j:
 	case <-ctx.Done():

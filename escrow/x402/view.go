@@ -56,7 +56,7 @@ func (r *Rail) UseIn(ctx context.Context, t escrow.Transfer, transaction common.
 // View implements escrow.View.
 type View struct {
 	rail *Rail
-	at   ethrpc.Block
+	ethrpc.Block
 }
 
 // View returns the newest block's.
@@ -65,41 +65,35 @@ func (r *Rail) View(ctx context.Context) (escrow.View, error) {
 	return View{r, head}, err
 }
 
-// Height is the block's.
-func (v View) Height() uint64 { return v.at.Height() }
-
-// Time is the block's.
-func (v View) Time() time.Time { return v.at.Timestamp() }
-
 // Final reports whether a use is deep enough for an amount to count.
 func (v View) Final(use escrow.Use, amount money.Amount) bool {
-	return v.rail.depthFor(amount).reached(v.at, use.Block, use.Time)
+	return v.rail.depthFor(amount).reached(v.Block, use.Block, use.Time)
 }
 
 // Expired reports whether the transfer's time ran out so long before this block that no reorganisation will let it land.
 func (v View) Expired(t escrow.Transfer) bool {
 	depth := v.rail.depthFor(t.Amount)
 	margin := max(depth.age, time.Duration(depth.blocks-1)*v.rail.client.BlockTime())
-	return v.at.Timestamp().Add(-margin).Unix() >= t.ValidBefore
+	return v.Timestamp().Add(-margin).Unix() >= t.ValidBefore
 }
 
 // Balance is what an address held.
 func (v View) Balance(ctx context.Context, owner common.Address) (money.Amount, error) {
 	var balance word
-	err := v.rail.client.Do(ctx, v.rail.token.balanceCall(&balance, v.at.Pinned(), owner))
+	err := v.rail.client.Do(ctx, v.rail.token.balanceCall(&balance, v.Pinned(), owner))
 	return balance.amount(), err
 }
 
 // Frozen fails with ErrPaused or ErrBlacklisted if the wallet could not move its money.
 func (v View) Frozen(ctx context.Context, wallet common.Address) error {
-	return v.rail.frozen(ctx, v.at.Pinned(), wallet)
+	return v.rail.frozen(ctx, v.Pinned(), wallet)
 }
 
 // Used says of each transfer whether its nonce had been spent. It takes one RPC call for 500.
 func (v View) Used(ctx context.Context, ts ...escrow.Transfer) ([]bool, error) {
 	words, calls, used := make([]word, len(ts)), make([]*ethrpc.Call, len(ts)), make([]bool, len(ts))
 	for i, t := range ts {
-		calls[i] = v.rail.token.usedCall(&words[i], v.at.Pinned(), t)
+		calls[i] = v.rail.token.usedCall(&words[i], v.Pinned(), t)
 	}
 	err := v.rail.client.Do(ctx, calls...)
 	for i := range words {

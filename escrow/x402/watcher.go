@@ -23,19 +23,9 @@ const (
 	blindFor = 15 * time.Minute
 )
 
-// pace bounds the time between polls.
-type pace struct{ fastest, slowest time.Duration }
-
-func paceOf(client *ethrpc.Client) pace {
-	if client.Local() {
-		return pace{4 * time.Millisecond, 500 * time.Millisecond}
-	}
-	return pace{500 * time.Millisecond, 4 * time.Second}
-}
-
-// after slows polling as the wait grows, so that a poll adds little to any payment's time.
-func (p pace) after(waited time.Duration) time.Duration {
-	return min(max(waited/32, p.fastest), p.slowest)
+// pollAfter slows polling as the wait grows, so that a poll adds little to any payment's time.
+func (a access) pollAfter(waited time.Duration) time.Duration {
+	return min(max(waited/32, a.fastest), a.slowest)
 }
 
 // watcher follows the chain for all waiters at once, and rests while there are none.
@@ -114,8 +104,8 @@ func (c *watcher) noteBlind(since time.Time) {
 }
 
 func (c *watcher) run(ctx context.Context) {
-	pace, warnings := paceOf(c.client), rate.Sometimes{Interval: time.Minute}
-	backoff := work.Backoff{First: 2 * pace.fastest, Max: pace.slowest}
+	warnings := rate.Sometimes{Interval: time.Minute}
+	backoff := work.Backoff{First: 2 * c.fastest, Max: c.slowest}
 	var last round
 	for ctx.Err() == nil {
 		waiters, quiet := c.waiting()
@@ -137,7 +127,7 @@ func (c *watcher) run(ctx context.Context) {
 		c.noteFailure(err)
 		if err == nil || ctx.Err() != nil {
 			backoff.Reset()
-			_ = work.Sleep(ctx, pace.fastest) // The loop's condition sees the end.
+			_ = work.Sleep(ctx, c.fastest) // The loop's condition sees the end.
 			continue
 		}
 		// One server of several may lack a block for a moment.
@@ -164,14 +154,14 @@ func (c *watcher) untilNextLook(last round, waiters []*waiter, quiet time.Durati
 	if last.behind {
 		return 0
 	}
-	pace, idle := paceOf(c.client), time.Since(last.ended)
-	soonest := pace.after(quiet) - idle
+	idle := time.Since(last.ended)
+	soonest := c.pollAfter(quiet) - idle
 	if c.client.Local() {
 		return soonest
 	}
 	blockTime := c.client.BlockTime()
 	first := slices.MinFunc(waiters, func(a, b *waiter) int { return cmp.Compare(a.earliest(blockTime), b.earliest(blockTime)) })
 	news := c.client.Until(max(first.earliest(blockTime), last.head.Height()+1))
-	latest := pace.slowest - min(idle, time.Since(first.began))
+	latest := c.slowest - min(idle, time.Since(first.began))
 	return max(soonest, min(news, latest))
 }

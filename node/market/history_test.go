@@ -39,7 +39,7 @@ type obliging struct {
 
 func (o *obliging) View(context.Context) (escrow.View, error)  { return o, nil }
 func (*obliging) CanSettle(context.Context) error              { return nil }
-func (*obliging) Time() time.Time                              { return time.Now() }
+func (*obliging) Timestamp() time.Time                         { return time.Now() }
 func (*obliging) Height() uint64                               { return 2 }
 func (*obliging) Frozen(context.Context, common.Address) error { return nil }
 func (*obliging) Final(escrow.Use, money.Amount) bool          { return true }
