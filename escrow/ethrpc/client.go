@@ -8,6 +8,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -32,7 +33,11 @@ type Client struct {
 	clock    clock
 	// noMulticall is set once the chain has shown that it lacks Multicall3.
 	noMulticall atomic.Bool
-	shared      sharer
+	shared      *work.Queue[*sharedRequest]
+
+	// mu guards next, which is the shared request that has not left yet.
+	mu   sync.Mutex
+	next *sharedRequest
 }
 
 // New touches no network.
@@ -48,7 +53,7 @@ func New(config Config) (*Client, error) {
 	if len(c.servers) == 0 {
 		return nil, errors.New("there is no RPC URL: set payments.rpc")
 	}
-	c.shared.life, c.shared.end = context.WithCancel(context.Background())
+	c.shared = work.New(work.Options{Kind: "RPC request", Limit: mostShared}, c.sendShared)
 	return c, nil
 }
 
@@ -64,7 +69,7 @@ func SplitURLs(list string) (urls []string) {
 
 // Close ends the shared requests, and drops the idle connections.
 func (c *Client) Close() {
-	c.shared.end()
+	c.shared.Close()
 	for _, s := range c.servers {
 		s.Close()
 	}
