@@ -132,11 +132,7 @@ type session struct {
 }
 
 func (s *session) greet(ctx context.Context, networkID uint32) error {
-	var server struct {
-		Info struct {
-			NetworkID uint32 `json:"network_id"`
-		} `json:"info"`
-	}
+	var server serverInfo
 	if err := s.do(ctx, "server_info", nil, &server); err != nil {
 		return err
 	}

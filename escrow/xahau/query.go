@@ -87,16 +87,22 @@ type Reserve struct{ Base, Increment Drops }
 // For is the reserve of an account that owns so many objects.
 func (r Reserve) For(owned uint32) Drops { return r.Base + r.Increment*Drops(owned) }
 
+// serverInfo is a node's answer to server_info.
+type serverInfo struct {
+	Info struct {
+		NetworkID uint32 `json:"network_id"`
+		// Held is ranges such as "2-40,413-420".
+		Held   string `json:"complete_ledgers"`
+		Ledger *struct {
+			Base      float64 `json:"reserve_base_xrp"`
+			Increment float64 `json:"reserve_inc_xrp"`
+		} `json:"validated_ledger"`
+	} `json:"info"`
+}
+
 // Reserve reads the live reserves.
 func (c *Client) Reserve(ctx context.Context) (Reserve, error) {
-	reply, err := Do[struct {
-		Info struct {
-			Ledger *struct {
-				Base      float64 `json:"reserve_base_xrp"`
-				Increment float64 `json:"reserve_inc_xrp"`
-			} `json:"validated_ledger"`
-		} `json:"info"`
-	}](ctx, c, "server_info", nil)
+	reply, err := Do[serverInfo](ctx, c, "server_info", nil)
 	if err != nil {
 		return Reserve{}, err
 	}
@@ -224,12 +230,7 @@ func (c *Client) History(ctx context.Context, account Account, first, last uint3
 
 // historyStartsAfter reports whether the node says that its unbroken history begins after that ledger.
 func (c *Client) historyStartsAfter(ctx context.Context, ledger uint32) bool {
-	reply, err := Do[struct {
-		Info struct {
-			// Held is ranges such as "2-40,413-420".
-			Held string `json:"complete_ledgers"`
-		} `json:"info"`
-	}](ctx, c, "server_info", nil)
+	reply, err := Do[serverInfo](ctx, c, "server_info", nil)
 	if err != nil {
 		return false
 	}
