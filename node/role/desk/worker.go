@@ -116,9 +116,7 @@ func (w *Worker) Info() Info {
 
 // Health says whether a job that is opened now can be paid.
 func (w *Worker) Health(ctx context.Context) (h Health, err error) {
-	w.mu.Lock()
-	h = Health{Network: w.Ledger.NetworkID(), Desk: w.Desk.Account(), Queue: len(w.queue), Uptime: int(time.Since(w.started).Seconds())}
-	w.mu.Unlock()
+	h = Health{Network: w.Ledger.NetworkID(), Desk: w.Desk.Account(), Queue: len(w.proofs.Keys()), Uptime: int(time.Since(w.started).Seconds())}
 	if h.Problem, err = w.problem(ctx); err != nil || h.Problem != "" {
 		return h, err
 	}

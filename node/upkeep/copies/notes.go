@@ -11,9 +11,6 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/libp2p/go-libp2p/core/protocol"
-
-	"hanse/ledger/identity"
 )
 
 const (
@@ -22,11 +19,6 @@ const (
 	runSize, maxNote    = 8, 512
 	exchangeTimeout     = 3 * time.Second
 )
-
-// Protocol names the exchange of notes in a network.
-func Protocol(id identity.NetworkID) protocol.ID {
-	return protocol.ID("/hanse/" + id.String() + "/runs/1")
-}
 
 // note is what a running node leaves with peers, for its own later runs. Only its key can read or make one.
 type note struct {

@@ -102,7 +102,8 @@ func (o otherCopy) running() bool { return time.Since(o.heard) < silence }
 // New starts to keep other nodes' notes. Run must follow.
 func New(cfg Config) (*Watch, error) {
 	w := &Watch{
-		cfg: cfg, protocol: Protocol(cfg.Ledger.Rules().Network), started: time.Now(), place: placeOf(cfg.Folder),
+		cfg: cfg, protocol: protocol.ID("/hanse/" + cfg.Ledger.Rules().Network.String() + "/runs/1"),
+		started: time.Now(), place: placeOf(cfg.Folder),
 		signing: make(chan struct{}, 1), changed: make(chan struct{}), asked: map[peer.ID]bool{},
 		sealer: identity.NewSealer(cfg.Key.Seed(), "hanse/run-notes"),
 	}
