@@ -129,7 +129,7 @@ func TestAMissingPackIsDamageUnlessItsValuesWouldExpire(t *testing.T) {
 		s := openIn(t, t.TempDir())
 		values := archive(t, s, "k/", lifetime, rand.NewChaCha8([32]byte{3}))
 		require.NoError(t, s.db.DropPrefix([]byte(packPrefix)))
-		require.NoError(t, s.Update(func(tx *Tx) error { return tx.SetFormat(Format) }))
+		require.NoError(t, s.Update(flushAfter))
 		maps.DeleteFunc(values, func(_ string, value []byte) bool { return len(value) >= leastArchived })
 		if lifetime != 0 {
 			requireValues(t, s, values)

@@ -99,12 +99,12 @@ func (s *Store) tend(ctx context.Context, checked bool) {
 		}
 		started := time.Now()
 		err := s.Check(ctx)
-		pause = max(shortestPause, pausePerCheck*time.Since(started))
 		if err == nil {
 			err = s.checkRoom(0)
 		}
 		if err == nil {
 			_ = s.collectGarbage(ctx, 0.5) // The next round tries again.
 		}
+		pause = max(shortestPause, pausePerCheck*time.Since(started))
 	}
 }

@@ -77,6 +77,7 @@ func history(t *testing.T, random *rand.Rand) (crashed, stopped image, dumps []s
 				}
 				if i%3 == 1 && i < 7 {
 					tx.Set(fmt.Sprint("large/", random.IntN(5)), text(largeValue+100))
+					return flushAfter(tx)
 				}
 				return nil
 			}))
@@ -188,7 +189,7 @@ func TestATornCommitIsNoDamage(t *testing.T) {
 		require.NoError(t, s.Update(func(tx *Tx) error {
 			tx.Set(key, bytes.Repeat([]byte("x"), 5000))
 			tx.Set(key+"-large", bytes.Repeat([]byte("y"), largeValue))
-			return nil
+			return flushAfter(tx)
 		}))
 		return imageOf(t, dir)
 	}
@@ -270,7 +271,7 @@ func TestSalvageLeavesOutOnlyTheResultThatItCannotRead(t *testing.T) {
 	for _, key := range []string{"lost", "kept"} {
 		require.NoError(t, s.Update(func(tx *Tx) error {
 			tx.SetFor(key, make([]byte, largeValue), time.Hour)
-			return nil
+			return flushAfter(tx)
 		}))
 	}
 	files := imageOf(t, dir)

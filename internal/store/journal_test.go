@@ -41,6 +41,9 @@ func requireHolds(t *testing.T, random *rand.Rand, r Reader, want map[string]str
 	require.Equal(t, want[key], string(value))
 }
 
+// flushAfter has an update's commit go straight to Badger.
+func flushAfter(tx *Tx) error { return tx.SetFormat(Format) }
+
 func randomKey(random *rand.Rand) string { return fmt.Sprint("k", random.IntN(40)) }
 
 func TestReadersAndCrashesSeeEachCommitWhereverItIsKept(t *testing.T) {
@@ -63,7 +66,7 @@ func TestReadersAndCrashesSeeEachCommitWhereverItIsKept(t *testing.T) {
 				want[key] = string(buffer)
 			}
 			if random.IntN(15) == 0 {
-				return tx.SetFormat(Format) // That makes a flush.
+				return flushAfter(tx)
 			}
 			return nil
 		}))

@@ -23,11 +23,11 @@ const (
 func countKey(writer int) string      { return fmt.Sprint("count/", writer) }
 func stepKey(writer, step int) string { return fmt.Sprintf("step/%d/%09d", writer, step) }
 
-// stepValue is now and then large, which makes a flush.
+// stepValue is now and then large, and every other time so large as to make a flush.
 func stepValue(step int) []byte {
 	size := step * 7919 % 9000
 	if step%97 == 0 {
-		size += largeValue
+		size += []int{largeValue, bulk}[step%2]
 	}
 	value := make([]byte, size)
 	_, _ = rand.NewChaCha8([32]byte{byte(step), byte(step >> 8)}).Read(value)
@@ -44,7 +44,8 @@ func takeSteps(s *Store, writer, count int) {
 				return err
 			}
 			step = last + 1
-			tx.Set(stepKey(writer, step), stepValue(step))
+			set := []func(string, []byte, time.Duration){tx.SetFor, tx.Archive}[writer%2]
+			set(stepKey(writer, step), stepValue(step), 0)
 			tx.Delete(stepKey(writer, step-stepsKept))
 			return tx.Save(countKey(writer), step)
 		})

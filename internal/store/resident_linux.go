@@ -14,7 +14,7 @@ import (
 
 const (
 	// residentSlack is how much more of mapped files may be resident before some is given back.
-	residentSlack = 16 << 20
+	residentSlack = 32 << 20
 	// A store that has made no commit for idleAfter also gives back its write-ahead log.
 	idleAfter = 10 * time.Second
 	// These are between looks. A compaction maps over 100 MB in a second.
@@ -34,8 +34,7 @@ func (s *Store) limitResident() {
 		case <-s.closing:
 			return
 		case <-s.readMuch:
-			pageOut(dir, valueLogExt)
-			s.unmapTables(dir)
+			s.giveBack(dir, false)
 			continue
 		case <-time.After(pause):
 		}
@@ -45,11 +44,9 @@ func (s *Store) limitResident() {
 		}
 		if idle == idleAfter {
 			pause = idlePause
-			pageOut(dir, writeAheadExt)
 		}
 		if residentFiles() > least+residentSlack || idle == idleAfter {
-			pageOut(dir, valueLogExt)
-			s.unmapTables(dir)
+			s.giveBack(dir, idle == idleAfter)
 			least = residentFiles()
 		}
 	}
@@ -62,21 +59,27 @@ func residentFiles() int {
 	return files * os.Getpagesize()
 }
 
-// pageOut is advice that changes no data, so it is safe even if Badger has unmapped a file meanwhile.
-// The pages also leave the kernel's cache, which suits logs: they are seldom read twice.
-func pageOut(dir, ext string) {
-	advise(dir, unix.MADV_PAGEOUT, func(name string) bool { return filepath.Ext(name) == ext })
-}
-
-// unmapTables leaves the pages in the kernel's cache. Its advice would wipe other memory, so it is given only
-// for tables that cannot be unmapped meanwhile: an iterator holds each that was there before and after it began.
-func (s *Store) unmapTables(dir string) {
+// giveBack pages logs out. That changes no data, so it is safe even if Badger has unmapped one meanwhile, and it takes
+// them from the kernel's cache, which suits what is seldom read twice.
+//
+// Tables stay in that cache. Their advice would wipe other memory, so it is given only for those that cannot be
+// unmapped meanwhile: an iterator holds each that was there before and after it began.
+func (s *Store) giveBack(dir string, writeAheadToo bool) {
 	_ = s.View(func(r Reader) error { // A store that is closing unmaps everything.
 		before := s.tableNames()
 		holder := r.(snapshot).base.txn.NewIterator(badger.IteratorOptions{})
 		defer holder.Close()
 		after := s.tableNames()
-		advise(dir, unix.MADV_DONTNEED, func(name string) bool { return before[name] && after[name] })
+		maps, _ := os.ReadFile("/proc/self/maps")
+		for line := range strings.Lines(string(maps)) {
+			_, name, _ := strings.Cut(strings.TrimSpace(line), " "+dir+"/")
+			switch ext := filepath.Ext(name); {
+			case before[name] && after[name]:
+				advise(line, unix.MADV_DONTNEED)
+			case ext == valueLogExt, ext == writeAheadExt && writeAheadToo:
+				advise(line, unix.MADV_PAGEOUT)
+			}
+		}
 		return nil
 	})
 }
@@ -89,17 +92,10 @@ func (s *Store) tableNames() map[string]bool {
 	return names
 }
 
-// advise tells the kernel about the mapped files in dir that are chosen.
-func advise(dir string, advice uintptr, chosen func(name string) bool) {
-	maps, _ := os.ReadFile("/proc/self/maps")
-	for line := range strings.Lines(string(maps)) {
-		_, name, ours := strings.Cut(strings.TrimSpace(line), " "+dir+"/")
-		if !ours || !chosen(name) {
-			continue
-		}
-		var start, end uintptr
-		if _, err := fmt.Sscanf(line, "%x-%x", &start, &end); err == nil {
-			_, _, _ = unix.Syscall(unix.SYS_MADVISE, start, end-start, advice) // Kernels before 5.4 refuse to page out.
-		}
+// advise tells the kernel about one line of the process's maps.
+func advise(mapping string, advice uintptr) {
+	var start, end uintptr
+	if _, err := fmt.Sscanf(mapping, "%x-%x", &start, &end); err == nil {
+		_, _, _ = unix.Syscall(unix.SYS_MADVISE, start, end-start, advice) // Kernels before 5.4 refuse to page out.
 	}
 }

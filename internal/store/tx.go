@@ -37,8 +37,8 @@ func (tx *Tx) Set(key string, value []byte) { tx.SetFor(key, value, 0) }
 
 // SetFor stores a value that vanishes after lifetime; zero means never.
 func (tx *Tx) SetFor(key string, value []byte, lifetime time.Duration) {
-	// A small value stays in memory after its commit.
-	if len(value) < largeValue {
+	// A value that goes to the journal stays in memory after its commit.
+	if len(value) < bulk {
 		value = bytes.Clone(value)
 	}
 	tx.writes[key] = change{write: write{value: value, expiresAt: expiry(lifetime)}}

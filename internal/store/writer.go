@@ -156,7 +156,7 @@ func (w *writer) include(key string, next write) {
 	if replaced == nil || replaced.commit != commit {
 		w.changed = append(w.changed, h)
 	}
-	w.mustFlush = w.mustFlush || key == formatKey || len(next.value) >= largeValue
+	w.mustFlush = w.mustFlush || key == formatKey
 }
 
 // weight overestimates what Badger counts against a transaction's limits.

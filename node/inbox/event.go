@@ -119,7 +119,7 @@ func (in *Inbox) put(tx *store.Tx, event Event) error {
 		return err
 	}
 	place := slot(event.To, last+1)
-	tx.SetFor(raisedPrefix+id, []byte(place), EventsKept)
+	tx.SetFor(raisedPrefix+id, []byte(ordered(last+1)), EventsKept)
 	tx.SetFor(markPrefix+place, mark{kind: event.Type}.bytes(), EventsKept)
 	if last >= maxEvents {
 		oldest := slot(event.To, last+1-maxEvents)

@@ -1,6 +1,7 @@
 package inbox
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -69,12 +70,11 @@ func (in *Inbox) MarkRead(agent identity.AgentID, upTo uint64, ids []string) (ma
 	var places []string
 	err = in.store.View(func(r store.Reader) error {
 		for _, id := range ids {
-			place, err := store.OrZero(r.Get(raisedPrefix + id[:min(len(id), 64)]))
-			if err != nil {
+			place, err := placeOf(r, agent, id)
+			if err == nil {
+				places = append(places, place)
+			} else if !errors.Is(err, store.ErrNotFound) {
 				return err
-			}
-			if place != nil && identity.AgentID(place) == agent {
-				places = append(places, string(place))
 			}
 		}
 		return r.Scan(markPrefix+string(agent[:]), "", func(key string, value []byte) error {
@@ -99,4 +99,18 @@ func (in *Inbox) MarkRead(agent identity.AgentID, upTo uint64, ids []string) (ma
 		return err
 	})
 	return marked, err
+}
+
+// placeOf fails with store.ErrNotFound for another agent's event too.
+func placeOf(r store.Reader, agent identity.AgentID, id string) (string, error) {
+	sequence, err := r.Get(raisedPrefix + id[:min(len(id), 64)])
+	if err != nil {
+		return "", err
+	}
+	place := slot(agent, sequenceOf(string(sequence)))
+	event, err := store.Load[Stored](r, eventPrefix+place)
+	if err == nil && event.ID != id {
+		err = store.ErrNotFound
+	}
+	return place, err
 }
