@@ -2,23 +2,16 @@ package main
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
-	"errors"
 	"fmt"
 	"io"
 	"math"
 	"net/http"
 	"net/url"
-	"os"
-	"path/filepath"
-	"strings"
 	"time"
 
-	"github.com/gofrs/flock"
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"hanse/dht/manifest"
 	"hanse/internal/fault"
@@ -142,94 +135,4 @@ func callsCommand(c *cli) *cobra.Command {
 	cmd.Flags().StringVar(&output, "output", "", outputUsage)
 	cmd.Flags().BoolVar(&now, "no-wait", false, "say how the call stands, and do not wait for it")
 	return cmd
-}
-
-// requestFlags say what a call sends.
-type requestFlags struct {
-	input, method, body string
-	headers, files      []string
-}
-
-func (f *requestFlags) add(flags *pflag.FlagSet) {
-	flags.StringVar(&f.input, "input", "", "the input as `JSON`, or @FILE, or - for standard input")
-	flags.StringArrayVar(&f.files, "file", nil, fileUsage)
-	flags.StringVar(&f.method, "method", "", "for a URL: the `METHOD`, which is otherwise POST with a body and GET without")
-	flags.StringArrayVar(&f.headers, "header", nil, "for a URL: a `HEADER` such as 'Accept: text/csv'; may be repeated")
-	flags.StringVar(&f.body, "body", "", "for a URL: a body that is not JSON, as `TEXT` or @FILE")
-}
-
-func (f *requestFlags) fill(ctx context.Context, c *cli, o *call.Order) (err error) {
-	o.Method, o.Headers = f.method, map[string]string{}
-	for _, header := range f.headers {
-		name, value, found := strings.Cut(header, ":")
-		if !found {
-			return badUsage(errors.New("--header takes NAME: VALUE"))
-		}
-		o.Headers[strings.TrimSpace(name)] = strings.TrimSpace(value)
-	}
-	switch {
-	case len(f.files) > 0 && call.IsURL(o.Target):
-		err = badUsage(errors.New("a URL takes a file as --body @FILE"))
-	case f.body != "":
-		o.Body, err = readBody(f.body)
-	case f.input != "" || len(f.files) > 0:
-		o.Input, err = c.inputWithFiles(ctx, f.input, f.files)
-	case !call.IsURL(o.Target):
-		err = badUsage(errors.New(`give the input, such as --input '{"text": "hello"}'`))
-	}
-	return err
-}
-
-// readBody takes a file byte for byte.
-func readBody(given string) ([]byte, error) {
-	// The body travels to the node in base 64.
-	const limit = manifest.MaxInputBytes * 3 / 4
-	path, isFile := strings.CutPrefix(given, "@")
-	if !isFile {
-		return []byte(given), nil
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	body, err := io.ReadAll(io.LimitReader(file, limit+1))
-	if len(body) > limit {
-		return nil, fault.New("input_too_large", "%s is over the limit of %d bytes", path, limit)
-	}
-	return body, err
-}
-
-// pickUpWithin is how long the same command, run again, takes up a call that it was stopped in.
-const pickUpWithin = 24 * time.Hour
-
-// nameCall gives an id to an order that has none. The id stays in the node's folder until done is
-// told to forget it, so a command that is killed and run again does not pay a second time. Commands that run at the
-// same time get different ids.
-func (c *cli) nameCall(order *call.Order) (done func(forget bool)) {
-	order.ID = call.NewID()
-	folder := filepath.Join(c.dir, "unfinished")
-	asked := fmt.Appendf(nil, "%q %q %s", order.Target, order.Capability, order.Input)
-	if call.IsURL(order.Target) {
-		asked = []byte(order.Hash())
-	}
-	path := filepath.Join(folder, fmt.Sprintf("%x", sha256.Sum256(asked)))
-	_ = os.Mkdir(folder, 0o700) // Without it there is no lock, and the call is simply a new one.
-	lock := flock.New(path + ".lock")
-	if held, _ := lock.TryLock(); !held {
-		return func(bool) {}
-	}
-	info, missing := os.Stat(path)
-	if id, err := os.ReadFile(path); missing == nil && err == nil && len(id) > 0 && time.Since(info.ModTime()) < pickUpWithin {
-		order.ID = string(id)
-		c.note("Picking up the call %s, which this command was stopped in; run it once more for a new one.", order.ID)
-	} else {
-		_ = os.WriteFile(path, []byte(order.ID), 0o600)
-	}
-	return func(forget bool) {
-		if forget {
-			_, _ = os.Remove(path), os.Remove(lock.Path())
-		}
-		_ = lock.Close()
-	}
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,19 +9,15 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/crypto"
 	"github.com/ethereum/go-ethereum/ethclient"
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
 	"hanse/examples/textstats"
 	"hanse/internal/dev/devnet"
 	"hanse/internal/textfile"
-	"hanse/node/api/basedagents"
-	"hanse/node/api/native"
 	"hanse/node/call"
 )
 
@@ -192,100 +187,4 @@ func commandLine(program string, n *devnet.Node, args ...string) string {
 		line += " " + quoted(arg)
 	}
 	return line
-}
-
-const demoCalls = 1000
-
-// channel sells the same service at a hundredth of a cent, which a transfer's gas would eat.
-func (d *demo) channel(ctx context.Context, service string) error {
-	seller, buyer := d.net.Nodes[1], d.net.Nodes[2]
-	cheaper := strings.NewReplacer("Text Statistics", "Word Counter", "text.statistics", "text.count", "0.01", "0.0001")
-	manifest := filepath.Join(d.root, "cheap.json")
-	d.failed = textfile.Write(manifest, []byte(cheaper.Replace(string(textstats.Manifest))))
-	d.say("The seller also offers it at 0.0001 USD, which is less than the gas of a transfer.")
-	d.run(ctx, seller, "publish", manifest, "--to", service)
-	before, err := d.transactionsOfSeller(ctx)
-	if d.failed != nil || err != nil {
-		return cmp.Or(d.failed, err)
-	}
-
-	d.say("The stranger calls it %d times. node2 opens a payment channel by itself, so only the first call waits for a block.", demoCalls)
-	started := time.Now()
-	if err := d.callMany(ctx, "text.count"); err != nil {
-		return err
-	}
-	fmt.Fprintf(d.stdout, "%d calls took %s.\n", demoCalls, time.Since(started).Round(10*time.Millisecond))
-	d.run(ctx, buyer, "channels", "close", "--all")
-	after, err := d.transactionsOfSeller(ctx)
-	if err == nil {
-		d.say("The seller is paid and the rest of the deposit is back: %d calls in %d transactions.", demoCalls, after-before)
-	}
-	return cmp.Or(d.failed, err)
-}
-
-func (d *demo) callMany(ctx context.Context, capability string) error {
-	client, err := native.Connect(ctx, d.net.Nodes[2].Folder())
-	if err != nil {
-		return err
-	}
-	calls, ctx := errgroup.WithContext(ctx)
-	calls.SetLimit(8)
-	for range demoCalls {
-		calls.Go(func() error {
-			order := call.Order{ID: call.NewID(), Target: capability, Input: []byte(demoInput)}
-			result, err := native.Do[call.Result](ctx, client, http.MethodPost, "/v1/node/calls", order)
-			if err == nil && result.Status != call.Completed {
-				err = fmt.Errorf("a call of the demo ended as %s", result.Status)
-			}
-			return err
-		})
-	}
-	return calls.Wait()
-}
-
-// transactionsOfSeller asks the chain itself, and no node.
-func (d *demo) transactionsOfSeller(ctx context.Context) (uint64, error) {
-	keys, err := d.net.Nodes[1].Folder().Keys()
-	if err != nil {
-		return 0, err
-	}
-	chain, err := ethclient.DialContext(ctx, d.net.EVM.RPC)
-	if err != nil {
-		return 0, err
-	}
-	defer chain.Close()
-	return chain.NonceAt(ctx, keys.GasAddress(), nil)
-}
-
-// bounties shows one bounty released and one refunded, and holds both to what the audit reads on the chain.
-func (d *demo) bounties(ctx context.Context) error {
-	house, worker, poster := d.net.Nodes[0], d.net.Nodes[1], d.net.Nodes[2]
-	d.say("node2 posts a task with a bounty, which it deposits with the house, node0.")
-	task := d.postTask(ctx, poster, "Translate into German")
-	d.say("node1 checks the house and the deposit on the chain, claims the task and delivers.")
-	d.run(ctx, worker, "task", "claim", task)
-	d.run(ctx, worker, "task", "deliver", task, "--summary", "Translated", "--content", "Schiffe laufen im Morgengrauen aus.")
-	d.say("node2 reads the work and accepts it. The house releases the bounty.")
-	d.run(ctx, poster, "task", "result", task)
-	d.run(ctx, poster, "task", "accept", task, "--rating", "5")
-	d.say("node2 posts another, and thinks better of it. The house refunds the deposit.")
-	task = d.postTask(ctx, poster, "Translate into Latin")
-	d.run(ctx, poster, "task", "cancel", task)
-	d.say("Any node can audit the house against the chain.")
-	d.run(ctx, worker, "house", "audit", house.Peer.String())
-	if d.failed != nil {
-		return fmt.Errorf("the bounties: %w", d.failed)
-	}
-	return nil
-}
-
-// postTask returns the task's id.
-func (d *demo) postTask(ctx context.Context, poster *devnet.Node, title string) string {
-	d.run(ctx, poster, "task", "post", title, "--description", "Ships leave at dawn.", "--bounty", "0.50")
-	page, err := ask[basedagents.TaskList](ctx, at(poster), http.MethodGet, "/v1/tasks?status=open", nil)
-	d.failed = cmp.Or(d.failed, err)
-	if len(page.Tasks) == 0 {
-		return ""
-	}
-	return page.Tasks[0].TaskID
 }

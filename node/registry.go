@@ -6,15 +6,12 @@ import (
 	"net/url"
 	"strings"
 
-	"hanse/dht"
 	"hanse/ledger/identity"
 	"hanse/node/config"
 	"hanse/node/inbox"
 	"hanse/node/people"
 	"hanse/node/registry"
-	"hanse/node/role/verifier"
 	"hanse/node/trust"
-	"hanse/reputation"
 )
 
 func (n *Node) openRegistry(context.Context) error {
@@ -72,33 +69,4 @@ func (n *Node) origin() string {
 	site, _ := url.Parse(cmp.Or(n.Settings.Registry.PublicURL, n.localOrigin())) // The settings have been validated.
 	usualPort := map[string]string{"http": ":80", "https": ":443"}[site.Scheme]
 	return site.Scheme + "://" + strings.TrimSuffix(strings.ToLower(site.Host), usualPort)
-}
-
-func (n *Node) openReputation(context.Context) (err error) {
-	n.reputation, err = reputation.Open(reputation.Config{
-		Ledger: n.ledger, Store: n.store, Dir: string(n.Folder), Key: n.keys.Agent, Anchors: n.network.Anchors, Log: n.Log,
-		PrivateCalls: n.Settings.Reputation.PrivateCalls, PublishEvery: n.Settings.Reputation.PublishEvery.Duration,
-	})
-	if err == nil {
-		// Calls may still end after the engine has stopped.
-		n.onClose(n.reputation.Save)
-	}
-	return err
-}
-
-func (n *Node) startVerifier(context.Context) error {
-	if settings := n.Settings.Verifier; n.member.Has(config.VerifierRole) {
-		n.verifier = verifier.New(verifier.Config{
-			Catalog: n.catalog, Buyer: n.buyer, Homes: n.homes, Online: verifier.Pinger{Host: n.host}.Online, Store: n.store,
-			Interval: settings.Interval.Duration, Revisit: settings.Revisit.Duration, Budget: settings.Budget.Amount, Log: n.Log,
-		})
-		n.metrics.Verifier(n.verifier)
-		n.background(n.verifier.Run)
-	}
-	return nil
-}
-
-// trustedWith names the agents that a search fetches by id.
-func (n *Node) trustedWith(capability string) []identity.AgentID {
-	return n.reputation.View().Offering(capability, dht.MaxTrusted)
 }
