@@ -29,10 +29,12 @@ type place struct {
 	Cref     xahau.Hash    `json:"cref"`
 	Provider xahau.Account `json:"provider"`
 
-	// These are set before the proof leaves the queue.
+	// These are the last attempt's. Read them once the proof has left the queue.
 	ruling Ruling
 	err    error
 }
+
+func (p *place) String() string { return p.Cref.String() }
 
 // Submit queues a proof and waits for the ruling.
 func (w *Worker) Submit(ctx context.Context, proof Proof) (Ruling, error) {
@@ -45,7 +47,7 @@ func (w *Worker) Submit(ctx context.Context, proof Proof) (Ruling, error) {
 	}
 	waiting, cancel := context.WithTimeout(ctx, proofWait)
 	defer cancel()
-	err = w.proofs.Wait(waiting, p.Cref)
+	err = w.proofs.Wait(waiting, p)
 	switch {
 	case err == nil:
 		return p.ruling, p.err
@@ -81,23 +83,10 @@ func (w *Worker) enqueue(proof Proof) (*place, error) {
 	if !proof.Card.Names(w.Chains.Rules().Network, p.Provider) {
 		proof.Card = nil
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	share := 0
-	for _, other := range w.queue {
-		if other.Provider == p.Provider {
-			share++
-		}
-	}
-	switch {
-	case w.queue[p.Cref] != nil:
-		return nil, conflict("the job's proof is already being checked")
-	case len(w.queue) >= w.Limits.Queue:
-		return nil, fault.WithStatus(http.StatusServiceUnavailable, "busy", "the worker's queue of %d proofs is full", w.Limits.Queue)
-	case 2*share >= w.Limits.Queue:
-		return nil, fault.New("rate_limited", "one provider may fill half of the queue")
-	}
 	err := w.Store.Update(func(tx *store.Tx) error {
+		if err := w.checkRoom(tx, p); err != nil {
+			return err
+		}
 		d, err := w.docket(tx, p.Cref)
 		switch {
 		case errors.Is(err, store.ErrNotFound):
@@ -111,40 +100,47 @@ func (w *Worker) enqueue(proof Proof) (*place, error) {
 		proof.Card, d.Proof = nil, &proof
 		return errors.Join(w.file(tx, p.Cref, d), tx.Save(w.key("queue")+p.Cref.String(), p))
 	})
-	if err == nil && !w.start(p) {
+	if err == nil && !w.proofs.Start(p) {
 		err = errStopping
 	}
 	return p, err
 }
 
-// start is called with mu held. It reports false if the worker has stopped.
-func (w *Worker) start(p *place) bool {
-	w.queue[p.Cref] = p
-	return w.proofs.Start(p.Cref)
+func (w *Worker) checkRoom(tx *store.Tx, p *place) error {
+	queue, err := store.LoadAll[place](tx, w.key("queue"))
+	share := 0
+	for _, other := range queue {
+		if other.Cref == p.Cref {
+			return conflict("the job's proof is already being checked")
+		}
+		if other.Provider == p.Provider {
+			share++
+		}
+	}
+	switch {
+	case len(queue) >= w.Limits.Queue:
+		return fault.WithStatus(http.StatusServiceUnavailable, "busy", "the worker's queue of %d proofs is full", w.Limits.Queue)
+	case 2*share >= w.Limits.Queue:
+		return fault.New("rate_limited", "one provider may fill half of the queue")
+	}
+	return err
 }
 
 // settle takes a proof out of the queue once it is paid or refused. A failure before the ruling leaves the job
 // open for the provider's next try. After the ruling it can send no other proof, so the worker tries again.
-func (w *Worker) settle(ctx context.Context, cref xahau.Hash) error {
-	ruling, failure := w.process(ctx, cref)
-	if failure == nil {
-		w.Log.Info("ruled on a proof", "cref", cref, "decision", ruling.Decision, "payout", ruling.PayoutResult)
+func (w *Worker) settle(ctx context.Context, p *place) error {
+	p.ruling, p.err = w.process(ctx, p.Cref)
+	if p.err == nil {
+		w.Log.Info("ruled on a proof", "cref", p.Cref, "decision", p.ruling.Decision, "payout", p.ruling.PayoutResult)
 	} else {
-		_, refused := errors.AsType[*fault.Error](failure)
-		d, _ := w.docket(w.Store, cref) // Unread, it counts as having no ruling.
-		if ctx.Err() != nil || d.Ruling != nil && !refused && w.proofs.Status(cref).Failures < maxRetries {
-			return failure
+		_, refused := errors.AsType[*fault.Error](p.err)
+		d, _ := w.docket(w.Store, p.Cref) // Unread, it counts as having no ruling.
+		if ctx.Err() != nil || d.Ruling != nil && !refused && w.proofs.Status(p).Failures < maxRetries {
+			return p.err
 		}
-		w.Log.Warn("a proof was not settled", "cref", cref, "error", failure)
+		w.Log.Warn("a proof was not settled", "cref", p.Cref, "error", p.err)
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	err := w.Store.Delete(w.key("queue") + cref.String())
-	if p := w.queue[cref]; err == nil {
-		p.ruling, p.err = ruling, failure
-		delete(w.queue, cref)
-	}
-	return err
+	return w.Store.Delete(w.key("queue") + p.Cref.String())
 }
 
 // process can be run again from the top after a crash at any point.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -45,15 +44,11 @@ type WorkerConfig struct {
 type Worker struct {
 	WorkerConfig
 	started time.Time
-	proofs  *work.Queue[xahau.Hash]
+	proofs  *work.Queue[*place]
 	// loads fetches a job's model while its provider works.
 	loads *work.Queue[hub.Ref]
 	// verifying lets one proof at a time have the processor, in order of arrival.
 	verifying *semaphore.Weighted
-
-	// mu guards queue.
-	mu    sync.Mutex
-	queue map[xahau.Hash]*place
 }
 
 // docket is what the worker stores of one job.
@@ -74,7 +69,7 @@ type docket struct {
 // OpenWorker takes up the proofs that were waiting at the last stop.
 func OpenWorker(cfg WorkerConfig) (*Worker, error) {
 	cfg.Limits.BodyBytes, cfg.Limits.MinJob = MaxBodyBytes, hook.MinJob
-	w := &Worker{WorkerConfig: cfg, started: time.Now(), verifying: semaphore.NewWeighted(1), queue: map[xahau.Hash]*place{}}
+	w := &Worker{WorkerConfig: cfg, started: time.Now(), verifying: semaphore.NewWeighted(1)}
 	waiting, err := store.LoadAll[place](w.Store, w.key("queue"))
 	if err != nil {
 		return nil, err
@@ -84,10 +79,8 @@ func OpenWorker(cfg WorkerConfig) (*Worker, error) {
 		_, _ = w.Shelf.get(ctx, ref) // The proof's check tries again, and reports.
 		return nil
 	})
-	w.mu.Lock()
-	defer w.mu.Unlock()
 	for _, p := range waiting {
-		w.start(&p)
+		w.proofs.Start(&p)
 	}
 	return w, nil
 }
