@@ -87,13 +87,3 @@ func (e *serverError) kind(method string) kind {
 	}
 	return refused
 }
-
-func kindOfStatus(status int) kind {
-	switch status {
-	case http.StatusTooManyRequests:
-		return limited
-	case http.StatusBadRequest, http.StatusRequestEntityTooLarge:
-		return refused
-	}
-	return down
-}

@@ -99,22 +99,14 @@ type response struct {
 	Error  *serverError   `json:"error"`
 }
 
-// httpReply is a response that has been read whole.
-type httpReply struct {
-	status     int
-	retryAfter time.Duration
-	body       []byte
-}
-
 func (s *server) exchange(ctx context.Context, queries []*query) (retryAfter time.Duration) {
-	reply, err := s.send(ctx, queries)
+	retryAfter, err := s.send(ctx, queries)
 	if err != nil {
 		// What comes back at this URL may be another server.
 		s.chainChecked.Store(s.chainChecked.Load() && ctx.Err() != nil)
 		failAll(queries, &failure{s.Failure(err), down})
 		return 0
 	}
-	s.deal(queries, reply)
 	for _, q := range queries {
 		if kindOf(q.err) == limited {
 			s.refusals.Add(1)
@@ -122,45 +114,48 @@ func (s *server) exchange(ctx context.Context, queries []*query) (retryAfter tim
 			s.pace.noteServed()
 		}
 	}
-	return reply.retryAfter
+	return retryAfter
 }
 
-func (s *server) send(ctx context.Context, queries []*query) (httpReply, error) {
+func (s *server) send(ctx context.Context, queries []*query) (retryAfter time.Duration, err error) {
 	batch := make([]request, len(queries))
 	for i, q := range queries {
 		batch[i] = request{"2.0", i + 1, q.method, q.args}
 	}
 	body, err := json.Marshal(batch)
 	if err != nil {
-		return httpReply{}, err
+		return 0, err
 	}
 	post, err := http.NewRequestWithContext(ctx, http.MethodPost, s.URL.String(), bytes.NewReader(body))
 	if err != nil {
-		return httpReply{}, err
+		return 0, err
 	}
 	post.Header.Set("Content-Type", "application/json")
 	if err := s.pace.wait(ctx, len(queries)); err != nil {
-		return httpReply{}, err
+		return 0, err
 	}
 	s.calls.Add(uint64(len(queries)))
 	reply, err := s.HTTP.Do(post)
 	if err != nil {
-		return httpReply{}, err
+		return 0, err
 	}
 	defer reply.Body.Close()
-	body, err = io.ReadAll(reply.Body)
+	if body, err = io.ReadAll(reply.Body); err != nil {
+		return 0, err
+	}
+	s.deal(queries, reply.StatusCode, body)
 	seconds, _ := strconv.ParseUint(reply.Header.Get("Retry-After"), 10, 16)
-	return httpReply{reply.StatusCode, time.Duration(seconds) * time.Second, body}, err
+	return time.Duration(seconds) * time.Second, nil
 }
 
 // deal gives each query its part of a reply.
-func (s *server) deal(queries []*query, reply httpReply) {
+func (s *server) deal(queries []*query, status int, body []byte) {
 	var answers []response
 	var whole response
 	switch {
-	case reply.status == http.StatusTooManyRequests:
-	case json.Unmarshal(reply.body, &answers) == nil:
-	case json.Unmarshal(reply.body, &whole) == nil && whole.Error != nil:
+	case status == http.StatusTooManyRequests:
+	case json.Unmarshal(body, &answers) == nil:
+	case json.Unmarshal(body, &whole) == nil && whole.Error != nil:
 		// One error stands for the whole batch.
 		for i := range queries {
 			answers = append(answers, response{ID: i + 1, Error: whole.Error})
@@ -178,7 +173,7 @@ func (s *server) deal(queries []*query, reply httpReply) {
 		case answer.Result != nil:
 			q.reply, q.err = answer.Result, nil
 		default:
-			q.err = s.errorOfStatus(reply.status)
+			q.err = s.errorOfStatus(status)
 		}
 	}
 }
@@ -192,9 +187,14 @@ func (s *server) errorOf(method string, e *serverError) error {
 }
 
 func (s *server) errorOfStatus(status int) error {
-	cause := fmt.Errorf("%d %s", status, http.StatusText(status))
-	if status == http.StatusOK {
+	cause, kind := fmt.Errorf("%d %s", status, http.StatusText(status)), down
+	switch status {
+	case http.StatusOK:
 		cause = errors.New("its reply is not an answer in JSON-RPC")
+	case http.StatusTooManyRequests:
+		kind = limited
+	case http.StatusBadRequest, http.StatusRequestEntityTooLarge:
+		kind = refused
 	}
-	return &failure{s.Failure(cause), kindOfStatus(status)}
+	return &failure{s.Failure(cause), kind}
 }
