@@ -188,7 +188,16 @@ func (c streamConn) Close() error {
 
 // Post sends a message that is safe to send twice, and returns an answer of at most limit bytes.
 func (w *Web) Post(ctx context.Context, to peer.ID, path string, message []byte, limit int64) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, w.URL(to, nil, path), bytes.NewReader(message))
+	return w.ask(ctx, http.MethodPost, to, path, message, limit)
+}
+
+// Get is Post with no message.
+func (w *Web) Get(ctx context.Context, to peer.ID, path string, limit int64) ([]byte, error) {
+	return w.ask(ctx, http.MethodGet, to, path, nil, limit)
+}
+
+func (w *Web) ask(ctx context.Context, method string, to peer.ID, path string, message []byte, limit int64) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, method, w.URL(to, nil, path), bytes.NewReader(message))
 	if err != nil {
 		return nil, err
 	}

@@ -3,10 +3,7 @@ package doctor
 import (
 	"context"
 	"encoding/json/v2"
-	"fmt"
-	"io"
 	"math/rand/v2"
-	"net/http"
 	"net/url"
 	"slices"
 	"time"
@@ -108,19 +105,11 @@ func (d Doctor) askPeers(ctx context.Context, query url.Values) []PeerReport {
 }
 
 func (d Doctor) ask(ctx context.Context, id peer.ID, query url.Values) (t PeerReport, err error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, d.Web.URL(id, nil, PeerPath+"?"+query.Encode()), nil)
+	answer, err := d.Web.Get(ctx, id, PeerPath+"?"+query.Encode(), 16<<10)
 	if err != nil {
 		return t, err
 	}
-	response, err := d.Web.RoundTrip(request)
-	if err != nil {
-		return t, err
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return t, fmt.Errorf("HTTP %d", response.StatusCode)
-	}
-	err = json.UnmarshalRead(io.LimitReader(response.Body, 16<<10), &t)
+	err = json.Unmarshal(answer, &t)
 	t.skew = time.Since(t.Time)
 	t.node, _ = identity.NodeOfPeer(id) // No chain is held of a peer with another kind of key.
 	return t, err
