@@ -39,7 +39,8 @@ func (g *Gateway) VerifyEndpoint(ctx context.Context, client string, owner commo
 
 // activate lists an agent's application, or else its active manifest again. The caller holds its owner's lock.
 func (g *Gateway) activate(ctx context.Context, id identity.AgentID) (publish.Published, error) {
-	a, pending, err := g.application(id)
+	a, err := g.application(id)
+	pending := a != nil
 	live, _, active := g.cfg.Publisher.Guest(id)
 	switch {
 	case err != nil:
@@ -47,7 +48,7 @@ func (g *Gateway) activate(ctx context.Context, id identity.AgentID) (publish.Pu
 	case !pending && !active:
 		return publish.Published{}, errNoAgent(id.String())
 	case !pending:
-		a.Guest = live
+		a = &application{Guest: live}
 	}
 	m, err := manifest.Parse(a.Guest.Manifest)
 	if err != nil {

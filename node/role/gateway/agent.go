@@ -46,8 +46,8 @@ func (g *Gateway) Agent(id identity.AgentID) (Agent, error) {
 		}
 		return agent, nil
 	}
-	a, pending, err := g.application(id)
-	if err != nil || !pending {
+	a, err := g.application(id)
+	if err != nil || a == nil {
 		return Agent{}, errors.Join(err, errNoAgent(id.String()))
 	}
 	m, err := manifest.Parse(a.Guest.Manifest)

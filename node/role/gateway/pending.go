@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"errors"
 	"slices"
 	"time"
 
@@ -49,11 +48,9 @@ func (g *Gateway) loadPending() error {
 	return err
 }
 
-func (g *Gateway) application(agent identity.AgentID) (a application, found bool, err error) {
-	if a, err = store.Load[application](g.cfg.Store, pendingPrefix+agent.String()); errors.Is(err, store.ErrNotFound) {
-		return a, false, nil
-	}
-	return a, err == nil, err
+// application is nil for an agent that has none waiting.
+func (g *Gateway) application(agent identity.AgentID) (*application, error) {
+	return store.OrZero(store.Load[*application](g.cfg.Store, pendingPrefix+agent.String()))
 }
 
 func (g *Gateway) savePending(a application) error {
