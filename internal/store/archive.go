@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/dgraph-io/badger/v4"
@@ -43,7 +42,7 @@ type chunk struct {
 
 func chunksOf(members []*versions) (chunks []chunk, total int) {
 	// Neighbouring keys have similar values.
-	slices.SortFunc(members, func(a, b *versions) int { return strings.Compare(a.key, b.key) })
+	slices.SortFunc(members, compareKeys)
 	var joined []byte
 	first := 0
 	for i, h := range members {

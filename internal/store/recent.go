@@ -77,11 +77,8 @@ func (r *recent) get(key string, commit uint64) (write, bool) {
 func (r *recent) first(prefix, from string, commit uint64) (string, write) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, h := range r.unsorted {
-		r.sorted = slices.Insert(r.sorted, r.place(h.key), h)
-	}
-	r.unsorted = r.unsorted[:0]
-	for _, h := range r.sorted[r.place(from):] {
+	r.sort()
+	for _, h := range r.sorted[indexOf(r.sorted, from):] {
 		if !strings.HasPrefix(h.key, prefix) {
 			break
 		}
@@ -92,8 +89,23 @@ func (r *recent) first(prefix, from string, commit uint64) (string, write) {
 	return "", write{}
 }
 
-func (r *recent) place(key string) int {
-	index, _ := slices.BinarySearchFunc(r.sorted, key, func(h *versions, key string) int { return strings.Compare(h.key, key) })
+// sort merges the new keys in from the back, so that each old one moves once at most.
+func (r *recent) sort() {
+	slices.SortFunc(r.unsorted, compareKeys)
+	old := len(r.sorted)
+	r.sorted = append(r.sorted, r.unsorted...)
+	for i, h := range slices.Backward(r.unsorted) {
+		at := indexOf(r.sorted[:old], h.key)
+		copy(r.sorted[at+i+1:], r.sorted[at:old])
+		r.sorted[at+i], old = h, at
+	}
+	r.unsorted = r.unsorted[:0]
+}
+
+func compareKeys(a, b *versions) int { return strings.Compare(a.key, b.key) }
+
+func indexOf(sorted []*versions, key string) int {
+	index, _ := slices.BinarySearchFunc(sorted, key, func(h *versions, key string) int { return strings.Compare(h.key, key) })
 	return index
 }
 
