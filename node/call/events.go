@@ -76,13 +76,9 @@ func (e streamEnd) missing() []byte {
 
 // copyEvents copies lines as they come, up to answerMark, and reports whether it met that.
 // The lines that came together go in one write, since each write wakes every follower.
-func copyEvents(to io.Writer, from *bufio.Reader, end *streamEnd) (marked bool, err error) {
-	batch := bufio.NewWriter(to)
-	marked, err = copyLines(batch, from, end)
-	return marked, cmp.Or(batch.Flush(), err)
-}
-
-func copyLines(to *bufio.Writer, from *bufio.Reader, end *streamEnd) (marked bool, err error) {
+func copyEvents(out io.Writer, from *bufio.Reader, end *streamEnd) (marked bool, err error) {
+	to := bufio.NewWriter(out)
+	defer func() { err = cmp.Or(to.Flush(), err) }()
 	for midLine := false; ; {
 		waiting, _ := from.Peek(from.Buffered()) // That much is there.
 		if bytes.IndexByte(waiting, '\n') < 0 {

@@ -138,21 +138,18 @@ func (b *Buyer) suits(ctx context.Context, o call.Order, offer catalog.Offer) er
 	if err := queryOf(o).CheckStanding(offer); err != nil {
 		return err
 	}
-	price := offer.Capability.Price
+	// A quoted price is only a ceiling, and the 402 has the real one. An escrowed call asks for none, and pays the ceiling.
+	price, quoted := offer.Capability.Price, offer.Capability.Quoted() && !o.Escrowed()
 	switch {
 	case price == 0:
 		return nil
 	case o.MaxTotal != nil && price > *o.MaxTotal:
 		return errAboveMax(offer, *o.MaxTotal)
-	case o.MaxPrice != nil && !offer.Capability.Quoted() && price > *o.MaxPrice:
+	case o.MaxPrice != nil && !quoted && price > *o.MaxPrice:
 		return errAboveMax(offer, *o.MaxPrice)
 	}
-	if err := b.cfg.Files.HasRoom(offer.Capability); err != nil {
+	if err := b.cfg.Files.HasRoom(offer.Capability); err != nil || quoted {
 		return err
-	}
-	// A quoted price is only a ceiling, and the 402 has the real one.
-	if offer.Capability.Quoted() {
-		return nil
 	}
 	return b.cfg.Wallet.Book.Affords(string(call.AccountOf(ctx)), price)
 }

@@ -51,20 +51,8 @@ type Job struct {
 // JobPurpose is what the deposit of an order with that hash pays for.
 func JobPurpose(orderHash string) string { return "job/" + orderHash }
 
-func (b *Buyer) agreeJob(ctx context.Context, o call.Order, offer catalog.Offer) (_ Deposit, final bool, err error) {
-	// No quote is asked for, so the ceiling is what is paid.
-	price := offer.Capability.Price
-	if o.MaxPrice != nil && price > *o.MaxPrice {
-		return Deposit{}, false, errAboveMax(offer, *o.MaxPrice)
-	}
-	if err := b.cfg.Wallet.Book.Affords(string(call.AccountOf(ctx)), price); err != nil {
-		return Deposit{}, false, err
-	}
-	return b.cfg.Escrow.AgreeJob(ctx, o, offer)
-}
-
 func (b *Buyer) callEscrowed(ctx context.Context, o call.Order, offer catalog.Offer, c *openCall) (done bool, err error) {
-	deposit, final, err := b.agreeJob(ctx, o, offer)
+	deposit, final, err := b.cfg.Escrow.AgreeJob(ctx, o, offer)
 	if err != nil {
 		return final, err
 	}

@@ -40,7 +40,7 @@ func (b *Buyer) Plan(ctx context.Context, o call.Order) (plan call.Plan, err err
 			return true, nil
 		}
 		if o.Escrowed() {
-			deposit, done, err := b.agreeJob(ctx, o, offer)
+			deposit, done, err := b.cfg.Escrow.AgreeJob(ctx, o, offer)
 			if err != nil {
 				return done, err
 			}

@@ -1,7 +1,6 @@
 package link
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -10,8 +9,6 @@ import (
 	"net/http"
 	"os/exec"
 	"strings"
-
-	"hanse/internal/fault"
 )
 
 // Program is the operator's own shell command or URL, for work that is no call. It takes JSON and gives text.
@@ -40,17 +37,11 @@ func (p Program) runCommand(ctx context.Context, id string, input []byte, out io
 }
 
 func (p Program) post(ctx context.Context, id string, input []byte, out io.Writer) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, p.To, bytes.NewReader(input))
-	if err != nil {
-		return fault.WithoutURL(err)
-	}
-	request.Header.Set("Content-Type", jsonType)
-	request.Header.Set(requestIDHeader, id)
 	// A redirect would turn the POST into a GET, whose page would be taken for the work.
-	client := http.Client{CheckRedirect: followNone}
-	response, err := client.Do(request)
+	c := caller{client: &http.Client{CheckRedirect: followNone}}
+	response, err := c.send(ctx, http.MethodPost, p.To, http.Header{requestIDHeader: {id}}, bytesPayload(jsonType, input))
 	if err != nil {
-		return fault.WithoutURL(err)
+		return err
 	}
 	defer response.Body.Close()
 	if response.StatusCode/100 != 2 {
