@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"io"
@@ -190,4 +191,99 @@ func (h Homes) Part(ctx context.Context, listing *dht.Listing, hash identity.Has
 		return nil, Unreachable(home, err)
 	}
 	return part, nil
+}
+
+// ChannelPath is where a seller's node takes its buyers' messages about their channels.
+const ChannelPath = "/v1/network/channel"
+
+// ChannelSellers carries a channel scheme's messages, which it does not read.
+type ChannelSellers[Message, Standing any] struct{ Web *p2p.Web }
+
+// Ask sends a message to a seller's node.
+func (s ChannelSellers[Message, Standing]) Ask(ctx context.Context, home identity.NodeKey, m Message) (standing Standing, err error) {
+	body, err := json.Marshal(m)
+	if err != nil {
+		return standing, err
+	}
+	reply, err := Homes{Web: s.Web}.send(ctx, Home{Node: home}, http.MethodPost, ChannelPath, http.Header{"Idempotency-Key": nil}, body)
+	if err != nil {
+		return standing, err
+	}
+	reply.Close()
+	if reply.Status != http.StatusOK {
+		return standing, reply.Refusal()
+	}
+	if json.Unmarshal(reply.Body, &standing) != nil {
+		return standing, fault.New("bad_answer", "the seller's account of the channel is malformed")
+	}
+	return standing, nil
+}
+
+const (
+	// nextAfter is how long one server has to answer before the next is asked too.
+	nextAfter      = 500 * time.Millisecond
+	readyTimeout   = 10 * time.Second
+	longestRefusal = 4 << 10
+)
+
+// ReadyPath is where a node says whether it would take a call to the agent now.
+func ReadyPath(agent string) string { return "/v1/network/agents/" + agent + "/ready" }
+
+// ServerOf is the node that a listing is served by.
+func ServerOf(l *dht.Listing) Home { return Home{Node: l.Node(), Addrs: l.Addrs} }
+
+// FirstReady asks an agent's servers in turn, and returns the index of the first to say that it is ready.
+func (h Homes) FirstReady(ctx context.Context, servers []*dht.Listing) (index int, err error) {
+	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
+	defer cancel()
+	type answer struct {
+		index int
+		err   error
+	}
+	answers := make(chan answer, len(servers))
+	for asked, refused := 0, 0; refused < len(servers); {
+		var askNext <-chan time.Time
+		if asked < len(servers) {
+			go func(i int, l *dht.Listing) { answers <- answer{i, h.askReady(ctx, l)} }(asked, servers[asked])
+			asked++
+			askNext = time.After(nextAfter)
+		}
+		select {
+		case <-askNext:
+		case a := <-answers:
+			if a.err == nil {
+				return a.index, nil
+			}
+			err = a.err
+			refused++
+		}
+	}
+	return 0, err
+}
+
+func (h Homes) askReady(ctx context.Context, l *dht.Listing) error {
+	response, err := h.open(ctx, ServerOf(l), http.MethodGet, ReadyPath(l.Agent.String()), http.Header{}, nil)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode == http.StatusNoContent {
+		return nil
+	}
+	// This may outlive its call, so it takes none of the call's memory.
+	body, err := io.ReadAll(io.LimitReader(response.Body, longestRefusal))
+	if err != nil {
+		return Unreachable(ServerOf(l), err)
+	}
+	return Reply{Status: response.StatusCode, Body: body}.Refusal()
+}
+
+// Reach picks a server that is ready, or else the first. It keeps to the order given, so that a stock client
+// keeps to one channel.
+func (h Homes) Reach(ctx context.Context, servers []*dht.Listing) Home {
+	index := 0
+	if len(servers) > 1 {
+		index, _ = h.FirstReady(ctx, servers) // The request itself then gets the refusal.
+	}
+	return ServerOf(servers[index])
 }

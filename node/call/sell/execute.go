@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"net/http"
+	"strings"
 	"time"
 
 	"hanse/dht/manifest"
@@ -14,6 +15,7 @@ import (
 	"hanse/ledger/network"
 	"hanse/node/blocklist"
 	"hanse/node/call"
+	"hanse/node/call/declare"
 )
 
 // offerLifetime is how long stock clients sign for.
@@ -217,4 +219,19 @@ func (r request) receipt(id string) call.Receipt {
 		RequestID: id, TraceID: cmp.Or(r.Request.TraceID, id), Payee: r.Agent, Capability: r.capability.ID,
 		Status: call.Pending,
 	}
+}
+
+// declared reports whether catalogues may hear of the request's URL. A node's buyer sends none, and
+// the other edges take another body.
+func (r request) declared() bool {
+	return r.service.Manifest.Visibility == manifest.Public && strings.Contains(r.Resource, "/v1/network/agents/")
+}
+
+// declaration comes from this node's own manifest, and never from a buyer's copy.
+func (r request) declaration() escrow.Declaration {
+	d := escrow.Declaration{Resource: declare.Resource(r.Resource, r.service.Manifest, r.capability)}
+	if r.declared() {
+		d.Extensions = declare.Extensions(r.capability, declare.InHeader)
+	}
+	return d
 }
