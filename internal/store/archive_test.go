@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"log/slog"
 	"maps"
 	"math/rand/v2"
@@ -121,6 +122,43 @@ func TestAPackOutlivesItsValuesBrieflyAndSurvivesGarbageCollection(t *testing.T)
 			require.NoFileExists(t, dir+"/000001.vlog")
 			requireValues(t, s, kept)
 		})
+	})
+}
+
+func TestAClockSetBackAfterGarbageCollectionIsNoDamage(t *testing.T) {
+	dir := t.TempDir()
+	// Each bubble's clock starts at the same instant.
+	synctest.Test(t, func(t *testing.T) {
+		run := func(compact bool, use func(*Store)) {
+			s, err := open(diskOptions(dir).WithLogger(nil).WithCompactL0OnClose(compact), nil)
+			require.NoError(t, err)
+			defer func() { require.NoError(t, s.Close()) }()
+			use(s)
+		}
+		run(false, func(s *Store) {
+			archive(t, s, "event/", time.Hour, rand.NewChaCha8([32]byte{5}))
+			require.NoError(t, s.Update(func(tx *Tx) error {
+				tx.SetFor("result", make([]byte, largeValue), time.Hour)
+				tx.Set("garbage", make([]byte, 4*bulk))
+				return nil
+			}))
+			require.NoError(t, s.Delete("garbage"))
+		})
+		// Badger learns of garbage from a compaction.
+		run(true, func(*Store) {})
+		time.Sleep(4 * time.Hour)
+		run(false, func(s *Store) {
+			require.NoError(t, s.collectGarbage(t.Context(), 0.5))
+			require.NoFileExists(t, dir+"/000001.vlog")
+		})
+	})
+	synctest.Test(t, func(t *testing.T) {
+		s, err := Open(dir, slog.New(slog.DiscardHandler))
+		require.NoError(t, err)
+		defer func() { require.NoError(t, s.Close()) }()
+		_, err = s.Get("result")
+		require.ErrorIs(t, err, ErrNotFound)
+		require.NoError(t, s.Dump(t.Context(), io.Discard))
 	})
 }
 

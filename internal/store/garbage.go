@@ -13,11 +13,14 @@ import (
 // Badger moves each value of such a log that it still has a version for, even one that a tombstone hides. The
 // moved version lies above its tombstone, so a compaction can drop the tombstone alone, and the key comes back.
 // A version that expires hides an older one no better. So both are written again, above what is moved.
+//
+// Badger drops an expired value and may keep its key, which would look like damage if the clock were set back.
+// So once a log has gone, those keys are deleted.
 func (s *Store) collectGarbage(ctx context.Context, share float64) error {
 	// While this is open, compactions drop nothing that is written after it.
 	pin := s.db.NewTransaction(false)
 	defer pin.Discard()
-	if err := s.hideOldValues(ctx); err != nil {
+	if err := s.hideOldValues(ctx, false); err != nil {
 		return err
 	}
 	err := s.db.RunValueLogGC(share)
@@ -27,12 +30,12 @@ func (s *Store) collectGarbage(ctx context.Context, share float64) error {
 	for err == nil && ctx.Err() == nil {
 		err = s.db.RunValueLogGC(share)
 	}
-	return s.hideOldValues(ctx)
+	return s.hideOldValues(ctx, true)
 }
 
 // hideOldValues returns once Badger has the new versions.
-func (s *Store) hideOldValues(ctx context.Context) error {
-	keys, err := s.keysWithOldValues(ctx)
+func (s *Store) hideOldValues(ctx context.Context, expiredToo bool) error {
+	keys, err := s.keysWithOldValues(ctx, expiredToo)
 	if err != nil || len(keys) == 0 {
 		return err
 	}
@@ -50,7 +53,8 @@ func (s *Store) hideOldValues(ctx context.Context) error {
 }
 
 // keysWithOldValues finds the keys that have an old large value which would outlast their newest version.
-func (s *Store) keysWithOldValues(ctx context.Context) (keys []string, err error) {
+// expiredToo adds those whose newest value is large and has expired.
+func (s *Store) keysWithOldValues(ctx context.Context, expiredToo bool) (keys []string, err error) {
 	txn := s.db.NewTransaction(false)
 	defer txn.Discard()
 	items := txn.NewIterator(badger.IteratorOptions{AllVersions: true})
@@ -67,6 +71,9 @@ func (s *Store) keysWithOldValues(ctx context.Context) (keys []string, err error
 			if item.IsDeletedOrExpired() {
 				hiddenUntil = deleted
 			}
+			if expiredToo && hiddenUntil == deleted && item.ValueSize() >= largeValue {
+				keys, hiddenUntil = append(keys, string(key)), 0
+			}
 			continue
 		}
 		outlasts := hiddenUntil != 0 && (item.ExpiresAt() == 0 || item.ExpiresAt() > hiddenUntil)
@@ -79,6 +86,7 @@ func (s *Store) keysWithOldValues(ctx context.Context) (keys []string, err error
 
 // rewrite writes a key as it is, or deletes it again.
 func (tx *Tx) rewrite(key string) error {
+	tx.collecting = true
 	found, err := tx.find(key)
 	if err == nil {
 		found.value, err = tx.Get(key)

@@ -12,6 +12,8 @@ type Tx struct {
 	writes map[string]change
 	// remembered is the writer's.
 	remembered map[string]any
+	// collecting lets the garbage collector write a pack's key.
+	collecting bool
 }
 
 type change struct {

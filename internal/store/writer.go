@@ -106,7 +106,7 @@ func (w *writer) apply(update func(*Tx) error) error {
 	var bytes uint64
 	for key, c := range tx.writes {
 		// Badger would refuse such a key only at the flush, which stops the store.
-		if key == "" || len(key) > maxKeyBytes || strings.HasPrefix(key, badgerPrefix) || strings.HasPrefix(key, packPrefix) {
+		if key == "" || len(key) > maxKeyBytes || strings.HasPrefix(key, badgerPrefix) || strings.HasPrefix(key, packPrefix) && !tx.collecting {
 			return fmt.Errorf("the key %.40q, of %d bytes, cannot be stored", key, len(key))
 		}
 		added = added.plus(w.weigh(key, c.write))
