@@ -184,7 +184,7 @@ func (e *Engine) Run(ctx context.Context, changed func(Change)) {
 
 	for ctx.Err() == nil {
 		e.book = NewBook()
-		e.book.spill.dir, e.book.spill.memory = e.config.Dir, spillAfter
+		e.book.spill = spill{dir: e.config.Dir, memory: spillAfter, room: e.config.Store.HasRoom}
 		f := newFollower(e.book, e.cache, e.config.Now())
 		err := e.follow(ctx, f, func(change Change) {
 			work.Signal(reach)

@@ -14,13 +14,19 @@ import (
 // spillAfter is how many bytes of long pairs stay in memory. Among 10,000 nodes a year's come to 85 MB.
 const spillAfter = 8 << 20
 
+// The file grows only while the disk has spareRoom beyond what the store needs. It looks again after each roomStep.
+const spareRoom, roomStep = 256 << 20, 1 << 20
+
 // spill holds packed pairs: the first in memory, and the rest in a file that has no name, and so goes with the process.
 // A recompute reads only the pairs that have changed. The Book's lock guards it.
 type spill struct {
 	// dir is empty if all must stay in memory. memory is the room that is left there.
 	dir    string
 	memory int
-	file   *os.File
+	// room, if set, says why the disk cannot spare that much. cleared is how long it has let the file grow.
+	room    func(size uint64) error
+	cleared int64
+	file    *os.File
 	// The file is slots, each a power of two long. vacant has those that can be used again, by that power.
 	end    int64
 	vacant [bits.UintSize][]int64
@@ -50,6 +56,12 @@ func (s *spill) put(b []byte) stowed {
 }
 
 func (s *spill) write(b []byte) (at int64, err error) {
+	if s.room != nil && s.end >= s.cleared {
+		if err := s.room(spareRoom); err != nil {
+			return 0, err
+		}
+		s.cleared = s.end + roomStep
+	}
 	if s.file == nil {
 		s.file, err = namelessFile(s.dir)
 		if err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"hanse/internal/store"
 	"hanse/ledger/identity"
 )
 
@@ -35,6 +36,12 @@ func TestASpillThatCannotWriteKeepsAllInMemory(t *testing.T) {
 	s := &spill{dir: filepath.Join(t.TempDir(), "absent")}
 	s.read(s.put([]byte("kept")), func(b []byte) { require.Equal(t, "kept", string(b)) })
 	require.NoError(t, s.err())
+}
+
+func TestASpillLeavesTheStoreItsRoom(t *testing.T) {
+	s := &spill{dir: t.TempDir(), room: func(uint64) error { return store.ErrDiskFull }}
+	s.read(s.put([]byte("kept")), func(b []byte) { require.Equal(t, "kept", string(b)) })
+	require.Zero(t, s.end)
 }
 
 func TestABookSaysThatItsSpillHasChanged(t *testing.T) {
