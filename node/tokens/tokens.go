@@ -17,6 +17,7 @@ import (
 	"hanse/internal/lazy"
 	"hanse/internal/money"
 	"hanse/internal/store"
+	"hanse/internal/work"
 	"hanse/node/call"
 )
 
@@ -208,13 +209,14 @@ func (t *Tokens) Revoke(name string) (Token, error) {
 
 // SuspendAll is for a store that is older than what the node has done.
 func SuspendAll(db *store.Store) error {
-	return db.Update(func(tx *store.Tx) error {
-		records, err := store.LoadAll[record](tx, recordPrefix)
-		for _, r := range records {
-			r.Suspended = r.Revoked.IsZero()
-			err = errors.Join(err, tx.Save(recordPrefix+r.Name, r))
-		}
+	names, err := store.Keys(db, recordPrefix)
+	if err != nil {
 		return err
+	}
+	return work.InBatches(db.Update, 1000, names, func(tx *store.Tx, name string) error {
+		r, err := load(tx, name)
+		r.Suspended = r.Revoked.IsZero()
+		return errors.Join(err, tx.Save(recordPrefix+name, r))
 	})
 }
 
