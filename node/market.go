@@ -53,7 +53,9 @@ func (n *Node) raiseTaskEvent(tx *store.Tx, e task.Event) error {
 	if e.Owner != "" {
 		return n.people.Tell(tx, e)
 	}
-	return n.inbox.Raise(tx, inbox.Event{To: e.Agent, Type: e.Type, Key: e.Key, RefKind: "task", RefID: e.Task.String(), Actor: e.Actor, Fields: e.Payload})
+	return n.inbox.Raise(tx, inbox.Event{
+		To: e.Agent, Type: e.Type, Key: e.Key, Fresh: true, RefKind: "task", RefID: e.Task.String(), Actor: e.Actor, Fields: e.Payload,
+	})
 }
 
 // marketPeers is the market's way to other nodes.

@@ -28,10 +28,9 @@ const (
 	tick = time.Second
 	// restFactor is how many times as long as a recompute the engine then rests, unless someone waits.
 	restFactor = 4
-	// A read of busy entries means a stream of them. A recompute costs more as history grows, so each then waits for more.
-	busy = 16
-	// A read of backlog entries means that the node is catching up, which needs the processor more.
-	backlog, backlogRest = 1000, 5 * time.Second
+	// A read of busy entries means a stream of them, which needs the processor more. A recompute costs more as history
+	// grows, so the rest is then busyFactor times as long as it, up to busyRest.
+	busy, busyFactor, busyRest = 16, 100, 5 * time.Second
 	// freshScoresWait is how long a search waits for the scores to take in this node's latest call.
 	freshScoresWait = 100 * time.Millisecond
 )
@@ -248,13 +247,10 @@ func (e *Engine) follow(ctx context.Context, f *follower, tell func(Change)) err
 			close(done)
 		}
 		e.owed = e.owed[:0]
-		rest := restFactor * time.Since(started)
-		switch {
-		case first:
-		case f.taken >= backlog:
-			rest = max(rest, min(10*rest, backlogRest))
-		case f.taken >= busy:
-			rest = max(rest, min(10*rest, tick))
+		took := time.Since(started)
+		rest := restFactor * took
+		if !first && f.taken >= busy {
+			rest = max(rest, min(busyFactor*took, busyRest))
 		}
 		if changed && pause(ctx, rest, e.hurry) {
 			continue

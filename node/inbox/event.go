@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"maps"
 	"math/big"
+	"strings"
 	"time"
 
 	"hanse/internal/outbox"
@@ -42,6 +43,8 @@ type Event struct {
 	Type string
 	// Key tells apart this node's events of one type for one agent. Raising the same again does nothing.
 	Key string
+	// Fresh says that the caller never raises it again, which spares remembering it.
+	Fresh bool
 	// RefKind and RefID name what it is about, such as "task" and the task's id. Actor is who caused it, if anyone.
 	RefKind string
 	RefID   string
@@ -109,8 +112,11 @@ func (e *Event) payload(id string) (jsontext.Value, error) {
 // put adds an event to the inbox of an agent of this node, unless it has been there before.
 func (in *Inbox) put(tx *store.Tx, event Event) error {
 	id := event.id(in.self)
-	if _, err := tx.Get(raisedPrefix + id); !errors.Is(err, store.ErrNotFound) {
-		return err
+	if !event.Fresh {
+		if _, err := tx.Get(raisedPrefix + id); !errors.Is(err, store.ErrNotFound) {
+			return err
+		}
+		tx.SetFor(raisedPrefix+id, nil, EventsKept)
 	}
 	payload, err := event.payload(id)
 	last, badLast := store.OrZero(store.Recall[uint64](tx, lastPrefix+string(event.To[:])))
@@ -119,13 +125,14 @@ func (in *Inbox) put(tx *store.Tx, event Event) error {
 		return err
 	}
 	place := slot(event.To, last+1)
-	tx.SetFor(raisedPrefix+id, []byte(ordered(last+1)), EventsKept)
-	tx.SetFor(markPrefix+place, mark{kind: event.Type}.bytes(), EventsKept)
+	tx.SetFor(markPrefix+place, mark{kind: event.Type, tail: tailOf(id)}.bytes(), EventsKept)
 	if last >= maxEvents {
 		oldest := slot(event.To, last+1-maxEvents)
 		tx.Delete(markPrefix + oldest)
 		tx.Delete(eventPrefix + oldest)
-		tx.Delete(webhookPrefix + oldest)
+		if private.WebhookURL != "" {
+			tx.Delete(webhookPrefix + oldest)
+		}
 	}
 	if private.WebhookURL != "" {
 		in.webhooks.Push(tx, event.To, outbox.Item{Key: ordered(last + 1)}, webhookLifetime)
@@ -155,10 +162,17 @@ type mark struct {
 	// read is in Unix milliseconds, or zero.
 	read int64
 	kind string
+	// tail is the end of the event's id. The first release stored none.
+	tail string
 }
+
+func tailOf(id string) string { return id[max(0, len(id)-4):] }
 
 func (m mark) bytes() []byte {
-	return append(binary.BigEndian.AppendUint64(nil, uint64(m.read)), m.kind...)
+	return append(binary.BigEndian.AppendUint64(nil, uint64(m.read)), m.kind+"\x00"+m.tail...)
 }
 
-func readMark(b []byte) mark { return mark{int64(binary.BigEndian.Uint64(b)), string(b[8:])} }
+func readMark(b []byte) mark {
+	kind, tail, _ := strings.Cut(string(b[8:]), "\x00")
+	return mark{int64(binary.BigEndian.Uint64(b)), kind, tail}
+}

@@ -1,7 +1,6 @@
 package inbox
 
 import (
-	"errors"
 	"slices"
 	"time"
 
@@ -67,24 +66,27 @@ func (in *Inbox) Events(agent identity.AgentID, q EventQuery) (page EventPage, e
 
 // MarkRead marks an agent's events up to a Sequence, and those with the ids. It returns how many were unread.
 func (in *Inbox) MarkRead(agent identity.AgentID, upTo uint64, ids []string) (marked int, err error) {
+	// A mark with no tail may be any event's.
+	named, tails := map[string]bool{}, map[string]bool{"": len(ids) > 0}
+	for _, id := range ids {
+		named[id], tails[tailOf(id)] = true, true
+	}
 	var places []string
 	err = in.store.View(func(r store.Reader) error {
-		for _, id := range ids {
-			place, err := placeOf(r, agent, id)
-			if err == nil {
-				places = append(places, place)
-			} else if !errors.Is(err, store.ErrNotFound) {
-				return err
-			}
-		}
-		return r.Scan(markPrefix+string(agent[:]), "", func(key string, value []byte) error {
-			if sequenceOf(key) > upTo {
+		return r.Scan(markPrefix+string(agent[:]), "", func(key string, value []byte) (err error) {
+			m, place, chosen := readMark(value), key[len(markPrefix):], sequenceOf(key) <= upTo
+			if !chosen && len(ids) == 0 {
 				return store.Stop
 			}
-			if readMark(value).read == 0 {
-				places = append(places, key[len(markPrefix):])
+			if !chosen && m.read == 0 && tails[m.tail] {
+				var event Stored
+				event, err = store.OrZero(store.Load[Stored](r, eventPrefix+place))
+				chosen = named[event.ID]
 			}
-			return nil
+			if chosen && m.read == 0 {
+				places = append(places, place)
+			}
+			return err
 		})
 	})
 	if err != nil {
@@ -93,24 +95,10 @@ func (in *Inbox) MarkRead(agent identity.AgentID, upTo uint64, ids []string) (ma
 	err = work.InBatches(in.store.Update, 1000, places, func(tx *store.Tx, place string) error {
 		value, err := store.OrZero(tx.Get(markPrefix + place))
 		if value != nil && readMark(value).read == 0 {
-			tx.SetFor(markPrefix+place, mark{in.now().UnixMilli(), readMark(value).kind}.bytes(), EventsKept)
+			tx.SetFor(markPrefix+place, mark{read: in.now().UnixMilli(), kind: readMark(value).kind}.bytes(), EventsKept)
 			marked++
 		}
 		return err
 	})
 	return marked, err
-}
-
-// placeOf fails with store.ErrNotFound for another agent's event too.
-func placeOf(r store.Reader, agent identity.AgentID, id string) (string, error) {
-	sequence, err := r.Get(raisedPrefix + id[:min(len(id), 64)])
-	if err != nil {
-		return "", err
-	}
-	place := slot(agent, sequenceOf(string(sequence)))
-	event, err := store.Load[Stored](r, eventPrefix+place)
-	if err == nil && event.ID != id {
-		err = store.ErrNotFound
-	}
-	return place, err
 }
