@@ -93,7 +93,8 @@ func BenchmarkFreeTask(b *testing.B) {
 					})
 				}
 				require.NoError(b, running.Wait())
-				b.ReportMetric(float64(b.N)/time.Since(began).Seconds(), "tasks/s")
+				rate := float64(b.N) / time.Since(began).Seconds()
+				b.ReportMetric(rate, "tasks/s")
 				// The clients do the same work in every round, so their cost shows how fast the machine was.
 				clientsCost := (usedBy(os.Getpid()) - clientsBefore).Seconds() * 1000 / float64(b.N)
 				// A round's cost includes its blocks. Without this wait, clients would outrun the rate at which a chain may grow.
@@ -102,7 +103,7 @@ func BenchmarkFreeTask(b *testing.B) {
 				}
 				cost := (used() - usedBefore).Seconds() * 1000 / float64(b.N)
 				if *taskRounds > 1 {
-					b.Logf("round %d: %.3f CPU-ms a task at the nodes, %.3f at the clients", round+1, cost, clientsCost)
+					b.Logf("round %d: %.3f CPU-ms a task at the nodes, %.3f at the clients; %.0f a second", round+1, cost, clientsCost, rate)
 				}
 				b.ReportMetric(cost, "cpu-ms/task")
 			}
