@@ -5,9 +5,6 @@ import (
 	"cmp"
 	"compress/zlib"
 	"context"
-	"crypto/hmac"
-	"crypto/rand"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -212,64 +209,4 @@ func (h withHealth) Probe(ctx context.Context) error {
 		err = fmt.Errorf("its health check answered HTTP %d", status)
 	}
 	return err
-}
-
-const maxRedirects = 5
-
-func followNone(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-
-// followWithinOrigin follows no redirect that would carry a key away, or turn a POST into a GET by mistake.
-func followWithinOrigin(next *http.Request, via []*http.Request) (err error) {
-	last := via[len(via)-1]
-	switch {
-	case len(via) > maxRedirects || originOf(next.URL) != originOf(last.URL):
-		return http.ErrUseLastResponse
-	case next.Method == last.Method || next.Response.StatusCode == http.StatusSeeOther:
-		return nil
-	case !samePath(next.URL, last.URL):
-		return http.ErrUseLastResponse
-	}
-	// A 301 or 302 that adds a slash means the same request.
-	next.Method, next.Header = last.Method, last.Header.Clone()
-	next.GetBody, next.ContentLength = last.GetBody, last.ContentLength
-	if last.GetBody != nil {
-		next.Body, err = last.GetBody()
-	}
-	return err
-}
-
-// followToSameRoute is for requests that a buyer shapes. Another route may be a login page, or not for sale.
-func followToSameRoute(next *http.Request, via []*http.Request) error {
-	last := via[len(via)-1]
-	toResult := next.Response.StatusCode == http.StatusSeeOther && last.Method != http.MethodGet
-	if !samePath(next.URL, last.URL) && !toResult {
-		return http.ErrUseLastResponse
-	}
-	return followWithinOrigin(next, via)
-}
-
-func samePath(a, b *url.URL) bool {
-	return strings.TrimSuffix(a.Path, "/") == strings.TrimSuffix(b.Path, "/")
-}
-
-func originOf(target *url.URL) string {
-	usual := map[string]string{"http": ":80", "ws": ":80", "https": ":443", "wss": ":443"}[target.Scheme]
-	return target.Scheme + "://" + strings.TrimSuffix(strings.ToLower(target.Host), usual)
-}
-
-// SignatureHeader lets a service tell its node's requests from anyone else's.
-const SignatureHeader = "Hanse-Signature"
-
-// ShortestSecret is the least that Spec.Secret may be, in bytes.
-const ShortestSecret = 24
-
-// NewSecret makes a value for Spec.Secret.
-func NewSecret() string { return "hsk_" + rand.Text() }
-
-// Sign returns "t=TIME,v1=MAC", where MAC is the HMAC-SHA256 of TIME, a dot and the body.
-func Sign(secret string, at time.Time, body []byte) string {
-	mac := hmac.New(sha256.New, []byte(secret))
-	fmt.Fprintf(mac, "%d.", at.Unix())
-	mac.Write(body)
-	return fmt.Sprintf("t=%d,v1=%x", at.Unix(), mac.Sum(nil))
 }
