@@ -13,7 +13,7 @@ import (
 )
 
 // card is one version of a task. It has a single pointer, so that a full board costs the garbage collector
-// little. Cards are saved as they are, so a change of these fields needs a new key in savedCard.
+// little. Cards are saved as they are, so a field must not change its meaning.
 type card struct {
 	_    struct{} `cbor:",toarray"`
 	ID   task.ID

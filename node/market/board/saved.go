@@ -8,16 +8,7 @@ import (
 	"github.com/fxamacker/cbor/v2"
 
 	"hanse/ledger/identity"
-	"hanse/node/market/task"
 )
-
-// savedCard has a Card. An earlier version wrote the other members in its place.
-type savedCard struct {
-	Task       *task.Task      `cbor:"1,keyasint,omitzero"`
-	Brief      []byte          `cbor:"2,keyasint,omitzero"`
-	Signatures task.Signatures `cbor:"3,keyasint,omitzero"`
-	Card       *card           `cbor:"4,keyasint,omitzero"`
-}
 
 // Len counts the tasks, escrowed calls too.
 func (b *Board) Len() int {
@@ -38,7 +29,7 @@ func (b *Board) Save(out *cbor.Encoder) error {
 		if c.dropped() {
 			continue
 		}
-		if err := out.Encode(savedCard{Card: &c}); err != nil {
+		if err := out.Encode(&c); err != nil {
 			return err
 		}
 	}
@@ -48,7 +39,7 @@ func (b *Board) Save(out *cbor.Encoder) error {
 // Load reads what Save wrote, and takes the tasks of some hosts.
 func (b *Board) Load(in *cbor.Decoder, wanted func(host identity.NodeKey) bool) error {
 	for {
-		var saved savedCard
+		var saved card
 		err := in.Decode(&saved)
 		if errors.Is(err, io.EOF) {
 			return nil
@@ -56,11 +47,8 @@ func (b *Board) Load(in *cbor.Decoder, wanted func(host identity.NodeKey) bool) 
 		if err != nil {
 			return err
 		}
-		switch {
-		case saved.Card != nil && wanted(saved.Card.ID.Host()):
-			b.restore(saved.Card)
-		case saved.Task != nil && wanted(saved.Task.ID.Host()):
-			b.Put(saved.Task, saved.Brief, saved.Signatures)
+		if wanted(saved.ID.Host()) {
+			b.restore(&saved)
 		}
 	}
 }
