@@ -106,6 +106,8 @@ func open(opts badger.Options, h *health) (*Store, error) {
 	// A compaction holds many tables in memory, so they must not grow with the store. It takes a block's whole
 	// size for each, and records of a kilobyte or two would leave Badger's own 4 KB half empty.
 	opts.BaseTableSize, opts.TableSizeMultiplier, opts.BlockSize = 1<<20, 1, 16<<10
+	// Fewer and larger compactions rewrite less of a large store. These still fit in compactionRoom.
+	opts.NumLevelZeroTables, opts.BaseLevelSize = 10, 64<<20
 	// Most lookups are for a key that must not exist yet, and each false hit reads a block.
 	opts.BloomFalsePositive = 0.001
 	// Badger's default sizes take 85 MB while empty. The one writer cannot conflict with itself.

@@ -45,7 +45,8 @@ func (b *Books) readTasks(ctx context.Context) error {
 		return err
 	}
 	err = b.proveAll(ctx)
-	return errors.Join(err, b.saveBookmark())
+	_ = b.saveBookmark() // Without it, the next start only reads more.
+	return err
 }
 
 // hearTasks reports whether there were new entries.
