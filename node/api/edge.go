@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"hanse/escrow/xahau"
 	"hanse/internal/fault"
 	"hanse/internal/memory"
 	"hanse/internal/pace"
@@ -115,6 +116,28 @@ func Read[T any](r *http.Request, limit int64, options ...json.Options) (value T
 		return value, err
 	}
 	return Decode[T](body, options...)
+}
+
+// WithBody is Read for a handler.
+func WithBody[T any](limit int64, handle func(*http.Request, T) (any, error), options ...json.Options) func(*http.Request) (any, error) {
+	return func(r *http.Request) (any, error) {
+		body, err := Read[T](r, limit, options...)
+		if err != nil {
+			return nil, err
+		}
+		return handle(r, body)
+	}
+}
+
+// WithHash gives a handler the Xahau hash that its path has as {hash}.
+func WithHash(handle func(*http.Request, xahau.Hash) (any, error)) func(*http.Request) (any, error) {
+	return func(r *http.Request) (any, error) {
+		hash, err := xahau.ParseHash(r.PathValue("hash"))
+		if err != nil {
+			return nil, fault.New("bad_request", "%v", err)
+		}
+		return handle(r, hash)
+	}
 }
 
 // Decode is Read for a body that is in hand.

@@ -46,7 +46,7 @@ type Server struct {
 func (s Server) Route(local *http.ServeMux) {
 	local.Handle("GET /discovery/resources", s.Node.Public(s.list))
 	local.Handle("GET /discovery/search", s.Node.Public(s.search))
-	local.Handle("POST /v1/network/agents/{agent}/execute/{capability}", s.Node.Public(s.execute))
+	local.Handle("POST /v1/network/agents/{agent}/execute/{capability}", s.Node.Public(api.WithBody(call.MaxRequestBytes, s.execute)))
 }
 
 // Entry is one capability of one agent.
@@ -169,11 +169,7 @@ func (s Server) withSchemas(ctx context.Context, offers []catalog.Offer) []catal
 }
 
 // execute is the native route with the capability in its path.
-func (s Server) execute(r *http.Request) (any, error) {
-	request, err := api.Read[call.Request](r, call.MaxRequestBytes)
-	if err != nil {
-		return nil, err
-	}
+func (s Server) execute(r *http.Request, request call.Request) (any, error) {
 	capability := r.PathValue("capability")
 	if request.Capability != "" && request.Capability != capability {
 		return nil, fault.New("bad_request", "the path and the body name different capabilities")

@@ -24,20 +24,18 @@ func Handler(worker *desk.Worker, gate *api.Gate) http.Handler {
 	s := server{worker, gate, http.NewServeMux()}
 	s.route(http.MethodGet, "/health", func(r *http.Request) (any, error) { return worker.Health(r.Context()) })
 	s.route(http.MethodGet, "/info", func(*http.Request) (any, error) { return worker.Info(), nil })
-	s.route(http.MethodPost, "/job", s.handOff)
-	s.route(http.MethodPost, "/proof", s.proof)
-	s.route(http.MethodGet, "/job/{hash}", byHash(func(r *http.Request, cref xahau.Hash) (any, error) { return worker.Job(r.Context(), cref) }))
-	s.route(http.MethodGet, "/receipt/{hash}", byHash(func(r *http.Request, tx xahau.Hash) (any, error) { return worker.Receipt(r.Context(), tx) }))
-	s.route(http.MethodGet, "/result/{hash}", byHash(s.result))
+	s.route(http.MethodPost, "/job", api.WithBody(desk.MaxBodyBytes, s.handOff))
+	s.route(http.MethodPost, "/proof", api.WithBody(desk.MaxBodyBytes, s.proof))
+	s.route(http.MethodGet, "/job/{hash}", api.WithHash(func(r *http.Request, cref xahau.Hash) (any, error) { return worker.Job(r.Context(), cref) }))
+	s.route(http.MethodGet, "/receipt/{hash}", api.WithHash(func(r *http.Request, tx xahau.Hash) (any, error) { return worker.Receipt(r.Context(), tx) }))
+	s.route(http.MethodGet, "/result/{hash}", api.WithHash(s.result))
 	s.routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		s.reply(w, r, nil, fault.New("not_found", "no such route"))
 	})
 	return s.routes
 }
 
-type handler func(*http.Request) (any, error)
-
-func (s server) route(method, pattern string, handle handler) {
+func (s server) route(method, pattern string, handle func(*http.Request) (any, error)) {
 	s.routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 		var result any
 		err := s.gate.Admit(r)
@@ -69,32 +67,14 @@ func (s server) reply(w http.ResponseWriter, r *http.Request, result any, err er
 	api.Write(w, status, body)
 }
 
-func byHash(handle func(*http.Request, xahau.Hash) (any, error)) handler {
-	return func(r *http.Request) (any, error) {
-		hash, err := xahau.ParseHash(r.PathValue("hash"))
-		if err != nil {
-			return nil, fault.New("bad_request", "%v", err)
-		}
-		return handle(r, hash)
-	}
-}
-
-func (s server) handOff(r *http.Request) (any, error) {
-	h, err := api.Read[desk.HandOff](r, desk.MaxBodyBytes)
-	if err != nil {
-		return nil, err
-	}
+func (s server) handOff(r *http.Request, h desk.HandOff) (any, error) {
 	if h.Cref == (xahau.Hash{}) || h.Spec == nil {
 		return nil, fault.New("bad_request", "the body needs cref and jobSpec")
 	}
 	return s.worker.HandOff(r.Context(), h)
 }
 
-func (s server) proof(r *http.Request) (any, error) {
-	p, err := api.Read[desk.Proof](r, desk.MaxBodyBytes)
-	if err != nil {
-		return nil, err
-	}
+func (s server) proof(r *http.Request, p desk.Proof) (any, error) {
 	if p.Cref == (xahau.Hash{}) || p.Payload == "" || len(p.PublicKey) != 33 || len(p.Signature) == 0 {
 		return nil, fault.New("bad_request", "the body needs cref, payload, signature and a publicKey of 66 hex digits")
 	}

@@ -35,8 +35,8 @@ type Server struct {
 // Route adds the routes to the node's HTTP listener.
 func (s *Server) Route(local *http.ServeMux) {
 	for pattern, handle := range map[string]native.Handler{
-		"POST /v1/network/identity/challenge":             native.WithBody(maxBody, s.challenge, leniently),
-		"POST /v1/network/identity/verify":                native.WithBody(maxBody, s.verify, leniently),
+		"POST /v1/network/identity/challenge":             api.WithBody(maxBody, s.challenge, leniently),
+		"POST /v1/network/identity/verify":                api.WithBody(maxBody, s.verify, leniently),
 		"POST /v1/network/identity/rotate":                s.rotate,
 		"GET /v1/network/identity":                        s.signedIn(s.whoami),
 		"POST /v1/network/manifest/challenge":             s.signedIn(s.challengeManifest),

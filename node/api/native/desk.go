@@ -9,6 +9,7 @@ import (
 	"hanse/escrow/xahau/hook"
 	"hanse/internal/fault"
 	"hanse/internal/store"
+	"hanse/node/api"
 	"hanse/node/role/desk"
 )
 
@@ -49,7 +50,7 @@ func (s *Server) routeDesk(anyNode router) {
 		reply.Amount, err = agent.TopUp(ctx, gift.Amount)
 		return reply, err
 	}))
-	route("GET /v1/node/desk/evidence/{cref}", withCref(func(cref xahau.Hash) (any, error) {
+	route("GET /v1/node/desk/evidence/{hash}", api.WithHash(func(_ *http.Request, cref xahau.Hash) (any, error) {
 		evidence, err := agent.Evidence(cref)
 		if errors.Is(err, store.ErrNotFound) {
 			err = fault.New("not_found", "this node has no proof for that job; its provider has one, and so has its agent if it paid")
@@ -57,17 +58,7 @@ func (s *Server) routeDesk(anyNode router) {
 		return evidence, err
 	}))
 	// Any node can look a verdict up, whichever desk it uses.
-	anyNode("GET /v1/node/desk/verdicts/{cref}", withCref(func(cref xahau.Hash) (any, error) {
+	anyNode("GET /v1/node/desk/verdicts/{hash}", api.WithHash(func(_ *http.Request, cref xahau.Hash) (any, error) {
 		return desk.Verdicts(s.Ledger, cref)
 	}))
-}
-
-func withCref(act func(xahau.Hash) (any, error)) Handler {
-	return func(r *http.Request) (any, error) {
-		cref, err := xahau.ParseHash(r.PathValue("cref"))
-		if err != nil {
-			return nil, fault.New("bad_request", "%v", err)
-		}
-		return act(cref)
-	}
 }

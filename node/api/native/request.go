@@ -14,19 +14,8 @@ import (
 	"hanse/node/call"
 )
 
-// WithBody is api.Read for a handler.
-func WithBody[T any](limit int64, handle func(*http.Request, T) (any, error), options ...json.Options) Handler {
-	return func(r *http.Request) (any, error) {
-		body, err := api.Read[T](r, limit, options...)
-		if err != nil {
-			return nil, err
-		}
-		return handle(r, body)
-	}
-}
-
 func withBody[T any](handle func(*http.Request, T) (any, error), options ...json.Options) Handler {
-	return WithBody(call.MaxRequestBytes, handle, options...)
+	return api.WithBody(call.MaxRequestBytes, handle, options...)
 }
 
 // passBody serves a function that needs nothing of a request but its body.

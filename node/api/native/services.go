@@ -26,7 +26,7 @@ type Unpublished struct {
 // routeServices adds the routes of `hanse publish`, `hanse unpublish` and `hanse replica`.
 func (s *Server) routeServices(route router) {
 	// As a string, a manifest may be twice as long.
-	route("POST /v1/node/services", WithBody(2*manifest.MaxBytes+call.MaxRequestBytes, func(r *http.Request, asked publish.Request) (any, error) {
+	route("POST /v1/node/services", api.WithBody(2*manifest.MaxBytes+call.MaxRequestBytes, func(r *http.Request, asked publish.Request) (any, error) {
 		return s.Publisher.Publish(r.Context(), asked)
 	}))
 	route("DELETE /v1/node/services/{agent}", func(r *http.Request) (any, error) {
