@@ -70,16 +70,16 @@ func (g guest) signIn(at *nodetest.Node) *guest {
 	return &g
 }
 
-func (g *guest) application(manifest string) dexl.Registration {
+func (g *guest) application(manifest string) gateway.Application {
 	challenge, err := guestAsks[map[string]string](g, http.MethodPost, "manifest/challenge", nil)
 	require.NoError(g.t, err)
 	canonical := jsontext.Value(manifest)
 	require.NoError(g.t, canonical.Canonicalize())
 	text := strings.Replace(challenge["message_template"], "<digest>", fmt.Sprintf("%x", sha256.Sum256(canonical)), 1)
-	return dexl.Registration{Manifest: jsontext.Value(manifest), Signature: g.sign(text), Nonce: challenge["nonce"]}
+	return gateway.Application{Manifest: jsontext.Value(manifest), Signature: g.sign(text), Nonce: challenge["nonce"]}
 }
 
-func (g *guest) submit(application dexl.Registration) (registered dexl.Registered, err error) {
+func (g *guest) submit(application gateway.Application) (registered dexl.Registered, err error) {
 	body, err := json.Marshal(application)
 	require.NoError(g.t, err)
 	response := nodetest.Fetch(http.MethodPost, g.at.URL+"/v1/network/agents", string(body), "Authorization", "Bearer "+g.secret)
@@ -106,7 +106,7 @@ func (g *guest) verify(agent identity.AgentID) error {
 }
 
 // finish registers, shows the token and has it checked.
-func (g *guest) finish(application dexl.Registration, service *origin) dexl.Registered {
+func (g *guest) finish(application gateway.Application, service *origin) dexl.Registered {
 	g.t.Helper()
 	registered, err := g.submit(application)
 	require.NoError(g.t, err)

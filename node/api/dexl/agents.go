@@ -1,11 +1,8 @@
 package dexl
 
 import (
-	"encoding/json/jsontext"
 	"net/http"
 	"time"
-
-	"github.com/ethereum/go-ethereum/common"
 
 	"hanse/dht/manifest"
 	"hanse/internal/fault"
@@ -58,19 +55,7 @@ func (s *Server) challengeManifest(r *http.Request, account gateway.Account) (an
 	}, err
 }
 
-// Registration is the body of POST /v1/network/agents. DexL has its first three members.
-type Registration struct {
-	Manifest        jsontext.Value   `json:"manifest"`
-	Signature       string           `json:"signature"`
-	Nonce           string           `json:"signature_nonce"`
-	Agent           identity.AgentID `json:"agent_id,omitzero"`
-	MoveSignature   string           `json:"move_signature,omitempty"`
-	Payout          string           `json:"payout,omitempty"`
-	PayoutSignature string           `json:"payout_signature,omitempty"`
-	NewSecret       bool             `json:"new_service_secret,omitzero"`
-}
-
-// Registered is its reply.
+// Registered is the reply to POST /v1/network/agents.
 type Registered struct {
 	Agent Agent `json:"agent"`
 	// Token is empty for a websocket service.
@@ -82,18 +67,14 @@ type Registered struct {
 }
 
 func (s *Server) register(r *http.Request, account gateway.Account) (any, error) {
-	asked, err := api.Read[Registration](r, maxBody, leniently)
+	asked, err := api.Read[gateway.Application](r, maxBody, leniently)
 	if err != nil {
 		return nil, err
 	}
 	if asked.Manifest.Kind() != '{' {
 		return nil, fault.New("bad_request", `the body needs "manifest" as a JSON object, "signature" and "signature_nonce"`)
 	}
-	taken, err := s.Gateway.Register(r.Context(), api.Client(r), account.Address, gateway.Application{
-		Manifest: asked.Manifest, Signature: common.FromHex(asked.Signature), Nonce: asked.Nonce, Agent: asked.Agent,
-		MoveSignature: common.FromHex(asked.MoveSignature), Payout: asked.Payout, PayoutSignature: common.FromHex(asked.PayoutSignature),
-		NewSecret: asked.NewSecret,
-	})
+	taken, err := s.Gateway.Register(r.Context(), api.Client(r), account.Address, asked)
 	if err != nil {
 		return nil, err
 	}

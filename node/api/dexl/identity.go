@@ -10,23 +10,20 @@ import (
 	"hanse/node/role/gateway"
 )
 
-type signer struct {
-	Address string `json:"address"`
-}
-
-type signedChallenge struct {
-	signer
+// signIn is the body of both steps. The first needs only the address.
+type signIn struct {
+	Address   string `json:"address"`
 	Nonce     string `json:"nonce"`
 	Signature string `json:"signature"`
 	Label     string `json:"label"`
 }
 
-func (s *Server) challenge(r *http.Request, asked signer) (any, error) {
+func (s *Server) challenge(r *http.Request, asked signIn) (any, error) {
 	c, err := s.Gateway.Challenge(api.Client(r), asked.Address)
 	return map[string]string{"nonce": c.Nonce, "message": c.Message, "expires_at": identity.Stamp(c.Expires)}, err
 }
 
-func (s *Server) verify(_ *http.Request, signed signedChallenge) (any, error) {
+func (s *Server) verify(_ *http.Request, signed signIn) (any, error) {
 	return withSecret(s.Gateway.Verify(signed.Address, signed.Nonce, common.FromHex(signed.Signature), signed.Label))
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/hex"
+	"encoding/json/jsontext"
 	"net/http"
 	"strings"
 	"time"
@@ -41,17 +42,19 @@ func (g *Gateway) ChallengeManifest(client string, owner common.Address) (Manife
 	return ManifestChallenge{c.Nonce(g.network), c.Text(g.network, owner.Hex(), "<digest>"), c.Issued, c.Issued.Add(identity.ConsentLifetime)}, nil
 }
 
-// Application asks for a new agent, or for a change to the owner's agent of that name.
+// Application asks for a new agent, or for a change to the owner's agent of that name. DexL has its first
+// three members. Signatures are in hex.
 type Application struct {
-	Manifest, Signature []byte
-	Nonce               string
+	Manifest  jsontext.Value `json:"manifest"`
+	Signature string         `json:"signature"`
+	Nonce     string         `json:"signature_nonce"`
 	// Agent names an agent of another home, which MoveSignature brings here.
-	Agent         identity.AgentID
-	MoveSignature []byte
+	Agent         identity.AgentID `json:"agent_id,omitzero"`
+	MoveSignature string           `json:"move_signature,omitempty"`
 	// Payout is empty for the owner's wallet.
-	Payout          string
-	PayoutSignature []byte
-	NewSecret       bool
+	Payout          string `json:"payout,omitempty"`
+	PayoutSignature string `json:"payout_signature,omitempty"`
+	NewSecret       bool   `json:"new_service_secret,omitzero"`
 }
 
 // Registered is an agent that was taken in.
@@ -83,8 +86,8 @@ func (g *Gateway) Register(ctx context.Context, client string, owner common.Addr
 	if err != nil {
 		return Registered{}, err
 	}
-	guest := publish.Guest{Agent: join.Agent, Manifest: m.Raw, Consent: open.Consent, Payout: a.Payout, PayoutSignature: a.PayoutSignature}
-	guest.Consent.Signature, guest.Secret = a.Signature, link.NewSecret()
+	guest := publish.Guest{Agent: join.Agent, Manifest: m.Raw, Consent: open.Consent, Payout: a.Payout, PayoutSignature: common.FromHex(a.PayoutSignature)}
+	guest.Consent.Signature, guest.Secret = common.FromHex(a.Signature), link.NewSecret()
 	if m.Endpoint.URL != "" {
 		guest.Token = "dexlep_" + hex.EncodeToString(g.derive("endpoint", owner, link.ProofURL(m.Endpoint.URL))[:20])
 	}
@@ -122,7 +125,7 @@ func (g *Gateway) consented(owner common.Address, m *manifest.Manifest, a Applic
 		return nil, errChallenge("manifest")
 	}
 	signed := open.Consent
-	signed.Signature = a.Signature
+	signed.Signature = common.FromHex(a.Signature)
 	if !signed.Covers(g.network, m.Digest()) {
 		refusal := fault.New("bad_signature",
 			"that is not this wallet's signature for the manifest as it was sent, whose digest is %s; details.sign is the text to sign", m.Digest())
@@ -172,7 +175,7 @@ func (g *Gateway) joinFor(ctx context.Context, open *openConsent, m *manifest.Ma
 		open.move = &move
 	}
 	move = *open.move
-	if !move.MovedBy(open.Owner, g.network, a.MoveSignature) {
+	if !move.MovedBy(open.Owner, g.network, common.FromHex(a.MoveSignature)) {
 		refusal := fault.New("move_signature_needed",
 			"%s lives at the node %s; to move it here, have its wallet sign details.sign (personal_sign), and send this again with that as move_signature", id, line.Last().Home)
 		refusal.Details = map[string]string{"sign": move.MoveText(g.network)}
