@@ -81,31 +81,27 @@ func (s *Server) openChain(ctx context.Context, choice ChainChoice, wanted uint6
 	return node, head, err
 }
 
-func (s *Server) latestEntry(ctx context.Context, choice *ChainChoice) (ChainEntry, error) {
-	node, head, err := s.openChain(ctx, *choice, 0)
-	if err != nil || head.End.Sequence == 0 {
-		return ChainEntry{Node: node}, err
-	}
-	return s.chainEntry(node, head, head.End.Sequence)
-}
-
-func (s *Server) oneEntry(ctx context.Context, in *struct {
+type entryInput struct {
 	ChainChoice
 	Sequence uint64 `path:"sequence" minimum:"1"`
-}) (ChainEntry, error) {
-	node, head, err := s.openChain(ctx, in.ChainChoice, in.Sequence)
-	if err != nil {
-		return ChainEntry{}, err
-	}
-	return s.chainEntry(node, head, in.Sequence)
 }
 
-func (s *Server) chainEntry(node identity.NodeKey, head ledger.Head, sequence uint64) (ChainEntry, error) {
+// oneEntry gives the latest for a sequence of zero.
+func (s *Server) oneEntry(ctx context.Context, in *entryInput) (ChainEntry, error) {
+	node, head, err := s.openChain(ctx, in.ChainChoice, in.Sequence)
+	sequence := cmp.Or(in.Sequence, head.End.Sequence)
+	if err != nil || sequence == 0 {
+		return ChainEntry{Node: node}, err
+	}
 	entries, err := s.chainEntries(node, head, sequence, sequence)
 	if err != nil || len(entries) == 0 {
 		return ChainEntry{}, cmp.Or[error](err, fault.New("not_found", "the chain of %s has no entry %d", node, sequence))
 	}
 	return entries[0], nil
+}
+
+func (s *Server) latestEntry(ctx context.Context, choice *ChainChoice) (ChainEntry, error) {
+	return s.oneEntry(ctx, &entryInput{ChainChoice: *choice})
 }
 
 func (s *Server) chainPage(ctx context.Context, in *struct {

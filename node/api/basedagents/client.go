@@ -32,8 +32,8 @@ func (c Client) ID() identity.AgentID { return identity.AgentOf(c.Key) }
 const requestTimeout = 2 * time.Minute
 
 // Do sends body, unless it is nil, and decodes the reply. A refusal is a *fault.Error, whose Details
-// holds the other members of its body. headers holds names and values in turn.
-func Do[T any](ctx context.Context, c Client, method, path string, body any, headers ...string) (result T, err error) {
+// holds the other members of its body.
+func Do[T any](ctx context.Context, c Client, method, path string, body any) (result T, err error) {
 	var encoded []byte
 	if body != nil {
 		if encoded, err = json.Marshal(body); err != nil {
@@ -49,9 +49,6 @@ func Do[T any](ctx context.Context, c Client, method, path string, body any, hea
 		identity.SignRequest(request, encoded, c.Key, time.Now(), rand.Text())
 	}
 	request.Header.Set(api.GuestHeader, c.GuestToken)
-	for i := 0; i+1 < len(headers); i += 2 {
-		request.Header.Set(headers[i], headers[i+1])
-	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	return native.Do[T](ctx, native.Client{URL: c.URL, Header: request.Header}, method, path, bytes.NewReader(encoded))

@@ -55,16 +55,6 @@ type VerificationTotals struct {
 	LastAt *string `json:"last_at"`
 }
 
-// TaskCounts counts the tasks that this node knows.
-type TaskCounts struct {
-	Open      int `json:"open"`
-	Claimed   int `json:"claimed"`
-	Submitted int `json:"submitted"`
-	Verified  int `json:"verified"`
-	Cancelled int `json:"cancelled"`
-	Paid      int `json:"paid"`
-}
-
 // Mount adds the routes to mux.
 func (s *Server) Mount(mux *http.ServeMux) {
 	format := huma.Format{Marshal: hold, Unmarshal: func(body []byte, into any) error { return json.Unmarshal(body, into) }}

@@ -8,6 +8,7 @@ import (
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/node/api"
+	"hanse/node/market/board"
 	"hanse/node/registry"
 )
 
@@ -30,7 +31,7 @@ type RegistryStatus struct {
 	} `json:"chain" doc:"This node's own."`
 	Verifications    VerificationTotals `json:"verifications"`
 	LastRegistration *LastRegistration  `json:"last_registration"`
-	Tasks            TaskCounts         `json:"tasks"`
+	Tasks            board.Counts       `json:"tasks"`
 	Payments         string             `json:"payments" enum:"enabled,disabled"`
 	Checked          string             `json:"checked_at" format:"date-time"`
 }
@@ -85,8 +86,7 @@ func (s *Server) status(ctx context.Context, _ *struct{}) (RegistryStatus, error
 	status.Chain.Height, status.Chain.LastHash = tip.Sequence, tip.Hash
 	totals := s.Assignments.Engine.View().Totals()
 	status.Verifications = VerificationTotals{Total: totals.Verifications, LastAt: Stamp(totals.Last)}
-	c := s.Market.Board.Counts()
-	status.Tasks = TaskCounts{Open: c.Open, Claimed: c.Claimed, Submitted: c.Submitted, Verified: c.Verified, Cancelled: c.Cancelled, Paid: c.Paid}
+	status.Tasks = s.Market.Board.Counts()
 	if s.Market.PaymentsEnabled(ctx) {
 		status.Payments = "enabled"
 	}
