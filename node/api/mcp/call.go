@@ -1,7 +1,6 @@
 package mcp
 
 import (
-	"cmp"
 	"context"
 	"encoding/json/jsontext"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 
 	"hanse/internal/fault"
 	"hanse/internal/lazy"
+	"hanse/internal/ptr"
 	"hanse/ledger/identity"
 	"hanse/node/api"
 	"hanse/node/api/native"
@@ -109,12 +109,7 @@ type getCallInput struct {
 	From int `json:"events_from,omitempty" jsonschema:"For a service that streams: the next_event of the last reply"`
 }
 
-func callPath(id string) (string, error) {
-	if strings.Trim(id, ".") == "" {
-		return "", ownError("bad_request", "give a call's id; list_calls shows them")
-	}
-	return callsPath + "/" + url.PathEscape(id), nil
-}
+func callPath(id string) string { return callsPath + "/" + url.PathEscape(id) }
 
 func getCall(ctx context.Context, u *use, in getCallInput) (reply, error) {
 	deadline := in.deadline()
@@ -126,16 +121,14 @@ func getCall(ctx context.Context, u *use, in getCallInput) (reply, error) {
 }
 
 func (u *use) now(ctx context.Context, id string) (call.Result, error) {
-	path, err := callPath(id)
-	if err != nil {
-		return call.Result{}, err
+	if strings.Trim(id, ".") == "" {
+		return call.Result{}, ownError("bad_request", "give a call's id; list_calls shows them")
 	}
-	return get[call.Result](ctx, u, path+"?wait=0")
+	return get[call.Result](ctx, u, callPath(id)+"?wait=0")
 }
 
 // follow waits for a call until the deadline, and passes on its progress and its events.
 func (u *use) follow(ctx context.Context, result call.Result, deadline time.Time, fromEvent int) (reply, error) {
-	path, _ := callPath(result.ID) // The node gave the id.
 	events := &events{from: fromEvent, each: func(e api.Event) {
 		u.progress(ctx, visible(fmt.Sprintf("Untrusted event from the seller: %.1000q", e.Data)))
 	}}
@@ -147,7 +140,7 @@ func (u *use) follow(ctx context.Context, result call.Result, deadline time.Time
 			u.progress(ctx, now)
 			stage = now
 		}
-		next, streamed, err := u.node.Result(waiting, &api.Events{Limit: longestText, Each: events.take}, http.MethodGet, path+"?wait=1", nil)
+		next, streamed, err := u.node.Result(waiting, &api.Events{Limit: longestText, Each: events.take}, http.MethodGet, callPath(result.ID)+"?wait=1", nil)
 		events.read = err == nil && (streamed || next.Status != call.Pending)
 		switch {
 		case err == nil:
@@ -200,7 +193,7 @@ func shown(result call.Result) reply {
 		r.tell("outside", call.OutsideNotice)
 	}
 	if result.Receipt != nil {
-		r.tell("receipt", withAmount(object{"request_id": plain(result.RequestID), "transaction": plain(*cmp.Or(receipt.Transaction, new("")))}, "amount", receipt.Amount))
+		r.tell("receipt", withAmount(object{"request_id": plain(result.RequestID), "transaction": plain(*ptr.OrZero(receipt.Transaction))}, "amount", receipt.Amount))
 	}
 	if result.Refund != "" {
 		r.tell("refund", result.Refund)
@@ -227,12 +220,7 @@ func shown(result call.Result) reply {
 var identifier = lazy.Regexp(`^(0x|req_|task_)[[:alnum:]]{1,80}$`)
 
 // plain leaves out what is no hash or request id, because the seller wrote it.
-func plain(text string) *string {
-	if !identifier.MatchString(text) {
-		return nil
-	}
-	return &text
-}
+func plain(text string) *string { return ptr.If(identifier.MatchString(text), text) }
 
 type pageInput struct {
 	Limit uint16 `json:"limit,omitempty" jsonschema:"10 unless given, and at most 25"`

@@ -124,12 +124,10 @@ func (c Client) send(ctx context.Context, method, path string, body any) (*http.
 
 // refusalIn reads an error in hanse's own form, or in that of BasedAgents, whose other members become its Details.
 func refusalIn(response *http.Response, reply []byte) error {
-	var own struct {
-		Error *fault.Error `json:"error"`
-	}
-	if json.Unmarshal(reply, &own) == nil && own.Error != nil {
+	var own Failure
+	if json.Unmarshal(reply, &own) == nil && own.Error.Code != "" {
 		own.Error.Status = response.StatusCode
-		return own.Error
+		return &own.Error
 	}
 	var flat struct {
 		Code    string         `json:"error"`

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"hanse/internal/fault"
+	"hanse/internal/ptr"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 )
@@ -77,14 +78,10 @@ func (v LedgerView) Overview() Overview {
 		last := chain.Last()
 		s := ChainSummary{Node: chain.Node, Trusted: v.Trusted(chain.Node), Blocks: chain.Blocks(), Sequence: last.End.Sequence, Head: last.Hash, Bytes: chain.Bytes}
 		s.Pruned = !chain.Whole()
-		if chain.False != 0 {
-			s.FalseCheckpoint = &Spot{chain.False.Epoch(), chain.False.Height()}
-		}
+		s.Fork = ptr.If(chain.Fork != 0, Spot{chain.Fork.Epoch(), chain.Fork.Height()})
+		s.FalseCheckpoint = ptr.If(chain.False != 0, Spot{chain.False.Epoch(), chain.False.Height()})
 		for _, head := range chain.Heads {
 			s.Epochs = append(s.Epochs, head.Position.Epoch())
-		}
-		if chain.Fork != 0 {
-			s.Fork = &Spot{chain.Fork.Epoch(), chain.Fork.Height()}
 		}
 		if chain.Node == o.Self {
 			o.Chains = slices.Insert(o.Chains, 0, s)

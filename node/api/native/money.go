@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"time"
@@ -83,9 +84,7 @@ func (s *Server) setBudget(r *http.Request, limits NewLimits) (any, error) {
 }
 
 func (s *Server) send(r *http.Request, transfer Transfer) (any, error) {
-	if transfer.ID == "" {
-		transfer.ID = call.NewID()
-	}
+	transfer.ID = cmp.Or(transfer.ID, call.NewID())
 	outcome, err := s.Wallet.Send(r.Context(), transfer.ID, transfer.To, transfer.Amount)
 	return Sent{transfer, outcome}, err
 }

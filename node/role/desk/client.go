@@ -64,11 +64,6 @@ func request[T any](ctx context.Context, c Client, timeout time.Duration, path s
 	return result, nil
 }
 
-// Info reads the desk's rules.
-func (c Client) Info(ctx context.Context) (Info, error) {
-	return request[Info](ctx, c, requestTimeout, "/info", nil, nil)
-}
-
 // HandOff gives the desk a job's description.
 func (c Client) HandOff(ctx context.Context, h HandOff) (JobView, error) {
 	return request[JobView](ctx, c, requestTimeout, "/job", h, nil)
@@ -93,9 +88,9 @@ func (c Client) Result(ctx context.Context, agent *xahau.Key, cref xahau.Hash) (
 	})
 }
 
-// info also checks that the API is that of the site's desk.
+// info reads the desk's rules, and checks that the API is that of the site's desk.
 func (s Site) info(ctx context.Context) (Info, error) {
-	info, err := s.API.Info(ctx)
+	info, err := request[Info](ctx, s.API, requestTimeout, "/info", nil, nil)
 	if err == nil && (info.Desk != s.Desk.Account() || info.Network != s.Ledger.NetworkID()) {
 		err = fault.New("wrong_desk", "the API at xahau.desk_api serves the desk %s on network %d, not %s", info.Desk, info.Network, s.Desk)
 	}
