@@ -27,7 +27,7 @@ import (
 // routeEdges mounts every HTTP edge. It returns what the API's listener serves.
 func (n *Node) routeEdges(peerRoutes *http.ServeMux) (http.Handler, error) {
 	pages := console.New(console.Config{
-		Node: n.ledger.Self(), Gate: n.gate, Buyer: n.buyer, Seller: n.seller, Market: n.market, People: n.people, Name: n.registry.Name,
+		Node: n.ledger.Self(), Agent: identity.AgentOf(n.keys.Agent), Gate: n.gate, Buyer: n.buyer, Seller: n.seller, Market: n.market, People: n.people, Name: n.registry.Name,
 		API:      native.Client{URL: n.URL, Token: n.keys.Token},
 		Score:    func(agent identity.AgentID) reputation.Score { return n.reputation.View().Score(agent) },
 		HasRole:  n.member.Has,

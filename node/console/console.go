@@ -31,7 +31,9 @@ const (
 
 // Config is the parts of a node that the pages reach.
 type Config struct {
-	Node   identity.NodeKey
+	Node identity.NodeKey
+	// Agent is the operator's.
+	Agent  identity.AgentID
 	API    native.Client
 	Gate   *api.Gate
 	Buyer  *buy.Buyer
@@ -92,7 +94,7 @@ func (c *Console) Route(local *http.ServeMux) {
 	routes.Handle("GET "+root+"enter", c.page(plain("enter", "Signing in")))
 	routes.HandleFunc("POST "+root+"do/enter", c.enter)
 	c.routePeople(routes)
-	routes.Handle("GET "+root+"static/", staticFiles())
+	routes.HandleFunc("GET "+root+"static/", staticFile)
 	routes.Handle("GET "+root, c.page(func(*http.Request) (page, error) { return page{}, errNoPage }))
 
 	local.Handle("GET /{$}", http.RedirectHandler(root, http.StatusFound))

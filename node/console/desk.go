@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"hanse/escrow/xahau/hook"
-	"hanse/internal/fault"
+	"hanse/node/config"
 	"hanse/node/role/desk"
 )
 
@@ -30,12 +30,9 @@ func (c *Console) desk(r *http.Request) (page, error) {
 		return nil
 	})
 	reads.Go(into(r.Context(), c, &p.Asks, "/v1/node/desk/jobs"))
-	reads.Go(func() error {
-		if err := into(r.Context(), c, &p.Docket, "/v1/node/desk/docket")(); !fault.Is(err, "not_a_desk") {
-			return err
-		}
-		return nil
-	})
+	if c.HasRole(config.DeskRole) {
+		reads.Go(into(r.Context(), c, &p.Docket, "/v1/node/desk/docket"))
+	}
 	err := reads.Wait()
 	p.Asks = p.Asks[:min(len(p.Asks), pageSize)]
 	return page{Template: "desk", Live: true, Title: "Desk", Section: "desk", Data: p}, err

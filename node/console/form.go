@@ -80,11 +80,6 @@ func readSchema(raw jsontext.Value) (s schema) {
 	return s
 }
 
-func (s schema) is(name string) bool {
-	given, _ := s.Type.(string)
-	return given == name
-}
-
 // fieldsOf has a field for each member of an object, in its author's order. Any other input has none.
 func fieldsOf(input jsontext.Value) (fields []field) {
 	object := readSchema(input)
@@ -113,13 +108,13 @@ func fieldOf(name string, s schema, required bool) field {
 		for _, value := range s.Enum {
 			f.Choices = append(f.Choices, option{unquote(value), string(value)})
 		}
-	case s.is("boolean"):
+	case s.Type == "boolean":
 		f.Kind, f.Choices = choice, []option{{"yes", "true"}, {"no", "false"}}
-	case s.is("number"), s.is("integer"):
+	case s.Type == "number", s.Type == "integer":
 		f.Kind = number
-	case s.is("string"):
+	case s.Type == "string":
 		f.Kind, f.OneLine, show = plainText, s.Format != "" || s.Pattern != "" || 0 < s.MaxLength && s.MaxLength <= 200, unquote
-	case s.is("array") && readSchema(s.Items).is("string"):
+	case s.Type == "array" && readSchema(s.Items).Type == "string":
 		f.Kind, show = lines, func(v jsontext.Value) string {
 			var items []string
 			_ = json.Unmarshal(v, &items) // A default of another type is not shown.

@@ -2,6 +2,7 @@ package console
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json/jsontext"
 	"fmt"
 	"html/template"
@@ -29,7 +30,7 @@ var helpers = template.FuncMap{
 	"cut":           cut,
 	"moment":        momentOf,
 	"isPast":        isPast,
-	"chain":         chainName,
+	"chain":         func(id string) string { return cmp.Or(chainNames[id], id) },
 	"capital":       capital,
 	"sentence":      sentence,
 	"pieces":        func(text string) []string { return strings.Split(text, "`") },
@@ -114,16 +115,8 @@ func span(d time.Duration) string {
 
 func isPast(t time.Time) bool { return t.Before(time.Now()) }
 
-// chainName is what a wallet calls a chain, so that money is not sent on another.
-func chainName(id string) string {
-	switch id {
-	case "eip155:8453":
-		return "Base"
-	case "eip155:84532":
-		return "Base Sepolia, a test chain"
-	}
-	return id
-}
+// chainNames are what a wallet calls each chain, so that money is not sent on another.
+var chainNames = map[string]string{"eip155:8453": "Base", "eip155:84532": "Base Sepolia, a test chain"}
 
 func capital(text string) string {
 	first, width := utf8.DecodeRuneInString(text)

@@ -23,7 +23,7 @@ func TestAPaymentThatExpiredIsNotShownAsPaid(t *testing.T) {
 }
 
 func TestARefundUnderWayIsNotOfferedAgain(t *testing.T) {
-	html := show(t, "stuck", stuckMoney{Refunds: []sale{{call.Receipt{Amount: 10_000, Refund: &call.Refund{Status: call.RefundOwed, From: "0x1"}}}}})
+	html := show(t, "stuck", stuckMoney{Refunds: []call.Receipt{{Amount: 10_000, Refund: &call.Refund{Status: call.RefundOwed, From: "0x1"}}}})
 	require.Contains(t, html, "A refund of $0.01 is owed")
 	require.Contains(t, html, "The node is sending it")
 	require.NotContains(t, html, "<button")

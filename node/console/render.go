@@ -110,20 +110,18 @@ func (c *Console) render(w http.ResponseWriter, r *http.Request, p page, err err
 	_, _ = api.Paced{ResponseWriter: w}.Write(html.Bytes()) // A browser that has gone cannot be told.
 }
 
-func staticFiles() http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		name := strings.TrimPrefix(r.URL.Path, root)
-		content, err := assets.ReadFile(name)
-		if err != nil {
-			http.NotFound(w, r)
-			return
-		}
-		// The system's own table of types can be wrong, and a browser then refuses the script.
-		if strings.HasSuffix(name, ".js") {
-			w.Header().Set("Content-Type", "text/javascript; charset=utf-8")
-		}
-		w.Header().Set("ETag", fmt.Sprintf(`"%.12x"`, sha256.Sum256(content)))
-		w.Header().Set("Cache-Control", "no-cache")
-		http.ServeContent(w, r, name, time.Time{}, bytes.NewReader(content))
+func staticFile(w http.ResponseWriter, r *http.Request) {
+	name := strings.TrimPrefix(r.URL.Path, root)
+	content, err := assets.ReadFile(name)
+	if err != nil {
+		http.NotFound(w, r)
+		return
 	}
+	// The system's own table of types can be wrong, and a browser then refuses the script.
+	if strings.HasSuffix(name, ".js") {
+		w.Header().Set("Content-Type", "text/javascript; charset=utf-8")
+	}
+	w.Header().Set("ETag", fmt.Sprintf(`"%.12x"`, sha256.Sum256(content)))
+	w.Header().Set("Cache-Control", "no-cache")
+	http.ServeContent(w, r, name, time.Time{}, bytes.NewReader(content))
 }

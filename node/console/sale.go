@@ -17,12 +17,6 @@ import (
 // mostStuck is how many refunds, and how many unsettled payments, a page lists.
 const mostStuck = 20
 
-// sale is a receipt of this node's.
-type sale struct{ call.Receipt }
-
-// Payment says what became of its price.
-func (s sale) Payment() payment { return paymentIn(s.Receipt) }
-
 func receiptPath(id string) string { return "/v1/network/receipts/" + url.PathEscape(id) }
 
 func (c *Console) sale(r *http.Request) (page, error) {
@@ -36,7 +30,7 @@ func (c *Console) sale(r *http.Request) (page, error) {
 	if err == nil && receipt.Node != c.Node {
 		err = errNoPage
 	}
-	return page{Template: "sale", Title: "Sale", Section: "money", Data: sale{receipt}, Live: true}, err
+	return page{Template: "sale", Title: "Sale", Section: "money", Data: receipt, Live: true}, err
 }
 
 func (c *Console) receiptFile(r *http.Request, start func(string) io.Writer) error {
@@ -49,7 +43,7 @@ func (c *Console) refund(r *http.Request, f form) (string, error) {
 
 // stuckMoney is what waits for the operator or for the chain.
 type stuckMoney struct {
-	Refunds   []sale
+	Refunds   []call.Receipt
 	Unsettled []native.Unsettled
 	More      bool
 }
@@ -57,7 +51,7 @@ type stuckMoney struct {
 // NeedsOperator is false while the node is doing all of it by itself, in the usual time.
 func (s stuckMoney) NeedsOperator() bool {
 	return s.More ||
-		slices.ContainsFunc(s.Refunds, func(failed sale) bool { return failed.Refund.NeedsOperator() }) ||
+		slices.ContainsFunc(s.Refunds, func(failed call.Receipt) bool { return failed.Refund.NeedsOperator() }) ||
 		slices.ContainsFunc(s.Unsettled, func(u native.Unsettled) bool { return isPast(u.Expires) })
 }
 
@@ -73,7 +67,7 @@ func (c *Console) stuckMoney(ctx context.Context, status native.Status) (stuckMo
 		if err != nil {
 			return stuck, err
 		}
-		stuck.Refunds = append(stuck.Refunds, sale{receipt})
+		stuck.Refunds = append(stuck.Refunds, receipt)
 	}
 	return stuck, nil
 }

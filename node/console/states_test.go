@@ -73,7 +73,7 @@ func (s RareState) Handler() http.Handler {
 			return p, err
 		}))
 	}
-	routes.Handle(root+"static/", staticFiles())
+	routes.HandleFunc(root+"static/", staticFile)
 	return routes
 }
 
@@ -263,8 +263,8 @@ func rareCalls() []RareState {
 			Result: done, Seller: "printer", Receipt: metered, Payment: paymentIn(metered), IsFile: true, Output: `{"media_type": "application/pdf", "size": 48211}`,
 		}},
 		{Name: "call-outside", Says: "Outside the network", template: "call", data: callPage{Result: done, Receipt: outside, Payment: paymentIn(outside), Output: `{"wind": 7}`}},
-		{Name: "sale-metered", Says: "Gateway's fee", template: "sale", data: sale{metered}},
-		{Name: "sale-refunded", Says: "$0.25 paid, and refunded", template: "sale", data: sale{refunded}},
+		{Name: "sale-metered", Says: "Gateway's fee", template: "sale", data: metered},
+		{Name: "sale-refunded", Says: "$0.25 paid, and refunded", template: "sale", data: refunded},
 	}
 }
 

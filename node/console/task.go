@@ -1,7 +1,6 @@
 package console
 
 import (
-	"context"
 	"encoding/json/jsontext"
 	"fmt"
 	"io"
@@ -14,7 +13,6 @@ import (
 
 	"hanse/internal/ptr"
 	"hanse/node/api"
-	"hanse/node/api/native"
 	"hanse/node/api/taskview"
 	"hanse/node/market"
 	"hanse/node/market/board"
@@ -169,14 +167,14 @@ func (d delivery) Text() string {
 	return strings.Join(append(lines, d.ArtifactURLs...), "\n")
 }
 
-// operatorTask shows a task as anyone sees it or, if the operator is its judge, as a case.
+// operatorTask shows a task as anyone sees it or, if a worker has called on the operator to judge it, as a case.
 func (c *Console) operatorTask(r *http.Request) (page, error) {
 	file, err := c.readTask(r)
 	if err != nil {
 		return page{}, err
 	}
-	isJudge, err := c.judges(r.Context(), &file.Task)
-	if err == nil && isJudge && !file.Stale {
+	isJudge := file.Task.Contest != nil && file.Task.JudgedBy(c.Agent)
+	if isJudge && !file.Stale {
 		file, err = c.Market.Content(r.Context(), c.Market.Operator(), file.Task.ID)
 	}
 	if err != nil {
@@ -185,15 +183,6 @@ func (c *Console) operatorTask(r *http.Request) (page, error) {
 	p := c.taskPageOf(file)
 	p.Can.Rule = isJudge && file.Task.Contested()
 	return page{Template: "task", Title: p.Title, Section: "ledger", Data: p, Live: true}, nil
-}
-
-// judges reports whether a worker has called on this node's operator.
-func (c *Console) judges(ctx context.Context, t *task.Task) (bool, error) {
-	if t.Contest == nil {
-		return false, nil
-	}
-	status, err := get[native.Status](ctx, c, "/v1/node/status")
-	return t.JudgedBy(status.Agent), err
 }
 
 func (c *Console) rule(r *http.Request, f form) (string, error) {
