@@ -49,15 +49,13 @@ type Passkey struct {
 // ID names the passkey, as a browser does.
 func (k Passkey) ID() string { return base64.RawURLEncoding.EncodeToString(k.Credential.ID) }
 
-// holder is an account as the WebAuthn library sees it.
-type holder struct{ *Account }
+// WebAuthnID and the next three are an account as the WebAuthn library sees it.
+func (a *Account) WebAuthnID() []byte          { return []byte(a.ID) }
+func (a *Account) WebAuthnName() string        { return a.Email }
+func (a *Account) WebAuthnDisplayName() string { return a.Email }
 
-func (h holder) WebAuthnID() []byte          { return []byte(h.ID) }
-func (h holder) WebAuthnName() string        { return h.Email }
-func (h holder) WebAuthnDisplayName() string { return h.Email }
-
-func (h holder) WebAuthnCredentials() (credentials []webauthn.Credential) {
-	for _, key := range h.Passkeys {
+func (a *Account) WebAuthnCredentials() (credentials []webauthn.Credential) {
+	for _, key := range a.Passkeys {
 		credentials = append(credentials, key.Credential)
 	}
 	return credentials

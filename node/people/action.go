@@ -42,16 +42,6 @@ type Action struct {
 	Nonce   string           `json:"nonce"`
 }
 
-func (a Action) canonical() (jsontext.Value, error) {
-	text, err := json.Marshal(a)
-	if err != nil {
-		return nil, fault.New("bad_request", "the action is not UTF-8")
-	}
-	value := jsontext.Value(text)
-	err = value.Canonicalize()
-	return value, err
-}
-
 type armed struct {
 	action    Action
 	challenge identity.Hash
@@ -111,12 +101,15 @@ func (p *People) Arm(s *Session, request Request) (*protocol.CredentialAssertion
 		return nil, "", err
 	}
 	action := Action{Request: request, Version: 1, Node: p.Node, Owner: s.ID, Nonce: rand.Text()}
-	text, err := action.canonical()
+	text, err := json.Marshal(action)
 	if err != nil {
+		return nil, "", fault.New("bad_request", "the action is not UTF-8")
+	}
+	if err := (*jsontext.Value)(&text).Canonicalize(); err != nil {
 		return nil, "", err
 	}
 	challenge := sha256.Sum256(text)
-	options, ceremony, err := p.relyingParty.BeginLogin(holder{s.Account}, webauthn.WithChallenge(challenge[:]))
+	options, ceremony, err := p.relyingParty.BeginLogin(s.Account, webauthn.WithChallenge(challenge[:]))
 	if err == nil {
 		p.actions.Put(ceremony.Challenge, armed{action, challenge, *ceremony})
 	}
@@ -140,7 +133,7 @@ func (p *People) Authorize(s *Session, request Request, assertion []byte) (act A
 		return act, refused("it signs another action")
 	}
 	err = p.change(s.Account, func(tx *store.Tx, a *Account) error {
-		if err := a.signedWith(p.relyingParty.ValidateLogin(holder{a}, asked.ceremony, parsed)); err != nil {
+		if err := a.signedWith(p.relyingParty.ValidateLogin(a, asked.ceremony, parsed)); err != nil {
 			return err
 		}
 		raw := parsed.Raw.AssertionResponse

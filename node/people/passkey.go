@@ -51,7 +51,7 @@ func (p *People) BeginFirstPasskey(s *Session) (*protocol.CredentialCreation, er
 
 // BeginPasskey adds a passkey on the word of another.
 func (p *People) BeginPasskey(act Act) (*protocol.CredentialCreation, error) {
-	held := webauthn.Credentials(holder{act.account}.WebAuthnCredentials())
+	held := webauthn.Credentials(act.account.WebAuthnCredentials())
 	return p.beginEnrolment(enrolment{account: act.account, signed: true}, webauthn.WithExclusions(held.CredentialDescriptors()))
 }
 
@@ -62,7 +62,7 @@ func (p *People) beginEnrolment(e enrolment, options ...webauthn.RegistrationOpt
 	if err := p.pace(e.account.ID, actionsPerHour, "changes for each account"); err != nil {
 		return nil, err
 	}
-	creation, ceremony, err := p.relyingParty.BeginRegistration(holder{e.account}, options...)
+	creation, ceremony, err := p.relyingParty.BeginRegistration(e.account, options...)
 	if err == nil {
 		e.ceremony = *ceremony
 		p.enrolments.Put(ceremony.Challenge, e)
@@ -83,7 +83,7 @@ func (p *People) finishEnrolment(answer []byte) (e enrolment, key Passkey, err e
 	if !ok {
 		return e, key, errUnarmed
 	}
-	credential, err := p.relyingParty.CreateCredential(holder{e.account}, e.ceremony, parsed)
+	credential, err := p.relyingParty.CreateCredential(e.account, e.ceremony, parsed)
 	if err != nil {
 		return e, key, refused(err.Error())
 	}
@@ -178,7 +178,7 @@ func (p *People) FinishLogin(answer []byte) (session *http.Cookie, err error) {
 		return nil, err
 	}
 	err = p.change(seen, func(tx *store.Tx, a *Account) error {
-		err := a.signedWith(p.relyingParty.ValidateDiscoverableLogin(func(_, _ []byte) (webauthn.User, error) { return holder{a}, nil }, ceremony, parsed))
+		err := a.signedWith(p.relyingParty.ValidateDiscoverableLogin(func(_, _ []byte) (webauthn.User, error) { return a, nil }, ceremony, parsed))
 		if err == nil {
 			err = p.pace(a.ID, actionsPerHour, "sign-ins for each account")
 		}
