@@ -23,7 +23,7 @@ func blockCommand(c *cli) *cobra.Command {
 			"Work that has begun, refunds and payouts go on. With no argument, list the blocks.",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 {
-				return c.setBlock(cmd, http.MethodPut, args[0], block)
+				return c.setBlock(http.MethodPut, block)(cmd, args)
 			}
 			return show(cmd.Context(), c, http.MethodGet, blocksPath, nil, func(w io.Writer, blocks native.Blocks) {
 				fmt.Fprintln(w, "KIND\tID\tSOURCE\tREASON")
@@ -37,22 +37,20 @@ func blockCommand(c *cli) *cobra.Command {
 	return cmd
 }
 
-func (c *cli) unblock(cmd *cobra.Command, args []string) error {
-	return c.setBlock(cmd, http.MethodDelete, args[0], nil)
-}
-
-func (c *cli) setBlock(cmd *cobra.Command, method, named string, body any) error {
-	if named == "" {
-		return badUsage(fmt.Errorf("name what to %s", cmd.Name()))
-	}
-	return show(cmd.Context(), c, method, blocksPath+"/"+url.PathEscape(named), body, func(w io.Writer, entry blocklist.Entry) {
-		switch {
-		case entry.Blocked:
-			fmt.Fprintf(w, "Blocked the %s %s. Money that is owed either way still moves.\n", entry.Kind, entry.Party)
-		case entry.Source == blocklist.Excepted:
-			fmt.Fprintf(w, "The %s %s is not blocked here, although the network's list names it.\n", entry.Kind, entry.Party)
-		default:
-			fmt.Fprintf(w, "The %s %s is not blocked.\n", entry.Kind, entry.Party)
+func (c *cli) setBlock(method string, body any) action {
+	return func(cmd *cobra.Command, args []string) error {
+		if args[0] == "" {
+			return badUsage(fmt.Errorf("name what to %s", cmd.Name()))
 		}
-	})
+		return show(cmd.Context(), c, method, blocksPath+"/"+url.PathEscape(args[0]), body, func(w io.Writer, entry blocklist.Entry) {
+			switch {
+			case entry.Blocked:
+				fmt.Fprintf(w, "Blocked the %s %s. Money that is owed either way still moves.\n", entry.Kind, entry.Party)
+			case entry.Source == blocklist.Excepted:
+				fmt.Fprintf(w, "The %s %s is not blocked here, although the network's list names it.\n", entry.Kind, entry.Party)
+			default:
+				fmt.Fprintf(w, "The %s %s is not blocked.\n", entry.Kind, entry.Party)
+			}
+		})
+	}
 }

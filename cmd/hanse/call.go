@@ -2,8 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json/jsontext"
-	"encoding/json/v2"
 	"fmt"
 	"io"
 	"math"
@@ -13,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"hanse/dht/manifest"
 	"hanse/internal/fault"
 	"hanse/node/api"
 	"hanse/node/api/native"
@@ -91,17 +88,6 @@ func mayHavePaid(err error, id string) error {
 		"%v\nMoney may have moved. Once the node is running, repeat the command with --id %s, which never pays twice.", err, quoted(id))
 	unknown.Charged, unknown.Details = true, map[string]string{"id": id}
 	return unknown
-}
-
-func (c *cli) readInput(given string) (input jsontext.Value, err error) {
-	text, err := c.readText(given, manifest.MaxInputBytes)
-	if err == nil {
-		err = json.Unmarshal([]byte(text), &input)
-	}
-	if err != nil {
-		return nil, fault.New("invalid_input", `--input takes JSON, such as '{"text": "hello"}': %v`, err)
-	}
-	return input, nil
 }
 
 func callPath(id string) string { return "/v1/node/calls/" + url.PathEscape(id) }

@@ -25,7 +25,7 @@ func commands(c *cli) []*cobra.Command {
 		leaf("version", "Print this program's version", c.showVersion),
 		leaf("unpublish AGENT", "Withdraw a service, by its agent id or name", c.unpublish),
 		leaf("show AGENT [CAPABILITY]", "Show an agent's manifest, schemas and standing, by its id or name", c.showAgent),
-		leaf("unblock AGENT|PEER_ID|WALLET", "Lift a block, your own or one from the network's list", c.unblock),
+		leaf("unblock AGENT|PEER_ID|WALLET", "Lift a block, your own or one from the network's list", c.setBlock(http.MethodDelete, nil)),
 		leaf("status", "Show the node's peers, services and unsettled payments", shows(c, http.MethodGet, "/v1/node/status", nil, writeStatus)),
 		leaf("doctor", "Say why the node cannot be reached, found or paid", c.examine,
 			"Ask peers and the chain about this node, and say what to do. It exits 1 if a check fails."),

@@ -28,7 +28,9 @@ import (
 
 func deskCommand(c *cli) *cobra.Command {
 	return group("desk", "Buy and sell model inference that is paid on proof, through a Xahau desk",
-		deskFundCommand(c), deskAskCommand(c), deskRecheckCommand(c), deskDeployCommand(c),
+		deskFundCommand(c), deskAskCommand(c), deskDeployCommand(c),
+		c.withModelDir(leaf("recheck EVIDENCE.json", "Check a desk's verdict again", c.showRecheck,
+			"Find the verdict on a job in the chains, and check its proof again here.", "Exits 0 if both agree, 1 if they do not and 2 when it could not decide.")),
 		leaf("address", "Print the node's Xahau address", c.showDeskAddress),
 		leaf("status", "Show the node's XAH, and its deposit and terms at the desk", shows(c, http.MethodGet, "/v1/node/desk", nil, writeDeskStanding)),
 		leaf("providers", "List the desk's providers, best first", showsList(c, "/v1/node/desk/providers", "providers", writeProviders)),

@@ -35,27 +35,18 @@ type recheck struct {
 	Agrees   bool            `json:"agrees"`
 }
 
-func deskRecheckCommand(c *cli) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "recheck EVIDENCE.json",
-		Short: "Check a desk's verdict again",
-		Long:  "Find the verdict on a job in the chains, and check its proof again here.\nExits 0 if both agree, 1 if they do not and 2 when it could not decide.",
-	}
-	folder := modelDirFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		r, err := c.recheck(cmd.Context(), args[0], *folder)
-		err = report(c, r, err, func(w io.Writer, r recheck) {
-			for _, recorded := range r.Recorded {
-				fmt.Fprintf(w, "%s\t%s\n", recorded.Node, recorded.Decision)
-			}
-			fmt.Fprintf(w, "here\t%s: %s\n", r.Decision, r.Why)
-		})
-		return exitUnless(r.Agrees, undecided(err))
-	}
-	return cmd
+func (c *cli) showRecheck(cmd *cobra.Command, args []string) error {
+	r, err := c.recheck(cmd.Context(), args[0])
+	err = report(c, r, err, func(w io.Writer, r recheck) {
+		for _, recorded := range r.Recorded {
+			fmt.Fprintf(w, "%s\t%s\n", recorded.Node, recorded.Decision)
+		}
+		fmt.Fprintf(w, "here\t%s: %s\n", r.Decision, r.Why)
+	})
+	return exitUnless(r.Agrees, undecided(err))
 }
 
-func (c *cli) recheck(ctx context.Context, path, folder string) (r recheck, err error) {
+func (c *cli) recheck(ctx context.Context, path string) (r recheck, err error) {
 	evidence, err := readToplocFile(path, func(text []byte) (e desk.Evidence, err error) {
 		err = json.Unmarshal(text, &e)
 		return e, err
@@ -73,7 +64,7 @@ func (c *cli) recheck(ctx context.Context, path, folder string) (r recheck, err 
 	if err != nil {
 		return r, err
 	}
-	model, err := toploc.Open(ctx, evidence.Spec.Ref(), folder)
+	model, err := toploc.Open(ctx, evidence.Spec.Ref(), c.modelDir)
 	if err != nil {
 		return r, err
 	}

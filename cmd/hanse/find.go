@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"net/http"
@@ -129,13 +130,7 @@ func writeAgent(w io.Writer, a native.Agent) {
 			fmt.Fprintf(w, "  Schemas\thanse show %s %s\n", a.Agent, c.Capability)
 			continue
 		}
-		fmt.Fprintf(w, "  Input\t%s\n  Output\t%s\n", schemaText(c.Input), schemaText(c.Output))
+		writeRow(w, "  Input", cmp.Or(string(c.Input), "any JSON"))
+		writeRow(w, "  Output", cmp.Or(string(c.Output), "any JSON"))
 	}
-}
-
-func schemaText(schema []byte) string {
-	if len(schema) == 0 {
-		return "any JSON"
-	}
-	return inert(string(schema))
 }

@@ -9,41 +9,34 @@ import (
 )
 
 func modelCommand(c *cli) *cobra.Command {
-	return group("model", "Get language models for TOPLOC jobs", modelPullCommand(c),
+	pull := c.withModelDir(leaf("pull [MODEL]", "Download a model and check its hashes", c.pullModel,
+		"Download a model and check its hashes. The default is "+hub.Default.Model+".", "An interrupted download resumes."))
+	pull.Flags().String("revision", "", "a commit, branch or tag (default: the desk's commit, or main for another model)")
+	return group("model", "Get language models for TOPLOC jobs", pull,
 		leaf("add MODEL REVISION FOLDER", "Declare which model a folder holds, for use with --model-dir", c.addModel),
 	)
 }
 
-func modelDirFlag(cmd *cobra.Command) *string {
-	folder := cmd.Flags().String("model-dir", "", "the model's folder, in place of the Hugging Face cache")
+func (c *cli) withModelDir(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().StringVar(&c.modelDir, "model-dir", "", "the model's folder, in place of the Hugging Face cache")
 	settings(cmd.Flags(), "model-dir")
-	return folder
+	return cmd
 }
 
-func modelPullCommand(c *cli) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "pull [MODEL]",
-		Short: "Download a model and check its hashes",
-		Long:  "Download a model and check its hashes. The default is " + hub.Default.Model + ".\nAn interrupted download resumes.",
-	}
-	folder := modelDirFlag(cmd)
-	revision := cmd.Flags().String("revision", "", "a commit, branch or tag (default: the desk's commit, or main for another model)")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		client := hub.NewClient()
-		var shown time.Time
-		client.Progress = func(file hub.File, done int64) {
-			if done == file.Size || time.Since(shown) > 2*time.Second {
-				shown = time.Now()
-				c.note("%s: %d%% of %.1f MB", file.Name, 100*done/file.Size, float64(file.Size)/1e6)
-			}
+func (c *cli) pullModel(cmd *cobra.Command, args []string) error {
+	client := hub.NewClient()
+	var shown time.Time
+	client.Progress = func(file hub.File, done int64) {
+		if done == file.Size || time.Since(shown) > 2*time.Second {
+			shown = time.Now()
+			c.note("%s: %d%% of %.1f MB", file.Name, 100*done/file.Size, float64(file.Size)/1e6)
 		}
-		ref, err := client.Resolve(cmd.Context(), append(args, hub.Default.Model)[0], *revision)
-		if err != nil {
-			return err
-		}
-		return c.printSnapshot(client.Pull(cmd.Context(), ref, *folder))
 	}
-	return cmd
+	ref, err := client.Resolve(cmd.Context(), append(args, hub.Default.Model)[0], cmd.Flag("revision").Value.String())
+	if err != nil {
+		return err
+	}
+	return c.printSnapshot(client.Pull(cmd.Context(), ref, c.modelDir))
 }
 
 func (c *cli) addModel(cmd *cobra.Command, args []string) error {

@@ -85,9 +85,14 @@ func writeJSON(w io.Writer, value any) error {
 }
 
 // inert makes other people's text safe to show on one line of a terminal.
-func inert(text string) string {
+func inert(text string) string { return inertLines(strings.ReplaceAll(text, "\n", " ")) }
+
+// inertLines is inert for text that keeps its line breaks.
+func inertLines(text string) string {
 	return strings.Map(func(r rune) rune {
 		switch {
+		case r == '\n':
+			return r
 		case unicode.IsSpace(r):
 			return ' '
 		case unicode.IsControl(r), unicode.Is(unicode.Bidi_Control, r):
@@ -95,15 +100,6 @@ func inert(text string) string {
 		}
 		return r
 	}, text)
-}
-
-// inertLines is inert for text that keeps its line breaks.
-func inertLines(text string) string {
-	lines := strings.Split(text, "\n")
-	for i := range lines {
-		lines[i] = inert(lines[i])
-	}
-	return strings.Join(lines, "\n")
 }
 
 var plainWord = regexp.MustCompile(`^[\w./:@=-]+$`)

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"fmt"
 	"net/http"
@@ -40,11 +39,7 @@ func (c *cli) addReplicas(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	text, err := json.Marshal(grant, jsontext.WithIndent("  "))
-	if err == nil {
-		_, err = c.rawOutput().Write(append(text, '\n'))
-	}
-	return err
+	return writeJSON(c.stdout, grant)
 }
 
 func (c *cli) revokeReplica(cmd *cobra.Command, args []string) error {

@@ -19,11 +19,13 @@ import (
 
 // cli is what every command shares.
 type cli struct {
-	dir    string
-	json   bool
-	stdin  io.Reader
-	stdout io.Writer
-	stderr io.Writer
+	dir  string
+	json bool
+	// modelDir is set only by the commands that need a model.
+	modelDir string
+	stdin    io.Reader
+	stdout   io.Writer
+	stderr   io.Writer
 }
 
 // exitError ends the program with a chosen status. With no err, nothing more is printed.

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"net/http"
 
 	"hanse/internal/dev/devnet"
@@ -26,10 +25,7 @@ func (d *demo) bounties(ctx context.Context) error {
 	d.run(ctx, poster, "task", "cancel", task)
 	d.say("Any node can audit the house against the chain.")
 	d.run(ctx, worker, "house", "audit", house.Peer.String())
-	if d.failed != nil {
-		return fmt.Errorf("the bounties: %w", d.failed)
-	}
-	return nil
+	return d.failed
 }
 
 // postTask returns the task's id.

@@ -25,31 +25,24 @@ func undecided(err error) error {
 }
 
 func toplocCommand(c *cli) *cobra.Command {
-	return group("toploc", "Prove and verify that a language model ran a job", toplocProveCommand(c), toplocVerifyCommand(c))
+	return group("toploc", "Prove and verify that a language model ran a job", toplocVerifyCommand(c),
+		c.withModelDir(leaf("prove JOB.json", "Run a job and print its output with the proofs", c.prove)))
 }
 
-func toplocProveCommand(c *cli) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "prove JOB.json",
-		Short: "Run a job and print its output with the proofs",
+func (c *cli) prove(cmd *cobra.Command, args []string) error {
+	job, err := readToplocFile(args[0], toploc.ParseJob)
+	if err != nil {
+		return err
 	}
-	folder := modelDirFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		job, err := readToplocFile(args[0], toploc.ParseJob)
-		if err != nil {
-			return err
-		}
-		model, err := toploc.Open(cmd.Context(), job.Ref(), *folder)
-		if err != nil {
-			return err
-		}
-		payload, err := model.Prove(cmd.Context(), job)
-		if err != nil {
-			return err
-		}
-		return writeJSON(c.stdout, payload)
+	model, err := toploc.Open(cmd.Context(), job.Ref(), c.modelDir)
+	if err != nil {
+		return err
 	}
-	return cmd
+	payload, err := model.Prove(cmd.Context(), job)
+	if err != nil {
+		return err
+	}
+	return writeJSON(c.stdout, payload)
 }
 
 func toplocVerifyCommand(c *cli) *cobra.Command {
@@ -58,20 +51,20 @@ func toplocVerifyCommand(c *cli) *cobra.Command {
 		Short: "Check a job's output and proofs",
 		Long:  "Check a job's output and proofs. Exits 0 for match, 1 for bad_proofs and 2 when it could not decide.",
 	}
-	folder, limit, flags := modelDirFlag(cmd), toploc.Strict, cmd.Flags()
+	limit, flags := toploc.Strict, cmd.Flags()
 	flags.IntVar(&limit.Mismatches, "max-mismatches", limit.Mismatches, "the most differing exponents in a proof")
 	flags.Float64Var(&limit.Mean, "max-mean", limit.Mean, "the largest mean mantissa error in a proof")
 	flags.Float64Var(&limit.Median, "max-median", limit.Median, "the largest median mantissa error in a proof")
 	flags.Float64Var(&limit.Shortfall, "max-shortfall", limit.Shortfall, "how far a token's logit may lie below the top one")
 	settings(flags, "max-mismatches", "max-mean", "max-median", "max-shortfall")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		verdict, err := verifyToplocFiles(cmd.Context(), args[0], args[1], *folder, limit)
+		verdict, err := verifyToplocFiles(cmd.Context(), args[0], args[1], c.modelDir, limit)
 		if err == nil {
 			err = c.printf(verdict, "%s: %s\n", verdict.Decision, verdict.Why)
 		}
 		return exitUnless(verdict.Decision != toploc.BadProofs, undecided(err))
 	}
-	return cmd
+	return c.withModelDir(cmd)
 }
 
 func verifyToplocFiles(ctx context.Context, jobPath, payloadPath, folder string, limit toploc.Distance) (toploc.Verdict, error) {

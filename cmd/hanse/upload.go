@@ -21,9 +21,13 @@ const fileUsage = "send this `FILE` as the input, or as one member with MEMBER=F
 
 // inputWithFiles uploads each file, and puts what stands for it in the input.
 func (c *cli) inputWithFiles(ctx context.Context, given string, files []string) (input jsontext.Value, err error) {
-	if given != "" || len(files) == 0 {
-		if input, err = c.readInput(given); err != nil {
-			return nil, err
+	if given != "" {
+		text, err := c.readText(given, manifest.MaxInputBytes)
+		if err == nil {
+			err = json.Unmarshal([]byte(text), &input)
+		}
+		if err != nil {
+			return nil, fault.New("invalid_input", `--input takes JSON, such as '{"text": "hello"}': %v`, err)
 		}
 	}
 	for _, flag := range files {
