@@ -41,6 +41,7 @@ var helpers = template.FuncMap{
 	"paymentListed": paymentListed,
 	"paymentIn":     paymentIn,
 	"signed":        signedDollars,
+	"kind":          kindName,
 	"opening":       opening,
 	"span":          span,
 	"escape":        url.PathEscape,

@@ -13,7 +13,6 @@ import (
 
 	"hanse/internal/fault"
 	"hanse/node/api/native"
-	"hanse/reputation"
 )
 
 // A search with limits and no words shows this many sellers of each capability, and asks for this many capabilities at once.
@@ -22,7 +21,6 @@ const sellersOfEach, searchesAtOnce = 5, 8
 type searchPage struct {
 	Query, MaxPrice, MinScore, MinSuccess string
 	native.Page
-	Hits []hit
 	// Problem is why the search failed, and Next the following page.
 	Problem, Next string
 }
@@ -30,20 +28,12 @@ type searchPage struct {
 // Limited is true if any limit is set.
 func (p searchPage) Limited() bool { return p.MaxPrice+p.MinScore+p.MinSuccess != "" }
 
-type hit struct {
-	native.Hit
-	Standing reputation.Score
-}
-
 func (c *Console) search(r *http.Request) (page, error) {
 	asked := r.URL.Query()
 	typed := func(name string) string { return strings.TrimSpace(asked.Get(name)) }
 	p := searchPage{Query: typed("q"), MaxPrice: typed("max_price"), MinScore: typed("min_score"), MinSuccess: typed("min_success")}
 	if err := c.find(r.Context(), &p, asked.Get("offset")); err != nil {
 		p.Problem = fault.From(err).Message
-	}
-	for _, found := range p.Agents {
-		p.Hits = append(p.Hits, hit{found, c.Score(found.Agent)})
 	}
 	if next := p.Offset + pageSize; next < p.Total {
 		asked.Set("offset", strconv.Itoa(next))

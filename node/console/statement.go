@@ -33,10 +33,7 @@ type statementPage struct {
 	From, To string
 }
 
-// KindWords names a line's kind.
-func (statementPage) KindWords(kind journal.Kind) string {
-	return cmp.Or(kindWords[kind], string(kind))
-}
+func kindName(kind journal.Kind) string { return cmp.Or(kindWords[kind], string(kind)) }
 
 func statementQuery(r *http.Request) url.Values {
 	asked := r.URL.Query()
@@ -52,7 +49,7 @@ func (c *Console) statement(r *http.Request) (page, error) {
 	s, err := get[statement.Statement](r.Context(), c, "/v1/node/statement?"+query.Encode())
 	slices.Reverse(s.Lines)
 	for i, sum := range s.ByKind {
-		s.ByKind[i].Name = cmp.Or(kindWords[journal.Kind(sum.Name)], sum.Name)
+		s.ByKind[i].Name = kindName(journal.Kind(sum.Name))
 	}
 	s.ByService, s.ByParty = statement.Largest(s.ByService, sumsShown), statement.Largest(s.ByParty, sumsShown)
 	p := statementPage{s, query.Get("since"), query.Get("until")}

@@ -60,6 +60,7 @@ type RareState struct {
 func (s RareState) Handler() http.Handler {
 	c := New(Config{
 		Name: func(identity.AgentID) string { return "freight-quotes" }, HasRole: func(string) bool { return true }, UsesDesk: true, Log: slog.New(slog.DiscardHandler),
+		Score: func(identity.AgentID) reputation.Score { return reputation.Score{} },
 	})
 	whole := page{Template: s.template, Title: s.Name, Section: s.template, Data: s.data, Operator: c}
 	if s.reader != nil {
@@ -350,9 +351,9 @@ func rareLists() []RareState {
 		{Name: "search-suggestions", Says: "Try data.tolls, data.toll-rates", template: "search", data: searchPage{
 			Query: "data.tols", Page: native.Page{Suggestions: []string{"data.tolls", "data.toll-rates"}},
 		}},
-		{Name: "search-limits", Says: "within your limits", template: "search", data: searchPage{MaxPrice: "1", Next: root, Hits: []hit{
-			{Hit: native.Hit{Seller: native.Seller{Name: "tolls"}, Priced: offers[0].Priced}}, {Hit: native.Hit{Seller: native.Seller{Name: "depths"}, Priced: offers[1].Priced}},
-		}}},
+		{Name: "search-limits", Says: "within your limits", template: "search", data: searchPage{MaxPrice: "1", Next: root, Page: native.Page{Agents: []native.Hit{
+			{Seller: native.Seller{Name: "tolls"}, Priced: offers[0].Priced}, {Seller: native.Seller{Name: "depths"}, Priced: offers[1].Priced},
+		}}}},
 		{Name: "people-notices", Says: "Seeking a pilot", template: "moderation", data: notices},
 		{Name: "board-long", Says: "Older", template: "board", reader: ann, data: notices},
 		{Name: "tasks-long", Says: "Older", template: "tasks", reader: ann, data: tasksPage{Next: pageSize, Tasks: []taskLine{
