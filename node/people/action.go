@@ -121,7 +121,7 @@ func (p *People) Authorize(s *Session, request Request, assertion []byte) (act A
 	if len(assertion) == 0 {
 		return act, errUnsigned
 	}
-	parsed, err := p.readAssertion(assertion)
+	parsed, err := readAssertion(assertion)
 	if err != nil {
 		return act, err
 	}

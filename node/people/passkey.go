@@ -72,9 +72,6 @@ func (p *People) beginEnrolment(e enrolment, options ...webauthn.RegistrationOpt
 
 // finishEnrolment checks a browser's new credential against the ceremony that it answers.
 func (p *People) finishEnrolment(answer []byte) (e enrolment, key Passkey, err error) {
-	if p.noPasskeys != nil {
-		return e, key, p.noPasskeys
-	}
 	parsed, err := protocol.ParseCredentialCreationResponseBytes(answer[:min(len(answer), maxAnswer)])
 	if err != nil {
 		return e, key, fault.New("bad_request", "the body is not a new WebAuthn credential")
@@ -163,7 +160,7 @@ func (p *People) BeginLogin() (*protocol.CredentialAssertion, error) {
 
 // FinishLogin opens a session for the account whose passkey answered.
 func (p *People) FinishLogin(answer []byte) (session *http.Cookie, err error) {
-	parsed, err := p.readAssertion(answer)
+	parsed, err := readAssertion(answer)
 	if err != nil {
 		return nil, err
 	}
@@ -190,10 +187,7 @@ func (p *People) FinishLogin(answer []byte) (session *http.Cookie, err error) {
 	return session, err
 }
 
-func (p *People) readAssertion(answer []byte) (*protocol.ParsedCredentialAssertionData, error) {
-	if p.noPasskeys != nil {
-		return nil, p.noPasskeys
-	}
+func readAssertion(answer []byte) (*protocol.ParsedCredentialAssertionData, error) {
 	parsed, err := protocol.ParseCredentialRequestResponseBytes(answer[:min(len(answer), maxAnswer)])
 	if err != nil {
 		return nil, refused("it is not a WebAuthn assertion")

@@ -45,7 +45,8 @@ type Config struct {
 // People is safe for concurrent use.
 type People struct {
 	Config
-	// relyingParty is nil where passkeys cannot work, and noPasskeys then says why.
+	// relyingParty is nil where passkeys cannot work, and noPasskeys then says why. No ceremony begins there,
+	// so none can be finished.
 	relyingParty *webauthn.WebAuthn
 	noPasskeys   error
 
