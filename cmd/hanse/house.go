@@ -87,8 +87,12 @@ func houseAuditCommand(c *cli) *cobra.Command {
 			err = report(c, a, err, func(w io.Writer, a houses.Audit) {
 				fmt.Fprintf(w, "House\t%s\nWallet\t%s\nAt block\t%d\nBalance\t%s\nOwed\t%s\nDeposits\t%d held, %d released, %d refunded\n",
 					a.House, a.Wallet, a.Block, a.Balance, a.Owed, a.Held, a.Released, a.Refunded)
+				advice := "Add --full to read them all."
+				if full {
+					advice = "Its RPC lags, or has pruned them."
+				}
 				if a.Untraced > 0 {
-					fmt.Fprintf(w, "Untraced\t%s, whose transfers this node has not read. %s\n", counted(a.Untraced, "deposit"), untracedAdvice(full))
+					fmt.Fprintf(w, "Untraced\t%s, whose transfers this node has not read. %s\n", counted(a.Untraced, "deposit"), advice)
 				}
 				if a.OK {
 					fmt.Fprintln(w, "Audit\tpassed")
@@ -102,11 +106,4 @@ func houseAuditCommand(c *cli) *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&full, "full", false, "read every transfer that the house ever made, not a sample; it takes four RPC calls for each deposit, and keeps its progress")
 	return cmd
-}
-
-func untracedAdvice(full bool) string {
-	if full {
-		return "Its RPC lags, or has pruned them."
-	}
-	return "Add --full to read them all."
 }

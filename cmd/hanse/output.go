@@ -10,7 +10,6 @@ import (
 	"text/tabwriter"
 	"unicode"
 
-	"hanse/internal/fault"
 	"hanse/internal/textfile"
 )
 
@@ -61,13 +60,6 @@ func writeRow(w io.Writer, label string, values ...string) {
 	if text := strings.TrimSpace(strings.Join(values, " ")); text != "" {
 		fmt.Fprintf(w, "%s\t%s\n", label, inert(text))
 	}
-}
-
-func (c *cli) fail(err error) {
-	if c.json {
-		_ = writeJSON(c.stdout, map[string]any{"error": fault.From(err)})
-	}
-	c.note("hanse: %v", err)
 }
 
 // isBareControl is true of the characters that JSON may leave bare although a terminal acts on them.

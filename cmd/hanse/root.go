@@ -75,7 +75,10 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	}
 	errors.As(err, &exit)
 	if exit.err != nil {
-		c.fail(exit.err)
+		if c.json {
+			_ = writeJSON(c.stdout, map[string]any{"error": fault.From(exit.err)})
+		}
+		c.note("hanse: %v", exit.err)
 	}
 	return exit.status
 }

@@ -101,12 +101,10 @@ type ReceiptList struct {
 	Receipts []task.Receipt `json:"receipts"`
 }
 
-var errNoDelivery = fault.New("not_found", "nothing has been delivered for this task")
-
 func (s *Server) receipt(ctx context.Context, in *TaskPath) (LatestReceipt, error) {
 	all, err := s.receipts(ctx, in)
 	if err != nil || len(all.Receipts) == 0 {
-		return LatestReceipt{}, cmp.Or(err, error(errNoDelivery))
+		return LatestReceipt{}, cmp.Or[error](err, fault.New("not_found", "nothing has been delivered for this task"))
 	}
 	return LatestReceipt{true, all.Receipts[0]}, nil
 }
