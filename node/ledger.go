@@ -15,7 +15,7 @@ import (
 	"hanse/node/upkeep/copies"
 )
 
-func (n *Node) openLedger(houses []identity.NodeKey, peers ledger.Peers) (err error) {
+func (n *Node) openLedger(houses []identity.NodeKey, peers ledger.Peers) (_ *ledger.Ledger, err error) {
 	n.ledger, err = ledger.Open(ledger.Config{
 		Rules: ledger.Rules{Network: n.network.ID, WorkBits: n.network.WorkBits}, Store: n.store, Key: n.keys.Node,
 		Agent: n.keys.Agent, Archive: n.member.IsBootstrap,
@@ -24,15 +24,12 @@ func (n *Node) openLedger(houses []identity.NodeKey, peers ledger.Peers) (err er
 		Confirm: func(ctx context.Context) (bool, error) { return n.copies.Await(ctx) },
 		Budget:  int64(n.Settings.Ledger.UntrustedMB) << 20, TrustedBudget: int64(n.Settings.Ledger.TrustedMB) << 20, Log: n.Log,
 	})
-	return err
+	return n.ledger, err
 }
 
 // startLedger comes before any peer is dialled, so that each learns of the protocols at once.
 func (n *Node) startLedger(context.Context) (err error) {
-	open := func(peers ledger.Peers) (*ledger.Ledger, error) {
-		err := n.openLedger(n.member.Houses(), peers)
-		return n.ledger, err
-	}
+	open := func(peers ledger.Peers) (*ledger.Ledger, error) { return n.openLedger(n.member.Houses(), peers) }
 	if n.gossip, err = gossip.Start(n.host, open, n.member.BootstrapPeers, n.Log); err != nil {
 		return err
 	}

@@ -46,10 +46,11 @@ func WithLedger(ctx context.Context, folder config.Folder, use func(native.Ledge
 	if err != nil {
 		return err
 	}
-	if err := n.openLedger(houses, nil); err != nil {
+	chains, err := n.openLedger(houses, nil)
+	if err != nil {
 		return err
 	}
-	return use(native.LedgerView{Ledger: n.ledger})
+	return use(native.LedgerView{Ledger: chains})
 }
 
 // Rekeyed says which chain was closed, and which takes its place.

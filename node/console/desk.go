@@ -13,7 +13,7 @@ import (
 
 type deskPage struct {
 	Standing desk.Standing
-	Asks     []deskJob
+	Asks     []desk.Ask
 	// Docket is nil on a node without the desk role.
 	Docket *desk.Docket
 }
@@ -38,17 +38,13 @@ func (c *Console) desk(r *http.Request) (page, error) {
 	return page{Template: "desk", Live: true, Title: "Desk", Section: "desk", Data: p}, err
 }
 
-// deskJob is a job that this node asked for.
-type deskJob struct{ desk.Ask }
-
 // jobState is a job's stage and tone, as a task has them, and where its price is. Void means that the asker has it.
 type jobState struct {
 	Stage, Tone, Custody string
 	Void                 bool
 }
 
-// State says how the job stands.
-func (j deskJob) State() jobState {
+func stateOfJob(j desk.Ask) jobState {
 	switch j.Status {
 	case desk.Opening, desk.Open:
 		return jobState{Stage: "In progress", Tone: "busy", Custody: "held until there is a proof"}

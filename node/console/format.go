@@ -42,6 +42,7 @@ var helpers = template.FuncMap{
 	"paymentIn":     paymentIn,
 	"signed":        signedDollars,
 	"kind":          kindName,
+	"jobState":      stateOfJob,
 	"opening":       opening,
 	"span":          span,
 	"escape":        url.PathEscape,

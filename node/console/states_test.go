@@ -163,8 +163,8 @@ func rareHouses() []RareState {
 }
 
 func rareRoles() []RareState {
-	job := func(status, why string, output *string) deskJob {
-		return deskJob{desk.Ask{Status: status, Why: why, Output: output, Asked: hourAgo, Spec: toploc.Job{Prompt: "Which ports freeze in March?"}, Order: hook.Order{Amount: xahau.XAH}}}
+	job := func(status, why string, output *string) desk.Ask {
+		return desk.Ask{Status: status, Why: why, Output: output, Asked: hourAgo, Spec: toploc.Job{Prompt: "Which ports freeze in March?"}, Order: hook.Order{Amount: xahau.XAH}}
 	}
 	waiting := func(state string) desk.Case {
 		return desk.Case{Cref: xahau.Hash{0xc4}, Received: hourAgo, Provider: xahau.Account{7}, Model: "Qwen/Qwen2.5-0.5B-Instruct", State: state}
@@ -177,7 +177,7 @@ func rareRoles() []RareState {
 		{Name: "desk-waiting", Says: "1.00 XAH held until there is a proof", template: "desk", data: deskPage{
 			Standing: desk.Standing{Wallet: 20 * xahau.XAH, OpenJobs: 1},
 			Docket:   &desk.Docket{Health: desk.Health{Queue: 1, FeeBalance: 9 * xahau.XAH}, Jobs: []desk.Case{waiting("checking"), waiting("no_proof")}},
-			Asks: []deskJob{
+			Asks: []desk.Ask{
 				job(desk.Open, "", nil), job(desk.NotOpened, "the desk holds too little for this node", nil), job(hook.Blocked, "", nil),
 				job(hook.Released, "the desk does not answer", nil), job(desk.Closed, "", new("Riga and Reval.")),
 			},
