@@ -49,13 +49,10 @@ func (c *Console) readTask(r *http.Request) (*task.File, error) {
 }
 
 func (c *Console) taskPageOf(file *task.File) taskPage {
-	p := taskPage{taskLine: c.lineOf(file), Deliveries: c.deliveriesOf(file)}
-	p.bountyWords = wordsForBounty(p.View, taskview.PaymentViewOf(file, p.View))
+	detail := taskview.ShowDetail(c.Market, file)
+	p := taskPage{taskLine: c.lineOf(file), Deliveries: c.deliveriesOf(file), bountyWords: wordsForBounty(detail.Task, detail.Payment)}
 	p.RevisionsLeft = task.MaxRevisions - p.RevisionCount
-	if file.Task.Judging != nil {
-		detail := taskview.ShowDetail(c.Market, file)
-		p.JudgeRecord, p.Statements, p.ContestWindow = detail.JudgeRecord, detail.Statements, file.Task.DisputeWindow.Duration()
-	}
+	p.JudgeRecord, p.Statements, p.ContestWindow = detail.JudgeRecord, detail.Statements, file.Task.DisputeWindow.Duration()
 	if worker := file.Task.Worker; worker != nil {
 		p.Worker, p.Standing, p.Backed = c.Name(worker.Agent), c.Score(worker.Agent), c.People.Backed(worker.Agent)
 	}
