@@ -52,7 +52,7 @@ bench:
 	$(BENCH) . ./dht/manifest ./ledger/network ./node/api/basedagents ./node/registry/search
 	$(BENCH) 'PaidCalls|Channel' -benchtime 1x -v ./node
 	$(BENCH) 'FreeCall|WebsocketCall' -benchtime 2s ./node
-	$(BENCH) FreeTask -benchtime 4000x ./cmd/hanse
+	$(BENCH) FreeTask -benchtime 1x ./cmd/hanse
 	$(BENCH) LongHistory -benchtime 1x ./node/market
 	$(BENCH) . -benchtime 20x ./node/console
 	$(BENCH) Edges -benchtime 100x ./cmd/hanse

@@ -4,7 +4,6 @@ import (
 	"crypto/ed25519"
 	"crypto/rand"
 	"flag"
-	"fmt"
 	"net/http"
 	"os"
 	"os/exec"
@@ -21,9 +20,9 @@ import (
 	"hanse/node/registry"
 )
 
-var taskRounds = flag.Int("task-rounds", 1, "how often BenchmarkFreeTask repeats its tasks at the same nodes; it logs each round, and reports the last")
+var pastTasks = flag.Int("past-tasks", 400_000, "how many tasks the old node of BenchmarkTaskHistory has hosted")
 
-const taskClients = 64
+const taskClients, taskRound = 64, 4000
 
 func registerClients(b *testing.B, home *devnet.Node) []basedagents.Client {
 	clients := make([]basedagents.Client, taskClients)
@@ -63,50 +62,94 @@ func lastSequence(b *testing.B, client basedagents.Client) uint64 {
 	return entry.Sequence
 }
 
-// BenchmarkFreeTask has 64 pairs of clients post, claim, deliver and accept over HTTP, with the workers at the last
+// traders are 64 pairs of clients that post, claim, deliver and accept over HTTP, with the workers at the last
 // node. Each node is a process, so that it shares no cache with another and its processor time is its own.
-func BenchmarkFreeTask(b *testing.B) {
-	for _, count := range []int{1, 2} {
-		b.Run(fmt.Sprint("nodes=", count), func(b *testing.B) {
-			nodes := startDevnet(b, devnet.Options{Nodes: count}).Nodes
-			posters, workers := registerClients(b, nodes[0]), registerClients(b, nodes[count-1])
-			usedBy := func(pid int) time.Duration { return measured{Cmd: &exec.Cmd{Process: &os.Process{Pid: pid}}}.used(b) }
-			used := func() (sum time.Duration) {
-				for _, n := range nodes {
-					sum += usedBy(n.PID)
-				}
-				return sum
+type traders struct {
+	net              *devnet.Devnet
+	posters, workers []basedagents.Client
+	// written is how many entries the host's chain must come to.
+	written uint64
+}
+
+// newTraders returns after a first round.
+func newTraders(b *testing.B, nodes int) *traders {
+	net := startDevnet(b, devnet.Options{Nodes: nodes})
+	t := &traders{net: net, posters: registerClients(b, net.Nodes[0]), workers: registerClients(b, net.Nodes[nodes-1])}
+	t.written = lastSequence(b, t.posters[0])
+	t.round(b)
+	return t
+}
+
+// round returns how long the clients took, but only once the tasks are in blocks.
+func (t *traders) round(b *testing.B) time.Duration {
+	const steps = 4
+	began := time.Now()
+	var started atomic.Int64
+	var running errgroup.Group
+	for i := range taskClients {
+		running.Go(func() (err error) {
+			for err == nil && started.Add(1) <= taskRound {
+				err = completeTask(b, t.posters[i], t.workers[i])
 			}
-			const steps = 4
-			written := lastSequence(b, posters[0])
-			b.ResetTimer()
-			for round := range *taskRounds {
-				began, usedBefore, clientsBefore := time.Now(), used(), usedBy(os.Getpid())
-				var started atomic.Int64
-				var running errgroup.Group
-				for i := range taskClients {
-					running.Go(func() (err error) {
-						for err == nil && started.Add(1) <= int64(b.N) {
-							err = completeTask(b, posters[i], workers[i])
-						}
-						return err
-					})
-				}
-				require.NoError(b, running.Wait())
-				rate := float64(b.N) / time.Since(began).Seconds()
-				b.ReportMetric(rate, "tasks/s")
-				// The clients do the same work in every round, so their cost shows how fast the machine was.
-				clientsCost := (usedBy(os.Getpid()) - clientsBefore).Seconds() * 1000 / float64(b.N)
-				// A round's cost includes its blocks. Without this wait, clients would outrun the rate at which a chain may grow.
-				for written += steps * uint64(b.N); lastSequence(b, posters[0]) < written; {
-					time.Sleep(100 * time.Millisecond)
-				}
-				cost := (used() - usedBefore).Seconds() * 1000 / float64(b.N)
-				if *taskRounds > 1 {
-					b.Logf("round %d: %.3f CPU-ms a task at the nodes, %.3f at the clients; %.0f a second", round+1, cost, clientsCost, rate)
-				}
-				b.ReportMetric(cost, "cpu-ms/task")
-			}
+			return err
 		})
 	}
+	require.NoError(b, running.Wait())
+	took := time.Since(began)
+	// Without this wait, clients would outrun the rate at which a chain may grow.
+	for t.written += steps * taskRound; lastSequence(b, t.posters[0]) < t.written; {
+		time.Sleep(100 * time.Millisecond)
+	}
+	return took
+}
+
+func (t *traders) used(b *testing.B) (sum time.Duration) {
+	for _, n := range t.net.Nodes {
+		sum += measured{Cmd: &exec.Cmd{Process: &os.Process{Pid: n.PID}}}.used(b)
+	}
+	return sum
+}
+
+func reportTasks(b *testing.B, name string, rounds int, took, used time.Duration) {
+	tasks := float64(rounds * taskRound)
+	b.ReportMetric(tasks/took.Seconds(), name+"-tasks/s")
+	b.ReportMetric(used.Seconds()*1000/tasks, name+"-cpu-ms/task")
+	b.ReportMetric(0, "ns/op")
+}
+
+// BenchmarkFreeTask takes turns between one node and two.
+func BenchmarkFreeTask(b *testing.B) {
+	const turns = 8
+	sides := []*traders{newTraders(b, 1), newTraders(b, 2)}
+	took, before := make([]time.Duration, len(sides)), []time.Duration{sides[0].used(b), sides[1].used(b)}
+	for range turns {
+		for i, side := range sides {
+			took[i] += side.round(b)
+		}
+	}
+	for i, name := range []string{"one-node", "two-nodes"} {
+		reportTasks(b, name, turns, took[i], sides[i].used(b)-before[i])
+	}
+}
+
+// BenchmarkTaskHistory takes turns between a node with a long history and new ones that have had one round. The old
+// one's cost includes all that it does between its turns, and the turns span several of its compactions.
+func BenchmarkTaskHistory(b *testing.B) {
+	const turns = 20
+	old := newTraders(b, 1)
+	for done := taskRound; done < *pastTasks; done += taskRound {
+		old.round(b)
+	}
+	var oldTook, newTook, newUsed time.Duration
+	oldBefore := old.used(b)
+	for range turns {
+		oldTook += old.round(b)
+		young := newTraders(b, 1)
+		before := young.used(b)
+		newTook += young.round(b)
+		newUsed += young.used(b) - before
+		require.NoError(b, young.net.Stop())
+	}
+	reportTasks(b, "old", turns, oldTook, old.used(b)-oldBefore)
+	reportTasks(b, "new", turns, newTook, newUsed)
 }
