@@ -18,6 +18,7 @@ import (
 	"hanse/internal/dev/nodetest"
 	"hanse/internal/money"
 	edge "hanse/node/api/a2a"
+	"hanse/node/api/native"
 	"hanse/node/config"
 )
 
@@ -100,6 +101,22 @@ func TestEveryAgentSpeaksA2AAtAnyNode(t *testing.T) {
 		require.Equal(t, done.Metadata["request_id"], send(t, client, forgotten).Metadata["request_id"])
 		require.Equal(t, money.USD-dime, payer.Holds(payer.Address))
 		require.EqualValues(t, 1, service.Runs.Load())
+	})
+
+	t.Run("what the card does not offer is refused", func(t *testing.T) {
+		const noPush, unsupported = -32003, -32004
+		for method, code := range map[string]int{
+			"GetTaskPushNotificationConfig": noPush, "ListTaskPushNotificationConfigs": noPush, "CreateTaskPushNotificationConfig": noPush,
+			"DeleteTaskPushNotificationConfig": noPush, "GetExtendedAgentCard": unsupported, "ListTasks": unsupported,
+			"tasks/pushNotificationConfig/get": noPush, "tasks/pushNotificationConfig/list": noPush, "tasks/pushNotificationConfig/set": noPush,
+			"tasks/pushNotificationConfig/delete": noPush, "agent/getAuthenticatedExtendedCard": unsupported,
+		} {
+			request := map[string]any{"jsonrpc": "2.0", "id": 1, "method": method, "params": map[string]string{"id": "a", "taskId": "a"}}
+			reply, err := native.Do[map[string]any](t.Context(), native.Client{URL: url}, http.MethodPost, "", request)
+			require.NoError(t, err, method)
+			require.Contains(t, reply, "error", method)
+			require.EqualValues(t, code, reply["error"].(map[string]any)["code"], method)
+		}
 	})
 
 	t.Run("what is refused costs nothing", func(t *testing.T) {
