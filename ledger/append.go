@@ -120,22 +120,22 @@ func (l *Ledger) Await(ctx context.Context, sequence uint64) error {
 		return ctx.Err()
 	}
 	for l.sealed.Load() < sequence {
-		entries, err := l.queued()
-		if err != nil || len(entries) == 0 {
+		first, err := l.queued(1)
+		if err != nil || len(first) == 0 {
 			return err
 		}
-		if err := l.seal(ctx, entries); err != nil {
+		if err := l.seal(ctx); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// queued returns as many staged entries as a block holds.
-func (l *Ledger) queued() (entries []Entry, err error) {
+// queued returns the first staged entries, and no more than a block holds.
+func (l *Ledger) queued(most int) (entries []Entry, err error) {
 	size := HeaderSize
 	err = l.store.View(func(r store.Reader) error {
-		for len(entries) < MaxEntries {
+		for len(entries) < most {
 			value, err := store.OrZero(r.Get(queuePrefix + number(l.author.End.Sequence+uint64(len(entries))+1)))
 			size += len(value)
 			if err != nil || value == nil || size > MaxBlock {
@@ -189,8 +189,13 @@ func (l *Ledger) nextHeader(ctx context.Context) (Header, error) {
 }
 
 // seal makes one block. Its signature leaves this function only after it is on disk.
-func (l *Ledger) seal(ctx context.Context, entries []Entry) error {
+func (l *Ledger) seal(ctx context.Context) error {
 	header, err := l.nextHeader(ctx)
+	if err != nil {
+		return err
+	}
+	// A busy chain has just waited for its turn, and what was staged meanwhile should not wait for the next.
+	entries, err := l.queued(MaxEntries)
 	if err != nil {
 		return err
 	}

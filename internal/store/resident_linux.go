@@ -17,8 +17,8 @@ const (
 	residentSlack = 32 << 20
 	// A store that has made no commit for idleAfter also gives back its write-ahead log.
 	idleAfter = 10 * time.Second
-	// These are between looks. A compaction maps over 100 MB in a second.
-	busyPause, idlePause = 100 * time.Millisecond, time.Second
+	// These are between looks. A compaction can map 500 MB in a second.
+	busyPause, idlePause = 25 * time.Millisecond, time.Second
 )
 
 // limitResident keeps the process from growing to the size of its data: Badger maps its files, and
