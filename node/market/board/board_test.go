@@ -84,18 +84,16 @@ func TestEachTaskIsListedUnderItsPresentParties(t *testing.T) {
 	}
 }
 
-func TestASavedBoardLoadsTheSameInEitherForm(t *testing.T) {
+func TestASavedBoardLoadsTheSame(t *testing.T) {
 	b := randomBoard(t)
-	var present, earlier bytes.Buffer
-	require.NoError(t, b.Save(cbor.NewEncoder(&present)))
-	for _, c := range allCards(b) {
-		file := c.file()
-		earlier.Write(task.Encode(map[int]any{1: &file.Task, 2: file.RawBrief, 3: file.Signatures}))
-	}
-	for _, saved := range []*bytes.Buffer{&present, &earlier} {
-		loaded := newBoard(b.limit, trustAll)
-		require.NoError(t, loaded.Load(cbor.NewDecoder(saved), trustAll))
-		require.Equal(t, allCards(b), allCards(loaded))
-		require.Equal(t, b.Counts(), loaded.Counts())
-	}
+	var saved bytes.Buffer
+	require.NoError(t, b.Save(cbor.NewEncoder(&saved)))
+	loaded := newBoard(b.limit, trustAll)
+	require.NoError(t, loaded.Load(cbor.NewDecoder(&saved), trustAll))
+	require.Equal(t, allCards(b), allCards(loaded))
+	require.Equal(t, b.Counts(), loaded.Counts())
+
+	// After an error, the chains are read again.
+	saved.Write(task.Encode(map[int]any{4: allCards(b)[0]}))
+	require.Error(t, loaded.Load(cbor.NewDecoder(&saved), trustAll))
 }
