@@ -63,7 +63,8 @@ func residentFiles() int {
 // them from the kernel's cache, which suits what is seldom read twice.
 //
 // Tables stay in that cache. Their advice would wipe other memory, so it is given only for those that cannot be
-// unmapped meanwhile: an iterator holds each that was there before and after it began.
+// unmapped meanwhile: an iterator holds each that was there before and after it began. The others, such as those
+// that a compaction is writing, are paged out.
 func (s *Store) giveBack(dir string, writeAheadToo bool) {
 	_ = s.View(func(r Reader) error { // A store that is closing unmaps everything.
 		before := s.tableNames()
@@ -76,7 +77,7 @@ func (s *Store) giveBack(dir string, writeAheadToo bool) {
 			switch ext := filepath.Ext(name); {
 			case before[name] && after[name]:
 				advise(line, unix.MADV_DONTNEED)
-			case ext == valueLogExt, ext == writeAheadExt && writeAheadToo:
+			case ext == tableExt, ext == valueLogExt, ext == writeAheadExt && writeAheadToo:
 				advise(line, unix.MADV_PAGEOUT)
 			}
 		}
