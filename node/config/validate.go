@@ -88,7 +88,8 @@ func (v *validation) checkNode(c Config) {
 	if c.API.MetricsListen != "" {
 		v.address("api.metrics_listen", c.API.MetricsListen)
 	}
-	v.require("api.tls_listen", secure == (c.API.TLSCert != "") && secure == (c.API.TLSKey != ""), "goes with api.tls_cert and api.tls_key; give all three")
+	hasCert, hasKey := c.API.TLSCert != "", c.API.TLSKey != ""
+	v.require("api.tls_listen", secure == hasCert && hasCert == hasKey, "goes with api.tls_cert and api.tls_key; give all three")
 	v.require("api.requests_per_second", c.API.RequestsPerSecond >= 0, "must not be negative")
 	v.check("p2p.listen", errorOf(Multiaddrs(c.P2P.Listen)))
 	v.check("p2p.announce", errorOf(Multiaddrs(c.P2P.Announce)))

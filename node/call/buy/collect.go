@@ -96,10 +96,10 @@ func (p *paidCall) takeUp(ctx context.Context) (err error) {
 	case p.record.Outside:
 		return p.collectURL(ctx)
 	}
-	if p.manifest, err = manifest.Parse(p.delivery.Manifest); err != nil {
+	if p.manifest, err = manifest.Parse(p.Manifest); err != nil {
 		return err
 	}
-	if p.capability, err = call.Choose(p.manifest, p.delivery.Request.Capability); err != nil {
+	if p.capability, err = call.Choose(p.manifest, p.Request.Capability); err != nil {
 		return err
 	}
 	return p.collect(ctx)
@@ -183,9 +183,9 @@ func (p *paidCall) await(ctx context.Context, w *watch) (end ending, err error) 
 			end.failure = err
 		}
 		if refusal != nil && (refusal.Status == http.StatusPaymentRequired || !p.mayHaveArrived) {
-			p.delivery.Payment, err = p.scheme.Retry(ctx, *charge, p.delivery.Payment, refusal.Challenge)
+			p.Payment, err = p.scheme.Retry(ctx, *charge, p.Payment, refusal.Challenge)
 			corrections++
-			end.givenUp = p.delivery.Payment == "" || charge.Partial && corrections > mostCorrections
+			end.givenUp = p.Payment == "" || charge.Partial && corrections > mostCorrections
 			if err != nil || end.givenUp {
 				return end, err
 			}
@@ -335,7 +335,7 @@ func (p *paidCall) giveUp(ctx context.Context, refusal error) error {
 func (p *paidCall) judgedFairly(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	p.cfg.Catalog.Forget(p.delivery.Agent)
-	listing, err := p.cfg.Catalog.Resolve(ctx, p.delivery.Agent.String())
-	return err == nil && bytes.Equal(listing.Manifest.Raw, p.delivery.Manifest) && reflect.DeepEqual(listing.Fee, p.delivery.Fee)
+	p.cfg.Catalog.Forget(p.Agent)
+	listing, err := p.cfg.Catalog.Resolve(ctx, p.Agent.String())
+	return err == nil && bytes.Equal(listing.Manifest.Raw, p.Manifest) && reflect.DeepEqual(listing.Fee, p.Fee)
 }

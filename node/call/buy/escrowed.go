@@ -87,7 +87,7 @@ func (p *paidCall) followJob(ctx context.Context) error {
 	if p.record.Answer.Status != call.Pending {
 		time.AfterFunc(moneyWait, p.open.End)
 	}
-	err := p.cfg.Escrow.FollowJob(ctx, Job{State: p.record.Job, Order: p.delivery.Job}, func(job Job) error {
+	err := p.cfg.Escrow.FollowJob(ctx, Job{State: p.record.Job, Order: p.Job}, func(job Job) error {
 		ends := p.record.Answer.Status == call.Pending && job.Answer.Status != call.Pending
 		p.record.setJob(job)
 		err := p.cfg.Store.Update(func(tx *store.Tx) error {

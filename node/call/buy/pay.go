@@ -87,7 +87,7 @@ func (b *Buyer) payBy(ctx context.Context, schemes escrow.Schemes, intent escrow
 		b.cfg.Files.At(offer.Capability.Price).Remove(boughtName(o.ID))
 	}
 	err = deal.scheme.Authorize(ctx, deal.intent, deal.offer, func(tx *store.Tx, charge escrow.Charge, header string) error {
-		p.record, p.delivery.Payment = p.newPurchase(charge, offer.Capability.Timeout+time.Minute), header
+		p.record, p.Payment = p.newPurchase(charge, offer.Capability.Timeout+time.Minute), header
 		return p.create(tx)
 	})
 	if errors.Is(err, escrow.ErrOtherScheme) {
@@ -101,7 +101,7 @@ func (b *Buyer) payBy(ctx context.Context, schemes escrow.Schemes, intent escrow
 		return true, err
 	}
 	p.setRecorded(true)
-	b.manifests.Add(p.delivery.ManifestHash, struct{}{})
+	b.manifests.Add(p.ManifestHash, struct{}{})
 	if b.cfg.Paid != nil && !p.record.Payment.Partial {
 		b.cfg.Paid(offer.Node(), offer.Payout)
 	}

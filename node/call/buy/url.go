@@ -175,7 +175,7 @@ func (p *paidCall) authorizeURL(ctx context.Context, d urlDeal) error {
 		if err != nil {
 			return err
 		}
-		p.record, p.delivery.URL = p.newPurchase(charge, outside.Timeout), &paid
+		p.record, p.URL = p.newPurchase(charge, outside.Timeout), &paid
 		p.record.Outside = true
 		return p.create(tx)
 	})
@@ -220,7 +220,7 @@ func (p *paidCall) sendCorrected(ctx context.Context, refusal outside.Response) 
 	if err != nil || header == "" {
 		return refusal, err
 	}
-	if *p.delivery.URL, err = p.urlTerms.Pay(*p.delivery.URL, header, p.record.Payment.Request); err != nil {
+	if *p.URL, err = p.urlTerms.Pay(*p.URL, header, p.record.Payment.Request); err != nil {
 		return refusal, err
 	}
 	return p.sendUntilDecided(ctx)
@@ -235,7 +235,7 @@ func (p *paidCall) chargeIn(reply outside.Response, failure error) (amount money
 	if amount, said := reply.Charged(); said {
 		return min(amount, ceiling), true
 	}
-	if unused, said := reply.Unused(*p.delivery.URL); said && p.mayHaveArrived {
+	if unused, said := reply.Unused(*p.URL); said && p.mayHaveArrived {
 		return ceiling.Minus(unused), true
 	}
 	// By the standard, a request that is refused costs nothing.
@@ -246,7 +246,7 @@ func (p *paidCall) chargeIn(reply outside.Response, failure error) (amount money
 func (p *paidCall) sendUntilDecided(ctx context.Context) (reply outside.Response, err error) {
 	transport := p.cfg.URLs.transport(call.OwnerOf(p.open.id) != "")
 	for lost, started := 0, time.Now(); ; {
-		reply, err = p.delivery.URL.Send(ctx, transport)
+		reply, err = p.URL.Send(ctx, transport)
 		if err == nil && !reply.Undecided() || err != nil && !fault.Is(err, "url_unreachable") {
 			return reply, err
 		}
