@@ -4,6 +4,7 @@ go 1.27.3
 
 require (
 	filippo.io/age v1.4.0
+	filippo.io/edwards25519 v1.2.0
 	github.com/Masterminds/semver/v3 v3.5.0
 	github.com/a2aproject/a2a-go/v2 v2.7.0
 	github.com/agnivade/levenshtein v1.2.1

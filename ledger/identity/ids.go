@@ -40,7 +40,7 @@ func (a AgentID) String() string {
 
 // Signed reports whether the agent signed message.
 func (a AgentID) Signed(message, signature []byte) bool {
-	return ed25519.Verify(a[:], message, signature)
+	return verify(a, message, signature)
 }
 
 func (a AgentID) MarshalText() ([]byte, error) { return []byte(a.String()), nil }

@@ -26,5 +26,5 @@ func (p Purpose) Sign(key ed25519.PrivateKey, network NetworkID, content []byte)
 // Verify checks a signature that Sign made.
 func (p Purpose) Verify(signer [ed25519.PublicKeySize]byte, network NetworkID, content, signature []byte) bool {
 	digest := p.Digest(network, content)
-	return ed25519.Verify(signer[:], digest[:], signature)
+	return verify(signer, digest[:], signature)
 }
