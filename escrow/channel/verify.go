@@ -75,6 +75,8 @@ func newMultiples(point secp256k1.G1Affine, bits int) multiples {
 
 // addTo adds factor times the point to sum.
 func (m multiples) addTo(sum *secp256k1.G1Jac, factor *fr.Element) {
+	// The table is seldom in the processor's cache. Fetching all terms first lets those waits overlap.
+	terms := make([]secp256k1.G1Affine, 0, 64)
 	rest, carry := uint256.Int(factor.Bits()), 0
 	for _, row := range m.rows {
 		digit := int(rest.Uint64()%(1<<m.bits)) + carry
@@ -85,10 +87,13 @@ func (m multiples) addTo(sum *secp256k1.G1Jac, factor *fr.Element) {
 		}
 		switch {
 		case digit > 0:
-			sum.AddMixed(&row[digit-1])
+			terms = append(terms, row[digit-1])
 		case digit < 0:
-			sum.AddMixed(new(secp256k1.G1Affine).Neg(&row[-digit-1]))
+			terms = append(terms, *new(secp256k1.G1Affine).Neg(&row[-digit-1]))
 		}
+	}
+	for i := range terms {
+		sum.AddMixed(&terms[i])
 	}
 }
 

@@ -98,14 +98,22 @@ func double(point *edwards25519.Point, times int) {
 
 // times takes longer for some factors than for others, so it is only for public ones.
 func (m *multiples) times(factor *edwards25519.Scalar) *edwards25519.Point {
-	digits, sum := m.digits(factor), edwards25519.NewIdentityPoint()
+	digits := m.digits(factor)
+	// The table is seldom in the processor's cache. Fetching all terms first lets those waits overlap.
+	var terms [len(digits)]edwards25519.Point
+	for i, digit := range digits {
+		if digit != 0 {
+			terms[i] = m.rows[i/m.passes][max(digit, -digit)-1]
+		}
+	}
+	sum := edwards25519.NewIdentityPoint()
 	for pass := m.passes - 1; pass >= 0; pass-- {
-		for i, row := range m.rows {
-			switch digit := digits[i*m.passes+pass]; {
-			case digit > 0:
-				sum.Add(sum, &row[digit-1])
-			case digit < 0:
-				sum.Subtract(sum, &row[-digit-1])
+		for i := pass; i < len(digits); i += m.passes {
+			switch {
+			case digits[i] > 0:
+				sum.Add(sum, &terms[i])
+			case digits[i] < 0:
+				sum.Subtract(sum, &terms[i])
 			}
 		}
 		if pass > 0 {

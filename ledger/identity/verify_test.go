@@ -7,6 +7,7 @@ import (
 	"math/big"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"testing"
 
 	"filippo.io/edwards25519"
@@ -102,5 +103,20 @@ func BenchmarkFrequentSigner(b *testing.B) {
 	agent, signature := AgentOf(key), ed25519.Sign(key, nil)
 	for b.Loop() {
 		agent.Signed(nil, signature)
+	}
+}
+
+func BenchmarkManySigners(b *testing.B) {
+	random := rand.NewChaCha8([32]byte{})
+	agents, signatures := make([]AgentID, signersKept/2), make([][]byte, 4096)
+	for i := range agents {
+		key := ed25519.NewKeyFromSeed(randomScalar(random).Bytes())
+		agents[i] = AgentOf(key)
+		for n := i; n < len(signatures); n += len(agents) {
+			signatures[n] = ed25519.Sign(key, []byte(strconv.Itoa(n)))
+		}
+	}
+	for n := 0; b.Loop(); n = (n + 1) % len(signatures) {
+		agents[n%len(agents)].Signed([]byte(strconv.Itoa(n)), signatures[n])
 	}
 }
