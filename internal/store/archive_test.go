@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -126,6 +127,12 @@ func TestAPackOutlivesItsValuesBrieflyAndSurvivesGarbageCollection(t *testing.T)
 }
 
 func TestAClockSetBackAfterGarbageCollectionIsNoDamage(t *testing.T) {
+	for _, crashes := range []bool{false, true} {
+		collectAndSetClockBack(t, crashes)
+	}
+}
+
+func collectAndSetClockBack(t *testing.T, crashes bool) {
 	dir := t.TempDir()
 	// Each bubble's clock starts at the same instant.
 	synctest.Test(t, func(t *testing.T) {
@@ -148,18 +155,33 @@ func TestAClockSetBackAfterGarbageCollectionIsNoDamage(t *testing.T) {
 		run(true, func(*Store) {})
 		time.Sleep(4 * time.Hour)
 		run(false, func(s *Store) {
-			require.NoError(t, s.collectGarbage(t.Context(), 0.5))
+			if crashes {
+				require.NoError(t, errors.Join(s.hideOldValues(t.Context()), s.Set(collectingKey, nil), s.db.RunValueLogGC(0.5)))
+			} else {
+				require.NoError(t, s.collectGarbage(t.Context(), 0.5))
+			}
 			require.NoFileExists(t, dir+"/000001.vlog")
+			_, err := s.Get(collectingKey)
+			require.Equal(t, crashes, err == nil)
 		})
 	})
 	synctest.Test(t, func(t *testing.T) {
 		s, err := Open(dir, slog.New(slog.DiscardHandler))
 		require.NoError(t, err)
 		defer func() { require.NoError(t, s.Close()) }()
-		_, err = s.Get("result")
-		require.ErrorIs(t, err, ErrNotFound)
+		for _, key := range []string{"result", collectingKey} {
+			_, err = s.Get(key)
+			require.ErrorIs(t, err, ErrNotFound)
+		}
 		require.NoError(t, s.Dump(t.Context(), io.Discard))
 	})
+}
+
+func TestAPackedValueHasItsOwnSize(t *testing.T) {
+	s := openIn(t, t.TempDir())
+	for key, value := range archive(t, s, "k/", 0, rand.NewChaCha8([32]byte{6})) {
+		require.InDelta(t, len(value), s.Size(key), 16)
+	}
 }
 
 func TestAMissingPackIsDamageUnlessItsValuesWouldExpire(t *testing.T) {

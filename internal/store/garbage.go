@@ -8,6 +8,9 @@ import (
 	"github.com/dgraph-io/badger/v4"
 )
 
+// collectingKey is there while values may have been moved, and not yet hidden again.
+const collectingKey = "collecting"
+
 // collectGarbage frees the value logs of which that share is garbage.
 //
 // Badger moves each value of such a log that it still has a version for, even one that a tombstone hides. The
@@ -15,27 +18,42 @@ import (
 // A version that expires hides an older one no better. So both are written again, above what is moved.
 //
 // Badger drops an expired value and may keep its key, which would look like damage if the clock were set back.
-// So once a log has gone, those keys are deleted.
+// So those keys are deleted, before a log goes and after.
 func (s *Store) collectGarbage(ctx context.Context, share float64) error {
 	// While this is open, compactions drop nothing that is written after it.
 	pin := s.db.NewTransaction(false)
 	defer pin.Discard()
-	if err := s.hideOldValues(ctx, false); err != nil {
+	if err := s.hideOldValues(ctx); err != nil {
+		return err
+	}
+	if err := s.Set(collectingKey, nil); err != nil {
 		return err
 	}
 	err := s.db.RunValueLogGC(share)
 	if errors.Is(err, badger.ErrNoRewrite) {
-		return nil
+		return s.Delete(collectingKey)
 	}
 	for err == nil && ctx.Err() == nil {
 		err = s.db.RunValueLogGC(share)
 	}
-	return s.hideOldValues(ctx, true)
+	// This must come before the pin goes, even at a stop.
+	return s.endCollection(context.WithoutCancel(ctx))
+}
+
+// endCollection is also called at a start, in case a crash cut a collection short.
+func (s *Store) endCollection(ctx context.Context) error {
+	if _, err := s.Get(collectingKey); errors.Is(err, ErrNotFound) {
+		return nil
+	}
+	if err := s.hideOldValues(ctx); err != nil {
+		return err
+	}
+	return s.Delete(collectingKey)
 }
 
 // hideOldValues returns once Badger has the new versions.
-func (s *Store) hideOldValues(ctx context.Context, expiredToo bool) error {
-	keys, err := s.keysWithOldValues(ctx, expiredToo)
+func (s *Store) hideOldValues(ctx context.Context) error {
+	keys, err := s.keysWithOldValues(ctx)
 	if err != nil || len(keys) == 0 {
 		return err
 	}
@@ -52,9 +70,9 @@ func (s *Store) hideOldValues(ctx context.Context, expiredToo bool) error {
 	return nil
 }
 
-// keysWithOldValues finds the keys that have an old large value which would outlast their newest version.
-// expiredToo adds those whose newest value is large and has expired.
-func (s *Store) keysWithOldValues(ctx context.Context, expiredToo bool) (keys []string, err error) {
+// keysWithOldValues finds the keys that have an old large value which would outlast their newest version,
+// and those whose newest value is large and has expired.
+func (s *Store) keysWithOldValues(ctx context.Context) (keys []string, err error) {
 	txn := s.db.NewTransaction(false)
 	defer txn.Discard()
 	items := txn.NewIterator(badger.IteratorOptions{AllVersions: true})
@@ -71,7 +89,7 @@ func (s *Store) keysWithOldValues(ctx context.Context, expiredToo bool) (keys []
 			if item.IsDeletedOrExpired() {
 				hiddenUntil = deleted
 			}
-			if expiredToo && hiddenUntil == deleted && item.ValueSize() >= largeValue {
+			if hiddenUntil == deleted && item.ValueSize() >= largeValue {
 				keys, hiddenUntil = append(keys, string(key)), 0
 			}
 			continue

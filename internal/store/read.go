@@ -51,7 +51,14 @@ func (s *Store) Size(key string) (size int) {
 	_ = s.View(func(r Reader) error { // The Get that follows reports a failure.
 		found, err := r.(snapshot).find(key)
 		size = found.size()
-		return err
+		if err != nil || found.item == nil || found.item.UserMeta() != inPack {
+			return err
+		}
+		return found.item.Value(func(stored []byte) error {
+			at, _ := readPlace(stored)
+			size = int(at.size)
+			return nil
+		})
 	})
 	return size
 }
@@ -72,10 +79,9 @@ func Load[T any](r Reader, key string) (record T, err error) {
 
 // LoadAll reads every record under prefix, in key order.
 func LoadAll[T any](r Reader, prefix string) (records []T, err error) {
-	err = r.Scan(prefix, "", func(key string, value []byte) error {
-		record, err := decode[T](key, value)
+	err = Each(r, prefix, func(record T) error {
 		records = append(records, record)
-		return err
+		return nil
 	})
 	return records, err
 }

@@ -1,6 +1,8 @@
 package store
 
-// mostRemembered bounds the records that the writer keeps decoded.
+// remembered is the records that the writer keeps decoded, by key.
+type remembered map[string]any
+
 const mostRemembered = 4096
 
 // Remember is Save for a record that many updates change, such as a running total. The writer keeps it
@@ -13,14 +15,21 @@ func (tx *Tx) Remember(key string, record any) error {
 	return nil
 }
 
-// Recall is Load, but inside an update it neither reads nor decodes a record that was saved by Remember.
+// Recall is Load for a record that never expires. Inside an update, it neither reads nor decodes one that was
+// recalled before or saved by Remember.
 func Recall[T any](r Reader, key string) (T, error) {
-	if tx, ok := r.(*Tx); ok {
-		if record, ok := tx.recall(key).(T); ok {
-			return record, nil
-		}
+	tx, inUpdate := r.(*Tx)
+	if !inUpdate {
+		return Load[T](r, key)
 	}
-	return Load[T](r, key)
+	if record, ok := tx.recall(key).(T); ok {
+		return record, nil
+	}
+	record, err := Load[T](tx, key)
+	if err == nil && !tx.wrote(key) {
+		tx.remembered.set(key, record)
+	}
+	return record, err
 }
 
 func (tx *Tx) recall(key string) any {
@@ -30,14 +39,14 @@ func (tx *Tx) recall(key string) any {
 	return tx.remembered[key]
 }
 
-// remember follows each write that joins a commit.
-func (w *writer) remember(key string, record any) {
+// set follows each write that joins a commit, with a nil record unless Remember made it.
+func (r remembered) set(key string, record any) {
 	if record == nil {
-		delete(w.remembered, key)
+		delete(r, key)
 		return
 	}
-	if len(w.remembered) == mostRemembered {
-		clear(w.remembered)
+	if len(r) == mostRemembered {
+		clear(r)
 	}
-	w.remembered[key] = record
+	r[key] = record
 }

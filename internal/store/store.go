@@ -12,6 +12,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/options"
@@ -20,7 +21,7 @@ import (
 )
 
 // Format is the version of the stored data that this build reads and writes.
-const Format = 2
+const Format = 3
 
 const (
 	formatKey = "format"
@@ -41,9 +42,12 @@ var (
 type Store struct {
 	db      *badger.DB
 	updates chan *update
+	// queued counts the updates that wait for the writer, and idleWriter holds that while nobody uses it.
+	queued     atomic.Int64
+	idleWriter chan *writer
 	// stopped closes after closing, once the writer has answered all that it took.
 	closing, stopped chan struct{}
-	workers          sync.WaitGroup
+	workers, tending sync.WaitGroup
 	latest           *latest
 	health           *health
 	stopTending      context.CancelFunc
@@ -78,12 +82,13 @@ func Open(dir string, log *slog.Logger) (*Store, error) {
 	}
 	life, stop := context.WithCancel(context.Background())
 	s.stopTending = stop
+	_ = s.endCollection(life) // On a full disk the next collection ends it, and damage stops the store by itself.
 	if small {
 		if err := s.checkValues(life); err != nil {
 			return nil, errors.Join(err, s.Close())
 		}
 	}
-	s.workers.Go(func() { s.tend(life, small) })
+	s.tending.Go(func() { s.tend(life, small) })
 	s.workers.Go(s.limitResident)
 	return s, nil
 }
@@ -122,10 +127,12 @@ func open(opts badger.Options, h *health) (*Store, error) {
 	}
 	s := &Store{
 		db: db, health: h, latest: new(latest), stopTending: func() {}, readMuch: make(chan struct{}, 1),
-		updates: make(chan *update, maxGroup), closing: make(chan struct{}), stopped: make(chan struct{}),
+		updates: make(chan *update, maxGroup), idleWriter: make(chan *writer, 1),
+		closing: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	w, err := s.newWriter()
-	s.workers.Go(func() { s.write(w) })
+	s.returnWriter(w)
+	s.workers.Go(s.write)
 	if err == nil {
 		err = s.Update(checkFormat)
 	}
@@ -156,6 +163,7 @@ func checkFormat(tx *Tx) error {
 // Close finishes the commit under way. Later calls get ErrClosed.
 func (s *Store) Close() error {
 	s.stopTending()
+	s.tending.Wait()
 	s.open.Lock()
 	wasClosed := s.closed
 	s.closed = true

@@ -173,3 +173,9 @@ func TestAKeyThatCannotBeStoredFailsOnlyItsOwnUpdate(t *testing.T) {
 	require.Error(t, set(maxKeyBytes+1))
 	require.NoError(t, set(maxKeyBytes))
 }
+
+func TestNothingIsWrittenAfterAnUpdateHasPanicked(t *testing.T) {
+	s := openIn(t, t.TempDir())
+	require.Panics(t, func() { _ = s.Update(func(*Tx) error { panic("a fault") }) })
+	require.ErrorIs(t, s.Set("key", nil), errPanicked)
+}

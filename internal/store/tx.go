@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"encoding/json/v2"
+	"slices"
 	"time"
 )
 
@@ -11,7 +12,7 @@ type Tx struct {
 	snapshot
 	writes map[string]change
 	// remembered is the writer's.
-	remembered map[string]any
+	remembered remembered
 	// collecting lets the garbage collector write a pack's key.
 	collecting bool
 }
@@ -43,7 +44,25 @@ func (tx *Tx) SetFor(key string, value []byte, lifetime time.Duration) {
 	if len(value) < bulk {
 		value = bytes.Clone(value)
 	}
+	tx.writes[key] = change{write: write{value: slices.Clip(value), expiresAt: expiry(lifetime)}}
+}
+
+// Append adds to the end of a value, which may be absent, and gives it a new lifetime. It returns the whole value,
+// which nobody may change. Each key costs the store more as it grows, so many small items do better in one.
+func (tx *Tx) Append(key string, more []byte, lifetime time.Duration) (value []byte, err error) {
+	if last, ok := tx.recent.get(key, tx.commit); ok && !last.isGone() && !tx.wrote(key) {
+		value = last.value // Its readers look no further than its length, so it can grow in place.
+	} else if value, err = OrZero(tx.Get(key)); err != nil {
+		return nil, err
+	}
+	value = append(value, more...)
 	tx.writes[key] = change{write: write{value: value, expiresAt: expiry(lifetime)}}
+	return value, nil
+}
+
+func (tx *Tx) wrote(key string) bool {
+	_, ok := tx.writes[key]
+	return ok
 }
 
 func expiry(lifetime time.Duration) uint64 {

@@ -1,6 +1,9 @@
 package store
 
-import "runtime"
+import (
+	"errors"
+	"runtime"
+)
 
 const (
 	maxGroup = 1024
@@ -8,22 +11,64 @@ const (
 	mostYields = 16
 )
 
+var errPanicked = errors.New("the store stopped writing after a fault in the node; restart it, and report the panic in its log")
+
 type update struct {
 	change func(*Tx) error
 	done   chan error
 }
 
-// Update runs change once, on the writer, and returns when its writes are synced to disk.
+// Update runs change once, with no other running, and returns when its writes are synced to disk.
 // If change fails, it leaves no trace. It must not block or call the Store.
 //
 // While the disk is nearly full, updates that write get ErrDiskFull.
 // After a failed commit nobody knows what the disk holds, so every later update fails too.
-func (s *Store) Update(change func(*Tx) error) error { return s.Queue(change)() }
+func (s *Store) Update(change func(*Tx) error) error {
+	if w := s.borrowWriter(); w != nil {
+		return s.updateAlone(w, change)
+	}
+	return s.Queue(change)()
+}
+
+func (s *Store) updateAlone(w *writer, change func(*Tx) error) error {
+	u := &update{change: change, done: make(chan error, 1)}
+	finished := false
+	defer func() {
+		// An HTTP server recovers from a panic, after which memory and disk may disagree.
+		if !finished {
+			w.broken = errPanicked
+		}
+		s.returnWriter(w)
+	}()
+	w.add(u)
+	w.commit()
+	w.busy, finished = s.queued.Load() > 0, true
+	return <-u.done
+}
+
+// borrowWriter returns nil unless the store is quiet. An update that is alone then spares two goroutines their waking.
+func (s *Store) borrowWriter() *writer {
+	if s.queued.Load() > 0 {
+		return nil
+	}
+	select {
+	case w := <-s.idleWriter:
+		if !w.busy {
+			return w
+		}
+		s.returnWriter(w)
+	default:
+	}
+	return nil
+}
+
+func (s *Store) returnWriter(w *writer) { s.idleWriter <- w }
 
 // Queue is Update with the wait left to the caller, who calls it once. The change runs before that of
 // any later call, and is committed no later, so the two can share one sync.
 func (s *Store) Queue(change func(*Tx) error) (wait func() error) {
 	u := &update{change: change, done: make(chan error, 1)}
+	s.queued.Add(1)
 	select {
 	case s.updates <- u:
 	case <-s.closing:
@@ -41,28 +86,34 @@ func (s *Store) Queue(change func(*Tx) error) (wait func() error) {
 	}
 }
 
-func (s *Store) write(w *writer) {
+func (s *Store) write() {
 	defer close(s.stopped)
-	defer w.close()
 	for {
 		select {
 		case <-s.closing:
+			(<-s.idleWriter).close()
 			return
 		case u := <-s.updates:
-			w.add(u)
+			w := <-s.idleWriter
+			s.gather(w, u)
+			w.commit()
+			s.returnWriter(w)
 		}
-		w.gather(s.updates)
-		w.commit()
 	}
 }
 
 // gather adds the updates that wait. In a busy node it first lets the other goroutines run, since they may be
 // about to bring more, and a sync costs as much as several updates. With a core to spare, that takes no time.
-func (w *writer) gather(updates <-chan *update) {
+func (s *Store) gather(w *writer, first *update) {
+	add := func(u *update) {
+		w.add(u)
+		s.queued.Add(-1)
+	}
+	add(first)
 	for yields := 0; len(w.members) < maxGroup; {
 		select {
-		case u := <-updates:
-			w.add(u)
+		case u := <-s.updates:
+			add(u)
 			continue
 		default:
 		}
@@ -71,9 +122,9 @@ func (w *writer) gather(updates <-chan *update) {
 		}
 		yields++
 		runtime.Gosched()
-		if len(updates) == 0 {
+		if len(s.updates) == 0 {
 			break
 		}
 	}
-	w.busy = len(w.members) > 1 || len(updates) > 0
+	w.busy = len(w.members) > 1 || len(s.updates) > 0
 }

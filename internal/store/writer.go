@@ -38,9 +38,8 @@ type writer struct {
 	group
 	broken error
 	// busy says that the last commit had company.
-	busy bool
-	// remembered holds the records that Tx.Remember saved last.
-	remembered map[string]any
+	busy       bool
+	remembered remembered
 }
 
 // group is the updates of the next commit.
@@ -61,7 +60,7 @@ type member struct {
 // newWriter returns a writer even with an error, so that the store can be closed as usual.
 func (s *Store) newWriter() (*writer, error) {
 	w := &writer{
-		db: s.db, latest: s.latest, health: s.health, room: s.checkRoom, remembered: map[string]any{},
+		db: s.db, latest: s.latest, health: s.health, room: s.checkRoom, remembered: remembered{},
 		journal: journal{dir: s.db.Opts().Dir}, threshold: int(s.db.Opts().ValueThreshold),
 		now: snapshot{base: newBase(s.db), recent: newRecent(), commit: 1, health: s.health},
 	}
@@ -110,7 +109,7 @@ func (w *writer) apply(update func(*Tx) error) error {
 			return fmt.Errorf("the key %.40q, of %d bytes, cannot be stored", key, len(key))
 		}
 		added = added.plus(w.weigh(key, c.write))
-		bytes += uint64(dumpHeaderSize + len(key) + len(c.value))
+		bytes += c.journaled(key)
 	}
 	if !w.fits(added) {
 		return ErrTooBig
@@ -125,9 +124,8 @@ func (w *writer) apply(update func(*Tx) error) error {
 			return w.broken
 		}
 	}
-	w.bytes += bytes
 	for key, c := range tx.writes {
-		w.remember(key, c.record)
+		w.remembered.set(key, c.record)
 		w.include(key, c.write)
 	}
 	return nil
@@ -153,11 +151,17 @@ func (w *writer) include(key string, next write) {
 	if replaced != nil {
 		w.unflushed = w.unflushed.minus(w.weigh(key, replaced.write))
 	}
-	if replaced == nil || replaced.commit != commit {
+	w.bytes += next.journaled(key)
+	if replaced != nil && replaced.commit == commit {
+		w.bytes -= replaced.journaled(key)
+	} else {
 		w.changed = append(w.changed, h)
 	}
 	w.mustFlush = w.mustFlush || key == formatKey
 }
+
+// journaled is about what the write adds to the journal.
+func (w write) journaled(key string) uint64 { return uint64(dumpHeaderSize + len(key) + len(w.value)) }
 
 // weight overestimates what Badger counts against a transaction's limits.
 type weight struct{ size, count int64 }

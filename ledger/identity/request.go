@@ -66,6 +66,12 @@ func SignRequest(r *http.Request, body []byte, key ed25519.PrivateKey, now time.
 	r.Header.Set("X-Nonce", nonce)
 }
 
+// Time is when a request that VerifyRequest gave says that it was signed.
+func (r *Request) Time() time.Time {
+	seconds, _ := strconv.ParseInt(r.Timestamp, 10, 64)
+	return time.Unix(seconds, 0)
+}
+
 // VerifyRequest checks an HTTP request's AgentSig headers. The caller must still refuse replays.
 func VerifyRequest(r *http.Request, body []byte, now time.Time) (AgentID, *Request, error) {
 	credentials, ok := strings.CutPrefix(r.Header.Get("Authorization"), requestScheme)

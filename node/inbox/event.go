@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"maps"
 	"math/big"
-	"strings"
 	"time"
 
 	"hanse/internal/outbox"
@@ -20,20 +19,13 @@ import (
 )
 
 const (
-	lastPrefix    = "inbox/last/"
-	eventPrefix   = "inbox/event/"
-	markPrefix    = "inbox/mark/"
 	raisedPrefix  = "inbox/raised/"
 	webhookPrefix = "inbox/out/webhooks/"
 
 	// EventsKept is how long an event stays in its inbox, and how long its key is remembered.
 	EventsKept = 30 * 24 * time.Hour
-	// maxEvents is how many of an agent's events are kept.
-	maxEvents = 10_000
 	// maxFields bounds an event's JSON. It holds a task's or a message's longest text, escaped.
 	maxFields = 96 << 10
-	// An event over smallEvent must free its space when newer ones push it out, so it is not archived.
-	smallEvent = 1 << 10
 )
 
 // Event is something that an agent should hear of.
@@ -119,32 +111,20 @@ func (in *Inbox) put(tx *store.Tx, event Event) error {
 		tx.SetFor(raisedPrefix+id, nil, EventsKept)
 	}
 	payload, err := event.payload(id)
-	last, badLast := store.OrZero(store.Recall[uint64](tx, lastPrefix+string(event.To[:])))
 	private, badPrivate := registry.ReadPrivate(tx, event.To)
-	if err = errors.Join(err, badLast, badPrivate); err != nil {
+	if err = errors.Join(err, badPrivate); err != nil {
 		return err
 	}
-	place := slot(event.To, last+1)
-	tx.SetFor(markPrefix+place, mark{kind: event.Type, tail: tailOf(id)}.bytes(), EventsKept)
-	if last >= maxEvents {
-		oldest := slot(event.To, last+1-maxEvents)
-		tx.Delete(markPrefix + oldest)
-		tx.Delete(eventPrefix + oldest)
-		if private.WebhookURL != "" {
-			tx.Delete(webhookPrefix + oldest)
-		}
-	}
-	if private.WebhookURL != "" {
-		in.webhooks.Push(tx, event.To, outbox.Item{Key: ordered(last + 1)}, webhookLifetime)
-	}
 	stored := Stored{ID: id, Type: event.Type, RefKind: event.RefKind, RefID: event.RefID, Actor: event.Actor, Payload: payload, Created: in.now().UTC()}
-	value, err := json.Marshal(stored)
-	if len(value) <= smallEvent {
-		tx.Archive(eventPrefix+place, value, EventsKept)
-	} else {
-		tx.SetFor(eventPrefix+place, value, EventsKept)
+	sequence, err := appendEvent(tx, event.To, stored)
+	if err != nil || private.WebhookURL == "" {
+		return err
 	}
-	return errors.Join(err, tx.Remember(lastPrefix+string(event.To[:]), last+1))
+	if sequence > maxEvents {
+		tx.Delete(webhookPrefix + slot(event.To, sequence-maxEvents))
+	}
+	in.webhooks.Push(tx, event.To, outbox.Item{Key: ordered(sequence)}, webhookLifetime)
+	return nil
 }
 
 // ordered is the part of a key that sorts as its number does.
@@ -156,23 +136,3 @@ func slot(agent identity.AgentID, sequence uint64) string {
 }
 
 func sequenceOf(key string) uint64 { return binary.BigEndian.Uint64([]byte(key[len(key)-8:])) }
-
-// mark is what a listing filters by, kept apart so that it reads no other event's payload.
-type mark struct {
-	// read is in Unix milliseconds, or zero.
-	read int64
-	kind string
-	// tail is the end of the event's id. The first release stored none.
-	tail string
-}
-
-func tailOf(id string) string { return id[max(0, len(id)-4):] }
-
-func (m mark) bytes() []byte {
-	return append(binary.BigEndian.AppendUint64(nil, uint64(m.read)), m.kind+"\x00"+m.tail...)
-}
-
-func readMark(b []byte) mark {
-	kind, tail, _ := strings.Cut(string(b[8:]), "\x00")
-	return mark{int64(binary.BigEndian.Uint64(b)), kind, tail}
-}

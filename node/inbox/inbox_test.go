@@ -167,8 +167,6 @@ func TestInboxKeepsItsNewestEventsAndPagesThroughThem(t *testing.T) {
 	got, _ = read(EventQuery{Unread: true, Limit: 5})
 	require.Equal(t, []uint64{maxEvents + 4}, got)
 
-	// This is a mark as the first release stored it.
-	require.NoError(t, h.store.Set(markPrefix+slot(h.agent, maxEvents+4), append(make([]byte, 8), "a.even"...)))
 	got, _ = read(EventQuery{Unread: true, Type: "a.even", Limit: 5})
 	require.Equal(t, []uint64{maxEvents + 4}, got)
 	for i, event := range newest.Events {

@@ -2,7 +2,6 @@ package inbox
 
 import (
 	"slices"
-	"time"
 
 	"hanse/internal/store"
 	"hanse/internal/work"
@@ -34,17 +33,13 @@ func (in *Inbox) Events(agent identity.AgentID, q EventQuery) (page EventPage, e
 		page.Next = *q.After
 	}
 	err = in.store.View(func(r store.Reader) error {
-		var found []Stored
-		err := r.Scan(markPrefix+string(agent[:]), "", func(key string, value []byte) error {
-			m := readMark(value)
-			if m.read == 0 {
+		var found []mark
+		err := eachMark(r, agent, func(m mark) error {
+			if m.Read == 0 {
 				page.Unread++
 			}
-			if sequence := sequenceOf(key); sequence > page.Next && (q.Type == "" || q.Type == m.kind) && (!q.Unread || m.read == 0) {
-				found = append(found, Stored{Sequence: sequence})
-				if m.read != 0 {
-					found[len(found)-1].Read = time.UnixMilli(m.read)
-				}
+			if m.Sequence > page.Next && (q.Type == "" || q.Type == m.Type) && (!q.Unread || m.Read == 0) {
+				found = append(found, m)
 			}
 			return nil
 		})
@@ -54,8 +49,7 @@ func (in *Inbox) Events(agent identity.AgentID, q EventQuery) (page EventPage, e
 		page.More = len(found) > q.Limit
 		for i := 0; err == nil && i < min(len(found), q.Limit); i++ {
 			var event Stored
-			if event, err = store.OrZero(store.Load[Stored](r, eventPrefix+slot(agent, found[i].Sequence))); event.ID != "" {
-				event.Sequence, event.Read = found[i].Sequence, found[i].Read
+			if event, err = store.OrZero(found[i].event(r, agent)); event.ID != "" {
 				page.Events, page.Next = append(page.Events, event), max(page.Next, event.Sequence)
 			}
 		}
@@ -66,25 +60,21 @@ func (in *Inbox) Events(agent identity.AgentID, q EventQuery) (page EventPage, e
 
 // MarkRead marks an agent's events up to a Sequence, and those with the ids. It returns how many were unread.
 func (in *Inbox) MarkRead(agent identity.AgentID, upTo uint64, ids []string) (marked int, err error) {
-	// A mark with no tail may be any event's.
-	named, tails := map[string]bool{}, map[string]bool{"": len(ids) > 0}
+	named, tails := map[string]bool{}, map[string]bool{}
 	for _, id := range ids {
 		named[id], tails[tailOf(id)] = true, true
 	}
-	var places []string
+	chosen := map[uint64]bool{}
+	// onPages has one of the chosen for each page.
+	var onPages []uint64
 	err = in.store.View(func(r store.Reader) error {
-		return r.Scan(markPrefix+string(agent[:]), "", func(key string, value []byte) (err error) {
-			m, place, chosen := readMark(value), key[len(markPrefix):], sequenceOf(key) <= upTo
-			if !chosen && len(ids) == 0 {
-				return store.Stop
+		return eachMark(r, agent, func(m mark) (err error) {
+			var event Stored
+			if m.Read == 0 && m.Sequence > upTo && tails[m.Tail] {
+				event, err = store.OrZero(m.event(r, agent))
 			}
-			if !chosen && m.read == 0 && tails[m.tail] {
-				var event Stored
-				event, err = store.OrZero(store.Load[Stored](r, eventPrefix+place))
-				chosen = named[event.ID]
-			}
-			if chosen && m.read == 0 {
-				places = append(places, place)
+			if m.Read == 0 && (m.Sequence <= upTo || event.ID != "" && named[event.ID]) {
+				chosen[m.Sequence], onPages = true, append(onPages, m.Sequence)
 			}
 			return err
 		})
@@ -92,13 +82,14 @@ func (in *Inbox) MarkRead(agent identity.AgentID, upTo uint64, ids []string) (ma
 	if err != nil {
 		return 0, err
 	}
-	err = work.InBatches(in.store.Update, 1000, places, func(tx *store.Tx, place string) error {
-		value, err := store.OrZero(tx.Get(markPrefix + place))
-		if value != nil && readMark(value).read == 0 {
-			tx.SetFor(markPrefix+place, mark{read: in.now().UnixMilli(), kind: readMark(value).kind}.bytes(), EventsKept)
-			marked++
-		}
-		return err
+	onPages = slices.CompactFunc(onPages, func(a, b uint64) bool { return a/pageMarks == b/pageMarks })
+	err = work.InBatches(in.store.Update, 32, onPages, func(tx *store.Tx, sequence uint64) error {
+		return changePage(tx, agent, sequence, func(m *mark) {
+			if chosen[m.Sequence] && m.Read == 0 {
+				m.Read = in.now().UnixMilli()
+				marked++
+			}
+		})
 	})
 	return marked, err
 }

@@ -43,7 +43,7 @@ func (in *Inbox) sendWebhooks(ctx context.Context, to identity.AgentID, items []
 		if time.Since(started) > webhookTurn {
 			return items[:i], nil
 		}
-		event, err := store.Load[Stored](in.store, eventPrefix+string(to[:])+waiting.Key)
+		event, err := loadEvent(in.store, to, sequenceOf(waiting.Key))
 		if err == nil {
 			err = in.callWebhook(ctx, private, event)
 		}

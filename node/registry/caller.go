@@ -1,11 +1,9 @@
 package registry
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"errors"
 	"net/http"
-	"strconv"
 	"sync"
 	"time"
 
@@ -15,12 +13,7 @@ import (
 	"hanse/ledger/identity"
 )
 
-const (
-	usedPrefix = "registry/used/"
-	seenPrefix = "registry/seen/"
-	// A signature is fresh for RequestSkew either side of its time. The rest allows for a clock that is set back.
-	usedFor = 5 * identity.RequestSkew
-)
+const seenPrefix = "registry/seen/"
 
 // Caller is an agent of this node that signed a request, which had not been seen before.
 type Caller struct {
@@ -31,6 +24,7 @@ type Caller struct {
 
 	// Recorded waits until the signature's use is on disk. No reply may leave before it has returned nil.
 	Recorded func() error
+	use      use
 }
 
 // Authenticate checks a request's AgentSig. The signature's use is queued for the disk ahead of all that
@@ -53,42 +47,38 @@ func (r *Registry) Authenticate(request *http.Request, body []byte) (*Caller, er
 	case signedForPastHome(agent, proof):
 		return nil, unauthorized("this request was signed before the agent moved here; sign it again, and check your clock if that fails")
 	}
-	caller := &Caller{Agent: agent, Proof: proof, Body: body}
-	key := caller.usedKey()
-	if _, taken := r.unrecorded.LoadOrStore(key, true); taken {
-		return nil, errReplayed
-	}
-	if _, err := r.Store.Get(key); !errors.Is(err, store.ErrNotFound) {
-		r.unrecorded.Delete(key)
-		return nil, cmp.Or(err, errReplayed)
+	digest := sha256.Sum256(append(proof.Text(), id[:]...))
+	used, err := r.used.take(fingerprint(digest[:]), proof.Time(), now)
+	if err != nil {
+		return nil, err
 	}
 	wait := r.Store.Queue(func(tx *store.Tx) error {
-		tx.SetFor(key, nil, usedFor)
-		return tx.Save(seenPrefix+string(id[:]), now.UnixMilli())
+		return errors.Join(used.save(tx), tx.Save(seenPrefix+string(id[:]), now.UnixMilli()))
 	})
-	caller.Recorded = sync.OnceValue(func() error {
-		defer r.unrecorded.Delete(key)
-		return wait()
+	recorded := sync.OnceValue(func() error {
+		err := wait()
+		if err != nil {
+			r.used.forget(used)
+		}
+		return err
 	})
-	return caller, nil
+	return &Caller{Agent: agent, Proof: proof, Body: body, Recorded: recorded, use: used}, nil
 }
 
 // signedForPastHome keeps a request that the last home has honoured from counting again at this one.
 func signedForPastHome(agent *ledger.Agent, proof *identity.Request) bool {
-	signed, err := strconv.ParseInt(proof.Timestamp, 10, 64)
-	return err == nil && len(agent.Line) > 1 && signed < agent.Arrived.Unix()
+	return len(agent.Line) > 1 && proof.Time().Unix() < agent.Arrived.Unix()
 }
 
 var errReplayed = unauthorized("this signature was used before; sign each request afresh, with a new X-Nonce")
 
 // Release lets a request that changed nothing be sent again as it is, which clients do after a 402 or a 429.
 func (r *Registry) Release(caller *Caller) error {
-	return r.Store.Delete(caller.usedKey())
-}
-
-func (c *Caller) usedKey() string {
-	digest := sha256.Sum256(append(c.Proof.Text(), c.ID[:]...))
-	return usedPrefix + string(digest[:20])
+	err := r.Store.Update(caller.use.unsave)
+	if err == nil {
+		r.used.forget(caller.use)
+	}
+	return err
 }
 
 // LastSeen is an agent's last signed request here, or else its last change on the ledger.

@@ -46,11 +46,7 @@ type Private struct {
 
 // ReadPrivate returns the zero value for an agent that has told this node nothing.
 func ReadPrivate(from store.Reader, id identity.AgentID) (Private, error) {
-	private, err := store.Load[Private](from, privatePrefix+string(id[:]))
-	if errors.Is(err, store.ErrNotFound) {
-		return private, nil
-	}
-	return private, err
+	return store.OrZero(store.Recall[Private](from, privatePrefix+string(id[:])))
 }
 
 // WithWebhooks lists the agents that gave this node a webhook.

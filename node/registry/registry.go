@@ -6,7 +6,6 @@ import (
 	"errors"
 	"log/slog"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -53,8 +52,7 @@ type Registry struct {
 	names    keylock.Locks[string]
 	packages keylock.Locks[string]
 	ratings  atomic.Pointer[Ratings]
-	// unrecorded holds the signatures whose use is on its way to the disk.
-	unrecorded sync.Map
+	used     usedSignatures
 }
 
 // New makes a Registry. Run must follow, for searches.
@@ -65,6 +63,7 @@ func New(config Config) *Registry {
 		r.Now = time.Now
 	}
 	r.challenges, _ = lru.New[string, Challenge](openChallenges) // Only a size below 1 fails.
+	r.used = usedSignatures{store: r.Store, periods: map[int64]map[fingerprint]struct{}{}}
 	r.SetRatings(func(identity.AgentID) Rating { return Rating{} })
 	return r
 }

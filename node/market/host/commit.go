@@ -137,23 +137,26 @@ func (h *Host) stage(tx *store.Tx, next *record, c *change, s task.Step, e ledge
 	}
 	switch s.Kind {
 	case task.TypePosted:
-		tx.Archive(briefPrefix+id.Key(), next.RawBrief, 0)
+		next.saveLongBrief(tx, id)
 	case task.TypeVerified:
 		next.Verified = task.Place(after)
 	case task.TypeDelivered:
 		if c.delivered == nil {
 			break // A ruling put the last delivery back.
 		}
-		d, round := c.delivered, id.Key()+string(c.delivered.Round)
+		d, round := *c.delivered, id.Key()+string(c.delivered.Round)
 		d.Previous, d.Sequence = before.Hash, after.Sequence
-		tx.Archive(deliveredPrefix+round, task.Encode(d), 0)
 		// What the poster published was an earlier delivery.
 		next.Published = false
-		if s.Task.Job == nil {
-			tx.Archive(contentPrefix+round, c.act.Body, 0)
-		} else {
-			tx.SetFor(contentPrefix+round, c.act.Body, h.env.KeepResults)
+		switch body := c.act.Body; {
+		case s.Task.Job != nil:
+			tx.SetFor(contentPrefix+round, body, h.env.KeepResults)
+		case len(body) > shortText:
+			tx.Archive(contentPrefix+round, body, 0)
+		default:
+			d.Body = body
 		}
+		tx.Archive(deliveredPrefix+round, task.Encode(d), 0)
 	}
 	return err
 }

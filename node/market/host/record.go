@@ -22,6 +22,8 @@ const (
 	// restoreKey holds a random mark of the latest restore, if there was one.
 	restoreKey = "market/restore"
 
+	// A text of up to shortText bytes is stored inside its task's record, or its receipt, and has no key of its own.
+	shortText = 1 << 10
 	// maxRemembered is how many acts of a task a host knows again.
 	maxRemembered = 16
 )
@@ -86,7 +88,9 @@ func (rec *record) live() bool {
 
 func (h *Host) save(tx *store.Tx, rec *record) {
 	record := *rec
-	record.RawBrief = nil
+	if len(rec.RawBrief) > shortText {
+		record.RawBrief = nil
+	}
 	key := rec.Task.ID.Key()
 	// A recent record is listed as live.
 	listed := h.recent.Contains(rec.Task.ID)
@@ -103,10 +107,16 @@ func (h *Host) save(tx *store.Tx, rec *record) {
 	}
 }
 
+func (rec *record) saveLongBrief(tx *store.Tx, id task.ID) {
+	if len(rec.RawBrief) > shortText {
+		tx.Archive(briefPrefix+id.Key(), rec.RawBrief, 0)
+	}
+}
+
 // rewrite stores a record that has changed by no new step. The caller holds the task's lock.
 func (h *Host) rewrite(rec *record) error {
 	err := h.env.Store.Update(func(tx *store.Tx) error {
-		tx.Set(briefPrefix+rec.Task.ID.Key(), rec.RawBrief)
+		rec.saveLongBrief(tx, rec.Task.ID)
 		h.save(tx, rec)
 		return nil
 	})
@@ -147,10 +157,10 @@ func (h *Host) load(id task.ID) (*record, error) {
 }
 
 func readRecord(r store.Reader, id task.ID) (rec record, err error) {
-	if rec, err = env.Load[record](r, hostedPrefix+id.Key()); err != nil {
+	if rec, err = env.Load[record](r, hostedPrefix+id.Key()); err != nil || len(rec.RawBrief) > 0 {
 		return rec, err
 	}
-	rec.RawBrief, err = r.Get(briefPrefix + id.Key())
+	rec.RawBrief, err = store.OrZero(r.Get(briefPrefix + id.Key()))
 	return rec, err
 }
 
@@ -190,7 +200,9 @@ func (h *Host) addReceipts(f *task.File, mayRead func(*task.Delivered) bool) err
 		if err != nil {
 			return err
 		}
-		if mayRead(&d) {
+		if !mayRead(&d) {
+			d.Body = nil
+		} else if d.Body == nil {
 			// A job's result expires, and a restore can lose any content.
 			if d.Body, err = store.OrZero(h.env.Store.Get(contentPrefix + id.Key() + string(round))); err != nil {
 				return err

@@ -27,7 +27,7 @@ type Delivered struct {
 	Sequence uint64        `cbor:"7,keyasint"`
 	Request  *Request      `cbor:"8,keyasint,omitzero"`
 
-	// These two are filled in for a reader: the host's signature, and the body for one who may see it.
+	// Signature is the host's, made for a reader. A short Body is stored here, so clear it for one who may not see it.
 	Signature []byte `cbor:"9,keyasint,omitzero"`
 	Body      []byte `cbor:"10,keyasint,omitzero"`
 }

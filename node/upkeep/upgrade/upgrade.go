@@ -8,6 +8,8 @@ import (
 	"log/slog"
 
 	"hanse/internal/store"
+	"hanse/node/inbox"
+	"hanse/node/registry"
 )
 
 // Step rewrites a store for the next format. After a crash it runs again, on what it left.
@@ -15,11 +17,16 @@ type Step func(context.Context, *store.Store) error
 
 // Steps holds the step from format 1 first. Raising store.Format takes a step here, and a sample in node/testdata,
 // which `go test ./node -run TestEveryFormat -write-sample` writes.
-var Steps = []Step{keepRecords}
+var Steps = []Step{keepRecords, gatherSmallRecords}
 
 // keepRecords is the step to format 2, which reads all that format 1 wrote. It adds records, such as channels,
 // that an older hanse would misread or ignore.
 func keepRecords(context.Context, *store.Store) error { return nil }
+
+// gatherSmallRecords is the step to format 3, in which those that come by the million share keys.
+func gatherSmallRecords(ctx context.Context, s *store.Store) error {
+	return errors.Join(registry.ListUsedSignatures(s), inbox.PageMarks(ctx, s))
+}
 
 // doneKey holds the format that the data really has, while the store already claims the target.
 const doneKey = "format-done"
