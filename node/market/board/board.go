@@ -163,6 +163,7 @@ func (b *Board) place(c card) {
 	b.count(&c, 1)
 	if b.bytes > b.limit {
 		b.shrink()
+		b.joinParts()
 	}
 }
 
@@ -229,6 +230,22 @@ func (b *Board) shrink() {
 			host.excess -= c.size()
 			return true
 		})
+	}
+}
+
+// joinParts moves the cards' parts into a few large buffers. With one for each card, a full board would double the
+// garbage collector's work.
+func (b *Board) joinParts() {
+	const bufferSize = 1 << 20
+	var buffer []byte
+	for _, s := range b.byAge {
+		c := &b.cards[s]
+		if len(c.Parts) > cap(buffer)-len(buffer) {
+			buffer = make([]byte, 0, max(bufferSize, len(c.Parts)))
+		}
+		start := len(buffer)
+		buffer = append(buffer, c.Parts...)
+		c.Parts = slices.Clip(buffer[start:])
 	}
 }
 
