@@ -20,6 +20,7 @@ import (
 	"google.golang.org/protobuf/encoding/protodelim"
 
 	"hanse/internal/p2p"
+	"hanse/internal/store"
 	"hanse/ledger"
 	lt "hanse/ledger/ledgertest"
 )
@@ -218,6 +219,19 @@ func TestAnAuthorWithTwoFacesIsCaught(t *testing.T) {
 		require.True(t, ann.Counts(shared.Place))
 		require.False(t, ann.Counts(ledger.Place{Node: liar.Node(), Position: ledger.At(1, 2)}))
 	}
+}
+
+func TestAFetchFromTheAuthorBringsWhatItHasOnlyStaged(t *testing.T) {
+	author, reader := serve(t, lt.New(t, "author")), serve(t, lt.New(t, "reader"))
+	author.Write(lt.NoteBy("ann", "sealed"))
+	reader.connect(t, author)
+	var staged ledger.Tip
+	require.NoError(t, author.Config.Store.Update(func(tx *store.Tx) (err error) {
+		staged, err = author.Stage(tx, lt.NoteBy("ann", "staged"))
+		return err
+	}))
+	require.NoError(t, reader.service.FetchFrom(t.Context(), author.host.ID(), author.Self()))
+	eventually(t, func() bool { return reader.Chain(author.Self()).Last().End == staged })
 }
 
 func TestFetchOnDemandWithAFullBudget(t *testing.T) {

@@ -1,6 +1,7 @@
 package gossip
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"strings"
@@ -19,6 +20,8 @@ import (
 const (
 	// requestTimeout lets a full answer through at about 400 kbit/s.
 	requestTimeout = 30 * time.Second
+	// sealWait leaves a fetch on demand the time to pull what was sealed for it.
+	sealWait = demandTimeout * 2 / 3
 	// Each peer is served this many bytes a second.
 	serveRate  = 32 << 20
 	serveBurst = 2 * maxAnswer
@@ -52,7 +55,9 @@ var (
 // server answers one request on each stream.
 type server struct {
 	ledger *ledger.Ledger
-	rates  pace.Limits[peer.ID]
+	// askForOwn is the request for this node's chain alone. Its sender may hold a receipt for an entry that is only staged.
+	askForOwn []byte
+	rates     pace.Limits[peer.ID]
 	// requests and bytes count the answers that were sent.
 	requests, bytes atomic.Int64
 
@@ -62,7 +67,8 @@ type server struct {
 }
 
 func newServer(l *ledger.Ledger) *server {
-	return &server{ledger: l, rates: pace.New[peer.ID](pacedKeys), open: map[peer.ID]int{}}
+	askForOwn := appendItem([]byte{askParts}, digitsOf(l.Self()))
+	return &server{ledger: l, askForOwn: askForOwn, rates: pace.New[peer.ID](pacedKeys), open: map[peer.ID]int{}}
 }
 
 // Served counts the requests of peers that this node has answered, and the bytes of those answers.
@@ -97,6 +103,11 @@ func (s *server) serve(ctx context.Context, id peer.ID, stream network.Stream) e
 	request, err := io.ReadAll(io.LimitReader(stream, maxRequest+1))
 	if err != nil {
 		return err
+	}
+	if bytes.Equal(request, s.askForOwn) {
+		sealing, cancel := context.WithTimeout(ctx, sealWait)
+		_ = s.ledger.Flush(sealing) // A node that cannot write still shows what it has.
+		cancel()
 	}
 	answer, err := Answer(s.ledger, request)
 	if err != nil {

@@ -108,6 +108,16 @@ func (l *Ledger) Flush(ctx context.Context) error {
 	return l.Await(ctx, tip.Sequence)
 }
 
+// KeepUp returns when what is staged would take the chain about a second, if its entries are small.
+func (l *Ledger) KeepUp(ctx context.Context) error {
+	const backlog = 4096
+	tip, err := store.OrZero(store.Load[Tip](l.store, stagedKey))
+	if err != nil {
+		return err
+	}
+	return l.Await(ctx, tip.Sequence-min(tip.Sequence, backlog))
+}
+
 // Await returns when the staged entry with this sequence number, if there is one, is in a block.
 func (l *Ledger) Await(ctx context.Context, sequence uint64) error {
 	if l.sealed.Load() >= sequence {

@@ -229,7 +229,11 @@ func parseEntries(s cryptobyte.String) (entries []Entry, err error) {
 // Sign encodes a block. Signing two at one position forks the chain for good: a node writes only
 // through its Ledger.
 func (r Rules) Sign(key ed25519.PrivateKey, h Header, entries ...Entry) []byte {
-	var body []byte
+	size := 0
+	for i := range entries {
+		size += entries[i].room()
+	}
+	body := make([]byte, 0, size)
 	for i := range entries {
 		body = entries[i].append(body)
 	}

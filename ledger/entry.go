@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/crypto/cryptobyte"
@@ -124,8 +125,14 @@ func (e *Entry) fits() bool {
 	return len(e.Body) <= MaxBody && len(e.Nonce) <= identity.MaxNonce && uint64(e.Time.UnixMilli()) <= lastTime
 }
 
+// room is enough for the entry's bytes.
+func (e *Entry) room() int {
+	const fixed = 80
+	return fixed + len(e.Nonce) + len(e.Body)
+}
+
 func (e *Entry) append(b []byte) []byte {
-	b = binary.BigEndian.AppendUint16(b, uint16(e.Type))
+	b = binary.BigEndian.AppendUint16(slices.Grow(b, e.room()), uint16(e.Type))
 	b = binary.BigEndian.AppendUint64(append(b, e.Agent[:]...), uint64(e.Time.UnixMilli()))
 	b = append(append(b, byte(len(e.Nonce))), e.Nonce...)
 	if e.Subject == (identity.Hash{}) {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"hanse/internal/store"
+	"hanse/internal/work"
 	"hanse/ledger/identity"
 )
 
@@ -33,6 +34,7 @@ func (l *Ledger) Run(ctx context.Context) {
 			return
 		case <-l.staged:
 			err = l.Flush(ctx)
+			l.spareBurst(ctx)
 		case <-maintenance.C:
 			err = l.Maintain(ctx)
 			maintenance.Reset(rand.N(maintainInterval))
@@ -44,6 +46,13 @@ func (l *Ledger) Run(ctx context.Context) {
 			lastFailure = err.Error()
 			l.log.Error("the chain cannot be written", "error", err)
 		}
+	}
+}
+
+// spareBurst keeps a stream of small blocks from using up the burst, which would leave none for large ones.
+func (l *Ledger) spareBurst(ctx context.Context) {
+	if ahead := time.UnixMilli(l.Chain(l.self).Last().Next).Sub(l.now()); ahead > burst/10 {
+		_ = work.Sleep(ctx, MinInterval) // The caller reads why it ended.
 	}
 }
 

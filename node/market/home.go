@@ -19,6 +19,7 @@ import (
 	"hanse/internal/fault"
 	"hanse/internal/ptr"
 	"hanse/internal/store"
+	"hanse/internal/work"
 	"hanse/ledger"
 	"hanse/ledger/identity"
 	"hanse/node/market/task"
@@ -144,11 +145,22 @@ func (m *Market) begin(ctx context.Context, who Actor, id task.ID) (*task.Task, 
 // beginWork is begin for a worker. All that its act on a free task needs is the terms, which the board may have.
 func (m *Market) beginWork(ctx context.Context, who Actor, id task.ID) (*task.Task, error) {
 	if id.Host() != m.env.Self && who.owner == "" {
-		if known := m.Board.File(id); known != nil && known.Task.Bounty == 0 {
+		if known := m.awaitOnBoard(ctx, id); known != nil && known.Task.Bounty == 0 {
 			return &known.Task, m.checkActor(who)
 		}
 	}
 	return m.begin(ctx, who, id)
+}
+
+// awaitOnBoard gives a busy host's next block the time to arrive, which is seldom longer than a question to that host takes.
+func (m *Market) awaitOnBoard(ctx context.Context, id task.ID) *task.File {
+	const looks = 8
+	known := m.Board.File(id)
+	busy := known == nil && time.Since(time.UnixMilli(m.env.Ledger.Chain(id.Host()).Last().Next)) < time.Second
+	for look := 0; busy && known == nil && look < looks && work.Sleep(ctx, ledger.MinInterval/4) == nil; look++ {
+		known = m.Board.File(id)
+	}
+	return known
 }
 
 // send passes an act to the host. If an earlier try got no answer, this one goes under its name, and

@@ -82,8 +82,8 @@ func (h *Host) Decide(ctx context.Context, from identity.NodeKey, a *wire.Act) (
 		})
 	}
 	if err == nil && from != h.env.Self && (a.Proof.Verb == task.Deliver || a.Proof.Verb == task.Accept) {
-		// The answer names a place on the chain, which the caller may look up at once.
-		_ = h.env.Ledger.Flush(ctx) // The act stands either way.
+		// The answer names a place on the chain. Looking that up waits for its block, but not for long.
+		_ = h.env.Ledger.KeepUp(ctx) // The act stands either way.
 	}
 	return file, err
 }
