@@ -139,7 +139,7 @@ func (q *Queue[K]) start(key K, first func(context.Context) error, hurry bool) b
 
 func (q *Queue[K]) run(key K, j *job, first func(context.Context) error) {
 	if first != nil {
-		growStack()
+		growStack(false)
 	}
 	ctx := context.WithValue(q.group.Life, jobKey{}, j)
 	backoff := q.opts.Backoff
@@ -181,9 +181,12 @@ func (q *Queue[K]) run(key K, j *job, first func(context.Context) error) {
 // growStack gives a new goroutine the stack that a call needs, while there is nothing on it to copy.
 //
 //go:noinline
-func growStack() {
-	var room [24 << 10]byte
-	runtime.KeepAlive(&room)
+func growStack(fill bool) {
+	// The room is there either way, and filling it with zeros would empty the processor's cache.
+	if fill {
+		var room [24 << 10]byte
+		runtime.KeepAlive(&room)
+	}
 }
 
 // finish forgets the job, unless it was started again during its attempt.

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
+	"slices"
 	"sync"
 
 	"hanse/internal/memory"
@@ -50,6 +51,20 @@ func EncodeRequest(r Request) ([]byte, error) { return encodeAround(&r, "input",
 
 // EncodeAnswer writes an answer whose result is known to be valid JSON.
 func EncodeAnswer(a Answer) ([]byte, error) { return encodeAround(&a, "result", &a.Result) }
+
+// OpenAnswer writes an answer that has no receipt yet, and leaves it open for one.
+func OpenAnswer(a Answer) ([]byte, error) {
+	text, err := EncodeAnswer(a)
+	return bytes.TrimSuffix(text, []byte("}")), err
+}
+
+// WithReceipt closes an open answer, which ends in its salt. One that is closed has its receipt.
+func WithReceipt(answer []byte, receipt jsontext.Value) []byte {
+	if bytes.HasSuffix(answer, []byte("}")) {
+		return answer
+	}
+	return slices.Concat(answer, []byte(`,"receipt":`), receipt, []byte("}"))
+}
 
 // EncodeResult is EncodeAnswer for the buyer's caller.
 func EncodeResult(r Result) ([]byte, error) { return encodeAround(&r, "result", &r.Result) }

@@ -47,3 +47,14 @@ func requireEncodes[T any](t *testing.T, envelope T, encode func(T) ([]byte, err
 	require.JSONEq(t, string(want), string(got))
 	require.False(t, strings.ContainsAny(string(got), "\r\n"))
 }
+
+func TestAnAnswerGetsItsReceiptOnce(t *testing.T) {
+	answer := Answer{Status: Completed, Result: jsontext.Value(`{"receipt":{}}`), Salt: "salt"}
+	open, err := OpenAnswer(answer)
+	require.NoError(t, err)
+	answer.Receipt = jsontext.Value(`{"signature":"first"}`)
+	whole, err := EncodeAnswer(answer)
+	require.NoError(t, err)
+	require.JSONEq(t, string(whole), string(WithReceipt(open, answer.Receipt)))
+	require.Equal(t, whole, WithReceipt(whole, jsontext.Value(`{"signature":"second"}`)))
+}

@@ -48,13 +48,6 @@ type Homes struct {
 	forwarding bool
 }
 
-// PaidHome returns the node whose 402 a payment header answers.
-func (h Homes) PaidHome(payment string) (home Home, ok bool) {
-	_, proof, err := h.Schemes.Read(payment)
-	ok = err == nil && home.Node.UnmarshalText([]byte(proof.Extra[HomeMember])) == nil
-	return home, ok
-}
-
 // Execute posts a request envelope to an agent's home.
 func (h Homes) Execute(ctx context.Context, home Home, agent identity.AgentID, body []byte, payment, resource string) (Reply, error) {
 	// An Idempotency-Key with no value lets net/http resend on a new stream if a kept one has died.

@@ -40,7 +40,7 @@ func (s *Server) Relay(r *http.Request, idOrName string, envelope []byte, paymen
 	if to.Home.Node != s.Self {
 		return s.Router.Forward(r.Context(), to, envelope, payment, resource)
 	}
-	return s.execute(r, envelope, sell.Incoming{Agent: to.Agent, Payment: payment, Resource: resource, Owner: to.Private})
+	return s.execute(r, envelope, sell.Incoming{Agent: to.Agent, Payment: payment, Proof: to.Proof, Resource: resource, Owner: to.Private})
 }
 
 // executeHere serves a peer, for this node's agents only.

@@ -280,7 +280,7 @@ func (p *paidCall) finish(ctx context.Context, answer call.Answer) error {
 	err := p.scheme.Settle(ctx, p.record.Payment, func(tx *store.Tx) error {
 		tx.Delete(deliveryPrefix + p.id)
 		if answer.Status == call.Completed {
-			tx.SetFor(resultPrefix+p.id, answer.Result, p.cfg.KeepResults)
+			tx.Archive(resultPrefix+p.id, answer.Result, p.cfg.KeepResults)
 		}
 		return errors.Join(p.save(tx), p.record.journalize(tx))
 	})

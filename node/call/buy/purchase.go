@@ -2,6 +2,7 @@ package buy
 
 import (
 	"crypto/sha256"
+	"encoding/json/v2"
 	"errors"
 	"slices"
 	"time"
@@ -117,13 +118,18 @@ func paidKey(id string) string {
 
 // expire lets an ended purchase go after its lifetime, if it has one. The id of its call still never pays again.
 func (p purchase) expire(tx *store.Tx, id, callID string, lifetime time.Duration) error {
-	if lifetime > 0 && call.NeedsNewIndex(p.Created) {
+	if lifetime == 0 {
+		return tx.Save(purchasePrefix+id, p)
+	}
+	if call.NeedsNewIndex(p.Created) {
 		p.index(tx, id, lifetime)
 	}
-	if lifetime > 0 && (p.Payment.Amount > 0 || p.Payment.State == escrow.Pending) {
+	if p.Payment.Amount > 0 || p.Payment.State == escrow.Pending {
 		tx.Set(paidKey(callID), nil)
 	}
-	return tx.SaveFor(purchasePrefix+id, p, lifetime)
+	value, err := json.Marshal(p)
+	tx.Archive(purchasePrefix+id, value, lifetime)
+	return err
 }
 
 // checkUnpaid refuses an id that has no record any more, and has paid.

@@ -10,6 +10,8 @@ import (
 
 	"hanse/dht"
 	"hanse/dht/manifest"
+	"hanse/escrow"
+	"hanse/internal/ptr"
 	"hanse/ledger/identity"
 	"hanse/node/call"
 	"hanse/node/call/sell"
@@ -33,13 +35,17 @@ type Target struct {
 	Home  call.Home
 	// Private is true of an agent that only its owner can have resolved.
 	Private bool
+	// Proof is the request's payment, if it has a readable one that names its seller.
+	Proof   *escrow.Proof
 	longest time.Duration
 }
 
 // Find picks the node for a request to the agent whose listing resolve returns.
 func (r Router) Find(ctx context.Context, idOrName, payment string, resolve func() (*dht.Listing, error)) (to Target, err error) {
 	listing, unlisted := resolve()
-	paidHome, paid := r.Homes.PaidHome(payment)
+	_, proof, unreadable := r.Homes.Schemes.Read(payment)
+	var paidHome call.Home
+	paid := unreadable == nil && paidHome.Node.UnmarshalText([]byte(proof.Extra[call.HomeMember])) == nil
 	if unlisted != nil {
 		// A paid request gets its answer again after the listing has gone.
 		if agent, notAnID := identity.ParseAgentID(idOrName); paid && notAnID == nil {
@@ -47,7 +53,7 @@ func (r Router) Find(ctx context.Context, idOrName, payment string, resolve func
 		}
 		return to, unlisted
 	}
-	to = Target{Agent: listing.Agent, Private: listing.Manifest.Visibility == manifest.Private}
+	to = Target{Agent: listing.Agent, Private: listing.Manifest.Visibility == manifest.Private, Proof: ptr.If(paid, proof)}
 	for _, capability := range listing.Manifest.Capabilities {
 		to.longest = max(to.longest, capability.Timeout)
 	}

@@ -34,7 +34,7 @@ type payment struct {
 // executePaid ties a payment to its first request. That request, sent again, gets the same answer
 // whatever has been published since.
 func (s *Seller) executePaid(ctx context.Context, in Incoming) (call.Reply, error) {
-	scheme, proof, unreadable := s.cfg.Schemes.Read(in.Payment)
+	scheme, proof, unreadable := s.readPayment(in)
 	if unreadable == nil && proof.Serve != nil {
 		return s.refundDeposit(ctx, in)
 	}
@@ -89,6 +89,14 @@ func (s *Seller) executePaid(ctx context.Context, in Incoming) (call.Reply, erro
 		return call.Reply{}, err
 	}
 	return s.answer(ctx, record, p)
+}
+
+func (s *Seller) readPayment(in Incoming) (escrow.Scheme, escrow.Proof, error) {
+	if in.Proof == nil {
+		return s.cfg.Schemes.Read(in.Payment)
+	}
+	scheme, err := s.cfg.Schemes.Named(in.Proof.Scheme)
+	return scheme, *in.Proof, err
 }
 
 // earlier finds the sale that a request repeats. Any other use of a known payment is an error.

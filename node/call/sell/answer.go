@@ -1,6 +1,7 @@
 package sell
 
 import (
+	"cmp"
 	"context"
 	"encoding/json/jsontext"
 	"errors"
@@ -93,10 +94,14 @@ func (s *Seller) storedAnswer(ctx context.Context, record sale, charge escrow.Ch
 		if errors.Is(err, store.ErrNotFound) {
 			_, err = r.Get(orderPrefix + id)
 			open = err == nil
-		} else if err == nil && charge.Partial {
-			var response []byte
-			response, err = r.Get(responsePrefix + id)
-			reply.Settled = string(response)
+			return err
+		}
+		if whole, ok := s.unstored.Peek(id); ok {
+			s.unstored.Remove(id)
+			reply.Body = whole
+		}
+		if err == nil && charge.Partial {
+			err = s.completeReply(r, id, &reply)
 		}
 		return err
 	})
@@ -110,11 +115,20 @@ func (s *Seller) storedAnswer(ctx context.Context, record sale, charge escrow.Ch
 	case err != nil:
 		return call.Reply{}, call.Unknown(id, err)
 	}
-	if whole, ok := s.unstored.Peek(id); ok {
-		s.unstored.Remove(id)
-		reply.Body = whole
-	}
 	return reply, nil
+}
+
+// completeReply adds what the stored answer of a Partial charge leaves out. Such a sale never changes once it has
+// ended, so its receipt comes out the same each time.
+func (s *Seller) completeReply(r store.Reader, id string, reply *call.Reply) error {
+	response, noResponse := r.Get(responsePrefix + id)
+	record, noSale := store.Load[sale](r, salePrefix+id)
+	if err := cmp.Or(noResponse, noSale); err != nil {
+		return err
+	}
+	receipt, err := record.Receipt.Sign(s.cfg.Key, s.cfg.Network)
+	reply.Settled, reply.Body = string(response), call.WithReceipt(reply.Body, receipt)
+	return err
 }
 
 // end writes how a call ended into its receipt.
@@ -133,11 +147,11 @@ func (s *Seller) end(receipt *call.Receipt, out output, failure *link.Failure) {
 	}
 }
 
-// conclude ends a call's receipt, and returns the answer that carries it.
-func (s *Seller) conclude(receipt *call.Receipt, salt string, out output, failure *link.Failure) (answer call.Answer, err error) {
+// conclude ends a call's receipt, and returns the answer that is to carry it.
+func (s *Seller) conclude(receipt *call.Receipt, salt string, out output, failure *link.Failure) call.Answer {
 	s.end(receipt, out, failure)
 	receipt.ResultHash = call.ContentHash(salt, out.result)
-	answer = call.Answer{
+	answer := call.Answer{
 		ProtocolVersion: call.ProtocolVersion, RequestID: receipt.RequestID, TraceID: receipt.TraceID,
 		Status: receipt.Status, Result: out.result, Salt: salt,
 	}
@@ -148,8 +162,7 @@ func (s *Seller) conclude(receipt *call.Receipt, salt string, out output, failur
 		charged := receipt.Settlement == string(escrow.Settled) && receipt.Amount > 0
 		answer.Error = &fault.Error{Code: failure.Code, Message: failure.Message, RequestID: receipt.RequestID, Charged: charged}
 	}
-	answer.Receipt, err = receipt.Sign(s.cfg.Key, s.cfg.Network)
-	return answer, err
+	return answer
 }
 
 // Receipt returns the signed receipt of a call as it stands now. An escrowed call's is its task's.

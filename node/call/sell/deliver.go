@@ -2,8 +2,10 @@ package sell
 
 import (
 	"context"
+	"encoding/json/jsontext"
 	"errors"
 	"net/http"
+	"sync"
 	"time"
 
 	"hanse/dht/fee"
@@ -243,13 +245,20 @@ func (s *Seller) divide(d *delivery, failure *link.Failure) (share escrow.Share)
 }
 
 // finish captures the charge and stores the answer, in one commit, before anyone hears of either.
-func (s *Seller) finish(ctx context.Context, scheme escrow.Scheme, d *delivery, out output, failure *link.Failure) error {
+func (s *Seller) finish(ctx context.Context, scheme escrow.Scheme, d *delivery, out output, failure *link.Failure) (err error) {
 	share := s.divide(d, failure)
-	answer, err := s.conclude(&d.Receipt, d.Salt, out, failure)
-	if err != nil {
+	answer := s.conclude(&d.Receipt, d.Salt, out, failure)
+	receipt := d.Receipt
+	sign := sync.OnceValues(func() (jsontext.Value, error) { return receipt.Sign(s.cfg.Key, s.cfg.Network) })
+	encode := call.EncodeAnswer
+	if d.Payment.Partial {
+		// Such answers come by the million, so they are stored without their receipts. This one is signed during the commit.
+		encode = call.OpenAnswer
+		go sign() //nolint:errcheck // The call below returns the same.
+	} else if answer.Receipt, err = sign(); err != nil {
 		return err
 	}
-	body, err := call.EncodeAnswer(answer)
+	body, err := encode(answer)
 	if err != nil {
 		return err
 	}
@@ -258,16 +267,16 @@ func (s *Seller) finish(ctx context.Context, scheme escrow.Scheme, d *delivery, 
 	if failure != nil && failure.Code == link.Rejected && d.Terms.Link.OpenAI != "" {
 		s.unstored.Add(id, body)
 		answer.Error.Message = "the model's server rejected the request; its reason is not kept"
-		if body, err = call.EncodeAnswer(answer); err != nil {
+		if body, err = encode(answer); err != nil {
 			return err
 		}
 	}
 	err = scheme.Capture(ctx, d.Payment, share, func(tx *store.Tx, captured escrow.Charge) error {
 		d.Payment = captured
 		tx.Delete(orderPrefix + id)
-		tx.SetFor(answerPrefix+id, body, keep)
+		tx.Archive(answerPrefix+id, body, keep)
 		if captured.Partial {
-			tx.SetFor(responsePrefix+id, []byte(captured.Response), keep)
+			tx.Archive(responsePrefix+id, []byte(captured.Response), keep)
 		}
 		if out.file != nil && call.IsEventStream(out.file.Type) {
 			tx.SetFor(streamedPrefix+id, nil, keep)
@@ -287,8 +296,8 @@ func (s *Seller) finish(ctx context.Context, scheme escrow.Scheme, d *delivery, 
 	if err != nil {
 		return err
 	}
-	if failure == nil && d.Payment.Partial && len(body) <= shortAnswer {
-		d.feed.reply = &call.Reply{Status: http.StatusOK, Body: body, Settled: d.Payment.Response}
+	if signed, err := sign(); err == nil && failure == nil && d.Payment.Partial && len(body) <= shortAnswer {
+		d.feed.reply = &call.Reply{Status: http.StatusOK, Body: call.WithReceipt(body, signed), Settled: d.Payment.Response}
 	}
 	s.startPayout(d.sale)
 	return nil

@@ -27,6 +27,8 @@ type Incoming struct {
 	Request call.Request
 	// Payment is the x402 payment header, if there is one.
 	Payment string
+	// Proof, if it is not nil, spares reading that header again.
+	Proof *escrow.Proof
 	// Resource is the URL that the caller used, which a 402 repeats.
 	Resource string
 	// Peer is the node that sent the request, or empty.

@@ -26,14 +26,14 @@ func (s *Seller) executeFree(ctx context.Context, r request) (call.Reply, error)
 	inputHash := call.StartHash(salt, r.Request.Input)
 	receipt.Settlement = "free"
 	feed := call.NewFeed()
-	run := sync.OnceValues(func() ([]byte, error) {
+	run := sync.OnceValues(func() (_ []byte, err error) {
 		defer feed.End()
 		out, failure := r.service.run(ctx, r.capability, jobOf(&receipt, r.Request.Input), s.destination(&receipt, salt, feed))
 		free()
 		leave()
 		receipt.InputHash = inputHash()
-		answer, err := s.conclude(&receipt, salt, out, failure)
-		if err != nil {
+		answer := s.conclude(&receipt, salt, out, failure)
+		if answer.Receipt, err = receipt.Sign(s.cfg.Key, s.cfg.Network); err != nil {
 			return nil, err
 		}
 		s.free.Add(receipt.RequestID, answer.Receipt)

@@ -56,20 +56,21 @@ type order struct {
 
 func (s sale) id() string { return s.Receipt.RequestID }
 
-func (s sale) save(tx *store.Tx) error { return s.saveFor(tx, 0) }
-
-// saveFor leaves out what a receipt repeats of a Partial payment, since those come by the million.
-func (s sale) saveFor(tx *store.Tx, lifetime time.Duration) error {
-	key := salePrefix + s.id()
-	if s.Payment.Partial {
-		s.Receipt = s.Receipt.WithoutPayment()
-	}
-	value, err := json.Marshal(s, json.OmitZeroStructFields(true))
-	tx.SetFor(key, value, lifetime)
+func (s sale) save(tx *store.Tx) error {
+	value, err := s.encode()
+	tx.Set(salePrefix+s.id(), value)
 	return err
 }
 
-// UnmarshalJSONFrom puts back what saveFor left out.
+// encode leaves out what a receipt repeats of a Partial payment, since those come by the million.
+func (s sale) encode() ([]byte, error) {
+	if s.Payment.Partial {
+		s.Receipt = s.Receipt.WithoutPayment()
+	}
+	return json.Marshal(s, json.OmitZeroStructFields(true))
+}
+
+// UnmarshalJSONFrom puts back what encode left out.
 func (s *sale) UnmarshalJSONFrom(in *jsontext.Decoder) error {
 	type members sale
 	err := json.UnmarshalDecode(in, (*members)(s))
@@ -91,10 +92,15 @@ func (s sale) create(tx *store.Tx, lifetime time.Duration) error {
 
 // saveEnded lets a record expire if it is one that the journal stands in for.
 func (s sale) saveEnded(tx *store.Tx, lifetime time.Duration) error {
+	if lifetime == 0 {
+		return s.save(tx)
+	}
 	if call.NeedsNewIndex(s.Created) {
 		tx.SetFor(s.timeKey(), []byte(s.id()), lifetime)
 	}
-	return s.saveFor(tx, lifetime)
+	value, err := s.encode()
+	tx.Archive(salePrefix+s.id(), value, lifetime)
+	return err
 }
 
 // show fills in what a receipt gets only when its node signs it.
