@@ -54,9 +54,9 @@ func (a Amount) Atomic() string { return strconv.FormatUint(uint64(a), 10) }
 
 // Dollars writes the amount with two to six decimals.
 func (a Amount) Dollars() string {
-	text := fmt.Sprintf("%d.%06d", a/USD, a%USD)
-	cents := len(text) - decimals + 2
-	return text[:cents] + strings.TrimRight(text[cents:], "0")
+	// Adding a dollar keeps the fraction's leading zeros.
+	fraction := (USD + a%USD).Atomic()[1:]
+	return (a / USD).Atomic() + "." + fraction[:2] + strings.TrimRight(fraction[2:], "0")
 }
 
 func (a Amount) String() string { return a.Dollars() + " USDC" }

@@ -176,6 +176,11 @@ func TestAKeyThatCannotBeStoredFailsOnlyItsOwnUpdate(t *testing.T) {
 
 func TestNothingIsWrittenAfterAnUpdateHasPanicked(t *testing.T) {
 	s := openIn(t, t.TempDir())
+	for range quietAfter {
+		require.NoError(t, s.AwaitWrites())
+	}
+	// The writer's own goroutine hands it back just after its last answer.
+	s.returnWriter(<-s.idleWriter)
 	require.Panics(t, func() { _ = s.Update(func(*Tx) error { panic("a fault") }) })
 	require.ErrorIs(t, s.Set("key", nil), errPanicked)
 }

@@ -3,12 +3,17 @@ package store
 import (
 	"errors"
 	"runtime"
+	"time"
 )
 
 const (
 	maxGroup = 1024
-	// mostYields bounds how long a commit waits for company.
-	mostYields = 16
+	// These bound how long a commit waits for company.
+	mostYields, longestGathering = 16, 2 * time.Millisecond
+	// A yield that is over within emptyYield found nothing else to run.
+	emptyYield = 10 * time.Microsecond
+	// A store is quiet after so many commits in a row of one update each.
+	quietAfter = 8
 )
 
 var errPanicked = errors.New("the store stopped writing after a fault in the node; restart it, and report the panic in its log")
@@ -42,7 +47,8 @@ func (s *Store) updateAlone(w *writer, change func(*Tx) error) error {
 	}()
 	w.add(u)
 	w.commit()
-	w.busy, finished = s.queued.Load() > 0, true
+	w.count(s.queued.Load() > 0)
+	finished = true
 	return <-u.done
 }
 
@@ -53,7 +59,7 @@ func (s *Store) borrowWriter() *writer {
 	}
 	select {
 	case w := <-s.idleWriter:
-		if !w.busy {
+		if w.alone >= quietAfter {
 			return w
 		}
 		s.returnWriter(w)
@@ -110,6 +116,7 @@ func (s *Store) gather(w *writer, first *update) {
 		s.queued.Add(-1)
 	}
 	add(first)
+	began := time.Now()
 	for yields := 0; len(w.members) < maxGroup; {
 		select {
 		case u := <-s.updates:
@@ -117,14 +124,22 @@ func (s *Store) gather(w *writer, first *update) {
 			continue
 		default:
 		}
-		if !w.busy || yields == mostYields {
+		if w.alone > 0 || yields == mostYields || time.Since(began) > longestGathering {
 			break
 		}
 		yields++
+		yielded := time.Now()
 		runtime.Gosched()
-		if len(s.updates) == 0 {
+		if len(s.updates) == 0 && time.Since(yielded) < emptyYield {
 			break
 		}
 	}
-	w.busy = len(w.members) > 1 || len(s.updates) > 0
+	w.count(len(w.members) > 1 || len(s.updates) > 0)
+}
+
+func (w *writer) count(hadCompany bool) {
+	w.alone = min(w.alone+1, quietAfter)
+	if hadCompany {
+		w.alone = 0
+	}
 }

@@ -37,8 +37,8 @@ type writer struct {
 	unflushed weight
 	group
 	broken error
-	// busy says that the last commit had company.
-	busy       bool
+	// alone counts the latest commits in a row that had no company.
+	alone      int
 	remembered remembered
 }
 

@@ -157,7 +157,7 @@ func (r Receipt) Sign(key ed25519.PrivateKey, network identity.NetworkID) (jsont
 	r = r.WithDollars()
 	r.Version, r.Node = "1", identity.NodeOf(key)
 	r.Signature = nil
-	text, err := json.Marshal(r)
+	text, err := json.Marshal(&r)
 	if err != nil {
 		return nil, err
 	}

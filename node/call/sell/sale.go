@@ -67,7 +67,7 @@ func (s sale) encode() ([]byte, error) {
 	if s.Payment.Partial {
 		s.Receipt = s.Receipt.WithoutPayment()
 	}
-	return json.Marshal(s, json.OmitZeroStructFields(true))
+	return json.Marshal(&s, json.OmitZeroStructFields(true))
 }
 
 // UnmarshalJSONFrom puts back what encode left out.
