@@ -11,8 +11,6 @@ import (
 	"path/filepath"
 
 	"github.com/dgraph-io/badger/v4/y"
-
-	"hanse/internal/textfile"
 )
 
 // The journal keeps on disk the commits that Badger has not been given yet. A commit of Badger's own costs several
@@ -47,12 +45,12 @@ const journalHeaderSize = 24
 // journal writes nothing for a store in memory, which has no dir.
 type journal struct {
 	dir  string
-	file *os.File
+	file *journalFile
 	// last is the header of the last commit.
 	last journalHeader
-	// end is where the next commit goes, and length how much of the file exists.
-	end, length int
-	buffer      []byte
+	// end is where the next commit goes.
+	end    int
+	buffer []byte
 }
 
 // restart follows a flush.
@@ -61,7 +59,7 @@ func (j *journal) restart(base uint64) {
 }
 
 // append returns once the newest version of each key is on disk.
-func (j *journal) append(keys []*versions) error {
+func (j *journal) append(keys []*versions) (err error) {
 	commit := j.last.appendTo(j.buffer[:0]) // This keeps room for the header, which needs the size.
 	for _, h := range keys {
 		commit = append(appendRecordKey(commit, h.key, h.newest.write), h.newest.value...)
@@ -76,24 +74,12 @@ func (j *journal) append(keys []*versions) error {
 	if j.dir == "" {
 		return nil
 	}
-	if j.end > j.length {
-		commit = append(commit, make([]byte, journalStep)...)
-		j.length = at + len(commit)
+	if j.file == nil {
+		if j.file, err = createJournalFile(j.dir); err != nil {
+			return err
+		}
 	}
-	if err := j.create(); err != nil {
-		return err
-	}
-	_, err := j.file.WriteAt(commit, int64(at))
-	return err
-}
-
-func (j *journal) create() (err error) {
-	if j.file != nil {
-		return nil
-	}
-	j.file, err = os.OpenFile(filepath.Join(j.dir, journalName), os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syncEachWrite, 0o600)
-	textfile.SyncFolder(j.dir)
-	return err
+	return j.file.write(commit, at)
 }
 
 // close deletes the file if Badger has all that is in it.

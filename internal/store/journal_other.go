@@ -5,3 +5,5 @@ package store
 import "os"
 
 const syncEachWrite = os.O_SYNC
+
+func bypassCache(*os.File) {}

@@ -2,9 +2,12 @@ package store
 
 import (
 	"encoding/binary"
+	"errors"
 	"hash/crc32"
 	"os"
 	"path/filepath"
+
+	"github.com/dgraph-io/ristretto/v2/z"
 )
 
 // markName is a file that holds the number of the last commit, so that a log that has lost its end can be
@@ -38,7 +41,8 @@ func (m mark) encode() []byte {
 // marker keeps the file up to date. It is nil for a store in memory.
 type marker struct {
 	mark
-	file *os.File
+	// file is mapped, which spares each commit a system call.
+	file *z.MmapFile
 }
 
 func openMarker(dir string, last uint64) (*marker, error) {
@@ -50,13 +54,22 @@ func openMarker(dir string, last uint64) (*marker, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &marker{m, file}, file.Truncate(int64(len(m.encode())))
+	// Writing it whole also has the disk find room for it, where failing is not fatal.
+	_, err = file.WriteAt(m.encode(), 0)
+	if err = errors.Join(err, file.Truncate(int64(len(m.encode())))); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	mapped, err := z.OpenMmapFileUsing(file, 0, true)
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return &marker{m, mapped}, nil
 }
 
 func (m *marker) set(last journalHeader) {
 	if m != nil {
 		m.Last, m.Journaled = last.Base, last.Number
-		_, _ = m.file.WriteAt(m.encode(), 0) // A mark that is behind is as after a power cut.
+		copy(m.file.Data, m.encode())
 	}
 }
 
@@ -64,5 +77,5 @@ func (m *marker) close() error {
 	if m == nil {
 		return nil
 	}
-	return m.file.Close()
+	return m.file.Close(-1)
 }

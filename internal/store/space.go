@@ -2,6 +2,8 @@ package store
 
 import (
 	"fmt"
+	"sync"
+	"time"
 
 	"hanse/internal/fault"
 )
@@ -35,7 +37,29 @@ func (s *Store) checkRoom(size uint64) error {
 }
 
 // measureFree is replaced by tests.
-var measureFree = freeSpace
+var measureFree = recentFreeSpace
+
+// roomy holds, by folder, the last measure that found far more space than a store needs.
+var roomy sync.Map
+
+type measure struct {
+	free uint64
+	at   time.Time
+}
+
+// recentFreeSpace spares most commits on a roomy disk their system call.
+func recentFreeSpace(dir string) (uint64, error) {
+	const plenty, goodFor = 4 << 30, 100 * time.Millisecond
+	stored, _ := roomy.Load(dir)
+	if last, known := stored.(measure); known && time.Since(last.at).Abs() < goodFor {
+		return last.free, nil
+	}
+	free, err := freeSpace(dir)
+	if err == nil && free > plenty {
+		roomy.Store(dir, measure{free, time.Now()})
+	}
+	return free, err
+}
 
 // requireFree passes a store in memory, which has no dir.
 func requireFree(dir string, need uint64) error {

@@ -219,5 +219,5 @@ func (w *writer) close() {
 		w.commit()
 	}
 	w.journal.close()
-	_ = w.marker.close() // It is never synced.
+	_ = w.marker.close() // A mark that is behind is as after a power cut.
 }

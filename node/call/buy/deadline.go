@@ -33,6 +33,7 @@ type watch struct {
 	cancel  context.CancelCauseFunc
 	// asking is true while a request is on its way or being answered.
 	asking  atomic.Bool
+	start   *time.Timer
 	running sync.WaitGroup
 	// secured is when the payment was seen to land. Read it after stop.
 	secured time.Time
@@ -45,7 +46,15 @@ func (p *paidCall) watch(ctx context.Context) *watch {
 	if p.resumed && charge.State == escrow.Settled {
 		allowed = max(time.Until(p.record.Created.Add(allowed)), catchUp)
 	}
-	w.running.Go(func() {
+	// A call that is paid for has nothing to watch before its deadline, and so mostly needs no goroutine.
+	var idleFor time.Duration
+	if charge.State == escrow.Settled && !p.impatient {
+		idleFor = allowed
+	}
+	due := time.Now().Add(allowed)
+	w.running.Add(1)
+	w.start = time.AfterFunc(idleFor, func() {
+		defer w.running.Done()
 		if charge.State == escrow.Pending {
 			decided, err := p.scheme.Secure(w.sending, charge)
 			if err != nil {
@@ -59,6 +68,7 @@ func (p *paidCall) watch(ctx context.Context) *watch {
 				allowed = max(allowed, catchUp) // This process may have been paused.
 			}
 			w.secured = time.Now()
+			due = w.secured.Add(allowed)
 		}
 		if p.late {
 			return
@@ -66,7 +76,7 @@ func (p *paidCall) watch(ctx context.Context) *watch {
 		if p.impatient {
 			w.running.Go(func() { p.watchHome(w) })
 		}
-		if p.outlasts(w, allowed) {
+		if p.outlasts(w, due) {
 			w.cancel(errDeadline)
 		}
 	})
@@ -74,24 +84,25 @@ func (p *paidCall) watch(ctx context.Context) *watch {
 }
 
 // outlasts waits for the deadline, and reports false if the sending ends first.
-func (p *paidCall) outlasts(w *watch, allowed time.Duration) bool {
+func (p *paidCall) outlasts(w *watch, due time.Time) bool {
 	for queued, received := false, int64(0); ; {
-		due := time.Now().Add(allowed)
-		if work.Sleep(w.sending, allowed) != nil {
+		if work.Sleep(w.sending, time.Until(due)) != nil {
 			return false
 		}
 		before := received
 		received = p.open.progress().Received
+		var more time.Duration
 		switch {
 		case time.Since(due) > grace:
-			allowed = catchUp // This process was paused.
+			more = catchUp // This process was paused.
 		case w.asking.Load() && !queued && p.homeIsThere(w):
-			allowed, queued = queueGrace, true
+			more, queued = queueGrace, true
 		case w.asking.Load() && received >= before+downloadStep:
-			allowed = grace // A large stream is still arriving.
+			more = grace // A large stream is still arriving.
 		default:
 			return true
 		}
+		due = time.Now().Add(more)
 	}
 }
 
@@ -116,6 +127,9 @@ func (p *paidCall) homeIsThere(w *watch) bool {
 
 func (w *watch) stop() {
 	w.cancel(nil)
+	if w.start.Stop() {
+		w.running.Done()
+	}
 	w.running.Wait()
 }
 
