@@ -177,7 +177,7 @@ func checksPerSecond(b *testing.B) float64 {
 	}
 	before := used()
 	for range checks {
-		require.True(b, agent.Signed(message, signature))
+		require.True(b, ed25519.Verify(agent[:], message, signature))
 	}
 	return checks / (used() - before).Seconds()
 }

@@ -134,6 +134,7 @@ func TestAClockSetBackAfterGarbageCollectionIsNoDamage(t *testing.T) {
 
 func collectAndSetClockBack(t *testing.T, crashes bool) {
 	dir := t.TempDir()
+	sign := dir + "/" + collectingName
 	// Each bubble's clock starts at the same instant.
 	synctest.Test(t, func(t *testing.T) {
 		run := func(compact bool, use func(*Store)) {
@@ -156,12 +157,12 @@ func collectAndSetClockBack(t *testing.T, crashes bool) {
 		time.Sleep(4 * time.Hour)
 		run(false, func(s *Store) {
 			if crashes {
-				require.NoError(t, errors.Join(s.hideOldValues(t.Context()), s.Set(collectingKey, nil), s.db.RunValueLogGC(0.5)))
+				require.NoError(t, errors.Join(s.hideOldValues(t.Context()), os.WriteFile(sign, nil, 0o600), s.db.RunValueLogGC(0.5)))
 			} else {
 				require.NoError(t, s.collectGarbage(t.Context(), 0.5))
 			}
 			require.NoFileExists(t, dir+"/000001.vlog")
-			_, err := s.Get(collectingKey)
+			_, err := os.Stat(sign)
 			require.Equal(t, crashes, err == nil)
 		})
 	})
@@ -169,10 +170,9 @@ func collectAndSetClockBack(t *testing.T, crashes bool) {
 		s, err := Open(dir, slog.New(slog.DiscardHandler))
 		require.NoError(t, err)
 		defer func() { require.NoError(t, s.Close()) }()
-		for _, key := range []string{"result", collectingKey} {
-			_, err = s.Get(key)
-			require.ErrorIs(t, err, ErrNotFound)
-		}
+		_, err = s.Get("result")
+		require.ErrorIs(t, err, ErrNotFound)
+		require.NoFileExists(t, sign)
 		require.NoError(t, s.Dump(t.Context(), io.Discard))
 	})
 }

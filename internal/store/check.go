@@ -12,6 +12,9 @@ import (
 // Err returns the damage that has stopped the store, if any has.
 func (s *Store) Err() error { return s.health.err() }
 
+// Failed reports whether a commit has failed, after which the store writes nothing until it is opened again.
+func (s *Store) Failed() bool { return s.failed.Load() }
+
 // Check reads every table and value, while updates go on. Damage stops the store.
 func (s *Store) Check(ctx context.Context) error {
 	if s.health == nil {

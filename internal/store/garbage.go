@@ -2,14 +2,22 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"io/fs"
+	"log/slog"
+	"math"
+	"os"
+	"path/filepath"
 
 	"github.com/dgraph-io/badger/v4"
+
+	"hanse/internal/textfile"
 )
 
-// collectingKey is there while values may have been moved, and not yet hidden again.
-const collectingKey = "collecting"
+// collectingName is a file that is there while values may have been moved, and not yet hidden again.
+const collectingName = "COLLECTING"
 
 // collectGarbage frees the value logs of which that share is garbage.
 //
@@ -26,29 +34,38 @@ func (s *Store) collectGarbage(ctx context.Context, share float64) error {
 	if err := s.hideOldValues(ctx); err != nil {
 		return err
 	}
-	if err := s.Set(collectingKey, nil); err != nil {
+	sign := filepath.Join(s.db.Opts().Dir, collectingName)
+	if err := textfile.Write(sign, nil); err != nil {
 		return err
 	}
 	err := s.db.RunValueLogGC(share)
 	if errors.Is(err, badger.ErrNoRewrite) {
-		return s.Delete(collectingKey)
+		return os.Remove(sign)
 	}
 	for err == nil && ctx.Err() == nil {
 		err = s.db.RunValueLogGC(share)
 	}
 	// This must come before the pin goes, even at a stop.
-	return s.endCollection(context.WithoutCancel(ctx))
-}
-
-// endCollection is also called at a start, in case a crash cut a collection short.
-func (s *Store) endCollection(ctx context.Context) error {
-	if _, err := s.Get(collectingKey); errors.Is(err, ErrNotFound) {
-		return nil
-	}
-	if err := s.hideOldValues(ctx); err != nil {
+	if err := s.hideOldValues(context.WithoutCancel(ctx)); err != nil {
 		return err
 	}
-	return s.Delete(collectingKey)
+	return os.Remove(sign)
+}
+
+// endCutCollection finishes one that a crash has cut short, before any compaction can run.
+func endCutCollection(opts badger.Options, log *slog.Logger) error {
+	sign := filepath.Join(opts.Dir, collectingName)
+	if _, err := os.Stat(sign); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	s, err := open(opts.WithNumCompactors(0).WithNumLevelZeroTablesStall(math.MaxInt32), &health{dir: opts.Dir, log: log})
+	if err != nil {
+		return err
+	}
+	if err := cmp.Or(s.hideOldValues(context.Background()), s.Close()); err != nil {
+		return err
+	}
+	return os.Remove(sign)
 }
 
 // hideOldValues returns once Badger has the new versions.

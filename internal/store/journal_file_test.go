@@ -28,3 +28,16 @@ func TestAJournalFileHoldsEachCommitWhereverBlocksEnd(t *testing.T) {
 		}
 	}
 }
+
+func TestAFailedWriteStopsTheStoreAndShows(t *testing.T) {
+	s := openIn(t, t.TempDir())
+	require.NoError(t, s.Set("kept", nil))
+	require.NoError(t, s.Set("kept", nil))
+	require.False(t, s.Failed())
+	w := <-s.idleWriter
+	require.NoError(t, w.journal.file.Close())
+	s.returnWriter(w)
+	require.ErrorContains(t, s.Set("lost", nil), "stopped writing")
+	require.ErrorContains(t, s.AwaitWrites(), "stopped writing")
+	require.True(t, s.Failed())
+}

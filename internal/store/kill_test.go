@@ -127,3 +127,21 @@ func TestAKillAtAnyInstantLosesNoAcknowledgedWrite(t *testing.T) {
 	}
 	t.Log("acknowledged steps:", acknowledged)
 }
+
+func TestAPanicInAnUpdateEndsTheProcessEvenIfItsCallerRecovers(t *testing.T) {
+	if dir := os.Getenv(victimDir); dir != "" {
+		s := openIn(t, dir)
+		for range quietAfter {
+			require.NoError(t, s.AwaitWrites())
+		}
+		// The writer's own goroutine hands it back just after its last answer.
+		s.returnWriter(<-s.idleWriter)
+		defer func() { _ = recover() }()
+		_ = s.Update(func(*Tx) error { panic("a fault") })
+	}
+	victim := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
+	victim.Env = append(os.Environ(), victimDir+"="+t.TempDir(), "GOTRACEBACK=single")
+	printed, err := victim.CombinedOutput()
+	require.Error(t, err)
+	require.Regexp(t, "(?s)panic: a fault.*updateAlone", string(printed))
+}

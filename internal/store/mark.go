@@ -54,7 +54,7 @@ func openMarker(dir string, last uint64) (*marker, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Writing it whole also has the disk find room for it, where failing is not fatal.
+	// On a full disk this fails, where a first write through the map would kill the process.
 	_, err = file.WriteAt(m.encode(), 0)
 	if err = errors.Join(err, file.Truncate(int64(len(m.encode())))); err != nil {
 		return nil, errors.Join(err, file.Close())

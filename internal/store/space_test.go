@@ -15,7 +15,7 @@ func TestAFullDiskStopsWritesAndLosesNothing(t *testing.T) {
 	var free atomic.Uint64
 	free.Store(1 << 40)
 	measureFree = func(string) (uint64, error) { return free.Load(), nil }
-	t.Cleanup(func() { measureFree = freeSpace })
+	t.Cleanup(func() { measureFree = recentFreeSpace })
 	dir := t.TempDir()
 	s, err := Open(dir, slog.New(slog.DiscardHandler))
 	require.NoError(t, err)

@@ -51,6 +51,8 @@ type Store struct {
 	latest           *latest
 	health           *health
 	stopTending      context.CancelFunc
+	// failed is set once a commit has failed.
+	failed atomic.Bool
 	// readMuch asks for mapped files to be given back at once.
 	readMuch chan struct{}
 
@@ -76,13 +78,17 @@ func Open(dir string, log *slog.Logger) (*Store, error) {
 	if err := errors.Join(requireFree(dir, flushRoom), removeEmptyFiles(dir)); err != nil {
 		return nil, err
 	}
-	s, err := open(diskOptions(dir).WithLogger(badgerLog{log}), &health{dir: dir, log: log})
+	opts := diskOptions(dir).WithLogger(badgerLog{log})
+	// On a full disk, the next collection ends it.
+	if err := endCutCollection(opts, log); err != nil && !errors.Is(err, ErrDiskFull) {
+		return nil, err
+	}
+	s, err := open(opts, &health{dir: dir, log: log})
 	if err != nil {
 		return nil, err
 	}
 	life, stop := context.WithCancel(context.Background())
 	s.stopTending = stop
-	_ = s.endCollection(life) // On a full disk the next collection ends it, and damage stops the store by itself.
 	if small {
 		if err := s.checkValues(life); err != nil {
 			return nil, errors.Join(err, s.Close())
@@ -119,7 +125,7 @@ func open(opts badger.Options, h *health) (*Store, error) {
 	db, err := badger.Open(opts.
 		WithMemTableSize(memTableSize).WithNumMemtables(3).
 		WithBlockCacheSize(8 << 20).WithIndexCacheSize(8 << 20).WithCompression(options.Snappy).
-		WithValueLogFileSize(valueLogSize).WithNumCompactors(2).
+		WithValueLogFileSize(valueLogSize).WithNumCompactors(min(opts.NumCompactors, 2)).
 		WithDetectConflicts(false).WithMetricsEnabled(false))
 	if err != nil {
 		watched.Delete(h)
@@ -160,7 +166,7 @@ func checkFormat(tx *Tx) error {
 	return err
 }
 
-// Close finishes the commit under way. Later calls get ErrClosed.
+// Close finishes the commit under way, and a garbage collection that has moved values. Later calls get ErrClosed.
 func (s *Store) Close() error {
 	s.stopTending()
 	s.tending.Wait()

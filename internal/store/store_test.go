@@ -173,14 +173,3 @@ func TestAKeyThatCannotBeStoredFailsOnlyItsOwnUpdate(t *testing.T) {
 	require.Error(t, set(maxKeyBytes+1))
 	require.NoError(t, set(maxKeyBytes))
 }
-
-func TestNothingIsWrittenAfterAnUpdateHasPanicked(t *testing.T) {
-	s := openIn(t, t.TempDir())
-	for range quietAfter {
-		require.NoError(t, s.AwaitWrites())
-	}
-	// The writer's own goroutine hands it back just after its last answer.
-	s.returnWriter(<-s.idleWriter)
-	require.Panics(t, func() { _ = s.Update(func(*Tx) error { panic("a fault") }) })
-	require.ErrorIs(t, s.Set("key", nil), errPanicked)
-}

@@ -1,8 +1,9 @@
 package store
 
 import (
-	"errors"
+	"fmt"
 	"runtime"
+	"runtime/debug"
 	"time"
 )
 
@@ -15,8 +16,6 @@ const (
 	// A store is quiet after so many commits in a row of one update each.
 	quietAfter = 8
 )
-
-var errPanicked = errors.New("the store stopped writing after a fault in the node; restart it, and report the panic in its log")
 
 type update struct {
 	change func(*Tx) error
@@ -36,20 +35,21 @@ func (s *Store) Update(change func(*Tx) error) error {
 }
 
 func (s *Store) updateAlone(w *writer, change func(*Tx) error) error {
+	defer s.returnWriter(w)
+	defer crashOnPanic()
 	u := &update{change: change, done: make(chan error, 1)}
-	finished := false
-	defer func() {
-		// An HTTP server recovers from a panic, after which memory and disk may disagree.
-		if !finished {
-			w.broken = errPanicked
-		}
-		s.returnWriter(w)
-	}()
 	w.add(u)
 	w.commit()
 	w.count(s.queued.Load() > 0)
-	finished = true
 	return <-u.done
+}
+
+// crashOnPanic keeps an HTTP server from recovering, after which memory and disk could disagree.
+func crashOnPanic() {
+	if cause := recover(); cause != nil {
+		go panic(fmt.Sprintf("%v\n\n%s", cause, debug.Stack()))
+		select {}
+	}
 }
 
 // borrowWriter returns nil unless the store is quiet. An update that is alone then spares two goroutines their waking.

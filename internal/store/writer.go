@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 
 	"github.com/dgraph-io/badger/v4"
 )
@@ -37,6 +38,8 @@ type writer struct {
 	unflushed weight
 	group
 	broken error
+	// failed is the Store's.
+	failed *atomic.Bool
 	// alone counts the latest commits in a row that had no company.
 	alone      int
 	remembered remembered
@@ -60,7 +63,7 @@ type member struct {
 // newWriter returns a writer even with an error, so that the store can be closed as usual.
 func (s *Store) newWriter() (*writer, error) {
 	w := &writer{
-		db: s.db, latest: s.latest, health: s.health, room: s.checkRoom, remembered: remembered{},
+		db: s.db, latest: s.latest, health: s.health, room: s.checkRoom, failed: &s.failed, remembered: remembered{},
 		journal: journal{dir: s.db.Opts().Dir}, threshold: int(s.db.Opts().ValueThreshold),
 		now: snapshot{base: newBase(s.db), recent: newRecent(), commit: 1, health: s.health},
 	}
@@ -205,6 +208,7 @@ func (w *writer) sync() {
 	}
 	if err != nil {
 		w.broken = fmt.Errorf("the store stopped writing; check the disk and restart the node: %w", err)
+		w.failed.Store(true)
 		return
 	}
 	w.now.commit++
