@@ -74,6 +74,7 @@ var kinds = []kind{
 	{"deadline_missed", http.StatusGatewayTimeout, retry},
 	{"desk_refused", http.StatusConflict, final},
 	{"desk_unreachable", http.StatusBadGateway, retry},
+	{"disk_failed", http.StatusServiceUnavailable, final},
 	{"disk_full", http.StatusInsufficientStorage, retry},
 	{"dispute_first", http.StatusConflict, final},
 	{"encrypted_backup", http.StatusBadRequest, final},

@@ -18,7 +18,7 @@ func (d Doctor) Unready() error {
 	case d.Wallet.Store.Err() != nil:
 		return fault.WithStatus(http.StatusServiceUnavailable, store.Damaged, "the node's data is damaged; its log says what to do")
 	case d.Wallet.Store.Failed():
-		return fault.WithStatus(http.StatusServiceUnavailable, "disk_failed", "a write to the node's disk has failed; check the disk and restart the node")
+		return fault.New("disk_failed", "a write to the node's disk has failed; check the disk and restart the node")
 	case d.Wallet.Store.HasRoom(0) != nil:
 		return fault.WithStatus(http.StatusServiceUnavailable, "disk_full", "the node's disk is full")
 	case len(d.Host.Network().Peers()) == 0 && !d.Member.IsBootstrap():
