@@ -37,8 +37,8 @@ func WithCopy(dir string, use func(*Store) error) error {
 }
 
 // Salvage dumps a damaged store as of the last commit before the damage, less the expiring values that it
-// cannot read, such as results, events and ended channel calls. It fails, with the code Damaged, if no such state is left, as when a table is damaged:
-// records with holes in them would have the node pay the wrong amounts.
+// cannot read, such as results, events and ended channel calls. It fails, with the code Damaged, if no such state
+// is left, as when a table is damaged: records with holes in them would have the node pay the wrong amounts.
 func Salvage(ctx context.Context, dir string, to io.Writer) error {
 	tables, logs, err := soundFiles(dir)
 	if err != nil {
