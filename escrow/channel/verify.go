@@ -9,7 +9,8 @@ import (
 	"github.com/consensys/gnark-crypto/ecc/secp256k1/fr"
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/crypto"
-	"github.com/holiman/uint256"
+
+	"hanse/internal/digits"
 )
 
 // firstV is the last byte of a signature whose point R has an even y. One more means an odd y.
@@ -75,17 +76,14 @@ func newMultiples(point secp256k1.G1Affine, bits int) multiples {
 
 // addTo adds factor times the point to sum.
 func (m multiples) addTo(sum *secp256k1.G1Jac, factor *fr.Element) {
+	var littleEndian [fr.Bytes]byte
+	fr.LittleEndian.PutElement(&littleEndian, *factor)
+	var parts [64]int
+	digits.Signed(parts[:len(m.rows)], littleEndian, m.bits)
 	// The table is seldom in the processor's cache. Fetching all terms first lets those waits overlap.
-	terms := make([]secp256k1.G1Affine, 0, 64)
-	rest, carry := uint256.Int(factor.Bits()), 0
-	for _, row := range m.rows {
-		digit := int(rest.Uint64()%(1<<m.bits)) + carry
-		rest.Rsh(&rest, uint(m.bits))
-		carry = 0
-		if digit > len(row) {
-			digit, carry = digit-1<<m.bits, 1
-		}
-		switch {
+	terms := make([]secp256k1.G1Affine, 0, len(parts))
+	for i, row := range m.rows {
+		switch digit := parts[i]; {
 		case digit > 0:
 			terms = append(terms, row[digit-1])
 		case digit < 0:

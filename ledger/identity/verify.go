@@ -4,12 +4,13 @@ import (
 	"bytes"
 	"crypto/ed25519"
 	"crypto/sha512"
-	"encoding/binary"
 	"sync"
 	"sync/atomic"
 
 	"filippo.io/edwards25519"
 	lru "github.com/hashicorp/golang-lru/v2"
+
+	"hanse/internal/digits"
 )
 
 // A node checks the signatures of a few keys again and again. A table of a key's multiples, which takes
@@ -98,21 +99,22 @@ func double(point *edwards25519.Point, times int) {
 
 // times takes longer for some factors than for others, so it is only for public ones.
 func (m *multiples) times(factor *edwards25519.Scalar) *edwards25519.Point {
-	digits := m.digits(factor)
+	var parts [64]int
+	digits.Signed(parts[:len(m.rows)*m.passes], [32]byte(factor.Bytes()), m.bits)
 	// The table is seldom in the processor's cache. Fetching all terms first lets those waits overlap.
-	var terms [len(digits)]edwards25519.Point
-	for i, digit := range digits {
+	var terms [len(parts)]edwards25519.Point
+	for i, digit := range parts {
 		if digit != 0 {
 			terms[i] = m.rows[i/m.passes][max(digit, -digit)-1]
 		}
 	}
 	sum := edwards25519.NewIdentityPoint()
 	for pass := m.passes - 1; pass >= 0; pass-- {
-		for i := pass; i < len(digits); i += m.passes {
+		for i := pass; i < len(parts); i += m.passes {
 			switch {
-			case digits[i] > 0:
+			case parts[i] > 0:
 				sum.Add(sum, &terms[i])
-			case digits[i] < 0:
+			case parts[i] < 0:
 				sum.Subtract(sum, &terms[i])
 			}
 		}
@@ -121,21 +123,4 @@ func (m *multiples) times(factor *edwards25519.Scalar) *edwards25519.Point {
 		}
 	}
 	return sum
-}
-
-// digits puts the lowest first.
-func (m *multiples) digits(factor *edwards25519.Scalar) (digits [64]int) {
-	var littleEndian [34]byte
-	copy(littleEndian[:], factor.Bytes())
-	carry := 0
-	for i := range len(m.rows) * m.passes {
-		first := i * m.bits
-		digits[i] = int(binary.LittleEndian.Uint16(littleEndian[first/8:])>>(first%8))%(1<<m.bits) + carry
-		carry = 0
-		if digits[i] > 1<<(m.bits-1) {
-			digits[i] -= 1 << m.bits
-			carry = 1
-		}
-	}
-	return digits
 }
