@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"hanse/internal/merge"
 	"hanse/ledger/identity"
 )
 
@@ -219,7 +220,7 @@ func (b *Book) tidyRow(author agent) {
 			b.firstRater[r.target] = uint32(len(b.raters) - 1)
 		}
 	}
-	row = mergeSorted(sorted, fresh)
+	row = merge.Sorted(sorted, fresh, compareRecords)
 	if slices.ContainsFunc(fresh, func(r record) bool { return r.isTotal() }) {
 		row = b.dropOutdatedTotals(row)
 	}
@@ -227,21 +228,6 @@ func (b *Book) tidyRow(author agent) {
 		row = b.packLongPairs(author, row)
 	}
 	b.rows[author] = row
-}
-
-// mergeSorted appends, and moves only the records that must make way.
-func mergeSorted(row, fresh []record) []record {
-	sorted := len(row)
-	row = append(row, fresh...)
-	if sorted == 0 {
-		return row
-	}
-	for i := len(fresh) - 1; i >= 0; i-- {
-		at, _ := slices.BinarySearchFunc(row[:sorted], fresh[i], compareRecords)
-		copy(row[at+i+1:], row[at:sorted])
-		row[at+i], sorted = fresh[i], at
-	}
-	return row
 }
 
 // dropOutdatedTotals keeps each chain's last total for a target and day, and of copies the earliest.

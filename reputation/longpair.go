@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"iter"
 	"slices"
+
+	"hanse/internal/merge"
 )
 
 // longFrom is the number of one author's records on one target from which they are kept packed.
@@ -154,7 +156,7 @@ func (b *Book) packLongPairs(author agent, row []record) []record {
 		switch {
 		case long:
 			p := &b.long[author][at]
-			b.unpacked = mergeSorted(b.records(p, b.unpacked), pair)
+			b.unpacked = merge.Sorted(b.records(p, b.unpacked), pair, compareRecords)
 			b.repack(p, b.dropOutdatedTotals(b.unpacked))
 		case len(pair) >= b.longFrom:
 			b.long[author] = slices.Insert(b.long[author], at, b.pack(pair))

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"hanse/internal/merge"
 )
 
 // deleted is the expiry of a deleted key, which is long past.
@@ -89,16 +91,9 @@ func (r *recent) first(prefix, from string, commit uint64) (string, write) {
 	return "", write{}
 }
 
-// sort merges the new keys in from the back, so that each old one moves once at most.
 func (r *recent) sort() {
 	slices.SortFunc(r.unsorted, compareKeys)
-	old := len(r.sorted)
-	r.sorted = append(r.sorted, r.unsorted...)
-	for i, h := range slices.Backward(r.unsorted) {
-		at := indexOf(r.sorted[:old], h.key)
-		copy(r.sorted[at+i+1:], r.sorted[at:old])
-		r.sorted[at+i], old = h, at
-	}
+	r.sorted = merge.Sorted(r.sorted, r.unsorted, compareKeys)
 	r.unsorted = r.unsorted[:0]
 }
 
