@@ -69,6 +69,9 @@ func (in *Inbox) MarkRead(agent identity.AgentID, upTo uint64, ids []string) (ma
 	var onPages []uint64
 	err = in.store.View(func(r store.Reader) error {
 		return eachMark(r, agent, func(m mark) (err error) {
+			if m.Sequence > upTo && len(ids) == 0 {
+				return store.Stop
+			}
 			var event Stored
 			if m.Read == 0 && m.Sequence > upTo && tails[m.Tail] {
 				event, err = store.OrZero(m.event(r, agent))
